@@ -1,0 +1,182 @@
+"""The studied model, as decoders and probes see it, whichever package runs it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psc_core.corpus import Document
+from psc_core.errors import PscError
+from psc_core.registry import plugins
+
+Floats = NDArray[np.float32]
+
+MAX_NEW_TOKENS = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec:
+    """Which model to run, and how."""
+
+    name: str
+    """A name on the Hugging Face hub, or a folder."""
+    revision: str | None = None
+    dtype: str = "auto"
+    device: str = "auto"
+    """A torch device. `auto` takes the GPUs if there are any, and else the CPU."""
+    max_memory: str | None = None
+    """Limits such as `0=20GiB,cpu=60GiB`. The weights beyond them are offloaded to disk."""
+    batch_size: int | None = None
+    """The most rows in a batch. By default, as many as fit in memory."""
+    remote: bool | str = False
+    """Run on NDIF. `"local"` sends every request through nnsight's serialiser but runs it here."""
+    remote_timeout: float = 1800
+    """Seconds after which one remote request, with its retries, is given up."""
+    backend: str = "nnsight"
+    """A name that a plugin registered with `register_models`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo:
+    """The identity and shape of a model."""
+
+    name: str
+    revision: str
+    """The hub commit, or a fingerprint of a folder's weights."""
+    layers: int
+    d_model: int
+    dtype: str
+
+    def require_same(self, other: "ModelInfo", mine: str, theirs: str) -> None:
+        """Refuse to mix activations of different weights. Precision and location may differ."""
+        if (self.revision, self.layers, self.d_model) != (
+            other.revision,
+            other.layers,
+            other.d_model,
+        ):
+            raise PscError(
+                f"{mine} is of the model {self.name} ({self.revision[:12]}), but {theirs} is of "
+                f"{other.name} ({other.revision[:12]}). One model's activations mean nothing to "
+                "another."
+            )
+
+
+@dataclass(frozen=True)
+class Boundary:
+    position: int
+    """The last token before the paragraph."""
+    end: int
+    """One past the paragraph's last token."""
+    reference: str
+
+
+@dataclass(frozen=True)
+class TokenizedDocument:
+    tokens: list[int]
+    boundaries: list[Boundary]
+    cut: int = 0
+    """Paragraphs left out because generation stopped inside them."""
+    too_long: int = 0
+    """Paragraphs left out because they pass the end of the model's context."""
+
+
+@dataclass(frozen=True)
+class Transplant:
+    """Values that overwrite the stream at one token."""
+
+    stream: Floats
+    """`[sites, d_model]`"""
+    position: int = -1
+    sites: Sequence[str] | None = None
+    """Sites between blocks. By default all of them, as `block_sites` lists them."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One text to continue."""
+
+    tokens: Sequence[int]
+    seed: int = 0
+    transplants: Sequence[Transplant] = ()
+    bias: Mapping[int, float] = field(default_factory=dict)
+    """Added to the logit of each of these tokens, until it has been written once."""
+    written: int = 0
+    """How many of the last `tokens` count as output already."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    max_new_tokens: int = 128
+    temperature: float = 0.3
+    """0 always takes the likeliest token."""
+    top_k: int = 50
+    one_paragraph: bool = True
+    """Stop each row at its first paragraph break."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.max_new_tokens <= MAX_NEW_TOKENS:
+            raise PscError(f"max_new_tokens must be from 1 to {MAX_NEW_TOKENS:,}.")
+        if not self.temperature >= 0 or self.top_k < 1:
+            raise PscError("temperature must be 0 or more, and top_k 1 or more.")
+
+
+@dataclass(frozen=True)
+class Generation:
+    text: str
+    tokens: list[int]
+    """What the model wrote, without its end-of-text token."""
+    finished: bool
+    """False when it ran into `max_new_tokens` or the end of its context."""
+
+
+class LanguageModel(Protocol):
+    """A causal language model. Arrays are float32 numpy, whatever the model computes in."""
+
+    @property
+    def info(self) -> ModelInfo:
+        """Available without loading the weights."""
+
+    def tokenize(self, text: str) -> list[int]:
+        """The tokens of bare text, with nothing added."""
+
+    def detokenize(self, tokens: Sequence[int]) -> str: ...
+
+    def tokenize_prompt(self, prompt: str) -> list[int]:
+        """The tokens of a user's prompt, up to where the model starts its response."""
+
+    def tokenize_document(self, document: Document) -> TokenizedDocument:
+        """The tokens of a prompt and its response, and the boundary of each whole paragraph."""
+
+    def carrier(self) -> list[int]:
+        """The blank context: a start token, then a paragraph break."""
+
+    def streams(
+        self,
+        sequences: Sequence[Sequence[int]],
+        positions: Sequence[Sequence[int]],
+        sites: Sequence[str] | None = None,
+    ) -> Floats:
+        """`[positions, sites, d_model]`: the stream at each sequence's positions, in order."""
+
+    def unembed(self, vectors: Floats) -> Floats:
+        """`[n, d_model]` to `[n, vocabulary]`: the logits, were each the model's last stream."""
+
+    def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[Generation]: ...
+
+
+def load_model(model: str | ModelSpec, **settings: Any) -> LanguageModel:
+    """Open a model by its spec, or by name with `ModelSpec`'s fields. Weights load on first use."""
+    return _load(ModelSpec(name=model, **settings) if isinstance(model, str) else model)
+
+
+@lru_cache(maxsize=1)  # The stages of a study share one copy of the weights.
+def _load(spec: ModelSpec) -> LanguageModel:
+    return plugins().find("model", spec.backend).load()(spec)
+
+
+def unload_model() -> None:
+    """Let go of the model that `load_model` keeps for its next call."""
+    _load.cache_clear()

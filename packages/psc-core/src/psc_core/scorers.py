@@ -1,0 +1,34 @@
+"""What a scorer is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Score:
+    """The result for one guess."""
+
+    values: Mapping[str, float | None]
+    """By metric. None where there is no value; never 0 in its place."""
+    error: str | None = None
+    """Why scoring failed. The next run tries such a guess again."""
+    reply: str | None = None
+    """A judge's raw answer."""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+class Scorer(ABC):
+    """Compares guesses with references. Load models on first use, not in `__init__`."""
+
+    batch_size: int = 1024
+    """Guesses in one call of `score`. The scores are saved after each call."""
+    version: int = 1
+    """Raise it when the values change, so that cached scores are computed again."""
+    incidental: Collection[str] = ()
+    """The options that have no bearing on the values, such as a timeout."""
+
+    @abstractmethod
+    def score(self, texts: Sequence[str], references: Sequence[str]) -> Sequence[Score]:
+        """One score for each guess, all with the same metrics."""
