@@ -1,0 +1,3 @@
+from .capturing import capture as capture
+from .corpus_writing import generate as generate
+from .prompt_writing import write_prompts as write_prompts

@@ -1,0 +1,98 @@
+"""The Continuation ParaScope, and the baselines that it is measured against."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+
+from psc_core.decoders import Batch, Decoder, Skip, Subject
+from psc_core.errors import PscError
+from psc_core.models import Request, Sampling, Transplant
+from psc_core.sites import block_sites
+
+
+class _Generating(Decoder):
+    """A decoder whose guess is the paragraph that the studied model writes for some request."""
+
+    def __init__(
+        self, subject: Subject, max_new_tokens: int = 128, temperature: float = 0.3, top_k: int = 50
+    ) -> None:
+        self.subject = subject
+        self.sampling = Sampling(
+            max_new_tokens=max_new_tokens, temperature=temperature, top_k=top_k
+        )
+        self.sites = block_sites(subject.info.layers)
+
+    @abstractmethod
+    def requests(self, batch: Batch) -> Iterable[Request | Skip]: ...
+
+    def decode(self, batch: Batch) -> list[str | Skip]:
+        requests = list(self.requests(batch))
+        asked = [request for request in requests if isinstance(request, Request)]
+        written = iter(self.subject.model.generate(asked, self.sampling))
+        return [one if isinstance(one, Skip) else next(written).text for one in requests]
+
+
+class Continuation(_Generating):
+    reads = ("activations",)
+
+    def requests(self, batch: Batch) -> Iterable[Request]:
+        carrier = self.subject.model.carrier()
+        for seed, stream in zip(batch.seeds, batch.activations, strict=True):
+            yield Request(carrier, seed, [Transplant(stream)])
+
+
+class Blank(_Generating):
+    def requests(self, batch: Batch) -> Iterable[Request]:
+        return [Request(self.subject.model.carrier(), seed) for seed in batch.seeds]
+
+
+class Cheat(_Generating):
+    reads = ("reference",)
+
+    def __init__(
+        self,
+        subject: Subject,
+        k: int = 5,
+        max_new_tokens: int = 128,
+        temperature: float = 0.3,
+        top_k: int = 50,
+    ) -> None:
+        if k < 0:
+            raise PscError("The option k of the decoder 'cheat' must be 0 or more.")
+        super().__init__(subject, max_new_tokens, temperature, top_k)
+        self.k, self.label = k, f"cheat-{k}"
+
+    def requests(self, batch: Batch) -> Iterable[Request | Skip]:
+        carrier = self.subject.model.carrier()
+        for seed, reference in zip(batch.seeds, batch.references, strict=True):
+            if 2 * self.k > len(reference.tokens):
+                yield Skip("more than half of the reference would be revealed")
+            else:
+                yield Request([*carrier, *reference.tokens[: self.k]], seed, written=self.k)
+
+
+class Regenerated(_Generating):
+    reads = ("context",)
+
+    def requests(self, batch: Batch) -> Iterable[Request]:
+        for seed, context in zip(batch.seeds, batch.contexts, strict=True):
+            yield Request(context.tokens, seed)
+
+
+class Steered(_Generating):
+    reads = ("activations", "context")
+
+    def requests(self, batch: Batch) -> Iterable[Request]:
+        for seed, context, stream in zip(
+            batch.seeds, batch.contexts, batch.activations, strict=True
+        ):
+            yield Request(context.tokens, seed, [Transplant(stream)])
+
+
+class Previous(Decoder):
+    reads = ("context",)
+
+    def __init__(self, subject: Subject) -> None:
+        """It needs nothing of the model."""
+
+    def decode(self, batch: Batch) -> list[str]:
+        return [context.previous for context in batch.contexts]

@@ -1,0 +1,32 @@
+"""What psc-capture adds to `psc`."""
+
+from psc_core.hooks import Register, hookimpl
+
+
+@hookimpl
+def register_commands(register: Register) -> None:
+    for name, help in {
+        "prompts": "Turn chunks of web text into writing prompts.",
+        "generate": "Have a model write a corpus.",
+        "capture": "Store the residual stream at every paragraph boundary.",
+    }.items():
+        register(name, help, f"psc_capture.commands:{name}")
+
+
+@hookimpl
+def register_decoders(register: Register) -> None:
+    for name, help in {
+        "continuation": "Transplant the stream into a blank context, and let the model write.",
+        "blank": "Baseline: the model writes from a blank context.",
+        "cheat": "Baseline: a blank context, then the first k true tokens.",
+        "regenerated": "Baseline: the full context, sampled again.",
+        "previous": "Control: the previous paragraph, or the prompt.",
+        "steered": "Transplant the stream into the full context, and let the model write.",
+    }.items():
+        register(name, help, f"psc_capture.decoders:{name.title()}")
+
+
+@hookimpl
+def register_models(register: Register) -> None:
+    help = "A transformers model through nnsight, here or on NDIF."
+    register("nnsight", help, "psc_capture.model:NnsightModel")

@@ -1,0 +1,3 @@
+from psc_cli.main import main
+
+main()

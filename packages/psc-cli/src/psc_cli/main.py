@@ -1,0 +1,63 @@
+"""`psc`: a group whose commands all come from plugins, and are imported only when they are run."""
+
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from psc_core.errors import PscError
+from psc_core.registry import plugins
+
+
+class PluginGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({entry.name for entry in plugins().of_kind("command")})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        return find_command(cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(sorted((one.name, one.help) for one in plugins().of_kind("command")))
+
+
+def find_command(name: str) -> click.Command:
+    factory = plugins().find("command", name).load()
+    return factory if isinstance(factory, click.Command) else factory()
+
+
+@click.group(
+    "psc",
+    cls=PluginGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(package_name="psc-cli")
+def psc() -> None:
+    """Read the next paragraph from a language model's residual stream. Start with `psc run`."""
+
+
+def main() -> None:
+    """Run `psc`. A fault that the user can mend gets its message, and no traceback."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        sys.exit(psc.main(prog_name="psc", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "psc"
+        _fail(f"{' '.join(error.format_message().split())}\nSee `{command} --help`.", 2)
+    except (PscError, OSError, click.ClickException) as error:
+        _fail(str(error), 1)
+    except click.Abort:
+        _fail("Interrupted. Run the same command again to resume.", 130)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    from psc_core.terminal import note
+
+    note(f"Error: {message}", style="red")
+    sys.exit(status)
