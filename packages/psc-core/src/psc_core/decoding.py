@@ -65,6 +65,7 @@ def decode(
         "samples": samples,
         "shuffle": shuffle,
         "seed": seed,
+        "x": store.manifest.settings.get("x"),
     }
     row_bytes = 4 * len(store.sites) * store.model.d_model
     size = workers.part_size or max(1, min(_PART_ROWS, _PART_BYTES // row_bytes))

@@ -25,9 +25,12 @@ class Recipe:
     def of(cls, kind: str, name: str, options: Mapping[str, Any] | None = None) -> "Recipe":
         given = {key.replace("-", "_"): value for key, value in (options or {}).items()}
         parameters = option_parameters(kind, name)
-        for key in given.keys() - parameters.keys():
-            raise unknown(f"option of the {kind} {name!r}:", key, parameters)
-        typed = {}
+        typed = {key: value for key, value in given.items() if key not in parameters}
+        rest = [key for key, one in parameters.items() if one.kind is one.VAR_KEYWORD]
+        if rest:
+            del parameters[rest[0]]
+        elif typed:
+            raise unknown(f"{name} option", next(iter(typed)), parameters)
         for key, parameter in parameters.items():
             value = given.get(key, parameter.default)
             if value is parameter.empty:
@@ -53,7 +56,7 @@ def option_parameters(kind: str, name: str) -> dict[str, inspect.Parameter]:
     """The parameters of a factory that users may set."""
     signature = inspect.signature(plugins().find(kind, name).load(), eval_str=True)
     parameters = list(signature.parameters.values())[kind == "decoder" :]
-    return {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    return {p.name: p for p in parameters if p.kind is not p.VAR_POSITIONAL}
 
 
 def _setting(value: Any) -> Any:

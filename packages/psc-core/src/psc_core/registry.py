@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any
 
+import click
 import pluggy
 
 from psc_core import hooks
@@ -76,6 +77,16 @@ class Registry:
     def of_kind(self, kind: str) -> list[Registration]:
         return [entry for entry in self.registrations if entry.kind == kind]
 
+    def problems(self) -> list[tuple[str, str]]:
+        """The plugins that failed to load, and the names that cannot be used, with the reasons."""
+        found = {name: f"Failed to load: {reason}" for name, reason in self.failures.items()}
+        for entry in self.registrations:
+            try:
+                self.find(entry.kind, entry.name)
+            except PscError as error:
+                found[entry.name] = str(error)
+        return list(found.items())
+
     def find(self, kind: str, name: str) -> Registration:
         matches = [entry for entry in self.of_kind(kind) if entry.name == name]
         if len(matches) > 1:
@@ -105,3 +116,8 @@ def plugins() -> Registry:
         except Exception as error:  # Somebody else's code: it must not take the rest down.
             registry.failures[name] = f"{type(error).__name__}: {first_line(error)}"
     return registry
+
+
+def find_command(name: str) -> click.Command:
+    factory = plugins().find("command", name).load()
+    return factory if isinstance(factory, click.Command) else factory()

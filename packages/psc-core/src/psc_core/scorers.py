@@ -1,8 +1,9 @@
 """What a scorer is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class Scorer(ABC):
     """Guesses in one call of `score`. The scores are saved after each call."""
     version: int = 1
     """Raise it when the values change, so that cached scores are computed again."""
-    incidental: Collection[str] = ()
-    """The options that have no bearing on the values, such as a timeout."""
+    settings: Mapping[str, Any] | None = None
+    """What decides the values, and so keys the cache and is stored. By default, all the options."""
 
     @abstractmethod
     def score(self, texts: Sequence[str], references: Sequence[str]) -> Sequence[Score]:

@@ -91,6 +91,11 @@ class Store:
         """A hash of all that decided the store's content."""
         return digest(self.manifest.settings)
 
+    @property
+    def base(self) -> "Store | None":
+        """The store whose activations this one pairs with other references, if it does."""
+        return None if self.manifest.tensors == "." else Store(self._tensors)
+
     def rows(
         self,
         columns: Sequence[str] | None = None,

@@ -1,0 +1,112 @@
+"""Meta's SONAR, the post's autoencoder. Its weights are for non-commercial use (CC-BY-NC-4.0)."""
+
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import torch
+
+from psc_core.autoencoders import Autoencoder
+from psc_core.errors import PscError, first_line
+from psc_core.models import Floats
+from psc_core.terminal import report_progress
+
+
+class Sonar(Autoencoder):
+    """`encoder` and `decoder` name fairseq2 asset cards.
+
+    With `no_repeat_ngram` above 0, no run of that many tokens is written twice. The post had no
+    such control, and shows rows of asterisks.
+    """
+
+    def __init__(
+        self,
+        encoder: str = "text_sonar_basic_encoder",
+        decoder: str = "text_sonar_basic_decoder",
+        language: str = "eng_Latn",
+        beam_size: int = 5,
+        max_new_tokens: int = 256,
+        no_repeat_ngram: int = 0,
+        batch_size: int = 32,
+    ) -> None:
+        if not find_spec("sonar"):
+            raise PscError(
+                "The sonar autoencoder needs psc-maps[sonar]. In a clone of psc, run:\n"
+                "uv run --no-group current --group sonar psc ..."
+            )
+        self.encoder = f"{encoder} {language}"
+        self._cards = {
+            "TextToEmbeddingModelPipeline": encoder,
+            "EmbeddingToTextModelPipeline": decoder,
+        }
+        self.language, self.beam_size, self.batch_size = language, beam_size, batch_size
+        self.max_new_tokens, self.no_repeat_ngram = max_new_tokens, no_repeat_ngram
+        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+    def _pipeline(self, kind: str) -> Any:
+        try:
+            from sonar.inference_pipelines import text
+        except (OSError, RuntimeError, ImportError) as error:
+            fix = "Install it: `sudo apt install libsndfile1`, or `brew install libsndfile`."
+            if "libsndfile" in str(error):
+                raise PscError(f"SONAR needs the system library libsndfile.\n{fix}") from error
+            raise PscError(f"SONAR failed to import: {first_line(error)}") from error
+        card = self._cards[kind]
+        try:
+            return getattr(text, kind)(card, card, device=self._device)
+        except Exception as error:  # fairseq2's asset, download and load errors share no base.
+            raise PscError(
+                f"Could not load the SONAR model {card}: {first_line(error)}\n"
+                "Check the network, or use --autoencoder keyword-writer."
+            ) from error
+
+    @cached_property
+    def _to_vectors(self) -> Any:
+        return self._pipeline("TextToEmbeddingModelPipeline")
+
+    @cached_property
+    def _to_text(self) -> Any:
+        return self._pipeline("EmbeddingToTextModelPipeline")
+
+    def encode(self, texts: Sequence[str]) -> Floats:
+        if not texts:  # The pipeline raises on an empty list.
+            return self.encode([""])[:0]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*the length was truncated")  # See `truncated`.
+            # It sorts by length itself. It must get a list: a bare string is taken for a path.
+            vectors = self._to_vectors.predict(
+                [texts] if isinstance(texts, str) else list(texts),
+                source_lang=self.language,
+                batch_size=self.batch_size,
+            )
+        return vectors.float().cpu().numpy()
+
+    def truncated(self, texts: Sequence[str]) -> list[bool]:
+        tokenize = self._to_vectors.tokenizer.create_encoder(lang=self.language)
+        limit = self._to_vectors.model.encoder_frontend.pos_encoder.max_seq_len
+        return [len(tokenize(text)) > limit for text in texts]
+
+    def decode(self, vectors: Floats, seeds: Sequence[int]) -> list[str]:
+        pipeline = self._to_text
+        from fairseq2.generation.step_processor import NGramRepeatBlockProcessor
+
+        if not np.isfinite(vectors).all():
+            raise PscError("SONAR cannot decode a vector that holds NaN or infinity.")
+        texts: list[str] = []
+        for start in range(0, len(vectors), self.batch_size):
+            texts += pipeline.predict(
+                torch.tensor(vectors[start : start + self.batch_size]).to(pipeline.model.dtype),
+                target_lang=self.language,
+                batch_size=self.batch_size,
+                beam_size=self.beam_size,
+                # By default it allows a token for each of the vector's dimensions, and 128 more.
+                max_gen_len=(0, self.max_new_tokens),
+                step_processors=[NGramRepeatBlockProcessor(self.no_repeat_ngram)]
+                if self.no_repeat_ngram
+                else None,
+            )
+            report_progress(len(texts) / len(vectors))
+        return texts
