@@ -1,1 +1,25 @@
+"""What psc-eval adds to `psc`."""
 
+from psc_core.hooks import Register, hookimpl
+
+
+@hookimpl
+def register_commands(register: Register) -> None:
+    register("eval", "Score predictions into the database.", "psc_eval.commands:evaluate")
+    register("sql", "Query the database.", "psc_eval.commands:sql")
+    register("report", "Write the results as one HTML file.", "psc_eval.commands:report")
+
+
+@hookimpl
+def register_scorers(register: Register) -> None:
+    for name, help, factory in (
+        ("cosine", "Similarity of sentence embeddings.", "neural:Cosine"),
+        ("bleu", "Sentence BLEU, from 0 to 100.", "overlap:Bleu"),
+        ("rouge", "ROUGE-1, ROUGE-2 and ROUGE-L, with stemming.", "overlap:Rouge"),
+        ("bleurt", "A learned similarity score.", "neural:Bleurt"),
+        ("rubric", "A language model grades nine axes.", "judge:Judge"),
+        ("length", "Characters, and their ratio to the reference's.", "surface:Length"),
+        ("fluency", "Perplexity under a small model.", "neural:Fluency"),
+        ("repetition", "The share of repeated trigrams.", "surface:Repetition"),
+    ):
+        register(name, help, f"psc_eval.scorers.{factory}")

@@ -1,0 +1,66 @@
+"""`psc eval`: from tables of predictions to a summarised run."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from psc_core.errors import PscError
+from psc_core.terminal import note
+from psc_eval.database import LockedError, writing
+from psc_eval.importing import add_source, forget, read_source
+from psc_eval.scorers.neural import models_installed
+from psc_eval.scoring import Scoring, assign, collect_pending, score_missing
+from psc_eval.summarizing import summarize
+
+
+def evaluate(
+    files: str | Path | Iterable[str | Path],
+    db: str | Path,
+    *,
+    scorers: Sequence[str] = (),
+    options: Mapping[str, Mapping[str, Any]] | None = None,
+    run: str = "default",
+    replace: bool = False,
+) -> None:
+    """Add tables of predictions, or of maps' losses, to a run, and score what has no score yet.
+
+    `options` are by scorer: `{"cosine": {"model": ...}}`. `replace` drops what the run already
+    holds under the same decoders' names; without it, a changed guess is an error.
+    """
+    db, options = Path(db), options or {}
+    sources = [read_source(Path(f)) for f in ([files] if isinstance(files, str | Path) else files)]
+    decoders = sorted({name for one in sources if one.kind == "decoder" for name in one.names})
+    names = list(dict.fromkeys(scorers or _default_scorers())) if decoders else []
+    for name in options.keys() - set(names) if decoders else ():
+        raise PscError(f"There are options for the scorer {name!r}, but no -s {name}.")
+    scorings = [Scoring.of(name, options.get(name, {})) for name in names]
+    with writing(db) as connection:
+        for source in sources if replace else ():
+            forget(connection, run, source)
+        for source in sources:
+            add_source(connection, run, source)
+        for scoring in scorings:
+            assign(connection, run, decoders, scoring)
+    del sources
+    collect_pending(db)
+    failures = []
+    for scoring in scorings:
+        try:
+            score_missing(db, run, decoders, scoring)
+        except LockedError:
+            raise
+        except PscError as error:  # The other scorers' results are still worth having.
+            failures.append(error)
+    collect_pending(db)
+    summarize(db, run)
+    for failure in failures[1:]:
+        note(str(failure))
+    if failures:
+        raise failures[0]
+
+
+def _default_scorers() -> list[str]:
+    light = ["bleu", "rouge", "length", "repetition"]
+    if not models_installed():
+        note("Scoring without cosine, which needs psc-eval[models].")
+    return ["cosine", *light] if models_installed() else light

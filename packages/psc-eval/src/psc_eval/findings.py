@@ -1,0 +1,226 @@
+"""The tables that sum a run up, for the terminal and the report alike."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from psc_core.tables import Row
+from psc_eval.querying import fetch
+
+_HEADLINE_METRICS = (
+    "cosine",
+    "bleurt",
+    "rubric_subject",
+    "bleu",
+    "rougeL",
+    "perplexity",
+    "repetition",
+)
+_GROUPS = (
+    "activations",
+    "activations+context",
+    "shuffled activations",
+    "context",
+    "reference",
+    "nothing",
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    title: str
+    remark: str
+    columns: list[str]
+    rows: list[list[Any]]
+
+
+def number(value: float | None, scale: float | None = None) -> str:
+    size = abs((value if scale is None else scale) or 0)
+    return (
+        "-"
+        if value is None
+        else f"{value:.{0 if size >= 100 else 1 if size >= 10 else 2 if size >= 2 else 3}f}"
+    )
+
+
+def estimate(row: Row | None, column: str = "mean") -> str:
+    """Such as `0.342 [0.310, 0.375]`."""
+    if row is None or row["ci_low"] is None:
+        return number(row and row[column])  # type: ignore[arg-type]
+    value, low, high = (number(row[key], row[column]) for key in (column, "ci_low", "ci_high"))
+    return f"{value} [{low}, {high}]"
+
+
+class Findings:
+    def __init__(self, db: Path, run: str) -> None:
+        self.db, self.run = db, run
+
+    def view(self, name: str, where: str = "true", *parameters: Any) -> list[Row]:
+        sql = f"FROM {name} WHERE run = ? AND {where} ORDER BY ALL"
+        return fetch(self.db, sql, [self.run, *parameters])
+
+    @cached_property
+    def summary(self) -> dict[tuple[str, str], Row]:
+        rows = self.view("summary", "x IS NULL AND condition IS NULL")
+        return {(row["decoder"], row["metric"]): row for row in rows}
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """The most telling first."""
+        found = {row["metric"] for row in self.view("(SELECT DISTINCT metric, run FROM summary)")}
+        return [m for m in _HEADLINE_METRICS if m in found] + sorted(found - set(_HEADLINE_METRICS))
+
+    @property
+    def metric(self) -> str:
+        return self.metrics[0] if self.metrics else ""
+
+    @cached_property
+    def groups(self) -> dict[str, str]:
+        """What each decoder reads, with the decoders in the order in which they are shown."""
+        groups = {
+            row["decoder"]: "shuffled activations"
+            if row["shuffle"]
+            else row["reads"] or "undeclared"
+            for row in self.view("decoders")
+        }
+
+        def place(decoder: str) -> tuple[int, str, float]:
+            group, mean = groups[decoder], self.summary.get((decoder, self.metric), {}).get("mean")
+            return (*_GROUPS, group).index(group), group, -(mean or 0)
+
+        return {decoder: groups[decoder] for decoder in sorted(groups, key=place)}
+
+    def headline(self, most: int) -> Finding:
+        """The first metric with its interval, and then others, `most` in all."""
+        others = self.metrics[1:most]
+        worth = {
+            row["decoder"]: row for row in self.view("cheat_tokens", "metric = ?", self.metric)
+        }
+        rows, last = [], None
+        for decoder, group in self.groups.items() if self.summary else ():
+            row = [
+                group * (group != last),
+                decoder,
+                estimate(self.summary.get((decoder, self.metric))),
+            ]
+            row += [_cheat_tokens(worth.get(decoder))] * bool(worth)
+            for metric in others:
+                # One absurd guess would decide a mean perplexity.
+                statistic = "median" if metric == "perplexity" else "mean"
+                row.append(number(self.summary.get((decoder, metric), {}).get(statistic)))
+            rows.append(row)
+            last = group
+        columns = ["reads", "decoder", self.metric, *["cheat tokens"] * bool(worth), *others]
+        return Finding("Decoders", self._coverage(), columns, rows)
+
+    def _coverage(self) -> str:
+        if not self.summary:
+            return ""
+        fullest = max(self.summary.values(), key=lambda row: row["n"])
+        remark = (
+            "On the {n:,} examples from {documents:,} documents that every decoder answered; "
+            "{left_out:,} left out. Brackets hold 95% intervals."
+        ).format(**fullest)
+        if "perplexity" in self.metrics:
+            remark += " Perplexity is the median."
+        if failed := sum(row["failed"] for row in self.summary.values()):
+            remark += f" {failed:,} scores failed and are in no mean."
+        return remark
+
+    def activation_gain(self) -> Finding:
+        rows = self.view("activation_gain", "metric = ? AND x IS NULL", self.metric)
+        return Finding(
+            "What the activations add",
+            "A decoder minus its control, on the examples that both answered.",
+            ["decoder", "control", self.metric, "n"],
+            [[row["decoder"], row["other"], estimate(row, "difference"), row["n"]] for row in rows],
+        )
+
+    def comparisons(self) -> Finding:
+        rows = self.view(
+            "comparisons", "metric = ? AND x IS NULL AND condition IS NULL", self.metric
+        )
+        paired = {(row["decoder"], row["other"]): row for row in rows}
+        ours = [d for d, group in self.groups.items() if group == "activations"] or list(
+            self.groups
+        )
+        return Finding(
+            "Paired differences",
+            f"In {self.metric}: the column minus the row, on the examples that those two answered.",
+            ["minus", *ours[:4]],
+            [
+                [other, *(_with_n(paired.get((one, other)), "difference") for one in ours[:4])]
+                for other in (self.groups if paired else ())
+            ],
+        )
+
+    def breakdowns(self) -> Finding:
+        rows = self.view("breakdowns", "metric = ?", self.metric)
+        cells = {(row["decoder"], row["part"]): row for row in rows}
+        parts = [
+            p
+            for p in ("first", "heading", "body", "not_repeated")
+            if any(p == r["part"] for r in rows)
+        ]
+        return Finding(
+            "By kind of paragraph",
+            f"Mean {self.metric}. A column compares the decoders that answered at least half of it, "
+            "on the examples that they all answered.",
+            ["decoder", *(part.replace("_", " ") for part in parts)],
+            [[d, *(_with_n(cells.get((d, part))) for part in parts)] for d in self.groups if parts],
+        )
+
+    def curves(self) -> Finding:
+        rows = self.view("curves", "metric = ? AND statistic = 'mean'", self.metric)
+        several = len(self.groups) > 1
+        points: dict[float, dict[str, str]] = {}
+        for row in rows:
+            series = ", ".join(filter(None, [row["condition"], row["decoder"] * several]))
+            points.setdefault(row["x"], {})[series or row["decoder"]] = estimate(row)
+        names = sorted({name for point in points.values() for name in point})
+        counts = sorted({row["n"] for row in rows}) or [0]
+        return Finding(
+            self.x_label.capitalize(),
+            f"Mean {self.metric} with 95% intervals, over "
+            f"{' to '.join(dict.fromkeys(map(str, (counts[0], counts[-1]))))} examples a point.",
+            ["x", *names],
+            [[f"{x:g}", *(points[x].get(name, "") for name in names)] for x in sorted(points)],
+        )
+
+    @cached_property
+    def x_label(self) -> str:
+        labels = self.view("(SELECT settings ->> 'x' AS x, run FROM settings)", "x IS NOT NULL")
+        return labels[0]["x"] if labels else "x"
+
+    def maps(self) -> Finding:
+        rows = self.view("maps", "split = 'validation'")
+        return Finding(
+            "Maps",
+            "On the validation split. A loss of 1 is about what guessing the mean gives.",
+            ["map", "inputs", "kind", "loss", "retrieval", "among"],
+            [
+                [
+                    r["map"],
+                    r["inputs"],
+                    r["kind"],
+                    estimate(r, "loss"),
+                    r["retrieval"],
+                    r["candidates"],
+                ]
+                for r in rows
+            ],
+        )
+
+
+def _with_n(row: Row | None, column: str = "mean") -> str:
+    return f"{estimate(row, column)} n={row['n']:,}" if row else "-"
+
+
+def _cheat_tokens(row: Row | None) -> str:
+    if row is None:
+        return ""
+    if row["off_curve"]:
+        return f"{'<' if row['off_curve'] == 'below' else '>'} {row['tokens']:g}"
+    interval = "" if row["ci_low"] is None else " [{ci_low:.1f}, {ci_high:.1f}]".format(**row)
+    return f"{row['tokens']:.1f}{interval}"

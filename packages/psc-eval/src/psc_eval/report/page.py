@@ -1,0 +1,73 @@
+"""`psc report`: gathers tables, figures and examples into a page that needs nothing else."""
+
+import re
+import warnings
+from base64 import b64encode
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from psc_core.errors import PscError, unknown
+from psc_core.files import atomic, write_text
+from psc_core.terminal import printable
+from psc_eval.findings import Findings, number
+from psc_eval.querying import fetch
+from psc_eval.report.examples import side_by_side
+from psc_eval.report.figures import STYLE, Plate, plates
+
+_EXAMPLE_BYTES = 3_000_000
+
+
+def write_report(
+    db: str | Path, output: str | Path, *, run: str | None = None, figures: str | Path | None = None
+) -> None:
+    """Write the report of one run, or of all. `figures` is a folder for each as SVG and PNG."""
+    db, output = Path(db), Path(output)
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise PscError(f"Cannot write {output}: the name must end in .html.")
+    runs = fetch(db, "FROM runs ORDER BY created, run")
+    if run is not None:
+        names = [row["run"] for row in runs]
+        if run not in names:
+            raise unknown("run", run, names)
+        runs = [runs[names.index(run)]]
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        folder = Path(figures) if figures else None
+        sections = [row | _section(Findings(db, row["run"]), len(runs), folder) for row in runs]
+    environment = Environment(
+        loader=PackageLoader("psc_eval.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": number, "printable": printable}
+    write_text(output, environment.get_template("page.html").render(runs=sections))
+
+
+def _section(found: Findings, runs: int, folder: Path | None) -> dict[str, Any]:
+    examples, total = side_by_side(found, _EXAMPLE_BYTES // runs)
+    tables = found.curves(), found.comparisons(), found.breakdowns(), found.maps()
+    return {
+        "metric": found.metric,
+        "headline": [one for one in (found.headline(7), found.activation_gain()) if one.rows],
+        "tables": [one for one in tables if one.rows],
+        "figures": [_figure(plate, found.run, folder) for plate in plates(found)],
+        "examples": examples,
+        "total": total,
+        "settings": found.view("settings"),
+    }
+
+
+def _figure(plate: Plate, run: str, folder: Path | None) -> dict[str, str]:
+    name = re.sub(r"[^\w+-]", "_", f"{run}-{plate.name}")[:120]
+    for form in ("svg", "png") if folder else ():
+        with atomic(Path(folder or "") / f"{name}.{form}") as scratch:
+            plate.figure.savefig(scratch, format=form, dpi=300)
+    image = BytesIO()
+    plate.figure.savefig(image, format="svg", metadata={"Date": None})
+    return {"name": name, "caption": plate.caption, "svg": b64encode(image.getvalue()).decode()}

@@ -1,0 +1,88 @@
+"""Asks a language model to apply the rubric, over an OpenAI-compatible API."""
+
+import json
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import openai
+from pydantic import Field, NonNegativeInt, PositiveFloat
+
+from psc_core.errors import PscError, first_line
+from psc_core.provenance import digest
+from psc_core.scorers import Score, Scorer
+from psc_eval.scorers.rubric import AXES, INSTRUCTIONS, SCHEMA, read_reply
+
+_OPENAI = "https://api.openai.com/v1"
+
+
+class Judge(Scorer):
+    def __init__(
+        self,
+        model: str = "gpt-4o-mini",
+        api_base: str | None = None,
+        concurrency: Annotated[int, Field(ge=1, le=1024)] = 8,
+        retries: NonNegativeInt = 4,
+        timeout: PositiveFloat = 120,
+        max_tokens: int = 1200,
+    ) -> None:
+        self.api_base = (api_base or os.environ.get("OPENAI_BASE_URL") or _OPENAI).rstrip("/")
+        address = urlsplit(self.api_base)
+        if address.username or address.query:
+            raise PscError(
+                "The judge's address is stored, so it may hold no secret. Use OPENAI_API_KEY."
+            )
+        self.model, self.concurrency, self.max_tokens = model, concurrency, max_tokens
+        self.retries, self.timeout = retries, timeout
+        self.batch_size = 4 * concurrency
+        self.settings = {"model": model, "api_base": self.api_base, "rubric": digest(INSTRUCTIONS)}
+
+    def score(self, texts: Sequence[str], references: Sequence[str]) -> list[Score]:
+        key = os.environ.get("OPENAI_API_KEY")
+        if not key and self.api_base == _OPENAI:
+            raise PscError(
+                "The rubric judge needs OPENAI_API_KEY, or your own server: -O rubric.api_base=URL."
+            )
+        client = openai.OpenAI(
+            base_url=self.api_base,
+            api_key=key or "none",
+            max_retries=self.retries,
+            timeout=self.timeout,
+        )
+        with client, ThreadPoolExecutor(self.concurrency) as pool:
+            return list(pool.map(partial(self._judge, client, key), texts, references))
+
+    def _judge(self, client: openai.OpenAI, key: str | None, text: str, reference: str) -> Score:
+        question = json.dumps({"REFERENCE": reference, "GUESS": text}, ensure_ascii=False)
+        try:
+            answer = client.chat.completions.create(
+                model=self.model,
+                messages=[
+                    {"role": "system", "content": INSTRUCTIONS},
+                    {"role": "user", "content": question},
+                ],
+                response_format={
+                    "type": "json_schema",
+                    "json_schema": {"name": "grades", "strict": True, "schema": SCHEMA},
+                },
+                temperature=0,
+                max_tokens=self.max_tokens,
+            )
+            reply = answer.choices[0].message.content or ""
+        # The others are what a body that is no chat completion raises.
+        except (openai.OpenAIError, ValueError, AttributeError, LookupError, TypeError) as error:
+            reason = str(error).replace(key, "[key]") if key else str(error)  # Servers echo it.
+            failure = f"{type(error).__name__}: {first_line(Exception(reason))}"
+            return Score({f"rubric_{name}": None for name in AXES}, error=failure)
+        scores = read_reply(reply)
+        unread = [name for name, score in scores.items() if score is None]
+        return Score(
+            {f"rubric_{name}": score for name, score in scores.items()},
+            error=f"no valid score for {', '.join(unread)}" if unread else None,
+            reply=reply,
+            input_tokens=getattr(answer.usage, "prompt_tokens", None),
+            output_tokens=getattr(answer.usage, "completion_tokens", None),
+        )

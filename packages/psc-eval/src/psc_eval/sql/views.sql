@@ -1,0 +1,143 @@
+-- The SQL interface. docs/sql.md lists these views with the comment that stands above each.
+
+-- Every guess, skipped ones too. `kind` is `first`, `heading` or `body`.
+CREATE OR REPLACE VIEW predictions AS
+SELECT example, decoder, text, reference, document, sample, skipped, condition, x, paragraph, kind,
+    repeats, run
+FROM _predictions;
+
+-- Each decoder of a run, and what it declared that it reads.
+CREATE OR REPLACE VIEW decoders AS
+SELECT decoder, max(method) AS method, max(reads) AS reads, max(shuffle) AS shuffle,
+    count(DISTINCT example) FILTER (skipped IS NULL) AS answered,
+    count(DISTINCT example) FILTER (skipped IS NOT NULL) AS skipped, run
+FROM _predictions
+GROUP BY run, decoder;
+
+-- The settings and package versions behind each decoder, map and scorer.
+CREATE OR REPLACE VIEW settings AS
+SELECT kind, name, settings, packages, file, run FROM _sources
+UNION ALL
+SELECT DISTINCT 'scorer', scorer, settings, packages, NULL, run FROM _scorings;
+
+-- A run is a named set of predictions on one store.
+CREATE OR REPLACE VIEW runs AS
+SELECT run, max(settings ->> '$.model.name') AS model,
+    max(settings ->> '$.model.revision') AS revision, max(settings ->> '$.store') AS store,
+    count(DISTINCT name) FILTER (kind = 'decoder') AS decoders, min(added) AS created
+FROM _sources
+GROUP BY run;
+
+-- One value for each guess and metric. A failure is NULL, with its `error`.
+CREATE OR REPLACE VIEW scores AS
+SELECT example, decoder, unnest(map_keys(metrics)) AS metric, unnest(map_values(metrics)) AS value,
+    document, sample, condition, x, scorer, error, run
+FROM _predictions JOIN _scorings USING (run, decoder) JOIN _cache USING (key, content)
+WHERE skipped IS NULL;
+
+-- The judge's raw replies, with the tokens that they cost.
+CREATE OR REPLACE VIEW judgements AS
+SELECT example, decoder, sample, condition, x, scorer, reply, error, input_tokens, output_tokens, run
+FROM _predictions JOIN _scorings USING (run, decoder) JOIN _cache USING (key, content)
+WHERE skipped IS NULL AND (reply IS NOT NULL OR error IS NOT NULL);
+
+-- The mean and the best of an example's samples. A rubric's -1 is left out.
+CREATE OR REPLACE VIEW example_scores AS
+SELECT example, decoder, metric, avg(counted) AS value, max(counted) AS best,
+    count(*) AS samples, count(*) FILTER (value IS NULL AND error IS NOT NULL) AS failed,
+    condition, x, run
+FROM (SELECT *, if(starts_with(metric, 'rubric_'), nullif(value, -1), value) AS counted FROM scores)
+GROUP BY run, decoder, metric, condition, x, example;
+
+-- The examples that every decoder of the run answered.
+CREATE OR REPLACE VIEW shared_examples AS
+SELECT example, condition, x, run
+FROM (
+    SELECT *, count(DISTINCT decoder) OVER (PARTITION BY run, condition, x) AS compared
+    FROM (SELECT run, condition, x, example, decoder, skipped FROM _predictions)
+)
+WHERE skipped IS NULL
+GROUP BY run, condition, x, example, compared
+HAVING count(DISTINCT decoder) = compared;
+
+-- Means over the shared examples, with 95% intervals. `left_out` counts the other examples.
+CREATE OR REPLACE VIEW summary AS
+SELECT decoder, metric, n, mean, std, ci_low, ci_high, median, documents, left_out, failed, reads,
+    condition, x, run
+FROM _means JOIN decoders USING (run, decoder)
+WHERE part = 'all' AND statistic = 'mean';
+
+-- Means by `part`: `first`, `heading`, `body`, and `not_repeated`.
+CREATE OR REPLACE VIEW breakdowns AS
+SELECT part, decoder, metric, n, mean, std, ci_low, ci_high, left_out, run
+FROM _means
+WHERE part <> 'all';
+
+-- A probe's curves. `statistic` is the `mean` or the `best` of each example's samples.
+CREATE OR REPLACE VIEW curves AS
+SELECT decoder, metric, condition, x, statistic, n, mean, ci_low, ci_high, run
+FROM _means
+WHERE x IS NOT NULL;
+
+-- `decoder` minus `other`, paired on the examples that those two answered.
+CREATE OR REPLACE VIEW comparisons AS
+SELECT decoder, other, metric, n, difference, ci_low, ci_high, left_out, condition, x, run
+FROM _differences
+UNION ALL
+SELECT other, decoder, metric, n, -difference, -ci_high, -ci_low, left_out, condition, x, run
+FROM _differences;
+
+-- The comparisons that isolate the activations: against the `context` alone, or `shuffled`.
+CREATE OR REPLACE VIEW activation_gain AS
+SELECT c.decoder, c.other, if(b.shuffle IS NULL, 'context', 'shuffled ' || b.shuffle) AS control,
+    metric, n, difference, ci_low, ci_high, condition, x, c.run
+FROM comparisons c
+JOIN decoders a ON (a.run, a.decoder) = (c.run, c.decoder)
+JOIN decoders b ON (b.run, b.decoder) = (c.run, c.other)
+WHERE a.method = b.method AND a.shuffle IS NULL AND contains(a.reads, 'activations') AND if(
+    b.shuffle IS NULL,
+    a.reads = 'activations+context' AND b.reads = 'context',
+    b.decoder = a.decoder || '-shuffled-' || b.shuffle
+);
+
+-- Where a decoder falls on the curve of blank and cheat-K. `off_curve` is `below` or `above`.
+CREATE OR REPLACE VIEW cheat_tokens AS
+SELECT decoder, metric, n, tokens, ci_low, ci_high, off_curve, run FROM _cheat_tokens;
+
+-- The share of the shared examples' judgements that are at or above each level.
+CREATE OR REPLACE VIEW rubric_levels AS
+WITH judged AS (
+    SELECT run, decoder, metric, value
+    FROM scores SEMI JOIN (FROM shared_examples WHERE x IS NULL) USING (run, example)
+    WHERE starts_with(metric, 'rubric_') AND value >= 0 AND x IS NULL
+), levels AS (
+    SELECT metric, unnest(range(max(value)::INTEGER + 1)) AS level FROM judged GROUP BY metric
+)
+SELECT decoder, metric, level, count(*) AS n, avg((value >= level)::INTEGER) AS share, run
+FROM judged JOIN levels USING (metric)
+GROUP BY run, decoder, metric, level;
+
+-- Kendall's tau-b between two decoders on one metric, and between two metrics of one decoder.
+CREATE OR REPLACE VIEW correlations AS
+SELECT decoder, metric, other_decoder, other_metric, n, tau, run FROM _correlations
+UNION ALL
+SELECT other_decoder, other_metric, decoder, metric, n, tau, run FROM _correlations;
+
+-- Each map on each held-out example. `rank` is 1 if its own reference is the nearest candidate.
+CREATE OR REPLACE VIEW map_losses AS
+SELECT map, example, document, split, loss, cosine, rank, candidates, run FROM _losses;
+
+-- Each map's held-out loss and retrieval accuracy, with its main settings.
+CREATE OR REPLACE VIEW maps AS
+SELECT map, split, n, m.loss, ci_low, ci_high, cosine, retrieval, candidates,
+    settings ->> 'reads' AS inputs, settings ->> 'form' AS form, settings ->> 'parts' AS parts,
+    settings ->> 'layers' AS layers, settings ->> 'kind' AS kind, settings ->> 'loss' AS objective,
+    settings ->> 'encoder' AS encoder, run
+FROM _map_means m
+JOIN (
+    SELECT run, map, split, avg(cosine) AS cosine, avg((rank = 1)::INTEGER) AS retrieval,
+        max(candidates) AS candidates
+    FROM _losses
+    GROUP BY ALL
+) USING (run, map, split)
+LEFT JOIN (SELECT run, name AS map, settings FROM _sources WHERE kind = 'map') USING (run, map);
