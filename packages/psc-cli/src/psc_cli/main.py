@@ -7,7 +7,7 @@ from typing import NoReturn
 import click
 
 from psc_core.errors import PscError
-from psc_core.registry import plugins
+from psc_core.registry import find_command, plugins
 
 
 class PluginGroup(click.Group):
@@ -20,11 +20,6 @@ class PluginGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(sorted((one.name, one.help) for one in plugins().of_kind("command")))
-
-
-def find_command(name: str) -> click.Command:
-    factory = plugins().find("command", name).load()
-    return factory if isinstance(factory, click.Command) else factory()
 
 
 @click.group(

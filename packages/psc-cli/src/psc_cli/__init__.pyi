@@ -1,0 +1,1 @@
+from .running import run_study as run_study
