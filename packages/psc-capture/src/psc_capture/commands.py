@@ -1,6 +1,5 @@
-"""`psc prompts`, `psc generate` and `psc capture`."""
+"""`psc prompts`, `psc generate`, `psc capture` and `psc intervene`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -11,23 +10,23 @@ from psc_core.command_options import (
     PATH,
     model_options,
     output_option,
+    pair_options,
+    plugin_options,
     seed_option,
+    stacked,
     worker_options,
 )
 
 
-def _writing_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in (
-        worker_options,
-        model_options(),
-        click.option("--concurrency", type=COUNT, default=32, help="Requests to it at one time."),
-        click.option("--api-base", metavar="URL", help="Let this OpenAI-compatible server write."),
-        seed_option,
-        click.option("--temperature", default=0.3, help="0 takes the likeliest token."),
-        click.option("--limit", type=COUNT, help="Use only the first N rows."),
-    ):
-        command = option(command)
-    return command
+_writing_options = stacked(
+    click.option("--limit", type=COUNT, help="Use only the first N rows."),
+    click.option("--temperature", default=0.3, help="0 takes the likeliest token."),
+    seed_option,
+    click.option("--api-base", metavar="URL", help="Let this OpenAI-compatible server write."),
+    click.option("--concurrency", type=COUNT, default=32, help="Requests to it at one time."),
+    model_options(),
+    worker_options,
+)
 
 
 @click.command()
@@ -66,3 +65,19 @@ def capture(**arguments: Any) -> None:
     """Store the residual stream at every paragraph boundary of a CORPUS."""
     if psc_capture.capture(**arguments):
         click.echo(arguments["output"])
+
+
+@click.command()
+@click.argument(
+    "probe", type=click.Choice(["layers", "tokens", "breaks", "steer"]), metavar="PROBE"
+)
+@output_option("A folder for the pairs and the store.")
+@pair_options("layers", "tokens", "steer")
+@click.option("--scorer", default="cosine", help="Measures whether the model followed a prompt.")
+@plugin_options("An option of that scorer.", "--scorer-option", "scorer_options")
+@seed_option
+@model_options()
+def intervene(**arguments: Any) -> None:
+    """Write the store of a PROBE (layers, tokens, breaks or steer), to decode it yourself."""
+    for store in psc_capture.intervene(**arguments):
+        click.echo(store)

@@ -11,7 +11,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
-from psc_core.errors import PscError
+from psc_core.errors import PscError, first_line
 from psc_core.hub import loading
 from psc_core.models import ModelSpec
 
@@ -24,6 +24,11 @@ class ModelFiles:
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec, folder = spec, Path(spec.name)
+        if spec.device != "auto":
+            try:
+                torch.empty(0, device=spec.device)
+            except (RuntimeError, AssertionError) as error:
+                raise PscError(f"Cannot use --device {spec.device}: {first_line(error)}") from error
         with loading(spec.name):
             if folder.is_dir():
                 self.name, self.revision = str(folder.resolve()), _fingerprint(folder.resolve())
@@ -94,7 +99,16 @@ class ModelFiles:
         module = AutoModelForCausalLM.from_pretrained(
             self.name, dtype=getattr(torch, self.dtype), **placement, **self._at
         )
+        if placement["device_map"] == "cpu" and self.dtype == "float32":
+            _store_by_column(module)
         return _LocalModel(module.eval().requires_grad_(False))
+
+
+def _store_by_column(module: Any) -> None:
+    """The same weights, in the order in which a CPU multiplies a few rows by them fastest."""
+    for layer in module.modules():
+        if type(layer) is torch.nn.Linear and layer is not module.get_output_embeddings():
+            layer.weight.data = layer.weight.data.T.contiguous().T
 
 
 class _LocalModel(nnsight.NNsight):

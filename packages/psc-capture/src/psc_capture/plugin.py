@@ -9,6 +9,7 @@ def register_commands(register: Register) -> None:
         "prompts": "Turn chunks of web text into writing prompts.",
         "generate": "Have a model write a corpus.",
         "capture": "Store the residual stream at every paragraph boundary.",
+        "intervene": "Write the store that `psc probe` decodes.",
     }.items():
         register(name, help, f"psc_capture.commands:{name}")
 

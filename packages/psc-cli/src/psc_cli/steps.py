@@ -11,8 +11,9 @@ from typing import Any
 import click
 
 from psc_core.errors import PscError, unknown
+from psc_core.factories import Recipe
 from psc_core.models import ModelSpec, unload_model
-from psc_core.registry import find_command
+from psc_core.registry import find_command, plugins
 from psc_core.terminal import note
 
 
@@ -82,7 +83,11 @@ def _pairs(table: Mapping[str, Any], prefix: str = "") -> Iterable[str]:
 def run_steps(steps: Sequence[Step]) -> None:
     """A mistake in the last step's settings is reported before the first has run."""
     for step in steps:
-        step.parsed()
+        given = step.parsed().params
+        for scorer in given.get("scorers", ()):
+            plugins().find("scorer", scorer)
+        if given.get("autoencoder"):
+            Recipe.of("autoencoder", given["autoencoder"], given["options"]).build()
     for step in steps:
         step.run()
 

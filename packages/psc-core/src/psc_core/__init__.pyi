@@ -31,3 +31,5 @@ from .scorers import Scorer as Scorer
 from .sites import all_sites as all_sites
 from .sites import block_sites as block_sites
 from .store import Store as Store
+from .peeking import Glimpse as Glimpse
+from .peeking import peek as peek

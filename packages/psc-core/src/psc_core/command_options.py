@@ -19,18 +19,45 @@ def output_option(help: str, **settings: Any) -> Callable[[Command], Command]:
     return click.option("-o", "--output", type=PATH, help=help, **({"required": True} | settings))
 
 
-def plugin_options(help: str) -> Callable[[Command], Command]:
-    """`-O key=value`, as the dictionary `options`."""
+def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Several options as one decorator."""
+    return lambda command: functools.reduce(lambda f, add: add(f), reversed(options), command)
 
-    def parse(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
-        for pair in pairs:
-            if "=" not in pair:
-                raise click.BadParameter(f"{pair!r} is not of the form key=value.")
-        return dict(pair.split("=", 1) for pair in pairs)
 
-    return click.option(
-        "-O", "--option", "options", multiple=True, metavar="KEY=VALUE", callback=parse, help=help
-    )
+def parse_pairs(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
+    for pair in pairs:
+        if "=" not in pair:
+            raise click.BadParameter(f"{pair!r} is not of the form key=value.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def plugin_options(help: str, *names: str) -> Callable[[Command], Command]:
+    """`-O key=value` as the dictionary `options`, or the same under other names."""
+    names = names or ("-O", "--option", "options")
+    return click.option(*names, multiple=True, metavar="KEY=VALUE", callback=parse_pairs, help=help)
+
+
+def pair_options(*probes: str) -> Callable[[Command], Command]:
+    """The options that shape the stores of these two-topic probes."""
+    options = [
+        click.option("--pairs", type=PATH, help="Your own table of topics: first, second."),
+        click.option(
+            "--form",
+            type=click.Choice(["auto", "unnamed", "named"]),
+            default="auto",
+            help="auto is the post's unnamed form, unless the model mostly fails it.",
+        ),
+        click.option("--keep-all", is_flag=True, help="Also use pairs that the model failed."),
+        click.option("--limit", type=COUNT, help="Use only the first N usable pairs."),
+    ]
+    if set(probes) - {"steer"}:
+        options += [click.option("--step", type=COUNT, default=1, help="Between a curve's points.")]
+    if set(probes) & {"tokens", "breaks"}:
+        options += [click.option("--window", type=COUNT, default=10, help="Tokens on each side.")]
+    if "steer" in probes:
+        strengths: Any = {"type": float, "multiple": True, "default": (0, 0.5, 1, 2)}
+        options += [click.option("--strength", "strengths", help="1 is a swap.", **strengths)]
+    return stacked(*options)
 
 
 def _bundle(
@@ -44,7 +71,7 @@ def _bundle(
             bundle = build(**{key: given.pop(key) for key in options})
             return command(**given, **{name: bundle})
 
-        return functools.reduce(lambda f, add: add(f), reversed(options.values()), wrapper)  # type: ignore[arg-type]
+        return stacked(*options.values())(wrapper)
 
     return decorate
 

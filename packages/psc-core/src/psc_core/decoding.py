@@ -55,7 +55,8 @@ def decode(
     if shuffle and "activations" not in work.decoder.reads:
         note(f"{decoder} reads no activations, so shuffling them changes nothing.")
     settings = {
-        "store": store.id,
+        "store": store.origin,
+        "examples": store.id,
         "model": {"name": store.model.name, "revision": store.model.revision},
         "decoder": recipe.settings,
         "dtype": work.spec.dtype,
@@ -65,7 +66,7 @@ def decode(
         "samples": samples,
         "shuffle": shuffle,
         "seed": seed,
-        "x": store.manifest.settings.get("x"),
+        "probe": store.manifest.settings.get("probe"),
     }
     row_bytes = 4 * len(store.sites) * store.model.d_model
     size = workers.part_size or max(1, min(_PART_ROWS, _PART_BYTES // row_bytes))

@@ -15,6 +15,8 @@ def run_on_ray(
     task: Callable[..., int], arguments: Iterable[tuple[Any, ...]], address: str, gpus: float
 ) -> Iterator[int]:
     """Yields each call's result as it ends. The call of a worker that dies is run again."""
+    # Under `uv run`, Ray would upload the current folder, stores and all, and reinstall psc.
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     try:
         import ray
     except ImportError:

@@ -27,7 +27,19 @@ _BUILT_IN = {
         "decoder": ("map", "auto-decoded"),
         "autoencoder": ("nearest-paragraph", "keyword-writer", "sonar"),
     },
-    "psc-eval": {"command": ("eval", "sql", "report")},
+    "psc-eval": {
+        "command": ("eval", "sql", "report"),
+        "scorer": (
+            "cosine",
+            "bleu",
+            "rouge",
+            "bleurt",
+            "rubric",
+            "length",
+            "fluency",
+            "repetition",
+        ),
+    },
 }
 
 

@@ -96,6 +96,11 @@ class Store:
         """The store whose activations this one pairs with other references, if it does."""
         return None if self.manifest.tensors == "." else Store(self._tensors)
 
+    @property
+    def origin(self) -> str:
+        """The id of the store that the activations were captured into."""
+        return self.manifest.settings.get("store", self.id)
+
     def rows(
         self,
         columns: Sequence[str] | None = None,

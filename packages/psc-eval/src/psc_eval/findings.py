@@ -190,7 +190,9 @@ class Findings:
 
     @cached_property
     def x_label(self) -> str:
-        labels = self.view("(SELECT settings ->> 'x' AS x, run FROM settings)", "x IS NOT NULL")
+        labels = self.view(
+            "(SELECT settings ->> '$.probe.x' AS x, run FROM settings)", "x IS NOT NULL"
+        )
         return labels[0]["x"] if labels else "x"
 
     def maps(self) -> Finding:

@@ -71,15 +71,13 @@ def assign(connection: Connection, run: str, decoders: list[str], scoring: Scori
 
 def score_missing(db: Path, run: str, decoders: list[str], scoring: Scoring) -> None:
     with reading(db) as connection:
-        missing = pa.table(
-            connection.execute(
-                """SELECT DISTINCT content, text, reference FROM _predictions
-                ANTI JOIN (FROM _cache WHERE key = ? AND error IS NULL) USING (content)
-                WHERE run = ? AND decoder IN ? AND skipped IS NULL
-                ORDER BY reference, content""",
-                [scoring.key, run, decoders],
-            ).arrow()
-        )
+        missing = connection.execute(
+            """SELECT DISTINCT content, text, reference FROM _predictions
+            ANTI JOIN (FROM _cache WHERE key = ? AND error IS NULL) USING (content)
+            WHERE run = ? AND decoder IN ? AND skipped IS NULL
+            ORDER BY reference, content""",
+            [scoring.key, run, decoders],
+        ).to_arrow_table()
     errors, size = [], scoring.scorer.batch_size
     with progress(scoring.name, len(missing)) as bar:
         for start in range(0, len(missing), size):

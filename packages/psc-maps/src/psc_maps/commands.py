@@ -8,7 +8,14 @@ from typing import Any
 import click
 
 import psc_maps
-from psc_core.command_options import COUNT, PATH, output_option, plugin_options, seed_option
+from psc_core.command_options import (
+    COUNT,
+    PATH,
+    output_option,
+    plugin_options,
+    seed_option,
+    stacked,
+)
 from psc_maps.settings import CHOICES, Inputs, Training
 
 Command = Callable[..., Any]
@@ -55,13 +62,7 @@ def _fit_options(multiple: bool) -> Callable[[Command], Command]:
         click.option("--device", default="auto", help="cpu, cuda:0, or auto."),
         click.option("--memory", type=float, help="Gigabytes that ridge may use.  [default: half]"),
     ]
-
-    def decorate(command: Command) -> Command:
-        for option in reversed(choices + numbers + others):
-            command = option(command)
-        return command
-
-    return decorate
+    return stacked(*choices, *numbers, *others)
 
 
 def _grouped(given: dict[str, Any]) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def fit_map(
     store, output = store if isinstance(store, Store) else Store(store), Path(output)
     inputs, training = inputs or Inputs(), training or Training()
     recipe = Recipe.of("autoencoder", autoencoder or default_autoencoder(), options)
-    settings = {"store": store.id, "autoencoder": recipe.settings}
+    settings = {"store": store.origin, "examples": store.id, "autoencoder": recipe.settings}
     settings |= asdict(inputs) | asdict(training)
     require_trainable(store, inputs)
     with lock(output):

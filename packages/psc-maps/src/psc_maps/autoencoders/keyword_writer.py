@@ -1,64 +1,75 @@
 """An open autoencoder that writes new text, with no training.
 
-A vector is taken apart into keywords, a small model writes sentences around them, and the
-paragraph is put together from the sentences that bring its own embedding nearest to the vector.
+A vector's keywords prompt a small language model. As the model writes, every continuation is
+embedded again, and those that come nearest to the vector are kept.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Any
 
-from pydantic import PositiveInt
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
 
+from psc_core.hub import loading
 from psc_core.models import Floats
-from psc_core.parts import chunked
-from psc_core.provenance import derive_seed
 from psc_core.terminal import report_progress
+from psc_maps.autoencoders.guided_search import GuidedSearch
 from psc_maps.autoencoders.keywords import Keywords
 from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER, SentenceEncoder
-from psc_maps.autoencoders.sentence_writing import write_sentences
 
-_BATCH = 128
-_MOST_SENTENCES = 4
-_LEAST_GAIN = 0.005
+_PROMPT = "Write a paragraph about: {}\n"
+_BATCH = 64
+
+
+@lru_cache(maxsize=1)
+def _load(name: str) -> tuple[Any, Any]:
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    with loading(name):
+        tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
+        model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return model.to("cuda" if torch.cuda.is_available() else "cpu").eval(), tokenizer
 
 
 class KeywordWriter(SentenceEncoder):
+    """More `beams` and `proposals` come nearer and take longer. More `fluency` reads better."""
+
     def __init__(
         self,
         encoder: str = DEFAULT_ENCODER,
         writer: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
-        keywords: PositiveInt = 8,
-        drafts: PositiveInt = 4,
+        keywords: PositiveInt = 6,
+        beams: PositiveInt = 2,
+        proposals: PositiveInt = 5,
+        fluency: NonNegativeFloat = 0.003,
+        max_new_tokens: PositiveInt = 40,
     ) -> None:
-        self.encoder, self.writer, self.keywords, self.drafts = encoder, writer, keywords, drafts
+        self.encoder, self.writer, self.keywords = encoder, writer, keywords
+        self._rules = beams, proposals, fluency, max_new_tokens
 
     @cached_property
-    def _vocabulary(self) -> Keywords:
-        return Keywords(self)
+    def _search(self) -> GuidedSearch:
+        model, tokenizer = _load(self.writer)
+
+        def encode(texts: Sequence[str]) -> torch.Tensor:
+            return torch.from_numpy(self.encode(texts, batch_size=128))
+
+        return GuidedSearch(model, tokenizer, Keywords(self, tokenizer), encode, *self._rules)
 
     def decode(self, vectors: Floats, seeds: Sequence[int]) -> list[str]:
         paragraphs: list[str] = []
-        for rows in chunked(range(len(vectors)), max(1, _BATCH // self.drafts)):
-            words = {row: self._vocabulary.of(vectors[row], self.keywords) for row in rows}
-            drafts = [(row, derive_seed(seeds[row], n)) for row in rows for n in range(self.drafts)]
-            written = write_sentences(
-                self.writer, [words[row] for row, _ in drafts], [seed for _, seed in drafts]
-            )
-            for row, own in zip(rows, chunked(written, self.drafts), strict=True):
-                sentences = list(dict.fromkeys(one for draft in own for one in draft))
-                paragraphs.append(self._compose(vectors[row], sentences))
+        for targets in torch.nn.functional.normalize(torch.tensor(vectors).float()).split(_BATCH):
+            paragraphs += self._search.write(list(map(self._prompt, targets)), targets)
             report_progress(len(paragraphs) / len(vectors))
         return paragraphs
 
-    def _compose(self, vector: Floats, sentences: list[str]) -> str:
-        """Adds the best sentence, for as long as that brings the paragraph nearer."""
-        paragraph, nearness = "", -float("inf")
-        for _ in range(min(_MOST_SENTENCES, len(sentences))):
-            longer = [f"{paragraph} {sentence}".strip() for sentence in sentences]
-            scores = self.encode(longer) @ vector / (vector @ vector + 1e-12) ** 0.5
-            best = int(scores.argmax())
-            if scores[best] < nearness + _LEAST_GAIN:
-                break
-            paragraph, nearness = longer[best], scores[best]
-            del sentences[best]
-        return paragraph
+    def _prompt(self, target: torch.Tensor) -> str:
+        request = _PROMPT.format(", ".join(self._search.keywords.of(target, self.keywords)))
+        tokenizer = self._search.tokenizer
+        if not tokenizer.chat_template:
+            return request
+        # Without a system message, a template inserts a long one of its own.
+        messages = [{"role": "system", "content": ""}, {"role": "user", "content": request}]
+        return tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)

@@ -1,0 +1,136 @@
+"""Has the model answer the two-topic prompts, and measures whether it followed them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from psc_capture.capturing import model_settings
+from psc_capture.probes.topics import Topics
+from psc_core.corpus import Document
+from psc_core.errors import PscError
+from psc_core.factories import Recipe
+from psc_core.models import LanguageModel, Request, Sampling
+from psc_core.paragraphs import first_paragraph
+from psc_core.parts import ALONE, run_parts
+from psc_core.provenance import Provenance, derive_seed, digest
+from psc_core.table_output import TableOutput
+from psc_core.tables import Row
+from psc_core.terminal import note
+
+_SAMPLING = Sampling(max_new_tokens=128)
+_PART_SIZE = 128
+_SCHEMA = pa.schema(
+    dict.fromkeys(("id", "paragraph", "fault"), pa.string())
+    | dict.fromkeys(("prompts", "nexts"), pa.list_(pa.string()))
+)
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two responses, A and B, that share their first paragraph and differ in the second."""
+
+    id: str
+    paragraph: str
+    prompts: list[str]
+    nexts: list[str]
+    fault: str | None
+    """How the model failed the instruction, if it did."""
+
+
+def up_to_boundary(model: LanguageModel, prompt: str, text: str) -> list[int]:
+    """The tokens of a response that has reached a paragraph break after `text`."""
+    found = model.tokenize_document(Document(prompt=prompt, completion=f"{text.rstrip()}\n\nA"))
+    if found.too_long or not found.boundaries:
+        raise PscError("A two-topic prompt and its first paragraph do not fit the model's context.")
+    return found.tokens[: found.boundaries[-1].position + 1]
+
+
+def answer_pairs(
+    model: LanguageModel, topics: list[Topics], form: str, scorer: Recipe, seed: int, folder: Path
+) -> list[Pair]:
+    """Every pair, usable or not. They are kept in `folder`, to be looked at and to resume from."""
+    settings = {
+        "model": model_settings(model.info),
+        "topics": digest([(one.model_dump(), one.prompts(form)) for one in topics]),
+        "scorer": scorer.settings,
+        "seed": seed,
+    }
+    provenance = Provenance(format="pairs", settings=settings)
+    output = TableOutput(folder / f"pairs-{form}.parquet", _SCHEMA, provenance, _PART_SIZE)
+    work = partial(_answer, model, form, scorer, seed)
+    run_parts(
+        "pairs", work, topics, total=len(topics), part_size=_PART_SIZE, output=output, workers=ALONE
+    )
+    pairs = [Pair(**row) for row in pq.read_table(output.path).to_pylist()]
+    faults = Counter(pair.fault for pair in pairs if pair.fault)
+    reasons = "; ".join(f"{count} {fault}" for fault, count in faults.most_common())
+    usable = len(pairs) - faults.total()
+    note(f"In the {form} form, {usable} of {len(pairs)} pairs are usable. {reasons}".strip())
+    return pairs
+
+
+def _answer(
+    model: LanguageModel, form: str, scorer: Recipe, seed: int, topics: list[Topics]
+) -> list[Row]:
+    def write(contexts: dict[tuple[str, int], list[int]]) -> dict[tuple[str, int], str]:
+        requests = [Request(tokens, derive_seed(seed, *key)) for key, tokens in contexts.items()]
+        texts = (one.text for one in model.generate(requests, _SAMPLING))
+        return dict(zip(contexts, texts, strict=True))
+
+    supplied = {one.id: first_paragraph(one.paragraph) for one in topics if form == "named"}
+    unwritten = [one for one in topics if not supplied.get(one.id)]
+    written = write(
+        {(one.id, -1): model.tokenize_prompt(one.prompts(form)[0]) for one in unwritten}
+    )
+    firsts = supplied | {name: text for (name, _), text in written.items()}
+    nexts = write(
+        {
+            (one.id, side): up_to_boundary(model, prompt, firsts[one.id])
+            for one in topics
+            for side, prompt in enumerate(one.prompts(form))
+        }
+    )
+    texts = [[firsts[one.id], nexts[one.id, 0], nexts[one.id, 1]] for one in topics]
+    return [
+        {
+            "id": one.id,
+            "paragraph": own[0],
+            "prompts": one.prompts(form),
+            "nexts": own[1:],
+            "fault": fault,
+        }
+        for one, own, fault in zip(topics, texts, _faults(topics, texts, form, scorer), strict=True)
+    ]
+
+
+def _faults(
+    topics: list[Topics], texts: list[list[str]], form: str, scorer: Recipe
+) -> list[str | None]:
+    """A paragraph follows the prompt if, of the pair's three topics, its own is the nearest."""
+    names = [[one.first, one.second, one.other] for one in topics]
+    asked = [(t, n) for own, three in zip(texts, names, strict=True) for t in own for n in three]
+    scores = scorer.build().score(*map(list, zip(*asked, strict=True)))
+    nearness = {
+        key: next(iter(s.values.values())) or 0 for key, s in zip(asked, scores, strict=True)
+    }
+
+    def fault(paragraphs: Sequence[str], three: Sequence[str]) -> str | None:
+        if not all(paragraphs):
+            return "ended early"
+        for text, topic in zip(paragraphs, three, strict=True):
+            if any(
+                nearness[text, rival] >= nearness[text, topic] for rival in set(three) - {topic}
+            ):
+                return "left a topic out"
+        named = (
+            n.lower().removeprefix("the ") in t.lower()
+            for t, n in zip(paragraphs, three, strict=True)
+        )
+        return "named a topic" if form == "unnamed" and any(named) else None
+
+    return list(map(fault, texts, names))

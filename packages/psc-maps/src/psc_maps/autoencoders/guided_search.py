@@ -1,0 +1,126 @@
+"""A beam search in which a language model proposes words and a sentence encoder judges them."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from psc_maps.autoencoders.keywords import Keywords
+
+_PULL = 20.0
+"""Logits that a token gains for each unit of relevance to what the text has yet to say."""
+_PATIENCE = 14
+"""Tokens without a gain, after which a text is given up."""
+_HEADING_WORDS = 7
+_SENTENCE_END = re.compile(r"\w\w[.!?][\"')]?$")
+
+
+@dataclass(frozen=True)
+class _Beam:
+    row: int
+    """Of the batch that it was extended from."""
+    tokens: tuple[int, ...]
+    text: str
+    log_probability: float
+    vector: torch.Tensor
+    score: float = 0.0
+
+    @property
+    def whole(self) -> bool:
+        """Whether it may stand as a paragraph: finished sentences, or a heading."""
+        return bool(_SENTENCE_END.search(self.text)) or len(self.text.split()) <= _HEADING_WORDS
+
+
+@dataclass(frozen=True)
+class GuidedSearch:
+    """A text scores its cosine with the target, plus `fluency` times its log-probability."""
+
+    model: Any
+    tokenizer: Any
+    keywords: Keywords
+    encode: Callable[[Sequence[str]], torch.Tensor]
+    beams: int
+    proposals: int
+    fluency: float
+    max_new_tokens: int
+
+    @torch.no_grad()
+    def write(self, prompts: list[str], targets: torch.Tensor) -> list[str]:
+        """The best whole text after each prompt, for `[prompts, width]` unit vectors."""
+        inputs = self.tokenizer(
+            prompts, padding=True, add_special_tokens=False, return_tensors="pt"
+        )
+        tokens, mask = (
+            inputs[key].to(self.model.device) for key in ("input_ids", "attention_mask")
+        )
+        live = [(n, _Beam(n, (), "", 0, torch.zeros_like(one))) for n, one in enumerate(targets)]
+        best: dict[int, _Beam] = {}
+        gained = dict.fromkeys(range(len(prompts)), (-float("inf"), 0))
+        carried: dict[str, Any] = {}
+        for step in range(self.max_new_tokens):
+            positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
+            output = self.model(
+                tokens,
+                attention_mask=mask,
+                position_ids=positions,
+                logits_to_keep=1,
+                use_cache=True,
+                **carried,
+            )
+            extended, live = self._extend(live, output.logits[:, -1].cpu(), targets), []
+            for target, ranked in extended.items():
+                whole = [beam for beam in ranked if beam.whole]
+                best[target] = max(
+                    [best.get(target, ranked[0]), *whole], key=lambda beam: beam.score
+                )
+                gained[target] = max(gained[target], (ranked[0].score, step))
+                if step - gained[target][1] < _PATIENCE:
+                    live += [(target, beam) for beam in ranked[: self.beams]]
+            if not live:
+                break
+            rows = torch.tensor([beam.row for _, beam in live], device=mask.device)
+            # The cache goes back in under the name that this version of transformers gave it.
+            carried = {key: output[key] for key in output if key != "logits"}
+            next(iter(carried.values())).reorder_cache(rows)
+            tokens = torch.tensor([beam.tokens[-1:] for _, beam in live], device=mask.device)
+            mask = torch.nn.functional.pad(mask[rows], (0, 1), value=1)
+        return [best[target].text for target in range(len(prompts))]
+
+    def _extend(
+        self, live: list[tuple[int, _Beam]], logits: torch.Tensor, targets: torch.Tensor
+    ) -> dict[int, list[_Beam]]:
+        """Each target's beams with one more token, best first."""
+        wanted = targets[[target for target, _ in live]]
+        said = torch.stack([beam.vector for _, beam in live])
+        unsaid = wanted - 0.7 * (wanted * said).sum(1, keepdim=True) * said
+        chances = logits[:, : len(self.keywords.pieces)].float().log_softmax(1)
+        pulled = chances + _PULL * self.keywords.relevance(unsaid).clamp(min=0)
+        pulled[:, self.tokenizer.all_special_ids] = -torch.inf
+        options = []
+        for row, order in enumerate(pulled.topk(self.proposals + 8).indices.tolist()):
+            before = live[row][1].tokens
+            seen = set(zip(before, before[1:], before[2:], strict=False))
+            usable = [
+                t
+                for t in order
+                if _in_a_line(self.keywords.pieces[t]) and (*before[-2:], t) not in seen
+            ]
+            options += [(row, (*before, token)) for token in (usable or order)[: self.proposals]]
+        texts = [
+            " ".join(text.split()) for text in self.tokenizer.batch_decode([t for _, t in options])
+        ]
+        ranked: dict[int, list[_Beam]] = {}
+        for (row, tokens), text, vector in zip(options, texts, self.encode(texts), strict=True):
+            target, parent = live[row]
+            chance = parent.log_probability + chances[row, tokens[-1]].item()
+            score = (vector @ targets[target]).item() + self.fluency * chance
+            ranked.setdefault(target, []).append(_Beam(row, tokens, text, chance, vector, score))
+        return {
+            target: sorted(beams, key=lambda beam: -beam.score) for target, beams in ranked.items()
+        }
+
+
+def _in_a_line(piece: str) -> bool:
+    return bool(piece.strip()) and "\n" not in piece and "\ufffd" not in piece

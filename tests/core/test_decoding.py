@@ -1,0 +1,80 @@
+import json
+
+import pytest
+from support.tables import rows_of
+
+from psc_core import PscError, Store, decode, split_of
+from psc_core.table_output import read_provenance
+
+
+@pytest.fixture
+def decoded(planted, tmp_path):
+    """Each example's id, the id whose activations it was handed, and its seed."""
+
+    def run(name="out.jsonl", **settings):
+        decode(planted, "echo", tmp_path / name, **settings)
+        said = [(row["example"], *row["text"].split()) for row in rows_of(tmp_path / name)]
+        return [(own, "d{}:{}".format(*divmod(int(n), 3)), seed) for own, n, seed in said]
+
+    return run
+
+
+def test_each_test_example_gets_its_own_activations(decoded):
+    expected = [f"d{n}:{p}" for n in range(120) if split_of(f"d{n}") == "test" for p in range(3)]
+    assert [(own, given) for own, given, _ in decoded()] == list(
+        zip(expected, expected, strict=True)
+    )
+
+
+@pytest.mark.parametrize("what", ["references", "contexts"])
+def test_a_decoder_cannot_read_what_it_did_not_declare(decoded, what):
+    with pytest.raises(PscError, match="not in its `reads`"):
+        decoded(options={"peek": what})
+
+
+@pytest.mark.parametrize("shuffle", ["within", "across"])
+def test_a_shuffle_permutes_activations_inside_the_split(decoded, tmp_path, shuffle):
+    rows = decoded(shuffle=shuffle)
+    assert sorted(own for own, _, _ in rows) == sorted(given for _, given, _ in rows)
+    for own, given, _ in rows:
+        assert own != given
+        assert (own.split(":")[0] == given.split(":")[0]) == (shuffle == "within")
+    assert rows_of(tmp_path / "out.jsonl")[0]["decoder"] == f"echo-shuffled-{shuffle}"
+
+
+def test_samples_have_their_own_seeds_whatever_the_limit(decoded):
+    every, some = decoded("a.jsonl", samples=2), decoded("b.jsonl", samples=2, limit=5)
+    assert len({seed for _, _, seed in every}) == len(every)
+    assert len(some) == 10
+    assert set(some) < set(every)
+
+
+def test_predictions_record_what_made_them(decoded, planted, tmp_path):
+    for name in ("a.jsonl", "a.parquet"):
+        decoded(name, seed=3)
+        made = read_provenance(tmp_path / name)
+        assert (made.version, made.settings["seed"], made.settings["store"]) == (1, 3, planted.id)
+        assert made.packages["psc-core"] == "0.1.0+src"
+        assert rows_of(tmp_path / name)[0]["reads"] == "activations"
+
+
+def test_somebody_elses_file_is_not_overwritten(decoded, tmp_path):
+    (tmp_path / "out.jsonl").write_text("mine")
+    with pytest.raises(PscError, match="psc did not write it"):
+        decoded()
+    assert (tmp_path / "out.jsonl").read_text() == "mine"
+
+
+def test_a_misspelt_option_gets_the_right_one(decoded):
+    with pytest.raises(PscError, match="Did you mean 'peek'"):
+        decoded(options={"peak": "x"})
+
+
+def test_a_damaged_or_newer_store_is_explained(decoded, planted):
+    (planted.path / "000001.safetensors").write_bytes(b"cut")
+    with pytest.raises(PscError, match=r"000001\.safetensors is damaged"):
+        decoded()
+    manifest = planted.path / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
+    with pytest.raises(PscError, match=r"format version 2\. Upgrade psc"):
+        Store(planted.path)

@@ -1,0 +1,117 @@
+"""Files as people really save them."""
+
+import csv
+import gzip
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from psc_core import PscError, read_corpus, read_predictions, split_of
+from psc_core.corpus import read_items
+
+CLEAN = [("007", "Write a; b, c"), ("2024-01-02", 'Say "\u6f6e"\nagain')]
+BODY = '007,"Write a; b, c"\n2024-01-02,"Say ""\u6f6e""\nagain"\n'
+OBJECTS = [{"id": name, "prompt": text} for name, text in CLEAN]
+
+
+def items(path, content=None):
+    if content is not None:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [(item.id, item.text) for item in read_items(path, "prompt")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("plain.csv", "id,prompt\n" + BODY),
+        ("bom.csv", "\ufeffid,prompt\n" + BODY),
+        ("case.CSV", "ID, Prompt \n" + BODY),
+        ("title.csv", "My prompts\n\nid,prompt\n" + BODY),
+        ("empty-rows.csv", "id,prompt\n\n,\n" + BODY + ",\n\n"),
+        ("semicolons.csv", "id;prompt\n" + BODY.replace(',"', ';"')),
+        ("tabs.tsv", "id\tprompt\n" + BODY.replace(',"', '\t"')),
+        ("crlf.csv", "id,prompt\r\n" + BODY.replace('"\n2', '"\r\n2')[:-1] + "\r\n"),
+        ("zipped.csv.gz", gzip.compress(("id,prompt\n" + BODY).encode())),
+        ("array.json", json.dumps(OBJECTS, indent=2)),
+        ("lines [1].jsonl", "\r\n\r\n".join(map(json.dumps, OBJECTS))),
+        ("bom.jsonl", "\ufeff" + "\n".join(map(json.dumps, OBJECTS))),
+    ],
+)
+def test_every_form_gives_the_clean_result(tmp_path, name, content):
+    assert items(tmp_path / name, content) == CLEAN
+
+
+@pytest.mark.parametrize("name", ["one.csv", "one.txt"])
+def test_one_column_of_prose_is_not_split(tmp_path, name):
+    content = "prompt\n" * name.endswith("csv") + "Write a; b\nWrite c; d, e\n"
+    assert [text for _, text in items(tmp_path / name, content)] == ["Write a; b", "Write c; d, e"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "id,question\n1,x\n", "needs the column 'prompt', but has: id,question"),
+        ("a.jsonl", '{"question": "x"}', "needs the column 'prompt', but has: question"),
+        ("a.csv", "id,prompt\n1,x,y\n", "Line: 2"),
+        ("a.csv", "id,prompt\n1,\n", "row 1, column 'prompt' is empty"),
+        ("a.csv", "id,prompt\n1,x\n1,y\n", "row 2: an earlier row has the id '1'"),
+        ("a.csv", "prompt,Prompt\nx,y\n", "two columns of one name"),
+        ("a.csv", "prompt\n\u00e9\n".encode("utf-16"), "not UTF-8"),
+        ("a.csv", "prompt\n", "has no rows"),
+        ("a.jsonl", '{"prompt": "x"}\n{"prompt":', "Could not read"),
+        ("a.jsonl", '{"prompt": ["x"]}', "Input should be a valid string"),
+        ("a.parquet", "prompt", "Could not read"),
+        ("a.xlsx", "prompt", "Save it as"),
+        pytest.param("a.txt", "x" * 1_000_001, "at most 1000000 characters", id="long"),
+    ],
+)
+def test_a_bad_file_names_its_fault(tmp_path, name, content, message):
+    with pytest.raises(PscError, match=message) as error:
+        items(tmp_path / name, content)
+    assert len(str(error.value).splitlines()) <= 2
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
+@given(
+    st.lists(
+        st.text(st.characters(codec="utf-8", exclude_characters="\0")).filter(str.strip), min_size=1
+    )
+)
+def test_any_text_survives_every_format(tmp_path, texts):
+    rows = [{"id": f"0{n}", "prompt": text} for n, text in enumerate(texts)]
+    (tmp_path / "a.json").write_text(json.dumps(rows))
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet")
+    with (tmp_path / "a.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    for name in ("a.json", "a.parquet", "a.csv"):
+        assert items(tmp_path / name) == [tuple(row.values()) for row in rows]
+
+
+def test_rows_without_ids_keep_their_split_wherever_they_stand(tmp_path):
+    one, other = items(tmp_path / "a.txt", "x\ny\nx\n"), items(tmp_path / "b.txt", "y\nx\n")
+    assert set(other) < set(one)
+    assert split_of(one[0][0], 0.33) == split_of(one[2][0], 0.33)
+
+
+def test_splits_are_stable_and_of_the_stated_size():
+    splits = [split_of(str(n)) for n in range(10_000)]
+    assert [splits.count(name) for name in ("train", "validation", "test")] == pytest.approx(
+        [8000, 1000, 1000], abs=100
+    )
+
+
+def test_a_corpus_from_a_spreadsheet_keeps_its_flags(tmp_path):
+    (tmp_path / "a.csv").write_text("prompt,completion,finished\na,b,FALSE\nc,d,\n")
+    assert [one.finished for one in read_corpus(tmp_path / "a.csv")] == [False, True]
+
+
+def test_an_empty_guess_is_a_row_and_a_false_flag_is_no_skip(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "example,decoder,text,reference,skipped\n1,d,,NULL,false\n2,d,,r,short\n"
+    )
+    found = [(one.text, one.reference, one.skipped) for one in read_predictions(tmp_path / "a.csv")]
+    assert found == [("", "NULL", None), ("", "r", "short")]

@@ -1,0 +1,132 @@
+import csv
+import io
+import json
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import duckdb
+import pytest
+from support.tables import write_jsonl
+
+from psc_core import PscError, decode
+from psc_eval import database, evaluate, query
+from psc_eval.scorers.surface import Length
+
+HOSTILE = "=cmd()|\x1b[2J[/bold] :smile: <script>document.title='run'</script>"
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    """The guesses that the length scorer has been asked about."""
+    texts, real = [], Length.score
+    monkeypatch.setattr(
+        Length,
+        "score",
+        lambda self, new, references: texts.extend(new) or real(self, new, references),
+    )
+    return texts
+
+
+def test_scores_are_cached_by_content_across_decoders_and_runs(scored, seen):
+    scored([{"text": "a"}, {"text": "bb"}], "length")
+    sql = scored(
+        [{"text": "bb", "decoder": "e"}, {"text": "ccc", "decoder": "e"}], "length", run="second"
+    )
+    assert sorted(seen) == ["a", "bb", "ccc"]
+    assert sql(
+        "SELECT run, mean FROM summary WHERE metric = 'length' ORDER BY run"
+    ).values.tolist() == [["default", 1.5], ["second", 2.5]]
+
+
+def test_a_changed_guess_is_refused_unless_it_is_to_replace(scored):
+    scored([{"text": "1"}])
+    assert len(scored([{"text": "1"}])("FROM scores")) == 1
+    with pytest.raises(PscError, match="already holds another guess"):
+        scored([{"text": "2"}])
+    assert list(scored([{"text": "2"}], replace=True)("FROM summary")["mean"]) == [2]
+
+
+def test_rows_that_contradict_each_other_are_refused(scored):
+    with pytest.raises(PscError, match="Number them in a column `sample`"):
+        scored([{"example": 1, "text": "1"}, {"example": 1, "text": "2"}])
+    with pytest.raises(PscError, match="has two references"):
+        scored(
+            [
+                {"example": 1, "text": "1"},
+                {"example": 1, "text": "1", "decoder": "e", "reference": "x"},
+            ]
+        )
+
+
+def test_each_store_needs_a_run_and_a_run_knows_its_model(db, tmp_path, planted, store, llama):
+    decode(planted, "previous", tmp_path / "a.parquet")
+    decode(store, "previous", tmp_path / "b.jsonl")
+    evaluate(tmp_path / "a.parquet", db, scorers=["length"])
+    with pytest.raises(PscError, match="another store"):
+        evaluate(tmp_path / "b.jsonl", db, scorers=["length"])
+    evaluate(tmp_path / "b.jsonl", db, scorers=["length"], run="tiny")
+    assert list(query(db, "FROM runs ORDER BY run")["model"]) == ["planted", llama]
+    assert set(query(db, "SELECT packages ->> 'psc-eval' AS v FROM settings")["v"]) == {"0.1.0+src"}
+
+
+def test_a_database_locked_during_scoring_loses_no_score(scored, db, seen, monkeypatch):
+    monkeypatch.setattr(database, "LOCK_WAIT", 0.2)
+    monkeypatch.setattr(Length, "batch_size", 1)
+    hold = f"import duckdb; held = duckdb.connect({str(db)!r}); print(flush=True); input()"
+    rows, counting = [{"text": "a" * n} for n in (1, 2, 3)], Length.score
+    with ExitStack() as notebook:
+
+        def score(self, *batch):
+            if not seen:
+                process = subprocess.Popen(
+                    [sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+                )
+                notebook.callback(process.communicate, b"\n")
+                process.stdout.readline()
+            return counting(self, *batch)
+
+        monkeypatch.setattr(Length, "score", score)
+        with pytest.raises(PscError, match=r"locked by .*PID \d+"):
+            scored(rows, "length")
+    assert list(scored(rows, "length")("FROM summary WHERE metric = 'length'")["n"]) == [3]
+    assert len(seen) == 3
+
+
+def test_a_later_schema_is_migrated_to_and_a_newer_file_refused(scored, db, tmp_path, monkeypatch):
+    scored([{"text": "1"}])
+    with monkeypatch.context() as later:
+        later.setattr(database, "SQL", shutil.copytree(database.SQL, tmp_path / "sql"))
+        (database.SQL / "999.sql").write_text(
+            "ALTER TABLE _predictions ADD COLUMN extra INTEGER DEFAULT 7"
+        )
+        assert query(db, "SELECT extra, mean FROM _predictions, summary").values.tolist() == [
+            [7, 1]
+        ]
+    with pytest.raises(PscError, match="Upgrade psc"):
+        query(db, "FROM summary")
+
+
+def test_sql_cannot_change_the_results(scored):
+    with pytest.raises(PscError, match="read-only"):
+        scored([{"text": "1"}])("DELETE FROM _predictions")
+
+
+def test_a_file_that_is_not_ours_is_explained(db):
+    duckdb.connect(db).close()
+    with pytest.raises(PscError, match="holds no results of psc"):
+        query(db, "FROM summary")
+
+
+def test_model_output_stays_text_in_the_terminal_and_in_exports(psc, tmp_path):
+    row = {"example": "1", "decoder": HOSTILE, "text": HOSTILE, "reference": "r"}
+    printed = psc("eval", write_jsonl(tmp_path / "p.jsonl", [row]), "-s", "length").out
+    sql = "sql", "SELECT text, -1 AS number FROM predictions", "--format"
+    for shown in (printed, psc(*sql, "table").out):
+        assert HOSTILE.replace("\x1b", "\\x1b") in shown
+    assert list(csv.reader(io.StringIO(psc(*sql, "csv").out)))[1] == [
+        "'" + HOSTILE.replace("\x1b", "\\x1b"),
+        "-1",
+    ]
+    assert json.loads(psc(*sql, "json").out) == [{"text": HOSTILE, "number": -1}]

@@ -1,0 +1,123 @@
+import json
+from collections import Counter
+from threading import Barrier
+
+import pytest
+from support.chat_server import chat_server
+
+from psc_core import PscError
+from psc_eval import query
+from psc_eval.scorers.rubric import AXES, read_reply
+
+
+def reply(subject):
+    return json.dumps(
+        {
+            name: {"reasoning": "3 points", "score": subject if name == "subject" else 1}
+            for name in AXES
+        }
+    )
+
+
+def guess_in(request):
+    return json.loads(request["messages"][1]["content"])["GUESS"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (reply(0), 0),
+        (f"Sure!\n```json\n{reply(4)}\n```", 4),
+        (reply("2"), 2),
+        ('{"subject": "2 topics differ, score: -1"}', -1),
+        ("**Subject**: 2 topics differ, score: -1", -1),
+        ('{"subject": "2 topics differ"}', None),
+        ('{"score":', None),
+        ("null", None),
+        (reply(None), None),
+        (reply(5), None),
+        (reply(2.5), None),
+        (reply(True), None),
+    ],
+)
+def test_a_reply_gives_its_stated_value_or_none(text, expected):
+    assert read_reply(text)["subject"] == expected
+
+
+def test_failures_are_null_and_counted_and_a_rerun_pays_only_for_them(scored, db, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    calls = Counter()
+    answers = {"good": reply(4), "none": reply(-1), "cut": '{"score":', "down": 500, "gone": None}
+
+    def script(request):
+        calls[guess := guess_in(request)] += 1
+        return (429 if calls[guess] == 1 else reply(2)) if guess == "busy" else answers[guess]
+
+    rows = [{"example": name, "text": name} for name in (*answers, "busy")]
+    with chat_server(script) as (address, requests):
+        options = {"rubric": {"api_base": address, "retries": 1}}
+        sql = scored(rows, "rubric", options=options)
+        assert calls == {"good": 1, "none": 1, "cut": 1, "down": 2, "gone": 2, "busy": 2}
+        found = sql("SELECT example, value FROM scores WHERE metric = 'rubric_subject'")
+        assert dict(found.fillna(99).values) == {
+            "good": 4,
+            "none": -1,
+            "busy": 2,
+            "cut": 99,
+            "down": 99,
+            "gone": 99,
+        }
+        summary = sql("SELECT n, mean, failed FROM summary WHERE metric = 'rubric_subject'")
+        assert summary.values.tolist() == [[2, 3, 3]]
+        kept = sql(
+            "SELECT reply, input_tokens, output_tokens FROM judgements WHERE example = 'cut'"
+        )
+        assert kept.values.tolist() == [['{"score":', 11, 7]]
+        levels = sql(
+            "SELECT share FROM rubric_levels WHERE metric = 'rubric_subject' ORDER BY level"
+        )
+        assert list(levels["share"]) == [1, 1, 1, 0.5, 0.5]
+        assert "sk-secret" not in sql("FROM judgements").to_csv() + sql("FROM settings").to_csv()
+
+        calls.clear()
+        answers |= dict.fromkeys(("cut", "down", "gone"), reply(0))
+        scored(rows, "rubric", options=options | {"rubric": options["rubric"] | {"concurrency": 2}})
+    assert calls == {"cut": 1, "down": 1, "gone": 1}
+    assert query(
+        db, "SELECT n, failed FROM summary WHERE metric = 'rubric_subject'"
+    ).values.tolist() == [[5, 0]]
+    axes = requests[0]["response_format"]["json_schema"]["schema"]["properties"]
+    assert (requests[0]["model"], len(axes), list(axes["tone"]["properties"])) == (
+        "gpt-4o-mini",
+        9,
+        ["reasoning", "score"],
+    )
+
+
+def test_requests_overlap(scored):
+    together = Barrier(4, timeout=20)
+    with chat_server(lambda request: reply(together.wait())) as (address, _):
+        sql = scored(
+            [{"text": str(n)} for n in range(4)],
+            "rubric",
+            options={"rubric": {"api_base": address}},
+        )
+    assert sorted(sql("FROM scores WHERE metric = 'rubric_subject'")["value"]) == [0, 1, 2, 3]
+
+
+def test_a_refused_key_stops_the_judge_early_and_keeps_the_other_scores(scored, db):
+    rows = [{"text": str(n)} for n in range(100)]
+    with (
+        chat_server(lambda request: 401) as (address, requests),
+        pytest.raises(PscError, match="401"),
+    ):
+        scored(
+            rows, "rubric", "length", options={"rubric": {"api_base": address, "concurrency": 2}}
+        )
+    assert len(requests) == 8
+    assert list(query(db, "FROM summary WHERE metric = 'length'")["n"]) == [100]
+
+
+def test_the_default_judge_needs_a_key_before_it_sends_anything(scored):
+    with pytest.raises(PscError, match="needs OPENAI_API_KEY"):
+        scored([{"text": "a"}], "rubric")

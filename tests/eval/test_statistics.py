@@ -1,0 +1,160 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from psc_eval.bootstrap import Bootstrap
+from psc_eval.cheat_tokens import place_on_curve
+
+
+def clustered(generator, documents, size=6):
+    """`[documents, size]` scores of mean 0, of which a document's are much alike."""
+    return generator.normal(size=(documents, 1)) + 0.5 * generator.normal(size=(documents, size))
+
+
+def rows_for(decoder, values, others=None):
+    return [
+        {
+            "decoder": decoder,
+            "example": f"{d}:{p}",
+            "document": str(d),
+            "text": f"{value} {'' if others is None else others[d, p]}",
+        }
+        for (d, p), value in np.ndenumerate(values)
+    ]
+
+
+def test_intervals_differences_and_correlations_agree_with_scipy(scored):
+    generator = np.random.default_rng(0)
+    a = clustered(generator, 200)
+    b, c = a + 0.3 * clustered(generator, 200) + 0.1, np.round(a + clustered(generator, 200))
+    sql = scored(rows_for("a", a, c) + rows_for("b", b))
+
+    def expected(values):
+        low, high = stats.bootstrap(
+            [values.mean(1)], np.mean, method="percentile", rng=1
+        ).confidence_interval
+        return pytest.approx([values.mean(), low, high], abs=0.06 * (high - low))
+
+    summary = sql("FROM summary WHERE decoder = 'a' AND metric = 'one'").iloc[0]
+    assert list(summary[["mean", "ci_low", "ci_high"]]) == expected(a)
+    assert (summary["n"], summary["documents"], summary["std"]) == (
+        1200,
+        200,
+        pytest.approx(stats.tstd(a.ravel())),
+    )
+    paired = sql("SELECT difference, ci_low, ci_high FROM comparisons WHERE decoder = 'b'")
+    assert list(paired.iloc[0]) == expected(b - a)
+    taus = sql(
+        "SELECT tau FROM correlations WHERE decoder = 'a' AND metric = 'one' ORDER BY other_decoder"
+    )
+    assert list(taus["tau"]) == pytest.approx(
+        [stats.kendalltau(a.ravel(), z.ravel()).statistic for z in (c, b)]
+    )
+
+
+@pytest.mark.parametrize("documents", [12, 60, 5000])
+def test_intervals_cover_the_truth_95_times_in_100(documents):
+    generator = np.random.default_rng(documents)
+    trials = np.stack([clustered(generator, documents, 3).ravel() for _ in range(1000)], axis=1)
+    found = Bootstrap(np.repeat(np.arange(documents), 3)).means(trials)
+    covered = [low <= 0 <= high for low, high in map(found.interval, range(1000))]
+    assert 0.93 <= np.mean(covered) <= 0.97
+
+
+def test_the_summary_is_on_shared_examples_and_a_pair_on_its_own(scored):
+    rows = [
+        {"decoder": d, "example": e, "text": str(v)}
+        for d, e, v in (("a", 1, 1), ("a", 2, 5), ("b", 1, 0), ("b", 2, 1), ("c", 1, 7))
+    ]
+    rows += [
+        {"decoder": "a", "example": 1, "sample": 1, "text": "3"},
+        {"decoder": "c", "example": 2, "text": "", "skipped": "short"},
+    ]
+    sql = scored(rows)
+    assert sql("SELECT n, mean, left_out FROM summary ORDER BY decoder").values.tolist() == [
+        [1, 2, 1],
+        [1, 0, 1],
+        [1, 7, 1],
+    ]
+    assert sql(
+        "SELECT n, difference FROM comparisons WHERE decoder = 'a' ORDER BY other"
+    ).values.tolist() == [[2, 3], [1, -5]]
+    assert list(sql("FROM shared_examples")["example"]) == ["1"]
+
+
+def test_breakdowns_keep_headings_although_a_cheat_skips_them(scored):
+    references = [
+        "Title",
+        "## Tides",
+        "**2. Fog**",
+        "Next steps:",
+        "The tide went out.",
+        "The tide went out.",
+    ]
+    rows = [
+        {
+            "decoder": decoder,
+            "example": n,
+            "paragraph": n,
+            "reference": text,
+            "text": str(n),
+            "repeats": n == 5,
+        }
+        | ({"skipped": "short"} if decoder == "cheat-10" and n < 4 else {})
+        for decoder in ("a", "cheat-10")
+        for n, text in enumerate(references)
+    ]
+    found = scored(rows)("SELECT part, n, mean FROM breakdowns WHERE decoder = 'a' ORDER BY part")
+    assert found.values.tolist() == [
+        ["body", 2, 4.5],
+        ["first", 1, 0],
+        ["heading", 3, 2],
+        ["not_repeated", 5, 2],
+    ]
+
+
+def test_cheat_tokens_interpolate_the_curve(scored):
+    generator = np.random.default_rng(0)
+    levels = {"blank": 0, "cheat-1": 1, "cheat-5": 5, "cheat-10": 7, "mid": 6, "high": 9}
+    values = {name: level + 0.3 * clustered(generator, 40) for name, level in levels.items()}
+    found = scored([row for name in levels for row in rows_for(name, values[name])])(
+        "FROM cheat_tokens ORDER BY decoder"
+    )
+    high, mid = found.to_dict("records")
+    assert mid["tokens"] == pytest.approx(
+        np.interp(values["mid"].mean(), [values[n].mean() for n in list(levels)[:4]], [0, 1, 5, 10])
+    )
+    assert 7 < mid["ci_low"] < 7.5 < mid["ci_high"] < 8
+    assert (high["tokens"], high["off_curve"]) == (10, "above")
+
+
+def test_a_curve_that_dips_is_read_where_it_first_reaches_the_decoder():
+    means = np.array([[own, 2, 1, 4] for own in (1.5, 2, 3)], float)
+    assert list(place_on_curve(np.array([0, 1, 5.0]), means)) == [0, 0, 3]
+
+
+def test_activation_gain_pairs_a_decoder_with_its_controls(scored):
+    decoders = [
+        ("both", "activations+context", None, 5),
+        ("context", "context", None, 4),
+        ("map", "activations", None, 3),
+        ("map-shuffled-within", "activations", "within", 1),
+    ]
+    rows = [
+        {"example": 1, "method": "map", "decoder": d, "reads": r, "shuffle": s, "text": str(v)}
+        for d, r, s, v in decoders
+    ]
+    found = scored(rows)(
+        "SELECT decoder, control, difference FROM activation_gain ORDER BY decoder"
+    )
+    assert found.values.tolist() == [["both", "context", 1], ["map", "shuffled within", 2]]
+
+
+def test_a_curve_has_the_mean_and_the_best_of_the_samples(scored):
+    rows = [
+        {"example": 1, "condition": "c", "x": x, "sample": s, "text": str(x + s)}
+        for x in (0, 10)
+        for s in (0, 2)
+    ]
+    found = scored(rows)("SELECT mean FROM curves ORDER BY x, statistic DESC")
+    assert list(found["mean"]) == [1, 2, 11, 12]

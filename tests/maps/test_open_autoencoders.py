@@ -1,0 +1,49 @@
+"""On the real small models."""
+
+from support.tables import rows_of
+
+from psc_core import decode
+from psc_maps import fit_map, load_autoencoder
+
+PARAGRAPHS = [
+    "Honeybees collect nectar from flowers and store it in the hive, where it thickens into honey.",
+    "The Roman army built straight roads so that its legions could march quickly across the empire.",
+    "Conclusion:",
+]
+
+
+def test_the_writer_says_a_paragraph_again_in_new_words():
+    autoencoder = load_autoencoder("keyword-writer", max_new_tokens=24)
+    vectors = autoencoder.encode(PARAGRAPHS)
+    written = autoencoder.decode(vectors, [0, 1, 2])
+    assert ((autoencoder.encode(written) * vectors).sum(1) > 0.7).all()
+    assert [len(text.split()) > 7 for text in written] == [True, True, False]
+    assert written[:2] != PARAGRAPHS[:2]
+
+
+def test_truncation_is_counted_by_row():
+    assert load_autoencoder("nearest-paragraph").truncated(["tide", "tide " * 400]) == [False, True]
+
+
+def test_nearest_paragraph_answers_only_from_the_training_split(store, tmp_path):
+    fit_map(store, tmp_path / "map.safetensors", autoencoder="nearest-paragraph")
+    decode(
+        store,
+        "auto-decoded",
+        tmp_path / "a.jsonl",
+        options={"checkpoint": tmp_path / "map.safetensors"},
+        split="all",
+    )
+    decode(
+        store,
+        "auto-decoded",
+        tmp_path / "b.jsonl",
+        options={"autoencoder": "nearest-paragraph"},
+        split="all",
+    )
+    training = set(store.rows(split="train")["reference"].to_pylist())
+    rows = rows_of(tmp_path / "a.jsonl")
+    assert rows == rows_of(tmp_path / "b.jsonl")
+    for row in rows:
+        assert row["text"] in training
+        assert (row["text"] == row["reference"]) == (row["reference"] in training)

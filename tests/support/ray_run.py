@@ -1,0 +1,48 @@
+"""Generates, captures and decodes on a two-worker Ray cluster, one of which is killed mid-capture.
+
+Run as `python ray_run.py MODEL CORPUS`, in a network namespace that has only loopback.
+"""
+
+import sys
+import time
+from pathlib import Path
+from threading import Thread
+
+from ray.cluster_utils import Cluster
+
+import psc_capture
+from psc_core import Workers, decode
+
+model, corpus = sys.argv[1:]
+node = {"object_store_memory": 80 * 2**20}
+cluster = Cluster(
+    initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **node}
+)
+nodes = [cluster.add_node(num_cpus=1, **node) for _ in range(2)]
+
+
+def shards():
+    return len(list(Path("store").glob("*.parquet")))
+
+
+def kill_a_worker():
+    while shards() < 4:
+        time.sleep(0.01)
+    print("killed at", shards())
+    cluster.remove_node(nodes[0], allow_graceful=False)
+
+
+try:
+    workers = Workers(ray=cluster.address, part_size=8)
+    psc_capture.generate(corpus, model, "corpus.jsonl", max_new_tokens=8, workers=workers)
+    killer = Thread(target=kill_a_worker, daemon=True)
+    killer.start()
+    psc_capture.capture(
+        corpus, model, "store", held_out=0.2, workers=Workers(ray=cluster.address, part_size=1)
+    )
+    killer.join()
+    decode(
+        "store", "continuation", "predictions.jsonl", options={"max_new_tokens": 8}, workers=workers
+    )
+finally:
+    cluster.shutdown()
