@@ -1,16 +1,21 @@
+import os
 import sys
 from collections import namedtuple
 
 import pytest
+import torch
 from hypothesis import settings
-from support import synthetic, tiny
 
 import psc_capture
 from psc_cli.main import main
 from psc_core import Store, plugins
+from support import synthetic, tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+if "PYTEST_XDIST_WORKER" in os.environ:  # Threads that wait for each other need a core each.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 plugins().add("tests", synthetic.Plugin())
 Result = namedtuple("Result", "status out err")
 

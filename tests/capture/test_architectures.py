@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from support import tiny
 
 from psc_capture.hosted.batch import Batch
 from psc_core import PscError, Request, Sampling, Transplant, block_sites, load_model
+from support import tiny
 
 TEXTS = [
     "A.\n\nB",

@@ -3,11 +3,11 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import tiny
 from transformers import AutoTokenizer
 
 from psc_capture.tokenization import Tokenization
 from psc_core import Document
+from support import tiny
 
 REAL = ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"]
 

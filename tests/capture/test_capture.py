@@ -11,11 +11,11 @@ import pytest
 import torch
 from huggingface_hub.errors import GatedRepoError
 from safetensors import safe_open
-from support import tiny
-from support.tables import rows_of
 
 from psc_capture import capture
 from psc_core import ModelSpec, PscError, Store, Workers, decode, load_model
+from support import tiny
+from support.tables import rows_of
 
 
 def everything(store):

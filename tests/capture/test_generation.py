@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
-from support import tiny
-from support.chat_server import chat_server
-from support.tables import rows_of, write_jsonl
 
 import psc_capture
 from psc_capture.hosted import generation
 from psc_core import ModelSpec, PscError, Request, Sampling, Transplant, Workers, load_model
+from support import tiny
+from support.chat_server import chat_server
+from support.tables import rows_of, write_jsonl
 
 
 @pytest.fixture
@@ -79,10 +79,10 @@ def test_an_embedding_transplanted_before_the_end_acts_as_that_token(llama):
 
 def test_writing_ends_at_the_context_and_a_longer_prompt_is_refused(tmp_path):
     model = load_model(tiny.save_model(tmp_path, "gpt2"))
-    [written] = model.generate([Request([5] * 254)], Sampling(temperature=0, one_paragraph=False))
+    [written] = model.generate([Request([5] * 1022)], Sampling(temperature=0, one_paragraph=False))
     assert (len(written.tokens), written.finished) == (3, False)
-    with pytest.raises(PscError, match="300 tokens is longer than the context"):
-        model.generate([Request([5] * 300)], Sampling())
+    with pytest.raises(PscError, match="1,100 tokens is longer than the context"):
+        model.generate([Request([5] * 1100)], Sampling())
 
 
 def test_batches_shrink_after_running_out_of_memory(tmp_path, monkeypatch):

@@ -9,10 +9,10 @@ import httpx
 import nnsight
 import numpy as np
 import pytest
-from support.tables import rows_of
 
 from psc_core import PscError, Request, Sampling, Store, Transplant, load_model
 from psc_core.models import unload_model
+from support.tables import rows_of
 
 
 @pytest.fixture(scope="module")

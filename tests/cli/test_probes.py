@@ -2,7 +2,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.tables import rows_of, write_jsonl
 
 from psc_capture.probes import pairs
 from psc_capture.probes.topics import Topics, read_topics
@@ -10,6 +9,7 @@ from psc_core import PscError, Request, Sampling, Store, Transplant, load_model,
 from psc_core.factories import Recipe
 from psc_core.provenance import derive_seed
 from psc_eval import query
+from support.tables import rows_of, write_jsonl
 
 SHORT = Sampling(max_new_tokens=6)
 
@@ -58,7 +58,7 @@ def probe(psc, llama, tmp_path):
 
 
 def guesses(decoder, example, x, condition):
-    sql = "SELECT text FROM predictions WHERE (decoder, example, x, condition) = (?, ?, ?, ?) ORDER BY sample"
+    sql = "FROM predictions WHERE (decoder, example, x, condition) = (?, ?, ?, ?) ORDER BY sample"
     return [
         text or ""
         for text in query("out/results.duckdb", sql, [decoder, example, x, condition])["text"]

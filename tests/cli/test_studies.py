@@ -2,11 +2,11 @@ import re
 from pathlib import Path
 
 import pytest
-from support.tables import rows_of
 
 from psc_cli.built_in_prompts import built_in_prompts
 from psc_cli.study import load_study, presets
 from psc_eval import query
+from support.tables import rows_of
 
 SMALL = """
 base = "quick"

@@ -1,10 +1,10 @@
 import json
 
 import pytest
-from support.tables import rows_of
 
 from psc_core import PscError, Store, decode, split_of
 from psc_core.table_output import read_provenance
+from support.tables import rows_of
 
 
 @pytest.fixture

@@ -1,9 +1,9 @@
 from importlib.metadata import EntryPoint, entry_points
 
 import pytest
-from support.synthetic import Plugin
 
 from psc_core import PscError, plugins, registry
+from support.synthetic import Plugin
 
 
 def test_a_plugin_that_fails_to_import_breaks_nothing_else(monkeypatch):

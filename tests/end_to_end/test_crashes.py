@@ -2,12 +2,12 @@ import itertools
 import shutil
 
 import pytest
-from support.crashes import run_stage, start
-from support.tables import rows_of
 
 from psc_core import Store, decode
 from psc_eval import query
 from psc_maps import load_map
+from support.crashes import run_stage, start
+from support.tables import rows_of
 
 pytestmark = pytest.mark.slow
 

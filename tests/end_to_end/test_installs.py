@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.tables import write_jsonl
 
 from psc_core import Store
 from psc_eval import query
 from psc_maps import load_map
+from support.tables import write_jsonl
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture
 def alone(tmp_path):
-    """Installs one extra of psc-cli, checks what is absent, and returns a way to run `psc` there."""
+    """Installs one extra of psc-cli, checks what is absent, and returns a way to run `psc`."""
 
     def install(extra, *absent):
         programs = tmp_path / "environment" / "bin"

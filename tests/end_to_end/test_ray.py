@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.tables import rows_of
 
 import psc_capture
 from psc_core import Store, decode
+from support.tables import rows_of
 
 # Ray probes outside addresses as it starts, so it runs where there are none.
 ISOLATED = [

@@ -1,8 +1,8 @@
 import pytest
-from support.tables import write_jsonl
 
 from psc_core import Score, Scorer, hookimpl, plugins
 from psc_eval import evaluate, query
+from support.tables import write_jsonl
 
 
 class Stated(Scorer):

@@ -8,11 +8,11 @@ from contextlib import ExitStack
 
 import duckdb
 import pytest
-from support.tables import write_jsonl
 
 from psc_core import PscError, decode
 from psc_eval import database, evaluate, query
 from psc_eval.scorers.surface import Length
+from support.tables import write_jsonl
 
 HOSTILE = "=cmd()|\x1b[2J[/bold] :smile: <script>document.title='run'</script>"
 

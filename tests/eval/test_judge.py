@@ -3,11 +3,11 @@ from collections import Counter
 from threading import Barrier
 
 import pytest
-from support.chat_server import chat_server
 
 from psc_core import PscError
 from psc_eval import query
 from psc_eval.scorers.rubric import AXES, read_reply
+from support.chat_server import chat_server
 
 
 def reply(subject):

@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
-from support import tiny
-from support.chat_server import chat_server
 
 from psc_eval import write_report
 from psc_eval.scorers.rubric import AXES
+from support import tiny
+from support.chat_server import chat_server
 
 HOSTILE = (
     "</td><script>document.title='run'</script><img src=x onerror=\"document.title='run'\"> $x^$"

@@ -6,11 +6,11 @@ import sacrebleu
 import torch
 from rouge_score.rouge_scorer import RougeScorer
 from sentence_transformers import SentenceTransformer
-from support.tables import shared
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from psc_core.factories import Recipe
 from psc_eval import evaluate, query
+from support.tables import shared
 
 TEXTS = ["The boats were sailing home at dusk.", "harbour, boat, dusk, sail, tide", ""]
 REFERENCE = "At dusk the fishing boats sail back to the harbour."
@@ -26,7 +26,7 @@ def values(name, texts, references, **options):
 def test_bleu_and_rouge_are_the_libraries_own():
     draw, words = (
         random.Random(0),
-        "the boats sailing sailed caf\u00e9 42 , . ** Harbour's\n".split(" "),
+        ["the", "boats", "sailing", "sailed", "café", "42", ",", ".", "**", "Harbour's\n"],
     )
     texts, references = (
         [" ".join(draw.choices(words, k=draw.randint(low, 30))) for _ in range(200)]

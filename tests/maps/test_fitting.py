@@ -7,12 +7,12 @@ import torch
 from safetensors.numpy import load_file, save_file
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
-from support.synthetic import Hashed, planted_store, vector_of
-from support.tables import rows_of
 
 from psc_core import PscError, Store, decode
 from psc_maps import Inputs, Training, fit_map, load_map, training
 from psc_maps.features import fit_normalizers
+from support.synthetic import Hashed, planted_store, vector_of
+from support.tables import rows_of
 
 QUICK = Training(kind="linear", learning_rate=0.02, batch_size=32, epochs=6, hidden=32)
 ALL = Inputs(layers="0-1")

@@ -1,13 +1,12 @@
 """On the real small models."""
 
-from support.tables import rows_of
-
 from psc_core import decode
 from psc_maps import fit_map, load_autoencoder
+from support.tables import rows_of
 
 PARAGRAPHS = [
     "Honeybees collect nectar from flowers and store it in the hive, where it thickens into honey.",
-    "The Roman army built straight roads so that its legions could march quickly across the empire.",
+    "The Roman army built straight roads so that its legions could march across the empire.",
     "Conclusion:",
 ]
 

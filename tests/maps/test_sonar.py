@@ -10,18 +10,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import tiny
-from support.tables import rows_of
 
 from psc_core import PscError, decode
 from psc_maps import fit_map, load_autoencoder
+from support import tiny
+from support.tables import rows_of
 
 needs_sonar = pytest.mark.skipif(not find_spec("sonar"), reason="needs the sonar environment")
 
 
 @pytest.fixture
 def loaded(tmp_path, monkeypatch):
-    """Serves the tiny parts under the real cards' names, and lists the models that were asked for."""
+    """Serves the tiny parts under the real cards' names, and lists the models asked for."""
     import sentencepiece
     from fairseq2.models.nllb import NllbTokenizerConfig, load_nllb_tokenizer
     from sonar.inference_pipelines import text

@@ -24,7 +24,7 @@ _SIZES = {
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
     "head_dim": 8,
-    "max_position_embeddings": 256,
+    "max_position_embeddings": 1024,
     "initializer_range": 0.15,
 }
 _WINDOW = {"sliding_window": 8}
@@ -46,7 +46,7 @@ ARCHITECTURES = {
 
 def paragraphs(seed, count):
     draw = random.Random(seed)
-    return [" ".join(draw.choices(WORDS, k=draw.randint(4, 12))) + "." for _ in range(count)]
+    return [" ".join(draw.choices(WORDS, k=draw.randint(4, 26))) + "." for _ in range(count)]
 
 
 def write_corpus(path, documents):

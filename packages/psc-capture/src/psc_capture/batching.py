@@ -26,7 +26,7 @@ class Batcher:
         widths: Sequence[int],
         tokens: int,
     ) -> Iterator[tuple[list[int], T]]:
-        """Batches of the rows in `order`, each with its result. Padded, each is at most `tokens`."""
+        """Batches of the rows in `order`, of at most `tokens` when padded, with their results."""
         start = 0
         while start < len(order):
             rows, width = [order[start]], widths[order[start]]

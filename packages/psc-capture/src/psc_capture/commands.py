@@ -17,7 +17,6 @@ from psc_core.command_options import (
     worker_options,
 )
 
-
 _writing_options = stacked(
     click.option("--limit", type=COUNT, help="Use only the first N rows."),
     click.option("--temperature", default=0.3, help="0 takes the likeliest token."),

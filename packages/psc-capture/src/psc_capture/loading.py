@@ -84,6 +84,7 @@ class ModelFiles:
             return nnsight.TransformersModel(
                 self.name,
                 task="text-generation",
+                tokenizer=self.tokenizer(),
                 revision=self.spec.revision,
                 **(here if self.spec.remote == "local" else {}),
             )

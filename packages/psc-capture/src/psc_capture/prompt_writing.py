@@ -61,7 +61,7 @@ def write_prompts(
 def _prompts(writer: Writer, seed: int, chunks: list[Item]) -> list[Row]:
     asked = [_INSTRUCTION.format(chunk=chunk.text[:_CHUNK_CHARACTERS]) for chunk in chunks]
     replies = writer.write(asked, [derive_seed(seed, one.id) for one in chunks], opening="Write a")
-    rows = []
+    rows: list[Row] = []
     for chunk, reply in zip(chunks, replies, strict=True):
         if match := _PROMPT.search(reply["completion"]):
             prompt = match[0].strip()

@@ -1,5 +1,6 @@
 """Prompts, documents and the carrier, in the tokens of one model."""
 
+import re
 from collections.abc import Sequence
 from datetime import date
 from functools import cached_property
@@ -13,6 +14,7 @@ from psc_core.models import TokenizedDocument
 
 # Llama's chat template prints today's date, which would make every day's prompts different.
 _TEMPLATE_DATE = date(2024, 7, 26)
+_TODAY = re.compile(r"""strftime_now\(\s*["']([^"']*)["']\s*\)""")
 
 
 class Tokenization:
@@ -37,8 +39,13 @@ class Tokenization:
             [{"role": "user", "content": prompt}],
             add_generation_prompt=True,
             tokenize=False,
-            strftime_now=_TEMPLATE_DATE.strftime,
+            chat_template=self._dateless_template,
         )
+
+    @cached_property
+    def _dateless_template(self) -> str:
+        template = self.tokenizer.get_chat_template()
+        return _TODAY.sub(lambda call: repr(_TEMPLATE_DATE.strftime(call[1])), template)
 
     def _started(self, text: str) -> str:
         """With one BOS in front, if this tokeniser puts one before plain text."""

@@ -48,7 +48,11 @@ def probe(
     for decoder, own in share_options(decoders or usual[0], options or {}, SAMPLING).items():
         for control in ("", "-random") if name == "steer" else ("",):
             tables.append(folder / "predictions" / f"{decoder}{control}.parquet")
-            settings = {"decoder": decoder, "options": own, "name": decoder + control}
+            settings: dict[str, Any] = {
+                "decoder": decoder,
+                "options": own,
+                "name": decoder + control,
+            }
             settings |= {"samples": samples or usual[1], "output": tables[-1]} | flags
             steps.append(Step("decode", [folder / f"activations{control}"], settings))
     scoring = {"run": name, "scorer": scorer, "options": scorer_options or {}}

@@ -36,7 +36,7 @@ def run_study(
         return folder
     if not (loaded.chunks or loaded.prompts or loaded.corpus):
         raise PscError(
-            f"The study {loaded.name!r} needs your text: add --chunks, --prompts or --corpus FILE.\n"
+            f"The study {loaded.name!r} needs your text: add --chunks, --prompts or --corpus.\n"
             "docs/studies.md says where to get one."
         )
     if loaded.prompts == BUILT_IN:

@@ -23,6 +23,8 @@ from .models import TokenizedDocument as TokenizedDocument
 from .models import Transplant as Transplant
 from .models import load_model as load_model
 from .parts import Workers as Workers
+from .peeking import Glimpse as Glimpse
+from .peeking import peek as peek
 from .predictions import Prediction as Prediction
 from .predictions import read_predictions as read_predictions
 from .registry import plugins as plugins
@@ -31,5 +33,3 @@ from .scorers import Scorer as Scorer
 from .sites import all_sites as all_sites
 from .sites import block_sites as block_sites
 from .store import Store as Store
-from .peeking import Glimpse as Glimpse
-from .peeking import peek as peek

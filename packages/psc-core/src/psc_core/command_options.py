@@ -16,7 +16,8 @@ seed_option = click.option("--seed", default=0, show_default=True, help="Seeds a
 
 
 def output_option(help: str, **settings: Any) -> Callable[[Command], Command]:
-    return click.option("-o", "--output", type=PATH, help=help, **({"required": True} | settings))
+    settings.setdefault("required", True)
+    return click.option("-o", "--output", type=PATH, help=help, **settings)
 
 
 def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:

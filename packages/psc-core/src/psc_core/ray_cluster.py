@@ -33,9 +33,7 @@ def run_on_ray(
         cause = getattr(error, "cause", error)
         if isinstance(cause, PscError):
             raise cause from None
-        raise PscError(
-            f"A Ray worker failed: {first_line(cause)}\nFinished parts are kept: run again to resume."
-        ) from error
+        raise PscError(f"A Ray worker failed: {first_line(cause)}\nRun again to resume.") from error
     finally:
         if ours:
             ray.shutdown()

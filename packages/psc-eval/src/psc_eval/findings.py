@@ -147,7 +147,7 @@ class Findings:
         )
         return Finding(
             "Paired differences",
-            f"In {self.metric}: the column minus the row, on the examples that those two answered.",
+            f"In {self.metric}: the column minus the row, on the examples that both answered.",
             ["minus", *ours[:4]],
             [
                 [other, *(_with_n(paired.get((one, other)), "difference") for one in ours[:4])]
@@ -179,11 +179,11 @@ class Findings:
             series = ", ".join(filter(None, [row["condition"], row["decoder"] * several]))
             points.setdefault(row["x"], {})[series or row["decoder"]] = estimate(row)
         names = sorted({name for point in points.values() for name in point})
-        counts = sorted({row["n"] for row in rows}) or [0]
+        counts = sorted(row["n"] for row in rows)
+        sizes = " to ".join(dict.fromkeys(map(str, counts[:1] + counts[-1:])))
         return Finding(
             self.x_label.capitalize(),
-            f"Mean {self.metric} with 95% intervals, over "
-            f"{' to '.join(dict.fromkeys(map(str, (counts[0], counts[-1]))))} examples a point.",
+            f"Mean {self.metric} with 95% intervals, over {sizes} examples a point.",
             ["x", *names],
             [[f"{x:g}", *(points[x].get(name, "") for name in names)] for x in sorted(points)],
         )

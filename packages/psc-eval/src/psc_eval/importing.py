@@ -100,7 +100,8 @@ def add_source(connection: Connection, run: str, source: Source) -> None:
         SELECT $run, name, $kind, $file, $settings, $packages, now()::TIMESTAMP
         FROM unnest($names) AS given(name)
         WHERE name NOT IN (
-            SELECT name FROM _sources WHERE run = $run AND kind = $kind AND settings::TEXT = $settings
+            SELECT name FROM _sources
+            WHERE run = $run AND kind = $kind AND settings::TEXT = $settings
         )""",
         {
             "run": run,

@@ -59,9 +59,7 @@ def assign(connection: Connection, run: str, decoders: list[str], scoring: Scori
         {"run": run, "name": scoring.name, "key": scoring.key, "decoders": decoders},
     ).fetchall()
     if others := sorted({decoder for (decoder,) in stale} - set(decoders)):
-        note(
-            f"{scoring.name} has new settings. Evaluate these again to compare: {', '.join(others)}."
-        )
+        note(f"{scoring.name} has new settings. Evaluate these again: {', '.join(others)}.")
     settings, packages = json.dumps(scoring.settings, default=str), json.dumps(package_versions())
     connection.execute(
         "INSERT INTO _scorings SELECT ?, unnest(?), ?, ?, ?, ?",
@@ -71,12 +69,12 @@ def assign(connection: Connection, run: str, decoders: list[str], scoring: Scori
 
 def score_missing(db: Path, run: str, decoders: list[str], scoring: Scoring) -> None:
     with reading(db) as connection:
-        missing = connection.execute(
+        missing = connection.sql(
             """SELECT DISTINCT content, text, reference FROM _predictions
             ANTI JOIN (FROM _cache WHERE key = ? AND error IS NULL) USING (content)
             WHERE run = ? AND decoder IN ? AND skipped IS NULL
             ORDER BY reference, content""",
-            [scoring.key, run, decoders],
+            params=[scoring.key, run, decoders],
         ).to_arrow_table()
     errors, size = [], scoring.scorer.batch_size
     with progress(scoring.name, len(missing)) as bar:
@@ -131,7 +129,8 @@ def collect_pending(db: Path, wait: float | None = None) -> None:
                 connection.register("waiting", pq.read_table(file))
                 connection.execute(
                     """DELETE FROM _cache USING waiting w
-                    WHERE _cache.error IS NOT NULL AND (_cache.key, _cache.content) = (w.key, w.content);
+                    WHERE _cache.error IS NOT NULL
+                    AND (_cache.key, _cache.content) = (w.key, w.content);
                     INSERT INTO _cache FROM waiting ANTI JOIN _cache USING (key, content)"""
                 )
     for file in files:

@@ -63,7 +63,9 @@ class Map:
 
     def autoencoder_with(self, options: Mapping[str, Any]) -> Autoencoder:
         header = self.header
-        autoencoder = load_autoencoder(header.autoencoder, **header.autoencoder_options | options)
+        autoencoder = load_autoencoder(
+            header.autoencoder, **{**header.autoencoder_options, **options}
+        )
         autoencoder.restore({name: one.numpy() for name, one in self.autoencoder_state.items()})
         return autoencoder
 
@@ -72,7 +74,7 @@ class Map:
         """`[examples, width]` embeddings of the coming paragraphs.
 
         `activations` is `[examples, sites, d_model]` at `header.sites`. A map that reads the
-        context also takes the embeddings of the prompt and previous paragraph, `[examples, 2, width]`.
+        context takes `[examples, 2, width]`: the prompt and the previous paragraph, encoded.
         """
         header = self.header
         shape = (len(header.sites), header.model.d_model)

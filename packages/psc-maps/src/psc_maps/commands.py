@@ -116,8 +116,7 @@ def fit(**given: Any) -> None:
 @click.option("--db", type=PATH, help="Add the losses to this database.")
 @click.option("--run", default="default", help="The run in it.")
 @_fit_options(multiple=True)
-@click.pass_context
-def sweep(context: click.Context, /, db: Path | None, run: str, **given: Any) -> None:
+def sweep(db: Path | None, run: str, **given: Any) -> None:
     """Fit a map for every combination of the choices that are given more than once."""
     from psc_core.registry import find_command
     from psc_maps.held_out import losses_path
@@ -129,7 +128,10 @@ def sweep(context: click.Context, /, db: Path | None, run: str, **given: Any) ->
     headers = psc_maps.sweep_maps(grid=grid, **_grouped(given))
     _print_headers(headers)
     if evaluate:
-        context.invoke(evaluate, files=list(map(losses_path, headers)), db=db, run=run, quiet=True)
+        tables = [str(losses_path(path)) for path in headers]
+        evaluate.main(
+            [f"--db={db}", f"--run={run}", "--quiet", "--", *tables], standalone_mode=False
+        )
 
 
 @map_group.command()
@@ -162,7 +164,8 @@ def info(checkpoint: str, form: str, figure: Path | None) -> None:
         "data": listed(header.data),
         "train_loss": f"{header.train_loss:.4f}",
         "validation_loss": f"{header.validation_loss:.4f}",
-        "validation_retrieval": f"{header.validation_retrieval:.1%} among {header.retrieval_candidates}",
+        "validation_retrieval": f"{header.validation_retrieval:.1%} "
+        f"among {header.retrieval_candidates}",
         "packages": listed(header.packages),
     }
     print_table(["map", checkpoint], facts.items())

@@ -39,7 +39,7 @@ class MapDecoder(Decoder):
 
 
 class AutoDecoded(Decoder):
-    """Takes a map's autoencoder from `checkpoint`, or else the named one, with the other options."""
+    """Takes the autoencoder of a `checkpoint`, or a named one. Other options go to it."""
 
     reads = ("reference",)
 
@@ -78,7 +78,7 @@ class AutoDecoded(Decoder):
 
 def _write(autoencoder: Autoencoder, vectors: Floats, batch: Batch) -> list[str | Skip]:
     """One NaN row would fail a whole batch in SONAR, and decode to nonsense elsewhere."""
-    finite = np.isfinite(vectors).all(axis=1)
+    finite = [bool(np.isfinite(vector).all()) for vector in vectors]
     seeds = [seed for seed, fine in zip(batch.seeds, finite, strict=True) if fine]
     texts = iter(autoencoder.decode(vectors[finite], seeds) if seeds else ())
     return [next(texts) if fine else Skip("the vector holds NaN or infinity") for fine in finite]

@@ -48,7 +48,8 @@ def fit_normalizers(batches: Iterable[Sequence[torch.Tensor]]) -> list[Normalize
     Batches are merged by Chan's formula. Summing squares would lose a small spread around one of
     the huge means that residual streams have.
     """
-    count, moments = 0, {}
+    count = 0
+    moments: dict[int, torch.Tensor] = {}
     for batch in batches:
         size = len(batch[0])
         for index, rows in enumerate(batch):

@@ -82,8 +82,11 @@ def fit_map(
             autoencoder=recipe.name,
             autoencoder_options=recipe.options,
             encoder=encoder,
-            data={"store": store.id, "truncated": embeddings.truncated}
-            | {split: len(rows) for split, rows in data.splits.items()},
+            data={
+                "store": store.id,
+                **{split: len(rows) for split, rows in data.splits.items()},
+                "truncated": embeddings.truncated,
+            },
             train_loss=torch.nn.functional.mse_loss(*predictions(network, data, sample)).item(),
             validation_loss=np.mean(validation["loss"]),
             validation_retrieval=np.mean(np.equal(validation["rank"], 1)),

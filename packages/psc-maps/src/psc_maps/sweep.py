@@ -25,7 +25,7 @@ def sweep_maps(
 ) -> dict[Path, MapHeader]:
     """Fit a map for each combination in `grid`, whose keys are fields of `Inputs` or `Training`.
 
-    Returns the files in the folder `output`, best validation loss first. `shared` goes to `fit_map`.
+    Returns the files in the folder `output`, best on validation first. `fit_map` gets `shared`.
     """
     inputs, training = inputs or Inputs(), training or Training()
     of_inputs, of_training = ({field.name for field in fields(one)} for one in (inputs, training))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any, TypedDict
 
 import torch
@@ -29,7 +30,7 @@ def find_sources(prompts: list[Prompt]) -> list[int]:
         if all(position == len(prompt["tokens"]) - 1 for position, _, _ in prompt["transplants"])
     ]
     ordered = sorted([(prompts[index]["tokens"][:-1], index) for index in plain], reverse=True)
-    for (longer, above), (tokens, index) in zip(ordered, ordered[1:], strict=False):
+    for (longer, above), (tokens, index) in pairwise(ordered):
         if longer[: len(tokens)] == tokens:
             sources[index] = sources[above]
     return sources

@@ -84,7 +84,7 @@ def intervene(
     xs = {"layers": sorted({*range(0, layers, step), layers}), "steer": sorted(set(strengths))}.get(
         probe, xs
     )
-    settings = {"name": probe, "x": _X[probe], "points": list(map(float, xs)), "form": tried}
+    settings: Row = {"name": probe, "x": _X[probe], "points": list(map(float, xs)), "form": tried}
     settings |= {"asked": len(answered), "followed": len(followed), "used": len(used)}
     function = getattr(interventions, probe)
     stores = {"activations": lambda some: function(studied, some, xs)}

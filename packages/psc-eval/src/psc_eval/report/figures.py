@@ -47,6 +47,10 @@ def plates(found: Findings) -> Iterator[Plate]:
         yield from draw(found)
 
 
+def _short(names: list[str]) -> list[str]:
+    return [name if len(name) <= 32 else f"{name[:30]}..." for name in names]
+
+
 def _panels(
     count: int, columns: int, size: tuple[float, float], **shared: bool
 ) -> tuple[Figure, list[Axes]]:
@@ -67,12 +71,12 @@ def _curves(found: Findings) -> Iterator[Plate]:
     lines: dict[str, dict[str, list[Row]]] = {}
     for row in sorted(rows, key=lambda row: row["statistic"] != "mean"):
         if row["statistic"] == "mean" or sampled:
-            title = [
+            heading = [
                 row["condition"] if several else "",
                 f"{row['statistic']} of samples" * sampled,
             ]
             label = row["decoder"] if several else row["condition"] or row["decoder"]
-            lines.setdefault(": ".join(filter(None, title)), {}).setdefault(label, []).append(row)
+            lines.setdefault(": ".join(filter(None, heading)), {}).setdefault(label, []).append(row)
     if not lines:
         return
     figure, panels = _panels(len(lines), 2, (3.9, 3.1), sharey=True)
@@ -132,7 +136,7 @@ def _distributions(found: Findings) -> Iterator[Plate]:
         axes.plot(row["mean"], place, "o", color="black", markersize=3)
         axes.set_xlabel(metric)
     panels[0].set(
-        yticks=range(len(decoders)), yticklabels=decoders, ylim=(len(decoders) - 0.4, -0.6)
+        yticks=range(len(decoders)), yticklabels=_short(decoders), ylim=(len(decoders) - 0.4, -0.6)
     )
     groups = [group for group, _ in groupby(found.groups.values())]
     handles = [Patch(color=_COLORS.get(group, "#888888"), alpha=0.65) for group in groups]
@@ -158,7 +162,7 @@ def _rubric(found: Findings) -> Iterator[Plate]:
                 axes.barh(
                     decoders.index(row["decoder"]), row["share"], color=color, zorder=row["level"]
                 )
-        axes.set(title=name, xlim=(0, 1), yticks=range(len(decoders)), yticklabels=decoders)
+        axes.set(title=name, xlim=(0, 1), yticks=range(len(decoders)), yticklabels=_short(decoders))
         axes.set_ylim(len(decoders) - 0.4, -0.6)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     handles, labels = [Patch(color=shade) for shade in shades], list(map(str, range(5)))
@@ -188,7 +192,7 @@ def _between_metrics(found: Findings) -> Iterator[Plate]:
 
 def _heatmap(names: list[str], taus: dict[tuple[str, str], float | None]) -> Figure:
     grid = np.array([[taus.get((row, column)) for column in names] for row in names], float)
-    figure = Figure(figsize=(2.4 + 0.33 * len(names), 1.6 + 0.33 * len(names)))
+    figure = Figure(figsize=(3 + 0.3 * len(names), 2.1 + 0.3 * len(names)))
     axes = figure.subplots()
     image = axes.pcolormesh(grid, cmap="RdBu", vmin=-1, vmax=1, edgecolors="white", linewidth=0.5)
     for (row, column), tau in np.ndenumerate(grid if len(names) <= 24 else grid[:0]):
@@ -198,8 +202,8 @@ def _heatmap(names: list[str], taus: dict[tuple[str, str], float | None]) -> Fig
                 column + 0.5, row + 0.5, f"{tau:.2f}", ha="center", va="center", size=6, color=color
             )
     places = np.arange(len(names)) + 0.5
-    axes.set_xticks(places, names, rotation=45, ha="right", rotation_mode="anchor")
-    axes.set(yticks=places, yticklabels=names, ylim=(len(names), 0), frame_on=False)
+    axes.set_xticks(places, _short(names), rotation=45, ha="right", rotation_mode="anchor")
+    axes.set(yticks=places, yticklabels=_short(names), ylim=(len(names), 0), frame_on=False)
     axes.tick_params(length=0)
     figure.colorbar(image, shrink=0.6)
     return figure

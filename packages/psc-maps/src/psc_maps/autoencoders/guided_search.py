@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -13,7 +14,9 @@ _PULL = 20.0
 """Logits that a token gains for each unit of relevance to what the text has yet to say."""
 _PATIENCE = 14
 """Tokens without a gain, after which a text is given up."""
-_HEADING_WORDS = 7
+_PLAUSIBLE = 5.0
+"""How far a token's log-probability may be below the likeliest's. Without this, word lists win."""
+_HEADING_COSINE, _HEADING_TOKENS = 0.85, 14
 _SENTENCE_END = re.compile(r"\w\w[.!?][\"')]?$")
 
 
@@ -25,12 +28,14 @@ class _Beam:
     text: str
     log_probability: float
     vector: torch.Tensor
-    score: float = 0.0
+    cosine: float = -1.0
 
     @property
     def whole(self) -> bool:
-        """Whether it may stand as a paragraph: finished sentences, or a heading."""
-        return bool(_SENTENCE_END.search(self.text)) or len(self.text.split()) <= _HEADING_WORDS
+        """Whether it may stand as a paragraph: finished sentences, or nearly the very heading."""
+        return bool(_SENTENCE_END.search(self.text)) or (
+            self.cosine > _HEADING_COSINE and len(self.tokens) <= _HEADING_TOKENS
+        )
 
 
 @dataclass(frozen=True)
@@ -71,12 +76,11 @@ class GuidedSearch:
             )
             extended, live = self._extend(live, output.logits[:, -1].cpu(), targets), []
             for target, ranked in extended.items():
-                whole = [beam for beam in ranked if beam.whole]
                 best[target] = max(
-                    [best.get(target, ranked[0]), *whole], key=lambda beam: beam.score
+                    [best.get(target, ranked[0]), *ranked], key=lambda one: (one.whole, one.cosine)
                 )
-                gained[target] = max(gained[target], (ranked[0].score, step))
-                if step - gained[target][1] < _PATIENCE:
+                gained[target] = max(gained[target], (ranked[0].cosine, step))
+                if step - gained[target][1] < _PATIENCE or not best[target].whole:
                     live += [(target, beam) for beam in ranked[: self.beams]]
             if not live:
                 break
@@ -96,18 +100,20 @@ class GuidedSearch:
         said = torch.stack([beam.vector for _, beam in live])
         unsaid = wanted - 0.7 * (wanted * said).sum(1, keepdim=True) * said
         chances = logits[:, : len(self.keywords.pieces)].float().log_softmax(1)
-        pulled = chances + _PULL * self.keywords.relevance(unsaid).clamp(min=0)
-        pulled[:, self.tokenizer.all_special_ids] = -torch.inf
+        allowed = chances.masked_fill(self._banned, -torch.inf)
+        if not live[0][1].tokens:
+            allowed[:, [piece.strip()[:1].islower() for piece in self.keywords.pieces]] = -torch.inf
+        for row, (_, beam) in enumerate(live):  # No three tokens twice.
+            trigrams = zip(beam.tokens, beam.tokens[1:], beam.tokens[2:], strict=False)
+            allowed[row, [c for a, b, c in trigrams if (a, b) == beam.tokens[-2:]]] = -torch.inf
+        allowed[allowed < allowed.amax(1, keepdim=True) - _PLAUSIBLE] = -torch.inf
+        pulled = allowed + _PULL * self.keywords.relevance(unsaid).clamp(min=0)
         options = []
-        for row, order in enumerate(pulled.topk(self.proposals + 8).indices.tolist()):
+        for row, order in enumerate(pulled.topk(self.proposals).indices.tolist()):
             before = live[row][1].tokens
-            seen = set(zip(before, before[1:], before[2:], strict=False))
-            usable = [
-                t
-                for t in order
-                if _in_a_line(self.keywords.pieces[t]) and (*before[-2:], t) not in seen
+            options += [
+                (row, (*before, token)) for token in order if pulled[row, token] > -torch.inf
             ]
-            options += [(row, (*before, token)) for token in (usable or order)[: self.proposals]]
         texts = [
             " ".join(text.split()) for text in self.tokenizer.batch_decode([t for _, t in options])
         ]
@@ -115,12 +121,16 @@ class GuidedSearch:
         for (row, tokens), text, vector in zip(options, texts, self.encode(texts), strict=True):
             target, parent = live[row]
             chance = parent.log_probability + chances[row, tokens[-1]].item()
-            score = (vector @ targets[target]).item() + self.fluency * chance
-            ranked.setdefault(target, []).append(_Beam(row, tokens, text, chance, vector, score))
-        return {
-            target: sorted(beams, key=lambda beam: -beam.score) for target, beams in ranked.items()
-        }
+            cosine = (vector @ targets[target]).item()
+            ranked.setdefault(target, []).append(_Beam(row, tokens, text, chance, vector, cosine))
+        for beams in ranked.values():
+            beams.sort(key=lambda beam: -beam.cosine - self.fluency * beam.log_probability)
+        return ranked
 
-
-def _in_a_line(piece: str) -> bool:
-    return bool(piece.strip()) and "\n" not in piece and "\ufffd" not in piece
+    @cached_property
+    def _banned(self) -> torch.Tensor:
+        """Special tokens, line ends and parts of characters."""
+        pieces = self.keywords.pieces
+        banned = torch.tensor([not p.strip() or "\n" in p or "\ufffd" in p for p in pieces])
+        banned[self.tokenizer.all_special_ids] = True
+        return banned

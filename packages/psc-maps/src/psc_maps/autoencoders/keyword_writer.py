@@ -18,7 +18,7 @@ from psc_maps.autoencoders.guided_search import GuidedSearch
 from psc_maps.autoencoders.keywords import Keywords
 from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER, SentenceEncoder
 
-_PROMPT = "Write a paragraph about: {}\n"
+_PROMPT = "Write a paragraph about {}."
 _BATCH = 64
 
 
@@ -40,10 +40,10 @@ class KeywordWriter(SentenceEncoder):
         self,
         encoder: str = DEFAULT_ENCODER,
         writer: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
-        keywords: PositiveInt = 6,
-        beams: PositiveInt = 2,
-        proposals: PositiveInt = 5,
-        fluency: NonNegativeFloat = 0.003,
+        keywords: PositiveInt = 2,
+        beams: PositiveInt = 1,
+        proposals: PositiveInt = 6,
+        fluency: NonNegativeFloat = 0.006,
         max_new_tokens: PositiveInt = 40,
     ) -> None:
         self.encoder, self.writer, self.keywords = encoder, writer, keywords
@@ -66,7 +66,7 @@ class KeywordWriter(SentenceEncoder):
         return paragraphs
 
     def _prompt(self, target: torch.Tensor) -> str:
-        request = _PROMPT.format(", ".join(self._search.keywords.of(target, self.keywords)))
+        request = _PROMPT.format(" and ".join(self._search.keywords.of(target, self.keywords)))
         tokenizer = self._search.tokenizer
         if not tokenizer.chat_template:
             return request

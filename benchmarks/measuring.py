@@ -1,0 +1,27 @@
+"""Runs a command in a process of its own, and measures it."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    peak_gb: float
+
+
+def measure(*command: object) -> Measured:
+    started = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"Failed: {command}")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return Measured(time.perf_counter() - started, usage.ru_maxrss * unit / 1e9)
+
+
+def psc(*words: object) -> Measured:
+    return measure(sys.executable, "-m", "psc_cli", *words)
