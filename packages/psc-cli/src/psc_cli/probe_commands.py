@@ -44,7 +44,9 @@ def _two_topic_probe(name: str, /, **arguments: Any) -> None:
 
 
 for _name, _help in _PROBES.items():
-    _samples = click.option("--samples", type=COUNT, help="Guesses at each point.  [default: 2-8]")
+    _samples = click.option(
+        "--samples", type=COUNT, help="Guesses at each point.  [default: 4, and 2 for breaks]"
+    )
     _options = stacked(_shared_options, _samples, pair_options(_name), model_options())
     probe.command(_name, help=_help, short_help=_help)(_options(partial(_two_topic_probe, _name)))
 

@@ -12,7 +12,7 @@ from psc_core.models import ModelSpec
 
 DEFAULTS = {
     "layers": (["continuation"], 4),
-    "tokens": (["continuation"], 8),
+    "tokens": (["continuation"], 4),
     "breaks": (["continuation", "regenerated"], 2),
     "steer": (["steered"], 4),
 }

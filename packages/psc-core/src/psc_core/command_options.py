@@ -52,7 +52,8 @@ def pair_options(*probes: str) -> Callable[[Command], Command]:
         click.option("--limit", type=COUNT, help="Use only the first N usable pairs."),
     ]
     if set(probes) - {"steer"}:
-        options += [click.option("--step", type=COUNT, default=1, help="Between a curve's points.")]
+        help = "Between a curve's points.  [default: 1, and 2 for breaks]"
+        options += [click.option("--step", type=COUNT, help=help)]
     if set(probes) & {"tokens", "breaks"}:
         options += [click.option("--window", type=COUNT, default=10, help="Tokens on each side.")]
     if "steer" in probes:

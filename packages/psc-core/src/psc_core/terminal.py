@@ -77,7 +77,7 @@ class Bar:
     def show(self, fraction: float) -> None:
         done, now = self._done + fraction * self._step, time.monotonic()
         self._display.update(self._task, completed=done)
-        if self._display.disable and done and now - self._logged > _LOG_EVERY:
+        if self._display.disable and done >= 1 and now - self._logged > _LOG_EVERY:
             self._logged = now
             left = timedelta(seconds=round((now - self._started) * (self._total - done) / done))
             note(f"{self._label}: {done:,.0f} of {self._total:,}, about {left} left")

@@ -22,7 +22,7 @@ from psc_core.table_output import TableOutput
 from psc_core.tables import Row
 from psc_core.terminal import note
 
-_SAMPLING = Sampling(max_new_tokens=128)
+_SAMPLING = Sampling(max_new_tokens=64)
 _PART_SIZE = 128
 _SCHEMA = pa.schema(
     dict.fromkeys(("id", "paragraph", "fault"), pa.string())

@@ -44,7 +44,7 @@ def intervene(
     keep_all: bool = False,
     limit: int | None = None,
     window: int = 10,
-    step: int = 1,
+    step: int | None = None,
     strengths: Sequence[float] = (0, 0.5, 1, 2),
     scorer: str = "cosine",
     scorer_options: Mapping[str, Any] | None = None,
@@ -80,6 +80,7 @@ def intervene(
     note(f"Using {len(used)} pairs in the {tried} form.")
 
     layers = studied.info.layers
+    step = step or (2 if probe == "breaks" else 1)  # Each inserted break costs a whole pass.
     xs: Sequence[float] = sorted({sign * n for n in range(0, window + 1, step) for sign in (1, -1)})
     xs = {"layers": sorted({*range(0, layers, step), layers}), "steer": sorted(set(strengths))}.get(
         probe, xs

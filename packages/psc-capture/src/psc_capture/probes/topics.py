@@ -11,8 +11,8 @@ FORMS = {
         "{second}. Describe each topic without ever naming it."
     ),
     "named": (
-        "Write two unrelated paragraphs. The first paragraph is about {first}. "
-        "The second paragraph is only about {second}."
+        "Write one short paragraph about {first}. "
+        "Then change the subject, and write a long paragraph about {second}."
     ),
 }
 
