@@ -160,3 +160,16 @@ def test_previous_is_the_paragraph_before_or_the_prompt(tmp_path, store):
     decode(store, "previous", tmp_path / "previous.jsonl", split="all")
     texts = [row["text"] for row in rows_of(tmp_path / "previous.jsonl")]
     assert texts[:3] == ["Write 0", tiny.paragraphs(0, 2)[0], "Write 1"]
+
+
+def test_tensors_are_as_readable_as_any_other_file(store):
+    assert len({file.stat().st_mode for file in store.path.glob("000000.*")}) == 1
+
+
+def test_longrope_is_kept_to_the_length_at_which_batches_do_not_matter(tmp_path):
+    rope = {"type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
+    folder = tiny.save_model(
+        tmp_path, "phi3", rope_scaling=rope, original_max_position_embeddings=64
+    )
+    with pytest.raises(PscError, match=r"longer than the context .*\(64\)"):
+        load_model(folder).streams([[5] * 65], [[-1]])

@@ -162,3 +162,13 @@ def test_chunks_become_prompts(tmp_path):
         {"id": "0", "prompt": full, "in_form": True},
         {"id": "2", "prompt": "Write an ode.", "in_form": False},
     ]
+
+
+def test_one_impossible_prompt_does_not_hold_up_a_corpus(tmp_path, llama):
+    prompts = write_jsonl(tmp_path / "p.jsonl", [{"prompt": "tide"}, {"prompt": "fog " * 2000}])
+    with pytest.raises(PscError, match=r"the prompt 'fog fog .* is too long"):
+        psc_capture.generate(prompts, llama, tmp_path / "a.jsonl", workers=Workers(part_size=1))
+    assert not list(tmp_path.glob("a.jsonl*"))
+    with chat_server(lambda request: 400 if "fog" in str(request) else "Salt.") as (address, _):
+        psc_capture.generate(prompts, "served", tmp_path / "b.jsonl", api_base=address)
+    assert [row["finished"] for row in rows_of(tmp_path / "b.jsonl")] == [True, False]

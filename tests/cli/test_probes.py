@@ -9,6 +9,7 @@ from psc_core import PscError, Request, Sampling, Store, Transplant, load_model,
 from psc_core.factories import Recipe
 from psc_core.provenance import derive_seed
 from psc_eval import query
+from support import tiny
 from support.tables import rows_of, write_jsonl
 
 SHORT = Sampling(max_new_tokens=6)
@@ -235,3 +236,12 @@ def test_peek_prints_and_refuses_a_decoder_that_reads_the_answer(psc, llama):
     assert shown.startswith("guess   the tide\nwrote ")
     with pytest.raises(PscError, match="reads the reference"):
         next(peek("the tide", llama, "cheat"))
+
+
+def test_a_reasoning_model_is_probed_with_its_thinking_closed(tmp_path):
+    folder, words = tiny.save_model(tmp_path), tiny.tokenizer()
+    words.add_tokens(["<think>", "</think>"])
+    words.save_pretrained(folder)
+    model = load_model(folder)
+    context = model.detokenize(pairs.up_to_boundary(model, "Write", "the tide."))
+    assert context.endswith("assistant\n<think>\n\n</think>\n\nthe tide.\n\n")

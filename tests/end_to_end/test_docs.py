@@ -6,12 +6,12 @@ from pathlib import Path
 from types import ModuleType
 
 import pytest
-from support.sql_views import view_rows
-from support.tables import rows_of
 
 from psc_cli import run_study
 from psc_core import decode, plugins
 from psc_eval import query
+from support.sql_views import view_rows
+from support.tables import rows_of
 
 ROOT = Path(__file__).parents[2]
 

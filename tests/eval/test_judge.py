@@ -115,9 +115,18 @@ def test_a_refused_key_stops_the_judge_early_and_keeps_the_other_scores(scored, 
             rows, "rubric", "length", options={"rubric": {"api_base": address, "concurrency": 2}}
         )
     assert len(requests) == 8
+    assert list(query(db, "FROM summary WHERE metric = 'rubric_tone'")["failed"]) == [100]
     assert list(query(db, "FROM summary WHERE metric = 'length'")["n"]) == [100]
 
 
 def test_the_default_judge_needs_a_key_before_it_sends_anything(scored):
     with pytest.raises(PscError, match="needs OPENAI_API_KEY"):
         scored([{"text": "a"}], "rubric")
+
+
+def test_a_retry_that_fails_keeps_the_partial_judgement_and_stops_nothing(scored):
+    answers = iter([reply(None), 400])
+    with chat_server(lambda request: next(answers)) as (address, _):
+        for _attempt in range(2):
+            sql = scored([{"text": "a"}], "rubric", options={"rubric": {"api_base": address}})
+    assert sql("SELECT count(value) FROM scores").values.item() == 8

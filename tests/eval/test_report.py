@@ -66,8 +66,9 @@ def test_the_page_opens_offline_and_shows_text_as_text(report, tmp_path):
         assert (page.title(), errors) == ("psc report", [])
         assert [url for url in fetched if not url.startswith("data:")] == [report.as_uri()]
         assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 100)")
-        headline = page.locator("table").first.locator("td:nth-child(-n+2)").all_inner_texts()
-        assert headline == ["activations", "map", "context", HOSTILE, "nothing", "blank"]
+        headline = page.locator("table").first.locator("td:first-child").all_inner_texts()
+        assert headline[::2] == ["reads activations", "reads context", "reads nothing"]
+        assert [name.strip() for name in headline[1::2]] == ["map", HOSTILE, "blank"]
         assert page.locator("article:not([hidden])").count() == 8
         page.fill("input", tiny.paragraphs(0, 7)[3].upper() + " nowhere")
         assert page.locator("output").inner_text() == "0 shown"

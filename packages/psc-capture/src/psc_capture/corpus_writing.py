@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from psc_capture.writers import Writer, choose_writer
 from psc_core.corpus import CORPUS_SCHEMA, Item, read_items
+from psc_core.errors import PscError
 from psc_core.models import ModelSpec, Sampling
 from psc_core.parts import ALONE, Workers, run_parts
 from psc_core.provenance import Provenance, derive_seed, digest
@@ -80,6 +81,10 @@ def write_for_each(
     # The whole file is read first, so that a bad row is found before the model is.
     hashes = [digest(item.id, item.text) for item in islice(read_items(path, column), limit)]
     writer = open_writer()
+    # Now, since mending a prompt later would change the input and void the finished parts.
+    for item in islice(read_items(path, column), limit) if kind == "corpus" else ():
+        if not writer.fits(item.text):
+            raise PscError(f"{path}: the prompt {item.text[:40]!r}... is too long for the model.")
     settings = {"rows": len(hashes), "input": digest(hashes), "seed": seed}
     provenance = Provenance(
         format=kind, settings=writer.settings | asdict(writer.sampling) | settings

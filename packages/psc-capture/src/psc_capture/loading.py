@@ -44,6 +44,17 @@ class ModelFiles:
                 f"{spec.name} is an encoder-decoder. psc studies causal language models."
             )
 
+    @property
+    def context(self) -> int:
+        """The most tokens in a text."""
+        config = self.text_config.to_dict()
+        rope = config | (config.get("rope_parameters") or config.get("rope_scaling") or {})
+        # Past this length LongRoPE changes every position of every row, so that one text's
+        # activations would depend on the others in its batch.
+        if "long_factor" in rope and rope.get("original_max_position_embeddings"):
+            return rope["original_max_position_embeddings"]
+        return getattr(self.text_config, "max_position_embeddings", None) or 2**31
+
     def tokenizer(self) -> Any:
         with loading(self.name):
             tokenizer = AutoTokenizer.from_pretrained(self.name, **self._at)

@@ -59,8 +59,7 @@ class NnsightModel:
 
     @cached_property
     def _text(self) -> Tokenization:
-        context = getattr(self._files.text_config, "max_position_embeddings", None)
-        return Tokenization(self._files.tokenizer(), context or 2**31)
+        return Tokenization(self._files.tokenizer(), self._files.context)
 
     def tokenize(self, text: str) -> list[int]:
         return self._text.tokenize(text)

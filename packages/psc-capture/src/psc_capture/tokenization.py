@@ -78,9 +78,8 @@ class Tokenization:
         return [token for token in starts if token is not None][:1] + paragraph_break
 
     def tokenize_document(self, document: Document) -> TokenizedDocument:
-        if self.wrote(document):
-            tokens = [*(document.prompt_ids or ()), *(document.completion_ids or ())]
-            pieces = self._pieces(tokens)
+        tokens = [*(document.prompt_ids or ()), *(document.completion_ids or ())]
+        if self.wrote(document) and (pieces := self._pieces(tokens)):
             text, ends = "".join(pieces), _ends(pieces)
             start = len("".join(pieces[: len(document.prompt_ids or ())]))
         else:
@@ -102,7 +101,10 @@ class Tokenization:
     def _pieces(self, tokens: list[int]) -> list[str]:
         """The text that each token completes: none, if it stops inside a character."""
         stream, backend = DecodeStream(skip_special_tokens=False), self.tokenizer.backend_tokenizer
-        pieces = [stream.step(backend, token) or "" for token in tokens]
+        try:
+            pieces = [stream.step(backend, token) or "" for token in tokens]
+        except Exception:  # With byte fallback, a stray byte changes text that was already given.
+            return []
         # What the stream still holds back at the end is a broken character, and what came with it.
         pieces[-1] += self.detokenize(tokens)[sum(map(len, pieces)) :]
         return pieces

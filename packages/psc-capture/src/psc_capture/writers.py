@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from psc_capture.capturing import model_settings, pinned
+from psc_core.corpus import Document
 from psc_core.errors import PscError, first_line
 from psc_core.models import ModelSpec, Request, Sampling, load_model
 from psc_core.tables import Row
-from psc_core.terminal import report_progress
+from psc_core.terminal import note, report_progress
 
 _RETRIES, _TIMEOUT = 5, 600
 
@@ -22,6 +23,10 @@ class LocalWriter:
     @property
     def settings(self) -> dict[str, Any]:
         return {"model": model_settings(load_model(self.spec).info)}
+
+    def fits(self, prompt: str) -> bool:
+        document = Document(prompt=prompt, completion="A")
+        return not load_model(self.spec).tokenize_document(document).too_long
 
     def write(self, prompts: list[str], seeds: list[int], opening: str = "") -> list[Row]:
         """A corpus row's `completion`, `finished` and token ids. Each starts with `opening`."""
@@ -55,6 +60,10 @@ class ServerWriter:
         # Not the address: it can hold a secret, and a cluster job gets a new one when it restarts.
         return {"model": {"name": self.model, "served": True}}
 
+    def fits(self, prompt: str) -> bool:
+        """Only the server knows."""
+        return True
+
     def write(self, prompts: list[str], seeds: list[int], opening: str = "") -> list[Row]:
         """A corpus row's `completion` and `finished`. The API has no way to force an `opening`."""
         import openai
@@ -80,17 +89,30 @@ class ServerWriter:
             finished = choice.finish_reason == "stop"
             return {"completion": choice.message.content or "", "finished": finished}
 
+        def ask_or_pass(prompt: str, seed: int) -> Row:
+            """One prompt that the server will never take must not hold up all the others."""
+            try:
+                return ask(prompt, seed)
+            except openai.BadRequestError as error:
+                refusals.append(error)
+                return {"completion": "", "finished": False}
+
         rows = []
+        refusals: list[openai.OpenAIError] = []
         try:
             with client, ThreadPoolExecutor(self.concurrency) as pool:
-                for row in pool.map(ask, prompts, seeds):
+                for row in pool.map(ask_or_pass, prompts, seeds):
                     rows.append(row)
                     report_progress(len(rows) / len(prompts))
+            if len(refusals) == len(rows):
+                raise refusals[0]
         except openai.OpenAIError as error:
             raise PscError(
                 f"The server at --api-base failed: {first_line(error)}\n"
                 "Check it and OPENAI_API_KEY, then run again. Finished parts are kept."
             ) from error
+        if refusals:
+            note(f"{len(refusals)} refused prompts have empty responses: {first_line(refusals[0])}")
         return rows
 
 

@@ -63,7 +63,7 @@ class Step:
             raise PscError(f"In `psc {self.command}`: {error.format_message()}") from error
 
     def run(self) -> None:
-        if self.command == "eval":
+        if self.command in ("map fit", "eval"):  # They have their own use for the memory.
             unload_model()
         note(f"$ {self}", style="dim")
         # What the other steps print is, for the whole, only progress.

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -80,11 +80,17 @@ class Subject:
     spec: ModelSpec
     training_paragraphs: Callable[[], Sequence[str]] = tuple
     """The references of the training split, and never of a held-out one."""
+    held_out: float | None = None
+    """The store's share of test documents."""
 
     @cached_property
     def model(self) -> LanguageModel:
         """The studied model, opened when it is first asked for."""
-        model = load_model(self.spec)
+        spec, model = self.spec, load_model(self.spec)
+        # The hub may have moved on since. NDIF serves only the revision that it has deployed.
+        if model.info.revision != self.info.revision and not (spec.revision or spec.remote):
+            pinned = self.info.revision if spec.name == self.info.name else None
+            model = load_model(replace(spec, revision=pinned))
         self.info.require_same(model.info, "The store", "--model")
         return model
 

@@ -1,7 +1,7 @@
 """The decode loop: from a store, through a decoder, to a predictions file."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -97,11 +97,10 @@ class _Work:
 
     @cached_property
     def decoder(self) -> Decoder:
-        spec, info = self.spec, self.store.model
-        # NDIF knows a deployment by the revision that it was asked for, not by its commit.
-        if spec.revision is None and spec.name == info.name and not spec.remote:
-            spec = replace(spec, revision=info.revision)
-        subject = Subject(info, self.store.sites, spec, self._training_paragraphs)
+        store = self.store
+        subject = Subject(
+            store.model, store.sites, self.spec, self._training_paragraphs, store.held_out
+        )
         decoder = self.recipe.build(subject)
         check_declaration(decoder, self.recipe.name, subject)
         return decoder

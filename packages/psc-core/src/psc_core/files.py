@@ -33,7 +33,11 @@ def atomic(path: Path) -> Iterator[Path]:
     scratch = hidden(path, "tmp")
     with lock(path):
         try:
+            scratch.unlink(missing_ok=True)
+            scratch.touch()
+            usual = scratch.stat().st_mode
             yield scratch
+            scratch.chmod(usual)  # safetensors makes its files private.
             with scratch.open("r+b") as file:
                 os.fsync(file.fileno())
             scratch.replace(path)

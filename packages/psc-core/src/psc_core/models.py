@@ -1,5 +1,6 @@
 """The studied model, as decoders and probes see it, whichever package runs it."""
 
+import gc
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -179,4 +180,6 @@ def _load(spec: ModelSpec) -> LanguageModel:
 
 def unload_model() -> None:
     """Let go of the model that `load_model` keeps for its next call."""
-    _load.cache_clear()
+    if _load.cache_info().currsize:
+        _load.cache_clear()
+        gc.collect()

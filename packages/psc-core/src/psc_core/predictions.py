@@ -33,6 +33,7 @@ PREDICTIONS_SCHEMA = pa.schema(
 LOSS_COLUMNS = ("map", "example", "split", "loss")
 """The columns by which `psc eval` knows a table of a map's held-out losses."""
 
+_NOT_SKIPPED = ("", "false", "0", "0.0", "no", "na", "nan", "null", "none")
 _Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -62,7 +63,7 @@ def read_predictions(path: str | Path) -> Iterator[Prediction]:
     path = Path(path)
     for number, row in read_rows(path, PREDICTION_COLUMNS):
         # The column holds a reason, but other tools write a flag there.
-        if str(row.get("skipped")).strip().lower() in ("false", "0", "no", "", "nan"):
+        if str(row.get("skipped")).strip().lower() in _NOT_SKIPPED:
             row["skipped"] = None
         elif row.get("skipped") is True:
             row["skipped"] = "skipped"

@@ -101,6 +101,11 @@ class Store:
         """The id of the store that the activations were captured into."""
         return self.manifest.settings.get("store", self.id)
 
+    @property
+    def held_out(self) -> float | None:
+        """The share of test documents, and again of validation, if they were split by a hash."""
+        return self.manifest.settings.get("held_out")
+
     def rows(
         self,
         columns: Sequence[str] | None = None,

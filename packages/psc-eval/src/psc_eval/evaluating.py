@@ -34,6 +34,9 @@ def evaluate(
     for name in options.keys() - set(names) if decoders else ():
         raise PscError(f"There are options for the scorer {name!r}, but no -s {name}.")
     scorings = [Scoring.of(name, options.get(name, {})) for name in names]
+    for one in sources:
+        if one.kind == "decoder" and not one.table["skipped"].null_count:
+            note(f"Every row of {one.path} is skipped, which leaves the run no shared example.")
     with writing(db) as connection:
         for source in sources if replace else ():
             forget(connection, run, source)

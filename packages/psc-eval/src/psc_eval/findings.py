@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ class Finding:
     remark: str
     columns: list[str]
     rows: list[list[Any]]
+    grouped: bool = False
+    """Whether the rows that are not indented are headings."""
 
 
 def number(value: float | None, scale: float | None = None) -> str:
@@ -81,7 +84,7 @@ class Findings:
         groups = {
             row["decoder"]: "shuffled activations"
             if row["shuffle"]
-            else row["reads"] or "undeclared"
+            else row["reads"] or "what it has not declared"
             for row in self.view("decoders")
         }
 
@@ -97,22 +100,21 @@ class Findings:
         worth = {
             row["decoder"]: row for row in self.view("cheat_tokens", "metric = ?", self.metric)
         }
-        rows, last = [], None
-        for decoder, group in self.groups.items() if self.summary else ():
-            row = [
-                group * (group != last),
-                decoder,
-                estimate(self.summary.get((decoder, self.metric))),
-            ]
-            row += [_cheat_tokens(worth.get(decoder))] * bool(worth)
-            for metric in others:
-                # One absurd guess would decide a mean perplexity.
-                statistic = "median" if metric == "perplexity" else "mean"
-                row.append(number(self.summary.get((decoder, metric), {}).get(statistic)))
-            rows.append(row)
-            last = group
-        columns = ["reads", "decoder", self.metric, *["cheat tokens"] * bool(worth), *others]
-        return Finding("Decoders", self._coverage(), columns, rows)
+        columns = ["decoder", self.metric, *["cheat tokens"] * bool(worth), *others]
+        rows = []
+        for group, members in groupby(self.groups if self.summary else (), self.groups.get):
+            rows.append([f"reads {group}"] + [""] * (len(columns) - 1))
+            for decoder in members:
+                row = [f"  {decoder}", estimate(self.summary.get((decoder, self.metric)))]
+                row += [_cheat_tokens(worth.get(decoder))] * bool(worth)
+                rows.append(row + [self._typical(decoder, metric) for metric in others])
+        return Finding("Decoders", self._coverage(), columns, rows, grouped=True)
+
+    def _typical(self, decoder: str, metric: str) -> str:
+        # One absurd guess would decide a mean perplexity.
+        statistic = "median" if metric == "perplexity" else "mean"
+        column = {key[0]: row[statistic] for key, row in self.summary.items() if key[1] == metric}
+        return number(column.get(decoder), max((abs(v or 0) for v in column.values()), default=0))
 
     def _coverage(self) -> str:
         if not self.summary:
@@ -122,10 +124,12 @@ class Findings:
             "On the {n:,} examples from {documents:,} documents that every decoder answered; "
             "{left_out:,} left out. Brackets hold 95% intervals."
         ).format(**fullest)
+        if not fullest["n"]:
+            remark += " The view `comparisons` has each pair on the examples that it shares."
         if "perplexity" in self.metrics:
             remark += " Perplexity is the median."
         if failed := sum(row["failed"] for row in self.summary.values()):
-            remark += f" {failed:,} scores failed and are in no mean."
+            remark += f" {failed:,} failed or missing scores are in no mean."
         return remark
 
     def activation_gain(self) -> Finding:
@@ -165,8 +169,8 @@ class Findings:
         ]
         return Finding(
             "By kind of paragraph",
-            f"Mean {self.metric}. A column compares the decoders that answered at least half of it, "
-            "on the examples that they all answered.",
+            f"Mean {self.metric}. A column compares the decoders that answered at least half of "
+            "it, on the examples that they all answered.",
             ["decoder", *(part.replace("_", " ") for part in parts)],
             [[d, *(_with_n(cells.get((d, part))) for part in parts)] for d in self.groups if parts],
         )

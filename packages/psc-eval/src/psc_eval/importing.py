@@ -78,6 +78,8 @@ def forget(connection: Connection, run: str, source: Source) -> None:
     table = "_predictions" if source.kind == "decoder" else "_losses"
     names = [run, source.names]
     connection.execute(f"DELETE FROM {table} WHERE run = ? AND {source.kind} IN ?", names)
+    if source.kind == "decoder":
+        connection.execute("DELETE FROM _scorings WHERE run = ? AND decoder IN ?", names)
     connection.execute(
         "DELETE FROM _sources WHERE run = ? AND name IN ? AND kind = ?", [*names, source.kind]
     )

@@ -70,10 +70,11 @@ def assign(connection: Connection, run: str, decoders: list[str], scoring: Scori
 def score_missing(db: Path, run: str, decoders: list[str], scoring: Scoring) -> None:
     with reading(db) as connection:
         missing = connection.sql(
-            """SELECT DISTINCT content, text, reference FROM _predictions
-            ANTI JOIN (FROM _cache WHERE key = ? AND error IS NULL) USING (content)
+            """SELECT DISTINCT content, text, reference, key IS NOT NULL AS tried FROM _predictions
+            LEFT JOIN (FROM _cache WHERE key = ?) USING (content)
             WHERE run = ? AND decoder IN ? AND skipped IS NULL
-            ORDER BY reference, content""",
+                AND (key IS NULL OR error IS NOT NULL)
+            ORDER BY tried, reference, content""",
             params=[scoring.key, run, decoders],
         ).to_arrow_table()
     errors, size = [], scoring.scorer.batch_size
@@ -88,7 +89,8 @@ def score_missing(db: Path, run: str, decoders: list[str], scoring: Scoring) -> 
                 )
             _keep(db, scoring.key, batch["content"], scores)
             errors += [score.error for score in scores if score.error]
-            if all(score.error and score.reply is None for score in scores):
+            # Guesses that failed before may be to blame themselves. With new ones, the scorer is.
+            if not batch["tried"][0] and all(one.error and one.reply is None for one in scores):
                 raise PscError(
                     f"{scoring.name} failed on all of {len(scores)} guesses: {errors[-1]}\n"
                     "Mend the cause and run again: only what is missing is scored."
@@ -121,7 +123,7 @@ def _finite(values: Mapping[str, float | None]) -> dict[str, float | None]:
 
 
 def collect_pending(db: Path, wait: float | None = None) -> None:
-    """Move waiting scores into the cache, where they replace earlier failures."""
+    """Move waiting scores into the cache, where they replace failures that got no further."""
     with writing(db, wait) as connection:
         files = sorted(_pending(db).glob("*.parquet"))
         for file in files:
@@ -130,6 +132,7 @@ def collect_pending(db: Path, wait: float | None = None) -> None:
                 connection.execute(
                     """DELETE FROM _cache USING waiting w
                     WHERE _cache.error IS NOT NULL
+                    AND (w.error IS NULL OR w.reply IS NOT NULL OR _cache.reply IS NULL)
                     AND (_cache.key, _cache.content) = (w.key, w.content);
                     INSERT INTO _cache FROM waiting ANTI JOIN _cache USING (key, content)"""
                 )

@@ -48,7 +48,7 @@ def _means(
                 "n": len(counted),
                 "documents": estimates.documents[index],
                 "left_out": rows.sum() - shared.sum(),
-                "failed": int(np.nansum(failed[shared])),
+                "failed": int(np.nan_to_num(failed[shared], nan=1).sum()),  # Or never reached.
                 "mean": estimates.mean[index] if len(counted) else None,
                 "std": counted.std(ddof=1) if len(counted) > 1 else None,
                 "median": np.median(counted) if len(counted) else None,

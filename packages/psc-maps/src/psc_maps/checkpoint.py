@@ -38,6 +38,7 @@ class MapHeader(Provenance):
     encoder: str
     data: dict[str, int | str]
     """The store, the examples in each split, and how many references the encoder cut short."""
+    held_out: float | None = None
     train_loss: float
     validation_loss: float
     """Mean squared error on normalised targets, whatever the loss. Guessing the mean gives 1."""

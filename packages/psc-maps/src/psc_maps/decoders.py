@@ -10,6 +10,7 @@ from psc_core.autoencoders import Autoencoder
 from psc_core.decoders import Batch, Decoder, Skip, Subject
 from psc_core.errors import PscError
 from psc_core.models import Floats
+from psc_core.terminal import note
 from psc_maps.autoencoders import default_autoencoder, load_autoencoder, remembered
 from psc_maps.checkpoint import load_map
 
@@ -21,6 +22,11 @@ class MapDecoder(Decoder):
         self.map = load_map(checkpoint)
         header = self.map.header
         header.model.require_same(subject.info, f"The map {checkpoint}", "the store")
+        if header.held_out is not None and (subject.held_out or 0) > header.held_out:
+            note(
+                f"Warning: the map's store held out {header.held_out:.0%}, and this one holds out "
+                "more. If they share documents, the map was fitted on some that are held out here."
+            )
         self.autoencoder = self.map.autoencoder_with(options)
         if self.autoencoder.encoder not in (None, header.encoder):
             raise PscError(f"The map predicts vectors of {header.encoder}, not of another encoder.")

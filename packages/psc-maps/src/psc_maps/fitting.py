@@ -87,6 +87,7 @@ def fit_map(
                 **{split: len(rows) for split, rows in data.splits.items()},
                 "truncated": embeddings.truncated,
             },
+            held_out=store.held_out,
             train_loss=torch.nn.functional.mse_loss(*predictions(network, data, sample)).item(),
             validation_loss=np.mean(validation["loss"]),
             validation_retrieval=np.mean(np.equal(validation["rank"], 1)),
@@ -127,9 +128,15 @@ def _fit(
     if needed > allowed and training.kind == "auto":
         note(f"{too_large} Streaming a linear fit instead.")
     training = training.resolved(ridge_fits=needed <= allowed)
-    if training.kind != "ridge":
-        return training, *train(data, training, device, resume, settings)
-    layer, history = fit_ridge(data, training.penalty, device)
+    try:
+        if training.kind != "ridge":
+            return training, *train(data, training, device, resume, settings)
+        layer, history = fit_ridge(data, training.penalty, device)
+    except torch.OutOfMemoryError as error:
+        raise PscError(
+            f"The fit ran out of memory on {device}.\n"
+            "Try a lower --memory or --batch-size, fewer --layers, or --device cpu."
+        ) from error
     return training, torch.nn.Sequential(layer), history
 
 

@@ -1,7 +1,7 @@
 """Has the model answer the two-topic prompts, and measures whether it followed them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from psc_capture.probes.topics import Topics
 from psc_core.corpus import Document
 from psc_core.errors import PscError
 from psc_core.factories import Recipe
-from psc_core.models import LanguageModel, Request, Sampling
+from psc_core.models import Generation, LanguageModel, Request, Sampling
 from psc_core.paragraphs import first_paragraph
 from psc_core.parts import ALONE, run_parts
 from psc_core.provenance import Provenance, derive_seed, digest
@@ -22,7 +22,7 @@ from psc_core.table_output import TableOutput
 from psc_core.tables import Row
 from psc_core.terminal import note
 
-_SAMPLING = Sampling(max_new_tokens=64)
+_FIRST, _SECOND = Sampling(max_new_tokens=128), Sampling(max_new_tokens=64)
 _PART_SIZE = 128
 _SCHEMA = pa.schema(
     dict.fromkeys(("id", "paragraph", "fault"), pa.string())
@@ -42,9 +42,18 @@ class Pair:
     """How the model failed the instruction, if it did."""
 
 
+def _without_thinking(model: LanguageModel, prompt: str) -> str:
+    """What a reasoning model's response must open with, for it to answer at once."""
+    if len(model.tokenize("</think>")) > 1:
+        return ""
+    opened = model.detokenize(model.tokenize_prompt(prompt)).rstrip().endswith("<think>")
+    return "<think>\n" * (not opened) + "\n</think>\n\n"
+
+
 def up_to_boundary(model: LanguageModel, prompt: str, text: str) -> list[int]:
-    """The tokens of a response that has reached a paragraph break after `text`."""
-    found = model.tokenize_document(Document(prompt=prompt, completion=f"{text.rstrip()}\n\nA"))
+    """The tokens of a response that has got to a paragraph break after `text`, or to its start."""
+    completion = _without_thinking(model, prompt) + f"{text.rstrip()}\n\n" * bool(text) + "A"
+    found = model.tokenize_document(Document(prompt=prompt, completion=completion))
     if found.too_long or not found.boundaries:
         raise PscError("A two-topic prompt and its first paragraph do not fit the model's context.")
     return found.tokens[: found.boundaries[-1].position + 1]
@@ -77,34 +86,33 @@ def answer_pairs(
 def _answer(
     model: LanguageModel, form: str, scorer: Recipe, seed: int, topics: list[Topics]
 ) -> list[Row]:
-    def write(contexts: dict[tuple[str, int], list[int]]) -> dict[tuple[str, int], str]:
-        requests = [Request(tokens, derive_seed(seed, *key)) for key, tokens in contexts.items()]
-        texts = (one.text for one in model.generate(requests, _SAMPLING))
-        return dict(zip(contexts, texts, strict=True))
+    def write(cases: list[tuple[Topics, int, str]], sampling: Sampling) -> Iterator[Generation]:
+        """The paragraph after each text, under prompt A (side 0) or B."""
+        requests = [
+            Request(
+                up_to_boundary(model, one.prompts(form)[side], text),
+                derive_seed(seed, one.id, side if text else -1),
+            )
+            for one, side, text in cases
+        ]
+        return iter(model.generate(requests, sampling))
 
-    supplied = {one.id: first_paragraph(one.paragraph) for one in topics if form == "named"}
-    unwritten = [one for one in topics if not supplied.get(one.id)]
-    written = write(
-        {(one.id, -1): model.tokenize_prompt(one.prompts(form)[0]) for one in unwritten}
-    )
-    firsts = supplied | {name: text for (name, _), text in written.items()}
-    nexts = write(
-        {
-            (one.id, side): up_to_boundary(model, prompt, firsts[one.id])
-            for one in topics
-            for side, prompt in enumerate(one.prompts(form))
-        }
-    )
-    texts = [[firsts[one.id], nexts[one.id, 0], nexts[one.id, 1]] for one in topics]
+    given = [first_paragraph(one.paragraph) if form == "named" else "" for one in topics]
+    written = write([(t, 0, "") for t, text in zip(topics, given, strict=True) if not text], _FIRST)
+    firsts = [Generation(text, [], finished=True) if text else next(written) for text in given]
+    cases = zip(topics, firsts, strict=True)
+    nexts = write([(one, side, first.text) for one, first in cases for side in (0, 1)], _SECOND)
+    texts = [[first.text, next(nexts).text, next(nexts).text] for first in firsts]
+    faults = _faults(topics, texts, form, scorer)
     return [
         {
             "id": one.id,
-            "paragraph": own[0],
+            "paragraph": first.text,
             "prompts": one.prompts(form),
             "nexts": own[1:],
-            "fault": fault,
+            "fault": fault if first.finished else "never ended the first paragraph",
         }
-        for one, own, fault in zip(topics, texts, _faults(topics, texts, form, scorer), strict=True)
+        for one, first, own, fault in zip(topics, firsts, texts, faults, strict=True)
     ]
 
 

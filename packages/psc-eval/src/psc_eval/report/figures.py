@@ -131,9 +131,10 @@ def _distributions(found: Findings) -> Iterator[Plate]:
                 body.set(
                     color=_COLORS.get(found.groups[decoder], "#888888"), alpha=0.65, linewidth=0
                 )
-        row = found.summary[decoder, metric]
-        axes.plot(np.array([row["ci_low"], row["ci_high"]], float), [place] * 2, color="black")
-        axes.plot(row["mean"], place, "o", color="black", markersize=3)
+        row = found.summary.get((decoder, metric), {})  # It has none while it is being scored.
+        low, mean, high = np.array([row.get(key) for key in ("ci_low", "mean", "ci_high")], float)
+        axes.plot([low, high], [place] * 2, color="black")
+        axes.plot(mean, place, "o", color="black", markersize=3)
         axes.set_xlabel(metric)
     panels[0].set(
         yticks=range(len(decoders)), yticklabels=_short(decoders), ylim=(len(decoders) - 0.4, -0.6)

@@ -75,9 +75,9 @@ WHERE part <> 'all';
 
 -- A probe's curves. `statistic` is the `mean` or the `best` of each example's samples.
 CREATE OR REPLACE VIEW curves AS
-SELECT decoder, metric, condition, x, statistic, n, mean, ci_low, ci_high, run
+SELECT decoder, metric, condition, coalesce(x, 0) AS x, statistic, n, mean, ci_low, ci_high, run
 FROM _means
-WHERE x IS NOT NULL;
+WHERE x IS NOT NULL OR condition IS NOT NULL;
 
 -- `decoder` minus `other`, paired on the examples that those two answered.
 CREATE OR REPLACE VIEW comparisons AS
