@@ -27,5 +27,5 @@ def test_a_duplicate_name_is_an_error_that_names_both():
 def test_every_built_in_that_is_missing_gets_the_line_that_installs_it():
     for entry in plugins().registrations:
         if entry.plugin in ("psc-capture", "psc-maps", "psc-eval"):
-            with pytest.raises(PscError, match=f"uv pip install './packages/{entry.plugin}'"):
+            with pytest.raises(PscError, match=f"pip install .*/packages/{entry.plugin}$"):
                 registry.Registry().find(entry.kind, entry.name)

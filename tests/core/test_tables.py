@@ -35,7 +35,7 @@ def items(path, content=None):
         ("semicolons.csv", "id;prompt\n" + BODY.replace(',"', ';"')),
         ("tabs.tsv", "id\tprompt\n" + BODY.replace(',"', '\t"')),
         ("crlf.csv", "id,prompt\r\n" + BODY.replace('"\n2', '"\r\n2')[:-1] + "\r\n"),
-        ("zipped.csv.gz", gzip.compress(("id,prompt\n" + BODY).encode())),
+        ("zipped.csv.gz", gzip.compress(("id,prompt\n" + BODY).encode(), mtime=0)),
         ("array.json", json.dumps(OBJECTS, indent=2)),
         ("lines [1].jsonl", "\r\n\r\n".join(map(json.dumps, OBJECTS))),
         ("bom.jsonl", "\ufeff" + "\n".join(map(json.dumps, OBJECTS))),

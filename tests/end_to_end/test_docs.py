@@ -1,23 +1,29 @@
 """The manual's examples are run."""
 
 import re
+import runpy
+import shlex
 import shutil
+from glob import glob
 from pathlib import Path
-from types import ModuleType
 
 import pytest
 
 from psc_cli import run_study
-from psc_core import decode, plugins
+from psc_core.registry import find_command
 from psc_eval import query
-from support.sql_views import view_rows
-from support.tables import rows_of
+from support.manual import ROOT, blocks
+from support.tables import write_jsonl
 
-ROOT = Path(__file__).parents[2]
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+def commands(page):
+    """The words after `psc` in each command line of a page."""
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    found = (re.match(r"(?:uv run .*?)?psc (.*)", line) for line in lines)
+    return [shlex.split(match[1], comments=True) for match in found if match]
 
 
 @pytest.fixture(scope="module")
@@ -33,43 +39,69 @@ def test_each_worked_query_finds_rows(db, sql):
     assert len(query(db, sql))
 
 
-def test_every_view_is_documented_as_it_is(db):
-    assert (ROOT / "docs/sql.md").read_text().endswith("\n".join(view_rows(db)) + "\n")
+def test_the_generated_pages_are_current():
+    for page, text in runpy.run_path(ROOT / "docs/write_reference.py")["pages"]().items():
+        assert page.read_text() == text, "Run docs/write_reference.py"
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_command_parses_and_every_link_leads_somewhere(page):
+    for name, *words in commands(page):
+        command = find_command(name)
+        if hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        assert command.make_context(name, words).command is command
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text())
+    for file, anchor in links:
+        target = (ROOT / page).parent / (file or Path(page).name)
+        assert target.exists()
+        if anchor:
+            assert re.search(rf"(?mi)^#+ {anchor.replace('-', '.')}$", target.read_text()), anchor
+
+
+def test_the_tutorial_builds_the_example_plugin():
+    example = ROOT / "examples/logit-lens"
+    files = {file.read_text() for file in [example / "pyproject.toml", *example.rglob("*.py")]}
+    assert {*blocks("docs/plugins.md", "toml"), *blocks("docs/plugins.md", "python")} == files
 
 
 def test_the_example_study_is_valid(psc, llama):
     Path("study.toml").write_text(blocks("docs/studies.md", "toml")[0])
-    assert (
-        "-O fluency.model=openai-community/gpt2"
-        in psc("run", "study.toml", "-m", llama, "--dry-run").out
-    )
-
-
-def test_the_example_plugin_reads_the_next_token(store, tmp_path):
-    module = ModuleType("first_word")
-    exec(blocks("docs/plugins.md", "python")[0], vars(module))
-    plugins().add("docs", module)
-    decode(store, "first-word", tmp_path / "lens.jsonl")
-    decode(
-        store,
-        "regenerated",
-        tmp_path / "next.jsonl",
-        options={"max_new_tokens": 1, "temperature": 0},
-    )
-    lens, expected = (
-        [(row["text"] or "").strip() for row in rows_of(tmp_path / name)]
-        for name in ("lens.jsonl", "next.jsonl")
-    )
-    assert lens == expected
+    plan = psc("run", "study.toml", "-m", llama, "--dry-run").out
+    assert "-O fluency.model=openai-community/gpt2" in plan
 
 
 def test_the_packages_examples_run(tmp_path, monkeypatch, llama, corpus, store):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(store.path, "activations")
     shutil.copy(corpus, "corpus.jsonl")
-    Path("prompts.jsonl").write_text('{"prompt": "the tide"}')
+    write_jsonl(Path("prompts.jsonl"), [{"prompt": "the tide"}])
     monkeypatch.setattr("psc_maps.fitting.default_autoencoder", lambda: "hashed")
     for package in ("core", "capture", "maps", "eval"):
         [example] = blocks(f"packages/psc-{package}/README.md", "python")
-        exec(example.replace("HuggingFaceTB/SmolLM2-135M-Instruct", llama), {})
+        exec(example.replace(MODEL, llama), {})
     assert "cheat-5" in Path("report.html").read_text()
+
+
+def test_the_monitor_runs(llama, capsys):
+    [example] = blocks("docs/probes.md", "python")
+    exec(example.replace(f'"{MODEL}"', f"{llama!r}, max_new_tokens=4, scorer='bleu'"), {})
+    assert "Next:" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_manuals_commands_run_in_order(psc, monkeypatch, llama, store):
+    """On the tiny model, whose own corpus is too small for a map. The fixture's store stands in."""
+    monkeypatch.setattr("psc_maps.fitting.default_autoencoder", lambda: "hashed")
+    Path("prompts.csv").write_text("prompt\n" + "".join(f"tide {n}\n" for n in range(20)))
+    few = ["--keep-all", "--limit", "2", "--samples", "1", "-s", "bleu", "--form", "named"]
+    for page in ("commands", "evaluation", "maps", "sql", "method", "probes"):
+        for words in commands(f"docs/{page}.md"):
+            words = [llama if word == MODEL else word for word in words]
+            words = [one for word in words for one in (sorted(glob(word)) or [word])]
+            psc(*words, *few * (words[0] == "probe" and words[1] != "horizon"))
+            if words[0] == "capture":
+                shutil.rmtree("STORE")
+                shutil.copytree(store.path, "STORE")
+    assert {"continuation", "cheat-5"} <= set(query("results.duckdb", "FROM summary")["decoder"])
+    assert len(glob("probes/*/report.html")) == 5

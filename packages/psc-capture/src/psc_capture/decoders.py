@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 
+from psc_core.carriers import SLOT, build_carrier
 from psc_core.decoders import Batch, Decoder, Skip, Subject
 from psc_core.errors import PscError
 from psc_core.models import Request, Sampling, Transplant
@@ -32,12 +33,26 @@ class _Generating(Decoder):
 
 
 class Continuation(_Generating):
+    """With a `carrier` text, and perhaps a `prompt` before it, this is a general Patchscope."""
+
     reads = ("activations",)
 
+    def __init__(
+        self,
+        subject: Subject,
+        carrier: str = SLOT,
+        prompt: str | None = None,
+        max_new_tokens: int = 128,
+        temperature: float = 0.3,
+        top_k: int = 50,
+    ) -> None:
+        super().__init__(subject, max_new_tokens, temperature, top_k)
+        self.carrier, self.prompt = carrier, prompt
+
     def requests(self, batch: Batch) -> Iterable[Request]:
-        carrier = self.subject.model.carrier()
+        tokens, positions = build_carrier(self.subject.model, self.carrier, self.prompt)
         for seed, stream in zip(batch.seeds, batch.activations, strict=True):
-            yield Request(carrier, seed, [Transplant(stream)])
+            yield Request(tokens, seed, [Transplant(stream, position) for position in positions])
 
 
 class Blank(_Generating):

@@ -11,9 +11,11 @@ import torch
 from huggingface_hub import hf_hub_download
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
+from psc_capture.attention import use_grouped_attention
 from psc_core.errors import PscError, first_line
 from psc_core.hub import loading
 from psc_core.models import ModelSpec
+from psc_core.packed_weights import pack_weights
 
 with patch.object(sys, "argv", sys.argv[:1]):  # nnsight takes any -v in argv as meant for itself.
     import nnsight
@@ -111,16 +113,10 @@ class ModelFiles:
         module = AutoModelForCausalLM.from_pretrained(
             self.name, dtype=getattr(torch, self.dtype), **placement, **self._at
         )
-        if placement["device_map"] == "cpu" and self.dtype == "float32":
-            _store_by_column(module)
+        use_grouped_attention(module)
+        if placement["device_map"] == "cpu":
+            pack_weights(module)
         return _LocalModel(module.eval().requires_grad_(False))
-
-
-def _store_by_column(module: Any) -> None:
-    """The same weights, in the order in which a CPU multiplies a few rows by them fastest."""
-    for layer in module.modules():
-        if type(layer) is torch.nn.Linear and layer is not module.get_output_embeddings():
-            layer.weight.data = layer.weight.data.T.contiguous().T
 
 
 class _LocalModel(nnsight.NNsight):

@@ -39,7 +39,12 @@ def run(**arguments: Any) -> None:
 @plugin_options("An option of the decoder, such as k=5 or checkpoint=MAP.")
 @output_option("The predictions: .parquet or .jsonl.")
 @click.option("--name", help="The decoder's label in the results.")
-@click.option("--split", type=click.Choice(["test", "validation", "all"]), default="test")
+@click.option(
+    "--split",
+    type=click.Choice(["test", "validation", "all"]),
+    default="test",
+    help="The examples to decode.",
+)
 @click.option("--limit", type=COUNT, help="Only N examples, the same for every decoder.")
 @click.option("--samples", type=COUNT, default=1, help="Guesses for each example.")
 @click.option(

@@ -1,4 +1,5 @@
 from .autoencoders import Autoencoder as Autoencoder
+from .conformance import check_decoder as check_decoder
 from .corpus import Document as Document
 from .corpus import read_corpus as read_corpus
 from .corpus import split_of as split_of

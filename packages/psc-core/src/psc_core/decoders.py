@@ -9,6 +9,7 @@ from typing import Any
 from psc_core.errors import PscError, unknown
 from psc_core.models import Floats, LanguageModel, ModelInfo, ModelSpec, load_model
 from psc_core.sites import require_sites
+from psc_core.store import Store
 from psc_core.tables import Row
 
 READS = ("activations", "context", "reference")
@@ -82,6 +83,13 @@ class Subject:
     """The references of the training split, and never of a held-out one."""
     held_out: float | None = None
     """The store's share of test documents."""
+
+    @classmethod
+    def of(cls, store: Store, spec: ModelSpec) -> "Subject":
+        def training_paragraphs() -> list[str]:
+            return store.rows(["reference"], split="train")["reference"].to_pylist()
+
+        return cls(store.model, store.sites, spec, training_paragraphs, store.held_out)
 
     @cached_property
     def model(self) -> LanguageModel:

@@ -97,10 +97,7 @@ class _Work:
 
     @cached_property
     def decoder(self) -> Decoder:
-        store = self.store
-        subject = Subject(
-            store.model, store.sites, self.spec, self._training_paragraphs, store.held_out
-        )
+        subject = Subject.of(self.store, self.spec)
         decoder = self.recipe.build(subject)
         check_declaration(decoder, self.recipe.name, subject)
         return decoder
@@ -109,9 +106,6 @@ class _Work:
     def label(self) -> str:
         suffix = f"-shuffled-{self.shuffle}" if self.shuffle else ""
         return self.name or (self.decoder.label or self.recipe.name) + suffix
-
-    def _training_paragraphs(self) -> list[str]:
-        return self.store.rows(["reference"], split="train")["reference"].to_pylist()
 
     def __call__(self, items: list[_Item]) -> list[Row]:
         rows = self._rows({one.place for one, _ in items})

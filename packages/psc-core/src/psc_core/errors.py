@@ -16,14 +16,6 @@ def unknown(what: str, name: str, known: Iterable[str]) -> PscError:
     return PscError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(names) or 'none'}.")
 
 
-def not_installed(what: str, requirement: str) -> PscError:
-    """The error for a feature whose package or extra, such as `psc-maps[sonar]`, is missing."""
-    return PscError(
-        f"{what} needs {requirement}, which is not installed. In a clone of psc, run:\n"
-        f"uv pip install './packages/{requirement}'"
-    )
-
-
 def first_line(error: BaseException) -> str:
     """The gist of a library's exception, short enough to quote in one of ours."""
     lines = str(error).strip().splitlines()

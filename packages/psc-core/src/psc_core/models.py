@@ -67,6 +67,8 @@ class ModelInfo:
 
 @dataclass(frozen=True)
 class Boundary:
+    """Where a paragraph starts and ends, in tokens."""
+
     position: int
     """The last token before the paragraph."""
     end: int
@@ -76,6 +78,8 @@ class Boundary:
 
 @dataclass(frozen=True)
 class TokenizedDocument:
+    """A document's tokens, and the boundary of each whole paragraph."""
+
     tokens: list[int]
     boundaries: list[Boundary]
     cut: int = 0
@@ -110,6 +114,8 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
+    """How tokens are drawn, and when a row stops."""
+
     max_new_tokens: int = 128
     temperature: float = 0.3
     """0 always takes the likeliest token."""
@@ -126,6 +132,8 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Generation:
+    """What the model wrote for one request."""
+
     text: str
     tokens: list[int]
     """What the model wrote, without its end-of-text token."""

@@ -38,6 +38,8 @@ _Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class Prediction(Record):
+    """A row of a predictions table."""
+
     example: str
     decoder: str
     text: Text = ""
@@ -60,6 +62,7 @@ class Prediction(Record):
 
 
 def read_predictions(path: str | Path) -> Iterator[Prediction]:
+    """The rows of a predictions table, checked."""
     path = Path(path)
     for number, row in read_rows(path, PREDICTION_COLUMNS):
         # The column holds a reason, but other tools write a flag there.

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from uuid import uuid4
 
-from psc_core.errors import PscError, first_line, not_installed
+from psc_core.errors import PscError, first_line
+from psc_core.installing import not_installed
 
 _RETRIES = 5
 _task_of_this_worker: dict[str, Callable[..., int]] = {}

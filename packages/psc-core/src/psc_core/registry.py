@@ -11,7 +11,8 @@ import click
 import pluggy
 
 from psc_core import hooks
-from psc_core.errors import PscError, first_line, not_installed, unknown
+from psc_core.errors import PscError, first_line, unknown
+from psc_core.installing import not_installed
 
 KINDS = ("command", "decoder", "autoencoder", "scorer", "model")
 
@@ -24,7 +25,7 @@ _BUILT_IN = {
     },
     "psc-maps": {
         "command": ("map",),
-        "decoder": ("map", "auto-decoded"),
+        "decoder": ("map", "guided", "auto-decoded"),
         "autoencoder": ("nearest-paragraph", "keyword-writer", "sonar"),
     },
     "psc-eval": {

@@ -51,6 +51,8 @@ class MapHeader(Provenance):
 
 @dataclass
 class Map:
+    """A fitted map: `predict` gives vectors, and its `autoencoder` decodes them."""
+
     header: MapHeader
     network: torch.nn.Sequential
     inputs: Normalizer

@@ -22,6 +22,8 @@ def _check_choices(settings: object) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
+    """What a map reads."""
+
     reads: str = "activations"
     """`context` is the control: embeddings of the prompt and the previous paragraph."""
     form: str = "contributions"
@@ -54,7 +56,7 @@ class Inputs:
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    """The defaults of `linear` and `mlp` are the post's."""
+    """How a map is fitted. The defaults of `linear` and `mlp` are the post's."""
 
     kind: str = "auto"
     """`auto` is ridge, unless its Gram matrix is too large or the loss is not `mse`."""

@@ -13,10 +13,11 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 from psc_core.hub import loading
 from psc_core.models import Floats
+from psc_core.packed_weights import pack_weights
 from psc_core.terminal import report_progress
-from psc_maps.autoencoders.guided_search import GuidedSearch
-from psc_maps.autoencoders.keywords import Keywords
+from psc_maps.autoencoders.beam_search import BeamSearch
 from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER, SentenceEncoder
+from psc_maps.vocabulary import Vocabulary
 
 _PROMPT = "Write a paragraph about {}."
 _BATCH = 64
@@ -30,7 +31,7 @@ def _load(name: str) -> tuple[Any, Any]:
         tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
         model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    return model.to("cuda" if torch.cuda.is_available() else "cpu").eval(), tokenizer
+    return pack_weights(model.to("cuda" if torch.cuda.is_available() else "cpu").eval()), tokenizer
 
 
 class KeywordWriter(SentenceEncoder):
@@ -50,13 +51,14 @@ class KeywordWriter(SentenceEncoder):
         self._rules = beams, proposals, fluency, max_new_tokens
 
     @cached_property
-    def _search(self) -> GuidedSearch:
+    def _search(self) -> BeamSearch:
         model, tokenizer = _load(self.writer)
 
         def encode(texts: Sequence[str]) -> torch.Tensor:
-            return torch.from_numpy(self.encode(texts, batch_size=128))
+            return torch.from_numpy(self.encode(texts))
 
-        return GuidedSearch(model, tokenizer, Keywords(self, tokenizer), encode, *self._rules)
+        pieces = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
+        return BeamSearch(model, tokenizer, Vocabulary(self, pieces), encode, *self._rules)
 
     def decode(self, vectors: Floats, seeds: Sequence[int]) -> list[str]:
         paragraphs: list[str] = []
@@ -66,7 +68,9 @@ class KeywordWriter(SentenceEncoder):
         return paragraphs
 
     def _prompt(self, target: torch.Tensor) -> str:
-        request = _PROMPT.format(" and ".join(self._search.keywords.of(target, self.keywords)))
+        request = _PROMPT.format(
+            " and ".join(self._search.vocabulary.keywords(target, self.keywords))
+        )
         tokenizer = self._search.tokenizer
         if not tokenizer.chat_template:
             return request

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from psc_maps.autoencoders.keywords import Keywords
+from psc_maps.vocabulary import Vocabulary
 
 _PULL = 20.0
 """Logits that a token gains for each unit of relevance to what the text has yet to say."""
@@ -39,12 +39,12 @@ class _Beam:
 
 
 @dataclass(frozen=True)
-class GuidedSearch:
+class BeamSearch:
     """A text scores its cosine with the target, plus `fluency` times its log-probability."""
 
     model: Any
     tokenizer: Any
-    keywords: Keywords
+    vocabulary: Vocabulary
     encode: Callable[[Sequence[str]], torch.Tensor]
     beams: int
     proposals: int
@@ -99,15 +99,17 @@ class GuidedSearch:
         wanted = targets[[target for target, _ in live]]
         said = torch.stack([beam.vector for _, beam in live])
         unsaid = wanted - 0.7 * (wanted * said).sum(1, keepdim=True) * said
-        chances = logits[:, : len(self.keywords.pieces)].float().log_softmax(1)
+        chances = logits[:, : len(self.vocabulary.pieces)].float().log_softmax(1)
         allowed = chances.masked_fill(self._banned, -torch.inf)
         if not live[0][1].tokens:
-            allowed[:, [piece.strip()[:1].islower() for piece in self.keywords.pieces]] = -torch.inf
+            allowed[
+                :, [piece.strip()[:1].islower() for piece in self.vocabulary.pieces]
+            ] = -torch.inf
         for row, (_, beam) in enumerate(live):  # No three tokens twice.
             trigrams = zip(beam.tokens, beam.tokens[1:], beam.tokens[2:], strict=False)
             allowed[row, [c for a, b, c in trigrams if (a, b) == beam.tokens[-2:]]] = -torch.inf
         allowed[allowed < allowed.amax(1, keepdim=True) - _PLAUSIBLE] = -torch.inf
-        pulled = allowed + _PULL * self.keywords.relevance(unsaid).clamp(min=0)
+        pulled = allowed + _PULL * self.vocabulary.relevance(unsaid).clamp(min=0)
         options = []
         for row, order in enumerate(pulled.topk(self.proposals).indices.tolist()):
             before = live[row][1].tokens
@@ -130,7 +132,7 @@ class GuidedSearch:
     @cached_property
     def _banned(self) -> torch.Tensor:
         """Special tokens, line ends and parts of characters."""
-        pieces = self.keywords.pieces
+        pieces = self.vocabulary.pieces
         banned = torch.tensor([not p.strip() or "\n" in p or "\ufffd" in p for p in pieces])
         banned[self.tokenizer.all_special_ids] = True
         return banned
