@@ -5,7 +5,7 @@ from scipy.stats import chisquare
 
 import psc_capture
 from psc_capture.hosted import generation
-from psc_core import ModelSpec, PscError, Request, Sampling, Transplant, Workers, load_model
+from psc_core import ModelSpec, PscError, Request, Sampling, Transplant, Workers, decode, load_model
 from support import tiny
 from support.chat_server import chat_server
 from support.tables import rows_of, write_jsonl
@@ -16,6 +16,26 @@ def prompts(tmp_path):
     return write_jsonl(
         tmp_path / "prompts.jsonl", [{"prompt": text} for text in tiny.paragraphs(0, 9)]
     )
+
+
+def test_a_carrier_puts_the_stream_at_each_of_its_breaks(llama, store, tmp_path):
+    options = {"prompt": "Say it", "carrier": "fog{}oar{}", "temperature": 0, "max_new_tokens": 6}
+    decode(store, "continuation", tmp_path / "p.jsonl", options=options)
+    model, rows = load_model(llama), store.rows(split="test")
+    tokens, positions = model.tokenize_prompt("Say it"), []
+    for word in ("fog", "oar"):
+        tokens += model.tokenize(f"{word}\n\nA")[:-1]
+        positions.append(len(tokens) - 1)
+    requests = [
+        Request(tokens, transplants=[Transplant(stream[::2], place) for place in positions])
+        for stream in store.read(rows["shard"], rows["row"])
+    ]
+    expected = model.generate(requests, Sampling(temperature=0, max_new_tokens=6))
+    assert [row["text"] or "" for row in rows_of(tmp_path / "p.jsonl")] == [
+        one.text for one in expected
+    ]
+    with pytest.raises(PscError, match="A carrier needs"):
+        decode(store, "continuation", tmp_path / "q.jsonl", options={"carrier": "fog"})
 
 
 def test_a_seeded_corpus_does_not_depend_on_batches_or_shards(tmp_path, llama, prompts):

@@ -12,21 +12,28 @@ from psc_core.errors import PscError
 from psc_core.models import Floats
 from psc_core.terminal import note
 from psc_maps.autoencoders import default_autoencoder, load_autoencoder, remembered
-from psc_maps.checkpoint import load_map
+from psc_maps.checkpoint import Map, load_map
+
+
+def load_map_of(subject: Subject, checkpoint: Path) -> Map:
+    """A map that may be used on this subject's activations."""
+    fitted = load_map(checkpoint)
+    header = fitted.header
+    header.model.require_same(subject.info, f"The map {checkpoint}", "the store")
+    if header.held_out is not None and (subject.held_out or 0) > header.held_out:
+        note(
+            f"Warning: the map's store held out {header.held_out:.0%}, and this one holds out "
+            "more. If they share documents, the map was fitted on some that are held out here."
+        )
+    return fitted
 
 
 class MapDecoder(Decoder):
     """Other options go to the map's autoencoder."""
 
     def __init__(self, subject: Subject, checkpoint: Path, **options: Any) -> None:
-        self.map = load_map(checkpoint)
+        self.map = load_map_of(subject, checkpoint)
         header = self.map.header
-        header.model.require_same(subject.info, f"The map {checkpoint}", "the store")
-        if header.held_out is not None and (subject.held_out or 0) > header.held_out:
-            note(
-                f"Warning: the map's store held out {header.held_out:.0%}, and this one holds out "
-                "more. If they share documents, the map was fitted on some that are held out here."
-            )
         self.autoencoder = self.map.autoencoder_with(options)
         if self.autoencoder.encoder not in (None, header.encoder):
             raise PscError(f"The map predicts vectors of {header.encoder}, not of another encoder.")

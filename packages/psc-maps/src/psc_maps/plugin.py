@@ -13,6 +13,7 @@ def register_decoders(register: Register) -> None:
     register(
         "map", "Predict the paragraph's vector, and decode it.", "psc_maps.decoders:MapDecoder"
     )
+    register("guided", "Continuation, steered to the topic by a map.", "psc_maps.guided:Guided")
     register(
         "auto-decoded",
         "Baseline: the reference through the autoencoder and back.",

@@ -1,0 +1,63 @@
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from psc_core import Generation, PscError, Store, check_decoder, decode, load_model
+from psc_maps import Inputs, fit_map
+from support.synthetic import WIDTH, Hashed
+from support.tables import rows_of
+
+
+@pytest.fixture(scope="module")
+def options(tmp_path_factory, store):
+    checkpoint = tmp_path_factory.mktemp("guided") / "map.safetensors"
+    fit_map(store, checkpoint, autoencoder="hashed")
+    return {"checkpoint": checkpoint, "drafts": 2, "max_new_tokens": 6}
+
+
+def guesses(store, output, options, **settings):
+    decode(store, "guided", output, options=options, **settings)
+    return [row["text"] for row in rows_of(output)]
+
+
+def test_it_keeps_the_contract(store, options):
+    assert len(set(check_decoder("guided", options, store=store.path))) > 1
+
+
+def test_junk_in_place_of_every_text_changes_nothing(store, options, tmp_path):
+    for file in shutil.copytree(store.path, tmp_path / "junk").glob("*.parquet"):
+        table = pq.read_table(file)
+        junk = dict.fromkeys(("reference", "prompt", "previous"), "junk") | {"tokens": [5] * 200}
+        pq.write_table(
+            pa.Table.from_pylist([row | junk for row in table.to_pylist()], table.schema), file
+        )
+    clean = guesses(store, tmp_path / "clean.jsonl", options)
+    assert guesses(Store(tmp_path / "junk"), tmp_path / "junk.jsonl", options) == clean
+    assert guesses(store, tmp_path / "shuffled.jsonl", options, shuffle="across") != clean
+
+
+def test_a_strong_bias_has_the_keywords_written(store, options, tmp_path):
+    written = guesses(store, tmp_path / "p.jsonl", options | {"bias": 1000, "max_new_tokens": 3})
+    assert all(text.replace(" ", "").isalpha() for text in written)
+
+
+def test_the_guess_is_the_draft_that_does_not_loop(store, options, tmp_path, monkeypatch, llama):
+    drafts = ["fog oar " * 9, "the tide went out at noon and left salt on every rope"]
+    monkeypatch.setattr(Hashed, "encode", lambda self, texts: np.ones((len(texts), WIDTH), "f"))
+    monkeypatch.setattr(
+        type(load_model(llama)),
+        "generate",
+        lambda self, requests, _: [
+            Generation(text, [], True) for text in drafts * (len(requests) // 2)
+        ],
+    )
+    assert set(guesses(store, tmp_path / "p.jsonl", options)) == {drafts[1]}
+
+
+def test_a_map_that_reads_the_context_is_refused(store, tmp_path):
+    fit_map(store, tmp_path / "m.safetensors", autoencoder="hashed", inputs=Inputs(reads="both"))
+    with pytest.raises(PscError, match="reads only activations"):
+        guesses(store, tmp_path / "p.jsonl", {"checkpoint": tmp_path / "m.safetensors"})
