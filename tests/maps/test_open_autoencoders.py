@@ -7,7 +7,7 @@ from support.tables import rows_of
 PARAGRAPHS = [
     "Honeybees collect nectar from flowers and store it in the hive, where it thickens into honey.",
     "The Roman army built straight roads so that its legions could march across the empire.",
-    "Conclusion:",
+    "Volcanoes and Earthquakes",
 ]
 
 

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from psc_core.errors import PscError
 from psc_core.factories import Recipe
-from psc_core.files import atomic, hidden
+from psc_core.files import atomic, lock
 from psc_core.provenance import digest, package_versions
 from psc_core.scorers import Score, Scorer
 from psc_core.terminal import note, progress
@@ -112,7 +112,7 @@ def _keep(db: Path, key: str, contents: list[str], scores: list[Score]) -> None:
         vars(score) | {"key": key, "content": content, "metrics": _finite(score.values)}
         for content, score in zip(contents, scores, strict=True)
     ]
-    with atomic(_pending(db) / f"{uuid4().hex}.parquet") as scratch:
+    with lock(_pending(db)), atomic(_pending(db) / f"{uuid4().hex}.parquet") as scratch:
         pq.write_table(pa.Table.from_pylist(rows, _CACHE_SCHEMA), scratch)
     with suppress(LockedError):
         collect_pending(db, wait=0)
@@ -136,8 +136,8 @@ def collect_pending(db: Path, wait: float | None = None) -> None:
                     AND (_cache.key, _cache.content) = (w.key, w.content);
                     INSERT INTO _cache FROM waiting ANTI JOIN _cache USING (key, content)"""
                 )
-    for file in files:
-        file.unlink(missing_ok=True)
-        hidden(file, "lock").unlink(missing_ok=True)
-    with suppress(OSError):
-        _pending(db).rmdir()
+    with lock(_pending(db)):  # Nobody is writing now, so hidden files are only leftovers.
+        for file in (*files, *_pending(db).glob(".*")):
+            file.unlink(missing_ok=True)
+        with suppress(OSError):
+            _pending(db).rmdir()

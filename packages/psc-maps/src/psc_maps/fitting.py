@@ -54,10 +54,12 @@ def fit_map(
     settings = {"store": store.origin, "examples": store.id, "autoencoder": recipe.settings}
     settings |= asdict(inputs) | asdict(training)
     require_trainable(store, inputs)
+    resume = output.with_name(f"{output.name}.resume")
     with lock(output):
         if output.exists():
             fitted = load_map(output)
             fitted.header.require_same(settings, output)
+            resume.unlink(missing_ok=True)
             return fitted
         where = _device(device)
         codec: Autoencoder = recipe.build()
@@ -66,7 +68,6 @@ def fit_map(
         if embeddings.truncated:
             note(f"The encoder reads only the start of {embeddings.truncated:,} long references.")
         data = Dataset(store, inputs, embeddings)
-        resume = output.with_name(f"{output.name}.resume")
         training, network, history = _fit(data, training, where, memory, resume, settings)
 
         held_out = [s for s in ("validation", "test") if len(data.splits[s])]
