@@ -5,8 +5,6 @@ several drafts, each written on from the transplanted stream. The guess is the d
 best with the vector and with the other drafts. The constants were chosen on a validation split.
 """
 
-import math
-import re
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
@@ -22,14 +20,13 @@ from psc_core.errors import PscError
 from psc_core.models import Floats, Request, Sampling, Transplant
 from psc_core.sites import block_sites, site_index
 from psc_maps.decoders import load_map_of
+from psc_maps.drafts import best_draft
 from psc_maps.features import build_features
 from psc_maps.vocabulary import Vocabulary
 
 _SHORTLIST, _SHARPENING = 64, 0.9
 _VARIETY = 0.7
 """The noise on the words' scores, which gives each draft keywords of its own."""
-_CONSENSUS, _REPETITION, _LENGTH = 1.0, 0.3, 0.02
-"""Weights in a draft's score, beside its cosine with the vector. Length offsets word lists."""
 _ROWS = 64
 
 
@@ -43,7 +40,7 @@ class Guided(Decoder):
         drafts: Annotated[int, Field(ge=1, le=1024)] = 6,
         keywords: Annotated[int, Field(ge=1, le=_SHORTLIST)] = 6,
         bias: NonNegativeFloat = 2.5,
-        max_new_tokens: int = 56,
+        max_new_tokens: int = 64,
         temperature: float = 0.3,
         top_k: int = 50,
     ) -> None:
@@ -73,7 +70,7 @@ class Guided(Decoder):
         texts = [one.text for one in self.subject.model.generate(requests, self.sampling)]
         vectors = normalize(torch.tensor(self.map.autoencoder.encode(texts))).split(self.drafts)
         return [
-            _best(texts[row * self.drafts : (row + 1) * self.drafts], vectors[row], topic[0])
+            best_draft(texts[row * self.drafts : (row + 1) * self.drafts], vectors[row], topic[0])
             for row, topic in enumerate(topics)
         ]
 
@@ -126,16 +123,3 @@ class Guided(Decoder):
 
 def _standardized(scores: torch.Tensor) -> torch.Tensor:
     return (scores - scores.mean(1, keepdim=True)) / scores.std(1, keepdim=True).clamp(min=1e-9)
-
-
-def _best(drafts: list[str], vectors: torch.Tensor, target: torch.Tensor) -> str:
-    nearness = vectors @ normalize(target + _CONSENSUS * vectors.mean(0), dim=0)
-    form = [_LENGTH * math.log1p(len(text)) - _REPETITION * _repeated(text) for text in drafts]
-    return drafts[int((nearness + torch.tensor(form)).argmax())]
-
-
-def _repeated(text: str) -> float:
-    """The share of its runs of three words that the text has had before."""
-    words = re.findall(r"\w+|\S", text.lower())
-    runs = list(zip(words, words[1:], words[2:], strict=False))
-    return 1 - len(set(runs)) / len(runs) if runs else 0.0
