@@ -56,7 +56,7 @@ def read_rows(path: Path, *layouts: Sequence[str]) -> Iterator[tuple[int, Row]]:
     except UnicodeError:
         raise PscError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (duckdb.Error, csv.Error, gzip.BadGzipFile, EOFError, json.JSONDecodeError) as error:
-        raise PscError(f"Could not read {path}: {_reason(error)}") from None
+        raise PscError(f"Could not read {path}: {first_line(error)}") from None
     if not seen:
         raise PscError(f"{path} has no rows.")
 
@@ -94,39 +94,53 @@ def _raw_rows(path: Path, layouts: Sequence[Sequence[str]]) -> Iterator[Any]:
 
 
 def _delimited_rows(path: Path, layouts: Sequence[Sequence[str]]) -> Iterator[Row]:
-    # The columns that we need tell us the header and the delimiter. DuckDB's sniffer has to guess
-    # them from the values, and reads a column of prose with semicolons as two.
+    # Not DuckDB's reader, which has to guess the delimiter from the values, takes prose with
+    # semicolons for two columns, and refuses mixed line ends.
+    csv.field_size_limit(max(csv.field_size_limit(), 16 * MAX_CHARACTERS))
     with _open(path) as file:
-        lines = list(islice(file, _HEADER_WITHIN))
-    for skip, line in enumerate(lines):
+        header, delimiter = _find_header(path, file, layouts)
+        names = [name.strip().lower() or f"column {n}" for n, name in enumerate(header, 1)]
+        if len(set(names)) < len(names):
+            raise PscError(f"{path} has two columns of one name: {', '.join(header)}.")
+        rows = csv.reader(
+            file,
+            delimiter=delimiter if len(names) > 1 else "\x1f",
+            skipinitialspace={name[:1] for name in header[1:]} == {" "},
+            strict=True,
+        )
+        number = 0
+        try:
+            for number, cells in enumerate(rows, 1):
+                if len(cells) != len(names) and "".join(cells).strip():
+                    raise PscError(
+                        f"{path}, row {number} has {len(cells)} values for {len(names)} columns. "
+                        f"A value that holds {delimiter!r} or a line break needs quotes."
+                    )
+                yield dict(zip(names, cells, strict=False))
+        except csv.Error as error:
+            raise PscError(f"{path}, row {number + 1}: {error}. Check its quotes.") from None
+
+
+def _find_header(
+    path: Path, file: IO[str], layouts: Sequence[Sequence[str]]
+) -> tuple[list[str], str]:
+    """Reads up to the line, and finds the delimiter, that give the columns which are needed."""
+    first = ""
+    for line in islice(file, _HEADER_WITHIN):
+        first = first or line.strip()
         for delimiter in _DELIMITERS:
-            header = [name.strip() for name in next(csv.reader([line], delimiter=delimiter), [])]
-            names = [name.lower() for name in header]
-            if not any(set(names) >= set(layout) for layout in layouts):
-                continue
-            columns = [name or f"column {index + 1}" for index, name in enumerate(names)]
-            if len(set(columns)) < len(columns):
-                raise PscError(f"{path} has two columns of one name: {', '.join(header)}.")
-            yield from _query(
-                path,
-                """read_csv($path, auto_detect=false, header=true, skip=$skip, delim=$delimiter,
-                    quote='"', escape='"', columns=$columns, hive_partitioning=false,
-                    max_line_size=16_000_000)""",
-                skip=skip,
-                delimiter=delimiter if len(columns) > 1 else "\x1f",
-                columns=dict.fromkeys(columns, "VARCHAR"),
-            )
-            return
-    if lines:
-        raise _no_column(path, layouts, [lines[0].strip()[:200]])
+            header = next(csv.reader([line], delimiter=delimiter), [])
+            if any({name.strip().lower() for name in header} >= set(one) for one in layouts):
+                return header, delimiter
+    raise _no_column(path, layouts, [first[:200]]) if first else PscError(f"{path} has no rows.")
 
 
-def _query(path: Path, source: str, **parameters: Any) -> Iterator[Row]:
+def _query(path: Path, source: str) -> Iterator[Row]:
     # DuckDB takes every path for a pattern.
     literal = "".join(f"[{char}]" if char in "*?[" else char for char in str(path.resolve()))
     with duckdb.connect(config={"threads": 1}) as connection:
         connection.execute("SET enable_progress_bar = false")
-        cursor = connection.execute(f"FROM {source}", {"path": literal, **parameters})
+        cursor = connection.execute(f"FROM {source}", {"path": literal})
         columns = [column[0] for column in cursor.description]
         while rows := cursor.fetchmany(256):
             yield from (dict(zip(columns, row, strict=True)) for row in rows)
@@ -134,16 +148,10 @@ def _query(path: Path, source: str, **parameters: Any) -> Iterator[Row]:
 
 def _open(path: Path) -> IO[str]:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, "rt", encoding="utf-8-sig")
+    return opener(path, "rt", encoding="utf-8-sig", newline="")
 
 
 def _no_column(where: object, layouts: Sequence[Sequence[str]], found: list[str]) -> PscError:
     needed = ", ".join(map(repr, layouts[0]))
     noun = "column" if len(layouts[0]) == 1 else "columns"
     return PscError(f"{where} needs the {noun} {needed}, but has: {', '.join(found)}.")
-
-
-def _reason(error: Exception) -> str:
-    """DuckDB's CSV errors give the line, quote it, give the cause, and then list their options."""
-    lines = str(error).partition("Possible ")[0].strip().splitlines()
-    return first_line(error) + (f". {lines[-1][:200]}" if len(lines) > 1 else "")
