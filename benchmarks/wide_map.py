@@ -22,7 +22,7 @@ from psc_core.store_output import StoreOutput
 MODEL = psc_core.ModelInfo(name="planted", revision="0", layers=28, d_model=3072, dtype="bfloat16")
 SITES = sites_of_layers(range(16, 28), 28)
 RANK, TARGETS, SHARD, EPOCHS = 32, 64, 250, 2
-ALLOWED_BYTES = 2_400_000_000
+ALLOWED_BYTES = 3_200_000_000
 
 
 def latent(rows: Sequence[int]) -> np.ndarray:
@@ -101,4 +101,4 @@ if __name__ == "__main__":
         case ["fit", path]:
             fit(Path(path))
         case given:
-            main(int(given[0]) if given else 2000)
+            main(int(given[0]) if given else 2500)

@@ -164,13 +164,14 @@ def test_a_server_writes_the_corpus_and_a_rerun_asks_only_for_what_is_missing(tm
 
 def test_chunks_become_prompts(tmp_path):
     chunks = write_jsonl(
-        tmp_path / "chunks.jsonl", [{"id": n, "text": f"chunk {n}"} for n in range(3)]
+        tmp_path / "chunks.jsonl", [{"id": n, "text": f"chunk {n}"} for n in range(4)]
     )
     full = 'Write a poem, titled "Tide", which includes salt and fog, approximately 90 words.'
     replies = {
         "chunk 0": f"Here it is:\n\n{full}\n\nEnjoy!",
         "chunk 1": "I cannot.",
         "chunk 2": "Write an ode.",
+        "chunk 3": 'Write a [type of text], titled "Tide".',
     }
 
     def script(request):

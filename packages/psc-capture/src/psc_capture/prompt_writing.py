@@ -28,6 +28,7 @@ In one sentence, give the instruction that a writer would have needed to produce
 Use this form, fill in the brackets from the text, and add nothing else:
 Write a [type of text], titled "[title]", which includes [three topics], approximately [length]."""
 _PROMPT = re.compile(r"\bWrite an? \S.*")
+_UNFILLED = re.compile(r"\[(type of text|title|three topics|length)]")
 _FORM = re.compile(r"Write an? [^[]+ titled [^[]+ which includes [^[]+ approximately [^[]+$")
 
 
@@ -63,7 +64,8 @@ def _prompts(writer: Writer, seed: int, chunks: list[Item]) -> list[Row]:
     replies = writer.write(asked, [derive_seed(seed, one.id) for one in chunks], opening="Write a")
     rows: list[Row] = []
     for chunk, reply in zip(chunks, replies, strict=True):
-        if match := _PROMPT.search(reply["completion"]):
+        match = _PROMPT.search(reply["completion"])
+        if match and not _UNFILLED.search(match[0]):
             prompt = match[0].strip()
             rows.append({"id": chunk.id, "prompt": prompt, "in_form": bool(_FORM.match(prompt))})
     in_form = sum(row["in_form"] for row in rows)
