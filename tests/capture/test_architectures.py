@@ -81,7 +81,7 @@ def test_a_transplant_matches_an_independent_one_in_every_layer(folder):
     model = load_model(folder)
     context, carrier, second = model.tokenize(TEXTS[1]), model.carrier(), 40
     stream = model.streams([context], [[-1]], block_sites(3))[0]
-    job = model._job(Request(carrier, transplants=[Transplant(stream)]), GREEDY, {})
+    job = model._job(Request(carrier, transplants=[Transplant(stream)]), GREEDY)
     with torch.no_grad():
         batch = Batch(model._envoy, model._structure.layout, [job], 2, 100)
         torch.testing.assert_close(

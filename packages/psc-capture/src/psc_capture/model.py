@@ -139,8 +139,7 @@ class NnsightModel:
     def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[Generation]:
         if not requests:
             return []
-        tensors: dict[int, torch.Tensor] = {}
-        jobs = [self._job(request, sampling, tensors) for request in requests]
+        jobs = [self._job(request, sampling) for request in requests]
         rules: generation.Rules = {
             "temperature": sampling.temperature,
             "top_k": sampling.top_k,
@@ -188,30 +187,21 @@ class NnsightModel:
                 f"({self._text.context:,}). Shorten it."
             )
 
-    def _job(
-        self, request: Request, sampling: Sampling, tensors: dict[int, torch.Tensor]
-    ) -> generation.Job:
-        """`tensors` has one copy of each `Transplant` so far, so that requests can share it."""
+    def _job(self, request: Request, sampling: Sampling) -> generation.Job:
         tokens = [int(token) for token in request.tokens]
         if not tokens:
             raise PscError("A request needs at least one token. Start from `model.carrier()`.")
         self._require_fit(len(tokens))
         steps = min(sampling.max_new_tokens, self._text.context + 1 - len(tokens))
-        for one in request.transplants:
-            if id(one) not in tensors:
-                tensors[id(one)] = torch.tensor(one.stream)
         return {
             "tokens": tokens,
-            "transplants": [
-                (range(len(tokens))[one.position], self._depths(one), tensors[id(one)])
-                for one in request.transplants
-            ],
+            "transplants": [self._transplant(one, len(tokens)) for one in request.transplants],
             "draws": torch.from_numpy(np.random.default_rng(request.seed).random(steps)),
             "bias": {int(token): float(amount) for token, amount in request.bias.items()},
             "written": request.written,
         }
 
-    def _depths(self, one: Transplant) -> list[int]:
+    def _transplant(self, one: Transplant, length: int) -> tuple[int, list[int], torch.Tensor]:
         allowed = block_sites(self.info.layers)
         sites = allowed if one.sites is None else one.sites
         if not set(sites) <= set(allowed) or one.stream.shape != (len(sites), self.info.d_model):
@@ -219,7 +209,8 @@ class NnsightModel:
                 f"A transplant needs a row of {self.info.d_model} values for each of its "
                 f"{len(sites)} sites, all from `block_sites`, but has the shape {one.stream.shape}."
             )
-        return [site_index(site) // 2 for site in sites]
+        depths = [site_index(site) // 2 for site in sites]
+        return range(length)[one.position], depths, torch.tensor(one.stream)
 
 
 def _checked(result: Any, shape: tuple[int, ...]) -> Floats:

@@ -22,16 +22,16 @@ def find_sources(prompts: list[Prompt]) -> list[int]:
     """For each prompt, the one whose prefill also gives its own, up to its last token.
 
     Contexts from one document, samples of one context and transplants into one carrier all share.
-    A transplant before the last token is shared only by prompts that hold the very same one.
     """
     sources = list(range(len(prompts)))
-    keys = []
-    for index, prompt in enumerate(prompts):
-        tokens = prompt["tokens"][:-1]
-        earlier = [(at, id(values)) for at, _, values in prompt["transplants"] if at < len(tokens)]
-        keys.append((earlier, tokens, index))
-    for (theirs, longer, above), (ours, tokens, index) in pairwise(sorted(keys, reverse=True)):
-        if theirs == ours and longer[: len(tokens)] == tokens:
+    plain = [
+        index
+        for index, prompt in enumerate(prompts)
+        if all(position == len(prompt["tokens"]) - 1 for position, _, _ in prompt["transplants"])
+    ]
+    ordered = sorted([(prompts[index]["tokens"][:-1], index) for index in plain], reverse=True)
+    for (longer, above), (tokens, index) in pairwise(ordered):
+        if longer[: len(tokens)] == tokens:
             sources[index] = sources[above]
     return sources
 
