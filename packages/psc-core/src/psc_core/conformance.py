@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from psc_core.corpus import Document
-from psc_core.decoders import Skip, Subject, check_declaration, guess
+from psc_core.decoders import Decoder, Skip, Subject, build_decoder, guess
 from psc_core.errors import PscError
 from psc_core.factories import Recipe
 from psc_core.models import Floats, ModelSpec
@@ -30,21 +30,16 @@ def check_decoder(
     subject, rows, streams = _stored(Store(store)) if store else _made_up()
     recipe = Recipe.of("decoder", name, options)
 
-    def build() -> Any:
-        decoder = recipe.build(subject)
-        check_declaration(decoder, name, subject)
-        return decoder
-
-    def ask(decoder: Any, chosen: Sequence[int]) -> list[str | Skip]:
+    def ask(decoder: Decoder, chosen: Sequence[int]) -> list[str | Skip]:
         def activations(sites: Sequence[str] | None) -> Floats:
             held = list(subject.sites)
             return streams[list(chosen)][:, [held.index(site) for site in sites or held]]
 
         return list(guess(decoder, [rows[row] for row in chosen], chosen, activations))
 
-    decoder, everything = build(), range(len(rows))
+    decoder, everything = build_decoder(recipe, subject), range(len(rows))
     guesses = ask(decoder, everything)
-    if ask(build(), everything) != guesses:
+    if ask(build_decoder(recipe, subject), everything) != guesses:
         raise PscError(f"{name} gives other guesses a second time. Draw only from `batch.seeds`.")
     if [ask(decoder, [row])[0] for row in reversed(everything)] != guesses[::-1]:
         raise PscError(

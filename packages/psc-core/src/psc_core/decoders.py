@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from psc_core.errors import PscError, unknown
+from psc_core.factories import Recipe
 from psc_core.models import Floats, LanguageModel, ModelInfo, ModelSpec, load_model
 from psc_core.sites import require_sites
 from psc_core.store import Store
@@ -118,11 +119,14 @@ class Decoder(ABC):
         """One guess for each example."""
 
 
-def check_declaration(decoder: Decoder, name: str, subject: Subject) -> None:
+def build_decoder(recipe: Recipe, subject: Subject) -> Decoder:
+    """The decoder, if what it declares can be handed to it."""
+    decoder, name = recipe.build(subject), recipe.name
     for read in set(decoder.reads) - set(READS):
         raise unknown(f"entry in the `reads` of the decoder {name!r}:", read, READS)
     if "activations" in decoder.reads:
         require_sites(decoder.sites or (), subject.sites, f"The decoder {name!r}")
+    return decoder
 
 
 def guess(

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from psc_core.decoders import READS, Decoder, Skip, Subject, check_declaration, guess
+from psc_core.decoders import READS, Decoder, Skip, Subject, build_decoder, guess
 from psc_core.errors import PscError
 from psc_core.factories import Recipe
 from psc_core.models import ModelSpec
@@ -97,10 +97,7 @@ class _Work:
 
     @cached_property
     def decoder(self) -> Decoder:
-        subject = Subject.of(self.store, self.spec)
-        decoder = self.recipe.build(subject)
-        check_declaration(decoder, self.recipe.name, subject)
-        return decoder
+        return build_decoder(self.recipe, Subject.of(self.store, self.spec))
 
     @property
     def label(self) -> str:

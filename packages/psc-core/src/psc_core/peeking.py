@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from psc_core.decoders import Skip, Subject, check_declaration, guess
+from psc_core.decoders import Skip, Subject, build_decoder, guess
 from psc_core.errors import PscError
 from psc_core.factories import Recipe
 from psc_core.models import Generation, ModelSpec, Request, Sampling, load_model
@@ -56,8 +56,7 @@ def peek(
     measure = Recipe.of("scorer", scorer).build() if scorer else None
     studied = load_model(spec)
     subject = Subject(studied.info, all_sites(studied.info.layers), spec)
-    reader = recipe.build(subject)
-    check_declaration(reader, decoder, subject)
+    reader = build_decoder(recipe, subject)
     if "reference" in reader.reads:
         raise PscError(f"{decoder} reads the reference, which has not been written yet.")
     tokens, previous = studied.tokenize_prompt(prompt), prompt
