@@ -23,7 +23,9 @@ class LayerCache(DynamicLayer):
 
     def _reserve(self, states: tuple[torch.Tensor, torch.Tensor]) -> None:
         for like in () if self.spaces else states:
-            space = like.new_empty(self.rows, like.shape[1], self.capacity, like.shape[3])
+            # A token's heads lie together in memory, so that attention can read them as one.
+            shape = self.rows, self.capacity, like.shape[1], like.shape[3]
+            space = like.new_empty(shape).transpose(1, 2)
             space[:, :, : self.length] = 0  # Masked columns still count if they hold a NaN.
             self.spaces.append(space)
 
