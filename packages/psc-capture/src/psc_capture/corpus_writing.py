@@ -43,11 +43,22 @@ def generate(
     sampling = Sampling(
         max_new_tokens=max_new_tokens, temperature=temperature, top_k=top_k, one_paragraph=False
     )
+
+    def open_writer() -> Writer:
+        writer = choose_writer(model, sampling, api_base, concurrency, bool(workers.ray))
+        # Now, since mending a prompt later would change the input and void the finished parts.
+        for item in islice(read_items(prompts, column), limit):
+            if not writer.fits(item.text):
+                raise PscError(
+                    f"{prompts}: the prompt {item.text[:40]!r}... is too long for the model."
+                )
+        return writer
+
     return write_for_each(
         "corpus",
         CORPUS_SCHEMA,
         _documents,
-        partial(choose_writer, model, sampling, api_base, concurrency, bool(workers.ray)),
+        open_writer,
         source=(Path(prompts), column, limit),
         output=Path(output),
         seed=seed,
@@ -81,10 +92,6 @@ def write_for_each(
     # The whole file is read first, so that a bad row is found before the model is.
     hashes = [digest(item.id, item.text) for item in islice(read_items(path, column), limit)]
     writer = open_writer()
-    # Now, since mending a prompt later would change the input and void the finished parts.
-    for item in islice(read_items(path, column), limit) if kind == "corpus" else ():
-        if not writer.fits(item.text):
-            raise PscError(f"{path}: the prompt {item.text[:40]!r}... is too long for the model.")
     settings = {"rows": len(hashes), "input": digest(hashes), "seed": seed}
     provenance = Provenance(
         format=kind, settings=writer.settings | asdict(writer.sampling) | settings
