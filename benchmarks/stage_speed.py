@@ -29,6 +29,8 @@ from measuring import psc
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DECODERS = ("continuation", "blank", "cheat", "regenerated")
 RESPONSE_TOKENS, GUESS_TOKENS, CHEAT_TOKENS = 320, 96, 5
+PLAIN_EXAMPLES = 32
+"""The plain decoders take as long for every batch, so they are timed on an even sample."""
 
 
 def seconds(work: Callable[[], Any]) -> float:
@@ -41,7 +43,9 @@ def seconds(work: Callable[[], Any]) -> float:
 class Bench:
     name: str
     documents: list[psc_core.Document]
-    examples: int
+    generated: int
+    captured: int
+    decoded: int
     folder: Path
 
     @cached_property
@@ -57,11 +61,11 @@ class Bench:
         plain.generate(model.to(device), [self.ours.carrier()], 1, 2)
         return model
 
-    @cached_property
-    def corpus(self) -> Path:
-        lines = (one.model_dump_json() + "\n" for one in self.documents)
-        (self.folder / "corpus.jsonl").write_text("".join(lines), "utf-8")
-        return self.folder / "corpus.jsonl"
+    def corpus(self, documents: int) -> Path:
+        file = self.folder / f"corpus-{documents}.jsonl"
+        lines = (one.model_dump_json() + "\n" for one in self.documents[:documents])
+        file.write_text("".join(lines), "utf-8")
+        return file
 
     @cached_property
     def flops(self) -> float:
@@ -78,45 +82,42 @@ class Bench:
         return 2 * tokens * (weights + unembedding * (head - (not tied))) / self.flops
 
     def generate(self) -> Iterator[str]:
-        prompts = [self.ours.tokenize_prompt(one.prompt) for one in self.documents]
+        prompts = [
+            self.ours.tokenize_prompt(one.prompt) for one in self.documents[: self.generated]
+        ]
         file, model, counts = self.folder / "written.jsonl", self.theirs, []
         slow = seconds(lambda: counts.append(plain.generate(model, prompts, 64, RESPONSE_TOKENS)))
-        fast = seconds(
-            partial(
-                psc_capture.generate, self.corpus, self.name, file, max_new_tokens=RESPONSE_TOKENS
-            )
-        )
+        given = self.corpus(len(prompts)), self.name, file
+        fast = seconds(partial(psc_capture.generate, *given, max_new_tokens=RESPONSE_TOKENS))
         tokens = sum(len(one.completion_ids or ()) for one in psc_core.read_corpus(file))
         least = self.ceiling(tokens, head=True) + self.ceiling(sum(map(len, prompts)), head=False)
         yield line("generate", "tokens", counts[0] / slow, tokens / fast, tokens / least)
 
-    def _store(self) -> psc_core.Store:
-        psc_capture.capture(self.corpus, self.name, self.folder / "store")
-        return psc_core.Store(self.folder / "store")
+    def _store(self, documents: int) -> psc_core.Store:
+        psc_capture.capture(self.corpus(documents), self.name, self.folder / f"store-{documents}")
+        return psc_core.Store(self.folder / f"store-{documents}")
 
     def capture(self) -> Iterator[str]:
-        found, count = list(map(self.ours.tokenize_document, self.documents)), len(self.documents)
+        found = list(map(self.ours.tokenize_document, self.documents[: self.captured]))
+        count = len(found)
         slow = seconds(partial(plain.capture, self.theirs, found))
         batch = 1536 if self.theirs.device.type == "cpu" else 16384
         bare = seconds(partial(plain.bare_forward, self.theirs, found, batch))
-        fast = seconds(self._store)
+        fast = seconds(partial(self._store, count))
         needed = sum(one.boundaries[-1].position + 1 for one in found if one.boundaries)
         rates = count / fast, count / self.ceiling(needed, head=False)
         yield line("capture", "documents", count / slow, *rates)
         yield line("capture, against a bare pass", "documents", count / bare, *rates)
 
     def decode(self, decoder: str) -> Iterator[str]:
-        store, file = self._store(), self.folder / f"{decoder}.parquet"
+        store, file = self._store(self.decoded), self.folder / f"{decoder}.parquet"
         options = {"max_new_tokens": GUESS_TOKENS}
-        fast = seconds(
-            lambda: psc_core.decode(
-                store, decoder, file, options=options, split="all", limit=self.examples
-            )
-        )
+        fast = seconds(partial(psc_core.decode, store, decoder, file, options=options, split="all"))
         guesses = {
             one.example: one.text for one in psc_core.read_predictions(file) if not one.skipped
         }
         rows = [row for row in store.rows().to_pylist() if row["example"] in guesses]
+        answered, rows = len(rows), rows[:: max(1, len(rows) // PLAIN_EXAMPLES)][:PLAIN_EXAMPLES]
         prompts, streams = [self._prompt(decoder, row) for row in rows], None
         if decoder == "continuation":
             at = [row["shard"] for row in rows], [row["row"] for row in rows]
@@ -125,8 +126,8 @@ class Bench:
             partial(plain.generate, self.theirs, prompts, 8, GUESS_TOKENS, streams, True)
         )
         written = sum(len(self.ours.tokenize(text)) for text in guesses.values())
-        least = self.ceiling(written, head=True) + self.ceiling(sum(map(len, prompts)), head=False)
-        yield line(decoder, "examples", *(len(rows) / taken for taken in (slow, fast, least)))
+        least = self.ceiling(written, head=True)
+        yield line(decoder, "examples", len(rows) / slow, answered / fast, answered / least)
 
     def _prompt(self, decoder: str, row: dict[str, Any]) -> list[int]:
         context, rest = row["tokens"][: row["position"] + 1], row["tokens"][row["position"] + 1 :]
@@ -160,13 +161,16 @@ def save_llama_shape(folder: Path) -> str:
 @click.argument("corpus")
 @click.argument("stages", nargs=-1, type=click.Choice(["start", "generate", "capture", *DECODERS]))
 @click.option("-m", "--model", default=SMALL)
-@click.option("--documents", default=192)
-@click.option("--examples", default=192)
-def main(corpus: str, stages: tuple[str, ...], model: str, documents: int, examples: int) -> None:
+@click.option("--generated", default=192, help="Documents to write again.")
+@click.option("--captured", default=64, help="Documents to capture.")
+@click.option("--decoded", default=24, help="Documents to decode every example of.")
+def main(
+    corpus: str, stages: tuple[str, ...], model: str, generated: int, captured: int, decoded: int
+) -> None:
     with TemporaryDirectory() as folder:
         model = save_llama_shape(Path(folder, "model")) if model == "llama-3b-shape" else model
-        chosen = list(islice(psc_core.read_corpus(corpus), documents))
-        bench = Bench(model, chosen, examples, Path(folder))
+        chosen = list(islice(psc_core.read_corpus(corpus), max(generated, captured, decoded)))
+        bench = Bench(model, chosen, generated, captured, decoded, Path(folder))
         print(f"{bench.theirs.device}, {bench.ours.info.dtype}, {bench.flops / 1e9:.0f} GFLOP/s")
         measures = {"start": start_up, "generate": bench.generate, "capture": bench.capture}
         measures |= {name: partial(bench.decode, name) for name in DECODERS}
