@@ -15,7 +15,7 @@ from psc_capture.attention import use_grouped_attention
 from psc_core.errors import PscError, first_line
 from psc_core.hub import loading
 from psc_core.models import ModelSpec
-from psc_core.packed_weights import pack_weights
+from psc_core.packed_weights import has_bfloat16, pack_weights
 
 with patch.object(sys, "argv", sys.argv[:1]):  # nnsight takes any -v in argv as meant for itself.
     import nnsight
@@ -78,10 +78,7 @@ class ModelFiles:
         if self.spec.dtype != "auto":
             return self.spec.dtype
         own = str(self.config.dtype or "float32").removeprefix("torch.")
-        if self._on_cuda:
-            native = own != "bfloat16" or torch.cuda.is_bf16_supported(including_emulation=False)
-        else:
-            native = own == "bfloat16" and torch.cpu._is_avx512_bf16_supported()
+        native = has_bfloat16(self._on_cuda) if own == "bfloat16" else self._on_cuda
         return own if native else "float32"
 
     @property

@@ -1,6 +1,5 @@
-"""Lays a model's weights out once, in the order in which an x86 CPU multiplies by them.
+"""The precision and the layout in which the hardware multiplies by a model's weights fastest.
 
-torch otherwise does that again in every product, which is most of the time of a small batch.
 Only the packages that depend on torch import this module.
 """
 
@@ -12,8 +11,19 @@ import torch
 _USUAL_ROWS = 64
 
 
+def has_bfloat16(gpu: bool) -> bool:
+    """Whether the GPU, or else the CPU, has it. Emulated, it is slower than float32."""
+    if gpu:
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 def pack_weights(model: Any) -> Any:
-    """The same model, for inference only. Other devices and precisions are left as they are."""
+    """The same model, for inference only, with its weights in the order that an x86 CPU wants.
+
+    torch otherwise reorders them in every product, which is most of the time of a small batch.
+    Other devices and precisions are left as they are.
+    """
     if not (
         torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
     ):

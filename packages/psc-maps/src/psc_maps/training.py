@@ -8,6 +8,7 @@ from safetensors.torch import save_file
 
 from psc_core.errors import PscError
 from psc_core.files import atomic
+from psc_core.packed_weights import has_bfloat16
 from psc_core.provenance import Provenance, derive_seed
 from psc_core.terminal import note
 from psc_maps.checkpoint import read_safetensors, with_prefix, without_prefix
@@ -87,7 +88,7 @@ def _train_epoch(
     epoch: int,
 ) -> float:
     device = next(network.parameters()).device
-    mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    mixed = device.type == "cuda" and has_bfloat16(gpu=True)
     seed = derive_seed(training.seed, epoch)  # So that a resumed run sees the same batches.
     torch.manual_seed(seed)
     optimizer.param_groups[0]["lr"] = training.learning_rate * training.decay**epoch

@@ -5,15 +5,15 @@ embedded again, and those that come nearest to the vector are kept.
 """
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cached_property, lru_cache, partial
+from typing import Any, Literal
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 
 from psc_core.hub import loading
 from psc_core.models import Floats
-from psc_core.packed_weights import pack_weights
+from psc_core.packed_weights import has_bfloat16, pack_weights
 from psc_core.terminal import report_progress
 from psc_maps.autoencoders.beam_search import BeamSearch
 from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER, SentenceEncoder
@@ -24,18 +24,21 @@ _BATCH = 64
 
 
 @lru_cache(maxsize=1)
-def _load(name: str) -> tuple[Any, Any]:
+def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     with loading(name):
         tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
-        model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     return pack_weights(model.to("cuda" if torch.cuda.is_available() else "cpu").eval()), tokenizer
 
 
 class KeywordWriter(SentenceEncoder):
-    """More `beams` and `proposals` come nearer and take longer. More `fluency` reads better."""
+    """More `beams` and `proposals` come nearer and take longer. More `fluency` reads better.
+
+    `dtype` is the precision of the search. `encode` is always in float32.
+    """
 
     def __init__(
         self,
@@ -46,17 +49,17 @@ class KeywordWriter(SentenceEncoder):
         proposals: PositiveInt = 6,
         fluency: NonNegativeFloat = 0.006,
         max_new_tokens: PositiveInt = 40,
+        dtype: Literal["auto", "float32", "bfloat16"] = "auto",
     ) -> None:
         self.encoder, self.writer, self.keywords = encoder, writer, keywords
         self._rules = beams, proposals, fluency, max_new_tokens
+        fastest = "bfloat16" if has_bfloat16(torch.cuda.is_available()) else "float32"
+        self._dtype = getattr(torch, fastest if dtype == "auto" else dtype)
 
     @cached_property
     def _search(self) -> BeamSearch:
-        model, tokenizer = _load(self.writer)
-
-        def encode(texts: Sequence[str]) -> torch.Tensor:
-            return torch.from_numpy(self.encode(texts))
-
+        model, tokenizer = _load(self.writer, self._dtype)
+        encode = partial(self._encode_in, self._dtype)
         pieces = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
         return BeamSearch(model, tokenizer, Vocabulary(self, pieces), encode, *self._rules)
 

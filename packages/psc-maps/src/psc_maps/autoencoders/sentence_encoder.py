@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import torch
+
 from psc_core.autoencoders import Autoencoder
 from psc_core.hub import loading
 from psc_core.models import Floats
@@ -14,27 +16,28 @@ DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _BATCH_CHARACTERS = 16384
 
 
-@lru_cache(maxsize=1)
-def _load(name: str) -> Any:
+@lru_cache(maxsize=2)
+def _load(name: str, dtype: torch.dtype) -> Any:
     from sentence_transformers import SentenceTransformer
 
     with loading(name):
-        return pack_weights(SentenceTransformer(name))
+        return pack_weights(SentenceTransformer(name).to(dtype))
 
 
 class SentenceEncoder(Autoencoder):
     encoder: str
 
-    @property
-    def model(self) -> Any:
-        return _load(self.encoder)
-
     def encode(self, texts: Sequence[str]) -> Floats:
+        return self._encode_in(torch.float32, texts).numpy()
+
+    def _encode_in(self, dtype: torch.dtype, texts: Sequence[str]) -> torch.Tensor:
+        """`[texts, width]` unit vectors in float32, whatever they are computed in."""
         size = max(32, _BATCH_CHARACTERS // max([32, *map(len, texts)]))
-        return self.model.encode(
-            list(texts), batch_size=size, normalize_embeddings=True, show_progress_bar=False
-        )
+        model = _load(self.encoder, dtype)
+        vectors = model.encode(list(texts), batch_size=size, show_progress_bar=False)
+        return torch.nn.functional.normalize(torch.from_numpy(vectors).float(), dim=-1)
 
     def truncated(self, texts: Sequence[str]) -> list[bool]:
-        tokens = self.model.tokenizer(list(texts), verbose=False).input_ids
-        return [len(one) > self.model.max_seq_length for one in tokens]
+        model = _load(self.encoder, torch.float32)
+        tokens = model.tokenizer(list(texts), verbose=False).input_ids
+        return [len(one) > model.max_seq_length for one in tokens]
