@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import cross_entropy
 
 from psc_capture.hosted.batch import Batch
 from psc_core import PscError, Request, Sampling, Transplant, block_sites, load_model
@@ -122,6 +123,32 @@ def test_unembedding_the_last_site_gives_the_logits(folder):
     np.testing.assert_allclose(model.unembed(last), hooked(folder, tokens)[1], atol=1e-4)
 
 
+def test_the_loss_and_its_gradient_are_those_of_plain_transformers(folder):
+    model, (reference, blocks) = load_model(folder), tiny.plain(folder)
+    long = model.tokenize(TEXTS[1])
+    stream = model.streams([long], [[-1]], block_sites(3))[0]
+    given = [Transplant(stream[1:2], 1, ["embed"]), Transplant(stream[2:3], 2, ["mlp.0"])]
+    requests = [Request(long[:7], transplants=given, written=2), Request(long, 0, given, written=9)]
+    soft = torch.tensor(stream[1], requires_grad=True)
+
+    def placed(hidden, position, values):
+        return hidden.index_put((torch.tensor(0), torch.tensor(position)), values)
+
+    blocks[0].register_forward_pre_hook(lambda _, a: (placed(a[0], 1, soft), *a[1:]))
+    blocks[1].register_forward_pre_hook(
+        lambda _, a: (placed(a[0], 2, torch.tensor(stream[2])), *a[1:])
+    )
+    losses = []
+    for one in requests:
+        tokens = torch.tensor(one.tokens)
+        logits = reference(input_ids=tokens[None]).logits[0, -one.written - 1 : -1]
+        losses.append(cross_entropy(logits, tokens[-one.written :], reduction="sum"))
+    loss, gradient = model.loss_gradient(requests)
+    assert loss == pytest.approx(sum(losses).item()) == model.loss(requests)
+    expected = [torch.autograd.grad(one, soft)[0] for one in losses]
+    np.testing.assert_allclose(gradient, torch.stack(expected), atol=1e-4, rtol=1e-3)
+
+
 def test_the_self_check_passes_in_bfloat16(folder):
     exact = load_model(folder).streams([[5, 6, 7]], [[-1]])
     rough = load_model(folder, dtype="bfloat16").streams([[5, 6, 7]], [[-1]])
@@ -135,6 +162,6 @@ def test_a_block_that_scales_its_contributions_is_refused(tmp_path):
 
 
 def test_a_model_that_ignores_transplants_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("psc_capture.hosted.batch._patches", lambda prompts, last: {})
+    monkeypatch.setattr("psc_capture.hosted.batch.find_patches", lambda prompts, last: {})
     with pytest.raises(PscError, match="does not reach the cached values of layer 0"):
         load_model(tiny.save_model(tmp_path)).streams([[5]], [[0]])

@@ -55,12 +55,14 @@ def test_a_remote_model_gives_what_a_local_one_does(llama, where):
             stream,
             model.unembed(stream[:, -1]),
             model.generate(requests, Sampling(max_new_tokens=9)),
+            model.loss_gradient([Request([5, 6, 7], 0, [Transplant(stream[0, ::2], 0)], {}, 1)])[1],
         )
 
     here, there = results(load_model(llama)), results(load_model(llama, remote=where))
     np.testing.assert_allclose(there[0], here[0], atol=1e-5)
     np.testing.assert_allclose(there[1], here[1], atol=1e-4)
     assert there[2] == here[2]
+    np.testing.assert_allclose(there[3], here[3], atol=1e-4)
 
 
 def test_no_weights_are_here_and_only_boundary_rows_come_back(remote, address):

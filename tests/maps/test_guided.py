@@ -6,15 +6,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from psc_core import Generation, PscError, Store, check_decoder, decode, load_model
-from psc_maps import Inputs, fit_map
+from psc_maps import Inputs, Training, fit_map
 from support.synthetic import WIDTH, Hashed
 from support.tables import rows_of
 
 
-@pytest.fixture(scope="module")
-def options(tmp_path_factory, store):
+@pytest.fixture(scope="module", params=[0, 1], ids=["keywords", "soft prompt"])
+def options(tmp_path_factory, store, request):
     checkpoint = tmp_path_factory.mktemp("guided") / "map.safetensors"
-    fit_map(store, checkpoint, autoencoder="hashed")
+    fit_map(store, checkpoint, autoencoder="hashed", training=Training(soft_prompt=request.param))
     return {"checkpoint": checkpoint, "drafts": 2, "max_new_tokens": 6}
 
 

@@ -9,8 +9,8 @@ import torch
 
 from psc_capture.loading import ModelFiles  # isort: skip  (It is the first to import nnsight.)
 from psc_capture.batching import Batcher
-from psc_capture.hosted import generation, traces
-from psc_capture.hosted.batch import find_sources
+from psc_capture.hosted import generation, losses, traces
+from psc_capture.hosted.batch import Prompt, find_sources
 from psc_capture.remote import Host
 from psc_capture.structure import Structure, check_structure
 from psc_capture.tokenization import Tokenization
@@ -43,6 +43,7 @@ class NnsightModel:
         self._files = ModelFiles(spec)
         self._reading = Batcher(spec.batch_size or _MAX_ROWS)
         self._writing = Batcher(spec.batch_size or _MAX_ROWS)
+        self._scoring = Batcher(spec.batch_size or _MAX_ROWS)
 
     @cached_property
     def info(self) -> ModelInfo:
@@ -168,6 +169,31 @@ class NnsightModel:
                 results[row] = Generation(text, tokens, finished)
         return [results[row] for row in range(len(jobs))]
 
+    def loss(self, requests: Sequence[Request]) -> float:
+        return sum(loss for loss, _ in self._losses(requests, gradient=False))
+
+    def loss_gradient(self, requests: Sequence[Request]) -> tuple[float, Floats]:
+        sums, gradients = zip(*self._losses(requests, gradient=True), strict=True)
+        return sum(sums), torch.cat(gradients).numpy()
+
+    def _losses(self, requests: Sequence[Request], gradient: bool) -> list[Any]:
+        prompts, lengths = list(map(self._prompt, requests)), [len(r.tokens) for r in requests]
+        for request, prompt in zip(requests, prompts, strict=True):
+            end = len(request.tokens) - 1
+            soft = any(0 in depths and place < end for place, depths, _ in prompt["transplants"])
+            if not 0 < request.written <= end or (gradient and not soft):
+                raise PscError(
+                    "A loss needs `written` tokens and some before them. "
+                    "A gradient also needs a transplant into `embed`."
+                )
+
+        def run(rows: list[int]) -> Any:
+            given = [prompts[row] for row in rows], [requests[row].written for row in rows]
+            return self._run(losses.cross_entropy_of, self._structure.layout, *given, gradient)
+
+        batches = self._scoring.run(run, range(len(prompts)), lengths, self._pass_tokens)
+        return [result for _, result in batches]
+
     @cached_property
     def _end_tokens(self) -> list[int]:
         return list({*self._files.end_tokens(), self._text.tokenizer.eos_token_id} - {None})
@@ -187,15 +213,18 @@ class NnsightModel:
                 f"({self._text.context:,}). Shorten it."
             )
 
-    def _job(self, request: Request, sampling: Sampling) -> generation.Job:
+    def _prompt(self, request: Request) -> Prompt:
         tokens = [int(token) for token in request.tokens]
         if not tokens:
             raise PscError("A request needs at least one token. Start from `model.carrier()`.")
         self._require_fit(len(tokens))
-        steps = min(sampling.max_new_tokens, self._text.context + 1 - len(tokens))
+        transplants = [self._transplant(one, len(tokens)) for one in request.transplants]
+        return {"tokens": tokens, "transplants": transplants}
+
+    def _job(self, request: Request, sampling: Sampling) -> generation.Job:
+        steps = min(sampling.max_new_tokens, self._text.context + 1 - len(request.tokens))
         return {
-            "tokens": tokens,
-            "transplants": [self._transplant(one, len(tokens)) for one in request.transplants],
+            **self._prompt(request),
             "draws": torch.from_numpy(np.random.default_rng(request.seed).random(steps)),
             "bias": {int(token): float(amount) for token, amount in request.bias.items()},
             "written": request.written,

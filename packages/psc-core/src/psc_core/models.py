@@ -175,6 +175,12 @@ class LanguageModel(Protocol):
 
     def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[Generation]: ...
 
+    def loss(self, requests: Sequence[Request]) -> float:
+        """The cross-entropy of the requests' `written` tokens, summed."""
+
+    def loss_gradient(self, requests: Sequence[Request]) -> tuple[float, Floats]:
+        """`loss`, and its gradient `[n, d_model]` by each transplant into `embed`, in order."""
+
 
 def load_model(model: str | ModelSpec, **settings: Any) -> LanguageModel:
     """Open a model by its spec, or by name with `ModelSpec`'s fields. Weights load on first use."""

@@ -19,7 +19,7 @@ def has_bfloat16(gpu: bool) -> bool:
 
 
 def pack_weights(model: Any) -> Any:
-    """The same model, for inference only, with its weights in the order that an x86 CPU wants.
+    """The same model, frozen, with its weights in the order that an x86 CPU wants.
 
     torch otherwise reorders them in every product, which is most of the time of a small batch.
     Other devices and precisions are left as they are.
@@ -38,4 +38,6 @@ def pack_weights(model: Any) -> Any:
 
 
 def _linear(weight: torch.Tensor, bias: torch.Tensor | None, rows: torch.Tensor) -> torch.Tensor:
+    if rows.requires_grad:  # The packed product has no gradient.
+        return torch.nn.functional.linear(rows, weight.to_dense(), bias)
     return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")

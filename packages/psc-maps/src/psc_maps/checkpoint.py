@@ -22,6 +22,7 @@ from psc_maps.autoencoders import load_autoencoder
 from psc_maps.features import Normalizer, build_features
 from psc_maps.networks import build_network
 from psc_maps.settings import Inputs, Training
+from psc_maps.soft_prompt import SoftPrompt
 
 Tensors = dict[str, torch.Tensor]
 P = TypeVar("P", bound=Provenance)
@@ -47,6 +48,8 @@ class MapHeader(Provenance):
     retrieval_candidates: int
     history: list[dict[str, float]]
     """The losses by penalty or by epoch."""
+    soft_prompt_history: list[dict[str, float]] = []
+    """The cross-entropy per token, by epoch."""
 
 
 @dataclass
@@ -58,6 +61,7 @@ class Map:
     inputs: Normalizer
     targets: Normalizer
     autoencoder_state: Tensors
+    soft_prompt: SoftPrompt | None = None
 
     @cached_property
     def autoencoder(self) -> Autoencoder:
@@ -94,6 +98,8 @@ class Map:
         tensors |= with_prefix("inputs", vars(self.inputs))
         tensors |= with_prefix("targets", vars(self.targets))
         tensors |= with_prefix("autoencoder", self.autoencoder_state)
+        if self.soft_prompt:
+            tensors |= with_prefix("soft_prompt", self.soft_prompt.state_dict())
         with atomic(path) as scratch:
             save_file(tensors, scratch, {"psc": self.header.model_dump_json()})
 
@@ -109,10 +115,14 @@ def load_map(source: str | Path) -> Map:
         inputs, targets = (Normalizer(**without_prefix(n, tensors)) for n in ("inputs", "targets"))
         with torch.device("meta"):
             network = build_network(header.training, len(inputs.mean), len(targets.mean))
+            soft = SoftPrompt(header.model) if header.training.soft_prompt else None
         network.load_state_dict(without_prefix("network", tensors), assign=True)
+        if soft:
+            soft.load_state_dict(without_prefix("soft_prompt", tensors), assign=True)
     except (TypeError, RuntimeError) as error:
         raise PscError(f"{path} is damaged: its tensors do not match its header.") from error
-    return Map(header, network.eval(), inputs, targets, without_prefix("autoencoder", tensors))
+    state = without_prefix("autoencoder", tensors)
+    return Map(header, network.eval(), inputs, targets, state, soft)
 
 
 def read_safetensors(path: Path, header: type[P]) -> tuple[P, Tensors]:

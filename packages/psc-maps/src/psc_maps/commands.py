@@ -53,6 +53,7 @@ def _fit_options(multiple: bool) -> Callable[[Command], Command]:
             ("weight_decay", click.FloatRange(min=0), "[default: 1e-7 for linear, 2e-5 for mlp]"),
             ("hidden", COUNT, "The width of the mlp's two layers."),
             ("dropout", click.FloatRange(0, 1), "The mlp's."),
+            ("soft_prompt", click.IntRange(min=0), "Epochs of a soft prompt for guided. Try 2."),
         )
     ]
     others = [
@@ -61,6 +62,7 @@ def _fit_options(multiple: bool) -> Callable[[Command], Command]:
         plugin_options("An option of the autoencoder."),
         click.option("--device", default="auto", help="cpu, cuda:0, or auto."),
         click.option("--memory", type=float, help="Gigabytes that ridge may use.  [default: half]"),
+        click.option("-m", "--model", help="For a soft prompt: where the store's model is now."),
     ]
     return stacked(*choices, *numbers, *others)
 
@@ -170,6 +172,8 @@ def info(checkpoint: str, form: str, figure: Path | None) -> None:
     }
     print_table(["map", checkpoint], facts.items())
     print_table(list(header.history[0]), (list(row.values()) for row in header.history), "\nLosses")
+    if soft := header.soft_prompt_history:
+        print_table(list(soft[0]), (list(row.values()) for row in soft), "\nSoft prompt")
     if norms:
         rows = ([layer, *parts.values()] for layer, parts in norms.items())
         print_table(["layer", *next(iter(norms.values()))], rows, "\nFrobenius norm of the weights")

@@ -12,10 +12,13 @@ import torch
 from rich.filesize import decimal
 
 from psc_core.autoencoders import Autoencoder
+from psc_core.decoders import Subject
 from psc_core.errors import PscError, first_line
 from psc_core.factories import Recipe
 from psc_core.files import lock
+from psc_core.models import LanguageModel, ModelSpec
 from psc_core.provenance import Provenance, digest
+from psc_core.sites import all_sites, require_sites
 from psc_core.store import Store
 from psc_core.table_output import write_table
 from psc_core.terminal import note
@@ -26,6 +29,7 @@ from psc_maps.embeddings import Embeddings
 from psc_maps.held_out import held_out_losses, losses_path, predictions
 from psc_maps.ridge import History, fit_ridge, ridge_bytes
 from psc_maps.settings import Inputs, Training
+from psc_maps.soft_training import train_soft_prompt
 from psc_maps.training import train
 
 _TRAIN_LOSS_ROWS = 4096
@@ -42,11 +46,13 @@ def fit_map(
     name: str | None = None,
     device: str = "auto",
     memory: float | None = None,
+    model: str | ModelSpec | None = None,
 ) -> Map:
     """Fit a map from a store's training split to an autoencoder's vectors. Run again to resume.
 
     `options` are the autoencoder's, and `memory` is the gigabytes that ridge may take. The losses
     on held-out examples go to a table beside `output`, under `name`, for `psc eval` to take in.
+    `model` says where the store's model is, or how to run it, for training a soft prompt.
     """
     store, output = store if isinstance(store, Store) else Store(store), Path(output)
     inputs, training = inputs or Inputs(), training or Training()
@@ -54,7 +60,7 @@ def fit_map(
     settings = {"store": store.origin, "examples": store.id, "autoencoder": recipe.settings}
     settings |= asdict(inputs) | asdict(training)
     require_trainable(store, inputs)
-    resume = output.with_name(f"{output.name}.resume")
+    resume, soft_resume = (output.with_name(f"{output.name}.{s}") for s in ("resume", "soft"))
     with lock(output):
         if output.exists():
             fitted = load_map(output)
@@ -62,6 +68,7 @@ def fit_map(
             resume.unlink(missing_ok=True)
             return fitted
         where = _device(device)
+        studied = _studied_model(store, inputs, model, device) if training.soft_prompt else None
         codec: Autoencoder = recipe.build()
         encoder = codec.encoder or f"{recipe.name} {digest(recipe.settings)}"
         embeddings = Embeddings(store, codec, encoder, context=inputs.reads != "activations")
@@ -69,6 +76,11 @@ def fit_map(
             note(f"The encoder reads only the start of {embeddings.truncated:,} long references.")
         data = Dataset(store, inputs, embeddings)
         training, network, history = _fit(data, training, where, memory, resume, settings)
+        soft, soft_history = (
+            train_soft_prompt(store, studied, training, soft_resume, settings)
+            if studied
+            else (None, [])
+        )
 
         held_out = [s for s in ("validation", "test") if len(data.splits[s])]
         losses = [held_out_losses(network, data, split) for split in held_out]
@@ -94,12 +106,26 @@ def fit_map(
             validation_retrieval=np.mean(np.equal(validation["rank"], 1)),
             retrieval_candidates=max(validation["candidates"]),
             history=history,
+            soft_prompt_history=soft_history,
         )
-        fitted = Map(header, network.cpu(), data.inputs, data.targets, _state(codec, data))
+        fitted = Map(header, network.cpu(), data.inputs, data.targets, _state(codec, data), soft)
         _write_losses(pa.concat_tables(losses), name or output.stem, header, losses_path(output))
         fitted.save(output)
         resume.unlink(missing_ok=True)
+        soft_resume.unlink(missing_ok=True)
     return fitted
+
+
+def _studied_model(
+    store: Store, inputs: Inputs, model: str | ModelSpec | None, device: str
+) -> LanguageModel:
+    """Opened before the fit, so that a soft prompt that cannot be trained fails at once."""
+    if inputs.reads != "activations":
+        raise PscError("A soft prompt is for guided, which needs --inputs activations.")
+    require_sites(all_sites(store.model.layers), store.sites, "A soft prompt")
+    if not isinstance(model, ModelSpec):
+        model = ModelSpec(name=model or store.model.name, device=device)
+    return Subject.of(store, model).model
 
 
 def _device(name: str) -> torch.device:

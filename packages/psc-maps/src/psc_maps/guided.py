@@ -3,8 +3,10 @@
 The map's vector is sharpened with the words that the stream itself points to. Those words prompt
 several drafts, each written on from the transplanted stream. The guess is the draft that agrees
 best with the vector and with the other drafts. The constants were chosen on a validation split.
+Where the map has a soft prompt, that opens each draft in place of the words.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
@@ -18,10 +20,11 @@ from psc_core.carriers import SLOT, build_carrier
 from psc_core.decoders import Batch, Decoder, Subject
 from psc_core.errors import PscError
 from psc_core.models import Floats, Request, Sampling, Transplant
-from psc_core.sites import block_sites, site_index
+from psc_core.sites import all_sites, block_sites, site_index
 from psc_maps.decoders import load_map_of
 from psc_maps.drafts import best_draft
 from psc_maps.features import build_features
+from psc_maps.soft_prompt import soft_request
 from psc_maps.vocabulary import Vocabulary
 
 _SHORTLIST, _SHARPENING = 64, 0.9
@@ -52,7 +55,8 @@ class Guided(Decoder):
             max_new_tokens=max_new_tokens, temperature=temperature, top_k=top_k
         )
         self._blocks = block_sites(subject.info.layers)
-        self.sites: list[str] = sorted({*self._blocks, *self.map.header.sites}, key=site_index)
+        needed = all_sites(subject.info.layers) if self.map.soft_prompt else self.map.header.sites
+        self.sites: list[str] = sorted({*self._blocks, *needed}, key=site_index)
 
     def decode(self, batch: Batch) -> list[str]:
         streams = batch.activations[:, list(map(self.sites.index, self._blocks))]
@@ -62,9 +66,11 @@ class Guided(Decoder):
             for start in range(0, len(batch), _ROWS)
             for topic in zip(*self._topics(inputs[start : start + _ROWS]), strict=True)
         ]
+        soft = self.map.soft_prompt
+        prompts = soft(batch.activations).detach().numpy() if soft else [None] * len(batch)
         requests = [
-            self._request(stream, words, scores, seed, draft)
-            for (_, words, scores), stream, seed in zip(topics, streams, batch.seeds, strict=True)
+            self._request(streams[row], prompts[row], words, scores, batch.seeds[row], draft)
+            for row, (_, words, scores) in enumerate(topics)
             for draft in range(self.drafts)
         ]
         texts = [one.text for one in self.subject.model.generate(requests, self.sampling)]
@@ -100,11 +106,21 @@ class Guided(Decoder):
         return normalize(vectors + _SHARPENING * meant), words, scores
 
     def _request(
-        self, stream: Floats, words: torch.Tensor, scores: torch.Tensor, seed: int, draft: int
+        self,
+        stream: Floats,
+        soft: Floats | None,
+        words: torch.Tensor,
+        scores: torch.Tensor,
+        seed: int,
+        draft: int,
     ) -> Request:
         generator, vocabulary = np.random.default_rng([seed, draft]), self._vocabulary
         noisy = scores.numpy() + _VARIETY * generator.gumbel(size=len(scores))
         chosen = words[np.argsort(-noisy)[: self.keywords]].tolist()
+        bias = {token: self.bias for word in chosen for token in vocabulary.tokens(word)}
+        seed = int(generator.integers(2**63))
+        if soft is not None:
+            return replace(soft_request(self.subject.model, soft, stream), seed=seed, bias=bias)
         listed = ", ".join(vocabulary.words[word] for word in chosen)
         # A response tends to be prose, and plain text to be a heading or a list.
         text, prompt = (
@@ -113,12 +129,7 @@ class Guided(Decoder):
             else (2 * SLOT, f"Write an essay about {listed}.")
         )
         tokens, positions = build_carrier(self.subject.model, text, prompt)
-        return Request(
-            tokens,
-            int(generator.integers(2**63)),
-            [Transplant(stream, position) for position in positions],
-            {token: self.bias for word in chosen for token in vocabulary.tokens(word)},
-        )
+        return Request(tokens, seed, [Transplant(stream, place) for place in positions], bias)
 
 
 def _standardized(scores: torch.Tensor) -> torch.Tensor:

@@ -72,6 +72,8 @@ class Training:
     """By default 1e-7 for `linear` and 2e-5 for `mlp`."""
     hidden: int = 8192
     dropout: float = 0.05
+    soft_prompt: int = 0
+    """Epochs for which a soft prompt is trained as well, for `guided`. That runs the model."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -81,6 +83,8 @@ class Training:
         for name in ("penalty", "epochs", "batch_size", "learning_rate", "decay", "hidden"):
             if getattr(self, name) is not None and not getattr(self, name) > 0:
                 raise PscError(f"--{name.replace('_', '-')} must be above 0.")
+        if self.soft_prompt < 0:
+            raise PscError("--soft-prompt is a number of epochs, and must be 0 or more.")
 
     def resolved(self, ridge_fits: bool) -> "Training":
         """With the open choices made."""

@@ -1,83 +1,39 @@
-"""Fits a network by streaming the store, one resumable epoch at a time."""
+"""Fits a network by streaming the store."""
 
 from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
 
-from psc_core.errors import PscError
-from psc_core.files import atomic
 from psc_core.packed_weights import has_bfloat16
-from psc_core.provenance import Provenance, derive_seed
-from psc_core.terminal import note
-from psc_maps.checkpoint import read_safetensors, with_prefix, without_prefix
+from psc_core.provenance import derive_seed
 from psc_maps.dataset import Dataset
+from psc_maps.epochs import run_epochs
 from psc_maps.networks import build_network, loss_of
 from psc_maps.ridge import History
 from psc_maps.settings import Training
 
 
-class _Progress(Provenance):
-    history: History = []
-
-
 def train(
     data: Dataset, training: Training, device: torch.device, resume: Path, settings: dict
 ) -> tuple[torch.nn.Sequential, History]:
-    """The network of the best validation epoch, and each epoch's losses.
-
-    `resume` is rewritten after every epoch. A run that finds it goes on from there.
-    """
+    """The network of the best validation epoch, and each epoch's losses."""
     torch.manual_seed(training.seed)
     network = build_network(training, data.width, data.target_width).to(device)
     optimizer = torch.optim.Adam(
         network.parameters(), weight_decay=training.weight_decay or 0, fused=device.type != "mps"
     )
-    state = _Progress(format="map in training", settings=settings)
-    best: dict[str, torch.Tensor] = {}
-    if resume.exists():
-        state, tensors = read_safetensors(resume, _Progress)
-        state.require_same(settings, resume)
-        best = without_prefix("best", tensors)
-        _restore(network, optimizer, tensors)
-        note(f"Resuming after epoch {len(state.history)}.")
-    for epoch in range(len(state.history), training.epochs):
-        losses = {
-            "epoch": epoch + 1,
-            "train_loss": _train_epoch(network, optimizer, data, training, epoch),
-            "validation_loss": _validate(network, data, training)[0],
-        }
-        note(
-            "Epoch {epoch}: train {train_loss:.4f}, validation {validation_loss:.4f}".format(
-                **losses
-            )
-        )
-        if not np.isfinite(losses["validation_loss"]):
-            raise PscError("The fit diverged. Use a lower --learning-rate.")
-        if all(losses["validation_loss"] < past["validation_loss"] for past in state.history):
-            best = {name: one.to("cpu", copy=True) for name, one in network.state_dict().items()}
-        state.history.append(losses)
-        tensors = with_prefix("best", best) | with_prefix("network", network.state_dict())
-        for index, moments in optimizer.state_dict()["state"].items():
-            tensors |= with_prefix(f"adam.{index}", moments)
-        with atomic(resume) as scratch:
-            save_file(tensors, scratch, {"psc": state.model_dump_json()})
-    network.load_state_dict(best)
+
+    def epoch(number: int) -> tuple[float, float]:
+        loss = _train_epoch(network, optimizer, data, training, number)
+        return loss, _validate(network, data, training)[0]
+
+    history = run_epochs(network, optimizer, epoch, training.epochs, resume, settings)
     if training.loss != "mse":  # The other losses leave the length of the output open.
         scale = _validate(network, data, training)[1]
         for parameter in network[-1].parameters():
             parameter.data *= scale
-    return network.eval(), state.history
-
-
-def _restore(
-    network: torch.nn.Module, optimizer: torch.optim.Optimizer, tensors: dict[str, torch.Tensor]
-) -> None:
-    network.load_state_dict(without_prefix("network", tensors))
-    count = len(list(network.parameters()))
-    moments = {index: without_prefix(f"adam.{index}", tensors) for index in range(count)}
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+    return network.eval(), history
 
 
 def _train_epoch(

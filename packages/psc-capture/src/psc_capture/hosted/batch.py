@@ -36,7 +36,7 @@ def find_sources(prompts: list[Prompt]) -> list[int]:
     return sources
 
 
-def _patches(prompts: list[Prompt], last: bool) -> Patches:
+def find_patches(prompts: list[Prompt], last: bool) -> Patches:
     """The transplants at the prompts' last tokens, or those before them."""
     found: dict[int, list[tuple[int, int, torch.Tensor]]] = {}
     for row, prompt in enumerate(prompts):
@@ -65,7 +65,7 @@ class Batch:
         self.positions = torch.tensor(lengths, device=model.device)[:, None]
         self.mask = torch.arange(width + steps, device=model.device) >= width - self.positions
         self._prefill(prompts, lengths, pass_tokens)
-        self.step([prompt["tokens"][-1] for prompt in prompts], _patches(prompts, last=True))
+        self.step([prompt["tokens"][-1] for prompt in prompts], find_patches(prompts, last=True))
 
     def _prefill(self, prompts: list[Prompt], lengths: list[int], pass_tokens: int) -> None:
         """Run all but the last token of each prompt, in passes of similar length."""
@@ -82,7 +82,7 @@ class Batch:
             filled = DynamicCache()
             tokens = padded([prompt["tokens"][:-1] for prompt in chosen])
             inputs = {"input_ids": tokens, self.layout["cache"]: filled, "use_cache": True}
-            forward(self.model, self.layout, inputs, _patches(chosen, last=False), head=False)
+            forward(self.model, self.layout, inputs, find_patches(chosen, last=False), last=0)
             for layer, states in zip(self.layers, filled.layers, strict=True):
                 for index, source in enumerate(sources):
                     for row in readers[source]:
@@ -97,7 +97,7 @@ class Batch:
             self.layout["cache"]: self.cache,
             "use_cache": True,
         }
-        self.logits: Any = forward(self.model, self.layout, inputs, patches or {}, head=True)
+        self.logits = forward(self.model, self.layout, inputs, patches or {}, last=1)[:, 0]
         self.positions = self.positions + 1
 
     def keep(self, alive: list[bool]) -> list[int]:

@@ -69,24 +69,22 @@ def read_streams(
     return torch.stack([kept[site] for site in sites], dim=1)
 
 
-def forward(
-    model: Any, layout: Layout, inputs: dict[str, Any], patches: Patches, head: bool
-) -> torch.Tensor | None:
-    """A pass with the stream overwritten. With `head`, returns each row's last logits."""
-    if head and not patches:
-        return model(**inputs, logits_to_keep=1).logits[:, -1]
+def forward(model: Any, layout: Layout, inputs: dict[str, Any], patches: Patches, last: int) -> Any:
+    """A pass with the stream overwritten. Returns `[rows, last, vocabulary]` logits, if any."""
+    if last and not patches:
+        return model(**inputs, logits_to_keep=last).logits[:, -last:]
     blocks = list(model.get(layout["blocks"]))
     logits: list[torch.Tensor] = []
-    with model.trace(**inputs, logits_to_keep=1) as tracer:
+    with model.trace(**inputs, logits_to_keep=last or 1) as tracer:
         for depth in range(len(blocks) + 1):
             stream = stream_of(blocks[depth - 1].output) if depth else blocks[0].input
             if depth in patches:
                 rows, columns, values = patches[depth]
                 stream[rows, columns] = values.to(stream)
-        if not head:
+        if not last:
             tracer.stop()
-        logits.append(model.output.logits[:, -1])
-    return logits[0] if head else None
+        logits.append(model.output.logits[:, -last:])
+    return logits[0] if last else None
 
 
 def unembed(model: Any, layout: Layout, vectors: torch.Tensor) -> torch.Tensor:

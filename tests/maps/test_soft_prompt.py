@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+import torch
+
+from psc_capture import capture
+from psc_core import PscError, decode, load_model
+from psc_maps import Inputs, Training, fit_map, load_map, soft_training
+from psc_maps.soft_prompt import LENGTH, soft_request
+from support.tables import rows_of
+
+
+def fit(store, output, epochs=3, **settings):
+    training = Training(soft_prompt=epochs)
+    return fit_map(store, output, autoencoder="hashed", training=training, **settings)
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory, store):
+    fit(store, path := tmp_path_factory.mktemp("soft") / "map.safetensors")
+    return path
+
+
+def test_training_lowers_the_loss_and_info_shows_it(checkpoint, psc):
+    history = load_map(checkpoint).header.soft_prompt_history
+    assert history[0]["train_loss"] > history[1]["train_loss"] > history[2]["train_loss"]
+    assert "Soft prompt" in psc("map", "info", checkpoint).out
+
+
+def test_an_interrupted_fit_ends_as_a_whole_one_does(checkpoint, store, tmp_path, monkeypatch):
+    seeded, asked = soft_training.derive_seed, []
+
+    def stop_once(seed, epoch):
+        asked.append(epoch)
+        if asked == [0, 1]:
+            raise KeyboardInterrupt
+        return seeded(seed, epoch)
+
+    monkeypatch.setattr(soft_training, "derive_seed", stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        fit(store, tmp_path / "map.safetensors")
+    resumed = fit(store, tmp_path / "map.safetensors").soft_prompt.state_dict()
+    torch.testing.assert_close(resumed, load_map(checkpoint).soft_prompt.state_dict())
+    assert asked == [0, 1, 1, 2]
+    assert not list(tmp_path.glob("*.soft"))
+
+
+def test_the_embeddings_stand_between_the_start_and_the_break(llama):
+    model = load_model(llama)
+    blank, stream = model.carrier(), np.zeros((4, model.info.d_model), np.float32)
+    request = soft_request(model, stream[[0] * LENGTH], stream, [7, 8])
+    assert request.tokens[:1] + request.tokens[1 + LENGTH :] == [*blank, 7, 8]
+    places = [one.position for one in request.transplants]
+    assert places == [*range(1, 1 + LENGTH), len(request.tokens) - 3]
+
+
+def test_guided_uses_it(checkpoint, store, tmp_path):
+    def guesses(file):
+        options = {"checkpoint": file, "drafts": 1, "max_new_tokens": 6}
+        decode(store, "guided", output := tmp_path / f"{file.stem}.jsonl", options=options)
+        return [row["text"] for row in rows_of(output)]
+
+    changed = load_map(checkpoint)
+    changed.soft_prompt.size *= -1
+    changed.save(tmp_path / "changed.safetensors")
+    assert guesses(tmp_path / "changed.safetensors") != guesses(checkpoint)
+
+
+def test_what_cannot_have_one_is_refused(store, corpus, llama, tmp_path):
+    with pytest.raises(PscError, match="--inputs activations"):
+        fit(store, tmp_path / "m.safetensors", inputs=Inputs(reads="both"))
+    capture(corpus, llama, tmp_path / "part", layers="2", held_out=0.2)
+    with pytest.raises(PscError, match="A soft prompt needs"):
+        fit(tmp_path / "part", tmp_path / "m.safetensors")
