@@ -39,5 +39,6 @@ def pack_weights(model: Any) -> Any:
 
 def _linear(weight: torch.Tensor, bias: torch.Tensor | None, rows: torch.Tensor) -> torch.Tensor:
     if rows.requires_grad:  # The packed product has no gradient.
-        return torch.nn.functional.linear(rows, weight.to_dense(), bias)
+        # For a slice, such as the head gets, torch would copy the weight for each text.
+        return torch.nn.functional.linear(rows.contiguous(), weight.to_dense(), bias)
     return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
