@@ -46,9 +46,9 @@ class MapHeader(Provenance):
     validation_retrieval: float
     """How often the nearest of `retrieval_candidates` validation references is the right one."""
     retrieval_candidates: int
-    history: list[dict[str, float]]
+    history: list[dict[str, int | float]]
     """The losses by penalty or by epoch."""
-    soft_prompt_history: list[dict[str, float]] = []
+    soft_prompt_history: list[dict[str, int | float]] = []
     """The cross-entropy per token, by epoch."""
 
 

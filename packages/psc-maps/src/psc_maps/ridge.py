@@ -15,7 +15,7 @@ _PENALTIES = [10 ** (exponent / 2) for exponent in range(6, -9, -1)]
 """In units of the input's width, from strong to weak."""
 _PATIENCE = 2
 
-History = list[dict[str, float]]
+History = list[dict[str, int | float]]
 
 
 def ridge_bytes(data: Dataset) -> int:
