@@ -25,6 +25,7 @@ from psc_maps.settings import Inputs, Training
 from psc_maps.soft_prompt import SoftPrompt
 
 Tensors = dict[str, torch.Tensor]
+History = list[dict[str, int | float]]
 P = TypeVar("P", bound=Provenance)
 
 
@@ -46,9 +47,9 @@ class MapHeader(Provenance):
     validation_retrieval: float
     """How often the nearest of `retrieval_candidates` validation references is the right one."""
     retrieval_candidates: int
-    history: list[dict[str, int | float]]
+    history: History
     """The losses by penalty or by epoch."""
-    soft_prompt_history: list[dict[str, int | float]] = []
+    soft_prompt_history: History = []
     """The cross-entropy per token, by epoch."""
 
 

@@ -171,9 +171,9 @@ def info(checkpoint: str, form: str, figure: Path | None) -> None:
         "packages": listed(header.packages),
     }
     print_table(["map", checkpoint], facts.items())
-    print_table(list(header.history[0]), (list(row.values()) for row in header.history), "\nLosses")
-    if soft := header.soft_prompt_history:
-        print_table(list(soft[0]), (list(row.values()) for row in soft), "\nSoft prompt")
+    for title, history in ("Losses", header.history), ("Soft prompt", header.soft_prompt_history):
+        if history:
+            print_table(list(history[0]), (list(row.values()) for row in history), f"\n{title}")
     if norms:
         rows = ([layer, *parts.values()] for layer, parts in norms.items())
         print_table(["layer", *next(iter(norms.values()))], rows, "\nFrobenius norm of the weights")

@@ -11,8 +11,7 @@ from psc_core.errors import PscError
 from psc_core.files import atomic
 from psc_core.provenance import Provenance
 from psc_core.terminal import note
-from psc_maps.checkpoint import read_safetensors, with_prefix, without_prefix
-from psc_maps.ridge import History
+from psc_maps.checkpoint import History, read_safetensors, with_prefix, without_prefix
 
 
 class _Progress(Provenance):

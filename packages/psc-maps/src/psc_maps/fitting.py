@@ -23,11 +23,11 @@ from psc_core.store import Store
 from psc_core.table_output import write_table
 from psc_core.terminal import note
 from psc_maps.autoencoders import default_autoencoder, remembered
-from psc_maps.checkpoint import Map, MapHeader, load_map
+from psc_maps.checkpoint import History, Map, MapHeader, load_map
 from psc_maps.dataset import Dataset, require_trainable
 from psc_maps.embeddings import Embeddings
 from psc_maps.held_out import held_out_losses, losses_path, predictions
-from psc_maps.ridge import History, fit_ridge, ridge_bytes
+from psc_maps.ridge import fit_ridge, ridge_bytes
 from psc_maps.settings import Inputs, Training
 from psc_maps.soft_training import train_soft_prompt
 from psc_maps.training import train

@@ -9,13 +9,12 @@ import numpy as np
 import torch
 
 from psc_core.errors import PscError
+from psc_maps.checkpoint import History
 from psc_maps.dataset import Dataset
 
 _PENALTIES = [10 ** (exponent / 2) for exponent in range(6, -9, -1)]
 """In units of the input's width, from strong to weak."""
 _PATIENCE = 2
-
-History = list[dict[str, int | float]]
 
 
 def ridge_bytes(data: Dataset) -> int:

@@ -15,8 +15,8 @@ from psc_core.sites import all_sites
 from psc_core.store import Store
 from psc_core.terminal import progress
 from psc_maps.autoencoders import remembered
+from psc_maps.checkpoint import History
 from psc_maps.epochs import run_epochs
-from psc_maps.ridge import History
 from psc_maps.settings import Training
 from psc_maps.soft_prompt import SoftPrompt, soft_request
 

@@ -7,10 +7,10 @@ import torch
 
 from psc_core.packed_weights import has_bfloat16
 from psc_core.provenance import derive_seed
+from psc_maps.checkpoint import History
 from psc_maps.dataset import Dataset
 from psc_maps.epochs import run_epochs
 from psc_maps.networks import build_network, loss_of
-from psc_maps.ridge import History
 from psc_maps.settings import Training
 
 
