@@ -66,6 +66,7 @@ def fit_map(
             fitted = load_map(output)
             fitted.header.require_same(settings, output)
             resume.unlink(missing_ok=True)
+            soft_resume.unlink(missing_ok=True)
             return fitted
         where = _device(device)
         studied = _studied_model(store, inputs, model, device) if training.soft_prompt else None
