@@ -12,14 +12,15 @@ from pathlib import Path
 import click
 import duckdb
 
-from psc_core.command_options import model_options, worker_options
-from psc_core.factories import option_parameters
-from psc_core.registry import find_command, plugins
-from psc_eval.database import SQL
+from psc_core import ModelSpec, Workers, kit
+from psc_core.console.commands import find_command
+from psc_core.registry.installed import plugins
+from psc_core.registry.recipes import option_parameters
+from psc_eval.database.connection import SQL
 
 MARK = "<!-- docs/write_reference.py writes the rest of this page. -->\n"
 PACKAGES = ("psc-core", "psc-capture", "psc-maps", "psc-eval", "psc-cli")
-SHARED = {"model": model_options(), "worker": worker_options}
+SHARED = {"model": ModelSpec, "worker": Workers}
 
 
 def table(*header: str) -> Iterator[str]:
@@ -50,24 +51,25 @@ def flags(options: Iterable[click.Parameter], context: click.Context, seen: set)
 
 
 def commands() -> Iterator[str]:
-    shared = {name: click.command()(add(lambda: None)) for name, add in SHARED.items()}
-    found = {entry.name: find_command(entry.name) for entry in built_in("command")}
-    for name, command in sorted(found.items()):
-        seen: set = set()
-        for inner, one in getattr(command, "commands", {"": command}).items():
-            context = click.Context(one, show_default=True)
-            usage = " ".join(filter(None, [name, inner, *one.collect_usage_pieces(context)[1:]]))
-            yield from ("", f"## `psc {usage}`", "", " ".join((one.help or "").split()))
-            own = {option.name: option for option in one.params if isinstance(option, click.Option)}
-            for group, holder in shared.items():
-                if own.keys() >= (names := {option.name for option in holder.params}):
-                    own = {key: option for key, option in own.items() if key not in names}
-                    yield f"It takes the [{group} flags](#{group}-flags)."
-            if own:
-                yield from flags(own.values(), context, seen)
-    for group, holder in shared.items():
-        yield from ("", f"## {group.title()} flags")
-        yield from flags(holder.params, click.Context(holder, show_default=True), set())
+    shared = {name: kit.parameters_of(kind) for name, kind in SHARED.items()}
+    seen: dict[str, set] = {}
+    for name in sorted(entry.name for entry in built_in("command")):
+        if isinstance(command := find_command(name), click.Group):
+            continue
+        context = click.Context(command, show_default=True)
+        usage = " ".join([name, *command.collect_usage_pieces(context)[1:]])
+        yield from ("", f"## `psc {usage}`", "", " ".join((command.help or "").split()))
+        own = {one.name: one for one in command.params if isinstance(one, click.Option)}
+        for title, common in shared.items():
+            if own.keys() >= common.keys():
+                # A command's own flag of the same name stays.
+                own = {k: v for k, v in own.items() if k not in common or v.help != common[k].help}
+                yield f"It takes the [{title} flags](#{title}-flags)."
+        if own:
+            yield from flags(own.values(), context, seen.setdefault(name.split()[0], set()))
+    for title, common in shared.items():
+        yield from ("", f"## {title.title()} flags")
+        yield from flags(common.values(), click.Context(command, show_default=True), set())
     for kind in ("decoder", "autoencoder", "scorer"):
         yield from ("", f"## Options of the {kind}s")
         yield from table("Name", "`-O`, with the default")
@@ -101,6 +103,11 @@ def python() -> Iterator[str]:
                 needed = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
                 name += f"({', '.join(needed + ['...'] * (len(needed) < len(parameters)))})"
             yield row(f"`{name}`", "Marks a plugin's hook." if name == "hookimpl" else summary)
+    yield from ("", "## `psc_core.kit`", "", "[What a stage is built from](plugins.md#a-stage).")
+    yield from table("For", "Names")
+    for section in Path(kit.__file__).with_suffix(".pyi").read_text().split("# ")[2:]:
+        names = ", ".join(f"`{name}`" for name in re.findall(r" as (\w+)", section))
+        yield row(section.splitlines()[0], names)
 
 
 def views() -> Iterator[str]:

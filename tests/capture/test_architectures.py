@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-from psc_capture.hosted.batch import Batch
+from psc_capture.model.hosted.batch import Batch
 from psc_core import PscError, Request, Sampling, Transplant, block_sites, load_model
 from support import tiny
 
@@ -162,6 +162,6 @@ def test_a_block_that_scales_its_contributions_is_refused(tmp_path):
 
 
 def test_a_model_that_ignores_transplants_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("psc_capture.hosted.batch.find_patches", lambda prompts, last: {})
+    monkeypatch.setattr("psc_capture.model.hosted.batch.find_patches", lambda prompts, last: {})
     with pytest.raises(PscError, match="does not reach the cached values of layer 0"):
         load_model(tiny.save_model(tmp_path)).streams([[5]], [[0]])

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
-from psc_capture.tokenization import Tokenization
+from psc_capture.text.tokenizer import Tokenization
 from psc_core import Document
 from support import tiny
 

@@ -4,7 +4,7 @@ import torch
 from scipy.stats import chisquare
 
 import psc_capture
-from psc_capture.hosted import generation
+from psc_capture.model.hosted import generation
 from psc_core import ModelSpec, PscError, Request, Sampling, Transplant, Workers, decode, load_model
 from support import tiny
 from support.chat_server import chat_server

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from psc_core import PscError, Request, Sampling, Store, Transplant, load_model
-from psc_core.models import unload_model
+from psc_core.registry.models import unload_model
 from support.tables import rows_of
 
 
@@ -30,7 +30,7 @@ def host(address, monkeypatch):
     """Points nnsight at the loopback host, and returns a way to script its faults."""
     monkeypatch.setattr(nnsight.CONFIG.API, "HOST", address)
     monkeypatch.setattr(nnsight.CONFIG.API, "APIKEY", None)
-    monkeypatch.setattr("psc_capture.remote._PAUSES", (0, 0, 0))
+    monkeypatch.setattr("psc_capture.model.ndif._PAUSES", (0, 0, 0))
     unload_model()
     yield lambda *faults: httpx.post(f"{address}/script", json=faults)
     httpx.post(f"{address}/script", json=[])

@@ -6,8 +6,8 @@ import pytest
 from psc_capture.probes import pairs
 from psc_capture.probes.topics import Topics, read_topics
 from psc_core import PscError, Request, Sampling, Store, Transplant, load_model, peek
-from psc_core.factories import Recipe
-from psc_core.provenance import derive_seed
+from psc_core.formats.provenance import derive_seed
+from psc_core.registry.recipes import Recipe
 from psc_eval import query
 from support import tiny
 from support.tables import rows_of, write_jsonl

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from psc_cli.built_in_prompts import built_in_prompts
-from psc_cli.study import load_study, presets
+from psc_cli.study.built_in_prompts import built_in_prompts
+from psc_cli.study.file import load_study, presets
 from psc_eval import query
 from support.tables import rows_of
 

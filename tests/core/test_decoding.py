@@ -3,7 +3,7 @@ import json
 import pytest
 
 from psc_core import PscError, Store, decode, split_of
-from psc_core.table_output import read_provenance
+from psc_core.formats.table_writer import read_provenance
 from support.tables import rows_of
 
 

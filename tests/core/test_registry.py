@@ -2,7 +2,8 @@ from importlib.metadata import EntryPoint, entry_points
 
 import pytest
 
-from psc_core import PscError, plugins, registry
+from psc_core import PscError, plugins
+from psc_core.registry import installed as registry
 from support.synthetic import Plugin
 
 
@@ -26,6 +27,6 @@ def test_a_duplicate_name_is_an_error_that_names_both():
 
 def test_every_built_in_that_is_missing_gets_the_line_that_installs_it():
     for entry in plugins().registrations:
-        if entry.plugin in ("psc-capture", "psc-maps", "psc-eval"):
+        if entry.plugin in ("psc-capture", "psc-maps", "psc-eval") and " " not in entry.name:
             with pytest.raises(PscError, match=f"pip install .*/packages/{entry.plugin}$"):
                 registry.Registry().find(entry.kind, entry.name)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from psc_cli import run_study
-from psc_core.registry import find_command
+from psc_core.console.commands import find_command
 from psc_eval import query
 from support.manual import ROOT, blocks
 from support.tables import write_jsonl
@@ -49,20 +49,21 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
     for name, *words in commands(page):
         command = find_command(name)
         if hasattr(command, "commands"):
-            command = command.commands[words.pop(0)]
+            command = find_command(f"{name} {words.pop(0)}")
         assert command.make_context(name, words).command is command
     links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text())
     for file, anchor in links:
         target = (ROOT / page).parent / (file or Path(page).name)
         assert target.exists()
         if anchor:
-            assert re.search(rf"(?mi)^#+ {anchor.replace('-', '.')}$", target.read_text()), anchor
+            headings = re.sub("[`.]", "", target.read_text())
+            assert re.search(rf"(?mi)^#+ {anchor.replace('-', '.')}$", headings), anchor
 
 
 def test_the_tutorial_builds_the_example_plugin():
     example = ROOT / "examples/logit-lens"
     files = {file.read_text() for file in [example / "pyproject.toml", *example.rglob("*.py")]}
-    assert {*blocks("docs/plugins.md", "toml"), *blocks("docs/plugins.md", "python")} == files
+    assert files <= {*blocks("docs/plugins.md", "toml"), *blocks("docs/plugins.md", "python")}
 
 
 def test_the_example_study_is_valid(psc, llama):
@@ -76,7 +77,7 @@ def test_the_packages_examples_run(tmp_path, monkeypatch, llama, corpus, store):
     shutil.copytree(store.path, "activations")
     shutil.copy(corpus, "corpus.jsonl")
     write_jsonl(Path("prompts.jsonl"), [{"prompt": "the tide"}])
-    monkeypatch.setattr("psc_maps.fitting.default_autoencoder", lambda: "hashed")
+    monkeypatch.setattr("psc_maps.fit.pipeline.default_autoencoder", lambda: "hashed")
     for package in ("core", "capture", "maps", "eval"):
         [example] = blocks(f"packages/psc-{package}/README.md", "python")
         exec(example.replace(MODEL, llama), {})
@@ -92,7 +93,7 @@ def test_the_monitor_runs(llama, capsys):
 @pytest.mark.slow
 def test_the_manuals_commands_run_in_order(psc, monkeypatch, llama, store):
     """On the tiny model, whose own corpus is too small for a map. The fixture's store stands in."""
-    monkeypatch.setattr("psc_maps.fitting.default_autoencoder", lambda: "hashed")
+    monkeypatch.setattr("psc_maps.fit.pipeline.default_autoencoder", lambda: "hashed")
     Path("prompts.csv").write_text("prompt\n" + "".join(f"tide {n}\n" for n in range(20)))
     few = ["--keep-all", "--limit", "2", "--samples", "1", "-s", "bleu", "--form", "named"]
     for page in ("commands", "evaluation", "maps", "sql", "method", "probes"):

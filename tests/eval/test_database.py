@@ -10,7 +10,8 @@ import duckdb
 import pytest
 
 from psc_core import PscError, decode
-from psc_eval import database, evaluate, query
+from psc_eval import evaluate, query
+from psc_eval.database import connection as database
 from psc_eval.scorers.surface import Length
 from support.tables import write_jsonl
 

@@ -8,7 +8,7 @@ from rouge_score.rouge_scorer import RougeScorer
 from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
-from psc_core.factories import Recipe
+from psc_core.registry.recipes import Recipe
 from psc_eval import evaluate, query
 from support.tables import shared
 

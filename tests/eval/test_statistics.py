@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from psc_eval.bootstrap import Bootstrap
-from psc_eval.cheat_tokens import place_on_curve
+from psc_eval.statistics.bootstrap import Bootstrap
+from psc_eval.statistics.cheat_tokens import place_on_curve
 
 
 def clustered(generator, documents, size=6):

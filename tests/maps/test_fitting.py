@@ -9,8 +9,9 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
 from psc_core import PscError, Store, decode
-from psc_maps import Inputs, Training, fit_map, load_map, training
-from psc_maps.features import fit_normalizers
+from psc_maps import Inputs, Training, fit_map, load_map
+from psc_maps.data.features import fit_normalizers
+from psc_maps.fit import adam
 from support.synthetic import Hashed, planted_store, vector_of
 from support.tables import rows_of
 
@@ -97,7 +98,7 @@ def test_the_best_validation_epoch_is_kept(fit, tmp_path):
 
 def test_an_interrupted_fit_resumes_at_its_epoch_and_ends_the_same(fit, monkeypatch):
     settings = {"training": replace(QUICK, kind="mlp")}
-    expected, real, epochs = fit("clean", **settings), training._train_epoch, []
+    expected, real, epochs = fit("clean", **settings), adam._train_epoch, []
 
     def interrupted(*arguments):
         epochs.append(arguments[-1])
@@ -105,7 +106,7 @@ def test_an_interrupted_fit_resumes_at_its_epoch_and_ends_the_same(fit, monkeypa
             raise KeyboardInterrupt
         return real(*arguments)
 
-    monkeypatch.setattr(training, "_train_epoch", interrupted)
+    monkeypatch.setattr(adam, "_train_epoch", interrupted)
     with pytest.raises(KeyboardInterrupt):
         fit(**settings)
     torch.testing.assert_close(fit(**settings).network.state_dict(), expected.network.state_dict())
@@ -194,7 +195,7 @@ def test_a_map_loads_from_the_hub(fit, tmp_path, monkeypatch):
         asked.append((repository, file, revision))
         return tmp_path / "map.safetensors"
 
-    monkeypatch.setattr("psc_maps.checkpoint.hf_hub_download", download)
+    monkeypatch.setattr("psc_maps.map.checkpoint.hf_hub_download", download)
     assert load_map("hf://owner/maps@v1/small/map.safetensors").header == header
     assert asked == [("owner/maps", "small/map.safetensors", "v1")]
 

@@ -4,8 +4,9 @@ import torch
 
 from psc_capture import capture
 from psc_core import PscError, decode, load_model
-from psc_maps import Inputs, Training, fit_map, load_map, soft_training
-from psc_maps.soft_prompt import LENGTH, soft_request
+from psc_maps import Inputs, Training, fit_map, load_map
+from psc_maps.fit import through_model
+from psc_maps.map.soft_prompt import LENGTH, soft_request
 from support.tables import rows_of
 
 
@@ -27,7 +28,7 @@ def test_training_lowers_the_loss_and_info_shows_it(checkpoint, psc):
 
 
 def test_an_interrupted_fit_ends_as_a_whole_one_does(checkpoint, store, tmp_path, monkeypatch):
-    seeded, asked = soft_training.derive_seed, []
+    seeded, asked = through_model.derive_seed, []
 
     def stop_once(seed, epoch):
         asked.append(epoch)
@@ -35,7 +36,7 @@ def test_an_interrupted_fit_ends_as_a_whole_one_does(checkpoint, store, tmp_path
             raise KeyboardInterrupt
         return seeded(seed, epoch)
 
-    monkeypatch.setattr(soft_training, "derive_seed", stop_once)
+    monkeypatch.setattr(through_model, "derive_seed", stop_once)
     with pytest.raises(KeyboardInterrupt):
         fit(store, tmp_path / "map.safetensors")
     resumed = fit(store, tmp_path / "map.safetensors").soft_prompt.state_dict()

@@ -17,9 +17,9 @@ from support.synthetic import Plugin
 _children = multiprocessing.get_context("forkserver")
 _children.set_forkserver_preload(
     [
-        "psc_capture.model",
-        "psc_maps.fitting",
-        "psc_eval.evaluating",
+        "psc_capture.model.backend",
+        "psc_maps.fit.pipeline",
+        "psc_eval.pipeline",
         "transformers.models.llama.modeling_llama",
         "scipy.stats",
     ]

@@ -1,4 +1,4 @@
-from .capturing import capture as capture
-from .corpus_writing import generate as generate
-from .probes.stores import intervene as intervene
-from .prompt_writing import write_prompts as write_prompts
+from .stages import capture as capture
+from .stages import generate as generate
+from .stages import intervene as intervene
+from .stages import write_prompts as write_prompts

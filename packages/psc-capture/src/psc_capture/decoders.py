@@ -3,11 +3,18 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 
-from psc_core.carriers import SLOT, build_carrier
-from psc_core.decoders import Batch, Decoder, Skip, Subject
-from psc_core.errors import PscError
-from psc_core.models import Request, Sampling, Transplant
-from psc_core.sites import block_sites
+from psc_core import (
+    Batch,
+    Decoder,
+    PscError,
+    Request,
+    Sampling,
+    Skip,
+    Subject,
+    Transplant,
+    block_sites,
+)
+from psc_core.kit import SLOT, build_carrier
 
 
 class _Generating(Decoder):

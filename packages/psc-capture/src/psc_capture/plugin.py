@@ -1,17 +1,17 @@
 """What psc-capture adds to `psc`."""
 
-from psc_core.hooks import Register, hookimpl
+from psc_core import Register, hookimpl
 
 
 @hookimpl
-def register_commands(register: Register) -> None:
-    for name, help in {
-        "prompts": "Turn chunks of web text into writing prompts.",
-        "generate": "Have a model write a corpus.",
-        "capture": "Store the residual stream at every paragraph boundary.",
-        "intervene": "Write the store that `psc probe` decodes.",
-    }.items():
-        register(name, help, f"psc_capture.commands:{name}")
+def register_stages(register: Register) -> None:
+    for name, help, stage in (
+        ("prompts", "Turn chunks of web text into writing prompts.", "WritePrompts"),
+        ("generate", "Have a model write a corpus.", "Generate"),
+        ("capture", "Store the residual stream at every paragraph boundary.", "Capture"),
+        ("intervene", "Write the store that `psc probe` decodes.", "Intervene"),
+    ):
+        register(name, help, f"psc_capture.stages:{stage}")
 
 
 @hookimpl
@@ -30,4 +30,4 @@ def register_decoders(register: Register) -> None:
 @hookimpl
 def register_models(register: Register) -> None:
     help = "A transformers model through nnsight, here or on NDIF."
-    register("nnsight", help, "psc_capture.model:NnsightModel")
+    register("nnsight", help, "psc_capture.model.backend:NnsightModel")

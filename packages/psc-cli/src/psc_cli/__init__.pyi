@@ -1,3 +1,3 @@
-from .horizon import probe_horizon as probe_horizon
-from .probing import probe as probe
-from .running import run_study as run_study
+from .probes.two_topic import probe as probe
+from .stages import probe_horizon as probe_horizon
+from .stages import run_study as run_study

@@ -1,75 +1,53 @@
-"""`psc run`, `psc decode` and `psc plugins`."""
+"""The two-topic probes' commands, and `psc plugins`."""
 
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any
 
 import click
 
 import psc_cli
-import psc_core
-from psc_core.command_options import (
-    COUNT,
-    PATH,
-    model_options,
-    output_option,
-    plugin_options,
-    seed_option,
-    worker_options,
-)
-from psc_core.registry import KINDS, plugins
+from psc_cli.plugin import PROBES
+from psc_core import Flag, plugins
+from psc_core.kit import KINDS, Count, Options, as_options, parameters_of
+
+_UNUSED = {"layers": ("window", "strength"), "steer": ("window", "step")}
 
 
-@click.command()
-@click.argument("study", default="quick")
-@output_option("The study's folder.  [default: runs/STUDY]", required=False)
-@click.option("-m", "--model", help="Study this model instead.")
-@click.option("--chunks", type=PATH, help="Start from these chunks of web text.")
-@click.option("--prompts", type=PATH, help="Start from these prompts.")
-@click.option("--corpus", type=PATH, help="Start from this corpus.")
-@click.option("--dry-run", is_flag=True, help="Only print the stages and their disk use.")
-def run(**arguments: Any) -> None:
-    """Run a STUDY: quick (the default), laptop, post, or a TOML file. Run it again to resume."""
-    psc_cli.run_study(**arguments)
+@dataclass(frozen=True)
+class _Guessing:
+    decoders: Annotated[Sequence[str], Flag("decoder")] = ()
+    """A name from `psc plugins`."""
+    options: Options = None
+    """An option of those decoders."""
+    samples: Count | None = None
+    """Guesses at each point. By default 4, and 2 for breaks."""
 
 
-@click.command()
-@click.argument("store", type=PATH)
-@click.option("-d", "--decoder", required=True, help="A name from `psc plugins`.")
-@plugin_options("An option of the decoder, such as k=5 or checkpoint=MAP.")
-@output_option("The predictions: .parquet or .jsonl.")
-@click.option("--name", help="The decoder's label in the results.")
-@click.option(
-    "--split",
-    type=click.Choice(["test", "validation", "all"]),
-    default="test",
-    help="The examples to decode.",
-)
-@click.option("--limit", type=COUNT, help="Only N examples, the same for every decoder.")
-@click.option("--samples", type=COUNT, default=1, help="Guesses for each example.")
-@click.option(
-    "--shuffle",
-    type=click.Choice(["within", "across"]),
-    help="Control: swap activations within a document, or across documents.",
-)
-@seed_option
-@model_options(required=False)
-@worker_options
-def decode(store: Path, model: "psc_core.ModelSpec", **arguments: Any) -> None:
-    """Guess the paragraph after each held-out boundary of a STORE."""
-    opened = psc_core.Store(store)
-    if psc_core.decode(
-        opened, model=replace(model, name=model.name or opened.model.name), **arguments
-    ):
-        click.echo(arguments["output"])
+def _two_topic(name: str) -> click.Command:
+    """It has the flags of `psc intervene` that shape this probe, and those of its decoders."""
+
+    def run(decoder: tuple[str, ...], option: tuple[str, ...], **flags: Any) -> None:
+        flags["scorer_options"] = as_options(flags.pop("scorer_option"))
+        psc_cli.probe(name, decoders=decoder, options=as_options(option), **flags)
+
+    flags = parameters_of(_Guessing) | parameters_of(plugins().find("stage", "intervene").load())
+    unused = "probe", *_UNUSED.get(name, ["strength"])
+    kept = [one for key, one in flags.items() if key not in unused]
+    return click.Command(name, callback=run, params=kept, help=PROBES[name])
+
+
+layers, tokens, breaks, steer = (partial(_two_topic, name) for name in PROBES)
 
 
 @click.command("plugins")
 def list_plugins() -> None:
-    """List the commands, decoders, autoencoders, scorers and model backends that are installed."""
+    """List the installed stages, commands, decoders, autoencoders, scorers and model backends."""
     registry, formatter = plugins(), click.HelpFormatter(max_width=110)
     for kind in KINDS:
-        if entries := registry.of_kind(kind):
+        others = [one.name for one in registry.of_kind("stage") if kind == "command"]
+        if entries := [one for one in registry.of_kind(kind) if one.name not in others]:
             with formatter.section(f"{kind.title()}s"):
                 formatter.write_dl([(one.name, f"{one.help} ({one.plugin})") for one in entries])
     if problems := registry.problems():

@@ -6,25 +6,13 @@ from typing import NoReturn
 
 import click
 
-from psc_core.errors import PscError
-from psc_core.registry import find_command, plugins
-
-
-class PluginGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted({entry.name for entry in plugins().of_kind("command")})
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        return find_command(cmd_name)
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(sorted((one.name, one.help) for one in plugins().of_kind("command")))
+from psc_core import PscError
+from psc_core.kit import CommandGroup
 
 
 @click.group(
     "psc",
-    cls=PluginGroup,
+    cls=CommandGroup,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="psc-cli")
@@ -52,7 +40,7 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    from psc_core.terminal import note
+    from psc_core.kit import note
 
     note(f"Error: {message}", style="red")
     sys.exit(status)

@@ -1,20 +1,27 @@
 """The commands that only join the other packages."""
 
-from psc_core.hooks import Register, hookimpl
+from psc_core import Register, hookimpl
+
+PROBES = {
+    "layers": "Mix two prompts' streams by layer, and see which one the guess follows.",
+    "tokens": "Decode at each token around a boundary.",
+    "breaks": "Insert a paragraph break early or late, and see where the model turns.",
+    "steer": "In the full context, move the boundary's stream towards another prompt's.",
+}
+
+
+@hookimpl
+def register_stages(register: Register) -> None:
+    register("decode", "Guess each next paragraph with a decoder.", "psc_core.kit:Decode")
+    help = "Map the stream to paragraphs further and further ahead."
+    register("probe horizon", help, "psc_cli.stages:ProbeHorizon")
 
 
 @hookimpl
 def register_commands(register: Register) -> None:
-    register("run", "Run a whole study.", "psc_cli.commands:run")
-    register("decode", "Guess each next paragraph with a decoder.", "psc_cli.commands:decode")
-    register(
-        "probe",
-        "Run an experiment on where and when the plan forms.",
-        "psc_cli.probe_commands:probe",
-    )
-    register(
-        "peek",
-        "Watch a model write, with a guess at each paragraph.",
-        "psc_cli.probe_commands:peek",
-    )
+    register("run", "Run a whole study.", "psc_cli.stages:RunStudy")
+    register("probe", "Ask where and when the plan forms.", "psc_core.kit:CommandGroup")
+    for name, help in PROBES.items():
+        register(f"probe {name}", help, f"psc_cli.commands:{name}")
+    register("peek", "Watch a model write, with a guess at each paragraph.", "psc_core.kit:Peek")
     register("plugins", "List what is installed.", "psc_cli.commands:list_plugins")

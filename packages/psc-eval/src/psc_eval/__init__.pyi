@@ -1,3 +1,3 @@
-from .evaluating import evaluate as evaluate
-from .querying import query as query
-from .report.page import write_report as write_report
+from .database.queries import query as query
+from .stages import evaluate as evaluate
+from .stages import write_report as write_report

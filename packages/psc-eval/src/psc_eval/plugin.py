@@ -1,13 +1,17 @@
 """What psc-eval adds to `psc`."""
 
-from psc_core.hooks import Register, hookimpl
+from psc_core import Register, hookimpl
+
+
+@hookimpl
+def register_stages(register: Register) -> None:
+    register("eval", "Score predictions into the database.", "psc_eval.stages:Evaluate")
+    register("report", "Write the results as one HTML file.", "psc_eval.stages:WriteReport")
 
 
 @hookimpl
 def register_commands(register: Register) -> None:
-    register("eval", "Score predictions into the database.", "psc_eval.commands:evaluate")
     register("sql", "Query the database.", "psc_eval.commands:sql")
-    register("report", "Write the results as one HTML file.", "psc_eval.commands:report")
 
 
 @hookimpl

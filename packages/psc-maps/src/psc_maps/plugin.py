@@ -1,39 +1,35 @@
 """What psc-maps adds to `psc`."""
 
-from psc_core.hooks import Register, hookimpl
+from psc_core import Register, hookimpl
+
+
+@hookimpl
+def register_stages(register: Register) -> None:
+    register("map fit", "Fit a map on a store's training split.", "psc_maps.stages:FitMap")
 
 
 @hookimpl
 def register_commands(register: Register) -> None:
-    register("map", "Fit, sweep and inspect maps.", "psc_maps.commands:map_group")
+    register("map", "Fit, sweep and inspect maps.", "psc_core.kit:CommandGroup")
+    register("map sweep", "Fit a map for each combination of choices.", "psc_maps.commands:sweep")
+    register("map info", "Show how a map was fitted, and its losses.", "psc_maps.commands:info")
 
 
 @hookimpl
 def register_decoders(register: Register) -> None:
-    register(
-        "map", "Predict the paragraph's vector, and decode it.", "psc_maps.decoders:MapDecoder"
-    )
-    register("guided", "Continuation, steered to the topic by a map.", "psc_maps.guided:Guided")
-    register(
-        "auto-decoded",
-        "Baseline: the reference through the autoencoder and back.",
-        "psc_maps.decoders:AutoDecoded",
-    )
+    for name, help, factory in (
+        ("map", "Predict the paragraph's vector, and decode it.", "map:MapDecoder"),
+        ("guided", "Continuation, steered to the topic by a map.", "guided:Guided"),
+        ("auto-decoded", "Baseline: the reference, encoded and decoded.", "map:AutoDecoded"),
+    ):
+        register(name, help, f"psc_maps.decoders.{factory}")
 
 
 @hookimpl
 def register_autoencoders(register: Register) -> None:
     for name, help, factory in (
-        (
-            "keyword-writer",
-            "A sentence embedding, written up by a small model.",
-            "keyword_writer:KeywordWriter",
-        ),
-        (
-            "nearest-paragraph",
-            "A sentence embedding, decoded as the nearest training paragraph.",
-            "nearest_paragraph:NearestParagraph",
-        ),
+        ("keyword-writer", "A small model writes up an embedding.", "keyword_writer:KeywordWriter"),
+        ("nearest-paragraph", "Looks up a training text.", "nearest_paragraph:NearestParagraph"),
         ("sonar", "Meta's SONAR, as in the post. Non-commercial.", "sonar:Sonar"),
     ):
         register(name, help, f"psc_maps.autoencoders.{factory}")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from psc_capture.probes.pairs import Pair, up_to_boundary
-from psc_core.models import Floats, LanguageModel
-from psc_core.provenance import derive_seed
+from psc_core import LanguageModel
+from psc_core.kit import Floats, derive_seed
 
 _BEFORE, _AFTER = "like the first paragraph", "like the second paragraph"
 

@@ -9,18 +9,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from psc_capture.capturing import model_settings
+from psc_capture.model.identity import model_settings
 from psc_capture.probes.topics import Topics
-from psc_core.corpus import Document
-from psc_core.errors import PscError
-from psc_core.factories import Recipe
-from psc_core.models import Generation, LanguageModel, Request, Sampling
-from psc_core.paragraphs import first_paragraph
-from psc_core.parts import ALONE, run_parts
-from psc_core.provenance import Provenance, derive_seed, digest
-from psc_core.table_output import TableOutput
-from psc_core.tables import Row
-from psc_core.terminal import note
+from psc_core import Document, Generation, LanguageModel, PscError, Request, Sampling, kit
 
 _FIRST, _SECOND = Sampling(max_new_tokens=128), Sampling(max_new_tokens=64)
 _PART_SIZE = 128
@@ -60,44 +51,49 @@ def up_to_boundary(model: LanguageModel, prompt: str, text: str) -> list[int]:
 
 
 def answer_pairs(
-    model: LanguageModel, topics: list[Topics], form: str, scorer: Recipe, seed: int, folder: Path
+    model: LanguageModel,
+    topics: list[Topics],
+    form: str,
+    scorer: kit.Recipe,
+    seed: int,
+    folder: Path,
 ) -> list[Pair]:
     """Every pair, usable or not. They are kept in `folder`, to be looked at and to resume from."""
     settings = {
         "model": model_settings(model.info),
-        "topics": digest([(one.model_dump(), one.prompts(form)) for one in topics]),
+        "topics": kit.digest([(one.model_dump(), one.prompts(form)) for one in topics]),
         "scorer": scorer.settings,
         "seed": seed,
     }
-    provenance = Provenance(format="pairs", settings=settings)
-    output = TableOutput(folder / f"pairs-{form}.parquet", _SCHEMA, provenance, _PART_SIZE)
-    work = partial(_answer, model, form, scorer, seed)
-    run_parts(
-        "pairs", work, topics, total=len(topics), part_size=_PART_SIZE, output=output, workers=ALONE
+    provenance = kit.Provenance(
+        format="pairs", settings=settings, defaults={"scorer": scorer.defaults}
     )
+    output = kit.TableOutput(folder / f"pairs-{form}.parquet", _SCHEMA, provenance, _PART_SIZE)
+    work = partial(_answer, model, form, scorer, seed)
+    kit.run_parts("pairs", work, topics, len(topics), output)
     pairs = [Pair(**row) for row in pq.read_table(output.path).to_pylist()]
     faults = Counter(pair.fault for pair in pairs if pair.fault)
     reasons = "; ".join(f"{count} {fault}" for fault, count in faults.most_common())
     usable = len(pairs) - faults.total()
-    note(f"In the {form} form, {usable} of {len(pairs)} pairs are usable. {reasons}".strip())
+    kit.note(f"In the {form} form, {usable} of {len(pairs)} pairs are usable. {reasons}".strip())
     return pairs
 
 
 def _answer(
-    model: LanguageModel, form: str, scorer: Recipe, seed: int, topics: list[Topics]
-) -> list[Row]:
+    model: LanguageModel, form: str, scorer: kit.Recipe, seed: int, topics: list[Topics]
+) -> list[kit.Row]:
     def write(cases: list[tuple[Topics, int, str]], sampling: Sampling) -> Iterator[Generation]:
         """The paragraph after each text, under prompt A (side 0) or B."""
         requests = [
             Request(
                 up_to_boundary(model, one.prompts(form)[side], text),
-                derive_seed(seed, one.id, side if text else -1),
+                kit.derive_seed(seed, one.id, side if text else -1),
             )
             for one, side, text in cases
         ]
         return iter(model.generate(requests, sampling))
 
-    given = [first_paragraph(one.paragraph) if form == "named" else "" for one in topics]
+    given = [kit.first_paragraph(one.paragraph) if form == "named" else "" for one in topics]
     written = write([(t, 0, "") for t, text in zip(topics, given, strict=True) if not text], _FIRST)
     firsts = [Generation(text, [], finished=True) if text else next(written) for text in given]
     cases = zip(topics, firsts, strict=True)
@@ -117,7 +113,7 @@ def _answer(
 
 
 def _faults(
-    topics: list[Topics], texts: list[list[str]], form: str, scorer: Recipe
+    topics: list[Topics], texts: list[list[str]], form: str, scorer: kit.Recipe
 ) -> list[str | None]:
     """A paragraph follows the prompt if, of the pair's three topics, its own is the nearest."""
     names = [[one.first, one.second, one.other] for one in topics]

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from psc_core.errors import PscError
-from psc_core.tables import Record, Text, check_row, read_rows
+from psc_core import PscError
+from psc_core.kit import Record, Text, check_row, read_rows
 
 FORMS = {
     "unnamed": (

@@ -4,9 +4,9 @@ from itertools import groupby
 
 from markupsafe import escape
 
-from psc_core.tables import Row
-from psc_eval.findings import Findings
-from psc_eval.querying import fetch
+from psc_core.kit import Row
+from psc_eval.database.queries import fetch
+from psc_eval.report.findings import Findings
 
 _CHARACTERS = 1200
 _MARKUP_BYTES = 150
@@ -36,10 +36,10 @@ def side_by_side(found: Findings, budget: int) -> tuple[list[Row], int]:
             "most": budget // _MARKUP_BYTES,
         },
     )
-    order = list(found.groups)
+    order = list(found.reads)
     examples = []
-    for _, group in groupby(rows, key=lambda row: row["place"]):
-        guesses = sorted(group, key=lambda row: order.index(row["decoder"]))
+    for _, rows_of_one in groupby(rows, key=lambda row: row["place"]):
+        guesses = sorted(rows_of_one, key=lambda row: order.index(row["decoder"]))
         texts = [guesses[0]["reference"], *(row["text"] for row in guesses)]
         budget -= sum(len(str(escape(text)).encode()) + _MARKUP_BYTES for text in texts)
         if budget < 0:

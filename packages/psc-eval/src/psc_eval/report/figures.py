@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from psc_core.tables import Row
-from psc_eval.findings import Findings
-from psc_eval.querying import query
+from psc_core.kit import Row
+from psc_eval.database.queries import query
+from psc_eval.report.findings import Findings
 
 STYLE = {
     "font.size": 9,
@@ -67,7 +67,7 @@ def _curves(found: Findings) -> Iterator[Plate]:
     rows = found.view("curves", "metric = ? AND n > 0", found.metric)
     means = {_point(row): row["mean"] for row in rows if row["statistic"] == "mean"}
     sampled = any(row["mean"] != means[_point(row)] for row in rows)
-    several = len(found.groups) > 1
+    several = len(found.reads) > 1
     lines: dict[str, dict[str, list[Row]]] = {}
     for row in sorted(rows, key=lambda row: row["statistic"] != "mean"):
         if row["statistic"] == "mean" or sampled:
@@ -118,7 +118,7 @@ def _distributions(found: Findings) -> Iterator[Plate]:
     )
     if scores.empty:
         return
-    decoders = list(found.groups)
+    decoders = list(found.reads)
     figure, panels = _panels(len(metrics), 3, (2.8, 0.8 + 0.3 * len(decoders)), sharey=True)
     for (decoder, metric), rows in scores.groupby(["decoder", "metric"]):
         axes, place = panels[metrics.index(metric)], decoders.index(decoder)
@@ -129,7 +129,7 @@ def _distributions(found: Findings) -> Iterator[Plate]:
             )
             for body in parts["bodies"]:  # type: ignore[attr-defined]
                 body.set(
-                    color=_COLORS.get(found.groups[decoder], "#888888"), alpha=0.65, linewidth=0
+                    color=_COLORS.get(found.reads[decoder], "#888888"), alpha=0.65, linewidth=0
                 )
         row = found.summary.get((decoder, metric), {})  # It has none while it is being scored.
         low, mean, high = np.array([row.get(key) for key in ("ci_low", "mean", "ci_high")], float)
@@ -139,9 +139,9 @@ def _distributions(found: Findings) -> Iterator[Plate]:
     panels[0].set(
         yticks=range(len(decoders)), yticklabels=_short(decoders), ylim=(len(decoders) - 0.4, -0.6)
     )
-    groups = [group for group, _ in groupby(found.groups.values())]
-    handles = [Patch(color=_COLORS.get(group, "#888888"), alpha=0.65) for group in groups]
-    figure.legend(handles, groups, loc="outside upper center", ncols=6, title="reads")
+    reads = [read for read, _ in groupby(found.reads.values())]
+    handles = [Patch(color=_COLORS.get(read, "#888888"), alpha=0.65) for read in reads]
+    figure.legend(handles, reads, loc="outside upper center", ncols=6, title="reads")
     yield Plate(
         "distributions", "Scores on the shared examples, with the mean and its interval.", figure
     )
@@ -154,7 +154,7 @@ def _rubric(found: Findings) -> Iterator[Plate]:
     ]
     if not names:
         return
-    decoders, shades = list(found.groups), colormaps["Blues"](np.linspace(0.12, 0.95, 5))
+    decoders, shades = list(found.reads), colormaps["Blues"](np.linspace(0.12, 0.95, 5))
     figure, panels = _panels(len(names), 3, (2.8, 0.8 + 0.25 * len(decoders)), sharey=True)
     for axes, name in zip(panels, names, strict=True):
         for row in rows:
@@ -179,11 +179,11 @@ def _between_decoders(found: Findings) -> Iterator[Plate]:
         taus = {(row["decoder"], row["other_decoder"]): row["tau"] for row in rows}
         if taus:
             caption = f"Kendall's tau between decoders, in {metric}."
-            yield Plate(f"correlations-of-{metric}", caption, _heatmap(list(found.groups), taus))
+            yield Plate(f"correlations-of-{metric}", caption, _heatmap(list(found.reads), taus))
 
 
 def _between_metrics(found: Findings) -> Iterator[Plate]:
-    for decoder in list(found.groups)[:2]:
+    for decoder in list(found.reads)[:2]:
         rows = found.view("correlations", "decoder = ? AND other_decoder = decoder", decoder)
         taus = {(row["metric"], row["other_metric"]): row["tau"] for row in rows}
         if taus:

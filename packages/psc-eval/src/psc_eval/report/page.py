@@ -10,22 +10,19 @@ from typing import Any
 import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from psc_core.errors import PscError, unknown
-from psc_core.files import atomic, write_text
-from psc_core.terminal import printable
-from psc_eval.findings import Findings, number
-from psc_eval.querying import fetch
+from psc_core import PscError
+from psc_core.kit import atomic, printable, unknown, write_text
+from psc_eval.database.queries import fetch
 from psc_eval.report.examples import side_by_side
 from psc_eval.report.figures import STYLE, Plate, plates
+from psc_eval.report.findings import Findings, number
+from psc_eval.stages import WriteReport
 
 _EXAMPLE_BYTES = 3_000_000
 
 
-def write_report(
-    db: str | Path, output: str | Path, *, run: str | None = None, figures: str | Path | None = None
-) -> None:
-    """Write the report of one run, or of all. `figures` is a folder for each as SVG and PNG."""
-    db, output = Path(db), Path(output)
+def write_page(stage: WriteReport) -> None:
+    db, output, run, figures = Path(stage.db), Path(stage.output), stage.run, stage.figures
     if output.suffix.lower() not in (".html", ".htm"):
         raise PscError(f"Cannot write {output}: the name must end in .html.")
     runs = fetch(db, "FROM runs ORDER BY created, run")
@@ -37,7 +34,7 @@ def write_report(
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         folder = Path(figures) if figures else None
-        sections = [row | _section(Findings(db, row["run"]), len(runs), folder) for row in runs]
+        shown = [row | _contents(Findings(db, row["run"]), len(runs), folder) for row in runs]
     environment = Environment(
         loader=PackageLoader("psc_eval.report", "."),
         autoescape=True,
@@ -46,10 +43,10 @@ def write_report(
         lstrip_blocks=True,
     )
     environment.filters |= {"number": number, "printable": printable}
-    write_text(output, environment.get_template("page.html").render(runs=sections))
+    write_text(output, environment.get_template("page.html").render(runs=shown))
 
 
-def _section(found: Findings, runs: int, folder: Path | None) -> dict[str, Any]:
+def _contents(found: Findings, runs: int, folder: Path | None) -> dict[str, Any]:
     examples, total = side_by_side(found, _EXAMPLE_BYTES // runs)
     tables = found.curves(), found.comparisons(), found.breakdowns(), found.maps()
     return {

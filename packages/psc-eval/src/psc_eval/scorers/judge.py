@@ -11,9 +11,8 @@ from urllib.parse import urlsplit
 import openai
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
-from psc_core.errors import PscError, first_line
-from psc_core.provenance import digest
-from psc_core.scorers import Score, Scorer
+from psc_core import PscError, Score, Scorer
+from psc_core.kit import digest, first_line
 from psc_eval.scorers.rubric import AXES, INSTRUCTIONS, SCHEMA, read_reply
 
 _OPENAI = "https://api.openai.com/v1"

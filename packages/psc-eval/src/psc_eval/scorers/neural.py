@@ -5,12 +5,8 @@ from functools import cached_property, lru_cache
 from importlib.util import find_spec
 from typing import Any
 
-from psc_core.errors import PscError
-from psc_core.hub import loading
-from psc_core.installing import not_installed
-from psc_core.parts import chunked
-from psc_core.scorers import Score, Scorer
-from psc_core.terminal import report_progress
+from psc_core import PscError, Score, Scorer
+from psc_core.kit import chunked, loading, not_installed, report_progress
 
 _BATCH = 16
 
@@ -31,13 +27,11 @@ class _Neural(Scorer):
         import torch
         import transformers
 
-        from psc_core.packed_weights import pack_weights
-
         with loading(self.name):
             model = getattr(transformers, kind).from_pretrained(self.name, dtype=torch.float32)
             tokenizer = transformers.AutoTokenizer.from_pretrained(self.name)
         device = "cuda" if torch.cuda.is_available() else "cpu"
-        return tokenizer, pack_weights(model.to(device).eval().requires_grad_(False))
+        return tokenizer, model.to(device).eval().requires_grad_(False)
 
 
 def _by_length(items: Sequence[Any], size: Callable[[Any], int], run: Callable) -> list[Any]:
@@ -54,10 +48,8 @@ def _by_length(items: Sequence[Any], size: Callable[[Any], int], run: Callable) 
 def _sentence_transformer(name: str) -> Any:
     from sentence_transformers import SentenceTransformer
 
-    from psc_core.packed_weights import pack_weights
-
     with loading(name):
-        return pack_weights(SentenceTransformer(name))
+        return SentenceTransformer(name)
 
 
 class Cosine(_Neural):

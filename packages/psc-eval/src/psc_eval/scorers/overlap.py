@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from types import SimpleNamespace
 
 import regex
 from rapidfuzz.distance import LCSseq
 from sacrebleu.metrics import BLEU
 
-from psc_core.scorers import Score, Scorer
+from psc_core import Score, Scorer
 
 # Scripts that put no spaces between words count by character.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
@@ -35,8 +36,7 @@ class Rouge(Scorer):
         from nltk.stem.porter import PorterStemmer
         from rouge_score import rouge_scorer, tokenize
 
-        stemmer = PorterStemmer()
-        stemmer.stem = lru_cache(maxsize=2**18)(stemmer.stem)
+        stemmer = SimpleNamespace(stem=lru_cache(maxsize=2**18)(PorterStemmer().stem))
         self._english = lru_cache(maxsize=256)(lambda text: tokenize.tokenize(text, stemmer))
         self._ngrams = rouge_scorer.RougeScorer(["rouge1", "rouge2"], tokenizer=self)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import regex
 
-from psc_core.scorers import Score, Scorer
+from psc_core import Score, Scorer
 from psc_eval.scorers.overlap import WORD
 
 _TOKEN = regex.compile(WORD.pattern + r"|\S")

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from psc_core.autoencoders import Autoencoder
-from psc_core.factories import Recipe
+from psc_core import Autoencoder
+from psc_core.kit import Recipe
 
 
 def default_autoencoder() -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from psc_maps.vocabulary import Vocabulary
+from psc_maps.autoencoders.vocabulary import Vocabulary
 
 _PULL = 20.0
 """Logits that a token gains for each unit of relevance to what the text has yet to say."""
@@ -102,9 +102,8 @@ class BeamSearch:
         chances = logits[:, : len(self.vocabulary.pieces)].float().log_softmax(1)
         allowed = chances.masked_fill(self._banned, -torch.inf)
         if not live[0][1].tokens:
-            allowed[
-                :, [piece.strip()[:1].islower() for piece in self.vocabulary.pieces]
-            ] = -torch.inf
+            lower_case = [piece.strip()[:1].islower() for piece in self.vocabulary.pieces]
+            allowed[:, lower_case] = -torch.inf
         for row, (_, beam) in enumerate(live):  # No three tokens twice.
             trigrams = zip(beam.tokens, beam.tokens[1:], beam.tokens[2:], strict=False)
             allowed[row, [c for a, b, c in trigrams if (a, b) == beam.tokens[-2:]]] = -torch.inf

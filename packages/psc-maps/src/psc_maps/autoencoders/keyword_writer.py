@@ -11,13 +11,11 @@ from typing import Any, Literal
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 
-from psc_core.hub import loading
-from psc_core.models import Floats
-from psc_core.packed_weights import has_bfloat16, pack_weights
-from psc_core.terminal import report_progress
+from psc_core.kit import Floats, loading, report_progress
 from psc_maps.autoencoders.beam_search import BeamSearch
 from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER, SentenceEncoder
-from psc_maps.vocabulary import Vocabulary
+from psc_maps.autoencoders.vocabulary import Vocabulary
+from psc_maps.devices import find_device, has_bfloat16
 
 _PROMPT = "Write a paragraph about {}."
 _BATCH = 64
@@ -31,7 +29,7 @@ def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
         tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
         model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    return pack_weights(model.to("cuda" if torch.cuda.is_available() else "cpu").eval()), tokenizer
+    return model.to(find_device()).eval(), tokenizer
 
 
 class KeywordWriter(SentenceEncoder):
@@ -53,7 +51,7 @@ class KeywordWriter(SentenceEncoder):
     ) -> None:
         self.encoder, self.writer, self.keywords = encoder, writer, keywords
         self._rules = beams, proposals, fluency, max_new_tokens
-        fastest = "bfloat16" if has_bfloat16(torch.cuda.is_available()) else "float32"
+        fastest = "bfloat16" if has_bfloat16(find_device()) else "float32"
         self._dtype = getattr(torch, fastest if dtype == "auto" else dtype)
 
     @cached_property

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from psc_core.errors import PscError
-from psc_core.models import Floats
+from psc_core import PscError
+from psc_core.kit import Floats
 from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER, SentenceEncoder
 
 

@@ -6,10 +6,8 @@ from typing import Any
 
 import torch
 
-from psc_core.autoencoders import Autoencoder
-from psc_core.hub import loading
-from psc_core.models import Floats
-from psc_core.packed_weights import pack_weights
+from psc_core import Autoencoder
+from psc_core.kit import Floats, loading
 
 # Not all-mpnet-base-v2: that one scores, and nothing may be fitted to its own judge.
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -21,7 +19,7 @@ def _load(name: str, dtype: torch.dtype) -> Any:
     from sentence_transformers import SentenceTransformer
 
     with loading(name):
-        return pack_weights(SentenceTransformer(name).to(dtype))
+        return SentenceTransformer(name).to(dtype)
 
 
 class SentenceEncoder(Autoencoder):

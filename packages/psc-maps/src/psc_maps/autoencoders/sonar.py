@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from psc_core.autoencoders import Autoencoder
-from psc_core.errors import PscError, first_line
-from psc_core.models import Floats
-from psc_core.terminal import report_progress
+from psc_core import Autoencoder, PscError
+from psc_core.kit import Floats, first_line, report_progress
+from psc_maps.devices import find_device
 
 
 class Sonar(Autoencoder):
@@ -44,7 +43,7 @@ class Sonar(Autoencoder):
         }
         self.language, self.beam_size, self.batch_size = language, beam_size, batch_size
         self.max_new_tokens, self.no_repeat_ngram = max_new_tokens, no_repeat_ngram
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._device = find_device()
 
     def _pipeline(self, kind: str) -> Any:
         try:

@@ -1,0 +1,1 @@
+"""Loads the studied model and runs it, here or on NDIF."""

@@ -1,0 +1,249 @@
+"""psc-core's `LanguageModel`, on nnsight: local, spread over devices, or remote."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from psc_capture.model.batches import Batcher
+from psc_capture.model.files import ModelFiles
+from psc_capture.model.hosted import generation, losses, traces
+from psc_capture.model.hosted.batch import Prompt, find_sources
+from psc_capture.model.ndif import Host
+from psc_capture.model.structure import Structure, check_structure
+from psc_capture.text.tokenizer import Tokenization
+from psc_core import (
+    Document,
+    Generation,
+    ModelInfo,
+    ModelSpec,
+    PscError,
+    Request,
+    Sampling,
+    TokenizedDocument,
+    Transplant,
+    all_sites,
+    block_sites,
+)
+from psc_core.kit import BREAK, Floats, first_paragraph, report_progress, site_index
+
+_CHECK_TEXT = "The tide went out at noon.\n\nGulls followed it"
+_MAX_ROWS = 512
+_CACHE_BYTES = 2**31
+# A CPU is fastest while a pass's intermediates stay in its cache. A GPU wants them large.
+_PASS_TOKENS = {"cpu": 1536, "other": 16384}
+
+
+class NnsightModel:
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec = spec
+        self._files = ModelFiles(spec)
+        self._reading = Batcher(spec.batch_size or _MAX_ROWS)
+        self._writing = Batcher(spec.batch_size or _MAX_ROWS)
+        self._scoring = Batcher(spec.batch_size or _MAX_ROWS)
+
+    @cached_property
+    def info(self) -> ModelInfo:
+        dtype = self._structure.dtype if self.spec.remote else self._files.dtype
+        if self.spec.dtype not in ("auto", dtype):
+            raise PscError(f"The host runs {self.spec.name} in {dtype}. Leave --dtype out.")
+        return ModelInfo(
+            name=self._files.name,
+            revision=self._files.revision,
+            layers=self._files.text_config.num_hidden_layers,
+            d_model=self._files.text_config.hidden_size,
+            dtype=dtype,
+        )
+
+    @cached_property
+    def _text(self) -> Tokenization:
+        return Tokenization(self._files.tokenizer(), self._files.context)
+
+    def tokenize(self, text: str) -> list[int]:
+        return self._text.tokenize(text)
+
+    def detokenize(self, tokens: Sequence[int]) -> str:
+        return self._text.detokenize(tokens)
+
+    def tokenize_prompt(self, prompt: str) -> list[int]:
+        return self._text.tokenize_prompt(prompt)
+
+    def tokenize_document(self, document: Document) -> TokenizedDocument:
+        return self._text.tokenize_document(document)
+
+    def carrier(self) -> list[int]:
+        return list(self._text.carrier)
+
+    @cached_property
+    def _envoy(self) -> Any:
+        envoy = self._files.open()
+        if not self.spec.remote:
+            envoy.tokenizer = self._text.tokenizer
+        return envoy
+
+    def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function of `hosted` where the weights are."""
+        if self.spec.remote:
+            return Host(self._envoy, self.spec).run(function, *arguments)
+        return function(self._envoy, *arguments)
+
+    @cached_property
+    def _structure(self) -> Structure:
+        layers, tokens = self._files.text_config.num_hidden_layers, self.tokenize(_CHECK_TEXT)
+        return check_structure(self.spec.name, self._envoy._module, layers, tokens, self._run)
+
+    @property
+    def _pass_tokens(self) -> int:
+        return _PASS_TOKENS["cpu" if self._envoy.device.type == "cpu" else "other"]
+
+    def streams(
+        self,
+        sequences: Sequence[Sequence[int]],
+        positions: Sequence[Sequence[int]],
+        sites: Sequence[str] | None = None,
+    ) -> Floats:
+        indices = [site_index(site) for site in sites or all_sites(self.info.layers)]
+        places = [
+            [range(len(tokens))[place] for place in asked]
+            for tokens, asked in zip(sequences, positions, strict=True)
+        ]
+        # What follows the last position cannot change it.
+        lengths = [max(asked, default=-1) + 1 for asked in places]
+        self._require_fit(max(lengths, default=0))
+        starts = np.cumsum([0, *map(len, places)])
+        out = np.empty((starts[-1], len(indices), self.info.d_model), np.float32)
+
+        def read(rows: list[int]) -> torch.Tensor:
+            tokens = [list(sequences[row][: lengths[row]]) for row in rows]
+            asked = [places[row] for row in rows]
+            return self._run(traces.read_streams, self._structure.layout, tokens, asked, indices)
+
+        order = sorted(np.flatnonzero(lengths).tolist(), key=lambda row: -lengths[row])
+        done = 0
+        for rows, streams in self._reading.run(read, order, lengths, self._pass_tokens):
+            targets = [index for row in rows for index in range(starts[row], starts[row + 1])]
+            out[targets] = _checked(streams, (len(targets), *out.shape[1:]))
+            done += sum(lengths[row] for row in rows)
+            report_progress(done / sum(lengths))
+        return out
+
+    def unembed(self, vectors: Floats) -> Floats:
+        def read(rows: list[int]) -> torch.Tensor:
+            return self._run(traces.unembed, self._structure.layout, torch.tensor(vectors[rows]))
+
+        batches = self._reading.run(read, range(len(vectors)), [1] * len(vectors), _MAX_ROWS)
+        return np.concatenate([_checked(got, (len(rows), got.shape[-1])) for rows, got in batches])
+
+    def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[Generation]:
+        if not requests:
+            return []
+        jobs = [self._job(request, sampling) for request in requests]
+        rules: generation.Rules = {
+            "temperature": sampling.temperature,
+            "top_k": sampling.top_k,
+            "end_tokens": self._end_tokens,
+            "stop": BREAK.pattern if sampling.one_paragraph else None,
+            "pass_tokens": self._pass_tokens,
+        }
+        results: dict[int, Generation] = {}
+
+        def write(rows: list[int]) -> list[tuple[list[int], bool]]:
+            def report(share: float) -> None:
+                report_progress((len(results) + share * len(rows)) / len(jobs))
+
+            batch, watcher = [jobs[row] for row in rows], None if self.spec.remote else report
+            return self._run(generation.generate, self._structure.layout, batch, rules, watcher)
+
+        # Longest first, and rows that share a prefill side by side.
+        sources = find_sources(list(jobs))
+        widths = [len(job["tokens"]) + len(job["draws"]) for job in jobs]
+        order = sorted(range(len(jobs)), key=lambda row: (-widths[sources[row]], sources[row]))
+        for rows, outputs in self._writing.run(write, order, widths, self._cache_tokens()):
+            for row, (tokens, finished) in zip(rows, outputs, strict=True):
+                given = jobs[row]["tokens"]
+                text = self.detokenize(given[len(given) - jobs[row]["written"] :] + tokens)
+                text = first_paragraph(text) if sampling.one_paragraph else text
+                results[row] = Generation(text, tokens, finished)
+        return [results[row] for row in range(len(jobs))]
+
+    def loss(self, requests: Sequence[Request]) -> float:
+        return sum(loss for loss, _ in self._losses(requests, gradient=False))
+
+    def loss_gradient(self, requests: Sequence[Request]) -> tuple[float, Floats]:
+        sums, gradients = zip(*self._losses(requests, gradient=True), strict=True)
+        return sum(sums), torch.cat(gradients).numpy()
+
+    def _losses(self, requests: Sequence[Request], gradient: bool) -> list[Any]:
+        prompts, lengths = list(map(self._prompt, requests)), [len(r.tokens) for r in requests]
+        for request, prompt in zip(requests, prompts, strict=True):
+            end = len(request.tokens) - 1
+            soft = any(0 in depths and place < end for place, depths, _ in prompt["transplants"])
+            if not 0 < request.written <= end or (gradient and not soft):
+                raise PscError(
+                    "A loss needs `written` tokens and some before them. "
+                    "A gradient also needs a transplant into `embed`."
+                )
+
+        def run(rows: list[int]) -> Any:
+            given = [prompts[row] for row in rows], [requests[row].written for row in rows]
+            return self._run(losses.cross_entropy_of, self._structure.layout, *given, gradient)
+
+        batches = self._scoring.run(run, range(len(prompts)), lengths, self._pass_tokens)
+        return [result for _, result in batches]
+
+    @cached_property
+    def _end_tokens(self) -> list[int]:
+        return list({*self._files.end_tokens(), self._text.tokenizer.eos_token_id} - {None})
+
+    def _cache_tokens(self) -> int:
+        """How many tokens' keys and values a batch may hold."""
+        budget, device = _CACHE_BYTES, self._envoy.device
+        if device.type == "cuda":
+            spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+            budget = (torch.cuda.mem_get_info(device)[0] + spare) * 2 // 3
+        return budget // self._structure.cache_bytes
+
+    def _require_fit(self, length: int) -> None:
+        if length > self._text.context:
+            raise PscError(
+                f"A text of {length:,} tokens is longer than the context of {self.spec.name} "
+                f"({self._text.context:,}). Shorten it."
+            )
+
+    def _prompt(self, request: Request) -> Prompt:
+        tokens = [int(token) for token in request.tokens]
+        if not tokens:
+            raise PscError("A request needs at least one token. Start from `model.carrier()`.")
+        self._require_fit(len(tokens))
+        transplants = [self._transplant(one, len(tokens)) for one in request.transplants]
+        return {"tokens": tokens, "transplants": transplants}
+
+    def _job(self, request: Request, sampling: Sampling) -> generation.Job:
+        steps = min(sampling.max_new_tokens, self._text.context + 1 - len(request.tokens))
+        return {
+            **self._prompt(request),
+            "draws": torch.from_numpy(np.random.default_rng(request.seed).random(steps)),
+            "bias": {int(token): float(amount) for token, amount in request.bias.items()},
+            "written": request.written,
+        }
+
+    def _transplant(self, one: Transplant, length: int) -> tuple[int, list[int], torch.Tensor]:
+        allowed = block_sites(self.info.layers)
+        sites = allowed if one.sites is None else one.sites
+        if not set(sites) <= set(allowed) or one.stream.shape != (len(sites), self.info.d_model):
+            raise PscError(
+                f"A transplant needs a row of {self.info.d_model} values for each of its "
+                f"{len(sites)} sites, all from `block_sites`, but has the shape {one.stream.shape}."
+            )
+        depths = [site_index(site) // 2 for site in sites]
+        return range(length)[one.position], depths, torch.tensor(one.stream)
+
+
+def _checked(result: Any, shape: tuple[int, ...]) -> Floats:
+    """A result as numpy. It may come from another machine and another transformers."""
+    if not isinstance(result, torch.Tensor) or result.shape != shape:
+        got = tuple(result.shape) if isinstance(result, torch.Tensor) else type(result).__name__
+        raise PscError(f"The model returned {got} where a tensor of shape {shape} was expected.")
+    return result.float().numpy()

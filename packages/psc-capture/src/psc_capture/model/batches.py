@@ -1,0 +1,60 @@
+"""Cuts work into batches that fit, and into smaller ones when they turn out not to."""
+
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import torch
+
+from psc_core import PscError
+from psc_core.kit import note
+
+T = TypeVar("T")
+
+
+class Batcher:
+    """Remembers, from call to call, how far it had to shrink."""
+
+    def __init__(self, max_rows: int) -> None:
+        self._max_rows = max_rows
+        self._max_tokens = float("inf")
+
+    def run(
+        self,
+        work: Callable[[list[int]], T],
+        order: Sequence[int],
+        widths: Sequence[int],
+        tokens: int,
+    ) -> Iterator[tuple[list[int], T]]:
+        """Batches of the rows in `order`, of at most `tokens` when padded, with their results."""
+        start = 0
+        while start < len(order):
+            rows, width = [order[start]], widths[order[start]]
+            for row in order[start + 1 : start + self._max_rows]:
+                if (len(rows) + 1) * max(width, widths[row]) > min(tokens, self._max_tokens):
+                    break
+                rows.append(row)
+                width = max(width, widths[row])
+            try:
+                result = work(rows)
+            except (MemoryError, RuntimeError) as error:
+                if not _out_of_memory(error):
+                    raise
+                if len(rows) == 1:
+                    raise PscError(
+                        f"Out of memory on a single text of {width:,} tokens.\n"
+                        "Try --dtype bfloat16, a lower --max-memory, more GPUs, or --remote."
+                    ) from error
+                self._max_tokens = len(rows) // 2 * width
+                note(f"Out of memory with {len(rows)} rows. Going on with {len(rows) // 2}.")
+            else:
+                start += len(rows)
+                yield rows, result
+                continue
+            gc.collect()  # Only here has the exception let go of the failed batch's tensors.
+            torch.cuda.empty_cache()
+
+
+def _out_of_memory(error: Exception) -> bool:
+    text = str(error)
+    return isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text

@@ -1,0 +1,32 @@
+"""psc's one fast path: linear layers whose weights lie in the order that an x86 CPU wants.
+
+`--plain` turns it off, and benchmarks/packed_weights.py measures what it gains.
+"""
+
+from typing import Any
+
+import torch
+
+_USUAL_ROWS = 64
+
+
+def pack_weights(model: Any) -> None:
+    """torch otherwise reorders a weight in every product: most of a small batch's time."""
+    if torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability():
+        dtypes = [torch.float32, *[torch.bfloat16] * torch.ops.mkldnn._is_mkldnn_bf16_supported()]
+        for name in [name for name, one in model.named_modules() if type(one) is torch.nn.Linear]:
+            if (layer := model.get_submodule(name)).weight.dtype in dtypes:
+                model.set_submodule(name, _PackedLinear(layer))
+
+
+class _PackedLinear(torch.nn.Linear):
+    def __init__(self, layer: torch.nn.Linear) -> None:
+        super().__init__(layer.in_features, layer.out_features, device="meta")
+        packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _USUAL_ROWS)
+        self.weight, self.bias = torch.nn.Parameter(packed, requires_grad=False), layer.bias
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        if rows.requires_grad:  # The packed product has no gradient.
+            # For a slice, such as the head gets, torch would copy the weight for each text.
+            return torch.nn.functional.linear(rows.contiguous(), self.weight.to_dense(), self.bias)
+        return torch.ops.mkldnn._linear_pointwise(rows, self.weight, self.bias, "none", [], "")

@@ -1,0 +1,149 @@
+"""The settings of `psc prompts`, `psc generate`, `psc capture` and `psc intervene`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from annotated_types import Ge, Lt
+
+from psc_core import Flag, Stage, Workers
+from psc_core.kit import ALONE, Count, Input, Location, Model, Seed, as_function
+
+
+@dataclass(frozen=True, kw_only=True)
+class Writing(Stage[bool]):
+    """The settings of a stage that has a model answer each row of a table."""
+
+    unrecorded = ("column", "limit", "api_base", "concurrency")
+
+    limit: Count | None = None
+    """Use only this many rows, from the first."""
+    temperature: float = 0.3
+    """How freely the model samples. 0 takes the likeliest token."""
+    seed: Seed = 0
+    api_base: Annotated[str | None, Flag(metavar="URL")] = None
+    """Let this OpenAI-compatible server write."""
+    concurrency: Count = 32
+    """Requests to that server at one time."""
+    workers: Workers = ALONE
+
+
+@dataclass(frozen=True)
+class WritePrompts(Writing):
+    """Have a model turn the start of each chunk of web text into a writing prompt."""
+
+    chunks: Input
+    model: Model
+    output: Location
+    """The prompts: .jsonl or .parquet."""
+    _: KW_ONLY
+    column: str = "text"
+    """The column that holds the chunks."""
+
+    def execute(self) -> bool:
+        from psc_capture.corpus.prompts import write_prompt_table
+
+        return write_prompt_table(self)
+
+
+@dataclass(frozen=True)
+class Generate(Writing):
+    """Have a model write a response to each prompt. Run it again to resume.
+
+    Returns whether the corpus is complete, which it is unless other shards have yet to finish.
+    """
+
+    prompts: Input
+    model: Model
+    output: Location
+    """The corpus: .jsonl or .parquet."""
+    _: KW_ONLY
+    column: str = "prompt"
+    """The column that holds the prompts."""
+    max_new_tokens: Count = 1024
+    """The longest response."""
+    top_k: Count = 50
+    """Sample among this many of the likeliest tokens."""
+
+    def execute(self) -> bool:
+        from psc_capture.corpus.responses import write_corpus
+
+        return write_corpus(self)
+
+
+@dataclass(frozen=True)
+class Capture(Stage[bool]):
+    """Store the residual stream at every boundary of a corpus. Run it again to resume.
+
+    Returns whether the store is complete, which it is unless other shards have yet to finish.
+    """
+
+    unrecorded = ("column",)
+
+    corpus: Input
+    model: Model
+    output: Location
+    """The store: a folder."""
+    _: KW_ONLY
+    layers: str | None = None
+    """Keep only these layers, counted from 0, such as 0,4,16-27."""
+    held_out: Annotated[float, Ge(0), Lt(0.5)] = 0.1
+    """The share of the test split, and again of the validation split."""
+    column: str = "prompt"
+    """The column that holds the prompts."""
+    workers: Workers = ALONE
+
+    def execute(self) -> bool:
+        from psc_capture.store import write_store
+
+        return write_store(self)
+
+
+@dataclass(frozen=True)
+class Intervene(Stage[list[Path]]):
+    """Write the store of a probe (layers, tokens, breaks or steer), to decode it yourself.
+
+    Returns `output/activations`, and for `steer` its control beside it.
+    """
+
+    unrecorded = ("probe", "form", "keep_all", "limit", "window", "step", "strengths", "scorer")
+
+    probe: Annotated[str, Flag(argument=True, choices=("layers", "tokens", "breaks", "steer"))]
+    model: Model
+    output: Location
+    """A folder for the pairs, the store and all that follows from them."""
+    _: KW_ONLY
+    pairs: Location | None = None
+    """Your own table of topics, with the columns first and second."""
+    form: Annotated[str, Flag(choices=("auto", "unnamed", "named"))] = "auto"
+    """auto is the post's unnamed form, unless the model fails it in most pairs."""
+    keep_all: bool = False
+    """Also use the pairs that the model failed."""
+    limit: Count | None = None
+    """Use only this many of the usable pairs."""
+    window: Count = 10
+    """Tokens on each side of the boundary."""
+    step: Count | None = None
+    """The distance between a curve's points. By default 1, and 2 for breaks."""
+    strengths: Annotated[Sequence[float], Flag("strength")] = (0, 0.5, 1, 2)
+    """How far to steer. 1 swaps the stream."""
+    scorer: str = "cosine"
+    """The measure of similarity, which also says whether the model followed a prompt."""
+    scorer_options: Annotated[Mapping[str, Any] | None, Flag("scorer_option")] = None
+    """An option of that scorer."""
+    seed: Seed = 0
+
+    def execute(self) -> list[Path]:
+        from psc_capture.probes.stores import write_stores
+
+        return write_stores(self)
+
+    def show(self, result: list[Path]) -> None:
+        print(*result, sep="\n")
+
+
+write_prompts = as_function(WritePrompts, "write_prompts")
+generate = as_function(Generate, "generate")
+capture = as_function(Capture, "capture")
+intervene = as_function(Intervene, "intervene")

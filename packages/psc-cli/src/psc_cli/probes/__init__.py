@@ -1,0 +1,1 @@
+"""The experiments on where and when the plan forms."""

@@ -1,0 +1,83 @@
+"""The settings of `psc run` and `psc probe horizon`, which are made of other stages."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from psc_core import Flag, Stage
+from psc_core.kit import Count, Input, Location, Options, Seed, StoreModel, as_function
+
+
+@dataclass(frozen=True)
+class RunStudy(Stage[Path]):
+    """Run a study: quick (the default), laptop, post, or a TOML file. Run it again to resume.
+
+    Returns the study's folder.
+    """
+
+    study: Annotated[Location, Flag(argument=True)] = "quick"
+    output: Location | None = None
+    """The study's folder. By default, runs/STUDY."""
+    _: KW_ONLY
+    model: str | None = None
+    """Study this model instead."""
+    chunks: Location | None = None
+    """Start from these chunks of web text."""
+    prompts: Location | None = None
+    """Start from these prompts."""
+    corpus: Location | None = None
+    """Start from this corpus."""
+    dry_run: bool = False
+    """Only print the stages and their disk use."""
+
+    def execute(self) -> Path:
+        from psc_cli.study.run import run
+
+        return run(self)
+
+
+@dataclass(frozen=True)
+class ProbeHorizon(Stage[Path]):
+    """Map a store to paragraphs further and further ahead, each beside its context control.
+
+    The horizons are the next `ahead` paragraphs, a finished document's last, and any `targets`.
+    """
+
+    store: Input
+    output: Location
+    """A folder for results.duckdb, report.html and the steps between."""
+    _: KW_ONLY
+    ahead: Count = 3
+    """The furthest paragraph. 1 is the next."""
+    targets: Location | None = None
+    """A table with a `text` for each document `id`."""
+    autoencoder: str = "nearest-paragraph"
+    """The maps' autoencoder."""
+    autoencoder_options: Annotated[Mapping[str, Any] | None, Flag("autoencoder_option")] = None
+    """An option of that autoencoder."""
+    decoders: Annotated[Sequence[str], Flag("decoder")] = ()
+    """Another decoder to score against each horizon."""
+    options: Options = None
+    """An option of those decoders."""
+    limit: Count = 200
+    """Test examples to decode at each horizon."""
+    samples: Count = 1
+    """Guesses for each example."""
+    scorer: str = "cosine"
+    """The measure of similarity."""
+    scorer_options: Annotated[Mapping[str, Any] | None, Flag("scorer_option")] = None
+    """An option of that scorer."""
+    seed: Seed = 0
+    model: StoreModel = None
+
+    def execute(self) -> Path:
+        from psc_cli.probes.horizon import run_horizons
+
+        return run_horizons(self)
+
+
+run_study, probe_horizon = (
+    as_function(RunStudy, "run_study"),
+    as_function(ProbeHorizon, "probe_horizon"),
+)

@@ -1,0 +1,1 @@
+"""A study: its file, its presets, and the stages that it runs."""

@@ -1,0 +1,64 @@
+"""Turns a study into steps."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from psc_cli.study.file import BUILT_IN, Study, Table
+from psc_cli.study.steps import Step, closing_steps
+from psc_core import plugins
+from psc_core.kit import Recipe, option_parameters, unknown
+
+
+def plan(study: Study, folder: Path) -> list[Step]:
+    prompts = folder / "prompts.jsonl" if study.prompts in (None, BUILT_IN) else study.prompts
+    corpus, store = study.corpus or folder / "corpus.jsonl", folder / "activations"
+    model, seed = {"model": study.model, **study.model_options}, {"seed": study.seed}
+    steps = []
+    if not study.corpus and not study.prompts:
+        files = {"chunks": study.chunks or "CHUNKS", "output": prompts}
+        steps.append(Step.of("prompts", files, model, seed, study.write_prompts))
+    if not study.corpus:
+        files = {"prompts": prompts, "output": corpus}
+        steps.append(Step.of("generate", files, model, seed, study.generate))
+    steps.append(Step.of("capture", model, study.capture, corpus=corpus, output=store))
+
+    # Whole, since a stage's own flag, such as a fit's --batch-size, may hide the model's.
+    spec = Step.of("capture", model, corpus=corpus, output=store).stage.model
+    shared = seed | {"store": store, "model": replace(spec, name="")}
+    maps = {name: folder / "maps" / f"{name}.safetensors" for name in study.maps}
+    for name, own in study.maps.items():
+        steps.append(Step.of("map fit", shared, study.fit, own, output=maps[name]))
+    tables = [path.with_suffix(".losses.parquet") for path in maps.values()]
+    for label, own in study.decoders.items():
+        tables.append(folder / "predictions" / f"{label}.parquet")
+        settings = _decoding({"decoder": label, "name": label} | study.decode | own, maps, study)
+        steps.append(Step.of("decode", shared, study.model_options, settings, output=tables[-1]))
+    scoring, report = closing_steps(folder, tables, study.eval)
+    steps.append(scoring)
+    for label, own in study.stages.items():
+        name = own.get("stage", label)
+        offered = shared | {"model": spec, "corpus": corpus, "db": scoring.stage.db}
+        offered |= {"output": folder / label}
+        wanted = {field.name for field in fields(plugins().find("stage", name).load())}
+        own = {key: value for key, value in own.items() if key != "stage"}
+        steps.append(Step.of(name, {key: offered[key] for key in offered.keys() & wanted}, own))
+    return [*steps, report]
+
+
+def _decoding(settings: Table, maps: dict[str, Path], study: Study) -> Table:
+    options = dict(settings.pop("options", {}))
+    if name := settings.pop("map", None):
+        if name not in maps:
+            raise unknown("map", name, maps)
+        options["checkpoint"] = maps[name]
+    return settings | {"options": decoder_options(settings["decoder"], options, study.sampling)}
+
+
+def decoder_options(decoder: str, own: Mapping[str, Any], shared: Mapping[str, Any]) -> Table:
+    """A decoder's options, checked, with those of `shared` that it has a parameter for."""
+    known = option_parameters("decoder", decoder)
+    options = {key: value for key, value in shared.items() if key in known} | dict(own)
+    Recipe.of("decoder", decoder, options)
+    return options

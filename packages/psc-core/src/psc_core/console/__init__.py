@@ -1,0 +1,1 @@
+"""The command line: commands made from stages, progress and tables."""

@@ -1,0 +1,119 @@
+"""What a decoder is, and what it is handed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from psc_core.contracts.errors import PscError
+from psc_core.contracts.model import Floats, LanguageModel, ModelInfo
+from psc_core.contracts.model_spec import ModelSpec
+from psc_core.formats.store import Store
+from psc_core.registry.models import load_model
+
+READS = ("activations", "context", "reference")
+
+
+@dataclass(frozen=True)
+class Context:
+    """The visible text before a boundary."""
+
+    tokens: Sequence[int]
+    """From the start of the templated prompt up to and including the boundary."""
+    prompt: str
+    previous: str
+    """The paragraph before, or the prompt at paragraph 0."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The paragraph that really followed."""
+
+    text: str
+    tokens: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Skip:
+    """In place of a guess: why the decoder does not answer this example."""
+
+    reason: str
+
+
+class Batch:
+    """Examples to decode. It holds only what the decoder declared, and not even their ids."""
+
+    def __init__(self, seeds: Sequence[int], **declared: Any) -> None:
+        self.seeds = seeds
+        """One for each example. Draw all randomness from these."""
+        self._declared = declared
+
+    def __len__(self) -> int:
+        return len(self.seeds)
+
+    @property
+    def activations(self) -> Floats:
+        """`[examples, sites, d_model]`, at the decoder's `sites`."""
+        return self._get("activations")
+
+    @property
+    def contexts(self) -> Sequence[Context]:
+        return self._get("context")
+
+    @property
+    def references(self) -> Sequence[Reference]:
+        return self._get("reference")
+
+    def _get(self, name: str) -> Any:
+        if name not in self._declared:
+            raise PscError(f"The decoder asked for the {name}, which is not in its `reads`.")
+        return self._declared[name]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a decoder's factory may know of the study."""
+
+    info: ModelInfo
+    sites: Sequence[str]
+    """The sites that activations are available at."""
+    spec: ModelSpec
+    training_paragraphs: Callable[[], Sequence[str]] = tuple
+    """The references of the training split, and never of a held-out one."""
+    held_out: float | None = None
+    """The store's share of test documents."""
+
+    @classmethod
+    def of(cls, store: Store, spec: ModelSpec | str | None) -> "Subject":
+        def training_paragraphs() -> list[str]:
+            return store.rows(["reference"], split="train")["reference"].to_pylist()
+
+        spec = ModelSpec.of(spec, store.model.name)
+        return cls(store.model, store.sites, spec, training_paragraphs, store.held_out)
+
+    @cached_property
+    def model(self) -> LanguageModel:
+        """The studied model, opened when it is first asked for."""
+        spec, model = self.spec, load_model(self.spec)
+        # The hub may have moved on since. NDIF serves only the revision that it has deployed.
+        if model.info.revision != self.info.revision and not (spec.revision or spec.remote):
+            pinned = self.info.revision if spec.name == self.info.name else None
+            model = load_model(replace(spec, revision=pinned))
+        self.info.require_same(model.info, "The store", "--model")
+        return model
+
+
+class Decoder(ABC):
+    """Turns examples into guesses at the next paragraph."""
+
+    reads: Collection[str] = ()
+    """Any of `activations`, `context` and `reference`. A ParaScope reads only the first."""
+    sites: Sequence[str] | None = None
+    """The sites to be handed, in this order. By default, all that the store has."""
+    label: str | None = None
+    """The name in the results, if not the registered one: `cheat-5` for `cheat`."""
+
+    @abstractmethod
+    def decode(self, batch: Batch) -> Sequence[str | Skip]:
+        """One guess for each example."""

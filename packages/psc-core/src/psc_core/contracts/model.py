@@ -1,0 +1,153 @@
+"""The studied model, as decoders and probes see it, whichever package runs it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psc_core.contracts.errors import PscError
+from psc_core.formats.corpus import Document
+
+Floats = NDArray[np.float32]
+
+MAX_NEW_TOKENS = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo:
+    """The identity and shape of a model."""
+
+    name: str
+    revision: str
+    """The hub commit, or a fingerprint of a folder's weights."""
+    layers: int
+    d_model: int
+    dtype: str
+
+    def require_same(self, other: "ModelInfo", mine: str, theirs: str) -> None:
+        """Refuse to mix activations of different weights. Precision and location may differ."""
+        if any(vars(self)[key] != vars(other)[key] for key in ("revision", "layers", "d_model")):
+            raise PscError(
+                f"{mine} is of the model {self.name} ({self.revision[:12]}), but {theirs} is of "
+                f"{other.name} ({other.revision[:12]}). One model's activations mean nothing to "
+                "another."
+            )
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """Where a paragraph starts and ends, in tokens."""
+
+    position: int
+    """The last token before the paragraph."""
+    end: int
+    """One past the paragraph's last token."""
+    reference: str
+
+
+@dataclass(frozen=True)
+class TokenizedDocument:
+    """A document's tokens, and the boundary of each whole paragraph."""
+
+    tokens: list[int]
+    boundaries: list[Boundary]
+    cut: int = 0
+    """Paragraphs left out because generation stopped inside them."""
+    too_long: int = 0
+    """Paragraphs left out because they pass the end of the model's context."""
+
+
+@dataclass(frozen=True)
+class Transplant:
+    """Values that overwrite the stream at one token."""
+
+    stream: Floats
+    """`[sites, d_model]`"""
+    position: int = -1
+    sites: Sequence[str] | None = None
+    """Sites between blocks. By default all of them, as `block_sites` lists them."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One text to continue."""
+
+    tokens: Sequence[int]
+    seed: int = 0
+    transplants: Sequence[Transplant] = ()
+    bias: Mapping[int, float] = field(default_factory=dict)
+    """Added to the logit of each of these tokens, until it has been written once."""
+    written: int = 0
+    """How many of the last `tokens` count as output already."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    """How tokens are drawn, and when a row stops."""
+
+    max_new_tokens: int = 128
+    temperature: float = 0.3
+    """0 always takes the likeliest token."""
+    top_k: int = 50
+    one_paragraph: bool = True
+    """Stop each row at its first paragraph break."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.max_new_tokens <= MAX_NEW_TOKENS:
+            raise PscError(f"max_new_tokens must be from 1 to {MAX_NEW_TOKENS:,}.")
+        if not self.temperature >= 0 or self.top_k < 1:
+            raise PscError("temperature must be 0 or more, and top_k 1 or more.")
+
+
+@dataclass(frozen=True)
+class Generation:
+    """What the model wrote for one request."""
+
+    text: str
+    tokens: list[int]
+    """What the model wrote, without its end-of-text token."""
+    finished: bool
+    """False when it ran into `max_new_tokens` or the end of its context."""
+
+
+class LanguageModel(Protocol):
+    """A causal language model. Arrays are float32 numpy, whatever the model computes in."""
+
+    @property
+    def info(self) -> ModelInfo:
+        """Available without loading the weights."""
+
+    def tokenize(self, text: str) -> list[int]:
+        """The tokens of bare text, with nothing added."""
+
+    def detokenize(self, tokens: Sequence[int]) -> str: ...
+
+    def tokenize_prompt(self, prompt: str) -> list[int]:
+        """The tokens of a user's prompt, up to where the model starts its response."""
+
+    def tokenize_document(self, document: Document) -> TokenizedDocument:
+        """The tokens of a prompt and its response, and the boundary of each whole paragraph."""
+
+    def carrier(self) -> list[int]:
+        """The blank context: a start token, then a paragraph break."""
+
+    def streams(
+        self,
+        sequences: Sequence[Sequence[int]],
+        positions: Sequence[Sequence[int]],
+        sites: Sequence[str] | None = None,
+    ) -> Floats:
+        """`[positions, sites, d_model]`: the stream at each sequence's positions, in order."""
+
+    def unembed(self, vectors: Floats) -> Floats:
+        """`[n, d_model]` to `[n, vocabulary]`: the logits, were each the model's last stream."""
+
+    def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[Generation]: ...
+
+    def loss(self, requests: Sequence[Request]) -> float:
+        """The cross-entropy of the requests' `written` tokens, summed."""
+
+    def loss_gradient(self, requests: Sequence[Request]) -> tuple[float, Floats]:
+        """`loss`, and its gradient `[n, d_model]` by each transplant into `embed`, in order."""

@@ -1,0 +1,63 @@
+"""What a stage is: typed settings, and the function that runs with them."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING
+from os import PathLike
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, get_type_hints
+
+from psc_core.contracts.settings import Settings, flat_settings, own_settings
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Stage(Settings, ABC, Generic[R]):
+    """A frozen dataclass of settings, and `execute`. It is a command, and a step for a study.
+
+    Every `--help` imports the class, so import what is heavy inside `execute`.
+    """
+
+    unrecorded: ClassVar[tuple[str, ...]] = ()
+    """The fields that do not decide the output's content, or that `execute` records as it resolves
+    them. Paths, options, `model` and `workers` need no mention."""
+
+    @abstractmethod
+    def execute(self) -> R:
+        """Do what is missing of the output."""
+
+    def check(self) -> None:
+        """Raise what can be known without the inputs. A study calls it before anything runs."""
+
+    def show(self, result: R) -> None:
+        """Print the result at the command line. By default, the `output`, once it is whole."""
+        if result is True and hasattr(self, "output"):
+            print(self.output)
+
+    def recorded(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The values that decide the output's content, and their defaults."""
+        values, defaults, given = {}, {}, self.flags()
+        for key, one in flat_settings(type(self)).items():
+            plain = PathLike not in one.parts and Mapping not in one.parts
+            if plain and (one.within or one.name) not in ("model", "workers", *self.unrecorded):
+                values[one.name] = given.get(key, one.default)
+                defaults[one.name] = None if one.default is MISSING else one.default
+        return values, defaults
+
+
+def as_function(stage: Callable[P, Stage[R]], name: str) -> Callable[P, R]:
+    """The door for Python: a function that takes the stage's fields, and runs it."""
+
+    def function(*arguments: P.args, **settings: P.kwargs) -> R:
+        return stage(*arguments, **settings).execute()
+
+    kind: Any = stage
+    hints, signature = get_type_hints(kind), inspect.signature(kind)
+    parameters = [one.replace(annotation=hints[one.name]) for one in signature.parameters.values()]
+    result = inspect.signature(kind.execute).return_annotation
+    vars(function)["__signature__"] = inspect.Signature(parameters, return_annotation=result)
+    helps = "\n".join(f"{one.name}: {one.help}" for one in own_settings(kind) if one.help)
+    function.__doc__ = f"{inspect.getdoc(kind)}\n\n{helps}"
+    function.__name__, function.__qualname__, function.__module__ = name, name, kind.__module__
+    return function

@@ -1,0 +1,1 @@
+"""From activations to guesses: over a store, or live as the model writes."""

@@ -1,0 +1,106 @@
+"""The settings of `psc decode` and `psc peek`."""
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import click
+
+from psc_core.contracts.errors import PscError
+from psc_core.contracts.model_spec import Model, StoreModel
+from psc_core.contracts.settings import Count, Flag, Input, Location, Options, Seed
+from psc_core.contracts.stage import Stage, as_function
+from psc_core.jobs.workers import ALONE, Workers
+
+if TYPE_CHECKING:
+    from psc_core.decoding.peek import Glimpse
+
+_MAX_SAMPLES = 10_000
+
+
+@dataclass(frozen=True)
+class Decode(Stage[bool]):
+    """Guess the paragraph after each held-out boundary of a store. Run it again to resume.
+
+    Returns whether the output is complete, which it is unless other shards have yet to finish.
+    """
+
+    store: Input
+    decoder: str
+    """A name from `psc plugins`."""
+    output: Location
+    """The predictions: .parquet or .jsonl."""
+    _: KW_ONLY
+    options: Options = None
+    """An option of the decoder, such as k=5 or checkpoint=MAP."""
+    name: str | None = None
+    """The decoder's label in the results."""
+    split: Annotated[str, Flag(choices=("test", "validation", "train", "all"))] = "test"
+    """The examples to decode."""
+    limit: Count | None = None
+    """Decode only this many examples, the same for every decoder."""
+    samples: Count = 1
+    """Guesses for each example."""
+    shuffle: Annotated[str | None, Flag(choices=("within", "across"))] = None
+    """A control: swap activations within a document, or across documents."""
+    seed: Seed = 0
+    model: StoreModel = None
+    workers: Workers = ALONE
+
+    def check(self) -> None:
+        from psc_core.registry.recipes import Recipe
+
+        Recipe.of("decoder", self.decoder, self.options)
+        if self.samples > _MAX_SAMPLES:
+            raise PscError(f"--samples must be from 1 to {_MAX_SAMPLES:,}.")
+
+    def execute(self) -> bool:
+        from psc_core.decoding.loop import write_predictions
+
+        self.check()
+        return write_predictions(self)
+
+
+@dataclass(frozen=True)
+class Peek(Stage[Iterator["Glimpse"]]):
+    """Answer a prompt, with a guess at each paragraph before the model writes it.
+
+    Yields a `Glimpse` for each boundary.
+    """
+
+    prompt: Annotated[str, Flag(argument=True)]
+    model: Model
+    decoder: str = "continuation"
+    """A name from `psc plugins`."""
+    _: KW_ONLY
+    options: Options = None
+    """An option of the decoder."""
+    scorer: str | None = "cosine"
+    """The measure of similarity, or none."""
+    max_new_tokens: Count = 512
+    """The longest response."""
+    temperature: float = 0.3
+    """The temperature of the response."""
+    seed: Seed = 0
+
+    def execute(self) -> Iterator["Glimpse"]:
+        from psc_core.decoding.peek import glimpses
+
+        return glimpses(self)
+
+    def show(self, result: Iterator["Glimpse"]) -> None:
+        from psc_core.console.terminal import printable
+
+        def line(label: object, text: str, **style: Any) -> None:
+            lines = printable(text).replace("\n", "\n" + " " * 8)
+            click.echo(click.style(f"{label:7} ", bold=True) + click.style(lines, **style))
+
+        for glimpse in result:
+            line("guess", glimpse.guess, fg="cyan")
+            line("wrote", glimpse.paragraph or "(the response ended)")
+            if (similarity := glimpse.similarity) is not None:
+                line(self.scorer, f"{similarity:.2f}")
+            click.echo()
+
+
+decode, peek = as_function(Decode, "decode"), as_function(Peek, "peek")

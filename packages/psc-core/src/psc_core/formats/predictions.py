@@ -1,0 +1,73 @@
+"""Predictions: one row for each guess."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import pyarrow as pa
+from pydantic import Field
+
+from psc_core.formats.table_reader import Record, Text, check_row, read_rows
+
+PREDICTION_COLUMNS = ("example", "decoder", "text", "reference")
+
+PREDICTIONS_SCHEMA = pa.schema(
+    {
+        "example": pa.string(),
+        "decoder": pa.string(),
+        "text": pa.string(),
+        "reference": pa.string(),
+        "document": pa.string(),
+        "sample": pa.int32(),
+        "skipped": pa.string(),
+        "condition": pa.string(),
+        "x": pa.float64(),
+        "paragraph": pa.int32(),
+        "repeats": pa.bool_(),
+        "method": pa.string(),
+        "reads": pa.string(),
+        "shuffle": pa.string(),
+    }
+)
+
+LOSS_COLUMNS = ("map", "example", "split", "loss")
+"""The columns by which `psc eval` knows a table of a map's held-out losses."""
+
+_NOT_SKIPPED = ("", "false", "0", "0.0", "no", "na", "nan", "null", "none")
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Prediction(Record):
+    """A row of a predictions table."""
+
+    example: str
+    decoder: str
+    text: Text = ""
+    reference: Text
+    document: str | None = None
+    sample: _Count = 0
+    skipped: str | None = None
+    """Why the decoder gave no answer."""
+    condition: str | None = None
+    """With `x`, the curve and the point on it that a probe's row belongs to."""
+    x: float | None = None
+    paragraph: _Count | None = None
+    repeats: bool | None = None
+    """Whether the reference copies an earlier paragraph of its document."""
+    method: str | None = None
+    """The registered decoder behind the label in `decoder`."""
+    reads: str | None = None
+    """What the decoder declared, such as `activations+context`, or `nothing`."""
+    shuffle: str | None = None
+
+
+def read_predictions(path: str | Path) -> Iterator[Prediction]:
+    """The rows of a predictions table, checked."""
+    path = Path(path)
+    for number, row in read_rows(path, PREDICTION_COLUMNS):
+        # The column holds a reason, but other tools write a flag there.
+        if str(row.get("skipped")).strip().lower() in _NOT_SKIPPED:
+            row["skipped"] = None
+        elif row.get("skipped") is True:
+            row["skipped"] = "skipped"
+        yield check_row(Prediction, row, path, number)

@@ -1,0 +1,49 @@
+"""The hooks that a plugin may implement, under the entry-point group `psc`."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import pluggy
+
+hookspec = pluggy.HookspecMarker("psc")
+hookimpl = pluggy.HookimplMarker("psc")
+
+
+class Register(Protocol):
+    """Adds one name, with a line of help and a factory.
+
+    A factory is a callable, or a `"module:object"` string that is imported only when it is used.
+    Its keyword parameters are the options that users set with `-O key=value`.
+    """
+
+    def __call__(self, name: str, help: str, factory: str | Callable[..., Any]) -> None: ...
+
+
+@hookspec
+def register_stages(register: Register) -> None:
+    """Add stages, each of which is a command too. The factory is a subclass of `Stage`."""
+
+
+@hookspec
+def register_commands(register: Register) -> None:
+    """Add other subcommands of `psc`. The factory is a `click.Command`, or returns one."""
+
+
+@hookspec
+def register_decoders(register: Register) -> None:
+    """Add decoders. The factory takes a `Subject` and options, and returns a `Decoder`."""
+
+
+@hookspec
+def register_autoencoders(register: Register) -> None:
+    """Add text autoencoders. The factory takes options and returns an `Autoencoder`."""
+
+
+@hookspec
+def register_scorers(register: Register) -> None:
+    """Add scorers. The factory takes options and returns a `Scorer`."""
+
+
+@hookspec
+def register_models(register: Register) -> None:
+    """Add ways to run a model. The factory takes a `ModelSpec` and returns a `LanguageModel`."""

@@ -1,0 +1,65 @@
+"""Builds a registered decoder, autoencoder or scorer from the options that a user gave."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from psc_core.contracts.errors import PscError, unknown
+from psc_core.contracts.settings import typed
+from psc_core.formats.provenance import file_digest
+from psc_core.registry.installed import plugins
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A registered name with all its options, typed and with the defaults filled in."""
+
+    kind: str
+    name: str
+    options: dict[str, Any]
+
+    @classmethod
+    def of(cls, kind: str, name: str, options: Mapping[str, Any] | None = None) -> "Recipe":
+        given = {key.replace("-", "_"): value for key, value in (options or {}).items()}
+        parameters = option_parameters(kind, name)
+        found = {key: value for key, value in given.items() if key not in parameters}
+        rest = [key for key, one in parameters.items() if one.kind is one.VAR_KEYWORD]
+        if rest:
+            del parameters[rest[0]]
+        elif found:
+            raise unknown(f"{name} option", next(iter(found)), parameters)
+        for key, parameter in parameters.items():
+            value = given.get(key, parameter.default)
+            if value is parameter.empty:
+                raise PscError(f"The {kind} {name!r} needs an option: add -O {key}=...")
+            annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+            found[key] = typed(value, annotation, f"Option {key}={value} of the {kind} {name!r}")
+        return cls(kind, name, found)
+
+    def build(self, *arguments: Any) -> Any:
+        return plugins().find(self.kind, self.name).load()(*arguments, **self.options)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What identifies the result. A file counts by its content, wherever it has been moved."""
+        return {"name": self.name} | {key: _setting(value) for key, value in self.options.items()}
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        parameters = option_parameters(self.kind, self.name).values()
+        return {one.name: one.default for one in parameters if one.default is not one.empty}
+
+
+def option_parameters(kind: str, name: str) -> dict[str, inspect.Parameter]:
+    """The parameters of a factory that users may set."""
+    signature = inspect.signature(plugins().find(kind, name).load(), eval_str=True)
+    parameters = list(signature.parameters.values())[kind == "decoder" :]
+    return {p.name: p for p in parameters if p.kind is not p.VAR_POSITIONAL}
+
+
+def _setting(value: Any) -> Any:
+    if isinstance(value, Path):
+        return file_digest(value) if value.is_file() else str(value)
+    return value

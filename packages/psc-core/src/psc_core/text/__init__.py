@@ -1,0 +1,1 @@
+"""Where paragraphs are in a text, and the carrier that a stream is placed in."""

@@ -1,0 +1,1 @@
+"""The results in DuckDB: what goes in, and how it is read."""

@@ -1,0 +1,139 @@
+"""Computes the scores that the cache lacks, and gets them into the database whatever happens."""
+
+import json
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from psc_core import PscError, Score, Scorer
+from psc_core.kit import Recipe, atomic, digest, lock, note, package_versions, progress
+from psc_eval.database.connection import Connection, LockedError, reading, writing
+
+_CACHE_SCHEMA = pa.schema(
+    {
+        "key": pa.string(),
+        "content": pa.string(),
+        "metrics": pa.map_(pa.string(), pa.float64()),
+        "error": pa.string(),
+        "reply": pa.string(),
+        "input_tokens": pa.int64(),
+        "output_tokens": pa.int64(),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Scoring:
+    name: str
+    scorer: Scorer
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, name: str, options: Mapping[str, Any]) -> "Scoring":
+        recipe = Recipe.of("scorer", name, options)
+        scorer = recipe.build()
+        own = recipe.settings if scorer.settings is None else scorer.settings
+        return cls(name, scorer, {"name": name, **own, "version": scorer.version})
+
+    @property
+    def key(self) -> str:
+        return digest(self.settings)
+
+
+def assign(connection: Connection, run: str, decoders: list[str], scoring: Scoring) -> None:
+    """Record that the decoders are scored this way. A run has one meaning for each metric."""
+    stale = connection.execute(
+        """DELETE FROM _scorings WHERE run = $run AND scorer = $name
+        AND (key <> $key OR decoder IN $decoders) RETURNING decoder""",
+        {"run": run, "name": scoring.name, "key": scoring.key, "decoders": decoders},
+    ).fetchall()
+    if others := sorted({decoder for (decoder,) in stale} - set(decoders)):
+        note(f"{scoring.name} has new settings. Evaluate these again: {', '.join(others)}.")
+    settings, packages = json.dumps(scoring.settings, default=str), json.dumps(package_versions())
+    connection.execute(
+        "INSERT INTO _scorings SELECT ?, unnest(?), ?, ?, ?, ?",
+        [run, decoders, scoring.name, scoring.key, settings, packages],
+    )
+
+
+def score_missing(db: Path, run: str, decoders: list[str], scoring: Scoring) -> None:
+    with reading(db) as connection:
+        missing = connection.sql(
+            """SELECT DISTINCT content, text, reference, key IS NOT NULL AS tried FROM _predictions
+            LEFT JOIN (FROM _cache WHERE key = ?) USING (content)
+            WHERE run = ? AND decoder IN ? AND skipped IS NULL
+                AND (key IS NULL OR error IS NOT NULL)
+            ORDER BY tried, reference, content""",
+            params=[scoring.key, run, decoders],
+        ).to_arrow_table()
+    errors, size = [], scoring.scorer.batch_size
+    with progress(scoring.name, len(missing)) as bar:
+        for start in range(0, len(missing), size):
+            batch = missing.slice(start, size).to_pydict()
+            with bar.step(len(batch["text"])):
+                scores = list(scoring.scorer.score(batch["text"], batch["reference"]))
+            if len(scores) != len(batch["text"]):
+                raise PscError(
+                    f"{scoring.name} gave {len(scores)} scores for {len(batch['text'])} guesses."
+                )
+            _keep(db, scoring.key, batch["content"], scores)
+            errors += [score.error for score in scores if score.error]
+            # Guesses that failed before may be to blame themselves. With new ones, the scorer is.
+            if not batch["tried"][0] and all(one.error and one.reply is None for one in scores):
+                raise PscError(
+                    f"{scoring.name} failed on all of {len(scores)} guesses: {errors[-1]}\n"
+                    "Mend the cause and run again: only what is missing is scored."
+                )
+    if errors:
+        note(
+            f"{scoring.name} failed on {len(errors):,} of {len(missing):,} guesses ({errors[0]}). "
+            "Their values are NULL. Run again to retry them."
+        )
+
+
+def _pending(db: Path) -> Path:
+    return db.with_name(f"{db.name}.pending")
+
+
+def _keep(db: Path, key: str, contents: list[str], scores: list[Score]) -> None:
+    """To a file first. If the database is locked just now, they wait there."""
+    rows = [
+        vars(score) | {"key": key, "content": content, "metrics": _finite(score.values)}
+        for content, score in zip(contents, scores, strict=True)
+    ]
+    with lock(_pending(db)), atomic(_pending(db) / f"{uuid4().hex}.parquet") as scratch:
+        pq.write_table(pa.Table.from_pylist(rows, _CACHE_SCHEMA), scratch)
+    with suppress(LockedError):
+        collect_pending(db, wait=0)
+
+
+def _finite(values: Mapping[str, float | None]) -> dict[str, float | None]:
+    return {name: v if v is not None and math.isfinite(v) else None for name, v in values.items()}
+
+
+def collect_pending(db: Path, wait: float | None = None) -> None:
+    """Move waiting scores into the cache, where they replace failures that got no further."""
+    with writing(db, wait) as connection:
+        files = sorted(_pending(db).glob("*.parquet"))
+        for file in files:
+            with suppress(FileNotFoundError):  # Another process has just taken it in.
+                connection.register("waiting", pq.read_table(file))
+                connection.execute(
+                    """DELETE FROM _cache USING waiting w
+                    WHERE _cache.error IS NOT NULL
+                    AND (w.error IS NULL OR w.reply IS NOT NULL OR _cache.reply IS NULL)
+                    AND (_cache.key, _cache.content) = (w.key, w.content);
+                    INSERT INTO _cache FROM waiting ANTI JOIN _cache USING (key, content)"""
+                )
+    with lock(_pending(db)):  # Nobody is writing now, so hidden files are only leftovers.
+        for file in (*files, *_pending(db).glob(".*")):
+            file.unlink(missing_ok=True)
+        with suppress(OSError):
+            _pending(db).rmdir()

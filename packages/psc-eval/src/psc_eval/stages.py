@@ -1,0 +1,85 @@
+"""The settings of `psc eval` and `psc report`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from psc_core import Flag, PscError, Stage, plugins
+from psc_core.kit import Location, Options, as_function
+
+Database = Annotated[Location, Flag(help="The results database.")]
+
+
+@dataclass(frozen=True)
+class Evaluate(Stage[None]):
+    """Add tables of predictions, or of maps' losses, to a run, and score what has no score yet.
+
+    In Python, `options` can also be by scorer: `{"cosine": {"model": ...}}`.
+    """
+
+    files: Annotated[Sequence[Location], Flag(argument=True, metavar="PREDICTIONS...")]
+    db: Database = "results.duckdb"
+    _: KW_ONLY
+    scorers: Annotated[Sequence[str], Flag("scorer")] = ()
+    """A name from `psc plugins`. By default cosine, bleu, rouge, length and repetition."""
+    options: Options = None
+    """A scorer's option, such as rubric.model=NAME."""
+    run: str = "default"
+    """The run to add to."""
+    replace: bool = False
+    """Drop the run's earlier rows of these decoders. Without it, a changed guess is an error."""
+    quiet: bool = False
+    """Do not print the comparison at the command line."""
+
+    def options_by_scorer(self) -> dict[str, dict[str, Any]]:
+        found: dict[str, dict[str, Any]] = {}
+        for key, value in (self.options or {}).items():
+            scorer, _, name = key.rpartition(".")
+            if isinstance(value, Mapping):
+                found.setdefault(key, {}).update(value)
+            elif scorer or len(self.scorers) == 1:
+                found.setdefault(scorer or self.scorers[0], {})[name] = value
+            else:
+                raise PscError(f"Say whose option it is: -O SCORER.{key}={value}")
+        return found
+
+    def check(self) -> None:
+        for scorer in (*self.scorers, *self.options_by_scorer()):
+            plugins().find("scorer", scorer)
+
+    def execute(self) -> None:
+        from psc_eval.pipeline import add_to_run
+
+        add_to_run(self)
+
+    def show(self, result: None) -> None:
+        from psc_eval.report.findings import Findings
+
+        if not self.quiet:
+            Findings(Path(self.db), self.run).print()
+
+
+@dataclass(frozen=True)
+class WriteReport(Stage[None]):
+    """Write the results as one HTML file that opens offline."""
+
+    db: Database = "results.duckdb"
+    output: Location = "report.html"
+    """The page."""
+    _: KW_ONLY
+    run: str | None = None
+    """Show only this run. By default, all."""
+    figures: Location | None = None
+    """Also save each figure in this folder, as SVG and PNG."""
+
+    def execute(self) -> None:
+        from psc_eval.report.page import write_page
+
+        write_page(self)
+
+    def show(self, result: None) -> None:
+        print(self.output)
+
+
+evaluate, write_report = as_function(Evaluate, "evaluate"), as_function(WriteReport, "write_report")

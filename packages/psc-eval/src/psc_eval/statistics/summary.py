@@ -1,0 +1,48 @@
+"""Rewrites the statistics that the views of a run are built on."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from psc_core.kit import Row, lock
+from psc_eval.database.connection import reading, writing
+from psc_eval.statistics import estimates
+from psc_eval.statistics.bootstrap import Bootstrap
+from psc_eval.statistics.cheat_tokens import cheat_tokens
+from psc_eval.statistics.score_table import fetch_frames, score_tables
+
+_TABLES = ("_means", "_differences", "_cheat_tokens", "_correlations", "_map_means")
+
+
+def summarize(db: Path, run: str) -> None:
+    with lock(db):  # Of two evaluations at once, the later to read must be the later to write.
+        with reading(db) as connection:
+            frames = fetch_frames(connection, run)
+            losses = connection.execute("FROM _losses WHERE run = ?", [run]).df()
+        found: dict[str, list[Row]] = {name: [] for name in _TABLES}
+        found["_map_means"] += _map_means(losses)
+        for table in score_tables(*frames):
+            found["_means"] += estimates.means(table)
+            found["_differences"] += estimates.differences(table)
+            if all(value is None for value in table.point.values()):
+                found["_cheat_tokens"] += cheat_tokens(table)
+                found["_correlations"] += estimates.correlations(table)
+        with writing(db) as connection:
+            for name, rows in found.items():
+                connection.execute(f"DELETE FROM {name} WHERE run = ?", [run])
+                if rows:
+                    connection.register("computed", pa.Table.from_pylist(rows))
+                    connection.execute(
+                        f"INSERT INTO {name} BY NAME SELECT ? AS run, * FROM computed", [run]
+                    )
+
+
+def _map_means(losses: pd.DataFrame) -> Iterator[Row]:
+    for (name, split), rows in losses.groupby(["map", "split"]):
+        documents = rows["document"].astype(object).fillna(rows["example"]).to_numpy()
+        found = Bootstrap(documents).means(rows[["loss"]].to_numpy())
+        low, high = found.interval(0)
+        estimate = {"n": len(rows), "loss": found.mean[0], "ci_low": low, "ci_high": high}
+        yield {"map": name, "split": split} | estimate

@@ -1,0 +1,1 @@
+"""A store as the inputs and targets of a map."""

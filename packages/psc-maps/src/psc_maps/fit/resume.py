@@ -1,0 +1,64 @@
+"""Trains one resumable epoch at a time, and keeps the best."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+
+from psc_core import PscError
+from psc_core.kit import Provenance, atomic, note
+from psc_maps.map.checkpoint import History, read_safetensors, with_prefix, without_prefix
+
+
+class _Progress(Provenance):
+    history: History = []
+
+
+def run_epochs(
+    network: torch.nn.Module,
+    optimizer: torch.optim.Optimizer,
+    epoch: Callable[[int], tuple[float, float]],
+    epochs: int,
+    resume: Path,
+    wanted: Provenance,
+) -> History:
+    """`epoch` returns its training and validation loss. The network ends at the best of the latter.
+
+    `resume` is rewritten after every epoch. A run that finds it goes on from there.
+    """
+    state = _Progress(format="map in training", settings=wanted.settings)
+    best: dict[str, torch.Tensor] = {}
+    if resume.exists():
+        state, tensors = read_safetensors(resume, _Progress)
+        state.require_same(wanted, resume)
+        best = without_prefix("best", tensors)
+        _restore(network, optimizer, tensors)
+        note(f"Resuming after epoch {len(state.history)}.")
+    for number in range(len(state.history), epochs):
+        train, validation = epoch(number)
+        note(f"Epoch {number + 1}: train {train:.4f}, validation {validation:.4f}")
+        if not np.isfinite(validation):
+            raise PscError("The fit diverged. Use a lower --learning-rate.")
+        if all(validation < past["validation_loss"] for past in state.history):
+            best = {name: one.to("cpu", copy=True) for name, one in network.state_dict().items()}
+        state.history.append(
+            {"epoch": number + 1, "train_loss": train, "validation_loss": validation}
+        )
+        tensors = with_prefix("best", best) | with_prefix("network", network.state_dict())
+        for index, moments in optimizer.state_dict()["state"].items():
+            tensors |= with_prefix(f"adam.{index}", moments)
+        with atomic(resume) as scratch:
+            save_file(tensors, scratch, {"psc": state.model_dump_json()})
+    network.load_state_dict(best)
+    return state.history
+
+
+def _restore(
+    network: torch.nn.Module, optimizer: torch.optim.Optimizer, tensors: dict[str, torch.Tensor]
+) -> None:
+    network.load_state_dict(without_prefix("network", tensors))
+    count = len(list(network.parameters()))
+    moments = {index: without_prefix(f"adam.{index}", tensors) for index in range(count)}
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})

@@ -1,0 +1,1 @@
+"""A fitted map: its networks and its file."""

@@ -1,0 +1,35 @@
+"""The maps' networks, and the losses that train them."""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from psc_maps.stages import Training
+
+_CONTRASTIVE_TEMPERATURE = 0.07
+
+
+def build_network(training: Training, inputs: int, outputs: int) -> nn.Sequential:
+    if training.kind != "mlp":
+        return nn.Sequential(nn.Linear(inputs, outputs))
+    return nn.Sequential(
+        nn.Linear(inputs, training.hidden),
+        nn.GELU(),
+        nn.Dropout(training.dropout),
+        nn.Linear(training.hidden, training.hidden),
+        nn.GELU(),
+        nn.Dropout(training.dropout),
+        nn.Linear(training.hidden, outputs),
+    )
+
+
+def loss_of(name: str, predicted: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """The mean loss of a batch of normalised `[rows, width]` vectors."""
+    if name == "mse":
+        return functional.mse_loss(predicted, targets)
+    predicted, targets = functional.normalize(predicted), functional.normalize(targets)
+    if name == "cosine":
+        return 1 - (predicted * targets).sum(1).mean()
+    # InfoNCE: each row has to pick its own target out of the batch's.
+    logits = predicted @ targets.T / _CONTRASTIVE_TEMPERATURE
+    return functional.cross_entropy(logits, torch.arange(len(logits), device=logits.device))

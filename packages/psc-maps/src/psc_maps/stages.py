@@ -1,0 +1,140 @@
+"""The settings of `psc map fit`: what goes into a map, and how it is fitted."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from annotated_types import Ge, Gt, Le
+
+from psc_core import Flag, PscError, Stage, all_sites, kit
+
+if TYPE_CHECKING:
+    from psc_maps.map.checkpoint import Map
+
+_Positive = Annotated[float, Gt(0)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs(kit.Settings):
+    """What a map reads."""
+
+    reads: Annotated[str, Flag("inputs", choices=("activations", "context", "both"))] = (
+        "activations"
+    )
+    """What the map reads. context is the control that sees only the visible text."""
+    form: Annotated[str, Flag(choices=("contributions", "stream"))] = "contributions"
+    """What each attention and MLP adds, or the summed stream after it."""
+    parts: Annotated[str, Flag(choices=("both", "attention", "mlp"))] = "both"
+    """Which parts of a layer are read."""
+    layers: str | None = None
+    """Such as 16-27, counted from 0. By default, the last three sevenths."""
+
+    def blocks(self, layers: int) -> list[tuple[str, str | None]]:
+        """For each `d_model` columns of the input: a site, and the site to subtract from it."""
+        if self.reads == "context":
+            return []
+        chosen = kit.parse_layers(
+            self.layers or f"{min(layers - 1, round(layers * 4 / 7))}-{layers - 1}", layers
+        )
+        parts = {"both": ("attn", "mlp"), "attention": ("attn",), "mlp": ("mlp",)}[self.parts]
+        names = all_sites(layers)
+        return [
+            (site, names[kit.site_index(site) - 1] if self.form == "contributions" else None)
+            for site in (f"{part}.{layer}" for layer in chosen for part in parts)
+        ]
+
+    def sites(self, layers: int) -> list[str]:
+        used = {site for block in self.blocks(layers) for site in block if site}
+        return sorted(used, key=kit.site_index)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training(kit.Settings):
+    """How a map is fitted. The defaults of `linear` and `mlp` are the post's."""
+
+    kind: Annotated[str, Flag(choices=("auto", "ridge", "linear", "mlp"))] = "auto"
+    """auto is ridge where that fits in memory and the loss is mse, and else linear."""
+    loss: Annotated[str, Flag(choices=("mse", "cosine", "contrastive"))] = "mse"
+    """What linear and mlp minimise."""
+    penalty: _Positive | None = None
+    """How strongly ridge shrinks the weights. By default, as is best on validation."""
+    epochs: kit.Count = 10
+    """Passes of linear and mlp over the training split. The best one is kept."""
+    batch_size: kit.Count = 1024
+    """Rows in one step of linear and mlp."""
+    learning_rate: _Positive = 2e-5
+    """Adam's learning rate in the first epoch."""
+    decay: _Positive = 0.8
+    """The learning rate's factor from one epoch to the next."""
+    weight_decay: Annotated[float, Ge(0)] | None = None
+    """By default 1e-7 for linear, and 2e-5 for mlp."""
+    hidden: kit.Count = 8192
+    """The width of the mlp's two layers."""
+    dropout: Annotated[float, Ge(0), Le(1)] = 0.05
+    """The dropout after each of them."""
+    soft_prompt: Annotated[int, Ge(0)] = 0
+    """Epochs for which a soft prompt is trained too, for guided. That runs the model. Try 2."""
+    seed: kit.Seed = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.kind == "ridge" and self.loss != "mse":
+            raise PscError(f"Ridge minimises mse. For the {self.loss} loss, use --kind linear.")
+
+    def resolved(self, ridge_fits: bool) -> "Training":
+        """With the open choices made."""
+        kind = self.kind
+        if kind == "auto":
+            kind = "ridge" if ridge_fits and self.loss == "mse" else "linear"
+        decay = (
+            (2e-5 if kind == "mlp" else 1e-7) if self.weight_decay is None else self.weight_decay
+        )
+        return replace(self, kind=kind, weight_decay=decay)
+
+
+@dataclass(frozen=True)
+class FitMap(Stage["Map"]):
+    """Fit a map on the training split of a store. Run it again to resume.
+
+    The losses on held-out examples go to a table beside `output`, for `psc eval` to take in.
+    """
+
+    unrecorded = ("name", "device", "memory")
+
+    store: kit.Input
+    output: kit.Location
+    """The map: a .safetensors file."""
+    _: KW_ONLY
+    inputs: Inputs | None = None
+    training: Training | None = None
+    autoencoder: str | None = None
+    """Whose vectors the map predicts. By default sonar if installed, and else keyword-writer."""
+    options: kit.Options = None
+    """An option of the autoencoder."""
+    name: str | None = None
+    """The map's name in the results. By default, the file's."""
+    device: str = "auto"
+    """Such as cpu or cuda:0. auto takes a GPU if there is one."""
+    memory: _Positive | None = None
+    """Gigabytes that ridge may use. By default, half of the device's."""
+    model: kit.StoreModel = None
+    """How to run the store's model, which only a soft prompt needs."""
+
+    def check(self) -> None:
+        from psc_maps.autoencoders import load_autoencoder
+
+        if self.autoencoder:
+            load_autoencoder(self.autoencoder, **self.options or {})
+
+    def execute(self) -> "Map":
+        from psc_maps.fit.pipeline import write_map
+
+        return write_map(self)
+
+    def show(self, result: "Map") -> None:
+        from psc_maps.commands import print_headers
+
+        print_headers({Path(self.output): result.header})
+
+
+fit_map = kit.as_function(FitMap, "fit_map")

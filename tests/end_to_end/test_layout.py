@@ -1,0 +1,44 @@
+"""The rules of the layout that lint-imports cannot hold."""
+
+import ast
+import re
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+
+import pytest
+
+from support.manual import ROOT
+
+PACKAGES = sorted(ROOT.glob("packages/*"))
+NOT_INSTALLED = {"sonar": ["sonar-space"], "fairseq2": ["fairseq2"]}
+
+
+def imports(package):
+    for file in package.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (one.name.partition(".")[0] for one in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield node.module.partition(".")[0]
+
+
+def plain(name):
+    return re.match(r"[\w-]+", name)[0].lower().replace("_", "-")
+
+
+@pytest.mark.parametrize("package", PACKAGES, ids=lambda folder: folder.name)
+def test_a_package_declares_all_that_it_imports_and_patches_none_of_it(package):
+    project = tomllib.loads((package / "pyproject.toml").read_text())["project"]
+    lists = [project["name"]], project["dependencies"], *project["optional-dependencies"].values()
+    declared = {plain(name) for names in lists for name in names}
+    sources, imported = packages_distributions() | NOT_INSTALLED, set(imports(package))
+    for module in imported - sys.stdlib_module_names:
+        assert declared & set(map(plain, sources.get(module, [module]))), module
+    assert "unittest" not in imported
+
+
+@pytest.mark.parametrize("package", PACKAGES, ids=lambda folder: folder.name)
+def test_a_packages_top_level_has_ten_modules_at_most(package):
+    [top] = package.glob("src/psc_*/")
+    assert len([*top.glob("*.py"), *top.glob("*/__init__.py")]) <= 10
