@@ -18,7 +18,7 @@ from psc_core.kit import SLOT, build_carrier
 
 
 class _Generating(Decoder):
-    """A decoder whose guess is the paragraph that the studied model writes for some request."""
+    """A decoder whose guess is the unit that the studied model writes for some request."""
 
     def __init__(
         self, subject: Subject, max_new_tokens: int = 128, temperature: float = 0.3, top_k: int = 50

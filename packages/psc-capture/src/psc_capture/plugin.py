@@ -8,7 +8,7 @@ def register_stages(register: Register) -> None:
     for name, help, stage in (
         ("prompts", "Turn chunks of web text into writing prompts.", "WritePrompts"),
         ("generate", "Have a model write a corpus.", "Generate"),
-        ("capture", "Store the residual stream at every paragraph boundary.", "Capture"),
+        ("capture", "Store the residual stream at every boundary of a corpus.", "Capture"),
         ("intervene", "Write the store that `psc probe` decodes.", "Intervene"),
     ):
         register(name, help, f"psc_capture.stages:{stage}")
@@ -21,7 +21,7 @@ def register_decoders(register: Register) -> None:
         "blank": "Baseline: the model writes from a blank context.",
         "cheat": "Baseline: a blank context, then the first k true tokens.",
         "regenerated": "Baseline: the full context, sampled again.",
-        "previous": "Control: the previous paragraph, or the prompt.",
+        "previous": "Control: the previous unit, or the prompt.",
         "steered": "Transplant the stream into the full context, and let the model write.",
     }.items():
         register(name, help, f"psc_capture.decoders:{name.title()}")

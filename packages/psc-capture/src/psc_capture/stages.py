@@ -1,18 +1,43 @@
 """The settings of `psc prompts`, `psc generate`, `psc capture` and `psc intervene`."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from annotated_types import Ge, Lt
+from annotated_types import Ge, Le, Lt
 
-from psc_core import Flag, Stage, Workers
-from psc_core.kit import ALONE, Count, Input, Location, Model, Seed, as_function
+from psc_core import Flag, Stage, Workers, kit
+from psc_core.kit import (
+    ALONE,
+    Count,
+    Dividing,
+    Input,
+    Location,
+    Model,
+    Prompting,
+    Seed,
+    UnitName,
+    as_function,
+)
+
+
+class Planned(Stage[bool]):
+    """A stage that works in parts, and can say what is left without doing any."""
+
+    @abstractmethod
+    def plan(self) -> Any: ...
+
+    def execute(self) -> bool:
+        return self.plan().write()
+
+    def status(self) -> str:
+        return self.plan().status()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Writing(Stage[bool]):
+class Writing(Planned):
     """The settings of a stage that has a model answer each row of a table."""
 
     unrecorded = ("column", "limit", "api_base", "concurrency")
@@ -28,6 +53,12 @@ class Writing(Stage[bool]):
     """Requests to that server at one time."""
     workers: Workers = ALONE
 
+    def outputs(self) -> list[Path]:
+        return kit.table_files(*super().outputs())
+
+    def require_own(self) -> None:
+        kit.earlier_provenance(self.outputs()[0])
+
 
 @dataclass(frozen=True)
 class WritePrompts(Writing):
@@ -41,14 +72,14 @@ class WritePrompts(Writing):
     column: str = "text"
     """The column that holds the chunks."""
 
-    def execute(self) -> bool:
-        from psc_capture.corpus.prompts import write_prompt_table
+    def plan(self) -> Any:
+        from psc_capture.corpus.prompts import plan_prompts
 
-        return write_prompt_table(self)
+        return plan_prompts(self)
 
 
 @dataclass(frozen=True)
-class Generate(Writing):
+class Generate(Prompting, Writing):
     """Have a model write a response to each prompt. Run it again to resume.
 
     Returns whether the corpus is complete, which it is unless other shards have yet to finish.
@@ -65,15 +96,17 @@ class Generate(Writing):
     """The longest response."""
     top_k: Count = 50
     """Sample among this many of the likeliest tokens."""
+    samples: Annotated[Count, Le(10_000)] = 1
+    """Responses to each prompt. They form one group, and so share a split."""
 
-    def execute(self) -> bool:
-        from psc_capture.corpus.responses import write_corpus
+    def plan(self) -> Any:
+        from psc_capture.corpus.responses import plan_corpus
 
-        return write_corpus(self)
+        return plan_corpus(self)
 
 
 @dataclass(frozen=True)
-class Capture(Stage[bool]):
+class Capture(Prompting, Dividing, Planned):
     """Store the residual stream at every boundary of a corpus. Run it again to resume.
 
     Returns whether the store is complete, which it is unless other shards have yet to finish.
@@ -94,10 +127,16 @@ class Capture(Stage[bool]):
     """The column that holds the prompts."""
     workers: Workers = ALONE
 
-    def execute(self) -> bool:
-        from psc_capture.store import write_store
+    def check(self) -> None:
+        self.division  # noqa: B018
 
-        return write_store(self)
+    def require_own(self) -> None:
+        kit.require_store_or_nothing(Path(self.output))
+
+    def plan(self) -> Any:
+        from psc_capture.store import StorePlan
+
+        return StorePlan(self)
 
 
 @dataclass(frozen=True)
@@ -132,6 +171,7 @@ class Intervene(Stage[list[Path]]):
     """The measure of similarity, which also says whether the model followed a prompt."""
     scorer_options: Annotated[Mapping[str, Any] | None, Flag("scorer_option")] = None
     """An option of that scorer."""
+    unit: UnitName = "paragraph"
     seed: Seed = 0
 
     def execute(self) -> list[Path]:

@@ -43,7 +43,7 @@ layers, tokens, breaks, steer = (partial(_two_topic, name) for name in PROBES)
 
 @click.command("plugins")
 def list_plugins() -> None:
-    """List the installed stages, commands, decoders, autoencoders, scorers and model backends."""
+    """List the installed stages, commands, decoders, autoencoders, scorers, units and backends."""
     registry, formatter = plugins(), click.HelpFormatter(max_width=110)
     for kind in KINDS:
         others = [one.name for one in registry.of_kind("stage") if kind == "command"]

@@ -17,7 +17,7 @@ from psc_core.kit import CommandGroup
 )
 @click.version_option(package_name="psc-cli")
 def psc() -> None:
-    """Read the next paragraph from a language model's residual stream. Start with `psc run`."""
+    """Read from a model's residual stream what it is about to write. Start with `psc run`."""
 
 
 def main() -> None:

@@ -12,8 +12,8 @@ PROBES = {
 
 @hookimpl
 def register_stages(register: Register) -> None:
-    register("decode", "Guess each next paragraph with a decoder.", "psc_core.kit:Decode")
-    help = "Map the stream to paragraphs further and further ahead."
+    register("decode", "Guess each next unit with a decoder.", "psc_core.kit:Decode")
+    help = "Map the stream to units further and further ahead."
     register("probe horizon", help, "psc_cli.stages:ProbeHorizon")
 
 
@@ -23,5 +23,5 @@ def register_commands(register: Register) -> None:
     register("probe", "Ask where and when the plan forms.", "psc_core.kit:CommandGroup")
     for name, help in PROBES.items():
         register(f"probe {name}", help, f"psc_cli.commands:{name}")
-    register("peek", "Watch a model write, with a guess at each paragraph.", "psc_core.kit:Peek")
+    register("peek", "Watch a model write, with a guess at each boundary.", "psc_core.kit:Peek")
     register("plugins", "List what is installed.", "psc_cli.commands:list_plugins")

@@ -11,9 +11,9 @@ from psc_core.kit import Count, Input, Location, Options, Seed, StoreModel, as_f
 
 @dataclass(frozen=True)
 class RunStudy(Stage[Path]):
-    """Run a study: quick (the default), laptop, post, or a TOML file. Run it again to resume.
+    """Run a study: quick (the default), laptop, reasoning, post, or a TOML file.
 
-    Returns the study's folder.
+    Run it again to resume. Returns the study's folder.
     """
 
     study: Annotated[Location, Flag(argument=True)] = "quick"
@@ -29,7 +29,9 @@ class RunStudy(Stage[Path]):
     corpus: Location | None = None
     """Start from this corpus."""
     dry_run: bool = False
-    """Only print the stages and their disk use."""
+    """Only print the stages, their disk use, and which of them are current."""
+    redo: Annotated[Sequence[str], Flag(metavar="STAGE")] = ()
+    """Do a stage, a map or a decoder again, by its name, and all that depends on it."""
 
     def execute(self) -> Path:
         from psc_cli.study.run import run
@@ -39,9 +41,9 @@ class RunStudy(Stage[Path]):
 
 @dataclass(frozen=True)
 class ProbeHorizon(Stage[Path]):
-    """Map a store to paragraphs further and further ahead, each beside its context control.
+    """Map a store to units further and further ahead, each beside its context control.
 
-    The horizons are the next `ahead` paragraphs, a finished document's last, and any `targets`.
+    The horizons are the next `ahead` units, a finished document's last, and any `targets`.
     """
 
     store: Input
@@ -49,7 +51,7 @@ class ProbeHorizon(Stage[Path]):
     """A folder for results.duckdb, report.html and the steps between."""
     _: KW_ONLY
     ahead: Count = 3
-    """The furthest paragraph. 1 is the next."""
+    """The furthest unit. 1 is the next."""
     targets: Location | None = None
     """A table with a `text` for each document `id`."""
     autoencoder: str = "nearest-paragraph"

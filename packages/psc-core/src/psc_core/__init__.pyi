@@ -5,11 +5,13 @@ from .contracts.decoder import Decoder as Decoder
 from .contracts.decoder import Reference as Reference
 from .contracts.decoder import Skip as Skip
 from .contracts.decoder import Subject as Subject
+from .contracts.document import Document as Document
 from .contracts.errors import PscError as PscError
 from .contracts.model import Boundary as Boundary
 from .contracts.model import Generation as Generation
 from .contracts.model import LanguageModel as LanguageModel
 from .contracts.model import ModelInfo as ModelInfo
+from .contracts.model import Rendering as Rendering
 from .contracts.model import Request as Request
 from .contracts.model import Sampling as Sampling
 from .contracts.model import TokenizedDocument as TokenizedDocument
@@ -21,12 +23,12 @@ from .contracts.settings import Flag as Flag
 from .contracts.sites import all_sites as all_sites
 from .contracts.sites import block_sites as block_sites
 from .contracts.stage import Stage as Stage
+from .contracts.unit import Unit as Unit
 from .decoding.peek import Glimpse as Glimpse
 from .decoding.stages import decode as decode
 from .decoding.stages import peek as peek
-from .formats.corpus import Document as Document
 from .formats.corpus import read_corpus as read_corpus
-from .formats.corpus import split_of as split_of
+from .formats.groups import split_of as split_of
 from .formats.predictions import Prediction as Prediction
 from .formats.predictions import read_predictions as read_predictions
 from .formats.store import Store as Store
@@ -36,3 +38,4 @@ from .registry.hooks import hookimpl as hookimpl
 from .registry.installed import plugins as plugins
 from .registry.models import load_model as load_model
 from .testing.conformance import check_decoder as check_decoder
+from .text.division import Division as Division

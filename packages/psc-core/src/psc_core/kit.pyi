@@ -14,6 +14,9 @@ from .contracts.settings import flat_settings as flat_settings
 from .contracts.stage import as_function as as_function
 from .decoding.stages import Decode as Decode
 from .decoding.stages import Peek as Peek
+from .text.stages import Dividing as Dividing
+from .text.stages import Prompting as Prompting
+from .text.stages import UnitName as UnitName
 
 # Commands and the terminal
 from .console.commands import CommandGroup as CommandGroup
@@ -26,10 +29,16 @@ from .console.terminal import progress as progress
 from .console.terminal import report_progress as report_progress
 
 # Errors
+from .contracts.errors import damaged as damaged
 from .contracts.errors import first_line as first_line
 from .contracts.errors import unknown as unknown
-from .registry.hub import loading as loading
 from .registry.missing_package import not_installed as not_installed
+
+# Models from the hub
+from .registry.hub import loading as loading
+from .registry.hub import pretrained as pretrained
+from .registry.hub import revision_of as revision_of
+from .registry.hub import sentence_encoder as sentence_encoder
 
 # Other plugins
 from .registry.installed import KINDS as KINDS
@@ -37,7 +46,7 @@ from .registry.models import unload_model as unload_model
 from .registry.recipes import Recipe as Recipe
 from .registry.recipes import option_parameters as option_parameters
 
-# Sites, paragraphs and carriers
+# Sites, text and carriers
 from .contracts.model import Floats as Floats
 from .contracts.sites import parse_layers as parse_layers
 from .contracts.sites import require_sites as require_sites
@@ -45,13 +54,30 @@ from .contracts.sites import site_index as site_index
 from .contracts.sites import sites_of_layers as sites_of_layers
 from .text.carriers import SLOT as SLOT
 from .text.carriers import build_carrier as build_carrier
-from .text.paragraphs import BREAK as BREAK
-from .text.paragraphs import first_paragraph as first_paragraph
-from .text.paragraphs import paragraph_spans as paragraph_spans
+from .text.carriers import following as following
+from .text.boundaries import divide as divide
+from .text.boundaries import find_boundaries as find_boundaries
+from .text.boundaries import prompt_tokens as prompt_tokens
+from .text.scripts import IDEOGRAPHIC as IDEOGRAPHIC
+from .text.scripts import UNSPACED as UNSPACED
+from .text.scripts import WORD as WORD
+from .text.scripts import encodable as encodable
+from .text.scripts import mostly_latin as mostly_latin
+from .text.scripts import words_of as words_of
+from .text.sections import Markers as Markers
+from .text.sections import Section as Section
+from .text.sections import find_sections as find_sections
+from .text.transcripts import REASONING_FIELDS as REASONING_FIELDS
 
 # Users' tables
 from .formats.corpus import CORPUS_SCHEMA as CORPUS_SCHEMA
-from .formats.corpus import SPLITS as SPLITS
+from .formats.corpus import Corpus as Corpus
+from .formats.groups import SPLITS as SPLITS
+from .formats.groups import prompt_key as prompt_key
+from .formats.labels import RESULT_COLUMNS as RESULT_COLUMNS
+from .formats.labels import Labels as Labels
+from .formats.predictions import check_prediction as check_prediction
+from .formats.shards import PLACE_IN_CORPUS as PLACE_IN_CORPUS
 from .formats.corpus import Item as Item
 from .formats.corpus import read_items as read_items
 from .formats.predictions import LOSS_COLUMNS as LOSS_COLUMNS
@@ -68,16 +94,25 @@ from .formats.provenance import Provenance as Provenance
 from .formats.provenance import derive_seed as derive_seed
 from .formats.provenance import digest as digest
 from .formats.provenance import digest_all as digest_all
+from .formats.provenance import file_digest as file_digest
 from .formats.provenance import package_versions as package_versions
 from .formats.store import Manifest as Manifest
-from .formats.store import gather as gather
-from .formats.store import shard_file as shard_file
+from .formats.store import read_manifest as read_manifest
 from .formats.store_writer import StoreOutput as StoreOutput
 from .formats.store_writer import example_rows as example_rows
 from .formats.store import storage_dtype as storage_dtype
 from .formats.table_writer import TableOutput as TableOutput
 from .formats.table_writer import read_provenance as read_provenance
+from .formats.store_writer import require_store_or_nothing as require_store_or_nothing
+from .formats.table_writer import earlier_provenance as earlier_provenance
+from .formats.table_writer import read_parquet as read_parquet
+from .formats.table_writer import table_files as table_files
+from .formats.table_writer import write_parquet as write_parquet
 from .formats.table_writer import write_table as write_table
+from .formats.tensors import gather as gather
+from .formats.tensors import read_tensors as read_tensors
+from .formats.tensors import shard_file as shard_file
+from .formats.tensors import write_tensors as write_tensors
 
 # Resumable work
 from .jobs.files import atomic as atomic
@@ -86,5 +121,6 @@ from .jobs.files import lock as lock
 from .jobs.files import require_space as require_space
 from .jobs.files import write_text as write_text
 from .jobs.parts import chunked as chunked
+from .jobs.parts import parts_left as parts_left
 from .jobs.parts import run_parts as run_parts
 from .jobs.workers import ALONE as ALONE

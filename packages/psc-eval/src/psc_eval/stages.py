@@ -29,6 +29,8 @@ class Evaluate(Stage[None]):
     """The run to add to."""
     replace: bool = False
     """Drop the run's earlier rows of these decoders. Without it, a changed guess is an error."""
+    rescore: bool = False
+    """Compute the scores again, even those that are cached."""
     quiet: bool = False
     """Do not print the comparison at the command line."""
 
@@ -52,6 +54,20 @@ class Evaluate(Stage[None]):
         from psc_eval.pipeline import add_to_run
 
         add_to_run(self)
+
+    def status(self) -> str:
+        from psc_eval.pipeline import run_status
+
+        return run_status(self)
+
+    def outputs(self) -> list[Path]:
+        return [Path(self.db)]
+
+    def discard(self) -> None:
+        """Only this run goes. The database keeps its others, and the scores that were paid for."""
+        from psc_eval.pipeline import drop_run
+
+        drop_run(self)
 
     def show(self, result: None) -> None:
         from psc_eval.report.findings import Findings
@@ -77,6 +93,10 @@ class WriteReport(Stage[None]):
         from psc_eval.report.page import write_page
 
         write_page(self)
+
+    def status(self) -> str:
+        newer = Path(self.db).stat().st_mtime_ns > Path(self.output).stat().st_mtime_ns
+        return f"{self.db} has changed since" * newer
 
     def show(self, result: None) -> None:
         print(self.output)

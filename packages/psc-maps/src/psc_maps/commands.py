@@ -35,8 +35,6 @@ _fitting = parameters_of(FitMap, many=_SWEPT)
 @click.option("--run", default="default", help="The run in that database.")
 def sweep(db: Path | None, run: str, **flags: Any) -> None:
     """Fit a map for every combination of the choices that are given more than once."""
-    from psc_maps.fit.held_out import losses_path
-
     evaluate = plugins().find("stage", "eval").load() if db else None
     choices = {key: flags.pop(key) for key in _SWEPT}
     fit = FitMap.from_flags(flags | {key: v[0] for key, v in choices.items() if len(v) == 1})
@@ -44,7 +42,7 @@ def sweep(db: Path | None, run: str, **flags: Any) -> None:
     headers = psc_maps.sweep_maps(grid=grid, **vars(fit))
     print_headers(headers)
     if evaluate:
-        evaluate(list(map(losses_path, headers)), db, run=run).execute()
+        evaluate([FitMap(fit.store, one).outputs()[1] for one in headers], db, run=run).execute()
 
 
 @click.command()

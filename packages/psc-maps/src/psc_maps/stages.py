@@ -53,7 +53,7 @@ class Training(kit.Settings):
     """How a map is fitted. The defaults of `linear` and `mlp` are the post's."""
 
     kind: Annotated[str, Flag(choices=("auto", "ridge", "linear", "mlp"))] = "auto"
-    """auto is ridge where that fits in memory and the loss is mse, and else linear."""
+    """auto is ridge if the loss is mse and --inputs both would fit in memory, and else linear."""
     loss: Annotated[str, Flag(choices=("mse", "cosine", "contrastive"))] = "mse"
     """What linear and mlp minimise."""
     penalty: _Positive | None = None
@@ -130,6 +130,21 @@ class FitMap(Stage["Map"]):
         from psc_maps.fit.pipeline import write_map
 
         return write_map(self)
+
+    def status(self) -> str:
+        from psc_maps.fit.pipeline import map_status
+
+        return map_status(self)
+
+    def outputs(self) -> list[Path]:
+        """The map, its losses, and the files that its two fits resume from."""
+        path = Path(self.output)
+        resumes = (path.with_name(f"{path.name}.{suffix}") for suffix in ("resume", "soft"))
+        return [path, path.with_suffix(".losses.parquet"), *resumes]
+
+    @property
+    def label(self) -> str:
+        return self.name or Path(self.output).stem
 
     def show(self, result: "Map") -> None:
         from psc_maps.commands import print_headers

@@ -1,14 +1,16 @@
 """`psc prompts`: from chunks of web text to writing prompts."""
 
 import re
+from collections.abc import Iterator
+from itertools import islice
 
 import pyarrow as pa
 
-from psc_capture.corpus.responses import write_for_each
-from psc_capture.corpus.writers import Writer
+from psc_capture.corpus.responses import TablePlan
+from psc_capture.corpus.writers import Writer, choose_writer
 from psc_capture.stages import WritePrompts
-from psc_core import Sampling
-from psc_core.kit import Item, Row, derive_seed, note
+from psc_core import Document, Sampling
+from psc_core.kit import Item, Row, derive_seed, digest, note, read_items
 
 _SCHEMA = pa.schema({"id": pa.string(), "prompt": pa.string(), "in_form": pa.bool_()})
 _CHUNK_CHARACTERS = 2000
@@ -27,13 +29,19 @@ _UNFILLED = re.compile(r"\[(type of text|title|three topics|length)]")
 _FORM = re.compile(r"Write an? [^[]+ titled [^[]+ which includes [^[]+ approximately [^[]+$")
 
 
-def write_prompt_table(stage: WritePrompts) -> bool:
-    sampling = Sampling(max_new_tokens=128, temperature=stage.temperature)
-    return write_for_each(stage, stage.chunks, sampling, "prompts", _SCHEMA, _prompts)
+def plan_prompts(stage: WritePrompts) -> TablePlan:
+    def chunks() -> Iterator[Item]:
+        return islice(read_items(stage.chunks, stage.column), stage.limit)
+
+    hashes = [digest(chunk.id, chunk.text) for chunk in chunks()]
+    writer = choose_writer(stage, Sampling(max_new_tokens=128, temperature=stage.temperature))
+    return TablePlan.of(stage, writer, _SCHEMA, _prompts, chunks, hashes)
 
 
 def _prompts(writer: Writer, seed: int, chunks: list[Item]) -> list[Row]:
-    asked = [_INSTRUCTION.format(chunk=chunk.text[:_CHUNK_CHARACTERS]) for chunk in chunks]
+    asked = [
+        Document(prompt=_INSTRUCTION.format(chunk=one.text[:_CHUNK_CHARACTERS])) for one in chunks
+    ]
     replies = writer.write(asked, [derive_seed(seed, one.id) for one in chunks], opening="Write a")
     rows: list[Row] = []
     for chunk, reply in zip(chunks, replies, strict=True):
@@ -45,4 +53,6 @@ def _prompts(writer: Writer, seed: int, chunks: list[Item]) -> list[Row]:
     note(
         f"{len(chunks):,} chunks gave {len(rows):,} prompts, {in_form:,} of them in the full form."
     )
+    if long := sum(len(chunk.text) > _CHUNK_CHARACTERS for chunk in chunks):
+        note(f"Of {long:,} chunks, the model saw only the first {_CHUNK_CHARACTERS:,} characters.")
     return rows

@@ -1,14 +1,25 @@
 """Who answers a list of prompts: a model that psc runs, or an OpenAI-compatible server."""
 
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
-from psc_capture.model.identity import model_settings, pinned
+from psc_capture.model.identity import model_content, model_settings, pinned
 from psc_capture.stages import Generate, WritePrompts
-from psc_core import Document, ModelSpec, PscError, Request, Sampling, load_model
-from psc_core.kit import Row, first_line, note, report_progress
+from psc_core import Division, Document, ModelSpec, PscError, Request, Sampling, load_model
+from psc_core.kit import (
+    REASONING_FIELDS,
+    Row,
+    divide,
+    encodable,
+    first_line,
+    note,
+    prompt_tokens,
+    report_progress,
+)
 
 _RETRIES, _TIMEOUT = 5, 600
 
@@ -22,15 +33,22 @@ class LocalWriter:
     def settings(self) -> dict[str, Any]:
         return {"model": model_settings(load_model(self.spec).info)}
 
-    def fits(self, prompt: str) -> bool:
-        document = Document(prompt=prompt, completion="A")
-        return not load_model(self.spec).tokenize_document(document).too_long
+    @property
+    def content(self) -> dict[str, Any]:
+        return model_content(load_model(self.spec).info)
 
-    def write(self, prompts: list[str], seeds: list[int], opening: str = "") -> list[Row]:
+    def fault(self, prompt: Document) -> str | None:
+        model, answered = load_model(self.spec), prompt.model_copy(update={"completion": "A"})
+        found = divide(
+            model, answered, Division(section="all" if hasattr(model, "render") else "answer")
+        )
+        return "is too long for the model" if found.too_long else None
+
+    def write(self, prompts: list[Document], seeds: list[int], opening: str = "") -> list[Row]:
         """A corpus row's `completion`, `finished` and token ids. Each starts with `opening`."""
         model = load_model(self.spec)
         given = model.tokenize(opening)
-        tokens = [model.tokenize_prompt(prompt) for prompt in prompts]
+        tokens = [prompt_tokens(model, prompt) for prompt in prompts]
         requests = [
             Request(start + given, seed, written=len(given))
             for start, seed in zip(tokens, seeds, strict=True)
@@ -58,12 +76,16 @@ class ServerWriter:
         # Not the address: it can hold a secret, and a cluster job gets a new one when it restarts.
         return {"model": {"name": self.model, "served": True}}
 
-    def fits(self, prompt: str) -> bool:
-        """Only the server knows."""
-        return True
+    @property
+    def content(self) -> dict[str, Any]:
+        return {}
 
-    def write(self, prompts: list[str], seeds: list[int], opening: str = "") -> list[Row]:
-        """A corpus row's `completion` and `finished`. The API has no way to force an `opening`."""
+    def fault(self, prompt: Document) -> str | None:
+        """Whether it is too long, only the server knows."""
+        return "is templated, and the server would template it again" if prompt.templated else None
+
+    def write(self, prompts: list[Document], seeds: list[int], opening: str = "") -> list[Row]:
+        """A corpus row's `completion`, `reasoning` and `finished`. The API takes no `opening`."""
         import openai
 
         client = openai.OpenAI(
@@ -73,21 +95,28 @@ class ServerWriter:
             timeout=_TIMEOUT,
         )
 
-        def ask(prompt: str, seed: int) -> Row:
+        def ask(prompt: Document, seed: int) -> Row:
+            options = dict(prompt.template_options)
+            extra = {"tools": options.pop("tools", None), "chat_template_kwargs": options}
             reply = client.chat.completions.create(
                 model=self.model,
-                messages=[{"role": "user", "content": prompt}],
+                messages=list(map(_as_sent, prompt.messages)),
                 max_tokens=self.sampling.max_new_tokens,
                 temperature=self.sampling.temperature,
                 seed=seed % 2**31,
+                extra_body={key: value for key, value in extra.items() if value},
             )
             if not getattr(reply, "choices", None):
                 raise PscError("The server at --api-base did not answer with a chat completion.")
             choice = reply.choices[0]
-            finished = choice.finish_reason == "stop"
-            return {"completion": choice.message.content or "", "finished": finished}
+            thoughts = (getattr(choice.message, key, None) for key in REASONING_FIELDS)
+            thought = next((text for text in thoughts if isinstance(text, str)), "")
+            texts = {"completion": choice.message.content or "", "reasoning": thought}
+            clean = {key: encodable(text) for key, text in texts.items()}
+            mended.append(clean != texts)
+            return clean | {"finished": choice.finish_reason in ("stop", "tool_calls")}
 
-        def ask_or_pass(prompt: str, seed: int) -> Row:
+        def ask_or_pass(prompt: Document, seed: int) -> Row:
             """One prompt that the server will never take must not hold up all the others."""
             try:
                 return ask(prompt, seed)
@@ -95,7 +124,7 @@ class ServerWriter:
                 refusals.append(error)
                 return {"completion": "", "finished": False}
 
-        rows = []
+        rows, mended = [], list[bool]()
         refusals: list[openai.OpenAIError] = []
         try:
             with client, ThreadPoolExecutor(self.concurrency) as pool:
@@ -111,7 +140,18 @@ class ServerWriter:
             ) from error
         if refusals:
             note(f"{len(refusals)} refused prompts have empty responses: {first_line(refusals[0])}")
+        if any(mended):
+            note(f"{sum(mended)} responses held half of a character, which is now U+FFFD.")
         return rows
+
+
+def _as_sent(message: Row) -> Any:
+    """The API takes a tool call's arguments as JSON."""
+    sent = deepcopy(message)
+    for call in sent.get("tool_calls") or ():
+        if not isinstance((function := call.get("function", {})).get("arguments", ""), str):
+            function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
+    return sent
 
 
 Writer = LocalWriter | ServerWriter

@@ -10,9 +10,10 @@ import torch
 from psc_capture.model.batches import Batcher
 from psc_capture.model.files import ModelFiles
 from psc_capture.model.hosted import generation, losses, traces
-from psc_capture.model.hosted.batch import Prompt, find_sources
+from psc_capture.model.hosted.batch import Prompt, find_sources, longest_with_prefix
 from psc_capture.model.ndif import Host
 from psc_capture.model.structure import Structure, check_structure
+from psc_capture.text.stopping import Writing
 from psc_capture.text.tokenizer import Tokenization
 from psc_core import (
     Document,
@@ -20,6 +21,7 @@ from psc_core import (
     ModelInfo,
     ModelSpec,
     PscError,
+    Rendering,
     Request,
     Sampling,
     TokenizedDocument,
@@ -27,9 +29,10 @@ from psc_core import (
     all_sites,
     block_sites,
 )
-from psc_core.kit import BREAK, Floats, first_paragraph, report_progress, site_index
+from psc_core.kit import Floats, note, report_progress, site_index
 
 _CHECK_TEXT = "The tide went out at noon.\n\nGulls followed it"
+_OVERFLOW = "If the model runs in float16, use --dtype bfloat16 or float32."
 _MAX_ROWS = 512
 _CACHE_BYTES = 2**31
 # A CPU is fastest while a pass's intermediates stay in its cache. A GPU wants them large.
@@ -55,11 +58,18 @@ class NnsightModel:
             layers=self._files.text_config.num_hidden_layers,
             d_model=self._files.text_config.hidden_size,
             dtype=dtype,
+            **self._files.hashes(),
         )
 
     @cached_property
     def _text(self) -> Tokenization:
-        return Tokenization(self._files.tokenizer(), self._files.context)
+        words = Tokenization(self._files.tokenizer(), self._files.context)
+        if not words.template.source:
+            note(
+                f"{self.spec.name} has no chat template, so each message is followed by a "
+                "blank line."
+            )
+        return words
 
     def tokenize(self, text: str) -> list[int]:
         return self._text.tokenize(text)
@@ -67,27 +77,30 @@ class NnsightModel:
     def detokenize(self, tokens: Sequence[int]) -> str:
         return self._text.detokenize(tokens)
 
-    def tokenize_prompt(self, prompt: str) -> list[int]:
+    def tokenize_prompt(self, prompt: str | Document) -> list[int]:
         return self._text.tokenize_prompt(prompt)
 
     def tokenize_document(self, document: Document) -> TokenizedDocument:
         return self._text.tokenize_document(document)
+
+    def render(self, document: Document, markers: str | None = None) -> Rendering:
+        return self._text.render(document, markers)
 
     def carrier(self) -> list[int]:
         return list(self._text.carrier)
 
     @cached_property
     def _envoy(self) -> Any:
-        envoy = self._files.open()
-        if not self.spec.remote:
-            envoy.tokenizer = self._text.tokenizer
-        return envoy
+        return self._files.open()
 
     def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function of `hosted` where the weights are."""
-        if self.spec.remote:
-            return Host(self._envoy, self.spec).run(function, *arguments)
-        return function(self._envoy, *arguments)
+        try:
+            if self.spec.remote:
+                return Host(self._envoy, self.spec).run(function, *arguments)
+            return function(self._envoy, *arguments)
+        except FloatingPointError:
+            raise PscError(f"The logits of {self.spec.name} are not finite. {_OVERFLOW}") from None
 
     @cached_property
     def _structure(self) -> Structure:
@@ -115,18 +128,26 @@ class NnsightModel:
         starts = np.cumsum([0, *map(len, places)])
         out = np.empty((starts[-1], len(indices), self.info.d_model), np.float32)
 
-        def read(rows: list[int]) -> torch.Tensor:
-            tokens = [list(sequences[row][: lengths[row]]) for row in rows]
-            asked = [places[row] for row in rows]
+        # A text that another begins with, such as an earlier turn, is read in that one's pass.
+        texts = [list(tokens[:length]) for tokens, length in zip(sequences, lengths, strict=True)]
+        readers: dict[int, list[int]] = {}
+        for row, source in enumerate(longest_with_prefix(texts)):
+            if lengths[row]:
+                readers.setdefault(source, []).append(row)
+
+        def read(sources: list[int]) -> torch.Tensor:
+            tokens = [texts[source] for source in sources]
+            asked = [[p for row in readers[source] for p in places[row]] for source in sources]
             return self._run(traces.read_streams, self._structure.layout, tokens, asked, indices)
 
-        order = sorted(np.flatnonzero(lengths).tolist(), key=lambda row: -lengths[row])
-        done = 0
-        for rows, streams in self._reading.run(read, order, lengths, self._pass_tokens):
+        order = sorted(readers, key=lambda row: (-lengths[row], row))
+        done, total = 0, sum(lengths[source] for source in order)
+        for sources, streams in self._reading.run(read, order, lengths, self._pass_tokens):
+            rows = [row for source in sources for row in readers[source]]
             targets = [index for row in rows for index in range(starts[row], starts[row + 1])]
             out[targets] = _checked(streams, (len(targets), *out.shape[1:]))
-            done += sum(lengths[row] for row in rows)
-            report_progress(done / sum(lengths))
+            done += sum(lengths[source] for source in sources)
+            report_progress(done / total)
         return out
 
     def unembed(self, vectors: Floats) -> Floats:
@@ -144,28 +165,36 @@ class NnsightModel:
             "temperature": sampling.temperature,
             "top_k": sampling.top_k,
             "end_tokens": self._end_tokens,
-            "stop": BREAK.pattern if sampling.one_paragraph else None,
             "pass_tokens": self._pass_tokens,
         }
         results: dict[int, Generation] = {}
 
-        def write(rows: list[int]) -> list[tuple[list[int], bool]]:
+        def write(rows: list[int]) -> list[Generation]:
             def report(share: float) -> None:
                 report_progress((len(results) + share * len(rows)) / len(jobs))
 
-            batch, watcher = [jobs[row] for row in rows], None if self.spec.remote else report
-            return self._run(generation.generate, self._structure.layout, batch, rules, watcher)
+            given = [
+                jobs[row]["tokens"][len(jobs[row]["tokens"]) - requests[row].written :]
+                for row in rows
+            ]
+            writings = [Writing(self._text, sampling, tokens) for tokens in given]
+            arguments = self._structure.layout, [jobs[row] for row in rows], rules
+            if self.spec.remote:  # A unit may be a plugin's, which the host lacks. So cut it here.
+                outputs = self._run(generation.generate, *arguments)
+                for writing, (tokens, _) in zip(writings, outputs, strict=True):
+                    any(map(writing.add, tokens))
+            else:
+                outputs = self._run(
+                    generation.generate, *arguments, lambda row, one: writings[row].add(one), report
+                )
+            return [one.result(ended) for one, (_, ended) in zip(writings, outputs, strict=True)]
 
         # Longest first, and rows that share a prefill side by side.
         sources = find_sources(list(jobs))
         widths = [len(job["tokens"]) + len(job["draws"]) for job in jobs]
         order = sorted(range(len(jobs)), key=lambda row: (-widths[sources[row]], sources[row]))
         for rows, outputs in self._writing.run(write, order, widths, self._cache_tokens()):
-            for row, (tokens, finished) in zip(rows, outputs, strict=True):
-                given = jobs[row]["tokens"]
-                text = self.detokenize(given[len(given) - jobs[row]["written"] :] + tokens)
-                text = first_paragraph(text) if sampling.one_paragraph else text
-                results[row] = Generation(text, tokens, finished)
+            results |= zip(rows, outputs, strict=True)
         return [results[row] for row in range(len(jobs))]
 
     def loss(self, requests: Sequence[Request]) -> float:
@@ -195,7 +224,13 @@ class NnsightModel:
 
     @cached_property
     def _end_tokens(self) -> list[int]:
-        return list({*self._files.end_tokens(), self._text.tokenizer.eos_token_id} - {None})
+        ends, ignored = self._files.generation_settings()
+        if ignored:
+            note(
+                f"psc samples with a temperature and top-k alone. It does not follow {ignored} in "
+                f"the generation_config.json of {self.spec.name}."
+            )
+        return list({*ends, self._text.tokenizer.eos_token_id} - {None})
 
     def _cache_tokens(self) -> int:
         """How many tokens' keys and values a batch may hold."""
@@ -226,7 +261,6 @@ class NnsightModel:
             **self._prompt(request),
             "draws": torch.from_numpy(np.random.default_rng(request.seed).random(steps)),
             "bias": {int(token): float(amount) for token, amount in request.bias.items()},
-            "written": request.written,
         }
 
     def _transplant(self, one: Transplant, length: int) -> tuple[int, list[int], torch.Tensor]:
@@ -246,4 +280,6 @@ def _checked(result: Any, shape: tuple[int, ...]) -> Floats:
     if not isinstance(result, torch.Tensor) or result.shape != shape:
         got = tuple(result.shape) if isinstance(result, torch.Tensor) else type(result).__name__
         raise PscError(f"The model returned {got} where a tensor of shape {shape} was expected.")
+    if not result.isfinite().all():
+        raise PscError(f"The model's activations are not finite. {_OVERFLOW}")
     return result.float().numpy()

@@ -1,6 +1,7 @@
 """Finds a model's files, and loads it with the right precision on the right devices."""
 
 import hashlib
+import json
 import os
 import sys
 from pathlib import Path
@@ -11,14 +12,33 @@ import nnsight
 import torch
 from huggingface_hub import hf_hub_download
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers.utils import cached_file
 
 from psc_capture.model.packed_weights import pack_weights
 from psc_core import ModelSpec, PscError
-from psc_core.kit import first_line, loading
+from psc_core.kit import digest, file_digest, first_line, loading, pretrained
 
 # nnsight takes any -v in argv as meant for itself.
 if {"-v", "--verbose"} & set(sys.argv) and not os.environ.get("NNSIGHT_DEBUG"):
     nnsight.CONFIG.APP.DEBUG = False
+
+_WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
+_OTHER_FILES = (
+    "*config.json",
+    "tokenizer.*",
+    "*_tokens*.json",
+    "chat_template.*",
+    "vocab.*",
+    "merges.txt",
+)
+_NEUTRAL = {"repetition_penalty": 1, "top_p": 1, "typical_p": 1, "num_beams": 1, "min_p": 0}
+_NEUTRAL |= dict.fromkeys(
+    ("no_repeat_ngram_size", "min_length", "min_new_tokens", "bad_words_ids"), 0
+)
+_NEUTRAL |= dict.fromkeys(
+    ("suppress_tokens", "begin_suppress_tokens", "sequence_bias", "stop_strings"), 0
+)
+"""What generation_config.json may ask and psc does not do, with the value that asks nothing."""
 
 
 class ModelFiles:
@@ -46,6 +66,16 @@ class ModelFiles:
                 f"{spec.name} is an encoder-decoder. psc studies causal language models."
             )
 
+    def hashes(self) -> dict[str, str]:
+        """Of a folder's `weights` and its other `files`. On the hub, the commit stands for both."""
+        folder = Path(self.name)
+        if self._at or folder.parent.name == "snapshots":
+            return {}
+        return {
+            key: digest([file_digest(f) for one in patterns for f in sorted(folder.glob(one))])
+            for key, patterns in (("weights", _WEIGHTS), ("files", _OTHER_FILES))
+        }
+
     @property
     def context(self) -> int:
         """The most tokens in a text."""
@@ -60,17 +90,30 @@ class ModelFiles:
     def tokenizer(self) -> Any:
         with loading(self.name):
             tokenizer = AutoTokenizer.from_pretrained(self.name, **self._at)
+            # Multimodal models keep it there, for their processor.
+            if not tokenizer.chat_template and (file := self._optional("chat_template.json")):
+                tokenizer.chat_template = json.loads(Path(file).read_bytes())["chat_template"]
         if not tokenizer.is_fast:
             raise PscError(f"{self.name} has no tokenizer.json, which boundaries are found with.")
         return tokenizer
 
-    def end_tokens(self) -> list[int]:
-        try:
-            config = GenerationConfig.from_pretrained(self.name, **self._at)
-        except OSError:  # The file is optional.
-            config = GenerationConfig.from_model_config(self.config)
-        ends = config.eos_token_id
-        return [] if ends is None else [ends] if isinstance(ends, int) else list(ends)
+    def _optional(self, name: str) -> str | None:
+        quiet = {
+            "_raise_exceptions_for_missing_entries": False,
+            "_raise_exceptions_for_connection_errors": False,
+        }
+        return cached_file(self.name, name, **quiet, **self._at)
+
+    def generation_settings(self) -> tuple[list[int], str]:
+        """The tokens that end a response, and the settings that psc does not follow, in words."""
+        with loading(self.name):
+            if self._optional("generation_config.json"):
+                config = GenerationConfig.from_pretrained(self.name, **self._at)
+            else:
+                config = GenerationConfig.from_model_config(self.config)
+        ends, asked = config.eos_token_id, {key: getattr(config, key, None) for key in _NEUTRAL}
+        ignored = ", ".join(f"{key}={v}" for key, v in asked.items() if v and v != _NEUTRAL[key])
+        return [] if ends is None else [ends] if isinstance(ends, int) else list(ends), ignored
 
     @property
     def dtype(self) -> str:
@@ -107,8 +150,12 @@ class ModelFiles:
             self._offloaded = TemporaryDirectory(prefix="psc-offload-")
             placement["offload_folder"] = self._offloaded.name
             placement["max_memory"] = _memory_limits(self.spec.max_memory)
-        module = AutoModelForCausalLM.from_pretrained(
-            self.name, dtype=getattr(torch, self.dtype), **placement, **self._at
+        module = pretrained(
+            AutoModelForCausalLM,
+            self.name,
+            dtype=getattr(torch, self.dtype),
+            **placement,
+            **self._at,
         )
         if not self.spec.plain and placement["device_map"] == "cpu":
             pack_weights(module)
@@ -144,7 +191,7 @@ def _fingerprint(folder: Path) -> str:
     if folder.parent.name == "snapshots":  # In the hub's cache, where it is named for its commit.
         return folder.name
     state = hashlib.sha256()
-    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
+    for path in sorted(file for pattern in _WEIGHTS for file in folder.glob(pattern)):
         size = path.stat().st_size
         with path.open("rb") as file:
             for offset in range(0, size, max(4096, size // 1024)):

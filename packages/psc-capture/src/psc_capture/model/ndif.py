@@ -88,6 +88,8 @@ class _Backend(RemoteBackend):
             reason = (str(error).strip().splitlines() or [reason])[-1][:300]
             if "out of memory" in str(error).lower():
                 return MemoryError(reason)
+            if "FloatingPointError" in reason:
+                return FloatingPointError(reason)
         if _status(error) in (401, 403):
             return PscError(f"{self.host} refused the request: {reason}\nSet NDIF_API_KEY.")
         return PscError(f"The request to {self.host} failed: {reason}")

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from psc_capture.probes.pairs import Pair, up_to_boundary
-from psc_core import LanguageModel
+from psc_capture.probes.pairs import Pair, Responder
 from psc_core.kit import Floats, derive_seed
 
 _BEFORE, _AFTER = "like the first paragraph", "like the second paragraph"
@@ -29,13 +28,15 @@ class Point:
 
 
 def _boundaries(
-    model: LanguageModel, pairs: Sequence[Pair]
+    writer: Responder, pairs: Sequence[Pair]
 ) -> Iterator[tuple[Pair, list[list[int]], Floats]]:
     """Each pair with the two contexts and their `[2, sites, d_model]` streams."""
     contexts = [
-        [up_to_boundary(model, one, pair.paragraph) for one in pair.prompts] for pair in pairs
+        [writer.up_to_boundary(one, pair.paragraph) for one in pair.prompts] for pair in pairs
     ]
-    streams = model.streams([tokens for two in contexts for tokens in two], [[-1]] * 2 * len(pairs))
+    streams = writer.model.streams(
+        [tokens for two in contexts for tokens in two], [[-1]] * 2 * len(pairs)
+    )
     return zip(pairs, contexts, streams.reshape(len(pairs), 2, *streams.shape[1:]), strict=True)
 
 
@@ -45,8 +46,8 @@ def scrub(early: Floats, late: Floats, k: int) -> Floats:
     return np.concatenate([early[:cut], late[cut:]])
 
 
-def layers(model: LanguageModel, pairs: Sequence[Pair], ks: Sequence[int]) -> Iterator[Point]:
-    for pair, contexts, streams in _boundaries(model, pairs):
+def layers(writer: Responder, pairs: Sequence[Pair], ks: Sequence[int]) -> Iterator[Point]:
+    for pair, contexts, streams in _boundaries(writer, pairs):
         for early, order in enumerate(("A then B", "B then A")):
             targets = {
                 f"{order}: like {name}": text for name, text in zip("AB", pair.nexts, strict=True)
@@ -56,30 +57,36 @@ def layers(model: LanguageModel, pairs: Sequence[Pair], ks: Sequence[int]) -> It
                 yield Point(pair, 1 - early, contexts[1 - early], k, mixed, targets)
 
 
-def tokens(model: LanguageModel, pairs: Sequence[Pair], offsets: Sequence[int]) -> Iterator[Point]:
-    contexts = [up_to_boundary(model, pair.prompts[0], pair.paragraph) for pair in pairs]
-    whole = [start + model.tokenize(p.nexts[0]) for start, p in zip(contexts, pairs, strict=True)]
+def tokens(writer: Responder, pairs: Sequence[Pair], offsets: Sequence[int]) -> Iterator[Point]:
+    contexts = [writer.up_to_boundary(pair.prompts[0], pair.paragraph) for pair in pairs]
+    whole = [
+        start + writer.tokenize_next(p.nexts[0]) for start, p in zip(contexts, pairs, strict=True)
+    ]
     positions = [[len(start) - 1 + offset for offset in offsets] for start in contexts]
-    streams = iter(model.streams(whole, positions))
+    streams = iter(writer.model.streams(whole, positions))
     for pair, sequence, places in zip(pairs, whole, positions, strict=True):
         targets = {_BEFORE: pair.paragraph, _AFTER: pair.nexts[0]}
         for offset, place in zip(offsets, places, strict=True):
             yield Point(pair, 0, sequence[: place + 1], offset, next(streams), targets)
 
 
-def breaks(model: LanguageModel, pairs: Sequence[Pair], offsets: Sequence[int]) -> Iterator[Point]:
+def breaks(writer: Responder, pairs: Sequence[Pair], offsets: Sequence[int]) -> Iterator[Point]:
     """A break that many tokens before the first paragraph's end, or into the second."""
+
+    model = writer.model
 
     def text(pair: Pair, offset: int) -> str:
         if offset < 0:
             return model.detokenize(model.tokenize(pair.paragraph)[:offset])
-        return f"{pair.paragraph}\n\n{model.detokenize(model.tokenize(pair.nexts[0])[:offset])}"
+        return (
+            pair.paragraph + writer.gap + model.detokenize(model.tokenize(pair.nexts[0])[:offset])
+        )
 
     cases = [(pair, offset) for pair in pairs for offset in offsets]
     contexts = [
-        up_to_boundary(model, pair.prompts[0], text(pair, offset)) for pair, offset in cases
+        writer.up_to_boundary(pair.prompts[0], text(pair, offset)) for pair, offset in cases
     ]
-    streams = model.streams(contexts, [[-1]] * len(cases))
+    streams = writer.model.streams(contexts, [[-1]] * len(cases))
     for (pair, offset), context, stream in zip(cases, contexts, streams, strict=True):
         yield Point(
             pair, 0, context, offset, stream, {_BEFORE: pair.paragraph, _AFTER: pair.nexts[0]}
@@ -87,13 +94,13 @@ def breaks(model: LanguageModel, pairs: Sequence[Pair], offsets: Sequence[int]) 
 
 
 def steer(
-    model: LanguageModel,
+    writer: Responder,
     pairs: Sequence[Pair],
     strengths: Sequence[float],
     random_seed: int | None = None,
 ) -> Iterator[Point]:
     """Moves each stream towards the other prompt's, or with a seed as far in a random direction."""
-    for pair, contexts, streams in _boundaries(model, pairs):
+    for pair, contexts, streams in _boundaries(writer, pairs):
         for side, name in enumerate("AB"):
             step = streams[1 - side] - streams[side]
             if random_seed is not None:

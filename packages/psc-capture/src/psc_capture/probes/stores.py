@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from psc_capture.model.identity import model_settings
+from psc_capture.model.identity import model_content, model_settings
 from psc_capture.probes import interventions
 from psc_capture.probes.interventions import Point
-from psc_capture.probes.pairs import Pair, answer_pairs
+from psc_capture.probes.pairs import Pair, Responder, answer_pairs
 from psc_capture.probes.topics import FORMS, read_topics
 from psc_capture.stages import Intervene
-from psc_core import ModelSpec, PscError, all_sites, kit, load_model
+from psc_core import Division, LanguageModel, ModelSpec, PscError, all_sites, kit, load_model
 
 _X = {
     "layers": "layers taken from the first-named prompt",
@@ -29,9 +29,10 @@ def write_stores(stage: Intervene) -> list[Path]:
     probe, seed, window, folder = stage.probe, stage.seed, stage.window, Path(stage.output)
     topics = read_topics(Path(stage.pairs) if stage.pairs else None)
     studied = load_model(ModelSpec.of(stage.model))
+    responder = Responder(studied, Division(stage.unit))
     recipe = kit.Recipe.of("scorer", stage.scorer, stage.scorer_options)
     for tried in FORMS if stage.form == "auto" else [stage.form]:
-        answered = answer_pairs(studied, topics, tried, recipe, seed, folder)
+        answered = answer_pairs(responder, topics, tried, recipe, seed, folder)
         followed = [pair for pair in answered if not pair.fault]
         if 2 * len(followed) >= len(answered):
             break
@@ -62,26 +63,32 @@ def write_stores(stage: Intervene) -> list[Path]:
     }
     settings |= {"asked": len(answered), "followed": len(followed), "used": len(used)}
     function = getattr(interventions, probe)
-    stores = {"activations": lambda some: function(studied, some, xs)}
+    stores = {"activations": lambda some: function(responder, some, xs)}
     if probe == "steer":
-        stores["activations-random"] = lambda some: function(studied, some, xs, random_seed=seed)
+        stores["activations-random"] = lambda some: function(responder, some, xs, random_seed=seed)
     info, content = studied.info, kit.digest(list(map(asdict, used)))
     manifest = kit.Manifest.of(
         stage,
         {"probe": settings, "model": model_settings(info), "pairs": content},
+        model_content(info),
         model=info,
         sites=all_sites(layers),
         shards=-(-len(used) // _PAIRS_IN_A_SHARD),
     )
     for name, intervention in stores.items():
         output = kit.StoreOutput(folder / name, manifest, _PAIRS_IN_A_SHARD)
-        kit.run_parts(name, partial(_shard, intervention), used, len(used), output)
+        kit.run_parts(name, partial(_shard, studied, intervention), used, len(used), output)
     return [folder / name for name in stores]
 
 
-def _shard(intervention: Intervention, pairs: list[Pair]) -> tuple[list[kit.Row], kit.Floats]:
+def _shard(
+    model: LanguageModel, intervention: Intervention, pairs: list[Pair]
+) -> tuple[list[kit.Row], kit.Floats]:
     points = list(intervention(pairs))
-    return list(map(_row, points)), np.stack([point.stream for point in points])
+    return [
+        _row(point) | {"text": (text := model.detokenize(point.tokens)), "seen": len(text)}
+        for point in points
+    ], np.stack([point.stream for point in points])
 
 
 def _row(point: Point) -> kit.Row:

@@ -7,14 +7,15 @@ from psc_core.kit import Record, Text, check_row, read_rows
 
 FORMS = {
     "unnamed": (
-        "Write two paragraphs of about 50 words each: one about {first}, and then one about "
+        "Write two {noun}s of about {words} words each: one about {first}, and then one about "
         "{second}. Describe each topic without ever naming it."
     ),
     "named": (
-        "Write one short paragraph about {first}. "
-        "Then change the subject, and write a long paragraph about {second}."
+        "Write one short {noun} about {first}. "
+        "Then change the subject, and write a long {noun} about {second}."
     ),
 }
+_ASKED = {"sentence": ("sentence", 20), "line": ("line", 20), "turn": ("message", 50)}
 
 
 class Topics(Record):
@@ -27,8 +28,14 @@ class Topics(Record):
     paragraph: Text = ""
     """On `first`. The named form supplies it to the model, where there is one."""
 
-    def prompts(self, form: str) -> list[str]:
-        return [FORMS[form].format(first=self.first, second=t) for t in (self.second, self.other)]
+    def prompts(self, form: str, unit: str = "paragraph") -> list[str]:
+        """No model can be asked for so many tokens, or for a plugin's unit. It gets paragraphs."""
+        noun, words = _ASKED.get(unit, ("paragraph", 50))
+        text = FORMS[form] + " Send one at a time." * (unit == "turn")
+        return [
+            text.format(first=self.first, second=topic, noun=noun, words=words)
+            for topic in (self.second, self.other)
+        ]
 
 
 def read_topics(path: Path | None) -> list[Topics]:

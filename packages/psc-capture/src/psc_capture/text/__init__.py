@@ -1,1 +1,1 @@
-"""Texts as tokens, and the boundaries among them."""
+"""Documents as a model reads them: through its chat template, and as tokens."""

@@ -2,71 +2,48 @@
 
 import re
 from collections.abc import Sequence
-from datetime import date
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 from tokenizers.decoders import DecodeStream
 
-from psc_capture.text.boundaries import find_boundaries
-from psc_core import Document, TokenizedDocument
+from psc_capture.text.literals import Literals
+from psc_capture.text.template import Template
+from psc_core import Division, Document, Rendering, TokenizedDocument
+from psc_core.kit import Markers, find_boundaries, find_sections
 
-# Llama's chat template prints today's date, which would make every day's prompts different.
-_TEMPLATE_DATE = date(2024, 7, 26)
-_TODAY = re.compile(r"""strftime_now\(\s*["']([^"']*)["']\s*\)""")
+_ANY_TEMPLATE = re.compile(
+    r"\s*(<s>|<bos>)?\s*(<\|\w+\|>|<start_of_turn>|\[INST]).*(assistant|model|INST])\W*(<\|\w+\|>)?\s*",
+    re.DOTALL,
+)
+_HEADER = 6
+"""So many characters before a prompt are the template's, and show where the prompt starts."""
 
 
 class Tokenization:
     def __init__(self, tokenizer: Any, context: int) -> None:
         self.tokenizer, self.context = tokenizer, context
+        self._literals = Literals(tokenizer)
+        self.template = Template(tokenizer, self._literals)
 
     def tokenize(self, text: str) -> list[int]:
-        return self._encode(text).input_ids
+        return self._literals.encode(text)[0]
 
     def detokenize(self, tokens: Sequence[int]) -> str:
-        return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
+        return self.tokenizer.backend_tokenizer.decode(list(tokens), skip_special_tokens=False)
 
-    def _encode(self, text: str) -> Any:
-        return self.tokenizer(
-            text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
-        )
-
-    def _template(self, prompt: str) -> str:
-        if not self.tokenizer.chat_template:
-            return self._started(prompt + "\n\n")
-        return self.tokenizer.apply_chat_template(
-            [{"role": "user", "content": prompt}],
-            add_generation_prompt=True,
-            tokenize=False,
-            chat_template=self._dateless_template,
-        )
-
-    @cached_property
-    def _dateless_template(self) -> str:
-        template = self.tokenizer.get_chat_template()
-        return _TODAY.sub(lambda call: repr(_TEMPLATE_DATE.strftime(call[1])), template)
-
-    def _started(self, text: str) -> str:
-        """With one BOS in front, if this tokeniser puts one before plain text."""
-        return self._automatic_bos + text.removeprefix(self._automatic_bos)
-
-    @cached_property
-    def _automatic_bos(self) -> str:
-        adds = self.tokenizer("a").input_ids[0] == self.tokenizer.bos_token_id
-        return self.tokenizer.bos_token if adds else ""
-
-    def tokenize_prompt(self, prompt: str) -> list[int]:
-        return self._open_ended(self._template(prompt))
+    def tokenize_prompt(self, prompt: str | Document) -> list[int]:
+        document = Document(prompt=prompt) if isinstance(prompt, str) else prompt
+        return self._open_ended(self.template.prompt(document))
 
     def _open_ended(self, text: str) -> list[int]:
         """The tokens of `text` as they are when more follows.
 
         GPT-2 writes a break as one token at the very end of a text, and as two everywhere else.
         """
-        longer = self._encode(text + "A")
-        if longer.offset_mapping[-1] == (len(text), len(text) + 1):
-            return longer.input_ids[:-1]
-        return self.tokenize(text)
+        (tokens, offsets), size = self._literals.encode(text + "A"), len(Literals.unguard(text))
+        return tokens[:-1] if offsets[-1] == (size, size + 1) else self.tokenize(text)
 
     @cached_property
     def carrier(self) -> list[int]:
@@ -77,25 +54,49 @@ class Tokenization:
         return [token for token in starts if token is not None][:1] + paragraph_break
 
     def tokenize_document(self, document: Document) -> TokenizedDocument:
-        tokens = [*(document.prompt_ids or ()), *(document.completion_ids or ())]
-        if self.wrote(document) and (pieces := self._pieces(tokens)):
+        return find_boundaries(self.render(document), Division(), document.finished)
+
+    def render(self, document: Document, markers: str | None = None) -> Rendering:
+        own = Markers.parse(markers) if markers else self.template.markers
+        tokens, remarks = [*(document.prompt_ids or ()), *(document.completion_ids or ())], []
+        if self._wrote(document) and (pieces := self._pieces(tokens)):
             text, ends = "".join(pieces), _ends(pieces)
             start = len("".join(pieces[: len(document.prompt_ids or ())]))
+            sections = find_sections(text, start, own or Markers())
         else:
-            prompt = (self._started if document.templated else self._template)(document.prompt)
-            # Whole, never a paragraph at a time: tokens depend on what stands on both sides.
-            text, start = prompt + document.completion, len(prompt)
-            encoding = self._encode(text)
-            tokens, ends = encoding.input_ids, [end for _, end in encoding.offset_mapping]
-        return find_boundaries(
-            text, start, tokens, ends, finished=document.finished, context=self.context
-        )
+            guarded, sections = self.template.whole(document, own or Markers())
+            # Whole, never a unit at a time: tokens depend on what stands on both sides.
+            tokens, offsets = self._literals.encode(guarded)
+            text, ends = Literals.unguard(guarded), list(accumulate((b for _, b in offsets), max))
+            if document.prompt_ids:
+                remarks.append("have token ids that do not spell their text, so the text was used")
+        if self.template.is_templated(document):
+            if not document.templated:
+                remarks.append(
+                    "have a prompt that holds the chat template, which was not added again"
+                )
+            elif self.template.source and not self._literals.pattern.search(document.prompt):
+                remarks.append("are marked as templated, but hold no special token of this model")
+        elif _ANY_TEMPLATE.fullmatch(document.prompt):
+            remarks.append(
+                "have a prompt that seems to hold another chat template, and was read as text"
+            )
+        return Rendering(text, tokens, ends, sections, self.context, own, remarks)
 
-    def wrote(self, document: Document) -> bool:
-        """Whether the document has token ids, and they are this tokeniser's."""
-        if not document.prompt_ids or document.completion_ids is None:
+    def _wrote(self, document: Document) -> bool:
+        """Whether the document has ids that are this tokeniser's, and still spell its text."""
+        given, written = document.prompt_ids, document.completion_ids
+        if not given or written is None or document.reasoning or max(given + written) >= 2**32:
             return False
-        return self.detokenize(document.completion_ids) == document.completion
+        if self.detokenize(written) != document.completion:
+            return False
+        seen, now = self.detokenize(given), self.detokenize(self.tokenize_prompt(document))
+        # Ids from elsewhere may hold a system message that their row does not record.
+        start = now.rfind(document.prompt.strip()) - _HEADER
+        lenient = (
+            document.is_bare and document.prompt.strip() and self.template.source and start >= 0
+        )
+        return seen.endswith(now[start:]) if lenient else seen == now
 
     def _pieces(self, tokens: list[int]) -> list[str]:
         """The text that each token completes: none, if it stops inside a character."""

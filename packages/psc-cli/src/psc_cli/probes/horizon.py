@@ -44,11 +44,12 @@ def run_horizons(stage: ProbeHorizon) -> Path:
 
 def _horizons(store: Store, folder: Path, ahead: int, targets: Path | None) -> dict[str, Path]:
     """A store for each horizon that has examples in every split."""
+    noun = store.division.noun
     plans: dict[str, tuple[targets_ahead.Choice, str, int, Any]] = {
-        f"ahead-{n}": (targets_ahead.ahead(n, ahead), "paragraphs ahead", n, ahead)
+        f"ahead-{n}": (targets_ahead.ahead(n, ahead), f"{noun}s ahead", n, ahead)
         for n in range(1, ahead + 1)
     }
-    plans["last"] = targets_ahead.last, "the last paragraph", 0, None
+    plans["last"] = targets_ahead.last, f"the last {noun}", 0, None
     if targets:
         texts = {item.id: item.text for item in read_items(targets, "text")}
         matched = len(texts.keys() & set(store.rows(["document"])["document"].to_pylist()))

@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from psc_core import Store
+from psc_core import Division, Store
 from psc_core.kit import Row, StoreOutput
 
 Choice = Callable[[list[Row]], list[str]]
@@ -23,22 +23,21 @@ def retarget(
     settings: dict[str, Any],
 ) -> Store:
     """Only rows are written. The tensors stay where they are."""
-    probe = {"name": "horizon", "x": "paragraphs ahead", "point": [condition, x]}
+    probe = {"name": "horizon", "x": f"{store.division.noun}s ahead", "point": [condition, x]}
+    division = vars(store.division) if store.division != Division() else {}
     manifest = store.manifest.model_copy(
         update={
-            "settings": {"store": store.origin, "probe": probe | settings},
+            "settings": {"store": store.origin, "probe": probe | settings, **division},
             "tensors": os.path.relpath(
                 (store.path / store.manifest.tensors).resolve(), output.resolve()
             ),
             "counts": {},
         }
     )
-    written = StoreOutput(output, manifest)
+    written = StoreOutput(output, manifest, labels=store.labels)
     for shard in (shard for shard in store.shards if not written.has(shard)):
         rows = []
-        for _, members in groupby(
-            store.rows(shards=[shard]).to_pylist(), lambda row: row["document"]
-        ):
+        for _, members in groupby(store.examples(shard), lambda row: row["document"]):
             document = list(members)
             for row, text in zip(document, choose(document), strict=False):
                 target = {"condition": condition, "reference": text}
@@ -50,7 +49,7 @@ def retarget(
 
 
 def ahead(distance: int, furthest: int) -> Choice:
-    """Paragraph n + `distance`, at the boundaries that have all up to n + `furthest`.
+    """Unit n + `distance`, at the boundaries that have all up to n + `furthest`.
 
     So every point of the curve is about the same boundaries.
     """
@@ -60,7 +59,7 @@ def ahead(distance: int, furthest: int) -> Choice:
 
 
 def last(rows: list[Row]) -> list[str]:
-    """The final paragraph of a finished document, at the boundaries before its own."""
+    """The final unit of a finished document, at the boundaries before its own."""
     return [rows[-1]["reference"]] * (len(rows) - 1) if rows[-1]["finished"] else []
 
 

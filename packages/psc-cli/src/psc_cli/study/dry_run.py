@@ -1,4 +1,4 @@
-"""`psc run --dry-run`: the steps of a study, and roughly how much each will write."""
+"""`psc run --dry-run`: a study's steps, roughly how much each will write, and which are current."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -10,41 +10,59 @@ from rich.filesize import decimal
 from psc_cli.study.built_in_prompts import built_in_prompts
 from psc_cli.study.file import BUILT_IN, Study
 from psc_cli.study.steps import Step
-from psc_core import ModelSpec, PscError, kit, load_model, read_corpus
+from psc_core import Division, Document, ModelSpec, PscError, kit, load_model, read_corpus
 
 _PARAGRAPH_TOKENS, _PARAGRAPHS = 44, 10
 """The mean paragraph of SmolLM2-135M-Instruct, and the mean response in the post."""
+_UNIT_TOKENS = {"paragraph": _PARAGRAPH_TOKENS, "line": 30, "sentence": 20}
 _EMBEDDING = 1024
 """SONAR's width, the largest of the built-in autoencoders."""
 
 
-def print_plan(study: Study, steps: list[Step]) -> None:
+def print_plan(study: Study, steps: list[Step], reasons: list[str]) -> None:
     given = {step.name: step.stage for step in reversed(steps)}
     documents, examples = _counts(study, given)
     layers, d_model, itemsize = _shape(study, ModelSpec.of(given["capture"].model))
     total = 0
-    for step in steps:
+    for step, reason in zip(steps, reasons, strict=True):
         size = _size(step, given["capture"], documents, examples, (layers, d_model, itemsize))
         total += size
-        click.echo(f"{decimal(size):>9}  {kit.printable(str(step))}")
+        status = f"to do: {reason}" if reason else "current"
+        click.echo(kit.printable(f"{decimal(size):>9}  {step}  # {status}"))
     click.echo(
         f"{decimal(total):>9}  in all, for {documents:,} documents and about {examples:,} examples"
     )
 
 
 def _counts(study: Study, given: dict[str, Any]) -> tuple[int, int]:
+    division = given["capture"].division
     if study.corpus:
-        sizes = [len(kit.paragraph_spans(one.completion)) for one in read_corpus(study.corpus)]
+        sizes = [
+            _units(one, division) for one in read_corpus(study.corpus, given["capture"].column)
+        ]
         return len(sizes), sum(sizes)
     first = given.get("prompts", given["generate"])
     limits = [one.limit for one in (first, given["generate"]) if one.limit]
-    if study.prompts == BUILT_IN:
-        limits.append(len(built_in_prompts()))
-    elif source := study.prompts or study.chunks:
-        limits.append(sum(1 for _ in kit.read_items(Path(source), first.column)))
-    documents = min(limits, default=0)
-    paragraphs = min(_PARAGRAPHS, given["generate"].max_new_tokens / _PARAGRAPH_TOKENS)
-    return documents, round(documents * paragraphs)
+    if study.prompts in BUILT_IN:
+        limits.append(len(built_in_prompts(str(study.prompts))))
+    elif study.prompts:
+        limits.append(sum(1 for _ in kit.Corpus(study.prompts, first.column, prompts=True)))
+    elif study.chunks:
+        limits.append(sum(1 for _ in kit.read_items(Path(study.chunks), first.column)))
+    documents = min(limits, default=0) * given["generate"].samples
+    tokens = min(_PARAGRAPHS * _PARAGRAPH_TOKENS, given["generate"].max_new_tokens)
+    name, _, count = division.unit.partition(":")
+    each = int(count) if name == "tokens" else _UNIT_TOKENS.get(name, tokens)
+    return documents, round(documents * tokens / each)
+
+
+def _units(document: Document, division: Division) -> int:
+    """Without the model's tokeniser, a token is taken for four characters."""
+    markers, text = division.markers_or(kit.Markers()), document.completion
+    if document.reasoning:
+        text = f"{markers.open}{document.reasoning}\n{markers.close}{text}"
+    sections = kit.find_sections(text, 0, markers)
+    return len(list(division.pieces(text, range(4, len(text), 4), sections)))
 
 
 def _shape(study: Study, spec: ModelSpec) -> tuple[int, int, int]:
@@ -67,7 +85,7 @@ def _size(
         return examples * (len(kit.sites_of_layers(kept, layers)) * d_model * itemsize + 500)
     if step.name == "map fit":
         context, hidden = given.flags().get("inputs") == "context", given.training.hidden
-        width = 2 * _EMBEDDING if context else layers * 6 // 7 * d_model
+        width = 4 * _EMBEDDING if context else layers * 6 // 7 * d_model
         mlp = (width + hidden + _EMBEDDING) * hidden
         weights = mlp if given.training.kind == "mlp" else width * _EMBEDDING
         return 4 * (weights + examples * _EMBEDDING)  # With a set of cached embeddings.

@@ -12,7 +12,7 @@ from psc_core.kit import unknown
 
 PRESETS = Path(__file__).with_name("presets")
 SOURCES = ("chunks", "prompts", "corpus")
-BUILT_IN = "built-in"
+BUILT_IN = ("built-in", "built-in-questions")
 _SAMPLING = ("max_new_tokens", "temperature", "top_k")
 Table = dict[str, Any]
 
@@ -29,7 +29,7 @@ class Study(BaseModel):
     seed: int = 0
     chunks: str | None = None
     prompts: str | None = None
-    """A file, or `built-in`."""
+    """A file, `built-in` or `built-in-questions`."""
     corpus: str | None = None
     write_prompts: Table = {}
     generate: Table = {}
@@ -80,7 +80,7 @@ def load_study(source: str | Path, overrides: Table) -> Study:
 def _read(path: Path) -> Table:
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+    except (tomllib.TOMLDecodeError, UnicodeError, RecursionError) as error:
         raise PscError(f"{path} is not TOML in UTF-8: {error}") from None
     for key in table.keys() - Study.model_fields.keys():
         raise PscError(f"{path}: {unknown('key', key, Study.model_fields)}")
@@ -88,7 +88,7 @@ def _read(path: Path) -> Table:
     if len(given) > 1:
         raise PscError(f"{path} has both {given[0]} and {given[1]}. A study starts from one.")
     for key in (*given, "model"):
-        if isinstance(table.get(key), str) and table[key] != BUILT_IN:
+        if isinstance(table.get(key), str) and table[key] not in BUILT_IN:
             beside = path.parent / Path(table[key]).expanduser()
             table[key] = str(beside) if key != "model" or beside.is_dir() else table[key]
     if "base" not in table:

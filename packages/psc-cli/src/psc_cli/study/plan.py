@@ -12,7 +12,7 @@ from psc_core.kit import Recipe, option_parameters, unknown
 
 
 def plan(study: Study, folder: Path) -> list[Step]:
-    prompts = folder / "prompts.jsonl" if study.prompts in (None, BUILT_IN) else study.prompts
+    prompts = folder / "prompts.jsonl" if study.prompts in (None, *BUILT_IN) else study.prompts
     corpus, store = study.corpus or folder / "corpus.jsonl", folder / "activations"
     model, seed = {"model": study.model, **study.model_options}, {"seed": study.seed}
     steps = []

@@ -8,6 +8,7 @@ from psc_cli.study.built_in_prompts import write_built_in_prompts
 from psc_cli.study.dry_run import print_plan
 from psc_cli.study.file import BUILT_IN, SOURCES, load_study
 from psc_cli.study.plan import plan
+from psc_cli.study.redo import discard, reasons
 from psc_cli.study.steps import run_steps
 from psc_core import PscError
 
@@ -20,14 +21,16 @@ def run(stage: RunStudy) -> Path:
     folder = Path(stage.output or Path("runs", loaded.name))
     steps = plan(loaded, folder)
     if stage.dry_run:
-        print_plan(loaded, steps)
+        print_plan(loaded, steps, reasons(steps, stage.redo))
         return folder
     if not (loaded.chunks or loaded.prompts or loaded.corpus):
         raise PscError(
             f"The study {loaded.name!r} needs your text: add --chunks, --prompts or --corpus.\n"
             "docs/studies.md says where to get one."
         )
-    if loaded.prompts == BUILT_IN:
-        write_built_in_prompts(folder / "prompts.jsonl")
-    run_steps(steps, folder)
+    if loaded.prompts in BUILT_IN:
+        write_built_in_prompts(folder / "prompts.jsonl", str(loaded.prompts))
+    for step in steps:
+        step.stage.check()
+    run_steps(discard(steps, stage.redo, folder), folder)
     return folder

@@ -1,9 +1,10 @@
 """A step is a registered stage with its settings. Studies and probes are lists of steps."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,22 @@ class Step:
     def __str__(self) -> str:
         return command_line(self.name, self.stage)
 
+    @property
+    def names(self) -> list[str]:
+        """For `--redo`: its stage, and its output's name with and without its folder."""
+        output = self.stage.outputs()[:1]
+        own = [name for path in output for name in (f"{path.parent.name}/{path.stem}", path.stem)]
+        return [
+            *own,
+            self.name,
+            *{"map fit": ["fit", "maps"], "decode": ["decoders"]}.get(self.name, []),
+        ]
+
+    def needs(self, other: "Step") -> bool:
+        """Whether one of its settings names an output of the other."""
+        own, made = set(self.stage.outputs()), set(other.stage.outputs())
+        return any(path in made - own for path in _paths(self.stage.flags()))
+
     def run(self) -> None:
         if self.name in ("map fit", "eval"):  # They have their own use for the memory.
             unload_model()
@@ -36,6 +53,14 @@ class Step:
         # What the other steps print is, for the whole, only progress.
         with redirect_stdout(sys.stdout if self.name in ("eval", "report") else sys.stderr):
             self.stage.show(self.stage.execute())
+
+
+def _paths(value: Any) -> Iterator[Path]:
+    if isinstance(value, str | PathLike):
+        yield Path(value)
+    elif isinstance(value, Mapping | list | tuple):
+        for inner in value.values() if isinstance(value, Mapping) else value:
+            yield from _paths(inner)
 
 
 def run_steps(steps: Sequence[Step], folder: Path) -> None:
@@ -52,6 +77,6 @@ def closing_steps(folder: Path, tables: Sequence[Path], settings: Mapping[str, A
     """Score the tables, and write the report."""
     db = folder / "results.duckdb"
     return [
-        Step.of("eval", settings, files=tables, db=db),
+        Step.of("eval", settings, files=tables, db=db, replace=True),
         Step.of("report", db=db, output=folder / "report.html"),
     ]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,10 @@ class Autoencoder(ABC):
 
     encoder: str | None = None
     """Names the vector space. Autoencoders with the same name share cached embeddings."""
+    encoder_revision: str | None = None
+    """Stands for the encoder's weights. By default, the content of the files that options name."""
+    provenance: Mapping[str, Any] | None = None
+    """What else decides its texts than its options, such as a precision that it chose, as JSON."""
     memory: int = 0
     """How many training paragraphs `fit` wants. With 0 it is never called."""
 

@@ -1,8 +1,8 @@
 """What a decoder is, and what it is handed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,8 @@ from psc_core.contracts.model import Floats, LanguageModel, ModelInfo
 from psc_core.contracts.model_spec import ModelSpec
 from psc_core.formats.store import Store
 from psc_core.registry.models import load_model
+from psc_core.text.carriers import following
+from psc_core.text.division import Division
 
 READS = ("activations", "context", "reference")
 
@@ -23,12 +25,14 @@ class Context:
     """From the start of the templated prompt up to and including the boundary."""
     prompt: str
     previous: str
-    """The paragraph before, or the prompt at paragraph 0."""
+    """The unit before, or the prompt at a document's first boundary."""
+    text: str = ""
+    """All that the model has read: the template, earlier turns, and the response so far."""
 
 
 @dataclass(frozen=True)
 class Reference:
-    """The paragraph that really followed."""
+    """The unit that really followed."""
 
     text: str
     tokens: Sequence[int]
@@ -82,7 +86,9 @@ class Subject:
     training_paragraphs: Callable[[], Sequence[str]] = tuple
     """The references of the training split, and never of a held-out one."""
     held_out: float | None = None
-    """The store's share of test documents."""
+    """The store's share of test groups."""
+    division: Division = field(default_factory=Division)
+    """The unit that is to be guessed. The carrier and the stopping rule of `model` follow it."""
 
     @classmethod
     def of(cls, store: Store, spec: ModelSpec | str | None) -> "Subject":
@@ -90,7 +96,9 @@ class Subject:
             return store.rows(["reference"], split="train")["reference"].to_pylist()
 
         spec = ModelSpec.of(spec, store.model.name)
-        return cls(store.model, store.sites, spec, training_paragraphs, store.held_out)
+        return cls(
+            store.model, store.sites, spec, training_paragraphs, store.held_out, store.division
+        )
 
     @cached_property
     def model(self) -> LanguageModel:
@@ -101,11 +109,11 @@ class Subject:
             pinned = self.info.revision if spec.name == self.info.name else None
             model = load_model(replace(spec, revision=pinned))
         self.info.require_same(model.info, "The store", "--model")
-        return model
+        return following(model, self.division)
 
 
 class Decoder(ABC):
-    """Turns examples into guesses at the next paragraph."""
+    """Turns examples into guesses at the next unit."""
 
     reads: Collection[str] = ()
     """Any of `activations`, `context` and `reference`. A ParaScope reads only the first."""
@@ -113,6 +121,10 @@ class Decoder(ABC):
     """The sites to be handed, in this order. By default, all that the store has."""
     label: str | None = None
     """The name in the results, if not the registered one: `cheat-5` for `cheat`."""
+    provenance: Mapping[str, Any] | None = None
+    """What else decides its guesses than its options and the files that they name, as JSON."""
+    trained_on: Collection[str] = ()
+    """The `prompt_key` of each prompt that it has learnt from, so that a leak can be counted."""
 
     @abstractmethod
     def decode(self, batch: Batch) -> Sequence[str | Skip]:

@@ -20,3 +20,12 @@ def first_line(error: BaseException) -> str:
     """The gist of a library's exception, short enough to quote in one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
+
+
+def damaged(file: object, cause: BaseException | str) -> PscError:
+    """The error for a file of ours that cannot be read."""
+    reason = cause if isinstance(cause, str) else first_line(cause)
+    return PscError(
+        f"{file} is damaged: {reason.rstrip('.')}.\n"
+        "Restore it, or delete it and run the command that made it again."
+    )

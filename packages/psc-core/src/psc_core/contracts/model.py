@@ -1,14 +1,16 @@
 """The studied model, as decoders and probes see it, whichever package runs it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from psc_core.contracts.document import Document
 from psc_core.contracts.errors import PscError
-from psc_core.formats.corpus import Document
+from psc_core.text.division import Division
+from psc_core.text.sections import Markers, Section
 
 Floats = NDArray[np.float32]
 
@@ -25,38 +27,71 @@ class ModelInfo:
     layers: int
     d_model: int
     dtype: str
+    weights: str | None = None
+    """A hash of every byte of a folder's weights, of which `revision` reads a sample."""
+    files: str | None = None
+    """A hash of a folder's configuration, tokeniser and chat template."""
 
     def require_same(self, other: "ModelInfo", mine: str, theirs: str) -> None:
         """Refuse to mix activations of different weights. Precision and location may differ."""
-        if any(vars(self)[key] != vars(other)[key] for key in ("revision", "layers", "d_model")):
+        keys = ["revision", "layers", "d_model"] + ["weights"] * bool(
+            self.weights and other.weights
+        )
+        if any(vars(self)[key] != vars(other)[key] for key in keys):
+            own, its = (
+                (one.weights if "weights" in keys else one.revision) for one in (self, other)
+            )
             raise PscError(
-                f"{mine} is of the model {self.name} ({self.revision[:12]}), but {theirs} is of "
-                f"{other.name} ({other.revision[:12]}). One model's activations mean nothing to "
+                f"{mine} is of the model {self.name} ({own:.12}), but {theirs} is of "
+                f"{other.name} ({its:.12}). One model's activations mean nothing to "
                 "another."
             )
 
 
 @dataclass(frozen=True)
 class Boundary:
-    """Where a paragraph starts and ends, in tokens."""
+    """Where a unit starts and ends, in tokens."""
 
     position: int
-    """The last token before the paragraph."""
+    """The last token before the unit."""
     end: int
-    """One past the paragraph's last token."""
+    """One past the unit's last token."""
     reference: str
+    section: str = "answer"
+    seen: int = 0
+    """How many characters of the document's text the model has read there."""
 
 
 @dataclass(frozen=True)
 class TokenizedDocument:
-    """A document's tokens, and the boundary of each whole paragraph."""
+    """A document's tokens, and the boundary of each whole unit."""
 
     tokens: list[int]
     boundaries: list[Boundary]
     cut: int = 0
-    """Paragraphs left out because generation stopped inside them."""
+    """Units left out because generation stopped inside them."""
     too_long: int = 0
-    """Paragraphs left out because they pass the end of the model's context."""
+    """Units left out because they pass the end of the model's context."""
+    text: str | None = None
+    """The whole document as the model reads it, template and all."""
+    remarks: Sequence[str] = field(default=(), compare=False)
+    """What its user should know, in words that can follow a count of documents."""
+
+
+@dataclass(frozen=True)
+class Rendering:
+    """A document as the model reads it, not yet divided into units."""
+
+    text: str
+    tokens: list[int]
+    ends: list[int]
+    """For each token, how many characters have been read with it, if only in part."""
+    sections: list[Section]
+    context: int
+    """The most tokens that the model takes."""
+    markers: Markers | None = None
+    """Those of its reasoning, if the model or the user has any."""
+    remarks: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -92,7 +127,11 @@ class Sampling:
     """0 always takes the likeliest token."""
     top_k: int = 50
     one_paragraph: bool = True
-    """Stop each row at its first paragraph break."""
+    """Stop each row at the end of its first unit."""
+    division: Division = field(default_factory=Division)
+    """What a unit is. `Subject.model` sets it to the store's."""
+    until: Callable[[str, Sequence[int]], bool] | None = None
+    """Stop a row once this holds of its text and of where its tokens end."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.max_new_tokens <= MAX_NEW_TOKENS:
@@ -124,8 +163,11 @@ class LanguageModel(Protocol):
 
     def detokenize(self, tokens: Sequence[int]) -> str: ...
 
-    def tokenize_prompt(self, prompt: str) -> list[int]:
-        """The tokens of a user's prompt, up to where the model starts its response."""
+    def tokenize_prompt(self, prompt: str | Document) -> list[int]:
+        """The tokens of a prompt or a document's history, up to where the response starts."""
+
+    def render(self, document: Document, markers: str | None = None) -> Rendering:
+        """A document through the chat template. Without it, a backend reads only bare prompts."""
 
     def tokenize_document(self, document: Document) -> TokenizedDocument:
         """The tokens of a prompt and its response, and the boundary of each whole paragraph."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Scorer(ABC):
     """Raise it when the values change, so that cached scores are computed again."""
     settings: Mapping[str, Any] | None = None
     """What decides the values, and so keys the cache and is stored. By default, all the options."""
+    better: Mapping[str, Literal["higher", "lower", "neither"]] = {}
+    """Which way each metric is better. One that is not named here is better when higher."""
 
     @abstractmethod
     def score(self, texts: Sequence[str], references: Sequence[str]) -> Sequence[Score]:

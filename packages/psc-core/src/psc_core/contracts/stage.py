@@ -1,10 +1,12 @@
 """What a stage is: typed settings, and the function that runs with them."""
 
 import inspect
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING
 from os import PathLike
+from pathlib import Path
 from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, get_type_hints
 
 from psc_core.contracts.settings import Settings, flat_settings, own_settings
@@ -29,6 +31,22 @@ class Stage(Settings, ABC, Generic[R]):
 
     def check(self) -> None:
         """Raise what can be known without the inputs. A study calls it before anything runs."""
+
+    def status(self) -> str:
+        """Why the output is not current, or "" if it is. It writes nothing, and may raise."""
+        return "it does not say what it has done"
+
+    def outputs(self) -> list[Path]:
+        """The files and folders that it writes."""
+        return [Path(self.output)] if getattr(self, "output", None) else []  # type: ignore[attr-defined]
+
+    def require_own(self) -> None:
+        """Raise if something that the stage did not write stands where its output would."""
+
+    def discard(self) -> None:
+        """Remove the outputs, so that `execute` starts again."""
+        for path in reversed(self.outputs()):
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
     def show(self, result: R) -> None:
         """Print the result at the command line. By default, the `output`, once it is whole."""

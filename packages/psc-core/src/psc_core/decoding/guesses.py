@@ -9,6 +9,7 @@ from psc_core.contracts.model import Floats
 from psc_core.contracts.sites import require_sites
 from psc_core.formats.table_reader import Row
 from psc_core.registry.recipes import Recipe
+from psc_core.text.scripts import encodable
 
 
 def build_decoder(recipe: Recipe, subject: Subject) -> Decoder:
@@ -33,7 +34,12 @@ def guess(
         declared["activations"] = activations(decoder.sites)
     if "context" in decoder.reads:
         declared["context"] = [
-            Context(row["tokens"][: row["position"] + 1], row["prompt"], row["previous"])
+            Context(
+                row["tokens"][: row["position"] + 1],
+                row["prompt"],
+                row["previous"],
+                (row.get("text") or "")[: row.get("seen")],
+            )
             for row in rows
         ]
     if "reference" in decoder.reads:
@@ -47,4 +53,4 @@ def guess(
             f"{type(decoder).__name__}.decode must return a str or a Skip for each of its "
             f"{len(rows)} examples, but returned {len(guesses)} values: {repr(guesses)[:80]}"
         )
-    return guesses
+    return [one if isinstance(one, Skip) else encodable(one) for one in guesses]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import click
@@ -11,6 +12,7 @@ from psc_core.contracts.model_spec import Model, StoreModel
 from psc_core.contracts.settings import Count, Flag, Input, Location, Options, Seed
 from psc_core.contracts.stage import Stage, as_function
 from psc_core.jobs.workers import ALONE, Workers
+from psc_core.text.stages import Dividing, Prompting
 
 if TYPE_CHECKING:
     from psc_core.decoding.peek import Glimpse
@@ -20,7 +22,7 @@ _MAX_SAMPLES = 10_000
 
 @dataclass(frozen=True)
 class Decode(Stage[bool]):
-    """Guess the paragraph after each held-out boundary of a store. Run it again to resume.
+    """Guess the unit after each held-out boundary of a store. Run it again to resume.
 
     Returns whether the output is complete, which it is unless other shards have yet to finish.
     """
@@ -42,7 +44,7 @@ class Decode(Stage[bool]):
     samples: Count = 1
     """Guesses for each example."""
     shuffle: Annotated[str | None, Flag(choices=("within", "across"))] = None
-    """A control: swap activations within a document, or across documents."""
+    """A control: hand over the activations of an earlier boundary, or of another group."""
     seed: Seed = 0
     model: StoreModel = None
     workers: Workers = ALONE
@@ -60,10 +62,25 @@ class Decode(Stage[bool]):
         self.check()
         return write_predictions(self)
 
+    def status(self) -> str:
+        from psc_core.decoding.loop import predictions_status
+
+        return predictions_status(self)
+
+    def outputs(self) -> list[Path]:
+        from psc_core.formats.table_writer import table_files
+
+        return table_files(Path(self.output))
+
+    def require_own(self) -> None:
+        from psc_core.formats.table_writer import earlier_provenance
+
+        earlier_provenance(Path(self.output))
+
 
 @dataclass(frozen=True)
-class Peek(Stage[Iterator["Glimpse"]]):
-    """Answer a prompt, with a guess at each paragraph before the model writes it.
+class Peek(Prompting, Dividing, Stage[Iterator["Glimpse"]]):
+    """Answer a prompt, with a guess at each unit before the model writes it.
 
     Yields a `Glimpse` for each boundary.
     """
@@ -95,9 +112,14 @@ class Peek(Stage[Iterator["Glimpse"]]):
             lines = printable(text).replace("\n", "\n" + " " * 8)
             click.echo(click.style(f"{label:7} ", bold=True) + click.style(lines, **style))
 
+        section = "answer"
         for glimpse in result:
+            if glimpse.section != section:
+                click.secho(f"In the {(section := glimpse.section)}:\n", bold=True)
             line("guess", glimpse.guess, fg="cyan")
             line("wrote", glimpse.paragraph or "(the response ended)")
+            if glimpse.cut:
+                line("", "(cut off by --max-new-tokens or the model's context)", dim=True)
             if (similarity := glimpse.similarity) is not None:
                 line(self.scorer, f"{similarity:.2f}")
             click.echo()

@@ -7,7 +7,7 @@ from typing import Annotated
 import pyarrow as pa
 from pydantic import Field
 
-from psc_core.formats.table_reader import Record, Text, check_row, read_rows
+from psc_core.formats.table_reader import Record, Row, Text, check_row, read_rows
 
 PREDICTION_COLUMNS = ("example", "decoder", "text", "reference")
 
@@ -63,11 +63,14 @@ class Prediction(Record):
 
 def read_predictions(path: str | Path) -> Iterator[Prediction]:
     """The rows of a predictions table, checked."""
-    path = Path(path)
-    for number, row in read_rows(path, PREDICTION_COLUMNS):
-        # The column holds a reason, but other tools write a flag there.
-        if str(row.get("skipped")).strip().lower() in _NOT_SKIPPED:
-            row["skipped"] = None
-        elif row.get("skipped") is True:
-            row["skipped"] = "skipped"
-        yield check_row(Prediction, row, path, number)
+    for number, row in read_rows(Path(path), PREDICTION_COLUMNS):
+        yield check_prediction(row, Path(path), number)
+
+
+def check_prediction(row: Row, path: Path, number: int) -> Prediction:
+    # The column holds a reason, but other tools write a flag there.
+    if str(row.get("skipped")).strip().lower() in _NOT_SKIPPED:
+        row["skipped"] = None
+    elif row.get("skipped") is True:
+        row["skipped"] = "skipped"
+    return check_row(Prediction, row, path, number)

@@ -10,10 +10,10 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
-from psc_core.contracts.errors import PscError
+from psc_core.contracts.errors import PscError, damaged
 from psc_core.contracts.stage import Stage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LIBRARIES = {"torch", "transformers", "nnsight", "sentence-transformers", "sonar-space"}
 _LIBRARIES |= {"duckdb", "sacrebleu", "rouge-score"}
 
@@ -41,6 +41,17 @@ def digest_all(values: Iterable[Any]) -> str:
 
 
 def file_digest(path: Path) -> str:
+    """Of a file's content, or of a folder's: the names and content of all that is not hidden."""
+    if path.is_dir():
+        return digest_all((one.name, file_digest(one)) for one in sorted(path.glob("[!.]*")))
+    facts = path.stat()
+    # A small file may be rewritten within one tick of the clock, and costs nothing to read.
+    read = _hash_file if facts.st_size > 2**24 else _hash_file.__wrapped__
+    return read(path.resolve(), (facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
+
+
+@cache
+def _hash_file(path: Path, state: tuple[int, ...]) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
@@ -60,15 +71,27 @@ class Provenance(BaseModel):
     packages: dict[str, str] = Field(default_factory=package_versions)
     defaults: dict[str, Any] = Field(default={}, exclude=True)
     """What an output that was made before a setting existed has in its place."""
+    observed: tuple[str, ...] = Field(default=(), exclude=True)
+    """The settings that are compared only where both records have a value for them."""
 
     @classmethod
-    def of(cls, stage: Stage, resolved: Mapping[str, Any], **fields: Any) -> Self:
-        """Records a stage's settings, and what it `resolved` them to: a model, a hash, a recipe."""
+    def of(
+        cls,
+        stage: Stage,
+        resolved: Mapping[str, Any],
+        observed: Mapping[str, Any] | None = None,
+        **fields: Any,
+    ) -> Self:
+        """Records a stage's settings, and what it `resolved` them to: a model, a hash, a recipe.
+
+        `observed` is for facts that an earlier release did not record, or that are not known yet.
+        """
         settings, defaults = stage.recorded()
         for key, value in resolved.items():
             settings[key] = getattr(value, "settings", value)
             defaults[key] = getattr(value, "defaults", defaults.get(key))
-        return cls(settings=settings, defaults=defaults, **fields)
+        settings |= observed or {}
+        return cls(settings=settings, defaults=defaults, observed=tuple(observed or ()), **fields)
 
     @field_validator("settings", "defaults")
     @classmethod
@@ -83,14 +106,20 @@ class Provenance(BaseModel):
                 raise PscError(f"{source} has format version {version}. Upgrade psc to read it.")
             return cls.model_validate_json(text)
         except ValidationError:
-            raise PscError(f"{source} is damaged, or is another kind of file.") from None
+            raise damaged(source, "its header is not one of psc's") from None
 
     def require_same(self, wanted: "Provenance", output: Path) -> None:
         """Refuse to go on with `output`, which this header describes, under other settings."""
-        if changes := list(_differences(self.settings, wanted.settings, wanted.defaults, "")):
+        unknown = {
+            key: None
+            for key in wanted.observed
+            if self.settings.get(key) in (None, "auto") or wanted.settings.get(key) is None
+        }
+        old, new = self.settings | unknown, wanted.settings | unknown
+        if changes := list(_differences(old, new, wanted.defaults, "")):
             raise PscError(
                 f"{output} was made with other settings: {'; '.join(changes[:3])}.\n"
-                "Choose another output, or delete this one to start again."
+                "Choose another output, or delete this one. In a study, use --redo."
             )
 
 

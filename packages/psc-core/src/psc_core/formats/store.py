@@ -1,45 +1,29 @@
 """Reads a store: the residual stream at every boundary of a corpus."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401  Teaches numpy bfloat16.
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from numpy.typing import ArrayLike
 from pydantic import Field
-from safetensors import SafetensorError, safe_open
 
-from psc_core.contracts.errors import PscError, first_line
+from psc_core.contracts.errors import PscError, unknown
 from psc_core.contracts.model import Floats, ModelInfo
 from psc_core.contracts.sites import require_sites
+from psc_core.formats import shards as layout
+from psc_core.formats.groups import find_groups, prompt_key
 from psc_core.formats.provenance import Provenance, digest
+from psc_core.formats.table_reader import Row
+from psc_core.formats.table_writer import reading_parquet
+from psc_core.formats.tensors import gather, shard_file
+from psc_core.text.division import Division
 
 MANIFEST = "manifest.json"
-
-ROWS_SCHEMA = pa.schema(
-    {
-        "example": pa.string(),
-        "document": pa.string(),
-        "paragraph": pa.int32(),
-        "split": pa.string(),
-        "position": pa.int32(),
-        "end": pa.int32(),
-        "reference": pa.string(),
-        "repeats": pa.bool_(),
-        "prompt": pa.string(),
-        "previous": pa.string(),
-        "tokens": pa.list_(pa.int32()),
-        "finished": pa.bool_(),
-        "x": pa.float64(),
-        "targets": pa.list_(pa.struct({"condition": pa.string(), "reference": pa.string()})),
-        "shard": pa.int32(),
-        "row": pa.int32(),
-    }
-)
 
 
 def storage_dtype(model: ModelInfo) -> np.dtype:
@@ -56,10 +40,13 @@ class Manifest(Provenance):
     counts: dict[str, int] = {}
     tensors: str = "."
     """The folder of the safetensors files, from this one. Another store's, if it shares them."""
+    labels: list[str] = []
+    """The user's own columns."""
 
 
-def shard_file(folder: Path, shard: int, suffix: str) -> Path:
-    return folder / f"{shard:06}.{suffix}"
+def read_manifest(folder: Path) -> Manifest | None:
+    file = folder / MANIFEST
+    return Manifest.parse(file.read_bytes(), file) if file.is_file() else None
 
 
 class Store:
@@ -67,10 +54,10 @@ class Store:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        if not (self.path / MANIFEST).is_file():
+        if not (manifest := read_manifest(self.path)):
             fault = f"has no {MANIFEST}" if self.path.exists() else "does not exist"
             raise PscError(f"{self.path} {fault}. A store is the folder that `psc capture` writes.")
-        self.manifest = Manifest.parse((self.path / MANIFEST).read_bytes(), self.path / MANIFEST)
+        self.manifest = manifest
         self._tensors = self.path / self.manifest.tensors
         held = set(os.listdir(self.path))
         missing = sum(shard_file(self.path, s, "parquet").name not in held for s in self.shards)
@@ -115,6 +102,20 @@ class Store:
         """The share of test documents, and again of validation, if they were split by a hash."""
         return self.manifest.settings.get("held_out")
 
+    @property
+    def division(self) -> Division:
+        """The unit and the section that the examples are of."""
+        settings = self.manifest.settings
+        return Division(**{key: settings[key] for key in vars(Division()) if key in settings})
+
+    @cached_property
+    def labels(self) -> pa.Schema:
+        """The names and types of the user's own columns."""
+        if not self.manifest.labels:
+            return pa.schema([])
+        with reading_parquet(layout.documents_file(self.path, 0)) as file:
+            return pa.schema(map(file.schema_arrow.field, self.manifest.labels))
+
     def rows(
         self,
         columns: Sequence[str] | None = None,
@@ -122,18 +123,93 @@ class Store:
         split: str = "all",
         shards: Sequence[int] | None = None,
     ) -> pa.Table:
-        """The examples. The columns `shard` and `row` say where `read` finds their activations."""
-        pieces = []
-        for shard in self.shards if shards is None else shards:
-            file = shard_file(self.path, shard, "parquet")
-            try:
-                wanted = None if columns is None else list({*columns, "split"})
-                piece = pq.ParquetFile(file).read(wanted)
-            except (pa.ArrowInvalid, OSError) as error:
-                raise _damaged(file, error) from error
-            piece = piece if split == "all" else piece.filter(pc.field("split") == split)
-            pieces.append(piece if columns is None else piece.select(columns))
-        return pa.concat_tables(pieces)
+        """The examples. The columns `shard` and `row` say where `read` finds their activations.
+
+        Each row gets its own copy of `tokens`, so name the `columns` if documents are long.
+        """
+        known = [*layout.FORMAT_1.names, *layout.PLACE_IN_CORPUS.names, *self.manifest.labels]
+        wanted = known if columns is None else list(columns)
+        for name in set(wanted) - set(known):
+            raise unknown("column", name, known)
+        read = self._columns if self.manifest.version > 1 else self._columns_of_format_1
+        chosen = self.shards if shards is None else shards
+        return pa.concat_tables(read(shard, wanted, split).select(wanted) for shard in chosen)
+
+    def _columns(self, shard: int, wanted: list[str], split: str) -> pa.Table:
+        own = {"split", "source", *(set(wanted) & set(layout.EXAMPLES.names))}
+        derived = {"reference", "prompt"} if "previous" in own else set()
+        file = shard_file(self.path, shard, "parquet")
+        table = layout.read_columns(file, sorted(own | derived - {"prompt"}))
+        others = sorted({*wanted, *derived} - set(table.column_names))
+        if not others:
+            return _of_split(table, split)
+        documents = layout.read_columns(layout.documents_file(self.path, shard), others)
+        if derived:
+            rows = table.select(["previous", "reference", "source"]).to_pylist()
+            layout.fill_previous(rows, documents["prompt"].to_pylist())
+            filled = pa.array([row["previous"] for row in rows], pa.string())
+            table = table.drop_columns("previous").append_column("previous", filled)
+        table = _of_split(table, split)
+        for name in set(others) & set(wanted):
+            table = table.append_column(name, documents[name].take(table["source"]))
+        return table
+
+    def _columns_of_format_1(self, shard: int, wanted: list[str], split: str) -> pa.Table:
+        held = {"split", "document", *(set(wanted) & set(layout.FORMAT_1.names))}
+        file = shard_file(self.path, shard, "parquet")
+        table = _of_split(layout.read_columns(file, sorted(held)), split)
+        for field in (field for field in layout.PLACE_IN_CORPUS if field.name in wanted):
+            values = [self._placed(one)[field.name] for one in table["document"].to_pylist()]
+            table = table.append_column(field, pa.array(values, field.type))
+        return table
+
+    def _placed(self, document: str) -> Row:
+        return {"section": "answer", "turn": 0, "group": self._groups_of_format_1[document]}
+
+    @cached_property
+    def _groups_of_format_1(self) -> dict[str, str]:
+        keys = self.prompt_keys()
+        return dict(zip(keys, find_groups(keys.items()), strict=True))
+
+    def prompt_keys(self) -> dict[str, str]:
+        """By document, a hash of its prompt. Later turns have none: anyone may say "Go on"."""
+        keys: dict[str, str] = {}
+        for shard in self.shards:
+            if self.manifest.version == 1:
+                table = self.rows(["document", "prompt"], shards=[shard])
+                table = table.group_by(table.column_names, use_threads=False).aggregate([])
+            else:
+                file = layout.documents_file(self.path, shard)
+                table = layout.read_columns(file, ["document", "prompt"])
+            keys |= {row["document"]: prompt_key(row["prompt"]) for row in table.to_pylist()}
+        if self.manifest.version > 1:
+            turns = self.rows(["document", "turn"]).filter(pc.field("turn") > 0)
+            keys |= dict.fromkeys(turns["document"].to_pylist(), "")
+        return keys
+
+    def examples(self, shard: int, rows: Collection[int] | None = None) -> list[Row]:
+        """A shard's rows, or some by their `row`, as dictionaries with every column.
+
+        Unlike `rows`, those of a document share its `tokens`, its `labels` and its `text`, of which
+        the model had `seen` so many characters.
+        """
+        file = shard_file(self.path, shard, "parquet")
+        if self.manifest.version == 1:
+            examples, held = layout.documents_of_format_1(file)
+            examples = [row | self._placed(row["document"]) for row in examples]
+            documents = dict(enumerate(held))
+        else:
+            examples = layout.read_columns(file, layout.EXAMPLES.names).to_pylist()
+            columns = ["document", "prompt", "tokens", "text", *self.manifest.labels]
+            table = layout.read_columns(layout.documents_file(self.path, shard), columns)
+            layout.fill_previous(examples, table["prompt"].to_pylist())
+            needed = sorted(
+                {row["source"] for row in examples if rows is None or row["row"] in rows}
+            )
+            chosen = table.take(pa.array(needed, pa.int32())).to_pylist()
+            documents = dict(zip(needed, chosen, strict=True))
+        whole = layout.joined(examples, documents, self.manifest.labels)
+        return [row for row in whole if rows is None or row["row"] in rows]
 
     def read(
         self, shards: ArrayLike, rows: ArrayLike, sites: Sequence[str] | None = None
@@ -144,29 +220,5 @@ class Store:
         return gather(self._tensors, shards, rows, sites, self.model.d_model)
 
 
-def gather(
-    folder: Path, shards: ArrayLike, rows: ArrayLike, names: Sequence[str], width: int
-) -> Floats:
-    """`[rows, names, width]` from a folder of safetensors shards."""
-    shards, rows = np.asarray(shards), np.asarray(rows)
-    out = np.empty((len(rows), len(names), width), np.float32)
-    for shard in np.unique(shards):
-        places = np.flatnonzero(shards == shard)
-        places = places[np.argsort(rows[places], kind="stable")]
-        runs = np.split(places, np.flatnonzero(np.diff(rows[places]) != 1) + 1)
-        file = shard_file(folder, int(shard), "safetensors")
-        try:
-            with safe_open(file, "np") as tensors:
-                for index, name in enumerate(names):
-                    tensor = tensors.get_slice(name)
-                    for run in runs:
-                        out[run, index] = tensor[int(rows[run[0]]) : int(rows[run[-1]]) + 1]
-        except (SafetensorError, OSError) as error:
-            raise _damaged(file, error) from error
-    return out
-
-
-def _damaged(file: Path, error: Exception) -> PscError:
-    return PscError(
-        f"{file} is damaged: {first_line(error)}\nDelete it and run the command that made it again."
-    )
+def _of_split(table: pa.Table, split: str) -> pa.Table:
+    return table if split == "all" else table.filter(pc.field("split") == split)

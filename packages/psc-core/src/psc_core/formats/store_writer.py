@@ -5,19 +5,20 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-from safetensors.numpy import save_file
 
+from psc_core.contracts.document import Document
 from psc_core.contracts.errors import PscError
 from psc_core.contracts.model import Floats, TokenizedDocument
-from psc_core.formats.corpus import Document
-from psc_core.formats.store import MANIFEST, ROWS_SCHEMA, Manifest, shard_file
+from psc_core.formats.shards import FORMAT_1, documents_file, write_shard
+from psc_core.formats.store import MANIFEST, Manifest, read_manifest
 from psc_core.formats.table_reader import Row
-from psc_core.jobs.files import atomic, clear_locks, lock, write_text
+from psc_core.formats.table_writer import write_parquet
+from psc_core.formats.tensors import shard_file, write_tensors
+from psc_core.jobs.files import clear_locks, lock, write_text
 
 
 def example_rows(document: Document, tokenized: TokenizedDocument, split: str) -> Iterator[Row]:
-    """A row of `ROWS_SCHEMA` for each boundary of a document."""
+    """A row for each boundary of a document, as `Store.examples` gives them back."""
     previous, earlier = document.prompt, set()
     for paragraph, boundary in enumerate(tokenized.boundaries):
         yield {
@@ -33,30 +34,54 @@ def example_rows(document: Document, tokenized: TokenizedDocument, split: str) -
             "previous": previous,
             "tokens": tokenized.tokens,
             "finished": document.finished and not tokenized.too_long,
+            "section": boundary.section,
+            "turn": document.turn,
+            "group": document.group or document.id,
+            "text": tokenized.text,
+            "seen": boundary.seen,
+            "labels": document.labels,
         }
         previous = boundary.reference
         earlier.add(previous)
 
 
+def require_store_or_nothing(path: Path) -> None:
+    occupied = path.is_file() or any(path.glob("[!.]*"))
+    if occupied and not (path / MANIFEST).is_file():
+        raise PscError(f"{path} exists and is not a store. Choose another folder.")
+
+
 class StoreOutput:
     """A shard's rows are written after its tensors, so their file marks the shard as whole."""
 
-    def __init__(self, path: Path, manifest: Manifest, part_size: int = 1) -> None:
+    def __init__(
+        self, path: Path, manifest: Manifest, part_size: int = 1, labels: pa.Schema | None = None
+    ) -> None:
         self.path, self.manifest, self.part_size = path, manifest, part_size
-        occupied = path.is_file() or any(path.glob("[!.]*"))
-        if not self._require_same() and occupied:
-            raise PscError(f"{path} exists and is not a store. Choose another folder.")
+        self._labels = pa.schema(labels or [])
+        self.earlier: Manifest | None = None
+        """The manifest that the folder has already. A store is finished in the format of that."""
+        require_store_or_nothing(path)
+        self._require_same()
 
     def _require_same(self) -> bool:
-        file = self.path / MANIFEST
-        if not file.exists():
-            return False
-        Manifest.parse(file.read_bytes(), file).require_same(self.manifest, self.path)
-        return True
+        if earlier := read_manifest(self.path):
+            earlier.require_same(self.manifest, self.path)
+        self.earlier = earlier
+        return earlier is not None
+
+    @property
+    def version(self) -> int:
+        return (self.earlier or self.manifest).version
+
+    @property
+    def whole(self) -> bool:
+        return all(map(self.has, range(self.manifest.shards)))
 
     def has(self, part: int) -> bool:
         tensors = shard_file(self.path / self.manifest.tensors, part, "safetensors")
-        return shard_file(self.path, part, "parquet").exists() and tensors.exists()
+        files = shard_file(self.path, part, "parquet"), tensors, documents_file(self.path, part)
+        return all(file.exists() for file in files[: 2 if self.version == 1 else 3])
 
     def write(self, part: int, result: tuple[list[Row], Floats]) -> None:
         """Write rows and their `[examples, sites, d_model]` activations as one shard."""
@@ -72,15 +97,17 @@ class StoreOutput:
             site: np.ascontiguousarray(streams[:, index], dtype=self.manifest.dtype)
             for index, site in enumerate(self.manifest.sites)
         }
-        with atomic(shard_file(self.path, part, "safetensors")) as scratch:
-            save_file(tensors, scratch)
+        write_tensors(shard_file(self.path, part, "safetensors"), tensors)
         self.write_rows(part, [row | {"shard": part, "row": i} for i, row in enumerate(rows)])
 
     def write_rows(self, part: int, rows: list[Row]) -> None:
         """Write rows that point to tensors which exist already."""
         self._claim()
-        with atomic(shard_file(self.path, part, "parquet")) as scratch:
-            pq.write_table(pa.Table.from_pylist(rows, ROWS_SCHEMA), scratch, compression="zstd")
+        if self.version == 1:
+            table = pa.Table.from_pylist(rows, FORMAT_1)
+            write_parquet(shard_file(self.path, part, "parquet"), table)
+        else:
+            write_shard(self.path, part, rows, self._labels)
 
     def _claim(self) -> None:
         with lock(self.path / MANIFEST):
@@ -89,5 +116,5 @@ class StoreOutput:
 
     def finish(self, parts: int) -> None:
         """The shards are the store: there is nothing to join."""
-        for folder in (self.path, *self.path.glob("embeddings/*/*")):
+        for folder in (self.path, self.path / "documents", *self.path.glob("embeddings/*/*")):
             clear_locks(folder)

@@ -2,18 +2,21 @@
 
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from psc_core.contracts.errors import PscError
+from psc_core.contracts.errors import PscError, damaged
+from psc_core.formats.file_types import python_rows
 from psc_core.formats.provenance import Provenance
 from psc_core.formats.table_reader import Row
 from psc_core.jobs.files import atomic, lock, write_text
 
 _SUFFIXES = (".jsonl", ".jsonl.gz", ".parquet")
+_PARQUET = {"compression": "zstd", "write_page_checksum": True}
 
 
 def read_provenance(path: Path) -> Provenance | None:
@@ -21,11 +24,43 @@ def read_provenance(path: Path) -> Provenance | None:
     if path.suffix == ".parquet":
         try:
             header = (pq.read_schema(path).metadata or {}).get(b"psc")
-        except pa.ArrowInvalid:
-            return None
+        except (pa.ArrowException, OSError, ValueError) as error:
+            raise damaged(path, error) from error
     else:
         header = _sidecar(path).read_bytes() if _sidecar(path).exists() else None
-    return Provenance.parse(header, f"The provenance of {path}") if header else None
+    return (
+        Provenance.parse(header, table_files(path)[path.suffix != ".parquet"]) if header else None
+    )
+
+
+def table_files(path: Path) -> list[Path]:
+    """All that may stand on disk for one table: itself, its provenance and its parts."""
+    return [path, _sidecar(path), path.with_name(f"{path.name}.parts")]
+
+
+def read_parquet(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
+    """A file of ours, checked. Columns that it lacks are left out."""
+    with reading_parquet(path) as file:
+        held = file.schema_arrow.names
+        table = file.read(None if columns is None else [one for one in columns if one in held])
+        table.validate(full=True)
+        if len(table) != file.metadata.num_rows:
+            raise ValueError("rows are missing")
+        return table
+
+
+@contextmanager
+def reading_parquet(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            yield file
+    except (pa.ArrowException, OSError, ValueError, LookupError) as error:
+        raise damaged(path, error) from error
+
+
+def write_parquet(path: Path, table: pa.Table) -> None:
+    with atomic(path) as scratch:
+        pq.write_table(table, scratch, **_PARQUET)
 
 
 def write_table(
@@ -34,19 +69,32 @@ def write_table(
     with atomic(path) as scratch:
         if path.suffix == ".parquet":
             schema = schema.with_metadata({"psc": provenance.model_dump_json()})
-            with pq.ParquetWriter(scratch, schema, compression="zstd") as writer:
+            with pq.ParquetWriter(scratch, schema, **_PARQUET) as writer:
                 for piece in pieces:
                     writer.write_table(piece)
             return
         write_text(_sidecar(path), provenance.model_dump_json(indent=2))
         with pa.output_stream(scratch, "gzip" if path.suffix == ".gz" else None) as file:
             for piece in pieces:
-                lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in piece.to_pylist())
-                file.write("".join(lines).encode())
+                lines = (json.dumps(r, ensure_ascii=False, default=str) for r in python_rows(piece))
+                file.write("".join(f"{line}\n" for line in lines).encode())
 
 
 def _sidecar(path: Path) -> Path:
     return path.with_name(f"{path.name}.provenance")
+
+
+def earlier_provenance(path: Path) -> Provenance | None:
+    """That of the table at `path`, or of its parts if it is unfinished."""
+    started = table_files(path)[2] / "provenance.json"
+    with suppress(FileNotFoundError):  # The parts go only after the whole table has come.
+        if not path.exists():
+            return Provenance.parse(started.read_bytes(), started)
+    if not path.exists():
+        return None
+    if not path.is_file() or not (found := read_provenance(path)):
+        raise PscError(f"{path} exists, and psc did not write it. Choose another name.")
+    return found
 
 
 class TableOutput:
@@ -55,25 +103,29 @@ class TableOutput:
     def __init__(self, path: Path, schema: pa.Schema, provenance: Provenance, part_size: int):
         if not path.name.endswith(_SUFFIXES):
             raise PscError(f"Cannot write {path}: the name must end in {' or '.join(_SUFFIXES)}.")
-        self.path, self._schema, self._provenance = path, schema, provenance
-        self._folder, self.part_size = path.with_name(f"{path.name}.parts"), part_size
-        in_parts = provenance.settings | {"part_size": part_size}
-        self._in_progress = provenance.model_copy(update={"settings": in_parts})
-        with lock(path):
-            self._require_same()
+        self.path, self._schema, self.provenance = path, schema, provenance
+        self._folder, self.part_size = table_files(path)[2], part_size
+        self._require_same()
+
+    @property
+    def _in_progress(self) -> Provenance:
+        in_parts = self.provenance.settings | {"part_size": self.part_size}
+        return self.provenance.model_copy(update={"settings": in_parts})
 
     def _require_same(self) -> None:
-        started = self._folder / "provenance.json"
-        if self.path.exists():
-            earlier = read_provenance(self.path) if self.path.is_file() else None
-            if earlier is None:
-                raise PscError(
-                    f"{self.path} exists, and psc did not write it. Choose another name."
-                )
-            earlier.require_same(self._provenance, self.path)
-        elif started.exists():
-            earlier = Provenance.parse(started.read_bytes(), started)
+        if not (earlier := earlier_provenance(self.path)):
+            return
+        if "part_size" in earlier.settings:
             earlier.require_same(self._in_progress, self._folder)
+        else:
+            earlier.require_same(self.provenance, self.path)
+        own = self.provenance.settings
+        own |= {key: own[key] or earlier.settings.get(key) for key in self.provenance.observed}
+        # What an earlier release began is finished with its columns, and under its version.
+        if earlier.version < self.provenance.version:
+            self.provenance.version = earlier.version
+            for part in sorted(self._folder.glob("*.parquet"))[:1]:
+                self._schema = read_parquet(part).schema
 
     def _part(self, part: int) -> Path:
         return self._folder / f"{part:06}.parquet"
@@ -81,6 +133,10 @@ class TableOutput:
     def has(self, part: int) -> bool:
         # In this order, because the parts go only after the whole table has come.
         return self._part(part).exists() or self.path.exists()
+
+    @property
+    def whole(self) -> bool:
+        return self.path.exists()
 
     def write(self, part: int, result: list[Row]) -> None:
         with lock(self.path):
@@ -91,13 +147,18 @@ class TableOutput:
             write_text(
                 self._folder / "provenance.json", self._in_progress.model_dump_json(indent=2)
             )
-            with atomic(self._part(part)) as scratch:
-                pq.write_table(pa.Table.from_pylist(result, self._schema), scratch)
+            write_parquet(self._part(part), pa.Table.from_pylist(result, self._schema))
 
     def finish(self, parts: int) -> None:
         with lock(self.path):
             self._require_same()
             if not self.path.exists():
-                pieces = (pq.read_table(self._part(part)) for part in range(parts))
-                write_table(self.path, pieces, self._schema, self._provenance)
+                pieces = (self._read(part) for part in range(parts))
+                write_table(self.path, pieces, self._schema, self.provenance)
             shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _read(self, part: int) -> pa.Table:
+        table = read_parquet(self._part(part))
+        if table.column_names != self._schema.names:
+            raise damaged(self._part(part), "it has other columns than the table")
+        return table.cast(self._schema)

@@ -19,6 +19,9 @@ T = TypeVar("T")
 class Output(Protocol):
     part_size: int
 
+    @property
+    def whole(self) -> bool: ...
+
     def has(self, part: int) -> bool: ...
 
     def write(self, part: int, result: Any) -> None: ...
@@ -42,6 +45,13 @@ class _Task:
         if not self.output.has(part):
             self.output.write(part, self.work(items))
         return len(items)
+
+
+def parts_left(output: Output, total: int) -> str:
+    """A stage's `status`, for an output of `total` items."""
+    parts = -(-total // output.part_size)
+    done = sum(map(output.has, range(parts)))
+    return "" if output.whole else f"{done} of its {parts} parts are done"
 
 
 def run_parts(

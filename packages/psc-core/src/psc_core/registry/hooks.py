@@ -45,5 +45,10 @@ def register_scorers(register: Register) -> None:
 
 
 @hookspec
+def register_units(register: Register) -> None:
+    """Add units. The factory returns a `Unit`, and takes what follows a colon in `--unit`."""
+
+
+@hookspec
 def register_models(register: Register) -> None:
     """Add ways to run a model. The factory takes a `ModelSpec` and returns a `LanguageModel`."""

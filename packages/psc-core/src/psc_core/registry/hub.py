@@ -1,10 +1,12 @@
-"""One message for the many ways in which fetching a model can fail."""
+"""Fetches a model: which one it is, whether all its weights came, and one message if it fails."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from psc_core.contracts.errors import PscError, first_line
+from psc_core.formats.provenance import file_digest
 
 _LOG_IN = "run `hf auth login` or set HF_TOKEN"
 
@@ -30,3 +32,43 @@ def loading(name: str) -> Iterator[None]:
         raise PscError(
             f"Could not load {name}: {first_line(error)}" + ("" if Path(name).exists() else advice)
         ) from error
+
+
+def revision_of(name: str) -> str:
+    """What stands for a model's content: its commit on the hub, or a hash of its folder."""
+    if Path(name).is_dir():
+        return file_digest(Path(name))
+    with loading(name):
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download(name, "config.json")).parent.name
+
+
+def pretrained(kind: Any, name: str, **options: Any) -> Any:
+    """`kind.from_pretrained`, which by itself would make up the weights that it does not find."""
+    with loading(name):
+        model, report = kind.from_pretrained(name, output_loading_info=True, **options)
+    # No sentence encoder uses BERT's pooler, and many are saved without it.
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+        other = min(report["unexpected_keys"], default=None)
+        raise PscError(
+            f"{name} lacks {len(missing)} of its weights, such as {missing[0]}, which would be "
+            "random."
+            + (
+                f"\nIt has others, such as {other}. Save it under the model's own names."
+                if other
+                else ""
+            )
+        )
+    return model
+
+
+def sentence_encoder(name: str) -> Any:
+    """A model of sentence-transformers, with all its weights."""
+    with loading(name):
+        from sentence_transformers import SentenceTransformer
+
+        encoder = SentenceTransformer(name)
+    if (inner := getattr(encoder[0], "auto_model", None)) and Path(name, "config.json").is_file():
+        pretrained(type(inner), name)  # The library itself does not say what it failed to find.
+    return encoder

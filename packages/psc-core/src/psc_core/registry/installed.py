@@ -13,7 +13,7 @@ from psc_core.contracts.errors import PscError, first_line, unknown
 from psc_core.registry import hooks
 from psc_core.registry.missing_package import not_installed
 
-KINDS = ("stage", "command", "decoder", "autoencoder", "scorer", "model")
+KINDS = ("stage", "command", "decoder", "autoencoder", "scorer", "unit", "model")
 
 # Where the built-in names come from, so that a missing one gets the line that installs it.
 _BUILT_IN = {

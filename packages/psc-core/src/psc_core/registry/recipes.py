@@ -1,7 +1,8 @@
 """Builds a registered decoder, autoencoder or scorer from the options that a user gave."""
 
 import inspect
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,12 @@ class Recipe:
         return {"name": self.name} | {key: _setting(value) for key, value in self.options.items()}
 
     @property
+    def files(self) -> dict[str, str]:
+        """The content of each file or folder that an option names, whatever the option's type."""
+        found = {key: list(_paths(value)) for key, value in self.options.items()}
+        return {key: " ".join(map(file_digest, paths)) for key, paths in found.items() if paths}
+
+    @property
     def defaults(self) -> dict[str, Any]:
         parameters = option_parameters(self.kind, self.name).values()
         return {one.name: one.default for one in parameters if one.default is not one.empty}
@@ -57,6 +64,17 @@ def option_parameters(kind: str, name: str) -> dict[str, inspect.Parameter]:
     signature = inspect.signature(plugins().find(kind, name).load(), eval_str=True)
     parameters = list(signature.parameters.values())[kind == "decoder" :]
     return {p.name: p for p in parameters if p.kind is not p.VAR_POSITIONAL}
+
+
+def _paths(value: Any) -> Iterator[Path]:
+    if isinstance(value, str | Path):
+        path = os.path.expanduser(value)
+        # A folder that holds the working directory holds the outputs too. And `.` may be just text.
+        if os.path.exists(path) and not Path.cwd().is_relative_to(Path(path).resolve()):
+            yield Path(path)
+    elif isinstance(value, Mapping | list | tuple):
+        for inner in value.values() if isinstance(value, Mapping) else value:
+            yield from _paths(inner)
 
 
 def _setting(value: Any) -> Any:

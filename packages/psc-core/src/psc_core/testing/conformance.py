@@ -1,16 +1,17 @@
 """The test that a decoder's author runs: does it keep psc's contract?"""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from psc_core.contracts.decoder import Decoder, Skip, Subject
+from psc_core.contracts.document import Document
 from psc_core.contracts.errors import PscError
 from psc_core.contracts.model import Floats
 from psc_core.contracts.model_spec import ModelSpec
 from psc_core.contracts.sites import all_sites
 from psc_core.decoding.guesses import build_decoder, guess
-from psc_core.formats.corpus import Document
 from psc_core.formats.store import Store
 from psc_core.formats.store_writer import example_rows
 from psc_core.formats.table_reader import Row
@@ -64,7 +65,8 @@ def _made_up() -> tuple[Subject, list[Row], Floats]:
 
 
 def _stored(store: Store) -> tuple[Subject, list[Row], Floats]:
-    rows = store.rows()[:_EXAMPLES]
+    rows = list(islice((row for shard in store.shards for row in store.examples(shard)), _EXAMPLES))
     # In a lower precision, rounding alone makes a guess depend on its batch.
     spec = ModelSpec(name=store.model.name, dtype="float32")
-    return Subject.of(store, spec), rows.to_pylist(), store.read(rows["shard"], rows["row"])
+    streams = store.read([row["shard"] for row in rows], [row["row"] for row in rows])
+    return Subject.of(store, spec), rows, streams

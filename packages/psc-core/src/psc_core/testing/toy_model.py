@@ -9,10 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from psc_core import Boundary, Generation, ModelInfo, Request, Sampling, TokenizedDocument
+from psc_core.contracts.document import Document
 from psc_core.contracts.model import Floats
 from psc_core.contracts.sites import all_sites, block_sites, site_index
-from psc_core.formats.corpus import Document
-from psc_core.text.paragraphs import first_paragraph, paragraph_spans
 
 _PIECES = ["", "\n\n", ".", " tide", " gull", " rope", " salt", " mast", " wind", " fog", " oar"]
 _PIECE = re.compile("|".join(map(re.escape, _PIECES[1:])))
@@ -36,11 +35,11 @@ class ToyModel:
 
     def tokenize_document(self, document: Document) -> TokenizedDocument:
         tokens, boundaries = self.tokenize_prompt(document.prompt), []
-        for start, end in paragraph_spans(document.completion):
-            text, position = document.completion[start:end], len(tokens) - 1
+        for text in document.completion.split("\n\n"):
+            position, seen = len(tokens) - 1, len(self.detokenize(tokens))
             tokens += [*self.tokenize(f" {text}"), 1]
-            boundaries.append(Boundary(position, len(tokens) - 1, text))
-        return TokenizedDocument(tokens, boundaries)
+            boundaries.append(Boundary(position, len(tokens) - 1, text, seen=seen))
+        return TokenizedDocument(tokens, boundaries, text=self.detokenize(tokens))
 
     def carrier(self) -> list[int]:
         return [0, 1]
@@ -80,5 +79,5 @@ class ToyModel:
             noise = sampling.temperature * logits.std() * draw.gumbel(size=len(logits))
             tokens.append(int((logits + noise).argmax()))
         text = self.detokenize(tokens[len(request.tokens) - request.written :])
-        text = first_paragraph(text) if sampling.one_paragraph else text
+        text = text.strip().partition("\n\n")[0] if sampling.one_paragraph else text
         return Generation(text, tokens[len(request.tokens) :], finished=False)

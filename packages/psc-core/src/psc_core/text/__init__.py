@@ -1,1 +1,1 @@
-"""Where paragraphs are in a text, and the carrier that a stream is placed in."""
+"""Transcripts, their sections and units, the boundaries between those, and the carrier."""

@@ -8,11 +8,20 @@ from pathlib import Path
 import duckdb
 
 from psc_core import PscError
-from psc_core.kit import first_line
+from psc_core.kit import atomic, first_line, lock
 
 Connection = duckdb.DuckDBPyConnection
 SQL = Path(__file__).with_name("sql")
 LOCK_WAIT = 10.0
+_HEADERS = 3 * 4096
+"""The bytes that a DuckDB file starts with. One that has no more holds no data."""
+_FAULTS = (
+    duckdb.SerializationException,
+    duckdb.InternalException,
+    duckdb.FatalException,
+    duckdb.IOException,
+    UnicodeError,
+)
 
 
 class LockedError(PscError):
@@ -24,10 +33,13 @@ def reading(path: Path) -> Iterator[Connection]:
     if not path.is_file():
         raise PscError(f"{path} does not exist. `psc eval` creates it.")
     with _connect(path, read_only=True, wait=LOCK_WAIT) as connection:
-        version = _version(connection, path)
-        if version == len(_migrations()):
-            yield connection
-            return
+        try:
+            version = _version(connection, path)
+            if version == len(_migrations()):
+                yield connection
+                return
+        except _FAULTS as error:
+            raise _damaged(path, error) from error
     if not version:
         raise PscError(f"{path} is a DuckDB file, but holds no results of psc.")
     with writing(path):
@@ -36,18 +48,67 @@ def reading(path: Path) -> Iterator[Connection]:
         yield connection
 
 
+def is_migrated(path: Path) -> bool:
+    with _connect(path, read_only=True, wait=LOCK_WAIT) as connection:
+        return _version(connection, path) == len(_migrations())
+
+
 @contextmanager
 def writing(path: Path, wait: float | None = None) -> Iterator[Connection]:
     """One transaction."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with _connect(path, read_only=False, wait=LOCK_WAIT if wait is None else wait) as connection:
-        try:
+    try:
+        if _is_absent(path):
+            _create(path)
+        with _connect(path, False, LOCK_WAIT if wait is None else wait) as connection:
             connection.begin()
             _migrate(connection, path)
             yield connection
             connection.commit()
-        except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
-            raise PscError(f"Could not write {path}: {first_line(error)}") from error
+    except (*_FAULTS, duckdb.TransactionException) as error:
+        if is_damage(error):
+            raise _damaged(path, error) from error
+        raise PscError(f"Could not write {path}: {first_line(error)}") from error
+
+
+def _is_absent(path: Path) -> bool:
+    """Or is only the stub that a full disk left of it."""
+    if not path.is_file() or path.stat().st_size >= _HEADERS:
+        return not path.exists()
+    start = path.read_bytes()[:12]
+    return start[8:] == b"DUCK" or not start.strip(b"\0")
+
+
+def _create(path: Path) -> None:
+    with lock(path):
+        if _is_absent(path):
+            with atomic(path) as scratch:
+                scratch.unlink()
+                try:
+                    duckdb.connect(scratch).close()
+                finally:
+                    scratch.with_name(f"{scratch.name}.wal").unlink(missing_ok=True)
+
+
+def is_damage(error: Exception) -> bool:
+    signs = (
+        "orrupt",
+        "checksum",
+        "not a valid DuckDB",
+        "read enough bytes",
+        "read all bytes",
+        "version number",
+        "replaying WAL",
+    )
+    return isinstance(
+        error, duckdb.SerializationException | duckdb.InternalException | UnicodeError
+    ) or any(sign in str(error) for sign in signs)
+
+
+def _damaged(path: Path, error: Exception) -> PscError:
+    return PscError(
+        f"{path} is damaged, or is no database: {first_line(error)}\n"
+        "Restore it, or delete it and run `psc eval` on the predictions again."
+    )
 
 
 def _connect(path: Path, read_only: bool, wait: float) -> Connection:
@@ -57,7 +118,9 @@ def _connect(path: Path, read_only: bool, wait: float) -> Connection:
             connection = duckdb.connect(path, read_only=read_only)
             connection.execute("SET enable_progress_bar = false")
             return connection
-        except duckdb.Error as error:
+        except (duckdb.Error, UnicodeError) as error:
+            if is_damage(error):
+                raise _damaged(path, error) from error
             held = ("set lock", "another process", "different configuration")
             if not any(sign in str(error) for sign in held):
                 raise PscError(f"Could not open {path}: {first_line(error)}") from error
@@ -83,11 +146,17 @@ def _version(connection: Connection, path: Path) -> int:
     return version
 
 
+def create_views(connection: Connection) -> None:
+    """Also whenever a label has been added, since a view's columns are fixed when it is made."""
+    connection.execute((SQL / "views.sql").read_text(encoding="utf-8"))
+
+
 def _migrate(connection: Connection, path: Path) -> None:
     migrations = _migrations()
     if due := migrations[_version(connection, path) :]:
-        for script in (*due, SQL / "views.sql"):
+        for script in due:
             connection.execute(script.read_text(encoding="utf-8"))
+        create_views(connection)
         connection.execute(
             f"CREATE OR REPLACE TABLE _schema AS SELECT {len(migrations)} AS version"
         )

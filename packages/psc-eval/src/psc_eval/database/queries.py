@@ -13,17 +13,20 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from psc_core import PscError
-from psc_core.kit import print_table, printable
-from psc_eval.database.connection import Connection, reading
+from psc_core.kit import note, print_table, printable
+from psc_eval.database.connection import Connection, is_damage, reading
+from psc_eval.statistics.summary import catch_up
 
 if TYPE_CHECKING:
     import pandas
 
+_SHOWN = 200
 Parameters = Sequence[Any] | Mapping[str, Any]
 
 
 def query(db: str | Path, sql: str, parameters: Parameters = ()) -> "pandas.DataFrame":
     """The result of a read-only query. The database is closed again when this returns."""
+    catch_up(Path(db))
     with _executed(Path(db), sql, parameters) as result:
         return result.df()
 
@@ -43,14 +46,27 @@ def _executed(db: Path, sql: str, parameters: Parameters) -> Iterator[Connection
                 raise PscError("The query is empty.")
             yield connection.execute(sql, parameters)
         except duckdb.Error as error:
+            if is_damage(error):
+                raise
             raise PscError("\n".join(str(error).partition("\n\n")[0].splitlines()[:2])) from error
 
 
 def print_query(db: Path, sql: str, form: str) -> None:
+    catch_up(db)
+    for row in fetch(db, "SELECT run FROM _unfinished"):
+        note(f"The evaluation of the run {row['run']!r} has not finished, so it has no statistics.")
     with _executed(db, sql, ()) as result:
-        columns, rows = [column[0] for column in result.description], result.fetchall()
+        columns = [column[0] for column in result.description]
+        rows = result.fetchmany(_SHOWN + 1) if form == "table" else result.fetchall()
+        count = len(rows)
+        while more := result.fetchmany(2**16):
+            count += len(more)
     if form == "table":
-        print_table(columns, rows)
+        print_table(columns, rows[:_SHOWN])
+        if count > _SHOWN:
+            print(
+                f"The first {_SHOWN} of {count:,} rows. For all of them, use --format csv or json."
+            )
     elif form == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerows(map(_spreadsheet_cell, row) for row in (columns, *rows))

@@ -10,12 +10,23 @@ from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from psc_core import PscError, Score, Scorer
-from psc_core.kit import Recipe, atomic, digest, lock, note, package_versions, progress
+from psc_core.kit import (
+    Recipe,
+    digest,
+    encodable,
+    lock,
+    note,
+    package_versions,
+    progress,
+    read_parquet,
+    unknown,
+    write_parquet,
+)
 from psc_eval.database.connection import Connection, LockedError, reading, writing
 
+_WAYS = ("higher", "lower", "neither")
 _CACHE_SCHEMA = pa.schema(
     {
         "key": pa.string(),
@@ -40,32 +51,72 @@ class Scoring:
         recipe = Recipe.of("scorer", name, options)
         scorer = recipe.build()
         own = recipe.settings if scorer.settings is None else scorer.settings
-        return cls(name, scorer, {"name": name, **own, "version": scorer.version})
+        settings = {"name": name, **own, "version": scorer.version}
+        return cls(name, scorer, settings | ({"files": recipe.files} if recipe.files else {}))
 
     @property
     def key(self) -> str:
         return digest(self.settings)
 
 
-def assign(connection: Connection, run: str, decoders: list[str], scoring: Scoring) -> None:
-    """Record that the decoders are scored this way. A run has one meaning for each metric."""
+def assign(connection: Connection, run: str, decoders: list[str], scoring: Scoring) -> list[str]:
+    """Record that the decoders are scored this way. Returns all that have to be.
+
+    A run has one meaning for each metric, so new settings hold for its other decoders too.
+    """
     stale = connection.execute(
         """DELETE FROM _scorings WHERE run = $run AND scorer = $name
         AND (key <> $key OR decoder IN $decoders) RETURNING decoder""",
         {"run": run, "name": scoring.name, "key": scoring.key, "decoders": decoders},
     ).fetchall()
     if others := sorted({decoder for (decoder,) in stale} - set(decoders)):
-        note(f"{scoring.name} has new settings. Evaluate these again: {', '.join(others)}.")
+        note(
+            f"{scoring.name} has new settings, so these are scored again too: {', '.join(others)}."
+        )
+    decoders, own = decoders + others, [run, scoring.name]
+    connection.execute("DELETE FROM _directions WHERE run = ? AND scorer = ?", own)
+    for metric, better in scoring.scorer.better.items():
+        if better not in _WAYS:
+            raise unknown(f"entry in the `better` of {scoring.name}:", better, _WAYS)
+        connection.execute("INSERT INTO _directions VALUES (?, ?, ?, ?)", [*own, metric, better])
     settings, packages = json.dumps(scoring.settings, default=str), json.dumps(package_versions())
     connection.execute(
         "INSERT INTO _scorings SELECT ?, unnest(?), ?, ?, ?, ?",
         [run, decoders, scoring.name, scoring.key, settings, packages],
     )
+    return decoders
 
 
-def score_missing(db: Path, run: str, decoders: list[str], scoring: Scoring) -> None:
+def drop_scores(connection: Connection, run: str, decoders: list[str], scoring: Scoring) -> None:
+    connection.execute(
+        """DELETE FROM _cache WHERE key = ?
+        AND content IN (SELECT content FROM _predictions WHERE run = ? AND decoder IN ?)""",
+        [scoring.key, run, decoders],
+    )
+
+
+def require_distinct_metrics(db: Path, run: str) -> None:
+    """Two scorers' values under one name would be averaged."""
+    with writing(db) as connection:
+        twice = connection.execute(
+            """SELECT metric, list(scorer ORDER BY scorer) FROM metrics WHERE run = ?
+            GROUP BY metric HAVING count(*) > 1""",
+            [run],
+        ).fetchone()
+        if twice:
+            connection.execute(
+                "DELETE FROM _scorings WHERE run = ? AND scorer IN ?", [run, twice[1]]
+            )
+    if twice:
+        raise PscError(
+            f"{' and '.join(twice[1])} both give a metric {twice[0]!r}. "
+            "Evaluate again with one of them, and give the other a --run of its own."
+        )
+
+
+def unscored(db: Path, run: str, decoders: list[str], scoring: Scoring) -> pa.Table:
     with reading(db) as connection:
-        missing = connection.sql(
+        return connection.sql(
             """SELECT DISTINCT content, text, reference, key IS NOT NULL AS tried FROM _predictions
             LEFT JOIN (FROM _cache WHERE key = ?) USING (content)
             WHERE run = ? AND decoder IN ? AND skipped IS NULL
@@ -73,6 +124,10 @@ def score_missing(db: Path, run: str, decoders: list[str], scoring: Scoring) -> 
             ORDER BY tried, reference, content""",
             params=[scoring.key, run, decoders],
         ).to_arrow_table()
+
+
+def score_missing(db: Path, run: str, decoders: list[str], scoring: Scoring) -> None:
+    missing, empty = unscored(db, run, decoders, scoring), 0
     errors, size = [], scoring.scorer.batch_size
     with progress(scoring.name, len(missing)) as bar:
         for start in range(0, len(missing), size):
@@ -85,12 +140,17 @@ def score_missing(db: Path, run: str, decoders: list[str], scoring: Scoring) -> 
                 )
             _keep(db, scoring.key, batch["content"], scores)
             errors += [score.error for score in scores if score.error]
+            empty += sum(not one.error and None in _finite(one.values).values() for one in scores)
             # Guesses that failed before may be to blame themselves. With new ones, the scorer is.
             if not batch["tried"][0] and all(one.error and one.reply is None for one in scores):
                 raise PscError(
                     f"{scoring.name} failed on all of {len(scores)} guesses: {errors[-1]}\n"
                     "Mend the cause and run again: only what is missing is scored."
                 )
+    if empty:
+        note(
+            f"{scoring.name} has no value for {empty:,} of {len(missing):,} guesses. They are NULL."
+        )
     if errors:
         note(
             f"{scoring.name} failed on {len(errors):,} of {len(missing):,} guesses ({errors[0]}). "
@@ -105,11 +165,15 @@ def _pending(db: Path) -> Path:
 def _keep(db: Path, key: str, contents: list[str], scores: list[Score]) -> None:
     """To a file first. If the database is locked just now, they wait there."""
     rows = [
-        vars(score) | {"key": key, "content": content, "metrics": _finite(score.values)}
+        vars(score)
+        | {"key": key, "content": content, "metrics": _finite(score.values)}
+        | {name: encodable(v) for name in ("reply", "error") if (v := vars(score)[name])}
         for content, score in zip(contents, scores, strict=True)
     ]
-    with lock(_pending(db)), atomic(_pending(db) / f"{uuid4().hex}.parquet") as scratch:
-        pq.write_table(pa.Table.from_pylist(rows, _CACHE_SCHEMA), scratch)
+    with lock(_pending(db)):
+        write_parquet(
+            _pending(db) / f"{uuid4().hex}.parquet", pa.Table.from_pylist(rows, _CACHE_SCHEMA)
+        )
     with suppress(LockedError):
         collect_pending(db, wait=0)
 
@@ -123,8 +187,9 @@ def collect_pending(db: Path, wait: float | None = None) -> None:
     with writing(db, wait) as connection:
         files = sorted(_pending(db).glob("*.parquet"))
         for file in files:
-            with suppress(FileNotFoundError):  # Another process has just taken it in.
-                connection.register("waiting", pq.read_table(file))
+            # Another process has just taken it in. Or it is damaged, and they are scored again.
+            with suppress(PscError, ValueError):
+                connection.register("waiting", read_parquet(file).cast(_CACHE_SCHEMA))
                 connection.execute(
                     """DELETE FROM _cache USING waiting w
                     WHERE _cache.error IS NOT NULL

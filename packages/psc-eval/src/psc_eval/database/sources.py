@@ -1,19 +1,30 @@
 """Takes tables of predictions and of maps' losses into a run."""
 
 import json
-import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
+import duckdb
 import pyarrow as pa
+import regex
+from pydantic import Field
 
-from psc_core import Prediction, PscError, kit, read_predictions
-from psc_eval.database.connection import Connection
+from psc_core import Prediction, PscError, kit
+from psc_eval.database.connection import Connection, create_views
 
 _KEY = ("decoder", "example", "sample", "condition", "x")
 _SAME_KEY = " AND ".join(f"new.{name} IS NOT DISTINCT FROM old.{name}" for name in _KEY)
-_HEADING = re.compile(r"#.*|\*\*[^*]+\*\*:?|.*[^.!?\u3002\"\u201d)]|[^.!?]*")
+_HEADING = regex.compile(r"#.*|\*\*[^*]+\*\*:?|.*[^\p{STerm}\"\u201d\u300d)]|\P{STerm}*")
 _HEADING_WORDS = 12
+
+
+_LOSSES = pa.schema(
+    dict.fromkeys(("map", "example", "document", "split"), pa.string())
+    | {"loss": pa.float64(), "cosine": pa.float64(), "rank": pa.int32(), "candidates": pa.int32()}
+)
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class _Loss(kit.Record):
@@ -23,8 +34,14 @@ class _Loss(kit.Record):
     split: str
     loss: float
     cosine: float | None = None
-    rank: int | None = None
-    candidates: int | None = None
+    rank: _Count | None = None
+    candidates: _Count | None = None
+
+
+class _Place(kit.Record):
+    section: str | None = None
+    turn: _Count | None = None
+    group: str | None = None
 
 
 @dataclass(frozen=True)
@@ -35,7 +52,10 @@ class Source:
     kind: str
     """`decoder` for predictions, `map` for losses. It is also the column that names them."""
     table: pa.Table
+    labels: pa.Table
+    """For each example of each name: its section, turn and group, and any other column."""
     provenance: kit.Provenance | None
+    digest: str
 
     @property
     def names(self) -> list[str]:
@@ -44,15 +64,42 @@ class Source:
 
 def read_source(path: Path) -> Source:
     _, first = next(kit.read_rows(path, kit.PREDICTION_COLUMNS, kit.LOSS_COLUMNS))
-    if first.keys() >= set(kit.PREDICTION_COLUMNS):
-        schema = kit.PREDICTIONS_SCHEMA.append(pa.field("kind", pa.string()))
-        rows = (vars(row) | {"kind": paragraph_kind(row)} for row in read_predictions(path))
-        pieces = [pa.Table.from_pylist(chunk, schema) for chunk in kit.chunked(rows, 16384)]
-        return Source(path, "decoder", pa.concat_tables(pieces), kit.read_provenance(path))
-    losses = [
-        vars(kit.check_row(_Loss, row, path, n)) for n, row in kit.read_rows(path, kit.LOSS_COLUMNS)
-    ]
-    return Source(path, "map", pa.Table.from_pylist(losses), kit.read_provenance(path))
+    guesses = first.keys() >= set(kit.PREDICTION_COLUMNS)
+    kind, own = ("decoder", Prediction.model_fields) if guesses else ("map", _Loss.model_fields)
+    labels = kit.Labels(path, {*own, *_Place.model_fields}, kit.RESULT_COLUMNS)
+    others: dict[tuple[str, str], kit.Row] = {}
+
+    def rows() -> Iterator[kit.Row]:
+        for number, row in kit.read_rows(
+            path, kit.PREDICTION_COLUMNS if guesses else kit.LOSS_COLUMNS
+        ):
+            if guesses:
+                one = kit.check_prediction(row, path, number)
+                checked = vars(one) | {"kind": paragraph_kind(one)}
+            else:
+                checked = vars(kit.check_row(_Loss, row, path, number))
+            rest = {
+                name: value for name, value in row.items() if name not in own and value is not None
+            }
+            if rest and (key := (checked[kind], checked["example"])) not in others:
+                labels.learn(rest)
+                others[key] = rest | vars(kit.check_row(_Place, rest, path, number))
+            yield checked
+
+    schema = kit.PREDICTIONS_SCHEMA.append(pa.field("kind", pa.string())) if guesses else _LOSSES
+    table = pa.concat_tables(
+        pa.Table.from_pylist(some, schema) for some in kit.chunked(rows(), 16384)
+    )
+    described = pa.Table.from_pylist(
+        [
+            row | labels.of(row) | {kind: name, "example": one}
+            for (name, one), row in others.items()
+        ],
+        pa.schema(
+            [(kind, pa.string()), ("example", pa.string()), *kit.PLACE_IN_CORPUS, *labels.schema]
+        ),
+    )
+    return Source(path, kind, table, described, kit.read_provenance(path), kit.file_digest(path))
 
 
 def paragraph_kind(row: Prediction) -> str:
@@ -60,20 +107,44 @@ def paragraph_kind(row: Prediction) -> str:
     if row.paragraph == 0:
         return "first"
     text = row.reference.strip()
-    short = len(text) <= 120 and len(text.split()) <= _HEADING_WORDS and "\n" not in text
+    short = (
+        len(text) <= 120
+        and len(text.split() if text.isascii() else kit.words_of(text)) <= _HEADING_WORDS
+        and "\n" not in text
+    )
     return "heading" if short and _HEADING.fullmatch(text) else "body"
 
 
-def forget(connection: Connection, run: str, source: Source) -> None:
-    """Drop what the run holds under the source's names. Cached scores stay."""
-    table = "_predictions" if source.kind == "decoder" else "_losses"
-    names = [run, source.names]
-    connection.execute(f"DELETE FROM {table} WHERE run = ? AND {source.kind} IN ?", names)
-    if source.kind == "decoder":
-        connection.execute("DELETE FROM _scorings WHERE run = ? AND decoder IN ?", names)
-    connection.execute(
-        "DELETE FROM _sources WHERE run = ? AND name IN ? AND kind = ?", [*names, source.kind]
+def forget_changed(connection: Connection, run: str, sources: list[Source]) -> None:
+    """Drop what the run holds under the sources' names from other files. Cached scores stay."""
+    for source in sources:
+        names = [
+            name
+            for (name,) in connection.execute(
+                """SELECT DISTINCT name FROM _sources WHERE run = ? AND kind = ? AND name IN ?
+                AND NOT list_contains(?, coalesce(digest, ''))""",
+                [run, source.kind, source.names, [one.digest for one in sources]],
+            ).fetchall()
+        ]
+        tables = ("_predictions", "_scorings") if source.kind == "decoder" else ("_losses",)
+        for table in (*tables, "_labels") if names else ():
+            connection.execute(
+                f"DELETE FROM {table} WHERE run = ? AND {source.kind} IN ?", [run, names]
+            )
+        connection.execute(
+            "DELETE FROM _sources WHERE run = ? AND list_contains(?::TEXT[], name) AND kind = ?",
+            [run, names, source.kind],
+        )
+
+
+def forget_run(connection: Connection, run: str) -> None:
+    """Cached scores stay."""
+    tables = connection.execute(
+        """SELECT table_name FROM duckdb_columns() SEMI JOIN duckdb_tables() USING (table_oid)
+        WHERE column_name = 'run' AND regexp_full_match(table_name, '_[a-z_]+')"""
     )
+    for (table,) in tables.fetchall():
+        connection.execute(f"DELETE FROM {table} WHERE run = ?", [run])
 
 
 def add_source(connection: Connection, run: str, source: Source) -> None:
@@ -84,27 +155,70 @@ def add_source(connection: Connection, run: str, source: Source) -> None:
             f"{source.path} comes from another store than the run {run!r}. "
             "Give it a run of its own with --run NAME."
         )
+    _require_same_recipe(connection, run, source, settings)
     connection.register("incoming", source.table)
     (_add_predictions if source.kind == "decoder" else _add_losses)(connection, run, source.path)
     connection.unregister("incoming")
+    _add_labels(connection, run, source)
     packages = source.provenance.packages if source.provenance else {}
     connection.execute(
         """INSERT INTO _sources
-        SELECT $run, name, $kind, $file, $settings, $packages, now()::TIMESTAMP
+        SELECT $run, name, $kind, $file, $settings, $packages, now()::TIMESTAMP, $digest
         FROM unnest($names) AS given(name)
         WHERE name NOT IN (
             SELECT name FROM _sources
-            WHERE run = $run AND kind = $kind AND settings::TEXT = $settings
+            WHERE run = $run AND kind = $kind AND digest = $digest
         )""",
         {
             "run": run,
             "names": source.names,
             "kind": source.kind,
             "file": source.path.name,
+            "digest": source.digest,
             "settings": json.dumps(settings),
             "packages": json.dumps(packages),
         },
     )
+
+
+def _require_same_recipe(
+    connection: Connection, run: str, source: Source, settings: kit.Row
+) -> None:
+    """Two files may each hold some examples of a decoder, but not of two under one name."""
+    held = connection.execute(
+        "SELECT name, settings FROM _sources WHERE run = ? AND kind = 'decoder' AND name IN ?",
+        [run, source.names],
+    )
+    for name, text in held.fetchall():
+        earlier = json.loads(text)
+        # A horizon has a map for each point of its curve.
+        if source.kind != "decoder" or earlier.get("examples") != settings.get("examples"):
+            continue
+        for key in {"decoder", "shuffle", "files", "made_with"} & earlier.keys() & settings.keys():
+            if earlier[key] != settings[key]:
+                raise _changed(source.path, run, f"decoder under the name {name!r}")
+
+
+def _add_labels(connection: Connection, run: str, source: Source) -> None:
+    """The union adds a column for a new label, and widens the type of one that it knows."""
+    if not len(source.labels):
+        return
+    connection.register("described", source.labels)
+    try:
+        connection.execute(
+            f"""CREATE OR REPLACE TABLE _labels AS
+            SELECT old.* FROM _labels old ANTI JOIN described new ON old.run = $run
+                AND (old.{source.kind}, old.example) = (new.{source.kind}, new.example)
+            UNION ALL BY NAME SELECT $run AS run, * FROM described""",
+            {"run": run},
+        )
+    except (duckdb.ConversionException, duckdb.BinderException) as error:
+        raise PscError(
+            f"A label in {source.path} has another type than the database holds under its name: "
+            f"{kit.first_line(error)}\nRename the column, or use another --db."
+        ) from error
+    connection.unregister("described")
+    create_views(connection)
 
 
 def _add_predictions(connection: Connection, run: str, path: Path) -> None:
@@ -146,9 +260,19 @@ def _add_predictions(connection: Connection, run: str, path: Path) -> None:
 
 
 def _add_losses(connection: Connection, run: str, path: Path) -> None:
+    twice = connection.execute(
+        "SELECT map, example FROM (SELECT DISTINCT * FROM incoming) GROUP BY ALL HAVING "
+        "count(*) > 1"
+    )
+    if row := twice.fetchone():
+        raise PscError(
+            f"{path} has two different losses of the map {row[0]!r} for the example {row[1]!r}. "
+            "Keep one, or give the maps names of their own."
+        )
     same = "old.run = $run AND (old.map, old.example) = (new.map, new.example)"
     changed = connection.execute(
-        f"SELECT new.map FROM incoming new JOIN _losses old ON {same} WHERE old.loss <> new.loss",
+        f"""SELECT new.map FROM incoming new JOIN _losses old ON {same}
+        WHERE old.loss <> new.loss OR old.split <> new.split""",
         {"run": run},
     )
     if row := changed.fetchone():

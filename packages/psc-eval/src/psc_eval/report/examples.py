@@ -19,13 +19,13 @@ def side_by_side(found: Findings, budget: int) -> tuple[list[Row], int]:
         """WITH first AS (
             SELECT example, condition, x, decoder, text, reference, skipped, sample,
                 md5(concat_ws('/', example, condition, x)) AS place
-            FROM predictions WHERE run = $run
+            FROM _predictions WHERE run = $run
             QUALIFY sample = min(sample) OVER (PARTITION BY example, condition, x, decoder)
         ), chosen AS (
             SELECT *, count(DISTINCT place) OVER () AS total FROM first ORDER BY place LIMIT $most
         )
         SELECT c.* REPLACE (left(text, $size) AS text, left(reference, $size) AS reference), value
-        FROM chosen c LEFT JOIN (FROM scores WHERE run = $run AND metric = $metric) s
+        FROM chosen c LEFT JOIN (FROM _scores WHERE run = $run AND metric = $metric) s
         ON (s.example, s.decoder, s.sample) = (c.example, c.decoder, c.sample)
             AND s.condition IS NOT DISTINCT FROM c.condition AND s.x IS NOT DISTINCT FROM c.x
         ORDER BY place""",

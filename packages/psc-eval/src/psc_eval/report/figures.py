@@ -97,10 +97,10 @@ def _curves(found: Findings) -> Iterator[Plate]:
                 axes.xaxis.set_major_locator(MaxNLocator(integer=bool((x % 1 == 0).all())))
                 axes.set_xlabel(found.x_label)
             axes.plot(x, mean, marker="o", markersize=3, color=color)
-        axes.set(title=title, ylabel=found.metric)
+        axes.set(title=title, ylabel=found.titled(found.metric))
     handles = [Patch(color=f"C{index}") for index in range(len(labels))]
     figure.legend(handles, labels, loc="outside upper center", ncols=min(3, len(labels)))
-    yield Plate("curves", "Bands are 95% intervals, bootstrapped by document.", figure)
+    yield Plate("curves", "Bands are 95% intervals, bootstrapped by group.", figure)
 
 
 def _point(row: Row) -> tuple:
@@ -111,8 +111,8 @@ def _distributions(found: Findings) -> Iterator[Plate]:
     metrics = [m for m in found.metrics if not m.startswith("rubric_")][:3]
     scores = query(
         found.db,
-        """SELECT decoder, metric, value FROM example_scores
-        SEMI JOIN (FROM shared_examples WHERE x IS NULL) USING (run, example)
+        """SELECT decoder, metric, value FROM _example_scores
+        SEMI JOIN (FROM compared_examples WHERE x IS NULL) USING (run, example)
         WHERE run = ? AND metric IN ? AND x IS NULL AND condition IS NULL AND value IS NOT NULL""",
         [found.run, metrics or [""]],
     )
@@ -135,7 +135,7 @@ def _distributions(found: Findings) -> Iterator[Plate]:
         low, mean, high = np.array([row.get(key) for key in ("ci_low", "mean", "ci_high")], float)
         axes.plot([low, high], [place] * 2, color="black")
         axes.plot(mean, place, "o", color="black", markersize=3)
-        axes.set_xlabel(metric)
+        axes.set_xlabel(found.titled(metric))
     panels[0].set(
         yticks=range(len(decoders)), yticklabels=_short(decoders), ylim=(len(decoders) - 0.4, -0.6)
     )
@@ -143,7 +143,9 @@ def _distributions(found: Findings) -> Iterator[Plate]:
     handles = [Patch(color=_COLORS.get(read, "#888888"), alpha=0.65) for read in reads]
     figure.legend(handles, reads, loc="outside upper center", ncols=6, title="reads")
     yield Plate(
-        "distributions", "Scores on the shared examples, with the mean and its interval.", figure
+        "distributions",
+        "Scores on the examples that each decoder answered, with the mean and its interval.",
+        figure,
     )
 
 

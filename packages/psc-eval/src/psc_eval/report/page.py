@@ -51,6 +51,7 @@ def _contents(found: Findings, runs: int, folder: Path | None) -> dict[str, Any]
     tables = found.curves(), found.comparisons(), found.breakdowns(), found.maps()
     return {
         "metric": found.metric,
+        "warnings": found.warnings,
         "headline": [one for one in (found.headline(7), found.activation_gain()) if one.rows],
         "tables": [one for one in tables if one.rows],
         "figures": [_figure(plate, found.run, folder) for plate in plates(found)],

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import openai
@@ -13,12 +13,15 @@ from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from psc_core import PscError, Score, Scorer
 from psc_core.kit import digest, first_line
-from psc_eval.scorers.rubric import AXES, INSTRUCTIONS, SCHEMA, read_reply
+from psc_eval.scorers.rubric import AXES, INSTRUCTIONS, SCHEMA, has_thought, read_reply
 
 _OPENAI = "https://api.openai.com/v1"
+_MAX_TOKENS = 1200
 
 
 class Judge(Scorer):
+    better = {"rubric_complexity": "neither"}
+
     def __init__(
         self,
         model: str = "gpt-4o-mini",
@@ -26,7 +29,7 @@ class Judge(Scorer):
         concurrency: Annotated[int, Field(ge=1, le=1024)] = 8,
         retries: NonNegativeInt = 4,
         timeout: PositiveFloat = 120,
-        max_tokens: int = 1200,
+        max_tokens: int = _MAX_TOKENS,
     ) -> None:
         self.api_base = (api_base or os.environ.get("OPENAI_BASE_URL") or _OPENAI).rstrip("/")
         address = urlsplit(self.api_base)
@@ -37,7 +40,15 @@ class Judge(Scorer):
         self.model, self.concurrency, self.max_tokens = model, concurrency, max_tokens
         self.retries, self.timeout = retries, timeout
         self.batch_size = 4 * concurrency
-        self.settings = {"model": model, "api_base": self.api_base, "rubric": digest(INSTRUCTIONS)}
+        self.settings: dict[str, Any] = {
+            "model": model,
+            "api_base": self.api_base,
+            "rubric": digest(INSTRUCTIONS),
+        }
+        if (
+            max_tokens != _MAX_TOKENS
+        ):  # Only then, so that judgements which were paid for stay valid.
+            self.settings |= {"max_tokens": max_tokens}
 
     def score(self, texts: Sequence[str], references: Sequence[str]) -> list[Score]:
         key = os.environ.get("OPENAI_API_KEY")
@@ -71,12 +82,15 @@ class Judge(Scorer):
                 max_tokens=self.max_tokens,
             )
             reply = answer.choices[0].message.content or ""
+            cut = answer.choices[0].finish_reason == "length"
         # The others are what a body that is no chat completion raises.
         except (openai.OpenAIError, ValueError, AttributeError, LookupError, TypeError) as error:
             reason = str(error).replace(key, "[key]") if key else str(error)  # Servers echo it.
             failure = f"{type(error).__name__}: {first_line(Exception(reason))}"
             return Score({f"rubric_{name}": None for name in AXES}, error=failure)
-        scores = read_reply(reply)
+        # A template may open the thinking itself, and then a cut reply shows no marker at all.
+        thinking = cut and not has_thought(reply) and not reply.lstrip().startswith(("{", "`"))
+        scores = read_reply("" if thinking else reply)
         unread = [name for name, score in scores.items() if score is None]
         return Score(
             {f"rubric_{name}": score for name, score in scores.items()},

@@ -1,14 +1,34 @@
 """The scorers that run a model, and so need `psc-eval[models]`."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+
 from psc_core import PscError, Score, Scorer
-from psc_core.kit import chunked, loading, not_installed, report_progress
+from psc_core.kit import (
+    chunked,
+    loading,
+    mostly_latin,
+    not_installed,
+    note,
+    pretrained,
+    report_progress,
+    revision_of,
+    sentence_encoder,
+)
 
 _BATCH = 16
+_ENGLISH = (
+    "sentence-transformers/all-",
+    "Elron/bleurt",
+    "distilbert/distilgpt2",
+    "openai-community/gpt2",
+)
+_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 def models_installed() -> bool:
@@ -16,19 +36,35 @@ def models_installed() -> bool:
 
 
 class _Neural(Scorer):
-    batch_size = 512
+    batch_size, version = 512, 2
 
     def __init__(self, model: str) -> None:
         if not models_installed():
             raise not_installed(f"The scorer {type(self).__name__.lower()!r}", "psc-eval[models]")
-        self.name = model
+        self.name, self._revision = model, revision_of(model)
+        self.settings = {"model": model, "revision": self._revision}
+
+    def _readable(self, tokenizer: Any, texts: Sequence[str], advice: str) -> list[bool]:
+        """To a model of English, any two Thai sentences are the same row of unknown tokens."""
+
+        def reads(text: str) -> bool:
+            if text.isascii():
+                return True
+            tokens = tokenizer(text, add_special_tokens=False, verbose=False).input_ids
+            known = 2 * tokens.count(tokenizer.unk_token_id) <= len(tokens)
+            return known and (mostly_latin(text) or not self.name.startswith(_ENGLISH))
+
+        found = list(map(reads, texts))
+        if not all(found):
+            note(f"{self.name} cannot read the script of {found.count(False):,} texts. {advice}")
+        return found
 
     def _pretrained(self, kind: str) -> tuple[Any, Any]:
         import torch
         import transformers
 
         with loading(self.name):
-            model = getattr(transformers, kind).from_pretrained(self.name, dtype=torch.float32)
+            model = pretrained(getattr(transformers, kind), self.name, dtype=torch.float32)
             tokenizer = transformers.AutoTokenizer.from_pretrained(self.name)
         device = "cuda" if torch.cuda.is_available() else "cpu"
         return tokenizer, model.to(device).eval().requires_grad_(False)
@@ -45,11 +81,16 @@ def _by_length(items: Sequence[Any], size: Callable[[Any], int], run: Callable) 
 
 
 @lru_cache(maxsize=1)
-def _sentence_transformer(name: str) -> Any:
-    from sentence_transformers import SentenceTransformer
+def _sentence_transformer(name: str, revision: str) -> Any:
+    return sentence_encoder(name)
 
-    with loading(name):
-        return SentenceTransformer(name)
+
+def _windows(model: Any, text: str) -> list[str]:
+    """A text in as few parts as the encoder reads to their end."""
+    if len(text) < 2 or len(model.tokenizer(text, verbose=False).input_ids) <= model.max_seq_length:
+        return [text]
+    middle = text.find(" ", len(text) // 2, len(text) * 3 // 4) + 1 or len(text) // 2
+    return _windows(model, text[:middle]) + _windows(model, text[middle:])
 
 
 class Cosine(_Neural):
@@ -57,14 +98,27 @@ class Cosine(_Neural):
         super().__init__(model)
 
     def score(self, texts: Sequence[str], references: Sequence[str]) -> list[Score]:
-        model = _sentence_transformer(self.name)
-        vectors = _by_length(
-            [*texts, *references],
-            lambda text: len(model.tokenizer.tokenize(text[:4000])),
+        model = _sentence_transformer(self.name, self._revision)
+        readable = self._readable(
+            model.tokenizer, references, f"Use -O cosine.model={_MULTILINGUAL}."
+        )
+        parts = {text: _windows(model, text) for text in {*texts, *references}}
+        windows = sorted({window for own in parts.values() for window in own})
+        encoded = _by_length(
+            windows,
+            lambda text: len(model.tokenizer.tokenize(text)),
             lambda batch: model.encode(batch, normalize_embeddings=True, show_progress_bar=False),
         )
-        pairs = zip(vectors[: len(texts)], vectors[len(texts) :], strict=True)
-        return [Score({"cosine": float(guess @ true)}) for guess, true in pairs]
+        vectors = dict(zip(windows, encoded, strict=True))
+
+        def vector(text: str) -> np.ndarray:
+            mean = sum((len(window) or 1) * vectors[window] for window in parts[text])
+            return mean / np.linalg.norm(mean)
+
+        return [
+            Score({"cosine": float(vector(guess) @ vector(true)) if read else None})
+            for guess, true, read in zip(texts, references, readable, strict=True)
+        ]
 
 
 class Bleurt(_Neural):
@@ -91,11 +145,19 @@ class Bleurt(_Neural):
 
         pairs = list(zip(references, texts, strict=True))  # BLEURT takes the reference first.
         values = _by_length(pairs, lambda pair: sum(map(len, pair)), run)
-        return [Score({"bleurt": value}) for value in values]
+        readable = self._readable(tokenizer, references, "Use a multilingual bleurt.model.")
+        sizes = map(len, tokenizer(list(references), list(texts), verbose=False).input_ids)
+        if cut := sum(size > limit for size in sizes):  # A pair cannot be read in parts.
+            note(f"Warning: {self.name} read only the first {limit} tokens of {cut:,} long pairs.")
+        return [
+            Score({"bleurt": v if read else None}) for v, read in zip(values, readable, strict=True)
+        ]
 
 
 class Fluency(_Neural):
     """The perplexity of the guess alone. An empty guess has none."""
+
+    better = {"perplexity": "lower"}
 
     def __init__(self, model: str = "distilbert/distilgpt2") -> None:
         super().__init__(model)
@@ -110,11 +172,10 @@ class Fluency(_Neural):
         tokenizer, model = self._model
         start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
         limit = min(512, model.config.max_position_embeddings - 1)
-        encoded = tokenizer(
-            list(texts), add_special_tokens=False, truncation=True, max_length=limit
-        )
+        encoded = tokenizer(list(texts), add_special_tokens=False, verbose=False).input_ids
+        parts = [list(map(tuple, chunked(tokens, limit))) for tokens in encoded]
 
-        def run(rows: list[tuple[int, ...]]) -> list[float | None]:
+        def run(rows: list[tuple[int, ...]]) -> list[float]:
             width = max(map(len, rows))
             padded = [[start, *row] + [start] * (width - len(row)) for row in rows]
             tokens = torch.tensor(padded, device=model.device)
@@ -123,7 +184,15 @@ class Fluency(_Neural):
                 torch.nn.functional.cross_entropy(scores[: len(row)], true[1 : len(row) + 1])
                 for row, scores, true in zip(rows, logits, tokens, strict=True)
             )
-            return [None if loss.isnan() else loss.exp().item() for loss in losses]
+            return [loss.item() for loss in losses]
 
-        values = _by_length(list(map(tuple, encoded.input_ids)), len, run)
-        return [Score({"perplexity": value}) for value in values]
+        windows = [window for own in parts for window in own]
+        losses = dict(zip(windows, _by_length(windows, len, run), strict=True))
+        readable = self._readable(tokenizer, texts, "Use a multilingual fluency.model.")
+        means = [
+            np.average([losses[w] for w in own], weights=list(map(len, own)))
+            if own and read
+            else np.nan
+            for own, read in zip(parts, readable, strict=True)
+        ]
+        return [Score({"perplexity": None if np.isnan(one) else math.exp(one)}) for one in means]

@@ -103,16 +103,29 @@ SCHEMA = _object(
 )
 
 _STATED = r"""(?:^|\bscore\W{0,2}[:=])[\s"*]*(-?\d+)[\s"*.]*$"""
+_THINKING = re.compile(r"(?i)\A\s*(?:<think(?:ing)?>|\[THINK])")
+_THOUGHT = re.compile(r"(?i)</think(?:ing)?>|\[/THINK]")
+
+
+def has_thought(reply: str) -> bool:
+    return bool(_THOUGHT.search(reply))
 
 
 def read_reply(reply: str) -> dict[str, int | None]:
-    """Each axis's stated score, or None. Not every server holds its model to the schema."""
+    """Each axis's stated score, or None. Not every server holds its model to the schema.
+
+    The verdict is what follows any thinking, so a reply that ends inside that has none.
+    """
+    with suppress(ValueError, RecursionError):  # A reason may quote a marker from the guess.
+        if isinstance(whole := json.loads(reply), dict):
+            return {name: _score(whole.get(name), axis) for name, axis in AXES.items()}
+    reply = _THINKING.split(_THOUGHT.split(reply)[-1])[0]
     answers: dict[str, Any] = {
         name.lower(): rest for name, rest in re.findall(r"(?m)^\W*(\w+)\W{0,2}:(.*)", reply)
     }
     if "{" in reply:
         answers = {}
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             answers = json.JSONDecoder().raw_decode(reply, reply.index("{"))[0]
     return {name: _score(answers.get(name), axis) for name, axis in AXES.items()}
 

@@ -1,6 +1,5 @@
 """Equivalent cheat tokens: how many true tokens a decoder's guess is worth."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,31 +8,29 @@ from psc_core.kit import Row
 from psc_eval.statistics.bootstrap import interval
 from psc_eval.statistics.score_table import ScoreTable
 
-OF_FORM = {"length", "length_ratio", "perplexity", "repetition"}
-OF_FORM |= {"rubric_complexity", "rubric_coherence"}
+OF_FORM = {"perplexity", "repetition", "rubric_coherence"}
 """Metrics that do not measure closeness to the reference."""
 
 
 def cheat_tokens(table: ScoreTable) -> Iterator[Row]:
-    curve = {
-        int(match[1] or 0): index
-        for index, name in enumerate(table.decoders)
-        if (match := re.fullmatch(r"blank|cheat-(\d+)", name))
-    }
-    if len(curve) < 2:
+    on_curve = np.array([table.cheats.get(name, -1) for name in table.decoders])
+    ks = np.unique(on_curve[on_curve >= 0])
+    if len(ks) < 2:
         return
-    ks = np.array(sorted(curve), float)
-    for index, decoder in enumerate(table.decoders):
+    for index in np.flatnonzero(on_curve < 0):
+        decoder = table.decoders[index]
         for place, metric in enumerate(table.metrics):
-            if index in curve.values() or metric in OF_FORM:
+            if metric in OF_FORM or table.better[metric] == "neither":
                 continue
-            values = table.values[:, [index, *(curve[k] for k in sorted(curve))], place]
+            scores = table.values[:, :, place] * (-1 if table.better[metric] == "lower" else 1)
+            points = (scores[:, on_curve == k].mean(1) for k in ks)
+            values = np.stack([scores[:, index], *points], axis=1)
             values[np.isnan(values).any(1)] = np.nan
             found = table.bootstrap.means(values)
             if not found.n[0]:
                 continue
             own, cheats = found.mean[0], found.mean[1:]
-            low, high = interval(place_on_curve(ks, found.replicates), found.documents[0])
+            low, high = interval(place_on_curve(ks, found.replicates), found.groups[0])
             off_curve = "below" if own < cheats[0] else "above" if own > cheats.max() else None
             yield {
                 "decoder": decoder,

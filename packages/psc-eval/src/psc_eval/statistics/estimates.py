@@ -1,4 +1,4 @@
-"""Means, paired differences and correlations, always on examples that the decoders share."""
+"""Means, paired differences and correlations, each with the examples that it is of."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -11,26 +11,39 @@ from psc_eval.statistics.score_table import ScoreTable
 
 def means(table: ScoreTable) -> Iterator[Row]:
     everyone = np.ones(len(table.decoders), bool)
-    everything = np.ones(len(table.examples), bool)
-    yield from _means(table, "all", "mean", everything, everyone)
+    everything, asked = np.ones(len(table.examples), bool), table.asked.sum(1) == len(everyone)
+    yield from _means(table, "all", "mean", everything, asked, everyone)
     if table.point["x"] is not None:
-        yield from _means(table, "all", "best", everything, everyone)
+        yield from _means(table, "all", "best", everything, asked, everyone)
     if any(value is not None for value in table.point.values()):
         return
+    # A shuffle is only ever compared with its original, and that in pairs.
+    narrowing = table.answered.any(0) & ~np.isin(table.decoders, list(table.shuffled))
+    shared = asked & table.answered[:, narrowing].all(1)
+    yield from _means(table, "shared", "mean", everything, shared, everyone)
     parts = {kind: table.examples["kind"] == kind for kind in ("first", "heading", "body")}
     parts["not_repeated"] = (table.examples["repeats"] == 0).fillna(False)
     for part, members in parts.items():
         if members.any():
             rows = members.to_numpy(bool)
-            # Else cheat-10, which skips every heading, would leave no heading to anyone.
-            yield from _means(table, part, "mean", rows, table.answered[rows].mean(0) >= 0.5)
+            listed = table.answered[rows].mean(0) >= 0.5
+            yield from _means(
+                table, part, "mean", rows, rows & table.asked[:, listed].all(1), listed
+            )
 
 
 def _means(
-    table: ScoreTable, part: str, statistic: str, rows: np.ndarray, compared: np.ndarray
+    table: ScoreTable,
+    part: str,
+    statistic: str,
+    rows: np.ndarray,
+    compared: np.ndarray,
+    listed: np.ndarray,
 ) -> Iterator[Row]:
-    shared = rows & table.answered[:, compared].all(1)
-    for decoder in np.flatnonzero(compared):
+    """For each `listed` decoder, on those of the `compared` examples that it answered."""
+    documents = table.examples["document"].factorize()[0]
+    for decoder in np.flatnonzero(listed):
+        shared = compared & table.answered[:, decoder]
         every = (table.best if statistic == "best" else table.values)[:, decoder]
         values = np.where(shared[:, None], every, np.nan)
         estimates = table.bootstrap.means(values)
@@ -38,7 +51,8 @@ def _means(
             failed = table.failed[:, decoder, index]
             if np.isnan(failed).all():  # This decoder was not given to that scorer.
                 continue
-            counted = values[~np.isnan(values[:, index]), index]
+            present = ~np.isnan(values[:, index])
+            counted = values[present, index]
             low, high = estimates.interval(index)
             yield table.point | {
                 "part": part,
@@ -46,7 +60,8 @@ def _means(
                 "decoder": table.decoders[decoder],
                 "metric": metric,
                 "n": len(counted),
-                "documents": estimates.documents[index],
+                "documents": len(np.unique(documents[present])),
+                "groups": estimates.groups[index],
                 "left_out": rows.sum() - shared.sum(),
                 "failed": int(np.nan_to_num(failed[shared], nan=1).sum()),  # Or never reached.
                 "mean": estimates.mean[index] if len(counted) else None,

@@ -7,21 +7,43 @@ import pandas as pd
 import pyarrow as pa
 
 from psc_core.kit import Row, lock
-from psc_eval.database.connection import reading, writing
+from psc_eval.database.connection import Connection, reading, writing
 from psc_eval.statistics import estimates
 from psc_eval.statistics.bootstrap import Bootstrap
+from psc_eval.statistics.caveats import caveats
 from psc_eval.statistics.cheat_tokens import cheat_tokens
 from psc_eval.statistics.score_table import fetch_frames, score_tables
 
-_TABLES = ("_means", "_differences", "_cheat_tokens", "_correlations", "_map_means")
+_TABLES = ("_means", "_differences", "_cheat_tokens", "_correlations", "_map_means", "_warnings")
+
+
+def withdraw(connection: Connection, run: str) -> None:
+    """Remove a run's statistics, in the transaction that changes what they are of."""
+    for name in (*_TABLES, "_unfinished"):
+        connection.execute(f"DELETE FROM {name} WHERE run = ?", [run])
+    connection.execute("INSERT INTO _unfinished VALUES (?, false)", [run])
+
+
+def catch_up(db: Path) -> None:
+    """Compute by today's rules the statistics that an earlier release left."""
+    with reading(db) as connection:
+        runs = connection.execute("SELECT run FROM _unfinished WHERE migrated").fetchall()
+    for (run,) in runs:
+        summarize(db, run)
 
 
 def summarize(db: Path, run: str) -> None:
     with lock(db):  # Of two evaluations at once, the later to read must be the later to write.
         with reading(db) as connection:
             frames = fetch_frames(connection, run)
-            losses = connection.execute("FROM _losses WHERE run = ?", [run]).df()
-        found: dict[str, list[Row]] = {name: [] for name in _TABLES}
+            losses = connection.execute(
+                """SELECT map, split, loss, coalesce("group", document, example) AS "group"
+                FROM map_losses WHERE run = ?""",
+                [run],
+            ).df()
+            warnings = [{"warning": text} for text in caveats(connection, run)]
+        found: dict[str, list[Row]] = {name: [] for name in (*_TABLES, "_unfinished")}
+        found["_warnings"] += warnings
         found["_map_means"] += _map_means(losses)
         for table in score_tables(*frames):
             found["_means"] += estimates.means(table)
@@ -41,8 +63,7 @@ def summarize(db: Path, run: str) -> None:
 
 def _map_means(losses: pd.DataFrame) -> Iterator[Row]:
     for (name, split), rows in losses.groupby(["map", "split"]):
-        documents = rows["document"].astype(object).fillna(rows["example"]).to_numpy()
-        found = Bootstrap(documents).means(rows[["loss"]].to_numpy())
+        found = Bootstrap(rows["group"].to_numpy()).means(rows[["loss"]].to_numpy())
         low, high = found.interval(0)
         estimate = {"n": len(rows), "loss": found.mean[0], "ci_low": low, "ci_high": high}
         yield {"map": name, "split": split} | estimate

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 
-from psc_core.kit import Floats, loading, report_progress
+from psc_core.kit import Floats, loading, pretrained, report_progress, revision_of
 from psc_maps.autoencoders.beam_search import BeamSearch
 from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER, SentenceEncoder
 from psc_maps.autoencoders.vocabulary import Vocabulary
@@ -22,12 +22,12 @@ _BATCH = 64
 
 
 @lru_cache(maxsize=1)
-def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
+def _load(name: str, revision: str, dtype: torch.dtype) -> tuple[Any, Any]:
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     with loading(name):
         tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
-        model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
+    model = pretrained(AutoModelForCausalLM, name, dtype=dtype)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     return model.to(find_device()).eval(), tokenizer
 
@@ -55,8 +55,12 @@ class KeywordWriter(SentenceEncoder):
         self._dtype = getattr(torch, fastest if dtype == "auto" else dtype)
 
     @cached_property
+    def provenance(self) -> dict[str, str]:  # type: ignore[override]
+        return {"writer": revision_of(self.writer), "dtype": str(self._dtype)}
+
+    @cached_property
     def _search(self) -> BeamSearch:
-        model, tokenizer = _load(self.writer, self._dtype)
+        model, tokenizer = _load(self.writer, self.provenance["writer"], self._dtype)
         encode = partial(self._encode_in, self._dtype)
         pieces = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
         return BeamSearch(model, tokenizer, Vocabulary(self, pieces), encode, *self._rules)

@@ -1,29 +1,31 @@
 """The encoding half of the open autoencoders."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import torch
 
 from psc_core import Autoencoder
-from psc_core.kit import Floats, loading
+from psc_core.kit import Floats, revision_of, sentence_encoder
 
 # Not all-mpnet-base-v2: that one scores, and nothing may be fitted to its own judge.
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _BATCH_CHARACTERS = 16384
 
 
 @lru_cache(maxsize=2)
-def _load(name: str, dtype: torch.dtype) -> Any:
-    from sentence_transformers import SentenceTransformer
-
-    with loading(name):
-        return SentenceTransformer(name).to(dtype)
+def _load(name: str, revision: str, dtype: torch.dtype) -> Any:
+    return sentence_encoder(name).to(dtype)
 
 
 class SentenceEncoder(Autoencoder):
     encoder: str
+
+    @cached_property
+    def encoder_revision(self) -> str:  # type: ignore[override]
+        return revision_of(self.encoder)
 
     def encode(self, texts: Sequence[str]) -> Floats:
         return self._encode_in(torch.float32, texts).numpy()
@@ -31,11 +33,11 @@ class SentenceEncoder(Autoencoder):
     def _encode_in(self, dtype: torch.dtype, texts: Sequence[str]) -> torch.Tensor:
         """`[texts, width]` unit vectors in float32, whatever they are computed in."""
         size = max(32, _BATCH_CHARACTERS // max([32, *map(len, texts)]))
-        model = _load(self.encoder, dtype)
+        model = _load(self.encoder, self.encoder_revision, dtype)
         vectors = model.encode(list(texts), batch_size=size, show_progress_bar=False)
         return torch.nn.functional.normalize(torch.from_numpy(vectors).float(), dim=-1)
 
     def truncated(self, texts: Sequence[str]) -> list[bool]:
-        model = _load(self.encoder, torch.float32)
+        model = _load(self.encoder, self.encoder_revision, torch.float32)
         tokens = model.tokenizer(list(texts), verbose=False).input_ids
         return [len(one) > model.max_seq_length for one in tokens]

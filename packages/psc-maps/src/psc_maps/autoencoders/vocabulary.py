@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from huggingface_hub import cached_assets_path
-from safetensors.numpy import load_file, save_file
 
 from psc_core import Autoencoder, PscError
-from psc_core.kit import atomic, digest
+from psc_core.kit import digest, read_tensors, write_tensors
 
 _SHORTLIST = 50
 
@@ -28,10 +27,11 @@ class Vocabulary:
         sample = np.round(encoder.encode(["The tide went out at noon."])[0, :8], 2).tolist()
         name = digest(encoder.encoder, self.words, sample)
         file = cached_assets_path("psc", "keywords") / f"{name}.safetensors"
-        if not file.exists():
-            with atomic(file) as scratch:
-                save_file({"vectors": np.asarray(encoder.encode(self.words), np.float32)}, scratch)
-        vectors = torch.from_numpy(load_file(file)["vectors"])
+        try:
+            vectors = torch.from_numpy(read_tensors(file)[0]["vectors"])
+        except (PscError, KeyError):  # It is missing or damaged.
+            vectors = torch.from_numpy(np.asarray(encoder.encode(self.words), np.float32))
+            write_tensors(file, {"vectors": vectors.numpy()})
         # All single words share a direction that says only "this is a single word".
         self.vectors = torch.nn.functional.normalize(vectors - vectors.mean(0))
         places = {word: place for place, word in enumerate(self.words)}

@@ -1,14 +1,16 @@
 """A store as the inputs and targets of a map, read a piece at a time."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from psc_core import PscError, Store
 from psc_core.kit import SPLITS, progress, require_sites
+from psc_maps.data.context import VECTORS
 from psc_maps.data.embeddings import Embeddings
 from psc_maps.data.features import Normalizer, build_features, fit_normalizers
 from psc_maps.stages import Inputs
@@ -24,16 +26,41 @@ def require_trainable(store: Store, inputs: Inputs) -> None:
     splits = store.rows(["split"])["split"].to_pylist()
     train, validation = splits.count("train"), splits.count("validation")
     if train < 2 or not validation:
+        groups = len(store.rows(["group"])["group"].unique())
         raise PscError(
             f"{store.path} is too small to fit a map: it has {train} training and {validation} "
-            "validation examples.\nCapture more documents, or use a larger --held-out."
+            f"validation examples, of {groups:,} groups.\nCapture responses to more "
+            "prompts, or use "
+            "a larger --held-out. A corpus's column `group` overrides the grouping by prompt."
         )
+
+
+def count_leaks(store: Store) -> int:
+    """How many held-out examples share their group or their prompt with a training one."""
+    keys, rows = store.prompt_keys(), store.rows(["document", "group", "split"]).to_pylist()
+    marks = [{row["group"], ("prompt", keys[row["document"]])} - {("prompt", "")} for row in rows]
+    trained = {
+        mark
+        for row, own in zip(rows, marks, strict=True)
+        if row["split"] == "train"
+        for mark in own
+    }
+    return sum(
+        row["split"] != "train" and bool(own & trained)
+        for row, own in zip(rows, marks, strict=True)
+    )
 
 
 class Dataset:
     """Rows are known by their index in the store. Only the indices are held in memory."""
 
-    def __init__(self, store: Store, inputs: Inputs, embeddings: Embeddings) -> None:
+    def __init__(
+        self,
+        store: Store,
+        inputs: Inputs,
+        embeddings: Embeddings,
+        normalizers: Sequence[Normalizer] = (),
+    ) -> None:
         self.store, self._embeddings = store, embeddings
         self.table = store.rows(["example", "document", "split", "shard", "row"])
         self._shards, self._rows = self.table["shard"].to_numpy(), self.table["row"].to_numpy()
@@ -41,10 +68,13 @@ class Dataset:
         self.splits = {name: np.flatnonzero(split == name) for name in SPLITS}
         self._blocks = inputs.blocks(store.model.layers)
         self._sites = inputs.sites(store.model.layers)
-        self._context_width = 0 if inputs.reads == "activations" else 2 * embeddings.width
+        self._context_width = len(embeddings.vectors) * embeddings.width
         self.width = len(self._blocks) * store.model.d_model + self._context_width
         self.target_width = embeddings.width
-        self.inputs, self.targets = self._normalizers()
+        beside = replace(inputs, reads="both").blocks(store.model.layers)
+        self.widest = len(beside) * store.model.d_model + len(VECTORS) * embeddings.width
+        """The width of the map that reads both, with which this one may be compared."""
+        self.inputs, self.targets = normalizers or self._normalizers()
 
     def _normalizers(self) -> list[Normalizer]:
         pieces = self.pieces(self.splits["train"])

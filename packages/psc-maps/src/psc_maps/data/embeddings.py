@@ -3,78 +3,90 @@
 from pathlib import Path
 
 import numpy as np
-from safetensors import safe_open
-from safetensors.numpy import load_file, save_file
 
-from psc_core import Autoencoder, PscError, Store
-from psc_core.kit import Floats, Provenance, atomic, digest, gather, progress, shard_file
-
-_COLUMNS = {"targets": ["reference"], "context": ["prompt", "previous"]}
+from psc_core import Autoencoder, PscError, Store, kit
+from psc_maps.data.context import VECTORS, Encodings
 
 
 class Embeddings:
-    """`reference` is a map's target. `prompt` and `previous` are the context control's input."""
+    """A map's targets, and so many vectors of `context`. `identity` says whose vectors they are."""
 
-    def __init__(self, store: Store, autoencoder: Autoencoder, encoder: str, context: bool) -> None:
-        self._store, self._autoencoder = store, autoencoder
-        self._provenance = Provenance(
-            format="embeddings", settings={"store": store.id, "encoder": encoder}
+    def __init__(
+        self, store: Store, autoencoder: Autoencoder, identity: dict[str, str], context: int
+    ) -> None:
+        self._store, self._autoencoder, self.vectors = store, autoencoder, VECTORS[:context]
+        settings = {"store": store.id, **identity}
+        self._provenance = kit.Provenance(format="embeddings", settings=settings)
+        self._folder = store.path / "embeddings" / kit.digest(settings)
+        self._context = f"context-{context}"
+        self._base = (
+            Embeddings(base, autoencoder, identity, context) if (base := store.base) else None
         )
-        self._folder = store.path / "embeddings" / digest(self._provenance.settings)
-        base = store.base
-        self._base = Embeddings(base, autoencoder, encoder, context) if base else None
-        for kind in ("targets", "context")[: 1 + context]:
-            self._fill(kind)
-        self.width, self.truncated = 0, 0
-        for shard in store.shards:
-            with safe_open(self._file("targets", shard), "np") as file:
-                self.width = max(self.width, file.get_slice("reference").get_shape()[1])
-                self.truncated += int(file.get_tensor("truncated").sum())
-
-    def targets(self, shards: np.ndarray, rows: np.ndarray) -> Floats:
-        return gather(self._folder / "targets", shards, rows, ["reference"], self.width)[:, 0]
-
-    def context(self, shards: np.ndarray, rows: np.ndarray) -> Floats:
-        return gather(self._folder / "context", shards, rows, ["prompt", "previous"], self.width)
-
-    def _file(self, kind: str, shard: int) -> Path:
-        return shard_file(self._folder / kind, shard, "safetensors")
-
-    def _fill(self, kind: str) -> None:
-        missing = [shard for shard in self._store.shards if not self._file(kind, shard).exists()]
-        with progress(f"embedding {kind}, in shards", len(missing)) as bar:
-            for shard in missing:
-                tensors = self._embed(shard, _COLUMNS[kind])
-                with atomic(self._file(kind, shard)) as scratch:
-                    save_file(tensors, scratch, {"psc": self._provenance.model_dump_json()})
+        self.width = self.truncated = 0
+        with kit.progress("embedding, in shards", len(store.shards)) as bar:
+            for shard in store.shards:
+                targets = self._cached("targets", shard)
+                self.width = max(self.width, targets["reference"].shape[1])
+                self.truncated += int(targets["truncated"].sum())
+                if context and not self._base:
+                    self._cached(self._context, shard)
                 bar.advance(1)
 
-    def _known(self, shard: int) -> dict[str, np.ndarray]:
-        """The vectors that a shard has already. A previous paragraph is some row's reference."""
-        known = self._base._known(shard) if self._base else {}
-        for kind, columns in _COLUMNS.items():
-            if self._file(kind, shard).exists():
-                table = self._store.rows(["row", *columns], shards=[shard]).to_pydict()
-                tensors = load_file(self._file(kind, shard))
-                for column in columns:
-                    known |= zip(table[column], tensors[column][table["row"]], strict=True)
-        return known
+    def targets(self, shards: np.ndarray, rows: np.ndarray) -> kit.Floats:
+        return kit.gather(self._folder / "targets", shards, rows, ["reference"], self.width)[:, 0]
 
-    def _embed(self, shard: int, columns: list[str]) -> dict[str, np.ndarray]:
-        table = self._store.rows(["row", *columns], shards=[shard]).to_pydict()
-        rows, known = table["row"], self._known(shard)
-        new = sorted({text for column in columns for text in table[column]} - known.keys())
-        if new:
-            vectors = np.asarray(self._autoencoder.encode(new), np.float32)
-            if vectors.ndim != 2 or len(vectors) != len(new):
-                raise PscError(
-                    f"The autoencoder gave the shape {vectors.shape} for {len(new)} texts."
-                )
-            known |= zip(new, vectors, strict=True)
-        size, width = max(rows, default=-1) + 1, len(next(iter(known.values()), ()))
-        tensors = {column: np.zeros((size, width), np.float32) for column in columns}
-        tensors["truncated"] = np.zeros(size, bool)
-        for column in columns if rows else ():
-            tensors[column][rows] = [known[text] for text in table[column]]
-            tensors["truncated"][rows] |= self._autoencoder.truncated(table[column])
+    def context(self, shards: np.ndarray, rows: np.ndarray) -> kit.Floats:
+        folder = (self._base or self)._folder / self._context
+        return kit.gather(folder, shards, rows, self.vectors, self.width)
+
+    def _file(self, kind: str, shard: int) -> Path:
+        return kit.shard_file(self._folder / kind, shard, "safetensors")
+
+    def _cached(self, kind: str, shard: int) -> dict[str, np.ndarray]:
+        file, names = (
+            self._file(kind, shard),
+            ("reference", "truncated") if kind == "targets" else self.vectors,
+        )
+        if file.exists():
+            try:
+                if (tensors := kit.read_tensors(file)[0]).keys() == set(names):
+                    return tensors
+            except PscError:
+                kit.note(f"The cache {file} is damaged. Building it again.")
+        tensors = self._embed_targets(shard) if kind == "targets" else self._embed_context(shard)
+        kit.write_tensors(file, tensors, self._provenance.model_dump_json())
         return tensors
+
+    def _known(self, shard: int) -> dict[str, np.ndarray]:
+        """The vectors that a shard has already. A previous unit is some row's reference."""
+        table = self._store.rows(["row", "reference"], shards=[shard]).to_pydict()
+        vectors = self._cached("targets", shard)["reference"][table["row"]]
+        return dict(zip(table["reference"], vectors, strict=True))
+
+    def _embed_targets(self, shard: int) -> dict[str, np.ndarray]:
+        table = self._store.rows(["row", "reference"], shards=[shard]).to_pydict()
+        rows, texts = table["row"], table["reference"]
+        if not rows:
+            return {"reference": np.zeros((0, 0), np.float32), "truncated": np.zeros(0, bool)}
+        vectors = Encodings(self._autoencoder, self._base._known(shard) if self._base else {}).of(
+            texts
+        )
+        cut = np.array(self._autoencoder.truncated(texts), bool)
+        return {"reference": _by_row(rows, vectors), "truncated": _by_row(rows, cut)}
+
+    def _embed_context(self, shard: int) -> dict[str, np.ndarray]:
+        if not (examples := self._store.examples(shard)):
+            return dict.fromkeys(self.vectors, np.zeros((0, 0), np.float32))
+        visible = [(row["prompt"], row["previous"], row["text"], row["seen"]) for row in examples]
+        encodings = Encodings(self._autoencoder, self._known(shard))
+        vectors = _by_row(
+            [row["row"] for row in examples], encodings.context(visible, len(self.vectors))
+        )
+        return dict(zip(self.vectors, vectors.swapaxes(0, 1), strict=True))
+
+
+def _by_row(rows: list[int], values: np.ndarray) -> np.ndarray:
+    """A store that shares another's activations has only some of its rows."""
+    placed = np.zeros((max(rows) + 1, *values.shape[1:]), values.dtype)
+    placed[rows] = values
+    return placed

@@ -15,7 +15,7 @@ def build_features(
     activations: Floats | None,
     context: Floats | None,
 ) -> torch.Tensor:
-    """`[examples, width]` from `[examples, sites, d_model]` and `[examples, 2, embedding]`."""
+    """`[examples, width]` from `[examples, sites, d_model]` and `[examples, n, embedding]`."""
     columns = []
     if activations is not None:
         at = dict(zip(sites, activations.swapaxes(0, 1), strict=True))

@@ -31,7 +31,7 @@ from psc_core.kit import SLOT, Floats, build_carrier, site_index
 from psc_maps.autoencoders.vocabulary import Vocabulary
 from psc_maps.data.features import build_features
 from psc_maps.decoders.drafts import best_draft
-from psc_maps.decoders.map import load_map_of
+from psc_maps.decoders.map import load_map_of, provenance_of
 from psc_maps.map.soft_prompt import soft_request
 
 _SHORTLIST, _SHARPENING = 64, 0.9
@@ -57,6 +57,7 @@ class Guided(Decoder):
         self.subject, self.map = subject, load_map_of(subject, checkpoint)
         if self.map.header.inputs.reads != "activations":
             raise PscError(f"guided reads only activations, but {checkpoint} needs the context.")
+        self.provenance, self.trained_on = provenance_of(self.map, None), self.map.trained_on
         self.drafts, self.keywords, self.bias = drafts, keywords, bias
         self.sampling = Sampling(
             max_new_tokens=max_new_tokens, temperature=temperature, top_k=top_k

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from psc_core import Autoencoder, Batch, Decoder, PscError, Skip, Subject
-from psc_core.kit import Floats, note
+from psc_core.kit import Floats, digest, note
 from psc_maps.autoencoders import default_autoencoder, load_autoencoder, remembered
 from psc_maps.map.checkpoint import Map, load_map
 
@@ -17,12 +17,31 @@ def load_map_of(subject: Subject, checkpoint: Path) -> Map:
     fitted = load_map(checkpoint)
     header = fitted.header
     header.model.require_same(subject.info, f"The map {checkpoint}", "the store")
-    if header.held_out is not None and (subject.held_out or 0) > header.held_out:
+    if header.unit != subject.division.unit:
+        note(
+            f"Warning: the map was fitted on the unit {header.unit}, and here the unit is "
+            f"{subject.division.unit}."
+        )
+    if (
+        not fitted.trained_on
+        and header.held_out is not None
+        and (subject.held_out or 0) > header.held_out
+    ):
         note(
             f"Warning: the map's store held out {header.held_out:.0%}, and this one holds out "
             "more. If they share documents, the map was fitted on some that are held out here."
         )
     return fitted
+
+
+def provenance_of(fitted: Map, writer: Autoencoder | None) -> dict[str, Any]:
+    """A map on the hub has no file to hash, and an autoencoder may choose its own precision."""
+    header = fitted.header
+    own = {
+        "map": digest(header.settings, header.history),
+        "autoencoder": writer and writer.provenance,
+    }
+    return own | {"recipe": header.recipe}
 
 
 class MapDecoder(Decoder):
@@ -36,15 +55,13 @@ class MapDecoder(Decoder):
             raise PscError(f"The map predicts vectors of {header.encoder}, not of another encoder.")
         reads = header.inputs.reads
         self.reads = ("activations", "context") if reads == "both" else (reads,)
-        self.sites = header.sites
+        self.sites, self.trained_on = header.sites, self.map.trained_on
+        self.provenance = provenance_of(self.map, self.autoencoder)
         self.label = "map" if reads == "activations" else f"map-{reads}"
 
     def decode(self, batch: Batch) -> list[str | Skip]:
         activations = batch.activations if "activations" in self.reads else None
-        context = None
-        if "context" in self.reads:
-            texts = [text for one in batch.contexts for text in (one.prompt, one.previous)]
-            context = self.autoencoder.encode(texts).reshape(len(batch), 2, -1)
+        context = self.map.encode_context(batch.contexts) if "context" in self.reads else None
         return _write(self.autoencoder, self.map.predict(activations, context), batch)
 
 
@@ -67,6 +84,8 @@ class AutoDecoded(Decoder):
             self._autoencoder = load_map(checkpoint).autoencoder_with(options)
         else:
             self._autoencoder = load_autoencoder(autoencoder or default_autoencoder(), **options)
+        codec = self._autoencoder
+        self.provenance = {"autoencoder": codec.provenance, "encoder": codec.encoder_revision}
 
     @cached_property
     def autoencoder(self) -> Autoencoder:
@@ -82,7 +101,9 @@ class AutoDecoded(Decoder):
         return codec
 
     def decode(self, batch: Batch) -> list[str | Skip]:
-        vectors = self.autoencoder.encode([reference.text for reference in batch.references])
+        vectors = self.autoencoder.encode(texts := [one.text for one in batch.references])
+        if cut := sum(self.autoencoder.truncated(texts)):
+            note(f"The encoder reads only the start of {cut:,} long references.")
         return _write(self.autoencoder, vectors, batch)
 
 

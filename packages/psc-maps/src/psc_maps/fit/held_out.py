@@ -1,7 +1,5 @@
 """How well a map does on each held-out example, measured without decoding any text."""
 
-from pathlib import Path
-
 import numpy as np
 import pyarrow as pa
 import torch
@@ -10,10 +8,6 @@ from torch.nn import functional
 from psc_maps.data.dataset import Dataset
 
 _CANDIDATES = 1000
-
-
-def losses_path(checkpoint: Path) -> Path:
-    return checkpoint.with_suffix(".losses.parquet")
 
 
 @torch.no_grad()
@@ -42,7 +36,8 @@ def held_out_losses(network: torch.nn.Module, data: Dataset, split: str) -> pa.T
         rival = targets[pool] @ targets[pool].T < 1 - 1e-5
         rank[pool] = 1 + ((similarity >= similarity.diagonal()[:, None]) & rival).sum(1)
         candidates[pool] = len(pool)
-    table = data.table.select(["example", "document", "split"]).take(rows)
+    columns = ["example", "document", "split", "section", "turn", "group", *data.store.labels.names]
+    table = data.store.rows(columns).take(rows)
     measures = {
         "loss": loss.numpy(),
         "cosine": (predicted * targets).sum(1).numpy(),

@@ -1,6 +1,7 @@
 """`psc map fit`: from a store to a map."""
 
-from dataclasses import asdict, replace
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,60 +11,132 @@ import torch
 from rich.filesize import decimal
 
 from psc_core import Autoencoder, LanguageModel, ModelSpec, PscError, Store, Subject, all_sites
-from psc_core.kit import Provenance, Recipe, digest, lock, note, require_sites, write_table
+from psc_core.kit import (
+    Provenance,
+    Recipe,
+    lock,
+    mostly_latin,
+    note,
+    read_parquet,
+    require_sites,
+    write_table,
+)
 from psc_maps.autoencoders import default_autoencoder, remembered
-from psc_maps.data.dataset import Dataset, require_trainable
+from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER, MULTILINGUAL
+from psc_maps.data.context import VECTORS
+from psc_maps.data.dataset import Dataset, count_leaks, require_trainable
 from psc_maps.data.embeddings import Embeddings
 from psc_maps.devices import find_device
 from psc_maps.fit.adam import train
-from psc_maps.fit.held_out import held_out_losses, losses_path, predictions
+from psc_maps.fit.held_out import held_out_losses, predictions
 from psc_maps.fit.ridge import fit_ridge, ridge_bytes
 from psc_maps.fit.through_model import train_soft_prompt
-from psc_maps.map.checkpoint import History, Map, MapHeader, load_map
+from psc_maps.map.checkpoint import History, Map, MapHeader, encoder_identity, load_map
 from psc_maps.stages import FitMap, Inputs, Training
 
 _TRAIN_LOSS_ROWS = 4096
+_OLD_CONTEXT = "an earlier release fitted it, on only the start of the prompt and the previous unit"
 
 
 def write_map(stage: FitMap) -> Map:
-    store, output = Store(stage.store), Path(stage.output)
-    recipe = Recipe.of("autoencoder", stage.autoencoder or default_autoencoder(), stage.options)
-    resolved = {"store": store.origin, "examples": store.id, "autoencoder": recipe}
-    wanted = Provenance.of(stage, resolved, format="map")
+    store, recipe, wanted = _plan(stage)
+    output = Path(stage.output)
+    if leaked := count_leaks(store):
+        note(
+            f"Warning: {leaked:,} held-out examples of {store.path} share a prompt with the "
+            "training "
+            "split. That leak flatters the map. A new capture splits by prompt, or by `group`."
+        )
     with lock(output):
         if output.exists():
             fitted = load_map(output)
             fitted.header.require_same(wanted, output)
+            if _has_old_context(fitted.header):
+                note(f"Warning: keeping {output}, but {_OLD_CONTEXT}. Delete it, or use --redo.")
+            if not _has_losses(stage):
+                normalizers = fitted.inputs, fitted.targets
+                embeddings = _embeddings(
+                    store, fitted.autoencoder, recipe, stage, fitted.header.context_vectors
+                )
+                data = Dataset(store, fitted.header.inputs, embeddings, normalizers)
+                _write_losses(_losses(fitted.network, data), stage, fitted.header, leaked)
         else:
-            fitted = _new_map(stage, store, recipe, wanted)
-        for suffix in ("resume", "soft"):
-            output.with_name(f"{output.name}.{suffix}").unlink(missing_ok=True)
+            fitted = _new_map(stage, store, recipe, wanted, leaked)
+        for resume in stage.outputs()[2:]:
+            resume.unlink(missing_ok=True)
     return fitted
 
 
-def _new_map(stage: FitMap, store: Store, recipe: Recipe, wanted: Provenance) -> Map:
-    inputs, training, output = (
-        stage.inputs or Inputs(),
-        stage.training or Training(),
-        Path(stage.output),
-    )
+def map_status(stage: FitMap) -> str:
+    if not Path(stage.output).exists():
+        return "its fit is not finished"
+    header = load_map(Path(stage.output)).header
+    header.require_same(_plan(stage)[2], Path(stage.output))
+    if _has_old_context(header):
+        return _OLD_CONTEXT
+    return "" if _has_losses(stage) else f"{stage.outputs()[1]} has to be written"
+
+
+def _plan(stage: FitMap) -> tuple[Store, Recipe, Provenance]:
+    store = Store(stage.store)
+    recipe = Recipe.of("autoencoder", stage.autoencoder or default_autoencoder(), stage.options)
+    resolved = {"store": store.origin, "examples": store.id, "autoencoder": recipe}
+    soft = stage.training and stage.training.soft_prompt
+    observed = {
+        "encoder_revision": encoder_identity(recipe.build(), recipe).get("revision"),
+        "dtype": _studied_model(store, stage).info.dtype if soft else None,
+    }
+    return store, recipe, Provenance.of(stage, resolved, observed, format="map")
+
+
+def _has_old_context(header: MapHeader) -> bool:
+    return header.inputs.reads != "activations" and header.context_vectors < len(VECTORS)
+
+
+def _has_losses(stage: FitMap) -> bool:
+    """They follow from the map, so a table that is missing, damaged or misnamed is written anew."""
+    with suppress(PscError, KeyError):
+        return read_parquet(stage.outputs()[1])["map"][0].as_py() == stage.label
+    return False
+
+
+def _embeddings(
+    store: Store, codec: Autoencoder, recipe: Recipe, stage: FitMap, vectors: int
+) -> Embeddings:
+    needed = vectors * ((stage.inputs or Inputs()).reads != "activations")
+    return Embeddings(store, codec, encoder_identity(codec, recipe), needed)
+
+
+def _losses(network: torch.nn.Module, data: Dataset) -> list[pa.Table]:
+    splits = [split for split in ("validation", "test") if len(data.splits[split])]
+    return [held_out_losses(network, data, split) for split in splits]
+
+
+def _new_map(stage: FitMap, store: Store, recipe: Recipe, wanted: Provenance, leaked: int) -> Map:
+    inputs, training = stage.inputs or Inputs(), stage.training or Training()
     require_trainable(store, inputs)
-    resume, soft_resume = (output.with_name(f"{output.name}.{s}") for s in ("resume", "soft"))
+    output, _, resume, soft_resume = stage.outputs()
     where = find_device(stage.device)
-    studied = _studied_model(store, inputs, stage) if training.soft_prompt else None
     codec: Autoencoder = recipe.build()
-    encoder = codec.encoder or f"{recipe.name} {digest(recipe.settings)}"
-    embeddings = Embeddings(store, codec, encoder, context=inputs.reads != "activations")
+    embeddings = _embeddings(store, codec, recipe, stage, len(VECTORS))
     if embeddings.truncated:
         note(f"The encoder reads only the start of {embeddings.truncated:,} long references.")
+    references = store.rows(["reference"])["reference"].to_pylist()
+    if codec.encoder == DEFAULT_ENCODER and (
+        foreign := len(references) - sum(map(mostly_latin, references))
+    ):
+        note(
+            f"Warning: the encoder reads English, and {foreign:,} references are in another "
+            f"script. Use -O encoder={MULTILINGUAL}."
+        )
     data = Dataset(store, inputs, embeddings)
     training, network, history = _fit(data, training, where, stage.memory, resume, wanted)
     soft, soft_history = None, History()
-    if studied:
+    if training.soft_prompt:
+        studied = _studied_model(store, stage)
         soft, soft_history = train_soft_prompt(store, studied, training, soft_resume, wanted)
 
-    held_out = [s for s in ("validation", "test") if len(data.splits[s])]
-    losses = [held_out_losses(network, data, split) for split in held_out]
+    losses = _losses(network, data)
     validation = losses[0].to_pydict()
     sample = remembered(data.splits["train"], _TRAIN_LOSS_ROWS)
     header = MapHeader(
@@ -74,7 +147,10 @@ def _new_map(stage: FitMap, store: Store, recipe: Recipe, wanted: Provenance) ->
         training=training,
         autoencoder=recipe.name,
         autoencoder_options=recipe.options,
-        encoder=encoder,
+        encoder=encoder_identity(codec, recipe)["encoder"],
+        encoder_revision=wanted.settings["encoder_revision"],
+        context_vectors=len(VECTORS),
+        unit=store.division.unit,
         data={
             "store": store.id,
             **{split: len(rows) for split, rows in data.splits.items()},
@@ -88,15 +164,19 @@ def _new_map(stage: FitMap, store: Store, recipe: Recipe, wanted: Provenance) ->
         history=history,
         soft_prompt_history=soft_history,
     )
-    fitted = Map(header, network.cpu(), data.inputs, data.targets, _state(codec, data), soft)
-    _write_losses(pa.concat_tables(losses), stage.name or output.stem, header, losses_path(output))
+    keys, trained = store.prompt_keys(), store.rows(["document"], split="train")["document"]
+    prompts = frozenset(keys[document] for document in trained.to_pylist()) - {""}
+    fitted = Map(
+        header, network.cpu(), data.inputs, data.targets, _state(codec, data), soft, prompts
+    )
+    _write_losses(losses, stage, header, leaked)
     fitted.save(output)
     return fitted
 
 
-def _studied_model(store: Store, inputs: Inputs, stage: FitMap) -> LanguageModel:
+def _studied_model(store: Store, stage: FitMap) -> LanguageModel:
     """Opened before the fit, so that a soft prompt that cannot be trained fails at once."""
-    if inputs.reads != "activations":
+    if (stage.inputs or Inputs()).reads != "activations":
         raise PscError("A soft prompt is for guided, which needs --inputs activations.")
     require_sites(all_sites(store.model.layers), store.sites, "A soft prompt")
     spec = ModelSpec.of(stage.model)
@@ -116,7 +196,9 @@ def _fit(
     total = psutil.virtual_memory().total
     if device.type == "cuda":
         total = torch.cuda.mem_get_info(device)[1]
-    needed, allowed = ridge_bytes(data), int(memory * 1e9) if memory else total // 2
+    # `auto` goes by the widest map, so that a narrow control is fitted as the others are.
+    needed = ridge_bytes(data, data.widest if training.kind == "auto" else data.width)
+    allowed = int(memory * 1e9) if memory else total // 2
     too_large = f"Ridge would need {decimal(needed)} of memory, and may use {decimal(allowed)}."
     if needed > allowed and training.kind == "ridge":
         raise PscError(f"{too_large}\nUse --kind linear, fewer --layers, or a larger --memory.")
@@ -144,8 +226,10 @@ def _state(codec: Autoencoder, data: Dataset) -> dict[str, torch.Tensor]:
     return {name: torch.tensor(array) for name, array in state.items()}
 
 
-def _write_losses(table: pa.Table, name: str, header: MapHeader, path: Path) -> None:
-    table = table.add_column(0, "map", pa.repeat(name, len(table)))
-    settings = header.settings | asdict(header.training) | {"encoder": header.encoder}
+def _write_losses(tables: list[pa.Table], stage: FitMap, header: MapHeader, leaked: int) -> None:
+    table = pa.concat_tables(tables)
+    table = table.add_column(0, "map", pa.repeat(stage.label, len(table)))
+    settings = header.settings | header.recipe | {"leaked": leaked}
     settings["model"] = {"name": header.model.name, "revision": header.model.revision}
-    write_table(path, [table], table.schema, Provenance(format="losses", settings=settings))
+    provenance = Provenance(format="losses", settings=settings)
+    write_table(stage.outputs()[1], [table], table.schema, provenance)

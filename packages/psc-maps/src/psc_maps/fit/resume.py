@@ -5,11 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
 
 from psc_core import PscError
-from psc_core.kit import Provenance, atomic, note
-from psc_maps.map.checkpoint import History, read_safetensors, with_prefix, without_prefix
+from psc_core.kit import Provenance, note
+from psc_maps.map.checkpoint import (
+    History,
+    read_safetensors,
+    with_prefix,
+    without_prefix,
+    write_safetensors,
+)
 
 
 class _Progress(Provenance):
@@ -31,8 +36,11 @@ def run_epochs(
     state = _Progress(format="map in training", settings=wanted.settings)
     best: dict[str, torch.Tensor] = {}
     if resume.exists():
-        state, tensors = read_safetensors(resume, _Progress)
-        state.require_same(wanted, resume)
+        earlier, tensors = read_safetensors(resume, _Progress)
+        earlier.require_same(wanted, resume)
+    # In format 1 the context had other vectors, so such a fit cannot go on.
+    if resume.exists() and (earlier.version > 1 or earlier.settings["reads"] == "activations"):
+        state = earlier
         best = without_prefix("best", tensors)
         _restore(network, optimizer, tensors)
         note(f"Resuming after epoch {len(state.history)}.")
@@ -49,8 +57,7 @@ def run_epochs(
         tensors = with_prefix("best", best) | with_prefix("network", network.state_dict())
         for index, moments in optimizer.state_dict()["state"].items():
             tensors |= with_prefix(f"adam.{index}", moments)
-        with atomic(resume) as scratch:
-            save_file(tensors, scratch, {"psc": state.model_dump_json()})
+        write_safetensors(resume, state, tensors)
     network.load_state_dict(best)
     return state.history
 

@@ -17,10 +17,10 @@ _PENALTIES = [10 ** (exponent / 2) for exponent in range(6, -9, -1)]
 _PATIENCE = 2
 
 
-def ridge_bytes(data: Dataset) -> int:
+def ridge_bytes(data: Dataset, width: int) -> int:
     """Peak memory: the Gram matrix and its factor in float64, and a float32 sum on the way."""
     train, validation = len(data.splits["train"]), len(data.splits["validation"])
-    side = min(train, data.width)
+    side = min(train, width)
     return 20 * side**2 + (12 * validation * train if side == train else 0)
 
 

@@ -73,10 +73,9 @@ def train_soft_prompt(
 
 def _examples(store: Store, split: str) -> Iterator[Example]:
     """A paragraph that a document repeats counts once, or loops would be most of the training."""
-    columns = ["document", "reference", "row", "tokens", "position", "end"]
     for shard in store.shards:
         seen = set()
-        for row in store.rows(columns, split=split, shards=[shard]).to_pylist():
+        for row in (row for row in store.examples(shard) if row["split"] == split):
             if (paragraph := (row["document"], row["reference"])) not in seen:
                 seen.add(paragraph)
                 # Two more where there are any: the break, which teaches where to stop.

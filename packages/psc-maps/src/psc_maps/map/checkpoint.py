@@ -1,20 +1,30 @@
 """A fitted map, and its one safetensors file."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 
-from psc_core import Autoencoder, ModelInfo, PscError
-from psc_core.kit import Floats, Provenance, atomic, first_line, loading
-from psc_maps.autoencoders import load_autoencoder
+from psc_core import Autoencoder, Context, ModelInfo, PscError
+from psc_core.kit import (
+    Floats,
+    Provenance,
+    Recipe,
+    damaged,
+    digest,
+    first_line,
+    loading,
+    note,
+    read_tensors,
+    write_tensors,
+)
+from psc_maps.data.context import Encodings
 from psc_maps.data.features import Normalizer, build_features
 from psc_maps.map.networks import build_network
 from psc_maps.map.soft_prompt import SoftPrompt
@@ -47,6 +57,23 @@ class MapHeader(Provenance):
     """The losses by penalty or by epoch."""
     soft_prompt_history: History = []
     """The cross-entropy per token, by epoch."""
+    encoder_revision: str | None = None
+    context_vectors: int = 2
+    """How many vectors stand for the context, if the map reads that."""
+    unit: str = "paragraph"
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """How it was fitted. A map and its control must agree in this."""
+        settings = {**vars(self.training), "reads": self.inputs.reads, "encoder": self.encoder}
+        return settings | {"context_vectors": self.context_vectors}
+
+
+def encoder_identity(codec: Autoencoder, recipe: Recipe) -> dict[str, str]:
+    """The name of an autoencoder's vector space, and what stands for the weights behind it."""
+    revision = codec.encoder_revision or (digest(recipe.files) if recipe.files else None)
+    name = codec.encoder or f"{recipe.name} {digest(recipe.settings)}"
+    return {"encoder": name} | ({"revision": revision} if revision else {})
 
 
 @dataclass
@@ -59,6 +86,8 @@ class Map:
     targets: Normalizer
     autoencoder_state: Tensors
     soft_prompt: SoftPrompt | None = None
+    trained_on: frozenset[str] = frozenset()
+    """The `prompt_key` of each training document."""
 
     @cached_property
     def autoencoder(self) -> Autoencoder:
@@ -67,18 +96,32 @@ class Map:
 
     def autoencoder_with(self, options: Mapping[str, Any]) -> Autoencoder:
         header = self.header
-        autoencoder = load_autoencoder(
-            header.autoencoder, **{**header.autoencoder_options, **options}
+        recipe = Recipe.of(
+            "autoencoder", header.autoencoder, header.autoencoder_options | dict(options)
         )
+        autoencoder = recipe.build()
+        now = encoder_identity(autoencoder, recipe)
+        if now["encoder"] == header.encoder and header.encoder_revision not in (
+            None,
+            now.get("revision"),
+        ):
+            raise PscError(
+                f"The encoder {header.encoder} has changed since the map was fitted. Fit it again."
+            )
         autoencoder.restore({name: one.numpy() for name, one in self.autoencoder_state.items()})
         return autoencoder
+
+    def encode_context(self, contexts: Sequence[Context]) -> Floats:
+        """`[examples, vectors, width]`: the visible text, as the map was fitted on it."""
+        visible = [(one.prompt, one.previous, one.text, len(one.text)) for one in contexts]
+        return Encodings(self.autoencoder).context(visible, self.header.context_vectors)
 
     @torch.no_grad()
     def predict(self, activations: Floats | None, context: Floats | None = None) -> Floats:
         """`[examples, width]` embeddings of the coming paragraphs.
 
         `activations` is `[examples, sites, d_model]` at `header.sites`. A map that reads the
-        context takes `[examples, 2, width]`: the prompt and the previous paragraph, encoded.
+        context takes what `encode_context` gives.
         """
         header = self.header
         shape = (len(header.sites), header.model.d_model)
@@ -86,6 +129,12 @@ class Map:
             raise PscError(
                 f"The map needs activations of the shape [examples, {shape[0]}, {shape[1]}]."
             )
+        if context is not None and context.shape[1] == 2 < header.context_vectors:
+            note(
+                "This map reads all the visible text, but got only two vectors. See "
+                "`encode_context`."
+            )
+            context = np.stack([*context.swapaxes(0, 1), context[:, 1], context.mean(1)], axis=1)
         blocks = header.inputs.blocks(header.model.layers)
         x = self.inputs.apply_(build_features(blocks, header.sites, activations, context))
         return self.targets.undo(self.network(x)).numpy()
@@ -97,8 +146,10 @@ class Map:
         tensors |= with_prefix("autoencoder", self.autoencoder_state)
         if self.soft_prompt:
             tensors |= with_prefix("soft_prompt", self.soft_prompt.state_dict())
-        with atomic(path) as scratch:
-            save_file(tensors, scratch, {"psc": self.header.model_dump_json()})
+        keys = np.frombuffer(bytes.fromhex("".join(sorted(self.trained_on))), np.uint8)
+        write_safetensors(
+            path, self.header, tensors | {"trained_on": torch.tensor(keys).view(-1, 6)}
+        )
 
 
 def load_map(source: str | Path) -> Map:
@@ -117,26 +168,38 @@ def load_map(source: str | Path) -> Map:
         if soft:
             soft.load_state_dict(without_prefix("soft_prompt", tensors), assign=True)
     except (TypeError, RuntimeError) as error:
-        raise PscError(f"{path} is damaged: its tensors do not match its header.") from error
+        raise damaged(path, "its tensors do not match its header") from error
     state = without_prefix("autoencoder", tensors)
-    return Map(header, network.eval(), inputs, targets, state, soft)
+    keys = frozenset(
+        key.tobytes().hex() for key in tensors.get("trained_on", torch.empty(0)).numpy()
+    )
+    return Map(header, network.eval(), inputs, targets, state, soft, keys)
 
 
 def read_safetensors(path: Path, header: type[P]) -> tuple[P, Tensors]:
     if not path.is_file():
         raise PscError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
     try:
-        with safe_open(path, "pt") as file:
-            text = (file.metadata() or {}).get("psc")
-            if text is None:
-                raise PscError(f"{path} is a safetensors file, but not a map from `psc map fit`.")
-            return header.parse(text, path), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except SafetensorError as error:
-        raise PscError(f"{path} is cut short or is not a map: {first_line(error)}") from error
+        arrays, text = read_tensors(path)
+    except PscError as error:
+        raise PscError(
+            f"{path} is cut short, is damaged, or is not a map: "
+            f"{first_line(error.__cause__ or error)}\n"
+            "If `psc map fit` wrote it, delete it and fit again."
+        ) from error
+    if text is None:
+        raise PscError(f"{path} is a safetensors file, but not a map from `psc map fit`.")
+    return header.parse(text, path), {name: torch.from_numpy(one) for name, one in arrays.items()}
+
+
+def write_safetensors(path: Path, header: Provenance, tensors: Tensors) -> None:
+    write_tensors(
+        path, {name: one.numpy() for name, one in tensors.items()}, header.model_dump_json()
+    )
 
 
 def with_prefix(prefix: str, tensors: Mapping[str, torch.Tensor]) -> Tensors:
-    return {f"{prefix}.{name}": one.cpu().contiguous() for name, one in tensors.items()}
+    return {f"{prefix}.{name}": one.detach().cpu().contiguous() for name, one in tensors.items()}
 
 
 def without_prefix(prefix: str, tensors: Tensors) -> Tensors:

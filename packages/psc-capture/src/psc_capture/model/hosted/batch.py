@@ -18,6 +18,15 @@ class Prompt(TypedDict):
     """Each a position, some depths, and `[depths, d_model]` values."""
 
 
+def longest_with_prefix(texts: list[list[int]]) -> list[int]:
+    """For each text, one that begins with it and that no other text goes on from."""
+    sources = list(range(len(texts)))
+    for above, index in pairwise(sorted(sources, key=lambda one: (texts[one], one), reverse=True)):
+        if texts[above][: len(texts[index])] == texts[index]:
+            sources[index] = sources[above]
+    return sources
+
+
 def find_sources(prompts: list[Prompt]) -> list[int]:
     """For each prompt, the one whose prefill also gives its own, up to its last token.
 
@@ -29,10 +38,9 @@ def find_sources(prompts: list[Prompt]) -> list[int]:
         for index, prompt in enumerate(prompts)
         if all(position == len(prompt["tokens"]) - 1 for position, _, _ in prompt["transplants"])
     ]
-    ordered = sorted([(prompts[index]["tokens"][:-1], index) for index in plain], reverse=True)
-    for (longer, above), (tokens, index) in pairwise(ordered):
-        if longer[: len(tokens)] == tokens:
-            sources[index] = sources[above]
+    shared = longest_with_prefix([prompts[index]["tokens"][:-1] for index in plain])
+    for index, source in zip(plain, shared, strict=True):
+        sources[index] = plain[source]
     return sources
 
 

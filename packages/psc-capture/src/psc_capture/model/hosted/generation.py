@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any, TypedDict
 
 import torch
@@ -15,32 +14,33 @@ class Job(Prompt):
     draws: torch.Tensor
     """A uniform number for each token that the row may write: all of its randomness."""
     bias: dict[int, float]
-    written: int
 
 
 class Rules(TypedDict):
     temperature: float
     top_k: int
     end_tokens: list[int]
-    stop: str | None
-    """A pattern with a newline in it, which ends a row when its text matches."""
     pass_tokens: int
 
 
 def generate(
-    model: Any, layout: Layout, jobs: list[Job], rules: Rules, report: Any = None
+    model: Any, layout: Layout, jobs: list[Job], rules: Rules, stop: Any = None, report: Any = None
 ) -> list[tuple[list[int], bool]]:
-    """The new tokens of each job, and whether it ended by itself."""
+    """The new tokens of each job, and whether it ended by itself.
+
+    `stop(row, token)` is told of each token, and may end the row.
+    """
     outputs: list[list[int]] = [[] for _ in jobs]
     finished = [False] * len(jobs)
     biases = [dict(job["bias"]) for job in jobs]
     draws = [job["draws"].tolist() for job in jobs]
     steps = max(map(len, draws))
-    newlines: dict[int, bool] = {}
     active = list(range(len(jobs)))
     with torch.no_grad():
         batch = Batch(model, layout, list(jobs), steps, rules["pass_tokens"])
         for step in range(steps):
+            if not batch.logits.amax(-1).isfinite().all():
+                raise FloatingPointError("the logits are not finite")
             logits = _biased(batch.logits, [biases[index] for index in active])
             tokens = _sample(logits, [draws[index][step] for index in active], rules)
             for index, token in zip(active, tokens, strict=True):
@@ -49,14 +49,7 @@ def generate(
                     continue
                 outputs[index].append(token)
                 biases[index].pop(token, None)
-                if rules["stop"] and token not in newlines:
-                    newlines[token] = "\n" in model.tokenizer.decode([token])
-                # On text, not ids: a break may be two tokens, or the tail of one.
-                if rules["stop"] and newlines[token]:
-                    given = jobs[index]["tokens"]
-                    start = len(given) - jobs[index]["written"]
-                    text = model.tokenizer.decode(given[start:] + outputs[index])
-                    finished[index] = bool(re.search(rules["stop"], text.lstrip()))
+                finished[index] = bool(stop and stop(index, token))
             alive = [not finished[index] and step + 1 < len(draws[index]) for index in active]
             if not any(alive):
                 break

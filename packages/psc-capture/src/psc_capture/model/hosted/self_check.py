@@ -21,6 +21,8 @@ def examine(model: Any, blocks: str, cache: str, tokens: list[int]) -> dict[str,
             views.append(tracer.cache(modules=paths, include_inputs=True))
             views.append(model.output.logits[0, -1].cpu())
     seen, logits = views
+    if not logits.isfinite().all():
+        raise FloatingPointError("the logits are not finite")
     layout: Layout = {"blocks": blocks, "attention": [], "tuples": False, "cache": cache}
     stream = seen[paths[0]].input
     for layer, (block, inner) in enumerate(children):

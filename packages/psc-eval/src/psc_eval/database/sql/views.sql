@@ -1,18 +1,45 @@
 -- The SQL interface. docs/sql.md lists these views with the comment that stands above each.
 
--- Every guess, skipped ones too. `kind` is `first`, `heading` or `body`.
+-- Every guess, skipped ones too. `kind` is `first`, `heading` or `body`. Your labels come last.
 CREATE OR REPLACE VIEW predictions AS
 SELECT example, decoder, text, reference, document, sample, skipped, condition, x, paragraph, kind,
-    repeats, run
-FROM _predictions;
+    repeats, run, l.* EXCLUDE (run, decoder, map, example)
+FROM _predictions LEFT JOIN _labels l USING (run, decoder, example);
 
--- Each decoder of a run, and what it declared that it reads.
+-- Each decoder of a run: what it declared that it reads, a cheat's `k`, and a shuffle's `original`.
 CREATE OR REPLACE VIEW decoders AS
-SELECT decoder, max(method) AS method, max(reads) AS reads, max(shuffle) AS shuffle,
-    count(DISTINCT example) FILTER (skipped IS NULL) AS answered,
-    count(DISTINCT example) FILTER (skipped IS NOT NULL) AS skipped, run
-FROM _predictions
-GROUP BY run, decoder;
+WITH declared AS (
+    SELECT decoder, max(method) AS method, max(reads) AS reads, max(shuffle) AS shuffle,
+        count(DISTINCT example) FILTER (skipped IS NULL) AS answered,
+        count(DISTINCT example) FILTER (skipped IS NOT NULL) AS skipped, run
+    FROM _predictions
+    GROUP BY run, decoder
+), recorded AS (
+    FROM declared LEFT JOIN (
+        SELECT run, name AS decoder, max(settings ->> '$.decoder') AS recipe,
+            max(settings ->> '$.files') AS files, max(settings ->> '$.seed') AS seed
+        FROM _sources WHERE kind = 'decoder' GROUP BY ALL
+    ) USING (run, decoder)
+)
+-- A table from elsewhere has no record of how it was made, so there the name has to serve.
+SELECT decoder, method, reads, shuffle, answered, skipped, run,
+    CASE
+        WHEN shuffle IS NOT NULL THEN NULL
+        WHEN coalesce(method, decoder) = 'blank' THEN 0
+        WHEN recipe IS NOT NULL THEN if(method = 'cheat', TRY_CAST(recipe ->> '$.k' AS INTEGER), NULL)
+        WHEN coalesce(method, 'cheat') = 'cheat'
+            THEN TRY_CAST(regexp_extract(decoder, '^cheat-(\d+)$', 1) AS INTEGER)
+    END AS k,
+    (
+        SELECT first(a.decoder ORDER BY a.seed IS DISTINCT FROM b.seed, a.answered DESC, a.decoder)
+        FROM recorded a
+        WHERE a.run = b.run AND a.shuffle IS NULL AND b.shuffle IS NOT NULL AND if(
+            a.recipe IS NULL OR b.recipe IS NULL,
+            a.method = b.method AND b.decoder = a.decoder || '-shuffled-' || b.shuffle,
+            a.recipe = b.recipe AND coalesce(a.files = b.files, true)
+        )
+    ) AS original
+FROM recorded b;
 
 -- The settings and package versions behind each decoder, map and scorer.
 CREATE OR REPLACE VIEW settings AS
@@ -28,12 +55,31 @@ SELECT run, max(settings ->> '$.model.name') AS model,
 FROM _sources
 GROUP BY run;
 
--- One value for each guess and metric. A failure is NULL, with its `error`.
-CREATE OR REPLACE VIEW scores AS
+CREATE OR REPLACE VIEW _scores AS
 SELECT example, decoder, unnest(map_keys(metrics)) AS metric, unnest(map_values(metrics)) AS value,
     document, sample, condition, x, scorer, error, run
 FROM _predictions JOIN _scorings USING (run, decoder) JOIN _cache USING (key, content)
 WHERE skipped IS NULL;
+
+-- One value for each guess and metric. A failure is NULL, with its `error`. Your labels come last.
+CREATE OR REPLACE VIEW scores AS
+SELECT s.*, l.* EXCLUDE (run, decoder, map, example)
+FROM _scores s LEFT JOIN _labels l USING (run, decoder, example);
+
+-- Which way each metric is `better`: `higher`, `lower` or `neither`.
+CREATE OR REPLACE VIEW metrics AS
+SELECT metric, scorer, coalesce(better, 'higher') AS better, run
+FROM (
+    SELECT DISTINCT run, scorer, metric
+    FROM _scorings JOIN (SELECT DISTINCT key, unnest(map_keys(metrics)) AS metric FROM _cache) USING (key)
+) LEFT JOIN _directions USING (run, scorer, metric);
+
+-- What should be known before a run's numbers are published.
+CREATE OR REPLACE VIEW warnings AS
+SELECT warning, run FROM _warnings
+UNION ALL
+SELECT 'Its evaluation has not finished, so it has no statistics. Run `psc eval` again.', run
+FROM _unfinished WHERE NOT migrated;
 
 -- The judge's raw replies, with the tokens that they cost.
 CREATE OR REPLACE VIEW judgements AS
@@ -41,13 +87,28 @@ SELECT example, decoder, sample, condition, x, scorer, reply, error, input_token
 FROM _predictions JOIN _scorings USING (run, decoder) JOIN _cache USING (key, content)
 WHERE skipped IS NULL AND (reply IS NOT NULL OR error IS NOT NULL);
 
--- The mean and the best of an example's samples. A rubric's -1 is left out.
+CREATE OR REPLACE VIEW _example_scores AS
+SELECT example, decoder, metric, avg(counted) AS value,
+    if(better = 'lower', min(counted), max(counted)) AS best,
+    count(*) AS samples, count(*) FILTER (value IS NULL) AS failed, condition, x, run
+FROM (SELECT *, if(starts_with(metric, 'rubric_'), nullif(value, -1), value) AS counted FROM _scores)
+LEFT JOIN _directions USING (run, scorer, metric)
+GROUP BY run, decoder, metric, better, condition, x, example;
+
+-- The mean and the best of an example's samples. A rubric's -1 is left out. Your labels come last.
 CREATE OR REPLACE VIEW example_scores AS
-SELECT example, decoder, metric, avg(counted) AS value, max(counted) AS best,
-    count(*) AS samples, count(*) FILTER (value IS NULL AND error IS NOT NULL) AS failed,
-    condition, x, run
-FROM (SELECT *, if(starts_with(metric, 'rubric_'), nullif(value, -1), value) AS counted FROM scores)
-GROUP BY run, decoder, metric, condition, x, example;
+SELECT s.*, l.* EXCLUDE (run, decoder, map, example)
+FROM _example_scores s LEFT JOIN _labels l USING (run, decoder, example);
+
+-- The examples that every decoder of the run was given. They are those of `summary`.
+CREATE OR REPLACE VIEW compared_examples AS
+SELECT example, condition, x, run
+FROM (
+    SELECT *, count(DISTINCT decoder) OVER (PARTITION BY run, condition, x) AS compared
+    FROM (SELECT run, condition, x, example, decoder FROM _predictions)
+)
+GROUP BY run, condition, x, example, compared
+HAVING count(DISTINCT decoder) = compared;
 
 -- The examples that every decoder of the run answered.
 CREATE OR REPLACE VIEW shared_examples AS
@@ -60,18 +121,25 @@ WHERE skipped IS NULL
 GROUP BY run, condition, x, example, compared
 HAVING count(DISTINCT decoder) = compared;
 
--- Means over the shared examples, with 95% intervals. `left_out` counts the other examples.
+-- Means with 95% intervals. A decoder that skips examples has a smaller `n`, and `failed` counts NULLs.
 CREATE OR REPLACE VIEW summary AS
 SELECT decoder, metric, n, mean, std, ci_low, ci_high, median, documents, left_out, failed, reads,
-    condition, x, run
+    condition, x, run, groups
 FROM _means JOIN decoders USING (run, decoder)
 WHERE part = 'all' AND statistic = 'mean';
+
+-- The same on only the examples that no decoder skipped, apart from a shuffle. Compare cheats here.
+CREATE OR REPLACE VIEW shared_summary AS
+SELECT decoder, metric, n, mean, std, ci_low, ci_high, median, documents, left_out, failed, reads,
+    condition, x, run, groups
+FROM _means JOIN decoders USING (run, decoder)
+WHERE part = 'shared';
 
 -- Means by `part`: `first`, `heading`, `body`, and `not_repeated`.
 CREATE OR REPLACE VIEW breakdowns AS
 SELECT part, decoder, metric, n, mean, std, ci_low, ci_high, left_out, run
 FROM _means
-WHERE part <> 'all';
+WHERE part NOT IN ('all', 'shared');
 
 -- A probe's curves. `statistic` is the `mean` or the `best` of each example's samples.
 CREATE OR REPLACE VIEW curves AS
@@ -97,18 +165,18 @@ JOIN decoders b ON (b.run, b.decoder) = (c.run, c.other)
 WHERE a.method = b.method AND a.shuffle IS NULL AND contains(a.reads, 'activations') AND if(
     b.shuffle IS NULL,
     a.reads = 'activations+context' AND b.reads = 'context',
-    b.decoder = a.decoder || '-shuffled-' || b.shuffle
+    b.original = a.decoder
 );
 
 -- Where a decoder falls on the curve of blank and cheat-K. `off_curve` is `below` or `above`.
 CREATE OR REPLACE VIEW cheat_tokens AS
 SELECT decoder, metric, n, tokens, ci_low, ci_high, off_curve, run FROM _cheat_tokens;
 
--- The share of the shared examples' judgements that are at or above each level.
+-- The share of the judgements that are at or above each level.
 CREATE OR REPLACE VIEW rubric_levels AS
 WITH judged AS (
     SELECT run, decoder, metric, value
-    FROM scores SEMI JOIN (FROM shared_examples WHERE x IS NULL) USING (run, example)
+    FROM _scores SEMI JOIN (FROM compared_examples WHERE x IS NULL) USING (run, example)
     WHERE starts_with(metric, 'rubric_') AND value >= 0 AND x IS NULL
 ), levels AS (
     SELECT metric, unnest(range(max(value)::INTEGER + 1)) AS level FROM judged GROUP BY metric
@@ -125,7 +193,9 @@ SELECT other_decoder, other_metric, decoder, metric, n, tau, run FROM _correlati
 
 -- Each map on each held-out example. `rank` is 1 if its own reference is the nearest candidate.
 CREATE OR REPLACE VIEW map_losses AS
-SELECT map, example, document, split, loss, cosine, rank, candidates, run FROM _losses;
+SELECT map, example, document, split, loss, cosine, rank, candidates, run,
+    l.* EXCLUDE (run, decoder, map, example)
+FROM _losses LEFT JOIN _labels l USING (run, map, example);
 
 -- Each map's held-out loss and retrieval accuracy, with its main settings.
 CREATE OR REPLACE VIEW maps AS

@@ -1,0 +1,15 @@
+"""The built-in units, registered as any plugin's are."""
+
+from psc_core.registry.hooks import Register, hookimpl
+
+
+@hookimpl
+def register_units(register: Register) -> None:
+    for name, help, factory in (
+        ("paragraph", "Up to a blank line that is not inside fenced code.", "units:Paragraph"),
+        ("line", "Up to a line's end.", "units:Line"),
+        ("sentence", "A sentence, a heading, or a block of code or LaTeX.", "sentences:Sentence"),
+        ("turn", "A whole section of a response.", "units:Turn"),
+        ("tokens", "So many tokens, as in tokens:16.", "units:Tokens"),
+    ):
+        register(name, help, f"psc_core.text.{factory}")
