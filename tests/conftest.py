@@ -49,6 +49,16 @@ def llama(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def smollm2(tmp_path_factory):
+    return tiny.save_chat_model(tmp_path_factory.mktemp("smollm2"), tiny.SMOLLM2)
+
+
+@pytest.fixture(scope="session")
+def smollm3(tmp_path_factory):
+    return tiny.save_chat_model(tmp_path_factory.mktemp("smollm3"), tiny.SMOLLM3)
+
+
+@pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
     return tiny.write_corpus(tmp_path_factory.mktemp("corpus") / "corpus.jsonl", 40)
 

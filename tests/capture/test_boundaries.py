@@ -110,8 +110,9 @@ def test_there_is_one_bos_at_most(template, bos, count):
 
 def test_the_models_own_ids_are_kept_and_another_tokenisers_are_not(words):
     spelt = [token for letter in "tide" for token in words.tokenize(letter)]
-    document = Document(prompt="a", completion="tide", prompt_ids=[5], completion_ids=spelt)
-    assert words.tokenize_document(document).tokens == [5, *spelt]
+    given = words.tokenize_prompt("a")
+    document = Document(prompt="a", completion="tide", prompt_ids=given, completion_ids=spelt)
+    assert words.tokenize_document(document).tokens == given + spelt
     foreign = document.model_copy(update={"completion_ids": [7, 8]})
     assert words.tokenize_document(foreign) == words.tokenize_document(
         Document(prompt="a", completion="tide")

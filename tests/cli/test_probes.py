@@ -5,7 +5,7 @@ import pytest
 
 from psc_capture.probes import pairs
 from psc_capture.probes.topics import Topics, read_topics
-from psc_core import PscError, Request, Sampling, Store, Transplant, load_model, peek
+from psc_core import Division, PscError, Request, Sampling, Store, Transplant, load_model, peek
 from psc_core.formats.provenance import derive_seed
 from psc_core.registry.recipes import Recipe
 from psc_eval import query
@@ -223,6 +223,7 @@ def test_peek_guesses_before_each_paragraph_is_written(monkeypatch):
     assert len(calls) == 1
     seen = [first, *glimpses]
     assert [one.paragraph for one in seen] == [part.strip() for part in whole.split("\n\n")]
+    assert [one.cut for one in seen] == [False] * (len(seen) - 1) + [True]
     assert len(seen) > 1
     assert all(
         one.paragraph.startswith(one.guess) and one.similarity == len(one.guess) > 0 for one in seen
@@ -243,5 +244,7 @@ def test_a_reasoning_model_is_probed_with_its_thinking_closed(tmp_path):
     words.add_tokens(["<think>", "</think>"])
     words.save_pretrained(folder)
     model = load_model(folder)
-    context = model.detokenize(pairs.up_to_boundary(model, "Write", "the tide."))
+    context = model.detokenize(
+        pairs.Responder(model, Division()).up_to_boundary("Write", "the tide.")
+    )
     assert context.endswith("assistant\n<think>\n\n</think>\n\nthe tide.\n\n")

@@ -13,7 +13,11 @@ def decoded(planted, tmp_path):
 
     def run(name="out.jsonl", **settings):
         decode(planted, "echo", tmp_path / name, **settings)
-        said = [(row["example"], *row["text"].split()) for row in rows_of(tmp_path / name)]
+        said = [
+            (row["example"], *row["text"].split())
+            for row in rows_of(tmp_path / name)
+            if row["text"]
+        ]
         return [(own, "d{}:{}".format(*divmod(int(n), 3)), seed) for own, n, seed in said]
 
     return run
@@ -32,14 +36,18 @@ def test_a_decoder_cannot_read_what_it_did_not_declare(decoded, what):
         decoded(options={"peek": what})
 
 
-@pytest.mark.parametrize("shuffle", ["within", "across"])
-def test_a_shuffle_permutes_activations_inside_the_split(decoded, tmp_path, shuffle):
-    rows = decoded(shuffle=shuffle)
+def test_a_shuffle_across_permutes_activations_inside_the_split(decoded, tmp_path):
+    rows = decoded(shuffle="across")
     assert sorted(own for own, _, _ in rows) == sorted(given for _, given, _ in rows)
-    for own, given, _ in rows:
-        assert own != given
-        assert (own.split(":")[0] == given.split(":")[0]) == (shuffle == "within")
-    assert rows_of(tmp_path / "out.jsonl")[0]["decoder"] == f"echo-shuffled-{shuffle}"
+    assert all(own.split(":")[0] != given.split(":")[0] for own, given, _ in rows)
+    assert rows_of(tmp_path / "out.jsonl")[0]["decoder"] == "echo-shuffled-across"
+
+
+def test_a_shuffle_within_takes_only_boundaries_that_have_not_read_the_reference(decoded, planted):
+    pairs = [(own.split(":"), given.split(":")) for own, given, _ in decoded(shuffle="within")]
+    assert all(own[0] == given[0] for own, given in pairs)
+    assert {(own[1], given[1]) for own, given in pairs} == {("1", "0"), ("2", "0"), ("2", "1")}
+    assert len(pairs) == len(planted.rows(split="test")) * 2 // 3
 
 
 def test_samples_have_their_own_seeds_whatever_the_limit(decoded):
@@ -53,7 +61,7 @@ def test_predictions_record_what_made_them(decoded, planted, tmp_path):
     for name in ("a.jsonl", "a.parquet"):
         decoded(name, seed=3)
         made = read_provenance(tmp_path / name)
-        assert (made.version, made.settings["seed"], made.settings["store"]) == (1, 3, planted.id)
+        assert (made.version, made.settings["seed"], made.settings["store"]) == (2, 3, planted.id)
         assert made.packages["psc-core"] == "0.1.0+src"
         assert rows_of(tmp_path / name)[0]["reads"] == "activations"
 
@@ -75,6 +83,6 @@ def test_a_damaged_or_newer_store_is_explained(decoded, planted):
     with pytest.raises(PscError, match=r"000001\.safetensors is damaged"):
         decoded()
     manifest = planted.path / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
-    with pytest.raises(PscError, match=r"format version 2\. Upgrade psc"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 9}))
+    with pytest.raises(PscError, match=r"format version 9\. Upgrade psc"):
         Store(planted.path)

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import tracemalloc
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -117,3 +118,97 @@ def test_an_empty_guess_is_a_row_and_a_false_flag_is_no_skip(tmp_path):
     )
     found = [(one.text, one.reference, one.skipped) for one in read_predictions(tmp_path / "a.csv")]
     assert found == [("", "NULL", None), ("", "r", "short")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("title.csv", "Prompt\nid,prompt\n" + BODY),
+        ("padded-title.csv", "Prompt,\n,\nid,prompt\n" + BODY),
+        ("bom.json", "\ufeff" + json.dumps(OBJECTS)),
+        ("pretty.jsonl", "\n".join(json.dumps(one, indent=1) for one in OBJECTS)),
+        ("far.json", json.dumps([{"id": None, "prompt": " " * 200_000}, *OBJECTS])),
+    ],
+)
+def test_further_forms_give_the_clean_result(tmp_path, name, content):
+    assert items(tmp_path / name, content) == CLEAN
+
+
+def test_nan_is_an_empty_cell(tmp_path):
+    with pytest.raises(PscError, match="row 2, column 'prompt' is empty"):
+        items(tmp_path / "a.jsonl", '{"id": 1, "prompt": "x"}\n{"id": 2, "prompt": NaN}')
+    pq.write_table(pa.table({"id": [float("nan")], "prompt": ["nan"]}), tmp_path / "a.parquet")
+    assert items(tmp_path / "a.parquet") == items(tmp_path / "a.txt", "nan")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        (
+            "a.tsv",
+            'id\tprompt\n1\t"Cut off mid speech\n2\tb\n3\tHe said no"\n',
+            "row 1 is ambiguous",
+        ),
+        ("a.tsv", 'prompt\n"Cut off mid speech\nb\nno"\n', "row 1 is ambiguous"),
+        ("a.csv", "Prompt\nmade in May\nid,prompt\n1,x\n", "line 1 and line 3"),
+        (
+            "a.jsonl",
+            '{"prompt": "a"}\n\n{"prompt": "\\ud83d"}\n{"prompt": "b"}',
+            "line 3: .*half of",
+        ),
+        ("a.jsonl", '{"prompt": "a"}\n{"prompt": "b"\n{"prompt": "c"}\n', "line 2"),
+        ("a.json", '[{"prompt": "a"},\n{"prompt": "b"}', "expected , or ]"),
+        pytest.param("a.jsonl", '{"prompt": ' + "[" * 100_000, "nested too deeply", id="nested"),
+        pytest.param(
+            "a.json", '{"prompt": "a", "b": ' + "[" * 300 + "]" * 300 + "}", "nested", id="deep"
+        ),
+    ],
+)
+def test_an_ambiguous_or_broken_file_says_where_and_why(tmp_path, name, content, message):
+    with pytest.raises(PscError, match=message):
+        items(tmp_path / name, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [("a.csv.gz", b"prompt\n"), ("a.jsonl.gz", b'{"prompt": "'), ("a.txt.gz", b"")],
+)
+def test_an_endless_line_is_refused_without_being_read(tmp_path, name, start):
+    content = gzip.compress(start) + gzip.compress(b"a" * 10**7) * 300
+    tracemalloc.start()
+    try:
+        with pytest.raises(PscError, match="longer than 32,000,000"):
+            items(tmp_path / name, content)
+        assert tracemalloc.get_traced_memory()[1] < 3 * 10**8
+    finally:
+        tracemalloc.stop()
+
+
+def test_documents_that_share_a_prompt_or_the_stem_of_an_id_are_one_group(tmp_path):
+    rows = [
+        ("a", "x"),
+        ("b", " x "),
+        ("c", "y"),
+        ("c~2", "z"),
+        ("d", "z"),
+        ("e", ""),
+        ("f", ""),
+        ("g", "w"),
+    ]
+    text = "".join(json.dumps({"id": n, "prompt": p, "completion": "r"}) + "\n" for n, p in rows)
+    (tmp_path / "a.jsonl").write_text(text)
+    groups = [one.group for one in read_corpus(tmp_path / "a.jsonl")]
+    assert [groups.index(one) for one in groups] == [0, 0, 2, 2, 2, 5, 6, 7]
+    assert groups[5:] == ["e", "f", "g"]
+
+
+def test_labels_keep_their_types_and_csv_loses_nothing(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "prompt,completion,Hard,n,share,code,version,split\n"
+        "a,b,TRUE,1,0.5,007,1.1,dev\nc,d,false,,2,12,1.10,dev\n"
+    )
+    first, second = (one.labels for one in read_corpus(tmp_path / "a.csv"))
+    assert repr(first) == repr(
+        {"hard": True, "n": 1, "share": 0.5, "code": "007", "version": "1.1", "label_split": "dev"}
+    )
+    assert (second["n"], second["code"], second["version"]) == (None, "12", "1.10")

@@ -10,6 +10,7 @@ import duckdb
 import pytest
 
 from psc_core import PscError, decode
+from psc_core.kit import RESULT_COLUMNS
 from psc_eval import evaluate, query
 from psc_eval.database import connection as database
 from psc_eval.scorers.surface import Length
@@ -131,3 +132,22 @@ def test_model_output_stays_text_in_the_terminal_and_in_exports(psc, tmp_path):
         "-1",
     ]
     assert json.loads(psc(*sql, "json").out) == [{"text": HOSTILE, "number": -1}]
+
+
+def test_two_losses_for_one_map_and_example_are_refused(db, tmp_path):
+    (tmp_path / "l.csv").write_text("map,example,split,loss\nm,1,test,0.5\nm,1,test,0.7\n")
+    with pytest.raises(PscError, match="two different losses"):
+        evaluate(tmp_path / "l.csv", db)
+
+
+def test_a_large_result_shows_its_first_rows_and_its_count(psc, scored, db):
+    scored([{"text": "1"}])
+    shown = psc("sql", "FROM range(300000)", "--db", db).out
+    assert len(shown.splitlines()) < 210
+    assert "The first 200 of 300,000 rows" in shown
+
+
+def test_no_label_can_take_the_name_of_a_views_column(scored):
+    sql = scored([{"text": "1", "value": "mine", "level": 3}])
+    for view in ("predictions", "scores", "example_scores", "map_losses"):
+        assert set(sql(f"FROM {view}").columns) - RESULT_COLUMNS == {"label_value", "level"}

@@ -38,6 +38,10 @@ def guess_in(request):
         (reply(5), None),
         (reply(2.5), None),
         (reply(True), None),
+        (f"<think>First try: {reply(0)} No.</think>{reply(1)}", 1),
+        (f"First try: {reply(0)} No.</think>\n{reply(1)}", 1),
+        (f"<think>First try: {reply(0)} No, wait", None),
+        (reply(3).replace("3 points", "it writes </think>"), 3),
     ],
 )
 def test_a_reply_gives_its_stated_value_or_none(text, expected):
@@ -130,3 +134,14 @@ def test_a_retry_that_fails_keeps_the_partial_judgement_and_stops_nothing(scored
         for _attempt in range(2):
             sql = scored([{"text": "a"}], "rubric", options={"rubric": {"api_base": address}})
     assert sql("SELECT count(value) FROM scores").values.item() == 8
+
+
+def test_a_reply_cut_while_thinking_is_null_and_half_a_character_loses_nothing(scored):
+    answers = {
+        "cut": (f"Perhaps {reply(0)} or", "length"),
+        "odd": reply(3).replace("3 p", "\ud83d"),
+    }
+    with chat_server(lambda request: answers[guess_in(request)]) as (address, _):
+        sql = scored([{"text": "cut"}, {"text": "odd"}], "rubric", options={"api_base": address})
+    found = sql("FROM scores WHERE metric = 'rubric_subject' ORDER BY example")["value"]
+    assert list(found.fillna(-9)) == [-9, 3]

@@ -123,3 +123,45 @@ def test_the_published_outputs_give_the_posts_table(db):
         assert list(means[["rouge1", "rouge2_precision", "rougeL"]]) == pytest.approx(
             rouge, abs=0.01
         )
+
+
+@pytest.mark.parametrize(
+    ("text", "reference", "tokenize"),
+    [
+        ("今天下午我们一起去公园散步。", "今天上午我们一起去公园散步。", "zh"),
+        ("วันนี้ฉันไปตลาดกับแม่", "วันนี้ฉันไปโรงเรียนกับแม่", "char"),
+        ("आज हम सब साथ में बाज़ार गए।", "आज हम सब साथ में बाज़ार आए।", "intl"),
+    ],
+)
+def test_bleu_cuts_other_scripts_as_sacrebleu_advises(text, reference, tokenize):
+    expected = sacrebleu.sentence_bleu(text, [reference], tokenize=tokenize).score
+    assert values("bleu", [text], [reference])[0]["bleu"] == pytest.approx(expected)
+    assert expected > 50
+
+
+def test_rouge_tells_accented_words_apart_however_they_are_encoded():
+    found = values("rouge", ["m\u00e1 t\u00f4i", "ma\u0300 to\u0302i"], ["m\u00e0 t\u00f4i"] * 2)
+    assert [one["rouge1"] for one in found] == [0.5, 1]
+
+
+def test_thai_prose_is_not_repetitive_and_a_loop_is():
+    prose = "การเรียนรู้ภาษาไทยเป็นการเดินทางที่ยาวนาน และการฝึกฝนทุกวันเป็นการเริ่มต้นที่ดี"
+    plain, loop = (one["repetition"] for one in values("repetition", [prose, prose * 3], ["r"] * 2))
+    assert plain == 0 < 0.5 < loop
+
+
+def test_a_model_of_english_gives_no_number_for_a_script_that_it_cannot_read(capsys):
+    texts, references = ["ฉันชอบแมว", "Я люблю кошек"], ["วันนี้ฝนตกหนัก", "Идёт сильный дождь"]
+    small = "sentence-transformers/all-MiniLM-L6-v2"
+    assert values("cosine", texts, references, model=small) == [{"cosine": None}] * 2
+    assert "cosine.model=sentence-transformers/paraphrase-multilingual" in capsys.readouterr().err
+    assert values("fluency", texts, references) == [{"perplexity": None}] * 2
+
+
+def test_cosine_and_perplexity_read_a_long_text_to_its_end():
+    start, small = "The tide went out at noon. " * 90, "sentence-transformers/all-MiniLM-L6-v2"
+    texts = [start, start + "Quarterly tax returns are due in April. " * 60]
+    same, other = (one["cosine"] for one in values("cosine", texts, [start] * 2, model=small))
+    assert other < 0.9 < 0.999 < same
+    first, second = values("fluency", [start, start + "zq xv 7 ! kj " * 3], [start] * 2)
+    assert second["perplexity"] > 1.05 * first["perplexity"]

@@ -1,7 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import stats
 
+from psc_eval import query
+from psc_eval.report.findings import Findings
 from psc_eval.statistics.bootstrap import Bootstrap
 from psc_eval.statistics.cheat_tokens import place_on_curve
 
@@ -61,7 +65,7 @@ def test_intervals_cover_the_truth_95_times_in_100(documents):
     assert 0.93 <= np.mean(covered) <= 0.97
 
 
-def test_the_summary_is_on_shared_examples_and_a_pair_on_its_own(scored):
+def test_the_summary_is_on_all_examples_and_the_narrower_one_stands_beside_it(scored):
     rows = [
         {"decoder": d, "example": e, "text": str(v)}
         for d, e, v in (("a", 1, 1), ("a", 2, 5), ("b", 1, 0), ("b", 2, 1), ("c", 1, 7))
@@ -71,7 +75,9 @@ def test_the_summary_is_on_shared_examples_and_a_pair_on_its_own(scored):
         {"decoder": "c", "example": 2, "text": "", "skipped": "short"},
     ]
     sql = scored(rows)
-    assert sql("SELECT n, mean, left_out FROM summary ORDER BY decoder").values.tolist() == [
+    main = sql("SELECT n, mean, left_out FROM summary ORDER BY decoder").values.tolist()
+    assert main == [[2, 3.5, 0], [2, 0.5, 0], [1, 7, 1]]
+    assert sql("SELECT n, mean, left_out FROM shared_summary ORDER BY decoder").values.tolist() == [
         [1, 2, 1],
         [1, 0, 1],
         [1, 7, 1],
@@ -158,3 +164,63 @@ def test_a_curve_has_the_mean_and_the_best_of_the_samples(scored):
     ]
     found = scored(rows)("SELECT mean FROM curves ORDER BY x, statistic DESC")
     assert list(found["mean"]) == [1, 2, 11, 12]
+
+
+def test_intervals_go_by_group(scored):
+    values = np.random.default_rng(0).standard_normal(12)
+    alone = [{"text": str(v), "document": f"g{n:02}"} for n, v in enumerate(values)]
+    copies = [
+        row | {"group": row["document"], "document": f"{row['document']}-{n}"}
+        for row in alone
+        for n in range(5)
+    ]
+    sql = "SELECT groups, ci_low, ci_high FROM summary ORDER BY run"
+    scored(alone, run="a")
+    one, other = scored(copies, run="b")(sql).values
+    assert other == pytest.approx(one)
+
+
+def test_a_null_or_nan_score_is_counted_and_said(scored, db, capsys):
+    sql = scored([{"text": "1"}, {"text": "nan"}, {"text": "3"}, {"text": "inf"}])
+    assert "no value for 2 of 4" in capsys.readouterr().err
+    assert sql("SELECT n, mean, failed FROM summary").values.tolist() == [[2, 2, 2]]
+    assert (
+        "2 failed or missing scores are in no mean: 2 of one"
+        in Findings(db, "default").headline(2).remark
+    )
+
+
+def test_best_and_rankings_follow_a_metrics_direction(scored, db):
+    texts = {"loops": ["a b c a b c", "a b c a b c a b c"], "varies": ["a b c", "a b c a b c"]}
+    rows = [
+        {"decoder": d, "example": 1, "sample": n, "text": t}
+        for d, own in texts.items()
+        for n, t in enumerate(own)
+    ]
+    sql = scored(rows, "repetition")
+    assert list(sql("FROM example_scores ORDER BY decoder")["best"]) == [0.25, 0]
+    assert list(Findings(db, "default").reads) == ["varies", "loops"]
+    assert sql("SELECT better FROM metrics").values.tolist() == [["lower"]]
+
+
+def test_cheats_and_originals_are_known_by_their_records_not_their_names(psc, store):
+    short = "-O", "max_new_tokens=2"
+    for name, *flags in (
+        ("two", "-d", "cheat", "-O", "k=2", *short),
+        ("cheat-9", "-d", "previous"),
+        ("nothing", "-d", "blank", *short),
+        ("ours", "-d", "continuation", *short),
+        ("warm", "-d", "continuation", *short, "-O", "temperature=2"),
+        ("warm-shuffled-across", "-d", "continuation", *short, "--shuffle", "across"),
+    ):
+        psc("decode", store.path, "-o", f"{name}.parquet", "--name", name, *flags)
+    said = psc("eval", *Path().glob("*.parquet"), "-s", "bleu").out
+    assert dict(query("results.duckdb", "SELECT decoder, k FROM decoders WHERE k >= 0").values) == {
+        "two": 2,
+        "nothing": 0,
+    }
+    assert query(
+        "results.duckdb", "SELECT decoder, other FROM activation_gain"
+    ).values.tolist() == [["ours", "warm-shuffled-across"]]
+    assert "cheat-9" in set(query("results.duckdb", "FROM cheat_tokens")["decoder"])
+    assert f"On {len(store.rows(split='test'))} examples" in said

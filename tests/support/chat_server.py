@@ -11,7 +11,7 @@ def chat_server(script):
     """Yields the address and the requests so far.
 
     `script(request)` returns a status to fail with, None to hang up, or the reply's text, alone or
-    with its finish reason.
+    with its finish reason. In place of the text, it may give the whole message.
     """
     requests = []
 
@@ -29,7 +29,8 @@ def chat_server(script):
                 )
             else:
                 text, reason = answer if isinstance(answer, tuple) else (answer, "stop")
-                choice = {"index": 0, "message": {"role": "assistant", "content": text}}
+                message = text if isinstance(text, dict) else {"content": text}
+                choice = {"index": 0, "message": {"role": "assistant"} | message}
                 usage = {"prompt_tokens": 11, "completion_tokens": 7}
                 status, body = (
                     200,

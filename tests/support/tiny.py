@@ -7,6 +7,7 @@ import torch
 import transformers
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
+SMOLLM2, SMOLLM3 = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM3-3B"
 WORDS = "the tide gull rope salt mast keel wind harbour anchor net dawn fog oar cliff sand".split()  # noqa: SIM905
 TEMPLATE = (
     "{{ bos_token }}system\n\nBe brief.\n\nuser\n\n{{ messages[0].content }}"
@@ -103,6 +104,15 @@ def save_model(folder, architecture="llama", seed=0, style="split", **changes):
         config = transformers.AutoConfig.for_model(architecture, **settings)
     torch.manual_seed(seed)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    words.save_pretrained(folder)
+    return str(folder)
+
+
+def save_chat_model(folder, name):
+    """A tiny random model with a real model's tokeniser and chat template."""
+    words = transformers.AutoTokenizer.from_pretrained(name)
+    ids = dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), words.eos_token_id)
+    save_model(folder, vocab_size=len(words), tie_word_embeddings=True, **ids)
     words.save_pretrained(folder)
     return str(folder)
 
