@@ -116,7 +116,7 @@ def views() -> Iterator[str]:
         for script in sorted(SQL.glob("*.sql")):
             connection.execute(script.read_text())
         yield from table("View", "Rows", "Other columns")
-        for comment, name in re.findall(r"-- (.*)\nCREATE OR REPLACE VIEW (\w+)", source):
+        for comment, name in re.findall(r"-- (.*)\nCREATE OR REPLACE VIEW ([a-z]\w+)", source):
             columns = [one for one in connection.table(name).columns if one != "run"]
             yield row(f"`{name}`", comment, ", ".join(columns))
 
