@@ -1,18 +1,33 @@
 """Every architecture against plain transformers and torch hooks, in float32."""
 
+from pathlib import Path
+
 import numpy as np
+import peft
 import pytest
 import torch
+import transformers
 from torch.nn.functional import cross_entropy
 
 from psc_capture.model.hosted.batch import Batch
-from psc_core import PscError, Request, Sampling, Transplant, block_sites, load_model
+from psc_core import PscError, Request, Sampling, Store, Transplant, block_sites, load_model
 from support import tiny
+from support.shrunk import save_shrunk
+from support.sweep import compare
 
 TEXTS = [
     "A.\n\nB",
     "the tide gull rope salt.\n\nmast keel wind harbour anchor net dawn.\n\nfog oar",
 ]
+STATE, WHOLE = "running state", "between blocks"
+TODAYS = {
+    **{name: [] for name in ("deepseek_v3", "granite", "smollm3", "mistral3", "bloom", "falcon")},
+    **{name: [STATE] for name in ("qwen3_5", "qwen3_next", "lfm2", "falcon_h1")},
+    "nemotron_h": [WHOLE, STATE],
+    "gemma3n": [WHOLE, "4 streams"],
+    "gemma4": [],
+}
+"""With what psc has to say of each."""
 GREEDY = Sampling(max_new_tokens=12, temperature=0, one_paragraph=False)
 
 
@@ -84,7 +99,7 @@ def test_a_transplant_matches_an_independent_one_in_every_layer(folder):
     stream = model.streams([context], [[-1]], block_sites(3))[0]
     job = model._job(Request(carrier, transplants=[Transplant(stream)]), GREEDY)
     with torch.no_grad():
-        batch = Batch(model._envoy, model._structure.layout, [job], 2, 100)
+        batch = Batch(model._envoy, model._structure.layout, model._structure.cache, [job], 2, 100)
         torch.testing.assert_close(
             batch.logits[0], hooked(folder, context)[1][-1], atol=1e-4, rtol=0
         )
@@ -155,13 +170,72 @@ def test_the_self_check_passes_in_bfloat16(folder):
     assert 0 < np.linalg.norm(rough - exact) < 0.1 * np.linalg.norm(exact)
 
 
-def test_a_block_that_scales_its_contributions_is_refused(tmp_path):
-    folder = tiny.save_model(tmp_path, "granite", residual_multiplier=0.2)
-    with pytest.raises(PscError, match="layer 0 does not add just two of its parts"):
-        load_model(folder).streams([[5]], [[0]])
+@pytest.mark.parametrize("architecture", TODAYS)
+def test_todays_architectures_give_what_transformers_gives(tmp_path, architecture):
+    if architecture not in transformers.CONFIG_MAPPING or transformers.__version__ < "5":
+        pytest.skip("needs a later transformers")
+    remarks = compare(tmp_path, save_shrunk(tmp_path, architecture))
+    assert len(remarks) == len(TODAYS[architecture]), remarks
+    assert all(part in remark for part, remark in zip(TODAYS[architecture], remarks, strict=True))
 
 
-def test_a_model_that_ignores_transplants_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("psc_capture.model.hosted.batch.find_patches", lambda prompts, last: {})
-    with pytest.raises(PscError, match="does not reach the cached values of layer 0"):
-        load_model(tiny.save_model(tmp_path)).streams([[5]], [[0]])
+@pytest.mark.parametrize(
+    ("architecture", "norm"),
+    [
+        ("granite", "post_attention_layernorm"),
+        ("bloom", "post_attention_layernorm"),
+        ("falcon_h1", "pre_ff_layernorm"),
+    ],
+)
+def test_the_site_after_attention_is_what_the_mlp_reads(tmp_path, architecture, norm):
+    plain, seen, tokens = save_shrunk(tmp_path, architecture), [], list(range(40, 50))
+    for name, module in plain.named_modules():
+        if name.endswith(norm):
+            module.register_forward_pre_hook(lambda _, given: seen.append(given[0][0].clone()))
+    plain(input_ids=torch.tensor([tokens]))
+    streams = load_model(str(tmp_path)).streams([tokens], [range(10)])
+    np.testing.assert_allclose(streams[:, 1::2], torch.stack(seen, 1), atol=1e-4)
+
+
+def test_the_plain_way_writes_what_the_fast_way_does(llama):
+    stream = load_model(llama).streams([[5, 6, 7]], [[-1]], block_sites(3))[0]
+    requests = [Request([9] * n, n, [Transplant(stream)] * (n % 2), {40: 2.0}) for n in range(1, 7)]
+    sampling = Sampling(max_new_tokens=30, temperature=1)
+    fast, plain = (load_model(llama, plain=one) for one in (False, True))
+    assert fast.generate(requests, sampling) == plain.generate(requests, sampling)
+    assert fast._structure.cache
+    assert not plain._structure.cache
+
+
+def test_a_model_without_attention_sites_goes_through_a_whole_study(psc, tmp_path, corpus):
+    save_shrunk(tmp_path / "m", "mamba")
+    Path("s.toml").write_text(
+        "base = 'quick'\nfit.autoencoder = 'hashed'\ndecode.limit = 2\nsampling.max_new_tokens = "
+        "2\neval.scorers = ['bleu']"
+    )
+    said = psc("run", "s.toml", "-m", "m", "--corpus", corpus, "-o", "out").err
+    assert "only the stream between blocks is read" in said
+    assert Store("out/activations").sites == block_sites(4)
+
+
+def test_an_adapter_is_applied_and_is_part_of_the_models_identity(tmp_path, llama):
+    one, other = (tiny.save_adapter(tmp_path / str(seed), llama, seed) for seed in (0, 1))
+    adapted = peft.PeftModel.from_pretrained(tiny.plain(llama)[0], one).eval()
+    compare(one, adapted.get_base_model().requires_grad_(False))
+    infos = [load_model(name).info for name in (one, other, llama)]
+    for different in infos[1:]:
+        with pytest.raises(PscError, match="mean nothing"):
+            infos[0].require_same(different, "One", "the other")
+
+
+def test_a_model_that_sees_later_tokens_is_refused(tmp_path):
+    with pytest.raises(PscError, match="depends on later tokens"):
+        load_model(tiny.save_model(tmp_path, "bert")).streams([[5]], [[0]])
+
+
+def test_a_model_that_ignores_transplants_is_captured_and_no_more(tmp_path, monkeypatch):
+    monkeypatch.setattr("psc_capture.model.hosted.traces.overwrite", lambda *given: None)
+    model = load_model(tiny.save_model(tmp_path))
+    stream = model.streams([[5]], [[0]], block_sites(3))[0]
+    with pytest.raises(PscError, match="a transplant does not give the original logits"):
+        model.generate([Request([6], transplants=[Transplant(stream)])], GREEDY)

@@ -16,6 +16,10 @@ def results(model):
     return streams, gradient, written
 
 
+def is_packed(model):
+    return not any(type(one) is torch.nn.Linear for one in model._envoy._module.modules())
+
+
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "gpt_neox"])
 def test_packed_weights_give_what_plain_ones_do(tmp_path, architecture):
     folder = tiny.save_model(tmp_path, architecture)
@@ -24,6 +28,6 @@ def test_packed_weights_give_what_plain_ones_do(tmp_path, architecture):
     for found, wanted in zip(numbers, expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-4)
     assert written == expected_text
-    assert not any(weight.is_mkldnn for weight in plain._envoy._module.parameters())
+    assert not is_packed(plain)
     if "AVX" in torch.backends.cpu.get_cpu_capability():
-        assert any(weight.is_mkldnn for weight in packed._envoy._module.parameters())
+        assert is_packed(packed)

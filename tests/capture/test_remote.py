@@ -1,35 +1,38 @@
-"""`--remote`, through nnsight's serialiser, and over HTTP and a websocket on loopback."""
+"""`--remote`, against NDIF's own server on loopback, with an ordinary key."""
 
+import shutil
 import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import httpx
 import nnsight
 import numpy as np
 import pytest
+import transformers
 
-from psc_core import PscError, Request, Sampling, Store, Transplant, load_model
+from psc_core import PscError, Request, Sampling, Store, Transplant, block_sites, load_model
 from psc_core.registry.models import unload_model
+from support import ndif_server, tiny
+from support.shrunk import save_shrunk
 from support.tables import rows_of
+
+pytestmark = [
+    pytest.mark.skipif(not shutil.which("redis-server"), reason="NDIF's server needs redis-server"),
+    pytest.mark.skipif(transformers.__version__ < "5", reason="NDIF needs transformers 5"),
+]
 
 
 @pytest.fixture(scope="module")
-def address(llama):
-    script = Path(__file__).parents[1] / "support" / "ndif_host.py"
-    with subprocess.Popen([sys.executable, script, llama], stdout=subprocess.PIPE) as process:
-        try:
-            yield f"http://127.0.0.1:{int(process.stdout.readline())}"
-        finally:
-            process.kill()
+def address(tmp_path_factory):
+    with ndif_server.running(tmp_path_factory.mktemp("ndif")) as found:
+        yield found
 
 
 @pytest.fixture(autouse=True)
 def host(address, monkeypatch):
-    """Points nnsight at the loopback host, and returns a way to script its faults."""
+    """Points nnsight at the server, and returns a way to script its faults."""
     monkeypatch.setattr(nnsight.CONFIG.API, "HOST", address)
-    monkeypatch.setattr(nnsight.CONFIG.API, "APIKEY", None)
+    monkeypatch.setattr(nnsight.CONFIG.API, "APIKEY", ndif_server.KEY)
     monkeypatch.setattr("psc_capture.model.ndif._PAUSES", (0, 0, 0))
     unload_model()
     yield lambda *faults: httpx.post(f"{address}/script", json=faults)
@@ -38,31 +41,49 @@ def host(address, monkeypatch):
 
 @pytest.fixture
 def remote(llama):
-    model = load_model(llama, remote=True, remote_timeout=30)
+    model = load_model(llama, remote=True, remote_timeout=200)
     assert model.info.dtype == "float32"  # That has run the self-check on the host.
     return model
 
 
-@pytest.mark.parametrize("where", ["local", True])
-def test_a_remote_model_gives_what_a_local_one_does(llama, where):
+def require_same_results(folder, where=True):
     def results(model):
         stream = model.streams([[5, 6, 7, 8], [9]], [[1, 3], [0]])
-        requests = [
-            Request(model.carrier(), 1, [Transplant(stream[0, ::2])]),
-            Request([5, 6, 7, 8, 9], 2),
-        ]
+        moved = Transplant(model.streams([[5, 6, 7]], [[-1]], block_sites(model.info.layers))[0])
+        requests = [Request(model.carrier(), 1, [moved]), Request([5, 6, 7, 8, 9], 2, bias={40: 3})]
         return (
             stream,
             model.unembed(stream[:, -1]),
-            model.generate(requests, Sampling(max_new_tokens=9)),
-            model.loss_gradient([Request([5, 6, 7], 0, [Transplant(stream[0, ::2], 0)], {}, 1)])[1],
+            model.loss([Request([5, 6, 7], 0, [Transplant(moved.stream, 0)], {}, 1)]),
+            model.generate(requests, Sampling(max_new_tokens=9, temperature=1)),
         )
 
-    here, there = results(load_model(llama)), results(load_model(llama, remote=where))
-    np.testing.assert_allclose(there[0], here[0], atol=1e-5)
-    np.testing.assert_allclose(there[1], here[1], atol=1e-4)
-    assert there[2] == here[2]
-    np.testing.assert_allclose(there[3], here[3], atol=1e-4)
+    here, there = results(load_model(str(folder))), results(load_model(str(folder), remote=where))
+    for ours, theirs in zip(here[:3], there, strict=False):
+        np.testing.assert_allclose(theirs, ours, atol=1e-4)
+    assert there[3] == here[3]
+
+
+@pytest.mark.parametrize("where", ["local", True])
+def test_a_remote_model_gives_what_a_local_one_does(llama, where):
+    require_same_results(llama, where)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ["gemma2", "granite", "qwen3_next", "gpt2"])
+def test_so_does_one_with_a_cap_or_factors_or_a_state(tmp_path, architecture):
+    save_shrunk(tmp_path, architecture)
+    require_same_results(tmp_path)
+
+
+def test_so_does_an_adapter(llama, tmp_path):
+    require_same_results(tiny.save_adapter(tmp_path, llama))
+
+
+def test_the_sandbox_passes_no_gradient_and_that_is_said(remote):
+    soft = Transplant(np.ones((1, 32), np.float32), 0, ["embed"])
+    with pytest.raises(PscError, match="passes no gradients"):
+        remote.loss_gradient([Request([5, 6, 7], transplants=[soft], written=1)])
 
 
 def test_no_weights_are_here_and_only_boundary_rows_come_back(remote, address):
@@ -113,7 +134,16 @@ def test_a_probe_takes_the_flag(psc, llama):
     )
 
 
-@pytest.mark.parametrize("faults", [(503, 429, "drop"), ("memory",)])
+@pytest.mark.parametrize(
+    "faults",
+    [
+        (503, 429, "drop"),
+        (413,),
+        ("torch.OutOfMemoryError: CUDA out of memory.",),
+        ("Your job exceeded the execution timeout of 60s.",),
+        ("Replica was evicted while processing your request.",),
+    ],
+)
 def test_passing_faults_are_ridden_out(remote, host, faults):
     expected = remote.streams([[5], [6]], [[0], [0]])
     host(*faults)
@@ -124,8 +154,11 @@ def test_passing_faults_are_ridden_out(remote, host, faults):
     ("faults", "message"),
     [
         ((500,) * 4, "failed: Failed to send request: status 500"),
-        ((401,), "Set NDIF_API_KEY"),
-        (("shape",), r"returned \(7, 32\) where a tensor of shape \(1, 7, 32\)"),
+        (("drop",) * 4, "request to .* failed"),
+        (
+            ("Error provisioning model. Please try again later.",),
+            "lists the models that are deployed",
+        ),
     ],
 )
 def test_lasting_faults_are_explained(remote, host, faults, message):
@@ -134,9 +167,26 @@ def test_lasting_faults_are_explained(remote, host, faults, message):
         remote.streams([[5]], [[0]])
 
 
-def test_a_silent_host_meets_the_deadline(llama, host):
-    host("silence")
-    with pytest.raises(PscError, match="gave no result within 1 s"):
+@pytest.mark.parametrize("key", [None, "abc", ndif_server.KEY.replace("1", "2")])
+def test_a_refused_key_is_explained(llama, monkeypatch, key):
+    monkeypatch.setattr(nnsight.CONFIG.API, "APIKEY", key)
+    with pytest.raises(PscError, match=r"API key.*\nSet NDIF_API_KEY"):
+        load_model(llama, remote=True).streams([[5]], [[0]])
+
+
+def test_a_rerun_pays_only_for_what_is_missing(psc, llama, corpus, host, address):
+    words = "capture", corpus, "-m", llama, "-o", "store", "--remote", "--part-size", 10
+    host(None, None, None, "Error starting model.")  # The self-check, and two parts of four.
+    psc(*words, fails=True)
+    before = len(httpx.get(f"{address}/sizes").json())
+    psc(*words)
+    assert len(httpx.get(f"{address}/sizes").json()) == before + 2
+    assert len(list(Path("store").glob("*.parquet"))) == 4
+
+
+def test_a_queue_that_never_moves_meets_the_deadline(llama, host):
+    host("queue")
+    with pytest.raises(PscError, match=r"gave no result within 1 s \(queued: .* position 7"):
         load_model(llama, remote=True, remote_timeout=1).streams([[5]], [[0]])
 
 

@@ -259,6 +259,26 @@ def test_a_servers_reasoning_is_kept_and_half_a_character_loses_no_row(psc, smol
     ]
 
 
+def test_capture_sees_the_very_tokens_that_vllm_generated(psc, smollm3):
+    words = AutoTokenizer.from_pretrained(smollm3)
+    asked = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Add."}]
+    given = words.apply_chat_template(asked, add_generation_prompt=True, return_dict=False)
+    written = [
+        token
+        for text in ("<think>\nH", "m.\n</think>\n\nFi", "ve.")
+        for token in words.encode(text)
+    ]
+    answer = {"content": "\n\nFive.", "reasoning": "\nHm.\n", "prompt_token_ids": given}
+    answer["token_ids"] = [*written, words.eos_token_id]
+    with chat_server(lambda request: answer) as (address, requests):
+        prompts = write_jsonl(Path("p.jsonl"), [{"messages": asked}])
+        psc("generate", prompts, "-m", "m", "-o", "c.jsonl", "--api-base", address, "--top-k", 7)
+    assert (requests[0]["top_k"], requests[0]["return_token_ids"]) == (7, True)
+    psc("capture", "c.jsonl", "-m", smollm3, "-o", "s", "--section", "all")
+    found = Store("s").rows(["reference", "tokens"]).to_pydict()
+    assert found == {"reference": ["Hm.", "Five."], "tokens": [given + written] * 2}
+
+
 @pytest.fixture(scope="module")
 def real():
     """A model that writes real text, and what it says when nothing stops it."""

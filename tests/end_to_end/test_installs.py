@@ -111,7 +111,7 @@ def test_wheels_run_a_study_and_take_a_plugin(shell, clone, tmp_path, llama, cor
 
 
 def test_a_tool_from_git_runs_a_study(shell, clone, tmp_path, llama, corpus):
-    shell(f"URL={clone.as_uri()}; " + readme_line("uv tool install"))
+    shell(f"URL={clone.as_uri()}; " + readme_line('uv tool install "'))
     found = decoders_of_a_small_study(shell, tmp_path, llama, corpus)
     assert found == {"continuation", "map", "blank"}
     error = shell("psc decode study/activations -d previous -o p.parquet --ray auto", fails=True)

@@ -92,7 +92,7 @@ def test_failures_are_null_and_counted_and_a_rerun_pays_only_for_them(scored, db
     ).values.tolist() == [[5, 0]]
     axes = requests[0]["response_format"]["json_schema"]["schema"]["properties"]
     assert (requests[0]["model"], len(axes), list(axes["tone"]["properties"])) == (
-        "gpt-4o-mini",
+        "gpt-6-luna",
         9,
         ["reasoning", "score"],
     )
@@ -145,3 +145,31 @@ def test_a_reply_cut_while_thinking_is_null_and_half_a_character_loses_nothing(s
         sql = scored([{"text": "cut"}, {"text": "odd"}], "rubric", options={"api_base": address})
     found = sql("FROM scores WHERE metric = 'rubric_subject' ORDER BY example")["value"]
     assert list(found.fillna(-9)) == [-9, 3]
+
+
+def test_a_reasoning_model_is_asked_in_its_own_terms_and_its_last_day_is_told(scored, capsys):
+    def script(request):
+        if "max_tokens" in request:
+            return ValueError(
+                "Unsupported parameter: 'max_tokens' is not supported with this model."
+            )
+        if "temperature" in request:
+            return ValueError(
+                "Unsupported value: 'temperature' does not support 0 with this model."
+            )
+        return reply(2)
+
+    with chat_server(script) as (address, requests):
+        options = {"api_base": address, "model": "old", "concurrency": 1}
+        sql = scored([{"text": "a"}, {"text": "b"}], "rubric", options=options)
+    assert list(sql("FROM scores WHERE metric = 'rubric_subject'")["value"]) == [2, 2]
+    assert (len(requests), requests[-1]["max_completion_tokens"]) == (4, 1200)
+    said = capsys.readouterr().err
+    assert "takes no temperature" in said
+    assert "old is shut down on 2027-01-14" in said
+
+
+def test_a_model_that_is_gone_is_named(scored):
+    with chat_server(lambda request: 404) as (address, _):
+        with pytest.raises(PscError, match="has no model gpt-6-luna"):
+            scored([{"text": "a"}], "rubric", options={"api_base": address})

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from psc_eval.scorers.judge import Judge
 from support.interface import interface
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*/interface.json"))
@@ -17,7 +18,10 @@ def offered():
 
 @pytest.fixture(params=RELEASES, ids=lambda file: file.parent.name)
 def released(request):
-    return json.loads(request.param.read_text())
+    found = json.loads(request.param.read_text())
+    # OpenAI shuts its models down, so the judge's default has to move on.
+    found["options"]["scorer rubric"]["model"]["default"] = repr(Judge().model)
+    return found
 
 
 def lost(then, now, where=""):

@@ -10,8 +10,9 @@ from threading import Thread
 def chat_server(script):
     """Yields the address and the requests so far.
 
-    `script(request)` returns a status to fail with, None to hang up, or the reply's text, alone or
-    with its finish reason. In place of the text, it may give the whole message.
+    `script(request)` returns a status to fail with, a `ValueError` for status 400, None to hang up,
+    or the reply's text, alone or with its finish reason. The text may also be a whole
+    message, with vLLM's `prompt_token_ids` and `token_ids`.
     """
     requests = []
 
@@ -22,7 +23,9 @@ def chat_server(script):
             answer = script(request)
             if answer is None:
                 return
-            if isinstance(answer, int):
+            if isinstance(answer, ValueError):
+                status, body = 400, {"error": {"message": str(answer)}}
+            elif isinstance(answer, int):
                 status, body = (
                     answer,
                     {"error": {"message": f"no: {self.headers['authorization']}"}},
@@ -31,11 +34,21 @@ def chat_server(script):
                 text, reason = answer if isinstance(answer, tuple) else (answer, "stop")
                 message = text if isinstance(text, dict) else {"content": text}
                 choice = {"index": 0, "message": {"role": "assistant"} | message}
+                choice["token_ids"] = message.get("token_ids")
+                ids = {"prompt_token_ids": message.get("prompt_token_ids")}
                 usage = {"prompt_tokens": 11, "completion_tokens": 7}
                 status, body = (
                     200,
-                    {"choices": [choice | {"finish_reason": reason}], "usage": usage},
+                    {"choices": [choice | {"finish_reason": reason}], "usage": usage} | ids,
                 )
+            self.answer(status, body)
+
+        def do_GET(self):
+            self.answer(
+                200, {"shutdown_date": "2027-01-14" if self.path.endswith("/old") else None}
+            )
+
+        def answer(self, status, body):
             self.send_response(status)
             self.send_header("content-type", "application/json")
             self.send_header("retry-after-ms", "1")

@@ -117,6 +117,16 @@ def save_chat_model(folder, name):
     return str(folder)
 
 
+def save_adapter(folder, base, seed=0):
+    import peft
+
+    torch.manual_seed(seed)
+    config = peft.LoraConfig(r=2, target_modules=["q_proj", "down_proj"], init_lora_weights=False)
+    model = transformers.AutoModelForCausalLM.from_pretrained(base)
+    peft.get_peft_model(model, config).save_pretrained(folder)
+    return str(folder)
+
+
 def plain(folder):
     """The model as transformers loads it, with its blocks."""
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)

@@ -25,15 +25,18 @@ class StorePlan:
         self.spec = ModelSpec.of(stage.model)
         self.info = info = load_model(self.spec).info
         layers = stage.layers and kit.parse_layers(stage.layers, info.layers)
-        sites = kit.sites_of_layers(layers, info.layers) if layers else all_sites(info.layers)
         self.rows = 0
         self.counts, self.remarks, self.groups = Counter[str](), Counter[str](), Counter[str]()
         self._survey()
+        # Which sites a model has shows only once its weights are there. A store has recorded them.
+        earlier = kit.read_manifest(Path(stage.output))
+        held = earlier.sites if earlier else kit.sites_of(load_model(self.spec))
+        chosen = kit.sites_of_layers(layers, info.layers) if layers else all_sites(info.layers)
+        sites = [site for site in chosen if site in held] or held
         each = len(sites) * info.d_model * kit.storage_dtype(info).itemsize
         self.size = self.counts["examples"] * each
         fitting = _SHARD_BYTES * self.rows // self.size
         part_size = stage.workers.part_size or max(1, min(_SHARD_ROWS, fitting))
-        earlier = kit.read_manifest(Path(stage.output))
         if earlier and not stage.workers.part_size:
             part_size = earlier.settings.get("part_size", part_size)
         resolved = {"model": model_settings(info), "corpus": content, "part_size": part_size}

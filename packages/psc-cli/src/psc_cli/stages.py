@@ -28,6 +28,8 @@ class RunStudy(Stage[Path]):
     """Start from these prompts."""
     corpus: Location | None = None
     """Start from this corpus."""
+    device: str | None = None
+    """Run every model here, such as cpu, mps or cuda:0. By default, on a GPU if there is one."""
     dry_run: bool = False
     """Only print the stages, their disk use, and which of them are current."""
     redo: Annotated[Sequence[str], Flag(metavar="STAGE")] = ()

@@ -4,6 +4,7 @@
 from .contracts.model_spec import Model as Model
 from .contracts.model_spec import StoreModel as StoreModel
 from .contracts.settings import Count as Count
+from .contracts.settings import Device as Device
 from .contracts.settings import Input as Input
 from .contracts.settings import Location as Location
 from .contracts.settings import Options as Options
@@ -48,6 +49,7 @@ from .registry.recipes import option_parameters as option_parameters
 
 # Sites, text and carriers
 from .contracts.model import Floats as Floats
+from .contracts.model import sites_of as sites_of
 from .contracts.sites import parse_layers as parse_layers
 from .contracts.sites import require_sites as require_sites
 from .contracts.sites import site_index as site_index
@@ -113,6 +115,14 @@ from .formats.tensors import gather as gather
 from .formats.tensors import read_tensors as read_tensors
 from .formats.tensors import shard_file as shard_file
 from .formats.tensors import write_tensors as write_tensors
+
+# Devices and servers
+from .jobs.devices import find_device as find_device
+from .jobs.devices import has_bfloat16 as has_bfloat16
+from .jobs.devices import has_dtype as has_dtype
+from .jobs.devices import in_halves as in_halves
+from .jobs.devices import is_out_of_memory as is_out_of_memory
+from .jobs.chat_api import ChatApi as ChatApi
 
 # Resumable work
 from .jobs.files import atomic as atomic

@@ -99,7 +99,7 @@ def _scorings(stage: Evaluate) -> list[Scoring]:
     options, names = stage.options_by_scorer(), dict.fromkeys(stage.scorers or _default_scorers())
     for name in options.keys() - names.keys():
         raise PscError(f"There are options for the scorer {name!r}, but no -s {name}.")
-    return [Scoring.of(name, options.get(name, {})) for name in names]
+    return [Scoring.of(name, options.get(name, {}), stage.device) for name in names]
 
 
 def _default_scorers() -> list[str]:

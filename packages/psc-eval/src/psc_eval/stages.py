@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from psc_core import Flag, PscError, Stage, plugins
-from psc_core.kit import Location, Options, as_function
+from psc_core.kit import Device, Location, Options, as_function
 
 Database = Annotated[Location, Flag(help="The results database.")]
 
@@ -31,6 +31,7 @@ class Evaluate(Stage[None]):
     """Drop the run's earlier rows of these decoders. Without it, a changed guess is an error."""
     rescore: bool = False
     """Compute the scores again, even those that are cached."""
+    device: Device = "auto"
     quiet: bool = False
     """Do not print the comparison at the command line."""
 

@@ -24,8 +24,8 @@ class Inputs(kit.Settings):
     """What the map reads. context is the control that sees only the visible text."""
     form: Annotated[str, Flag(choices=("contributions", "stream"))] = "contributions"
     """What each attention and MLP adds, or the summed stream after it."""
-    parts: Annotated[str, Flag(choices=("both", "attention", "mlp"))] = "both"
-    """Which parts of a layer are read."""
+    parts: Annotated[str, Flag(choices=("both", "attention", "mlp", "blocks"))] = "both"
+    """Which parts of a layer are read. blocks reads each layer whole."""
     layers: str | None = None
     """Such as 16-27, counted from 0. By default, the last three sevenths."""
 
@@ -36,10 +36,10 @@ class Inputs(kit.Settings):
         chosen = kit.parse_layers(
             self.layers or f"{min(layers - 1, round(layers * 4 / 7))}-{layers - 1}", layers
         )
-        parts = {"both": ("attn", "mlp"), "attention": ("attn",), "mlp": ("mlp",)}[self.parts]
-        names = all_sites(layers)
+        parts = {"both": ("attn", "mlp"), "attention": ("attn",)}.get(self.parts, ("mlp",))
+        names, back = all_sites(layers), 2 if self.parts == "blocks" else 1
         return [
-            (site, names[kit.site_index(site) - 1] if self.form == "contributions" else None)
+            (site, names[kit.site_index(site) - back] if self.form == "contributions" else None)
             for site in (f"{part}.{layer}" for layer in chosen for part in parts)
         ]
 
@@ -113,8 +113,7 @@ class FitMap(Stage["Map"]):
     """An option of the autoencoder."""
     name: str | None = None
     """The map's name in the results. By default, the file's."""
-    device: str = "auto"
-    """Such as cpu or cuda:0. auto takes a GPU if there is one."""
+    device: kit.Device = "auto"
     memory: _Positive | None = None
     """Gigabytes that ridge may use. By default, half of the device's."""
     model: kit.StoreModel = None

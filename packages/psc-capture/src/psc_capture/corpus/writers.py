@@ -12,6 +12,7 @@ from psc_capture.stages import Generate, WritePrompts
 from psc_core import Division, Document, ModelSpec, PscError, Request, Sampling, load_model
 from psc_core.kit import (
     REASONING_FIELDS,
+    ChatApi,
     Row,
     divide,
     encodable,
@@ -70,6 +71,7 @@ class ServerWriter:
     sampling: Sampling
     api_base: str
     concurrency: int
+    api: ChatApi
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -85,7 +87,7 @@ class ServerWriter:
         return "is templated, and the server would template it again" if prompt.templated else None
 
     def write(self, prompts: list[Document], seeds: list[int], opening: str = "") -> list[Row]:
-        """A corpus row's `completion`, `reasoning` and `finished`. The API takes no `opening`."""
+        """A corpus row's texts, and its ids if the server has them. The API takes no `opening`."""
         import openai
 
         client = openai.OpenAI(
@@ -97,14 +99,17 @@ class ServerWriter:
 
         def ask(prompt: Document, seed: int) -> Row:
             options = dict(prompt.template_options)
-            extra = {"tools": options.pop("tools", None), "chat_template_kwargs": options}
-            reply = client.chat.completions.create(
-                model=self.model,
-                messages=list(map(_as_sent, prompt.messages)),
+            reply = self.api.complete(
+                client,
+                list(map(_as_sent, prompt.messages)),
                 max_tokens=self.sampling.max_new_tokens,
                 temperature=self.sampling.temperature,
                 seed=seed % 2**31,
-                extra_body={key: value for key, value in extra.items() if value},
+                tools=options.pop("tools", None),
+                # These are vLLM's.
+                chat_template_kwargs=options or None,
+                top_k=self.sampling.top_k,
+                return_token_ids=True,
             )
             if not getattr(reply, "choices", None):
                 raise PscError("The server at --api-base did not answer with a chat completion.")
@@ -114,7 +119,15 @@ class ServerWriter:
             texts = {"completion": choice.message.content or "", "reasoning": thought}
             clean = {key: encodable(text) for key, text in texts.items()}
             mended.append(clean != texts)
-            return clean | {"finished": choice.finish_reason in ("stop", "tool_calls")}
+            ids = {
+                "prompt_ids": getattr(reply, "prompt_token_ids", None),
+                "completion_ids": getattr(choice, "token_ids", None),
+            }
+            return (
+                clean
+                | (ids if all(ids.values()) else {})
+                | {"finished": choice.finish_reason in ("stop", "tool_calls")}
+            )
 
         def ask_or_pass(prompt: Document, seed: int) -> Row:
             """One prompt that the server will never take must not hold up all the others."""
@@ -128,6 +141,7 @@ class ServerWriter:
         refusals: list[openai.OpenAIError] = []
         try:
             with client, ThreadPoolExecutor(self.concurrency) as pool:
+                self.api.warn_of_shutdown(client)
                 for row in pool.map(ask_or_pass, prompts, seeds):
                     rows.append(row)
                     report_progress(len(rows) / len(prompts))
@@ -160,5 +174,7 @@ Writer = LocalWriter | ServerWriter
 def choose_writer(stage: Generate | WritePrompts, sampling: Sampling) -> Writer:
     spec = ModelSpec.of(stage.model)
     if stage.api_base:
-        return ServerWriter(spec.name, sampling, stage.api_base, stage.concurrency)
+        return ServerWriter(
+            spec.name, sampling, stage.api_base, stage.concurrency, ChatApi(spec.name)
+        )
     return LocalWriter(pinned(spec, load_model(spec).info) if stage.workers.ray else spec, sampling)

@@ -12,7 +12,7 @@ from psc_capture.model.files import ModelFiles
 from psc_capture.model.hosted import generation, losses, traces
 from psc_capture.model.hosted.batch import Prompt, find_sources, longest_with_prefix
 from psc_capture.model.ndif import Host
-from psc_capture.model.structure import Structure, check_structure
+from psc_capture.model.structure import Structure
 from psc_capture.text.stopping import Writing
 from psc_capture.text.tokenizer import Tokenization
 from psc_core import (
@@ -29,12 +29,16 @@ from psc_core import (
     all_sites,
     block_sites,
 )
-from psc_core.kit import Floats, note, report_progress, site_index
+from psc_core.kit import Floats, note, report_progress, site_index, unknown
 
 _CHECK_TEXT = "The tide went out at noon.\n\nGulls followed it"
 _OVERFLOW = "If the model runs in float16, use --dtype bfloat16 or float32."
 _MAX_ROWS = 512
 _CACHE_BYTES = 2**31
+_PLAIN_PASSES = 4
+"""transformers prefills a whole batch at once, so a batch is at most so many passes' worth."""
+_RESULT_BYTES = 2**28
+"""About the most that one request to NDIF brings back."""
 # A CPU is fastest while a pass's intermediates stay in its cache. A GPU wants them large.
 _PASS_TOKENS = {"cpu": 1536, "other": 16384}
 
@@ -55,11 +59,16 @@ class NnsightModel:
         return ModelInfo(
             name=self._files.name,
             revision=self._files.revision,
-            layers=self._files.text_config.num_hidden_layers,
-            d_model=self._files.text_config.hidden_size,
+            layers=self._files.shape[0],
+            d_model=self._files.shape[1],
             dtype=dtype,
             **self._files.hashes(),
         )
+
+    @property
+    def sites(self) -> list[str]:
+        split = self._structure.layout["attention"]
+        return (all_sites if split else block_sites)(self.info.layers)
 
     @cached_property
     def _text(self) -> Tokenization:
@@ -104,8 +113,8 @@ class NnsightModel:
 
     @cached_property
     def _structure(self) -> Structure:
-        layers, tokens = self._files.text_config.num_hidden_layers, self.tokenize(_CHECK_TEXT)
-        return check_structure(self.spec.name, self._envoy._module, layers, tokens, self._run)
+        module, tokens = self._envoy._module, self.tokenize(_CHECK_TEXT)
+        return Structure(self.spec, module, self._files.shape, tokens, self._run)
 
     @property
     def _pass_tokens(self) -> int:
@@ -117,7 +126,9 @@ class NnsightModel:
         positions: Sequence[Sequence[int]],
         sites: Sequence[str] | None = None,
     ) -> Floats:
-        indices = [site_index(site) for site in sites or all_sites(self.info.layers)]
+        for site in set(sites or ()) - set(self.sites):
+            raise unknown(f"site of {self.spec.name}:", site, self.sites)
+        indices = [site_index(site) for site in sites or self.sites]
         places = [
             [range(len(tokens))[place] for place in asked]
             for tokens, asked in zip(sequences, positions, strict=True)
@@ -142,7 +153,11 @@ class NnsightModel:
 
         order = sorted(readers, key=lambda row: (-lengths[row], row))
         done, total = 0, sum(lengths[source] for source in order)
-        for sources, streams in self._reading.run(read, order, lengths, self._pass_tokens):
+        costs = list(lengths)
+        for source in order if self.spec.remote else ():
+            size = out[:1].nbytes * sum(len(places[row]) for row in readers[source])
+            costs[source] = max(lengths[source], size * self._pass_tokens // _RESULT_BYTES)
+        for sources, streams in self._reading.run(read, order, costs, self._pass_tokens):
             rows = [row for source in sources for row in readers[source]]
             targets = [index for row in rows for index in range(starts[row], starts[row + 1])]
             out[targets] = _checked(streams, (len(targets), *out.shape[1:]))
@@ -161,7 +176,9 @@ class NnsightModel:
         if not requests:
             return []
         jobs = [self._job(request, sampling) for request in requests]
+        self._structure.require_writing(any(job["transplants"] for job in jobs))
         rules: generation.Rules = {
+            "cache": self._structure.cache,
             "temperature": sampling.temperature,
             "top_k": sampling.top_k,
             "end_tokens": self._end_tokens,
@@ -189,11 +206,20 @@ class NnsightModel:
                 )
             return [one.result(ended) for one, (_, ended) in zip(writings, outputs, strict=True)]
 
-        # Longest first, and rows that share a prefill side by side.
-        sources = find_sources(list(jobs))
         widths = [len(job["tokens"]) + len(job["draws"]) for job in jobs]
-        order = sorted(range(len(jobs)), key=lambda row: (-widths[sources[row]], sources[row]))
-        for rows, outputs in self._writing.run(write, order, widths, self._cache_tokens()):
+        sources, kinds, budget = list(range(len(jobs))), [0] * len(jobs), self._cache_tokens()
+        if rules["cache"]:
+            sources = find_sources(list(jobs))
+        else:
+            # There a row stays in its batch to the end, which one near the context's end cannot.
+            alone = [
+                not self._structure.pads or len(j["draws"]) < sampling.max_new_tokens for j in jobs
+            ]
+            kinds = [len(job["tokens"]) * own for job, own in zip(jobs, alone, strict=True)]
+            budget = min(budget, _PLAIN_PASSES * self._pass_tokens)
+        # Longest first, and rows that share a prefill side by side.
+        order = sorted(range(len(jobs)), key=lambda r: (-kinds[r], -widths[sources[r]], sources[r]))
+        for rows, outputs in self._writing.run(write, order, widths, budget, kinds):
             results |= zip(rows, outputs, strict=True)
         return [results[row] for row in range(len(jobs))]
 
@@ -202,6 +228,10 @@ class NnsightModel:
 
     def loss_gradient(self, requests: Sequence[Request]) -> tuple[float, Floats]:
         sums, gradients = zip(*self._losses(requests, gradient=True), strict=True)
+        if any(one is None for one in gradients):
+            raise PscError(
+                "NDIF's sandbox passes no gradients. Train on a local model, without --remote."
+            )
         return sum(sums), torch.cat(gradients).numpy()
 
     def _losses(self, requests: Sequence[Request], gradient: bool) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 
 from psc_core import PscError
-from psc_core.kit import note
+from psc_core.kit import first_line, is_out_of_memory, note
 
 T = TypeVar("T")
 
@@ -25,12 +25,18 @@ class Batcher:
         order: Sequence[int],
         widths: Sequence[int],
         tokens: int,
+        kinds: Sequence[object] | None = None,
     ) -> Iterator[tuple[list[int], T]]:
-        """Batches of the rows in `order`, of at most `tokens` when padded, with their results."""
+        """Batches of the rows in `order`, of at most `tokens` when padded, with their results.
+
+        Only rows of one kind share a batch.
+        """
         start = 0
         while start < len(order):
             rows, width = [order[start]], widths[order[start]]
             for row in order[start + 1 : start + self._max_rows]:
+                if kinds and kinds[row] != kinds[rows[0]]:
+                    break
                 if (len(rows) + 1) * max(width, widths[row]) > min(tokens, self._max_tokens):
                     break
                 rows.append(row)
@@ -38,23 +44,20 @@ class Batcher:
             try:
                 result = work(rows)
             except (MemoryError, RuntimeError) as error:
-                if not _out_of_memory(error):
+                if not is_out_of_memory(error):
                     raise
                 if len(rows) == 1:
                     raise PscError(
-                        f"Out of memory on a single text of {width:,} tokens.\n"
+                        f"Out of memory on a single text of {width:,} tokens: {first_line(error)}\n"
                         "Try --dtype bfloat16, a lower --max-memory, more GPUs, or --remote."
                     ) from error
                 self._max_tokens = len(rows) // 2 * width
-                note(f"Out of memory with {len(rows)} rows. Going on with {len(rows) // 2}.")
+                note(
+                    f"{len(rows)} rows were too many: {first_line(error)[:80]}. Going on with half."
+                )
             else:
                 start += len(rows)
                 yield rows, result
                 continue
             gc.collect()  # Only here has the exception let go of the failed batch's tensors.
             torch.cuda.empty_cache()
-
-
-def _out_of_memory(error: Exception) -> bool:
-    text = str(error)
-    return isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text

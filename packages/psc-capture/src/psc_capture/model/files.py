@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import sys
+import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,18 +12,29 @@ from typing import Any
 import nnsight
 import torch
 from huggingface_hub import hf_hub_download
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from huggingface_hub.errors import EntryNotFoundError
+from nnsight.intervention.envoy import traceable
+from nnsight.modeling import peft
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+    GenerationConfig,
+)
 from transformers.utils import cached_file
 
 from psc_capture.model.packed_weights import pack_weights
 from psc_core import ModelSpec, PscError
-from psc_core.kit import digest, file_digest, first_line, loading, pretrained
+from psc_core.kit import digest, file_digest, find_device, has_bfloat16, loading, pretrained
 
 # nnsight takes any -v in argv as meant for itself.
 if {"-v", "--verbose"} & set(sys.argv) and not os.environ.get("NNSIGHT_DEBUG"):
     nnsight.CONFIG.APP.DEBUG = False
 
-_WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
+_ADAPTER = "adapter_config.json"
+_WEIGHTS = ("*.safetensors", "pytorch_model*.bin", "adapter_model.bin")
 _OTHER_FILES = (
     "*config.json",
     "tokenizer.*",
@@ -41,40 +53,83 @@ _NEUTRAL |= dict.fromkeys(
 """What generation_config.json may ask and psc does not do, with the value that asks nothing."""
 
 
-class ModelFiles:
-    """What can be known of a model without its weights."""
+class _Source:
+    """A folder, or a repository on the hub at one commit."""
 
-    def __init__(self, spec: ModelSpec) -> None:
-        self.spec, folder = spec, Path(spec.name)
-        if spec.device != "auto":
-            try:
-                torch.empty(0, device=spec.device)
-            except (RuntimeError, AssertionError) as error:
-                raise PscError(f"Cannot use --device {spec.device}: {first_line(error)}") from error
-        with loading(spec.name):
+    def __init__(self, name: str, revision: str | None) -> None:
+        self.name, self.at, folder = name, {}, Path(name)
+        with loading(name):
             if folder.is_dir():
                 self.name, self.revision = str(folder.resolve()), _fingerprint(folder.resolve())
-                self._at = {}
-            else:
-                file = hf_hub_download(spec.name, "config.json", revision=spec.revision)
-                self.name, self.revision = spec.name, Path(file).parent.name
-                self._at = {"revision": self.revision}
-            self.config = AutoConfig.from_pretrained(self.name, **self._at)
+                return
+            try:
+                file = hf_hub_download(name, "config.json", revision=revision)
+            except EntryNotFoundError:
+                file = hf_hub_download(name, _ADAPTER, revision=revision)
+        self.revision = Path(file).parent.name
+        self.at = {"revision": self.revision}
+
+    def file(self, name: str) -> str | None:
+        quiet = ("_raise_exceptions_for_missing_entries", "_raise_exceptions_for_connection_errors")
+        return cached_file(self.name, name, **dict.fromkeys(quiet, False), **self.at)
+
+    def hash(self, patterns: tuple[str, ...]) -> str | None:
+        """On the hub, the commit stands for every file."""
+        folder = Path(self.name)
+        if self.at or folder.parent.name == "snapshots":
+            return None
+        return digest([file_digest(file) for one in patterns for file in sorted(folder.glob(one))])
+
+
+class ModelFiles:
+    """What can be known of a model without its weights. It may be a PEFT adapter on a base."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec, self.device = spec, find_device(torch, spec.device)
+        self._base = named = _Source(spec.name, spec.revision)
+        self._sources, self._adapter = [named], None
+        with loading(spec.name):
+            if file := named.file(_ADAPTER):
+                settings = json.loads(Path(file).read_bytes())
+                if not (base := settings.get("base_model_name_or_path")):
+                    raise PscError(f"The adapter {spec.name} does not name its base in {_ADAPTER}.")
+                self._adapter, self._base = named, _Source(base, settings.get("revision"))
+                self._sources.append(self._base)
+            self.config = AutoConfig.from_pretrained(self._base.name, **self._base.at)
+        revisions = [one.revision for one in self._sources]
+        self.name, self.revision = (
+            named.name,
+            digest(revisions) if self._adapter else named.revision,
+        )
         self.text_config = self.config.get_text_config()
         if self.config.is_encoder_decoder:
             raise PscError(
                 f"{spec.name} is an encoder-decoder. psc studies causal language models."
             )
 
-    def hashes(self) -> dict[str, str]:
-        """Of a folder's `weights` and its other `files`. On the hub, the commit stands for both."""
-        folder = Path(self.name)
-        if self._at or folder.parent.name == "snapshots":
-            return {}
-        return {
-            key: digest([file_digest(f) for one in patterns for f in sorted(folder.glob(one))])
-            for key, patterns in (("weights", _WEIGHTS), ("files", _OTHER_FILES))
-        }
+    def hashes(self) -> dict[str, Any]:
+        """Of the `weights` and the other `files` of whatever is in a folder."""
+        found = {}
+        for key, patterns in (("weights", _WEIGHTS), ("files", _OTHER_FILES)):
+            own = [one.hash(patterns) for one in self._sources]
+            found[key] = digest(own) if self._adapter and any(own) else own[0]
+        return found
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of layers, and of values in a token's stream. The self-check confirms both."""
+        config = self.text_config
+        if not all(
+            isinstance(getattr(config, key, None), int)
+            for key in ("num_hidden_layers", "hidden_size")
+        ):
+            raise PscError(f"psc cannot study {self.spec.name}: it has no one depth and width.")
+        streams = getattr(config, "altup_num_inputs", None) or getattr(config, "hc_mult", None) or 1
+        return config.num_hidden_layers, config.hidden_size * streams
+
+    def _with(self, file: str) -> _Source:
+        """An adapter may bring its own tokeniser and settings."""
+        return next((one for one in self._sources if one.file(file)), self._base)
 
     @property
     def context(self) -> int:
@@ -89,26 +144,20 @@ class ModelFiles:
 
     def tokenizer(self) -> Any:
         with loading(self.name):
-            tokenizer = AutoTokenizer.from_pretrained(self.name, **self._at)
+            source = self._with("tokenizer_config.json")
+            tokenizer = AutoTokenizer.from_pretrained(source.name, **source.at)
             # Multimodal models keep it there, for their processor.
-            if not tokenizer.chat_template and (file := self._optional("chat_template.json")):
+            if not tokenizer.chat_template and (file := source.file("chat_template.json")):
                 tokenizer.chat_template = json.loads(Path(file).read_bytes())["chat_template"]
         if not tokenizer.is_fast:
             raise PscError(f"{self.name} has no tokenizer.json, which boundaries are found with.")
         return tokenizer
 
-    def _optional(self, name: str) -> str | None:
-        quiet = {
-            "_raise_exceptions_for_missing_entries": False,
-            "_raise_exceptions_for_connection_errors": False,
-        }
-        return cached_file(self.name, name, **quiet, **self._at)
-
     def generation_settings(self) -> tuple[list[int], str]:
         """The tokens that end a response, and the settings that psc does not follow, in words."""
         with loading(self.name):
-            if self._optional("generation_config.json"):
-                config = GenerationConfig.from_pretrained(self.name, **self._at)
+            if (source := self._with("generation_config.json")).file("generation_config.json"):
+                config = GenerationConfig.from_pretrained(source.name, **source.at)
             else:
                 config = GenerationConfig.from_model_config(self.config)
         ends, asked = config.eos_token_id, {key: getattr(config, key, None) for key in _NEUTRAL}
@@ -121,45 +170,65 @@ class ModelFiles:
         if self.spec.dtype != "auto":
             return self.spec.dtype
         own = str(self.config.dtype or "float32").removeprefix("torch.")
-        native = _has_bfloat16(self._on_cuda) if own == "bfloat16" else self._on_cuda
+        native = (
+            has_bfloat16(torch, self.device) if own == "bfloat16" else self.device.type != "cpu"
+        )
         return own if native else "float32"
-
-    @property
-    def _on_cuda(self) -> bool:
-        return self.spec.device.startswith(("auto", "cuda")) and torch.cuda.is_available()
 
     def open(self) -> Any:
         """The model as an nnsight envoy. A remote one has its structure but no weights."""
         with loading(self.name):
             if not self.spec.remote:
                 return self._local()
+            if self._adapter and self.spec.revision:
+                raise PscError(
+                    "NDIF takes only the latest revision of an adapter. Leave --revision out."
+                )
             here = {"dtype": getattr(torch, self.dtype), "dispatch": True, "device_map": "cpu"}
             return nnsight.TransformersModel(
-                self.name,
+                self._base.name,
                 task="text-generation",
                 tokenizer=self.tokenizer(),
                 revision=self.spec.revision,
+                peft=self._adapter and self._adapter.name,
                 **(here if self.spec.remote == "local" else {}),
             )
 
     def _local(self) -> Any:
-        placement: dict[str, Any] = {"device_map": self.spec.device}
-        if self.spec.device == "auto" and not (self._on_cuda or self.spec.max_memory):
-            placement["device_map"] = "cpu"
-        if placement["device_map"] == "auto":
+        placement: dict[str, Any] = {"device_map": str(self.device)}
+        if self.spec.device == "auto" and (self.device.type == "cuda" or self.spec.max_memory):
             self._offloaded = TemporaryDirectory(prefix="psc-offload-")
-            placement["offload_folder"] = self._offloaded.name
+            placement = {"device_map": "auto", "offload_folder": self._offloaded.name}
             placement["max_memory"] = _memory_limits(self.spec.max_memory)
-        module = pretrained(
-            AutoModelForCausalLM,
-            self.name,
-            dtype=getattr(torch, self.dtype),
-            **placement,
-            **self._at,
-        )
-        if not self.spec.plain and placement["device_map"] == "cpu":
+        causal = type(self.config) in MODEL_FOR_CAUSAL_LM_MAPPING
+        kind = AutoModelForCausalLM if causal else AutoModelForImageTextToText
+        options = {"dtype": getattr(torch, self.dtype), **placement, **self._base.at}
+        try:
+            module = pretrained(kind, self._base.name, **options)
+        except PscError as error:
+            # A vision tower may need a library, such as timm, that its text model does not.
+            if not isinstance(error.__cause__, ImportError) or self.text_config is self.config:
+                raise
+            options |= {
+                "config": self.text_config,
+                "key_mapping": {r"^model\.language_model": "model"},
+            }
+            module = pretrained(AutoModelForCausalLM, self._base.name, **options)
+        if adapter := self._adapter:
+            if not (
+                weights := adapter.file("adapter_model.safetensors")
+                or adapter.file("adapter_model.bin")
+            ):
+                raise PscError(f"The adapter {adapter.name} has no weights.")
+            # Not merged, since in bfloat16 that would round a small change away.
+            peft.attach(module, str(Path(weights).parent))
+        # Quantisers and adapters keep plain linear layers, whose weights they then read themselves.
+        own_weights = adapter or getattr(self.config, "quantization_config", None)
+        if placement["device_map"] == "cpu" and not (self.spec.plain or own_weights):
             pack_weights(module)
-        return _LocalModel(module.eval().requires_grad_(False))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* has a submodule named")
+            return _LocalModel(module.eval().requires_grad_(False))
 
 
 class _LocalModel(nnsight.NNsight):
@@ -169,12 +238,9 @@ class _LocalModel(nnsight.NNsight):
         device = self._module.get_input_embeddings().weight.device
         return torch.device("cpu") if device.type == "meta" else device
 
-
-def _has_bfloat16(gpu: bool) -> bool:
-    """Whether the GPU, or else the CPU, has it. Emulated, it is slower than float32."""
-    if gpu:
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    @traceable
+    def generate(self, **inputs: Any) -> Any:
+        return self._module.generate(**inputs)
 
 
 def _memory_limits(text: str | None) -> dict[int | str, str] | None:

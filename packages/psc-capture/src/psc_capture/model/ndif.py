@@ -1,6 +1,7 @@
 """Sends hosted code to NDIF, with the deadline, retries and errors that nnsight leaves to us."""
 
 import json
+import re
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -22,6 +23,10 @@ from psc_core.kit import first_line, note
 
 _PAUSES = (1, 4, 16)
 """Seconds to wait before each further attempt."""
+_NOT_DEPLOYED = re.compile(r"Error (provisioning|starting) model|Could not deploy")
+_TRY_LATER = re.compile(
+    r"Replica was evicted|Error submitting request|preempted|Critical server error"
+)
 
 
 class Host:
@@ -33,7 +38,7 @@ class Host:
         if self._spec.remote == "local":
             backend = LocalSimulationBackend(self._model)
         else:
-            backend = _Backend(self._key(), self._spec.remote_timeout)
+            backend = _Backend(self._key(), self._model.peft, self._spec.remote_timeout)
         return run_on_host(self._model, backend, function, arguments)
 
     def _key(self) -> str:
@@ -46,10 +51,17 @@ class Host:
 
 
 class _Backend(RemoteBackend):
-    def __init__(self, model_key: str, timeout: float) -> None:
-        super().__init__(model_key)
+    def __init__(self, model_key: str, adapter: str | None, timeout: float) -> None:
+        super().__init__(model_key, env={"peft": adapter} if adapter else None)
+        self._last = "no word yet"
         self.display.enabled = self.verbose = False
         self._timeout = timeout
+
+    def note(self, response: Any) -> bool:
+        self._last = (
+            f"{response.status.value.lower()}: {first_line(Exception(response.description))}"
+        )
+        return super().note(response)
 
     def request(self, request: Any, tracer: Any) -> Any:
         deadline = time.monotonic() + self._timeout
@@ -59,8 +71,8 @@ class _Backend(RemoteBackend):
                 error = attempt.exception(max(0, deadline - time.monotonic()))
             except TimeoutError:
                 raise PscError(
-                    f"{self.host} gave no result within {self._timeout:g} s. Finished parts are "
-                    "kept: run again, perhaps with a longer --remote-timeout."
+                    f"{self.host} gave no result within {self._timeout:g} s ({self._last}).\n"
+                    "Finished parts are kept: run again, perhaps with a longer --remote-timeout."
                 ) from None
             if error is None:
                 return attempt.result()
@@ -83,6 +95,7 @@ class _Backend(RemoteBackend):
         return future
 
     def _explained(self, error: BaseException) -> Exception:
+        """A `MemoryError` stands for any request that was too large, and has it cut in half."""
         reason = first_line(error)
         if isinstance(error, RemoteError) and error.__cause__ is None:  # A traceback from the host.
             reason = (str(error).strip().splitlines() or [reason])[-1][:300]
@@ -90,7 +103,16 @@ class _Backend(RemoteBackend):
                 return MemoryError(reason)
             if "FloatingPointError" in reason:
                 return FloatingPointError(reason)
-        if _status(error) in (401, 403):
+            if "execution timeout" in reason:
+                return MemoryError(reason)
+            if _NOT_DEPLOYED.search(str(error)):
+                return PscError(
+                    f"{self.host} could not start the model: {first_line(error)}\n"
+                    "`nnsight.status()` lists the models that are deployed there."
+                )
+        if _status(error) == 413:
+            return MemoryError(reason)
+        if _status(error) in (401, 403) or "API key" in reason:
             return PscError(f"{self.host} refused the request: {reason}\nSet NDIF_API_KEY.")
         return PscError(f"The request to {self.host} failed: {reason}")
 
@@ -102,6 +124,8 @@ def _status(error: BaseException) -> int | None:
 
 def _passing(error: BaseException) -> bool:
     """Whether the fault is in the transport or a busy server, so that trying again may help."""
+    if isinstance(error, RemoteError) and _TRY_LATER.search(str(error)):
+        return True
     if status := _status(error):
         return status == 429 or status >= 500
     # A socket that the host closes politely yields an empty message, which fails to parse.

@@ -1,8 +1,9 @@
-"""psc's one fast path: linear layers whose weights lie in the order that an x86 CPU wants.
+"""A fast path: linear layers whose weights lie in the order that an x86 CPU wants.
 
 `--plain` turns it off, and benchmarks/packed_weights.py measures what it gains.
 """
 
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -19,14 +20,23 @@ def pack_weights(model: Any) -> None:
                 model.set_submodule(name, _PackedLinear(layer))
 
 
-class _PackedLinear(torch.nn.Linear):
+class _PackedLinear(torch.nn.Module):
     def __init__(self, layer: torch.nn.Linear) -> None:
-        super().__init__(layer.in_features, layer.out_features, device="meta")
-        packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _USUAL_ROWS)
-        self.weight, self.bias = torch.nn.Parameter(packed, requires_grad=False), layer.bias
+        super().__init__()
+        self.in_features, self.out_features, self.bias = (
+            layer.in_features,
+            layer.out_features,
+            layer.bias,
+        )
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _USUAL_ROWS)
+
+    @cached_property
+    def weight(self) -> torch.Tensor:
+        """For the few models, such as Mamba, that multiply by a layer's weight themselves."""
+        return self._packed.to_dense()
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         if rows.requires_grad:  # The packed product has no gradient.
             # For a slice, such as the head gets, torch would copy the weight for each text.
-            return torch.nn.functional.linear(rows.contiguous(), self.weight.to_dense(), self.bias)
-        return torch.ops.mkldnn._linear_pointwise(rows, self.weight, self.bias, "none", [], "")
+            return torch.nn.functional.linear(rows.contiguous(), self._packed.to_dense(), self.bias)
+        return torch.ops.mkldnn._linear_pointwise(rows, self._packed, self.bias, "none", [], "")

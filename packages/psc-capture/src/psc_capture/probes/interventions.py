@@ -40,9 +40,9 @@ def _boundaries(
     return zip(pairs, contexts, streams.reshape(len(pairs), 2, *streams.shape[1:]), strict=True)
 
 
-def scrub(early: Floats, late: Floats, k: int) -> Floats:
+def scrub(early: Floats, late: Floats, k: int, layers: int) -> Floats:
     """The stream of the first `k` layers from one prompt, and of the rest from the other."""
-    cut = 2 * k + 1 if k else 0  # The embedding goes with the first layer.
+    cut = len(early[1:]) // layers * k + 1 if k else 0  # The embedding goes with the first layer.
     return np.concatenate([early[:cut], late[cut:]])
 
 
@@ -53,7 +53,7 @@ def layers(writer: Responder, pairs: Sequence[Pair], ks: Sequence[int]) -> Itera
                 f"{order}: like {name}": text for name, text in zip("AB", pair.nexts, strict=True)
             }
             for k in ks:
-                mixed = scrub(streams[early], streams[1 - early], k)
+                mixed = scrub(streams[early], streams[1 - early], k, writer.model.info.layers)
                 yield Point(pair, 1 - early, contexts[1 - early], k, mixed, targets)
 
 

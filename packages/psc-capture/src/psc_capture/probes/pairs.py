@@ -40,6 +40,8 @@ class Responder:
 
     model: LanguageModel
     division: Division
+    device: str = "auto"
+    """Where its answers are scored."""
 
     @property
     def gap(self) -> str:
@@ -146,7 +148,7 @@ def _answer(
         replace(_SECOND, division=responder.division),
     )
     texts = [[first.text, next(nexts).text, next(nexts).text] for first in firsts]
-    faults = _faults(topics, texts, form, scorer)
+    faults = _faults(topics, texts, form, scorer, responder.device)
     return [
         {
             "id": one.id,
@@ -160,12 +162,16 @@ def _answer(
 
 
 def _faults(
-    topics: list[Topics], texts: list[list[str]], form: str, scorer: kit.Recipe
+    topics: list[Topics],
+    texts: list[list[str]],
+    form: str,
+    scorer: kit.Recipe,
+    device: str = "auto",
 ) -> list[str | None]:
     """A paragraph follows the prompt if, of the pair's three topics, its own is the nearest."""
     names = [[one.first, one.second, one.other] for one in topics]
     asked = [(t, n) for own, three in zip(texts, names, strict=True) for t in own for n in three]
-    measure = scorer.build()
+    measure = scorer.build_on(device)
     scores = measure.score(*map(list, zip(*asked, strict=True)))
     nearness: dict[tuple[str, str], Any] = {}
     for key, score in zip(asked, scores, strict=True):

@@ -13,7 +13,7 @@ from psc_capture.probes.interventions import Point
 from psc_capture.probes.pairs import Pair, Responder, answer_pairs
 from psc_capture.probes.topics import FORMS, read_topics
 from psc_capture.stages import Intervene
-from psc_core import Division, LanguageModel, ModelSpec, PscError, all_sites, kit, load_model
+from psc_core import Division, LanguageModel, ModelSpec, PscError, kit, load_model
 
 _X = {
     "layers": "layers taken from the first-named prompt",
@@ -29,7 +29,7 @@ def write_stores(stage: Intervene) -> list[Path]:
     probe, seed, window, folder = stage.probe, stage.seed, stage.window, Path(stage.output)
     topics = read_topics(Path(stage.pairs) if stage.pairs else None)
     studied = load_model(ModelSpec.of(stage.model))
-    responder = Responder(studied, Division(stage.unit))
+    responder = Responder(studied, Division(stage.unit), ModelSpec.of(stage.model).device)
     recipe = kit.Recipe.of("scorer", stage.scorer, stage.scorer_options)
     for tried in FORMS if stage.form == "auto" else [stage.form]:
         answered = answer_pairs(responder, topics, tried, recipe, seed, folder)
@@ -72,7 +72,7 @@ def write_stores(stage: Intervene) -> list[Path]:
         {"probe": settings, "model": model_settings(info), "pairs": content},
         model_content(info),
         model=info,
-        sites=all_sites(layers),
+        sites=kit.sites_of(studied),
         shards=-(-len(used) // _PAIRS_IN_A_SHARD),
     )
     for name, intervention in stores.items():

@@ -58,8 +58,8 @@ class Tokenization:
 
     def render(self, document: Document, markers: str | None = None) -> Rendering:
         own = Markers.parse(markers) if markers else self.template.markers
-        tokens, remarks = [*(document.prompt_ids or ()), *(document.completion_ids or ())], []
-        if self._wrote(document) and (pieces := self._pieces(tokens)):
+        tokens, remarks = self._own_tokens(document, own or Markers()), []
+        if tokens and (pieces := self._pieces(tokens)):
             text, ends = "".join(pieces), _ends(pieces)
             start = len("".join(pieces[: len(document.prompt_ids or ())]))
             sections = find_sections(text, start, own or Markers())
@@ -83,20 +83,37 @@ class Tokenization:
             )
         return Rendering(text, tokens, ends, sections, self.context, own, remarks)
 
-    def _wrote(self, document: Document) -> bool:
-        """Whether the document has ids that are this tokeniser's, and still spell its text."""
+    def _own_tokens(self, document: Document, markers: Markers) -> list[int]:
+        """The document's ids, if they are this tokeniser's and still spell its text."""
         given, written = document.prompt_ids, document.completion_ids
-        if not given or written is None or document.reasoning or max(given + written) >= 2**32:
-            return False
-        if self.detokenize(written) != document.completion:
-            return False
-        seen, now = self.detokenize(given), self.detokenize(self.tokenize_prompt(document))
-        # Ids from elsewhere may hold a system message that their row does not record.
+        if not given or written is None or max(given + written) >= 2**32:
+            return []
+        seen, spelt = self.detokenize(given), self.detokenize(written)
+        if spelt != document.completion or document.reasoning:
+            # A server takes the markers and the last token out of the text, but not of the ids.
+            if written and self._literals.pattern.fullmatch(self.detokenize(written[-1:])):
+                written, spelt = written[:-1], self.detokenize(written[:-1])
+            for marker in markers:
+                spelt = spelt.replace(marker, "", 1)
+            if "".join(spelt.split()) != "".join(
+                (document.reasoning + document.completion).split()
+            ):
+                return []
+        now = self.detokenize(self.tokenize_prompt(document))
+        return given + written if seen == now or self._holds(seen, now, document) else []
+
+    def _holds(self, seen: str, now: str, document: Document) -> bool:
+        """Ids from elsewhere may have another date, or a system message that their row lacks."""
         start = now.rfind(document.prompt.strip()) - _HEADER
-        lenient = (
-            document.is_bare and document.prompt.strip() and self.template.source and start >= 0
+        if not (document.prompt.strip() and self.template.source and start >= 0):
+            return False
+        texts = [
+            text for one in document.messages if (text := one["content"].strip()) and text in now
+        ]
+        framed = (
+            now[max(0, now.find(t) - _HEADER) : now.find(t) + len(t) + _HEADER] for t in texts
         )
-        return seen.endswith(now[start:]) if lenient else seen == now
+        return seen.endswith(now[start:]) and all(one in seen for one in framed)
 
     def _pieces(self, tokens: list[int]) -> list[str]:
         """The text that each token completes: none, if it stops inside a character."""

@@ -17,16 +17,19 @@ _MAPS = {"map": "activations", "map-context": "context"}
 def run_horizons(stage: ProbeHorizon) -> Path:
     source, folder, seed = Store(stage.store), Path(stage.output), {"seed": stage.seed}
     others = share_options(stage.decoders, stage.options or {}, {})
-    fit = seed | {"autoencoder": stage.autoencoder, "options": stage.autoencoder_options}
+    fit: Row = seed | {"autoencoder": stage.autoencoder, "options": stage.autoencoder_options}
     decode: Row = seed | {"limit": stage.limit, "samples": stage.samples}
     decode["model"] = ModelSpec.of(stage.model)
+    device = {"device": decode["model"].device}
     steps, tables = [], []
     targets = Path(stage.targets) if stage.targets else None
     for name, path in _horizons(source, folder / "targets", stage.ahead, targets).items():
         readers = {decoder: (decoder, own) for decoder, own in others.items()}
         for label, inputs in _MAPS.items():
             checkpoint = folder / "maps" / f"{name}-{label}.safetensors"
-            steps.append(Step.of("map fit", fit, store=path, output=checkpoint, inputs=inputs))
+            steps.append(
+                Step.of("map fit", fit, device, store=path, output=checkpoint, inputs=inputs)
+            )
             tables.append(checkpoint.with_suffix(".losses.parquet"))
             readers[label] = "map", {"checkpoint": checkpoint}
         for label, (decoder, own) in readers.items():
@@ -38,7 +41,7 @@ def run_horizons(stage: ProbeHorizon) -> Path:
             f"{source.path} is too small for any horizon. Capture more, or lower --ahead."
         )
     scoring = {"run": "horizon", "scorer": stage.scorer, "options": stage.scorer_options}
-    run_steps(steps + closing_steps(folder, tables, scoring), folder)
+    run_steps(steps + closing_steps(folder, tables, scoring | device), folder)
     return folder
 
 

@@ -54,7 +54,13 @@ def probe(
                     "decode", shared, files, decoder=decoder, options=own, name=decoder + control
                 )
             )
-    run_steps(steps + closing_steps(folder, tables, scoring | {"run": name}), folder)
+    run_steps(
+        steps
+        + closing_steps(
+            folder, tables, scoring | {"run": name, "device": first.stage.model.device}
+        ),
+        folder,
+    )
     return folder
 
 

@@ -27,20 +27,21 @@ def plan(study: Study, folder: Path) -> list[Step]:
     # Whole, since a stage's own flag, such as a fit's --batch-size, may hide the model's.
     spec = Step.of("capture", model, corpus=corpus, output=store).stage.model
     shared = seed | {"store": store, "model": replace(spec, name="")}
+    device = {"device": spec.device}
     maps = {name: folder / "maps" / f"{name}.safetensors" for name in study.maps}
     for name, own in study.maps.items():
-        steps.append(Step.of("map fit", shared, study.fit, own, output=maps[name]))
+        steps.append(Step.of("map fit", shared, device, study.fit, own, output=maps[name]))
     tables = [path.with_suffix(".losses.parquet") for path in maps.values()]
     for label, own in study.decoders.items():
         tables.append(folder / "predictions" / f"{label}.parquet")
         settings = _decoding({"decoder": label, "name": label} | study.decode | own, maps, study)
         steps.append(Step.of("decode", shared, study.model_options, settings, output=tables[-1]))
-    scoring, report = closing_steps(folder, tables, study.eval)
+    scoring, report = closing_steps(folder, tables, device | study.eval)
     steps.append(scoring)
     for label, own in study.stages.items():
         name = own.get("stage", label)
         offered = shared | {"model": spec, "corpus": corpus, "db": scoring.stage.db}
-        offered |= {"output": folder / label}
+        offered |= device | {"output": folder / label}
         wanted = {field.name for field in fields(plugins().find("stage", name).load())}
         own = {key: value for key, value in own.items() if key != "stage"}
         steps.append(Step.of(name, {key: offered[key] for key in offered.keys() & wanted}, own))

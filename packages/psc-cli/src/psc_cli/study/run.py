@@ -18,6 +18,8 @@ def run(stage: RunStudy) -> Path:
     if len(overrides.keys() & SOURCES) > 1:
         raise PscError("A study starts from one of --chunks, --prompts and --corpus.")
     loaded = load_study(fspath(stage.study), overrides)
+    if stage.device:
+        loaded.model_options = loaded.model_options | {"device": stage.device}
     folder = Path(stage.output or Path("runs", loaded.name))
     steps = plan(loaded, folder)
     if stage.dry_run:

@@ -18,6 +18,7 @@ class Autoencoder(ABC):
     """Stands for the encoder's weights. By default, the content of the files that options name."""
     provenance: Mapping[str, Any] | None = None
     """What else decides its texts than its options, such as a precision that it chose, as JSON."""
+    _device_name = "auto"
     memory: int = 0
     """How many training paragraphs `fit` wants. With 0 it is never called."""
 
@@ -40,3 +41,7 @@ class Autoencoder(ABC):
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         """Take on what `fit` returned."""
         self.state = state
+
+    def use_device(self, name: str) -> None:
+        """psc calls it first, with `--device`. Put the models there when they load."""
+        self._device_name = name

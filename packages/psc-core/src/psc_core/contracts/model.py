@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from psc_core.contracts.document import Document
 from psc_core.contracts.errors import PscError
+from psc_core.contracts.sites import all_sites
 from psc_core.text.division import Division
 from psc_core.text.sections import Markers, Section
 
@@ -158,6 +159,10 @@ class LanguageModel(Protocol):
     def info(self) -> ModelInfo:
         """Available without loading the weights."""
 
+    @property
+    def sites(self) -> list[str]:
+        """Where its stream can be read. A backend without this has `all_sites`."""
+
     def tokenize(self, text: str) -> list[int]:
         """The tokens of bare text, with nothing added."""
 
@@ -193,3 +198,7 @@ class LanguageModel(Protocol):
 
     def loss_gradient(self, requests: Sequence[Request]) -> tuple[float, Floats]:
         """`loss`, and its gradient `[n, d_model]` by each transplant into `embed`, in order."""
+
+
+def sites_of(model: LanguageModel) -> list[str]:
+    return getattr(model, "sites", None) or all_sites(model.info.layers)

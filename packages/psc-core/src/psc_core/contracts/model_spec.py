@@ -20,7 +20,7 @@ class ModelSpec(Settings):
     dtype: Annotated[str, Flag(choices=("auto", "float32", "bfloat16", "float16"))] = "auto"
     """The model's precision. auto is its own, where the hardware computes in that."""
     device: str = "auto"
-    """Such as cpu, mps or cuda:0. auto takes the GPUs if there are any, and else the CPU."""
+    """Such as cpu, mps or cuda:0. auto takes CUDA's GPUs, or else Apple's, or else the CPU."""
     max_memory: str | None = None
     """Limits such as 0=20GiB,cpu=60GiB. The weights beyond them are offloaded to disk."""
     batch_size: Count | None = None
@@ -32,7 +32,7 @@ class ModelSpec(Settings):
     backend: str = "nnsight"
     """The plugin that runs the model."""
     plain: bool = False
-    """Leave the weights as transformers loads them. psc otherwise repacks them on a CPU."""
+    """Use transformers' own weights and generate, in place of psc's faster ways."""
 
     def __post_init__(self) -> None:
         """Only flags are checked. From Python, a plugin's backend may take other values."""

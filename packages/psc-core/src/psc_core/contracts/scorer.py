@@ -25,6 +25,7 @@ class Scorer(ABC):
 
     batch_size: int = 1024
     """Guesses in one call of `score`. The scores are saved after each call."""
+    _device_name = "auto"
     version: int = 1
     """Raise it when the values change, so that cached scores are computed again."""
     settings: Mapping[str, Any] | None = None
@@ -35,3 +36,7 @@ class Scorer(ABC):
     @abstractmethod
     def score(self, texts: Sequence[str], references: Sequence[str]) -> Sequence[Score]:
         """One score for each guess, all with the same metrics."""
+
+    def use_device(self, name: str) -> None:
+        """psc calls it first, with `--device`. Put the models there when they load."""
+        self._device_name = name

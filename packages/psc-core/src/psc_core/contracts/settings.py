@@ -39,6 +39,7 @@ Location = str | PathLike[str]
 Input = Annotated[Location, Flag(argument=True)]
 Count = Annotated[int, Ge(1)]
 Seed = Annotated[int, Flag(help="Seeds all randomness.")]
+Device = Annotated[str, Flag(help="Such as cpu, mps or cuda:0. auto takes a GPU if there is one.")]
 Options = Annotated[Mapping[str, Any] | None, Flag("option")]
 
 

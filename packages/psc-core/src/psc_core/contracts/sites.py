@@ -54,5 +54,5 @@ def require_sites(needed: Sequence[str], held: Sequence[str], user: str) -> None
         shown = ", ".join(missing[:4]) + (", ..." if len(missing) > 4 else "")
         raise PscError(
             f"{user} needs {len(missing)} sites that the store does not hold ({shown}).\n"
-            "Capture again with more --layers, or without that option."
+            "Capture again without --layers. A model whose blocks do not split has no `attn` sites."
         )

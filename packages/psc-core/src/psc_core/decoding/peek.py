@@ -7,10 +7,9 @@ from psc_core.console.terminal import note
 from psc_core.contracts.decoder import Skip, Subject
 from psc_core.contracts.document import Document
 from psc_core.contracts.errors import PscError
-from psc_core.contracts.model import Generation
+from psc_core.contracts.model import Generation, sites_of
 from psc_core.contracts.model_spec import ModelSpec
 from psc_core.contracts.scorer import Scorer
-from psc_core.contracts.sites import all_sites
 from psc_core.decoding.guesses import build_decoder, guess
 from psc_core.decoding.response import Response
 from psc_core.decoding.stages import Peek
@@ -58,9 +57,9 @@ def glimpses(stage: Peek) -> Iterator[Glimpse]:
     spec, division = ModelSpec.of(stage.model), stage.division
     recipe = Recipe.of("decoder", stage.decoder, stage.options)
     scorer = stage.scorer if stage.scorer != "none" else None
-    measure = Recipe.of("scorer", scorer).build() if scorer else None
+    measure = Recipe.of("scorer", scorer).build_on(spec.device) if scorer else None
     studied = load_model(spec)
-    subject = Subject(studied.info, all_sites(studied.info.layers), spec, division=division)
+    subject = Subject(studied.info, sites_of(studied), spec, division=division)
     reader = build_decoder(recipe, subject)
     if "reference" in reader.reads:
         raise PscError(f"{stage.decoder} reads the reference, which has not been written yet.")

@@ -134,7 +134,7 @@ class Corpus:
         said = next((row[key] for key in _CONVERSATION if row.get(key) is not None), None)
         if isinstance(prompt, list) and all(isinstance(one, dict) for one in prompt):
             replies = fields.pop("completion") if isinstance(fields.get("completion"), list) else []
-            prompt, said = None, prompt + (replies or [])
+            said, prompt = [*prompt, *(replies or [])], None
         paired = prompt is not None and (self._prompts or "completion" in row)
         extras = check_row(_Extras, fields, self.path, number)
         if extras.split_text and not paired:

@@ -1,1 +1,1 @@
-"""Work that survives a kill and can be shared: parts, locks and Ray."""
+"""Work that survives a kill and can be shared: parts, locks, devices and Ray."""

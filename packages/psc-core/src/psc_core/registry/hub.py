@@ -63,12 +63,12 @@ def pretrained(kind: Any, name: str, **options: Any) -> Any:
     return model
 
 
-def sentence_encoder(name: str) -> Any:
+def sentence_encoder(name: str, device: Any) -> Any:
     """A model of sentence-transformers, with all its weights."""
     with loading(name):
         from sentence_transformers import SentenceTransformer
 
-        encoder = SentenceTransformer(name)
+        encoder = SentenceTransformer(name, device=str(device))
     if (inner := getattr(encoder[0], "auto_model", None)) and Path(name, "config.json").is_file():
         pretrained(type(inner), name)  # The library itself does not say what it failed to find.
     return encoder

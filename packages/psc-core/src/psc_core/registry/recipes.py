@@ -42,6 +42,12 @@ class Recipe:
     def build(self, *arguments: Any) -> Any:
         return plugins().find(self.kind, self.name).load()(*arguments, **self.options)
 
+    def build_on(self, device: str) -> Any:
+        """An autoencoder or a scorer, told where its models go."""
+        built = self.build()
+        getattr(built, "use_device", str)(device)  # It need not derive from our classes.
+        return built
+
     @property
     def settings(self) -> dict[str, Any]:
         """What identifies the result. A file counts by its content, wherever it has been moved."""

@@ -47,9 +47,9 @@ class Scoring:
     settings: dict[str, Any]
 
     @classmethod
-    def of(cls, name: str, options: Mapping[str, Any]) -> "Scoring":
+    def of(cls, name: str, options: Mapping[str, Any], device: str) -> "Scoring":
         recipe = Recipe.of("scorer", name, options)
-        scorer = recipe.build()
+        scorer = recipe.build_on(device)
         own = recipe.settings if scorer.settings is None else scorer.settings
         settings = {"name": name, **own, "version": scorer.version}
         return cls(name, scorer, settings | ({"files": recipe.files} if recipe.files else {}))

@@ -12,11 +12,11 @@ import openai
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from psc_core import PscError, Score, Scorer
-from psc_core.kit import digest, first_line
+from psc_core.kit import ChatApi, digest, first_line
 from psc_eval.scorers.rubric import AXES, INSTRUCTIONS, SCHEMA, has_thought, read_reply
 
 _OPENAI = "https://api.openai.com/v1"
-_MAX_TOKENS = 1200
+_DEFAULT, _MAX_TOKENS = "gpt-6-luna", 1200
 
 
 class Judge(Scorer):
@@ -24,12 +24,13 @@ class Judge(Scorer):
 
     def __init__(
         self,
-        model: str = "gpt-4o-mini",
+        model: str = _DEFAULT,
         api_base: str | None = None,
         concurrency: Annotated[int, Field(ge=1, le=1024)] = 8,
         retries: NonNegativeInt = 4,
         timeout: PositiveFloat = 120,
         max_tokens: int = _MAX_TOKENS,
+        reasoning_effort: str | None = None,
     ) -> None:
         self.api_base = (api_base or os.environ.get("OPENAI_BASE_URL") or _OPENAI).rstrip("/")
         address = urlsplit(self.api_base)
@@ -49,6 +50,10 @@ class Judge(Scorer):
             max_tokens != _MAX_TOKENS
         ):  # Only then, so that judgements which were paid for stay valid.
             self.settings |= {"max_tokens": max_tokens}
+        # The default model would otherwise spend its tokens on thinking.
+        self._effort = reasoning_effort or ("none" if model == _DEFAULT else None)
+        self.settings |= {"reasoning_effort": self._effort} if self._effort else {}
+        self._api = ChatApi(model)
 
     def score(self, texts: Sequence[str], references: Sequence[str]) -> list[Score]:
         key = os.environ.get("OPENAI_API_KEY")
@@ -63,14 +68,15 @@ class Judge(Scorer):
             timeout=self.timeout,
         )
         with client, ThreadPoolExecutor(self.concurrency) as pool:
+            self._api.warn_of_shutdown(client)
             return list(pool.map(partial(self._judge, client, key), texts, references))
 
     def _judge(self, client: openai.OpenAI, key: str | None, text: str, reference: str) -> Score:
         question = json.dumps({"REFERENCE": reference, "GUESS": text}, ensure_ascii=False)
         try:
-            answer = client.chat.completions.create(
-                model=self.model,
-                messages=[
+            answer = self._api.complete(
+                client,
+                [
                     {"role": "system", "content": INSTRUCTIONS},
                     {"role": "user", "content": question},
                 ],
@@ -80,9 +86,15 @@ class Judge(Scorer):
                 },
                 temperature=0,
                 max_tokens=self.max_tokens,
+                reasoning_effort=self._effort,
             )
             reply = answer.choices[0].message.content or ""
             cut = answer.choices[0].finish_reason == "length"
+        except openai.NotFoundError as error:
+            raise PscError(
+                f"{self.api_base} has no model {self.model}. It may have been shut down.\n"
+                "Choose one that it serves, with -O rubric.model=NAME."
+            ) from error
         # The others are what a body that is no chat completion raises.
         except (openai.OpenAIError, ValueError, AttributeError, LookupError, TypeError) as error:
             reason = str(error).replace(key, "[key]") if key else str(error)  # Servers echo it.

@@ -11,6 +11,8 @@ import numpy as np
 from psc_core import PscError, Score, Scorer
 from psc_core.kit import (
     chunked,
+    find_device,
+    in_halves,
     loading,
     mostly_latin,
     not_installed,
@@ -66,8 +68,9 @@ class _Neural(Scorer):
         with loading(self.name):
             model = pretrained(getattr(transformers, kind), self.name, dtype=torch.float32)
             tokenizer = transformers.AutoTokenizer.from_pretrained(self.name)
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-        return tokenizer, model.to(device).eval().requires_grad_(False)
+        return tokenizer, model.to(find_device(torch, self._device_name)).eval().requires_grad_(
+            False
+        )
 
 
 def _by_length(items: Sequence[Any], size: Callable[[Any], int], run: Callable) -> list[Any]:
@@ -75,14 +78,16 @@ def _by_length(items: Sequence[Any], size: Callable[[Any], int], run: Callable) 
     distinct = sorted(dict.fromkeys(items), key=size)
     results: dict[Any, Any] = {}
     for batch in chunked(distinct, _BATCH):
-        results |= zip(batch, run(batch), strict=True)
+        results |= zip(batch, in_halves(run, batch), strict=True)
         report_progress((len(results) / len(distinct)) ** 2)  # The long ones come last.
     return [results[item] for item in items]
 
 
 @lru_cache(maxsize=1)
-def _sentence_transformer(name: str, revision: str) -> Any:
-    return sentence_encoder(name)
+def _sentence_transformer(name: str, revision: str, device: str) -> Any:
+    import torch
+
+    return sentence_encoder(name, find_device(torch, device))
 
 
 def _windows(model: Any, text: str) -> list[str]:
@@ -98,7 +103,7 @@ class Cosine(_Neural):
         super().__init__(model)
 
     def score(self, texts: Sequence[str], references: Sequence[str]) -> list[Score]:
-        model = _sentence_transformer(self.name, self._revision)
+        model = _sentence_transformer(self.name, self._revision, self._device_name)
         readable = self._readable(
             model.tokenizer, references, f"Use -O cosine.model={_MULTILINGUAL}."
         )

@@ -11,25 +11,32 @@ from typing import Any, Literal
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 
-from psc_core.kit import Floats, loading, pretrained, report_progress, revision_of
+from psc_core.kit import (
+    Floats,
+    has_bfloat16,
+    in_halves,
+    loading,
+    pretrained,
+    report_progress,
+    revision_of,
+)
 from psc_maps.autoencoders.beam_search import BeamSearch
 from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER, SentenceEncoder
 from psc_maps.autoencoders.vocabulary import Vocabulary
-from psc_maps.devices import find_device, has_bfloat16
 
 _PROMPT = "Write a paragraph about {}."
 _BATCH = 64
 
 
 @lru_cache(maxsize=1)
-def _load(name: str, revision: str, dtype: torch.dtype) -> tuple[Any, Any]:
+def _load(name: str, revision: str, device: torch.device, dtype: torch.dtype) -> tuple[Any, Any]:
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     with loading(name):
         tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
     model = pretrained(AutoModelForCausalLM, name, dtype=dtype)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    return model.to(find_device()).eval(), tokenizer
+    return model.to(device).eval(), tokenizer
 
 
 class KeywordWriter(SentenceEncoder):
@@ -51,8 +58,12 @@ class KeywordWriter(SentenceEncoder):
     ) -> None:
         self.encoder, self.writer, self.keywords = encoder, writer, keywords
         self._rules = beams, proposals, fluency, max_new_tokens
-        fastest = "bfloat16" if has_bfloat16(find_device()) else "float32"
-        self._dtype = getattr(torch, fastest if dtype == "auto" else dtype)
+        self._precision = dtype
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        fastest = "bfloat16" if has_bfloat16(torch, self.device) else "float32"
+        return getattr(torch, fastest if self._precision == "auto" else self._precision)
 
     @cached_property
     def provenance(self) -> dict[str, str]:  # type: ignore[override]
@@ -60,7 +71,7 @@ class KeywordWriter(SentenceEncoder):
 
     @cached_property
     def _search(self) -> BeamSearch:
-        model, tokenizer = _load(self.writer, self.provenance["writer"], self._dtype)
+        model, tokenizer = _load(self.writer, self.provenance["writer"], self.device, self._dtype)
         encode = partial(self._encode_in, self._dtype)
         pieces = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
         return BeamSearch(model, tokenizer, Vocabulary(self, pieces), encode, *self._rules)
@@ -68,9 +79,12 @@ class KeywordWriter(SentenceEncoder):
     def decode(self, vectors: Floats, seeds: Sequence[int]) -> list[str]:
         paragraphs: list[str] = []
         for targets in torch.nn.functional.normalize(torch.tensor(vectors).float()).split(_BATCH):
-            paragraphs += self._search.write(list(map(self._prompt, targets)), targets)
+            paragraphs += in_halves(self._write, targets)
             report_progress(len(paragraphs) / len(vectors))
         return paragraphs
+
+    def _write(self, targets: torch.Tensor) -> list[str]:
+        return self._search.write(list(map(self._prompt, targets)), targets)
 
     def _prompt(self, target: torch.Tensor) -> str:
         request = _PROMPT.format(

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 
 from psc_core import Autoencoder, PscError
-from psc_core.kit import Floats, first_line, report_progress
-from psc_maps.devices import find_device
+from psc_core.kit import Floats, find_device, first_line, in_halves, report_progress
 
 
 class Sonar(Autoencoder):
@@ -43,7 +42,6 @@ class Sonar(Autoencoder):
         }
         self.language, self.beam_size, self.batch_size = language, beam_size, batch_size
         self.max_new_tokens, self.no_repeat_ngram = max_new_tokens, no_repeat_ngram
-        self._device = find_device()
 
     def _pipeline(self, kind: str) -> Any:
         try:
@@ -53,9 +51,9 @@ class Sonar(Autoencoder):
             if "libsndfile" in str(error):
                 raise PscError(f"SONAR needs the system library libsndfile.\n{fix}") from error
             raise PscError(f"SONAR failed to import: {first_line(error)}") from error
-        card = self._cards[kind]
+        card, device = self._cards[kind], find_device(torch, self._device_name)
         try:
-            return getattr(text, kind)(card, card, device=self._device)
+            return getattr(text, kind)(card, card, device=device)
         except Exception as error:  # fairseq2's asset, download and load errors share no base.
             raise PscError(
                 f"Could not load the SONAR model {card}: {first_line(error)}\n"
@@ -76,11 +74,12 @@ class Sonar(Autoencoder):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*the length was truncated")  # See `truncated`.
             # It sorts by length itself. It must get a list: a bare string is taken for a path.
-            vectors = self._to_vectors.predict(
-                [texts] if isinstance(texts, str) else list(texts),
-                source_lang=self.language,
-                batch_size=self.batch_size,
-            )
+            vectors = in_halves(self._encode, [texts] if isinstance(texts, str) else list(texts))
+        return np.stack(vectors)
+
+    def _encode(self, texts: list[str]) -> Any:
+        size = min(self.batch_size, len(texts))
+        vectors = self._to_vectors.predict(texts, source_lang=self.language, batch_size=size)
         return vectors.float().cpu().numpy()
 
     def truncated(self, texts: Sequence[str]) -> list[bool]:
@@ -94,10 +93,10 @@ class Sonar(Autoencoder):
 
         if not np.isfinite(vectors).all():
             raise PscError("SONAR cannot decode a vector that holds NaN or infinity.")
-        texts: list[str] = []
-        for start in range(0, len(vectors), self.batch_size):
-            texts += pipeline.predict(
-                torch.tensor(vectors[start : start + self.batch_size]).to(pipeline.model.dtype),
+
+        def write(some: Floats) -> list[str]:
+            return pipeline.predict(
+                torch.tensor(some).to(pipeline.model.dtype),
                 target_lang=self.language,
                 batch_size=self.batch_size,
                 beam_size=self.beam_size,
@@ -107,5 +106,9 @@ class Sonar(Autoencoder):
                 if self.no_repeat_ngram
                 else None,
             )
+
+        texts: list[str] = []
+        for start in range(0, len(vectors), self.batch_size):
+            texts += in_halves(write, vectors[start : start + self.batch_size])
             report_progress(len(texts) / len(vectors))
         return texts

@@ -15,7 +15,7 @@ from psc_maps.map.checkpoint import Map, load_map
 def load_map_of(subject: Subject, checkpoint: Path) -> Map:
     """A map that may be used on this subject's activations."""
     fitted = load_map(checkpoint)
-    header = fitted.header
+    header, fitted.device = fitted.header, subject.spec.device
     header.model.require_same(subject.info, f"The map {checkpoint}", "the store")
     if header.unit != subject.division.unit:
         note(
@@ -85,6 +85,7 @@ class AutoDecoded(Decoder):
         else:
             self._autoencoder = load_autoencoder(autoencoder or default_autoencoder(), **options)
         codec = self._autoencoder
+        getattr(codec, "use_device", str)(subject.spec.device)
         self.provenance = {"autoencoder": codec.provenance, "encoder": codec.encoder_revision}
 
     @cached_property

@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 
 from psc_maps.data.dataset import Dataset
+from psc_maps.map.networks import predict
 
 _CANDIDATES = 1000
 
@@ -15,10 +16,7 @@ def predictions(
     network: torch.nn.Module, data: Dataset, rows: np.ndarray
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The normalised predictions and targets of some rows."""
-    device = next(network.parameters()).device
-    pairs = [
-        (network(x.to(device)).cpu(), y) for x, y in data.batches("testing", data.pieces(rows))
-    ]
+    pairs = [(predict(network, x), y) for x, y in data.batches("testing", data.pieces(rows))]
     return torch.cat([one for one, _ in pairs]), torch.cat([one for _, one in pairs])
 
 

@@ -14,6 +14,8 @@ from psc_core import Autoencoder, LanguageModel, ModelSpec, PscError, Store, Sub
 from psc_core.kit import (
     Provenance,
     Recipe,
+    find_device,
+    is_out_of_memory,
     lock,
     mostly_latin,
     note,
@@ -26,7 +28,6 @@ from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER, MULTILINGUAL
 from psc_maps.data.context import VECTORS
 from psc_maps.data.dataset import Dataset, count_leaks, require_trainable
 from psc_maps.data.embeddings import Embeddings
-from psc_maps.devices import find_device
 from psc_maps.fit.adam import train
 from psc_maps.fit.held_out import held_out_losses, predictions
 from psc_maps.fit.ridge import fit_ridge, ridge_bytes
@@ -49,7 +50,7 @@ def write_map(stage: FitMap) -> Map:
         )
     with lock(output):
         if output.exists():
-            fitted = load_map(output)
+            fitted = replace(load_map(output), device=stage.device)
             fitted.header.require_same(wanted, output)
             if _has_old_context(fitted.header):
                 note(f"Warning: keeping {output}, but {_OLD_CONTEXT}. Delete it, or use --redo.")
@@ -114,10 +115,12 @@ def _losses(network: torch.nn.Module, data: Dataset) -> list[pa.Table]:
 
 def _new_map(stage: FitMap, store: Store, recipe: Recipe, wanted: Provenance, leaked: int) -> Map:
     inputs, training = stage.inputs or Inputs(), stage.training or Training()
+    if inputs.parts == "both" and not any(site.startswith("attn") for site in store.sites):
+        inputs = replace(inputs, parts="blocks")
     require_trainable(store, inputs)
     output, _, resume, soft_resume = stage.outputs()
-    where = find_device(stage.device)
-    codec: Autoencoder = recipe.build()
+    where = find_device(torch, stage.device)
+    codec: Autoencoder = recipe.build_on(stage.device)
     embeddings = _embeddings(store, codec, recipe, stage, len(VECTORS))
     if embeddings.truncated:
         note(f"The encoder reads only the start of {embeddings.truncated:,} long references.")
@@ -167,7 +170,14 @@ def _new_map(stage: FitMap, store: Store, recipe: Recipe, wanted: Provenance, le
     keys, trained = store.prompt_keys(), store.rows(["document"], split="train")["document"]
     prompts = frozenset(keys[document] for document in trained.to_pylist()) - {""}
     fitted = Map(
-        header, network.cpu(), data.inputs, data.targets, _state(codec, data), soft, prompts
+        header,
+        network.cpu(),
+        data.inputs,
+        data.targets,
+        _state(codec, data),
+        soft,
+        prompts,
+        stage.device,
     )
     _write_losses(losses, stage, header, leaked)
     fitted.save(output)
@@ -209,7 +219,12 @@ def _fit(
         if training.kind != "ridge":
             return training, *train(data, training, device, resume, wanted)
         layer, history = fit_ridge(data, training.penalty, device)
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        if training.kind == "ridge" and device.type != "cpu":  # It has no batch to halve.
+            note(f"Ridge ran out of memory on {device}. Going on on the CPU.")
+            return _fit(data, training, torch.device("cpu"), memory, resume, wanted)
         raise PscError(
             f"The fit ran out of memory on {device}.\n"
             "Try a lower --memory or --batch-size, fewer --layers, or --device cpu."

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from psc_core import PscError
+from psc_core.kit import has_dtype
 from psc_maps.data.dataset import Dataset
 from psc_maps.map.checkpoint import History
 
@@ -30,7 +31,9 @@ def fit_ridge(
     """The map, and the validation loss at each penalty that was tried."""
     penalties = [penalty] if penalty else [factor * data.width for factor in _PENALTIES]
     form = _primal if data.width < len(data.splits["train"]) else _dual
-    weights, losses = form(data, penalties, device)
+    # The products are float32 on the device. The solution needs float64, and so may need the CPU.
+    exact = device if has_dtype(torch, device, torch.double) else torch.device("cpu")
+    weights, losses = form(data, penalties, device, exact)
     layer = torch.nn.Linear(data.width, data.target_width)
     layer.load_state_dict({"weight": weights.T, "bias": torch.zeros(data.target_width)})
     return layer, [{"penalty": p, "validation_loss": loss} for p, loss in losses.items()]
@@ -55,16 +58,16 @@ def _best(losses: dict[float, float]) -> float:
 
 
 def _primal(
-    data: Dataset, penalties: list[float], device: torch.device
+    data: Dataset, penalties: list[float], device: torch.device, exact: torch.device
 ) -> tuple[torch.Tensor, dict[float, float]]:
-    gram = torch.zeros(data.width, data.width, dtype=torch.double, device=device)
+    gram = torch.zeros(data.width, data.width, dtype=torch.double, device=exact)
     moment = gram.new_zeros(data.width, data.target_width)
     for x, y in data.batches("ridge", data.pieces(data.splits["train"], at_least=2048)):
         x = x.to(device)
-        gram += x.T @ x
-        moment += x.T @ y.to(device)
+        gram += (x.T @ x).to(exact)
+        moment += (x.T @ y.to(device)).to(exact)
     solved = ((penalty, _solve(gram, penalty, moment)) for penalty in penalties)
-    weights = {penalty: found.float() for penalty, found in solved if found is not None}
+    weights = {penalty: found.float().to(device) for penalty, found in solved if found is not None}
     losses = dict.fromkeys(weights, 0.0)
     validation = data.splits["validation"]
     for x, y in data.batches("choosing the penalty", data.pieces(validation)):
@@ -75,19 +78,19 @@ def _primal(
 
 
 def _dual(
-    data: Dataset, penalties: list[float], device: torch.device
+    data: Dataset, penalties: list[float], device: torch.device, exact: torch.device
 ) -> tuple[torch.Tensor, dict[float, float]]:
     train, validation = data.splits["train"], data.splits["validation"]
     both, n = np.concatenate([train, validation]), len(train)
     # The validation rows have not been read yet, and one NaN would spoil every loss unseen.
     held_out = [y for _, y in data.batches("checking", data.pieces(validation))]
-    expected = torch.cat(held_out).to(device)
-    targets = data.targets.apply_(data.raw_targets(train)).to(device, torch.double)
+    expected = torch.cat(held_out).to(exact)
+    targets = data.targets.apply_(data.raw_targets(train)).to(exact, torch.double)
     sums = torch.zeros(len(both), n, device=device)
     for x in data.columns("ridge", both):
         x = x.to(device)
         sums.addmm_(x, x[:n].T)
-    gram, cross = sums[:n].double(), sums[n:].double()
+    gram, cross = sums[:n].to(exact).double(), sums[n:].to(exact).double()
     del sums
     losses: dict[float, float] = {}
     for tried, penalty in enumerate(penalties):
@@ -96,7 +99,7 @@ def _dual(
             break
         losses[penalty] = (cross @ solution - expected).square().mean().item()
         if _best(losses) == penalty:
-            coefficients, best = solution.float(), tried
+            coefficients, best = solution.float().to(device), tried
         elif tried - best >= _PATIENCE:
             break
     _best(losses)

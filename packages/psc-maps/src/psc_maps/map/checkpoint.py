@@ -18,6 +18,7 @@ from psc_core.kit import (
     Recipe,
     damaged,
     digest,
+    find_device,
     first_line,
     loading,
     note,
@@ -26,7 +27,7 @@ from psc_core.kit import (
 )
 from psc_maps.data.context import Encodings
 from psc_maps.data.features import Normalizer, build_features
-from psc_maps.map.networks import build_network
+from psc_maps.map.networks import build_network, predict
 from psc_maps.map.soft_prompt import SoftPrompt
 from psc_maps.stages import Inputs, Training
 
@@ -88,6 +89,8 @@ class Map:
     soft_prompt: SoftPrompt | None = None
     trained_on: frozenset[str] = frozenset()
     """The `prompt_key` of each training document."""
+    device: str = "auto"
+    """Where its network and its autoencoder compute."""
 
     @cached_property
     def autoencoder(self) -> Autoencoder:
@@ -99,7 +102,7 @@ class Map:
         recipe = Recipe.of(
             "autoencoder", header.autoencoder, header.autoencoder_options | dict(options)
         )
-        autoencoder = recipe.build()
+        autoencoder = recipe.build_on(self.device)
         now = encoder_identity(autoencoder, recipe)
         if now["encoder"] == header.encoder and header.encoder_revision not in (
             None,
@@ -137,7 +140,9 @@ class Map:
             context = np.stack([*context.swapaxes(0, 1), context[:, 1], context.mean(1)], axis=1)
         blocks = header.inputs.blocks(header.model.layers)
         x = self.inputs.apply_(build_features(blocks, header.sites, activations, context))
-        return self.targets.undo(self.network(x)).numpy()
+        return self.targets.undo(
+            predict(self.network.to(find_device(torch, self.device)), x)
+        ).numpy()
 
     def save(self, path: Path) -> None:
         tensors = with_prefix("network", self.network.state_dict())

@@ -4,6 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from psc_core.kit import in_halves
 from psc_maps.stages import Training
 
 _CONTRASTIVE_TEMPERATURE = 0.07
@@ -21,6 +22,12 @@ def build_network(training: Training, inputs: int, outputs: int) -> nn.Sequentia
         nn.Dropout(training.dropout),
         nn.Linear(training.hidden, outputs),
     )
+
+
+def predict(network: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
+    """On the network's device, from and to the CPU."""
+    device = next(network.parameters()).device
+    return torch.cat(in_halves(lambda some: [network(some.to(device)).cpu()], inputs))
 
 
 def loss_of(name: str, predicted: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:

@@ -16,6 +16,7 @@ def weight_norms(fitted: Map) -> Norms:
     norms: Norms = {}
     for (site, _), weights in zip(header.inputs.blocks(header.model.layers), columns, strict=False):
         part, layer = site.replace("attn", "attention").split(".")
+        part = "block" if header.inputs.parts == "blocks" else part
         norms.setdefault(int(layer), {})[part] = weights.norm().item()
     return norms
 

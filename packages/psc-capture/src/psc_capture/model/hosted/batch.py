@@ -1,4 +1,7 @@
-"""A batch of prompts on its way through the model, a token at a time."""
+"""The fast way to write, for a local model that caches only keys and values.
+
+Prompts share their prefills, and a row that has ended leaves the batch. `--plain` turns it off.
+"""
 
 from __future__ import annotations
 
@@ -63,12 +66,22 @@ class Batch:
     """Prompts aligned at their ends. `logits` are always those of each row's next token."""
 
     def __init__(
-        self, model: Any, layout: Layout, prompts: list[Prompt], steps: int, pass_tokens: int
+        self,
+        model: Any,
+        layout: Layout,
+        cache: str,
+        prompts: list[Prompt],
+        steps: int,
+        pass_tokens: int,
     ) -> None:
-        self.model, self.layout = model, layout
+        """`cache` is the name of the forward pass's argument for it."""
+        self.model, self.layout, self.argument = model, layout.copy(), cache
+        self.layout["entry"] = None  # Here the first block's input is the tensor itself.
         lengths = [len(prompt["tokens"]) - 1 for prompt in prompts]
         width = max(lengths)
-        self.layers = [LayerCache(len(prompts), width, width + steps) for _ in layout["attention"]]
+        self.layers = [
+            LayerCache(len(prompts), width, width + steps) for _ in model.get(layout["blocks"])
+        ]
         self.cache = Cache(layers=list(self.layers))
         self.positions = torch.tensor(lengths, device=model.device)[:, None]
         self.mask = torch.arange(width + steps, device=model.device) >= width - self.positions
@@ -89,7 +102,7 @@ class Batch:
             # Given no config, this cache keeps whole sliding-window layers. Masks do the sliding.
             filled = DynamicCache()
             tokens = padded([prompt["tokens"][:-1] for prompt in chosen])
-            inputs = {"input_ids": tokens, self.layout["cache"]: filled, "use_cache": True}
+            inputs = {"input_ids": tokens, self.argument: filled, "use_cache": True}
             forward(self.model, self.layout, inputs, find_patches(chosen, last=False), last=0)
             for layer, states in zip(self.layers, filled.layers, strict=True):
                 for index, source in enumerate(sources):
@@ -102,10 +115,13 @@ class Batch:
             "input_ids": torch.tensor(tokens, device=self.positions.device)[:, None],
             "attention_mask": self.mask[:, : self.layers[0].length + 1].long(),
             "position_ids": self.positions,
-            self.layout["cache"]: self.cache,
+            self.argument: self.cache,
             "use_cache": True,
         }
-        self.logits = forward(self.model, self.layout, inputs, patches or {}, last=1)[:, 0]
+        if patches:
+            self.logits = forward(self.model, self.layout, inputs, patches, last=1)[:, 0]
+        else:
+            self.logits = self.model(**inputs).logits[:, -1]
         self.positions = self.positions + 1
 
     def keep(self, alive: list[bool]) -> list[int]:

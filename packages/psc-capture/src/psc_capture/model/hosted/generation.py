@@ -1,4 +1,4 @@
-"""The one generation loop, behind corpora, ParaScopes and baselines alike."""
+"""Draws the tokens, for corpora, ParaScopes and baselines alike."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 import torch
 
 from psc_capture.model.hosted.batch import Batch, Prompt
+from psc_capture.model.hosted.own_generate import run_generate
 from psc_capture.model.hosted.traces import Layout
 
 
@@ -21,6 +22,8 @@ class Rules(TypedDict):
     top_k: int
     end_tokens: list[int]
     pass_tokens: int
+    cache: str | None
+    """The forward pass's argument for its cache, if the model may write the fast way."""
 
 
 def generate(
@@ -30,35 +33,69 @@ def generate(
 
     `stop(row, token)` is told of each token, and may end the row.
     """
-    outputs: list[list[int]] = [[] for _ in jobs]
-    finished = [False] * len(jobs)
-    biases = [dict(job["bias"]) for job in jobs]
-    draws = [job["draws"].tolist() for job in jobs]
-    steps = max(map(len, draws))
-    active = list(range(len(jobs)))
+    rows = _Rows(jobs, rules, stop, report)
+    everyone = list(range(len(jobs)))
+
+    def choose(logits: torch.Tensor) -> list[int] | None:
+        rows.draw(logits[rows.active])
+        rows.active = [index for index in rows.active if rows.is_alive(index)]
+        # A row that has ended stays in the batch, and what it goes on to write is not read.
+        return [rows.last[index] for index in everyone] if rows.active else None
+
     with torch.no_grad():
-        batch = Batch(model, layout, list(jobs), steps, rules["pass_tokens"])
-        for step in range(steps):
-            if not batch.logits.amax(-1).isfinite().all():
-                raise FloatingPointError("the logits are not finite")
-            logits = _biased(batch.logits, [biases[index] for index in active])
-            tokens = _sample(logits, [draws[index][step] for index in active], rules)
-            for index, token in zip(active, tokens, strict=True):
-                if token in rules["end_tokens"]:
-                    finished[index] = True
-                    continue
-                outputs[index].append(token)
-                biases[index].pop(token, None)
-                finished[index] = bool(stop and stop(index, token))
-            alive = [not finished[index] and step + 1 < len(draws[index]) for index in active]
-            if not any(alive):
-                break
-            if not all(alive):
-                active = [active[row] for row in batch.keep(alive)]
-            if report:
-                report(1 - len(active) / len(jobs) * (1 - step / steps))
-            batch.step([outputs[index][-1] for index in active])
-    return list(zip(outputs, finished, strict=True))
+        if rules["cache"]:
+            _write_fast(
+                Batch(model, layout, rules["cache"], list(jobs), rows.steps, rules["pass_tokens"]),
+                rows,
+            )
+        else:
+            run_generate(model, layout, list(jobs), rows.steps, choose)
+    if any(map(rows.is_alive, everyone)):
+        raise RuntimeError("the model's own generate ended before psc had drawn every token")
+    return list(zip(rows.outputs, rows.finished, strict=True))
+
+
+def _write_fast(batch: Batch, rows: _Rows) -> None:
+    while True:
+        rows.draw(batch.logits)
+        alive = list(map(rows.is_alive, rows.active))
+        if not any(alive):
+            return
+        if not all(alive):
+            rows.active = [rows.active[row] for row in batch.keep(alive)]
+        batch.step([rows.last[index] for index in rows.active])
+
+
+class _Rows:
+    """What each job has written so far."""
+
+    def __init__(self, jobs: list[Job], rules: Rules, stop: Any, report: Any) -> None:
+        self.rules, self.stop, self.report = rules, stop, report
+        self.outputs: list[list[int]] = [[] for _ in jobs]
+        self.finished, self.last = [False] * len(jobs), [0] * len(jobs)
+        self.biases = [dict(job["bias"]) for job in jobs]
+        self.draws = [job["draws"].tolist() for job in jobs]
+        self.active, self.step, self.steps = list(range(len(jobs))), 0, max(map(len, self.draws))
+
+    def is_alive(self, index: int) -> bool:
+        return not self.finished[index] and self.step < len(self.draws[index])
+
+    def draw(self, logits: torch.Tensor) -> None:
+        """A token for each active row, from its logits."""
+        active = self.active
+        if not logits.amax(-1).isfinite().all():
+            raise FloatingPointError("the logits are not finite")
+        logits = _biased(logits, [self.biases[index] for index in active])
+        tokens = _sample(logits, [self.draws[index][self.step] for index in active], self.rules)
+        for index, token in zip(active, tokens, strict=True):
+            self.last[index], self.finished[index] = token, token in self.rules["end_tokens"]
+            if not self.finished[index]:
+                self.outputs[index].append(token)
+                self.biases[index].pop(token, None)
+                self.finished[index] = bool(self.stop and self.stop(index, token))
+        self.step += 1
+        if self.report:
+            self.report(1 - len(active) / len(self.outputs) * (1 - self.step / self.steps))
 
 
 def _biased(logits: torch.Tensor, biases: list[dict[int, float]]) -> torch.Tensor:

@@ -27,4 +27,12 @@ def cross_entropy_of(
         loss = cross_entropy(
             logits.flatten(0, 1).float(), targets.flatten().to(logits.device), reduction="sum"
         )
-        return loss.item(), None if embeddings is None else torch.autograd.grad(loss, embeddings)[0]
+        if embeddings is None:
+            return loss.item(), None
+        # A sandbox hands over copies, which have no history.
+        found = (
+            torch.autograd.grad(loss, embeddings, allow_unused=True)
+            if loss.requires_grad
+            else [None]
+        )
+        return loss.item(), None if found[0] is None else found[0].cpu()

@@ -1,93 +1,119 @@
-"""Finds a model's residual stream by watching it run, and proves that psc can read and write it."""
+"""Proves, against passes without a cache, in which ways psc can have a model write."""
 
 from __future__ import annotations
 
-from itertools import combinations
+from functools import partial
 from typing import Any
 
 import torch
+from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from psc_capture.model.hosted.batch import Batch, Prompt
-from psc_capture.model.hosted.traces import Layout, read_streams, stream_of
+from psc_capture.model.hosted.batch import Batch, Prompt, find_patches
+from psc_capture.model.hosted.own_generate import run_generate
+from psc_capture.model.hosted.traces import Layout, forward, read_streams
 
-
-def examine(model: Any, blocks: str, cache: str, tokens: list[int]) -> dict[str, Any]:
-    """The model's `layout`, `dtype` and cache `bytes` per token; or a `fault`, in words."""
-    children = [(block, [child.path for child in block]) for block in model.get(blocks)]
-    paths = [path for block, inner in children for path in (block.path, *inner)]
-    views = []
-    with torch.no_grad():
-        with model.trace(input_ids=torch.tensor([tokens]), use_cache=False) as tracer:
-            views.append(tracer.cache(modules=paths, include_inputs=True))
-            views.append(model.output.logits[0, -1].cpu())
-    seen, logits = views
-    if not logits.isfinite().all():
-        raise FloatingPointError("the logits are not finite")
-    layout: Layout = {"blocks": blocks, "attention": [], "tuples": False, "cache": cache}
-    stream = seen[paths[0]].input
-    for layer, (block, inner) in enumerate(children):
-        entry = seen[block.path]
-        layout["tuples"] = isinstance(entry.output, tuple)
-        if not torch.equal(entry.input, stream):
-            return {"fault": f"the stream changes between layers {layer - 1} and {layer}"}
-        # The cache lists modules as they ran, and attention runs before the MLP.
-        ran = {path: seen[path].output for path in seen.keys() if path in inner}  # noqa: SIM118
-        attention = _attention_child(stream, ran, stream_of(entry.output))
-        if attention is None:
-            return {"fault": f"layer {layer} does not add just two of its parts to the stream"}
-        layout["attention"].append(attention.rpartition(".")[2])
-        stream = stream_of(entry.output)
-    with torch.no_grad():
-        found = _check_transplant(model, layout, tokens, logits)
-    return {**found, "layout": layout, "dtype": str(stream.dtype).removeprefix("torch.")}
+_FAULTS = (RuntimeError, ValueError, TypeError, AttributeError, LookupError, AssertionError)
 
 
-def _attention_child(before: torch.Tensor, ran: dict[str, Any], after: torch.Tensor) -> str | None:
-    """The first of the two children whose outputs, added to a block's input, give its output.
-
-    In Gemma these are the norms that follow attention and the MLP, not those modules themselves.
-    """
-    outputs = {}
-    for path, output in ran.items():
-        value = stream_of(output)
-        if isinstance(value, torch.Tensor) and value.numel() == before.numel():
-            outputs[path] = value.reshape(before.shape).double()
-    rounding = 4 * torch.finfo(after.dtype).eps
-    fits = []
-    for first, second in combinations(outputs, 2):
-        terms = torch.stack([before.double(), outputs[first], outputs[second], -after.double()])
-        error = terms.sum(0).abs()
-        if (error <= rounding * terms.abs().sum(0) + 1e-7).all():
-            fits.append((error.sum().item(), first))
-    return min(fits)[1] if fits else None
+def distance(one: torch.Tensor, other: torch.Tensor) -> float:
+    return (one.cpu().float() - other.cpu().float()).norm().item()
 
 
-def _check_transplant(
-    model: Any, layout: Layout, tokens: list[int], logits: torch.Tensor
+def tolerance(dtype: torch.dtype) -> float:
+    """The share of the distance between two texts' values that rounding may account for."""
+    return 0.005 if dtype == torch.float32 else 0.35
+
+
+def check_writing(
+    model: Any, layout: Layout, tokens: list[int], cache: str | None
 ) -> dict[str, Any]:
-    """Moves the last token's stream into other text, where it must cache the same values."""
-    depths = list(range(len(layout["attention"]) + 1))
+    """How the model `writes`: `fast`, `padded`, `unpadded`, or None. Also whether it `transplants`,
+    whether a transplanted token `leaks` its identity, and the `bytes` that a token is cached in.
+
+    `cache` is the argument under which the fast way may be tried.
+    """
+    depths = list(range(len(list(model.get(layout["blocks"]))) + 1))
     stream = read_streams(model, layout, [tokens], [[len(tokens) - 1]], [2 * d for d in depths])
-    other = tokens[1:3]
+    moved = [(1, depths, stream[0])]
     prompts: list[Prompt] = [
         {"tokens": tokens, "transplants": []},
-        {"tokens": other, "transplants": [(1, depths, stream[0])]},
-        {"tokens": other, "transplants": []},
+        {"tokens": tokens[1:3], "transplants": []},
+        {"tokens": tokens[1:3], "transplants": moved},
+        {"tokens": tokens[1:4:2], "transplants": moved},
     ]
-    batch = Batch(model, layout, prompts, 1, 4096)
-    for layer, cached in enumerate(batch.layers):
-        if cached.values is None or not _matches(*cached.values[:, :, -1].cpu()):
-            return {"fault": f"a transplant does not reach the cached values of layer {layer}"}
-    generated, transplanted, untouched = batch.logits.cpu()
-    if not _matches(logits, generated, untouched):
-        return {"fault": "its logits differ between a plain pass and a padded, cached one"}
-    if not _matches(logits, transplanted, untouched):
-        return {"fault": "a transplant does not give the original next-token logits"}
-    return {"bytes": sum(space[0, :, 0].nbytes for one in batch.layers for space in one.spaces)}
+    following = tokens[4]
+    with torch.no_grad():
+        expected = [_without_cache(model, layout, one, following) for one in prompts]
+        apart = distance(expected[0][0], expected[1][0])
+        allowed = tolerance(stream.dtype) * apart
+
+        def agrees(rows: list[int], way: Any) -> bool:
+            try:
+                got = way(model, layout, [prompts[row] for row in rows], following)
+            except _FAULTS as error:
+                if "out of memory" in str(error):
+                    raise
+                return False
+            pairs = zip(rows, got, strict=True)
+            return all(
+                distance(expected[r][n], own[n]) <= allowed for r, own in pairs for n in (0, 1)
+            )
+
+        found: dict[str, Any] = {
+            "transplants": distance(expected[0][0], expected[2][0]) <= allowed,
+            "leaks": distance(expected[2][1], expected[3][1]) > 1e-4 * apart,
+            "bytes": _cached_bytes(model, tokens) if cache else None,
+        }
+        if found["bytes"] and agrees([0, 1, 2], partial(_fast, cache=cache)):
+            return found | {"writes": "fast"}
+        if agrees([0, 1, 2], _by_generate):
+            return found | {"writes": "padded"}
+        if not (agrees([0], _by_generate) and agrees([1], _by_generate)):
+            return found | {"writes": None}
+        transplants = found["transplants"] and agrees([1, 2], _by_generate)
+        pads = not transplants and agrees([0, 1], _by_generate)
+        return found | {"writes": "padded" if pads else "unpadded", "transplants": transplants}
 
 
-def _matches(expected: torch.Tensor, got: torch.Tensor, unrelated: torch.Tensor) -> bool:
-    """Whether `got` is far nearer to `expected` than another text's value is."""
-    share = 0.02 if got.dtype == torch.float32 else 0.35
-    distance = (got.float() - expected.float()).norm()
-    return bool(distance <= share * (unrelated.float() - expected.float()).norm())
+def _without_cache(model: Any, layout: Layout, prompt: Prompt, following: int) -> torch.Tensor:
+    """The logits after a prompt, and after one more token."""
+    longer: Prompt = {
+        "tokens": [*prompt["tokens"], following],
+        "transplants": prompt["transplants"],
+    }
+    inputs = {"input_ids": torch.tensor([longer["tokens"]]), "use_cache": False}
+    return forward(model, layout, inputs, find_patches([longer], last=False), last=2)[0].cpu()
+
+
+def _by_generate(model: Any, layout: Layout, prompts: list[Prompt], following: int) -> torch.Tensor:
+    steps = []
+
+    def choose(logits: torch.Tensor) -> list[int] | None:
+        steps.append(logits.cpu().clone())
+        return [following] * len(prompts) if len(steps) == 1 else None
+
+    run_generate(model, layout, prompts, 2, choose)
+    return torch.stack([steps[0], steps[1]], 1)
+
+
+def _fast(model: Any, layout: Layout, prompts: list[Prompt], following: int, cache: Any) -> Any:
+    batch = Batch(model, layout, cache, prompts, 2, 4096)
+    first = batch.logits
+    batch.step([following] * len(prompts))
+    return torch.stack([first.cpu(), batch.logits.cpu()], 1)
+
+
+def _cached_bytes(model: Any, tokens: list[int]) -> int | None:
+    """None unless the model's own cache is nothing but keys and values for each token."""
+    try:
+        output = model(input_ids=torch.tensor([tokens[:2]], device=model.device), use_cache=True)
+    except _FAULTS:
+        return None
+    cache = next((one for one in output.values() if type(one) is DynamicCache), None)
+    plain = cache and {type(one) for one in cache.layers} <= {
+        DynamicLayer,
+        DynamicSlidingWindowLayer,
+    }
+    if not cache or not plain or any(one.keys is None for one in cache.layers):
+        return None
+    return sum(one.keys.nbytes + one.values.nbytes for one in cache.layers) // 2

@@ -9,16 +9,23 @@ import torch
 
 
 class Layout(TypedDict):
-    """Where a model keeps its residual stream."""
+    """Where a model keeps its residual stream. Modules are known by their paths."""
 
     blocks: str
-    """The path of the list of blocks."""
-    attention: list[str]
-    """For each block, the child whose output is added to the stream as attention's contribution."""
-    tuples: bool
-    """Whether a block returns a tuple that starts with the stream, or the stream itself."""
-    cache: str
-    """The name of the forward pass's argument for the key-value cache."""
+    """The list of blocks."""
+    axes: tuple[int, int]
+    """The stream's axes for the row and the token. The others hold its values."""
+    attention: list[list[tuple[str, float]]] | None
+    """For each block, the children whose outputs, times factors, sum to the stream after attention.
+    The name "" is the block's input. None if the blocks do not split so."""
+    entry: tuple[str, float] | None
+    """A module whose output, times a factor, is the first block's input."""
+    head: tuple[str, float, float | None] | None
+    """A module whose output, times a factor and under a soft cap, is the logits."""
+    trims: bool
+    """Whether the forward pass takes `logits_to_keep`."""
+    stops: bool
+    """Whether a trace may end early. In NDIF's sandbox, that spoils its request's later ones."""
 
 
 Patches = dict[int, tuple[torch.Tensor, torch.Tensor, torch.Tensor]]
@@ -43,6 +50,11 @@ def padded(sequences: list[list[int]]) -> torch.Tensor:
     return torch.tensor([tokens + tokens[-1:] * (width - len(tokens)) for tokens in sequences])
 
 
+def by_token(layout: Layout, output: Any) -> torch.Tensor:
+    """A view `[rows, tokens, ...]` of a stream. Gemma 3n has four for each token."""
+    return stream_of(output).movedim(layout["axes"], (0, 1))
+
+
 def read_streams(
     model: Any,
     layout: Layout,
@@ -54,47 +66,69 @@ def read_streams(
     rows = [row for row, places in enumerate(positions) for _ in places]
     columns = [place for places in positions for place in places]
     blocks = list(model.get(layout["blocks"]))[: (max(sites) + 1) // 2 or 1]
-    kept: list[torch.Tensor] = []
+    needed, kept = {*sites, *(site - 1 for site in sites if site % 2)}, {}
+
+    def taken(output: Any) -> torch.Tensor:
+        # Indexing by lists copies, so nothing here keeps a whole batch alive.
+        return by_token(layout, output)[rows, columns].flatten(1).cpu()
+
     with torch.no_grad():
         with model.trace(input_ids=padded(sequences), use_cache=False) as tracer:
-            # Indexing by lists copies, so nothing here keeps a whole batch alive.
-            kept.append(blocks[0].input[rows, columns].cpu())
-            for block, attention in zip(blocks, layout["attention"], strict=False):
-                # The sum that a block forms itself. One that runs attention and MLP in parallel
-                # never forms it, so there is no tensor to read instead.
-                added = stream_of(block.get(attention).output)[rows, columns].cpu()
-                kept.append(kept[-1] + added)
-                kept.append(stream_of(block.output)[rows, columns].cpu())
-            tracer.stop()
+            if 0 in needed:
+                kept[0] = taken(blocks[0].input)
+            for layer, block in enumerate(blocks):
+                if layout["attention"] and 2 * layer + 1 in needed:
+                    # The sum that a block forms itself. One that runs attention and MLP in
+                    # parallel never forms it, so there is no tensor to read instead.
+                    terms = []
+                    for name, factor in layout["attention"][layer]:
+                        terms.append(
+                            factor * (taken(block.get(name).output) if name else kept[2 * layer])
+                        )
+                    kept[2 * layer + 1] = sum(terms[1:], terms[0])
+                if 2 * layer + 2 in needed:
+                    kept[2 * layer + 2] = taken(block.output)
+            if layout["stops"]:
+                tracer.stop()
     return torch.stack([kept[site] for site in sites], dim=1)
+
+
+def overwrite(model: Any, layout: Layout, patches: Patches, width: int) -> None:
+    """Call it inside a trace. It acts on the first pass, which is of `width` tokens."""
+    blocks = list(model.get(layout["blocks"]))
+    for depth in sorted(patches):
+        rows, columns, values = patches[depth]
+        if depth:
+            output = blocks[depth - 1].output
+        elif layout["entry"]:
+            output, values = model.get(layout["entry"][0]).output, values / layout["entry"][1]
+        else:
+            output = blocks[0].input
+        stream = by_token(layout, output)
+        # Gemma 4's last layers make no keys or values, and so drop the tokens that need no logits.
+        if dropped := width - stream.shape[1]:
+            left = columns >= dropped
+            rows, columns, values = rows[left], columns[left] - dropped, values[left]
+        stream[rows, columns] = values.to(stream).view(len(rows), *stream.shape[2:])
 
 
 def forward(model: Any, layout: Layout, inputs: dict[str, Any], patches: Patches, last: int) -> Any:
     """A pass with the stream overwritten. Returns `[rows, last, vocabulary]` logits, if any."""
-    if last and not patches:
-        return model(**inputs, logits_to_keep=last).logits[:, -last:]
-    blocks = list(model.get(layout["blocks"]))
     logits: list[torch.Tensor] = []
-    with model.trace(**inputs, logits_to_keep=last or 1) as tracer:
-        for depth in range(len(blocks) + 1):
-            stream = stream_of(blocks[depth - 1].output) if depth else blocks[0].input
-            if depth in patches:
-                rows, columns, values = patches[depth]
-                stream[rows, columns] = values.to(stream)
+    trimmed = {"logits_to_keep": last or 1} if layout["trims"] else {}
+    with model.trace(**inputs, **trimmed) as tracer:
+        overwrite(model, layout, patches, inputs["input_ids"].shape[1])
         if not last:
+            list(model.get(layout["blocks"]))[-1].output  # noqa: B018  Waits for it.
             tracer.stop()
         logits.append(model.output.logits[:, -last:])
     return logits[0] if last else None
 
 
 def unembed(model: Any, layout: Layout, vectors: torch.Tensor) -> torch.Tensor:
-    """Skips every block, so that the model's own final norm, head and soft cap do the work."""
-    blocks = list(model.get(layout["blocks"]))
-    logits: list[torch.Tensor] = []
+    """In place of the last block's output, so that the model's own norm and head do the work."""
+    rows, depth = torch.arange(len(vectors)), len(list(model.get(layout["blocks"])))
+    inputs = {"input_ids": torch.zeros(len(vectors), 1, dtype=torch.long), "use_cache": False}
     with torch.no_grad():
-        with model.trace(input_ids=torch.zeros(len(vectors), 1, dtype=torch.long), use_cache=False):
-            stream = vectors[:, None].to(blocks[0].input)
-            for block in blocks:
-                block.skip((stream,) if layout["tuples"] else stream)
-            logits.append(model.output.logits[:, -1].float().cpu())
-    return logits[0]
+        logits = forward(model, layout, inputs, {depth: (rows, rows * 0, vectors)}, last=1)
+    return logits[:, 0].float().cpu()
