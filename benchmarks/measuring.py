@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 
@@ -11,6 +12,13 @@ from dataclasses import dataclass
 class Measured:
     seconds: float
     peak_gb: float
+    processor_seconds: float
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
 
 
 def measure(*command: object) -> Measured:
@@ -20,7 +28,8 @@ def measure(*command: object) -> Measured:
     if status:
         sys.exit(f"Failed: {command}")
     unit = 1 if sys.platform == "darwin" else 1024
-    return Measured(time.perf_counter() - started, usage.ru_maxrss * unit / 1e9)
+    used = usage.ru_utime + usage.ru_stime
+    return Measured(time.perf_counter() - started, usage.ru_maxrss * unit / 1e9, used)
 
 
 def psc(*words: object) -> Measured:

@@ -1,6 +1,6 @@
 """Each stage beside the plain way, on the same model, precision and inputs, in one run.
 
-uv run python benchmarks/stage_speed.py CORPUS [-m MODEL] [STAGE]...
+uv run python benchmarks/stage_speed.py CORPUS [-m MODEL] [--llama-cpp FOLDER] [STAGE]...
 
 CORPUS is the model's own, as `psc generate` writes it. psc's times are those of the functions
 behind its commands, with reading and writing files. Loading the model is in neither.
@@ -8,8 +8,7 @@ behind its commands, with reading and writing files. Loading the model is in nei
 """
 
 import statistics
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -24,19 +23,16 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 import plain_stages as plain
 import psc_capture
 import psc_core
-from measuring import psc
+from llama_cpp_speed import tokens_per_second
+from measuring import psc, seconds
+from uneven import write_unevenly
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+STAGES = ("generate", "uneven", "capture")
 DECODERS = ("continuation", "blank", "cheat", "regenerated")
-RESPONSE_TOKENS, GUESS_TOKENS, CHEAT_TOKENS = 320, 96, 5
+GUESS_TOKENS, CHEAT_TOKENS, UNEVEN_ROWS = 96, 5, 32
 PLAIN_EXAMPLES = 32
 """The plain decoders take as long for every batch, so they are timed on an even sample."""
-
-
-def seconds(work: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 @dataclass
@@ -46,6 +42,8 @@ class Bench:
     generated: int
     captured: int
     decoded: int
+    tokens: int
+    llama_cpp: Path | None
     folder: Path
 
     @cached_property
@@ -81,17 +79,43 @@ class Bench:
         tied = self.theirs.config.tie_word_embeddings
         return 2 * tokens * (weights + unembedding * (head - (not tied))) / self.flops
 
+    @cached_property
+    def prompts(self) -> list[list[int]]:
+        return [self.ours.tokenize_prompt(one.prompt) for one in self.documents[: self.generated]]
+
     def generate(self) -> Iterator[str]:
-        prompts = [
-            self.ours.tokenize_prompt(one.prompt) for one in self.documents[: self.generated]
-        ]
+        prompts = self.prompts
         file, model, counts = self.folder / "written.jsonl", self.theirs, []
-        slow = seconds(lambda: counts.append(plain.generate(model, prompts, 64, RESPONSE_TOKENS)))
+        slow = seconds(lambda: counts.append(plain.generate(model, prompts, 64, self.tokens)))
         given = self.corpus(len(prompts)), self.name, file
-        fast = seconds(partial(psc_capture.generate, *given, max_new_tokens=RESPONSE_TOKENS))
+        fast = seconds(partial(psc_capture.generate, *given, max_new_tokens=self.tokens))
         tokens = sum(len(one.completion_ids or ()) for one in psc_core.read_corpus(file))
         least = self.ceiling(tokens, head=True) + self.ceiling(sum(map(len, prompts)), head=False)
         yield line("generate", "tokens", counts[0] / slow, tokens / fast, tokens / least)
+        if self.llama_cpp:
+            sizes = sorted({min(size, len(prompts)) for size in (32, 64)})
+            shape = round(statistics.mean(map(len, prompts))), round(tokens / len(prompts))
+            theirs = tokens_per_second(
+                self.llama_cpp, self.name, self.ours.info.dtype, sizes, *shape, self.folder
+            )
+            yield line(
+                "generate, against llama.cpp", "tokens", theirs, tokens / fast, tokens / least
+            )
+
+    def uneven(self) -> Iterator[str]:
+        """Both hold the same number of rows at once, as memory would make them for long traces."""
+        prompts, lengths = self.prompts, list[int]()
+        model = psc_core.load_model(self.name, batch_size=UNEVEN_ROWS)
+        write_unevenly(model, prompts[:1], 1)
+        fast = seconds(lambda: lengths.extend(write_unevenly(model, prompts, self.tokens // 4)))
+        slow = 0.0
+        for start in range(0, len(prompts), UNEVEN_ROWS):
+            rows = slice(start, start + UNEVEN_ROWS)
+            given = self.theirs, prompts[rows], UNEVEN_ROWS, max(lengths[rows])
+            slow += seconds(partial(plain.generate, *given, fixed=True))
+        tokens = sum(lengths)
+        least = self.ceiling(tokens, head=True) + self.ceiling(sum(map(len, prompts)), head=False)
+        yield line("generate, uneven", "tokens", tokens / slow, tokens / fast, tokens / least)
 
     def _store(self, documents: int) -> psc_core.Store:
         psc_capture.capture(self.corpus(documents), self.name, self.folder / f"store-{documents}")
@@ -117,6 +141,9 @@ class Bench:
             one.example: one.text for one in psc_core.read_predictions(file) if not one.skipped
         }
         rows = [row for row in store.rows().to_pylist() if row["example"] in guesses]
+        # At the least, each document has to be read once.
+        ends = {row["document"]: row["position"] for row in rows}
+        read = sum(ends.values()) if decoder == "regenerated" else 0
         answered, rows = len(rows), rows[:: max(1, len(rows) // PLAIN_EXAMPLES)][:PLAIN_EXAMPLES]
         prompts, streams = [self._prompt(decoder, row) for row in rows], None
         if decoder == "continuation":
@@ -126,7 +153,7 @@ class Bench:
             partial(plain.generate, self.theirs, prompts, 8, GUESS_TOKENS, streams, True)
         )
         written = sum(len(self.ours.tokenize(text)) for text in guesses.values())
-        least = self.ceiling(written, head=True)
+        least = self.ceiling(written, head=True) + self.ceiling(read, head=False)
         yield line(decoder, "examples", len(rows) / slow, answered / fast, answered / least)
 
     def _prompt(self, decoder: str, row: dict[str, Any]) -> list[int]:
@@ -138,8 +165,8 @@ class Bench:
 
 def line(stage: str, unit: str, slow: float, fast: float, ceiling: float) -> str:
     return (
-        f"{stage}: plain {slow:.3g}, psc {fast:.3g}, ceiling {ceiling:.0f} {unit}/s: "
-        f"{fast / slow:.2f} times"
+        f"{stage}: other {slow:.3g}, psc {fast:.3g} {unit}/s: "
+        f"{fast / slow:.2f} times, and {fast / ceiling:.0%} of the ceiling"
     )
 
 
@@ -159,20 +186,21 @@ def save_llama_shape(folder: Path) -> str:
 
 @click.command(help=__doc__)
 @click.argument("corpus")
-@click.argument("stages", nargs=-1, type=click.Choice(["start", "generate", "capture", *DECODERS]))
+@click.argument("stages", nargs=-1, type=click.Choice(["start", *STAGES, *DECODERS]))
 @click.option("-m", "--model", default=SMALL)
-@click.option("--generated", default=192, help="Documents to write again.")
+@click.option("--generated", default=128, help="Documents to write again.")
+@click.option("--tokens", default=192, help="The longest of them.")
+@click.option("--llama-cpp", type=Path, help="Its source, built as docs/benchmarks.md says.")
 @click.option("--captured", default=64, help="Documents to capture.")
 @click.option("--decoded", default=24, help="Documents to decode every example of.")
-def main(
-    corpus: str, stages: tuple[str, ...], model: str, generated: int, captured: int, decoded: int
-) -> None:
+def main(corpus: str, stages: tuple[str, ...], model: str, **sizes: Any) -> None:
     with TemporaryDirectory() as folder:
         model = save_llama_shape(Path(folder, "model")) if model == "llama-3b-shape" else model
-        chosen = list(islice(psc_core.read_corpus(corpus), max(generated, captured, decoded)))
-        bench = Bench(model, chosen, generated, captured, decoded, Path(folder))
+        count = max(sizes[key] for key in ("generated", "captured", "decoded"))
+        chosen = list(islice(psc_core.read_corpus(corpus), count))
+        bench = Bench(model, chosen, folder=Path(folder), **sizes)
         print(f"{bench.theirs.device}, {bench.ours.info.dtype}, {bench.flops / 1e9:.0f} GFLOP/s")
-        measures = {"start": start_up, "generate": bench.generate, "capture": bench.capture}
+        measures = {"start": start_up} | {name: getattr(bench, name) for name in STAGES}
         measures |= {name: partial(bench.decode, name) for name in DECODERS}
         for stage, measure in measures.items():
             if stage in stages or not stages:

@@ -1,11 +1,11 @@
-"""The streaming fit at the post's width, on a planted map, at 1 and 10 times the rows.
+"""Streamed ridge at the post's width, at 1 and 10 times the rows, beside the exact solution.
 
 uv run python benchmarks/wide_map.py [ROWS]
 
-Each fit is a process of its own, in which Linux allows less memory than the larger store takes.
+The stream has 2,048 planted directions, whose variances fall as a power law. Each fit is a
+process of its own.
 """
 
-import resource
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,8 +21,7 @@ from psc_core.formats.store_writer import StoreOutput
 
 MODEL = psc_core.ModelInfo(name="planted", revision="0", layers=28, d_model=3072, dtype="bfloat16")
 SITES = sites_of_layers(range(16, 28), 28)
-RANK, TARGETS, SHARD, EPOCHS = 32, 64, 250, 2
-ALLOWED_BYTES = 3_200_000_000
+RANK, TARGETS, SHARD = 2048, 64, 250
 
 
 def latent(rows: Sequence[int]) -> np.ndarray:
@@ -34,7 +33,7 @@ class Planted(psc_core.Autoencoder):
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         image = np.random.default_rng(1).standard_normal((RANK, TARGETS), np.float32)
-        return latent(list(map(int, texts))) @ image
+        return latent(list(map(int, texts))) / np.arange(1, RANK + 1) ** 0.3 @ image
 
     def decode(self, vectors: np.ndarray, seeds: Sequence[int]) -> list[str]:
         return [str(vector.round(2)) for vector in vectors]
@@ -59,18 +58,16 @@ def write_store(path: Path, size: int) -> None:
             | {"split": psc_core.split_of(str(n), 0.05)}
             for n in numbers
         ]
-        streams = latent(numbers) @ mixing
+        streams = latent(numbers) / np.sqrt(np.arange(1, RANK + 1, dtype=np.float32)) @ mixing
         streams += 4 * generator.random(streams.shape, np.float32)
         output.write(shard, (rows, streams.reshape(SHARD, len(SITES), -1)))
 
 
-def fit(folder: Path) -> None:
-    resource.setrlimit(resource.RLIMIT_DATA, (ALLOWED_BYTES, ALLOWED_BYTES))
-    from psc_maps import Training, fit_map
+def fit(store: str, output: str, memory: str) -> None:
+    from psc_maps import fit_map
 
     psc_core.plugins().add("benchmark", Planted)
-    training = Training(kind="linear", epochs=EPOCHS, batch_size=128)
-    fit_map(folder / "store", folder / "map.safetensors", autoencoder="planted", training=training)
+    fit_map(store, output, autoencoder="planted", memory=float(memory))
 
 
 def main(rows: int) -> None:
@@ -79,26 +76,29 @@ def main(rows: int) -> None:
     peaks = []
     for size in (rows, 10 * rows):
         with TemporaryDirectory() as temporary:
-            folder = Path(temporary)
+            store = Path(temporary, "store")
             # In a child, or this process's peak would count as the fit's.
-            measure(sys.executable, __file__, "write", folder / "store", size)
-            on_disk = sum(file.stat().st_size for file in (folder / "store").iterdir())
-            used = measure(sys.executable, __file__, "fit", folder)
-            losses = pq.read_table(folder / "map.losses.parquet", filters=[("split", "=", "test")])
+            measure(sys.executable, __file__, "write", store, size)
+            for name, memory in (("exact", 1000), ("streamed", 1e-6)):
+                output = store.with_name(f"{name}.safetensors")
+                used = measure(sys.executable, __file__, "fit", store, output, memory)
+                losses = pq.read_table(
+                    output.with_suffix(".losses.parquet"), filters=[("split", "=", "test")]
+                )
+                print(
+                    f"{size:,} rows, {name}: peak {used.peak_gb:.2f} GB, {used.seconds:.0f} s, "
+                    f"test loss {np.mean(losses['loss'].to_numpy()):.4f}",
+                    flush=True,
+                )
         peaks.append(used.peak_gb)
-        print(
-            f"{size:,} rows, {on_disk / 1e9:.1f} GB on disk, {ALLOWED_BYTES / 1e9:.1f} GB allowed: "
-            f"peak {used.peak_gb:.2f} GB, {used.seconds:.0f} s for {EPOCHS} epochs, "
-            f"test R2 {1 - np.mean(losses['loss'].to_numpy()):.3f}"
-        )
-    print(f"Peak memory at 10 times the rows: {peaks[1] / peaks[0]:.2f} times")
+    print(f"Streamed, the peak memory at 10 times the rows: {peaks[1] / peaks[0]:.2f} times")
 
 
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["write", path, count]:
             write_store(Path(path), int(count))
-        case ["fit", path]:
-            fit(Path(path))
+        case ["fit", *words]:
+            fit(*words)
         case given:
-            main(int(given[0]) if given else 2500)
+            main(int(given[0]) if given else 500)

@@ -1,5 +1,6 @@
 """Every architecture against plain transformers and torch hooks, in float32."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -99,13 +100,13 @@ def test_a_transplant_matches_an_independent_one_in_every_layer(folder):
     stream = model.streams([context], [[-1]], block_sites(3))[0]
     job = model._job(Request(carrier, transplants=[Transplant(stream)]), GREEDY)
     with torch.no_grad():
-        batch = Batch(model._envoy, model._structure.layout, model._structure.cache, [job], 2, 100)
-        torch.testing.assert_close(
-            batch.logits[0], hooked(folder, context)[1][-1], atol=1e-4, rtol=0
-        )
-        batch.step([second])
+        structure = model._structure
+        batch = Batch(model._envoy, structure.layout, structure.cache, 1, len(carrier), 2)
+        batch.add([job], 100)
+        found = [batch.step([token])[0] for token in (carrier[-1], second)]
+    torch.testing.assert_close(found[0], hooked(folder, context)[1][-1], atol=1e-4, rtol=0)
     logits, layers = transplant_by_hooks(folder, carrier, stream, range(4), second)
-    torch.testing.assert_close(batch.logits[0], logits[1], atol=1e-4, rtol=0)
+    torch.testing.assert_close(found[1], logits[1], atol=1e-4, rtol=0)
     for ours, theirs in zip(batch.layers, layers, strict=True):
         torch.testing.assert_close(ours.values, theirs.values, atol=1e-4, rtol=0)
         torch.testing.assert_close(ours.keys, theirs.keys, atol=1e-4, rtol=0)
@@ -129,6 +130,26 @@ def test_a_mixed_batch_writes_what_transformers_writes_one_at_a_time(folder):
             given, attention_mask=torch.ones_like(given), max_new_tokens=12, do_sample=False
         )
         assert ours.tokens == [token for token in theirs[0, len(tokens) :].tolist() if token != 1]
+
+
+def test_rows_that_come_and_go_write_what_they_write_alone(folder, monkeypatch):
+    """With uneven prompts and ends, a shared opening, transplants, and a cache that runs full."""
+    monkeypatch.setattr("psc_capture.model.hosted.bands.CALL_COLUMNS", 8)
+    monkeypatch.setattr("psc_capture.model.hosted.batch._SPARE_COLUMNS", 2)
+    draw = np.random.default_rng(0)
+    moved = load_model(folder).streams([[5, 6, 7]], [[-1]], block_sites(3))[0]
+    requests = [
+        Request(
+            [9, 8, 7, 6, 5, *draw.integers(40, 90, 3 + seed % 12).tolist()],
+            seed,
+            [Transplant(moved, (-1, 6)[seed % 2])] * (seed % 3 == 0),
+            {1: 2.0, 40: 1.0},
+        )
+        for seed in range(14)
+    ]
+    sampling = Sampling(max_new_tokens=14, temperature=1, one_paragraph=False)
+    expected = load_model(folder, plain=True).generate(requests, sampling)
+    assert load_model(folder, batch_size=4).generate(requests, sampling) == expected
 
 
 def test_unembedding_the_last_site_gives_the_logits(folder):
@@ -226,6 +247,17 @@ def test_an_adapter_is_applied_and_is_part_of_the_models_identity(tmp_path, llam
     for different in infos[1:]:
         with pytest.raises(PscError, match="mean nothing"):
             infos[0].require_same(different, "One", "the other")
+
+
+@pytest.mark.skipif(transformers.__version__ < "5", reason="needs a later transformers on a CPU")
+def test_a_quantised_checkpoint_gives_what_transformers_gives(tmp_path):
+    folder = tiny.save_model(tmp_path / "whole", hidden_size=64, intermediate_size=128)
+    load = partial(transformers.AutoModelForCausalLM.from_pretrained, device_map="cpu")
+    config = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+    load(folder, quantization_config=config).save_pretrained(tmp_path)
+    transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(tmp_path)
+    with torch.no_grad():
+        assert compare(tmp_path, load(tmp_path)) == []
 
 
 def test_a_model_that_sees_later_tokens_is_refused(tmp_path):

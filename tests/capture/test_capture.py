@@ -120,7 +120,7 @@ def test_a_gated_model_says_how_to_log_in(monkeypatch):
             "401", response=httpx.Response(401, request=httpx.Request("GET", "http://127.0.0.1"))
         )
 
-    monkeypatch.setattr("psc_capture.model.files.hf_hub_download", refuse)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     with pytest.raises(PscError, match=r"is gated\. Accept its licence .* `hf auth login`"):
         load_model("owner/gated")
 

@@ -5,6 +5,7 @@ from scipy.stats import chisquare
 
 import psc_capture
 from psc_capture.model.hosted import generation
+from psc_capture.model.hosted.sampling import Sampler
 from psc_core import ModelSpec, PscError, Request, Sampling, Transplant, Workers, decode, load_model
 from support import tiny
 from support.chat_server import chat_server
@@ -72,7 +73,7 @@ def test_a_row_stops_at_its_first_break_however_that_is_spelt(tmp_path, monkeypa
     model = load_model(tiny.save_model(tmp_path, style=style))
     script = model.tokenize("\n\ntide.\nsalt.\n\nfog oar")
     steps = iter(script)
-    monkeypatch.setattr(generation, "_sample", lambda *_: [next(steps)])
+    monkeypatch.setattr(Sampler, "draw", lambda *_: [next(steps)])
     [written] = model.generate([Request(model.carrier())], Sampling())
     assert (written.text, written.finished) == ("tide.\nsalt.", True)
     assert model.detokenize(written.tokens) == "\n\ntide.\nsalt.\n\n"
@@ -114,10 +115,10 @@ def test_batches_shrink_after_running_out_of_memory(tmp_path, monkeypatch):
         [2],
     )
 
-    def limited(envoy, layout, jobs, *rest):
-        if len(jobs) > most[0]:
+    def limited(envoy, layout, jobs, rules, *rest):
+        if rules["slots"] > most[0]:
             raise torch.OutOfMemoryError("CUDA out of memory.")
-        return real(envoy, layout, jobs, *rest)
+        return real(envoy, layout, jobs, rules, *rest)
 
     monkeypatch.setattr(generation, "generate", limited)
     assert model.generate(requests, Sampling(max_new_tokens=5)) == expected

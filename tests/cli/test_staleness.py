@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -182,3 +184,37 @@ def test_a_dry_run_says_what_is_current_and_redo_does_only_what_follows(psc, lla
     psc("run", "s.toml", "-o", "out", "--redo", "capture")
     assert status() == ["current"] * 6
     assert len(rows_of("c.jsonl")) == 39
+
+
+def test_a_finished_study_loads_no_model_until_something_changes(psc, corpus):
+    folder = Path(tiny.save_model(Path("m")))
+    shutil.copy(corpus, "c.jsonl")
+    Path("s.toml").write_text(
+        "model = 'm'\ncorpus = 'c.jsonl'\ndecode.limit = 2\nsampling.max_new_tokens = 2\n"
+        "eval.scorers = ['bleu']\ndecoders.blank = {}"
+    )
+
+    def short_cut(*flags, fails=False):
+        return "Nothing has changed" in psc("run", "s.toml", *flags, fails=fails).err
+
+    printed = psc("run", "s.toml").out
+    script = "import sys, psc_cli; psc_cli.run_study('s.toml'); assert 'torch' not in sys.modules"
+    again = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (again.returncode, again.stdout.split()) == (0, printed.split()), again.stderr
+    for change in (
+        Path("runs/s/report.html").unlink,
+        Path("runs/s/predictions/blank.parquet").unlink,
+        Path("runs/s/activations/000000.safetensors").unlink,
+        lambda: Path("runs/s/finished.json").write_text("[1"),
+        lambda: Path("s.toml").write_text(Path("s.toml").read_text().replace("bleu", "rouge")),
+    ):
+        change()
+        assert [short_cut(), short_cut()] == [False, True]
+    assert not short_cut("--redo", "blank")
+    for file in (Path("c.jsonl"), folder / "chat_template.jinja"):
+        assert short_cut()
+        text = file.read_text()
+        file.write_text(text.replace("tide", "tied").replace("brief", "short"))
+        assert not short_cut(fails=True)
+        file.write_text(text)
+        assert not short_cut()

@@ -7,6 +7,7 @@ import pytest
 import torch
 from accelerate.hooks import AlignDevicesHook, add_hook_to_module
 
+from psc_capture.model.hosted.batch import Batch
 from psc_core import Request, Sampling, Transplant, kit, load_model
 from psc_eval import query
 from psc_maps import Training, fit_map
@@ -87,6 +88,24 @@ def test_a_study_runs_every_model_on_its_device_and_gives_the_same(psc, llama, c
         device.products.clear()
         psc(*words, "--device", device.NAME)
         assert device.products, words
+
+
+def test_a_step_waits_for_the_device_once_and_copies_no_row_by_itself(llama, monkeypatch):
+    def counted(slots, rows):
+        model = load_model(llama, device=device.NAME, batch_size=slots)
+        moved = [Transplant(model.streams([[5, 6, 7]], [[-1]])[0, ::2])]
+        requests = [Request([5] * 20 + [6 + n], n, moved, {1: 3.0}) for n in range(rows)]
+        model.generate(requests[:1], Sampling(max_new_tokens=1))  # That runs the self-check.
+        device.traffic.clear()
+        steps.clear()
+        written = model.generate(requests, Sampling(max_new_tokens=8, temperature=1))
+        assert len({len(one.tokens) for one in written}) > 2
+        return device.traffic.copy()
+
+    steps, step = [], Batch.step
+    monkeypatch.setattr(Batch, "step", lambda *given: steps.append(1) or step(*given))
+    assert counted(slots=8, rows=40)["waits"] == len(steps) > 8
+    assert counted(slots=256, rows=256)["copies"] < 256
 
 
 @pytest.mark.parametrize("plain", [False, True])

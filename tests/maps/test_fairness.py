@@ -129,9 +129,9 @@ def test_auto_fits_a_control_as_its_map_and_a_users_two_that_differ_are_named(ps
     fit = "map", "fit", "s", "--autoencoder", "hashed", "--epochs", 1
     psc(*fit, "-o", "wide.safetensors", "--memory", 0.001)
     psc(*fit, "-o", "alike.safetensors", "--memory", 0.001, "--inputs", "context")
-    psc(*fit, "-o", "other.safetensors", "--inputs", "context")
+    psc(*fit, "-o", "other.safetensors", "--inputs", "context", "--kind", "linear")
     assert "recipes" not in psc("eval", "wide.losses.parquet", "alike.losses.parquet").out
-    assert list(query("results.duckdb", "SELECT DISTINCT kind FROM maps")["kind"]) == ["linear"]
+    assert list(query("results.duckdb", "SELECT DISTINCT kind FROM maps")["kind"]) == ["ridge"]
     for name in ("wide", "other"):
         psc(
             "decode",
@@ -144,4 +144,4 @@ def test_auto_fits_a_control_as_its_map_and_a_users_two_that_differ_are_named(ps
             f"{name}.jsonl",
         )
     said = psc("eval", "wide.jsonl", "other.jsonl", "-s", "length", "--run", "b").out
-    assert "map-context were fitted by different recipes (kind linear against ridge)" in said
+    assert "map-context were fitted by different recipes (kind ridge against linear)" in said

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from psc_core import PscError, Store, decode
 from psc_maps import Inputs, Training, fit_map, load_map
 from psc_maps.data.features import fit_normalizers
-from psc_maps.fit import adam
+from psc_maps.fit import adam, streamed_ridge
 from support.synthetic import Hashed, planted_store, vector_of
 from support.tables import rows_of
 
@@ -113,10 +113,36 @@ def test_an_interrupted_fit_resumes_at_its_epoch_and_ends_the_same(fit, monkeypa
     assert epochs == [0, 1, 2, 2, 3, 4, 5]
 
 
-def test_without_memory_for_a_gram_matrix_the_default_streams(fit):
-    assert fit(memory=1e-6).header.training.kind == "linear"
-    with pytest.raises(PscError, match="Ridge would need"):
-        fit("ridge", memory=1e-6, training=Training(kind="ridge"))
+@pytest.mark.parametrize("d_model", [8, 100], ids=["tall", "wide"])
+def test_without_memory_for_a_gram_matrix_ridge_streams_to_the_same_map(
+    fit, tmp_path, monkeypatch, capsys, d_model
+):
+    monkeypatch.setattr("psc_maps.fit.streamed_ridge._RANK", 4)
+    store = planted_store(tmp_path / "wide", d_model=d_model, noise=3)
+    exact, streamed = fit("exact", store), fit("streamed", store, memory=1e-6)
+    assert "in passes over the store" in capsys.readouterr().err
+    expected = {row["penalty"]: row["validation_loss"] for row in exact.header.history}
+    for row in streamed.header.history[: len(expected)]:
+        assert row["validation_loss"] == pytest.approx(expected[row["penalty"]], abs=0.002)
+    assert streamed.header.training == exact.header.training
+    assert streamed.header.validation_loss == pytest.approx(exact.header.validation_loss, abs=0.002)
+
+
+def test_a_streamed_ridge_resumes_after_its_last_penalty(fit, monkeypatch, capsys):
+    whole, solve, solved = fit("whole", memory=1e-6), streamed_ridge._solve, []
+
+    def interrupted(*given):
+        solved.append(given[2])
+        if len(solved) == 4:
+            raise KeyboardInterrupt
+        return solve(*given)
+
+    monkeypatch.setattr(streamed_ridge, "_solve", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fit(memory=1e-6)
+    assert fit().header.validation_loss == pytest.approx(whole.header.validation_loss, abs=1e-4)
+    assert "Resuming after 3 penalties" in capsys.readouterr().err
+    assert solved[4] == solved[3]
 
 
 def test_the_context_control_sees_no_activations(fit, planted, tmp_path):
@@ -195,7 +221,7 @@ def test_a_map_loads_from_the_hub(fit, tmp_path, monkeypatch):
         asked.append((repository, file, revision))
         return tmp_path / "map.safetensors"
 
-    monkeypatch.setattr("psc_maps.map.checkpoint.hf_hub_download", download)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     assert load_map("hf://owner/maps@v1/small/map.safetensors").header == header
     assert asked == [("owner/maps", "small/map.safetensors", "v1")]
 

@@ -13,6 +13,8 @@ NAME = "lazy"
 products = Counter()
 """How many matrix products ran on it, by the width of their result."""
 limits = {"rows": None}
+traffic = Counter()
+"""How often the CPU `waits` for it, and how many `copies` it makes of its own tensors."""
 aten = torch.ops.aten
 _PRODUCTS = (aten.mm.default, aten.addmm.default, aten.addmm_.default, aten.linear.default)
 _MIXING = (
@@ -45,6 +47,7 @@ class Elsewhere(torch.Tensor):
         return f"Elsewhere({self.held})"
 
     def tolist(self):
+        traffic["waits"] += 1
         return self.held.tolist()
 
     @classmethod
@@ -54,6 +57,8 @@ class Elsewhere(torch.Tensor):
             if type(one) is not cls and isinstance(one, torch.Tensor) and one.dim():
                 raise RuntimeError(f"{operation} got tensors on the CPU and on {NAME}.")
         leaves = settings.get("device") is not None and settings["device"].type == "cpu"
+        traffic["waits"] += leaves or _waits(operation, arguments)
+        traffic["copies"] += operation is aten.copy_.default
         if "device" in settings:
             settings["device"] = torch.device("cpu")
         plain, named = tree_map(lambda x: x.held if type(x) is cls else x, (arguments, settings))
@@ -69,6 +74,15 @@ class Elsewhere(torch.Tensor):
             if leaves
             else tree_map(lambda x: cls(x) if isinstance(x, torch.Tensor) else x, result)
         )
+
+
+def _waits(operation, arguments):
+    """As on CUDA: for a value, for a shape that depends on values, and for a blocking transfer."""
+    if operation in (aten._local_scalar_dense.default, aten.nonzero.default, aten.equal.default):
+        return True
+    tensors = [one for one in tree_leaves(arguments) if isinstance(one, torch.Tensor) and one.dim()]
+    mixed = operation in _MIXING and any(type(one) is not Elsewhere for one in tensors)
+    return mixed and not (operation is aten.copy_.default and any(arguments[2:]))
 
 
 def _made_on_the_cpu(operation):
@@ -90,6 +104,7 @@ for _one in (
 
 
 def _copy(source, target, non_blocking=False):
+    traffic["waits"] += bool(source.numel()) and not non_blocking
     getattr(target, "held", target).copy_(getattr(source, "held", source))
     return target
 

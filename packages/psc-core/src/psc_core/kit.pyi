@@ -36,6 +36,7 @@ from .contracts.errors import unknown as unknown
 from .registry.missing_package import not_installed as not_installed
 
 # Models from the hub
+from .registry.hub import hub_file as hub_file
 from .registry.hub import loading as loading
 from .registry.hub import pretrained as pretrained
 from .registry.hub import revision_of as revision_of
@@ -45,6 +46,8 @@ from .registry.hub import sentence_encoder as sentence_encoder
 from .registry.installed import KINDS as KINDS
 from .registry.models import unload_model as unload_model
 from .registry.recipes import Recipe as Recipe
+from .registry.recipes import is_input as is_input
+from .registry.recipes import paths_in as paths_in
 from .registry.recipes import option_parameters as option_parameters
 
 # Sites, text and carriers
@@ -125,6 +128,8 @@ from .jobs.devices import is_out_of_memory as is_out_of_memory
 from .jobs.chat_api import ChatApi as ChatApi
 
 # Resumable work
+from .jobs.dependencies import collecting_dependencies as collecting_dependencies
+from .jobs.dependencies import depends_on as depends_on
 from .jobs.files import atomic as atomic
 from .jobs.files import clear_locks as clear_locks
 from .jobs.files import lock as lock

@@ -53,7 +53,7 @@ class Training(kit.Settings):
     """How a map is fitted. The defaults of `linear` and `mlp` are the post's."""
 
     kind: Annotated[str, Flag(choices=("auto", "ridge", "linear", "mlp"))] = "auto"
-    """auto is ridge if the loss is mse and --inputs both would fit in memory, and else linear."""
+    """auto is ridge if the loss is mse, and else linear."""
     loss: Annotated[str, Flag(choices=("mse", "cosine", "contrastive"))] = "mse"
     """What linear and mlp minimise."""
     penalty: _Positive | None = None
@@ -115,7 +115,7 @@ class FitMap(Stage["Map"]):
     """The map's name in the results. By default, the file's."""
     device: kit.Device = "auto"
     memory: _Positive | None = None
-    """Gigabytes that ridge may use. By default, half of the device's."""
+    """Gigabytes for ridge's Gram matrix, beyond which it streams. By default, half the device's."""
     model: kit.StoreModel = None
     """How to run the store's model, which only a soft prompt needs."""
 

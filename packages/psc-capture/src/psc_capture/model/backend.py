@@ -10,7 +10,8 @@ import torch
 from psc_capture.model.batches import Batcher
 from psc_capture.model.files import ModelFiles
 from psc_capture.model.hosted import generation, losses, traces
-from psc_capture.model.hosted.batch import Prompt, find_sources, longest_with_prefix
+from psc_capture.model.hosted.prompts import Prompt, find_sources, longest_with_prefix
+from psc_capture.model.hosted.sampling import Job
 from psc_capture.model.ndif import Host
 from psc_capture.model.structure import Structure
 from psc_capture.text.stopping import Writing
@@ -183,10 +184,11 @@ class NnsightModel:
             "top_k": sampling.top_k,
             "end_tokens": self._end_tokens,
             "pass_tokens": self._pass_tokens,
+            "slots": 0,
         }
         results: dict[int, Generation] = {}
 
-        def write(rows: list[int]) -> list[Generation]:
+        def write(rows: list[int], slots: int = 0) -> list[Generation]:
             def report(share: float) -> None:
                 report_progress((len(results) + share * len(rows)) / len(jobs))
 
@@ -195,7 +197,11 @@ class NnsightModel:
                 for row in rows
             ]
             writings = [Writing(self._text, sampling, tokens) for tokens in given]
-            arguments = self._structure.layout, [jobs[row] for row in rows], rules
+            arguments = (
+                self._structure.layout,
+                [jobs[row] for row in rows],
+                rules | {"slots": slots},
+            )
             if self.spec.remote:  # A unit may be a plugin's, which the host lacks. So cut it here.
                 outputs = self._run(generation.generate, *arguments)
                 for writing, (tokens, _) in zip(writings, outputs, strict=True):
@@ -219,7 +225,8 @@ class NnsightModel:
             budget = min(budget, _PLAIN_PASSES * self._pass_tokens)
         # Longest first, and rows that share a prefill side by side.
         order = sorted(range(len(jobs)), key=lambda r: (-kinds[r], -widths[sources[r]], sources[r]))
-        for rows, outputs in self._writing.run(write, order, widths, budget, kinds):
+        refills = bool(rules["cache"])
+        for rows, outputs in self._writing.run(write, order, widths, budget, kinds, refills):
             results |= zip(rows, outputs, strict=True)
         return [results[row] for row in range(len(jobs))]
 
@@ -285,7 +292,7 @@ class NnsightModel:
         transplants = [self._transplant(one, len(tokens)) for one in request.transplants]
         return {"tokens": tokens, "transplants": transplants}
 
-    def _job(self, request: Request, sampling: Sampling) -> generation.Job:
+    def _job(self, request: Request, sampling: Sampling) -> Job:
         steps = min(sampling.max_new_tokens, self._text.context + 1 - len(request.tokens))
         return {
             **self._prompt(request),

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import TypeVar
 
 import torch
@@ -21,15 +22,17 @@ class Batcher:
 
     def run(
         self,
-        work: Callable[[list[int]], T],
+        work: Callable[..., T],
         order: Sequence[int],
         widths: Sequence[int],
         tokens: int,
         kinds: Sequence[object] | None = None,
+        refills: bool = False,
     ) -> Iterator[tuple[list[int], T]]:
         """Batches of the rows in `order`, of at most `tokens` when padded, with their results.
 
-        Only rows of one kind share a batch.
+        Only rows of one kind share a batch. Work that `refills` its batch gets all the rows of
+        about that width, and then the number that it may hold at once.
         """
         start = 0
         while start < len(order):
@@ -41,8 +44,10 @@ class Batcher:
                     break
                 rows.append(row)
                 width = max(width, widths[row])
+            later = order[start + len(rows) :] if refills else ()
+            pool = [*rows, *takewhile(lambda row: width / 2 < widths[row] <= width, later)]  # noqa: B023
             try:
-                result = work(rows)
+                result = work(pool, len(rows)) if refills else work(rows)
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error):
                     raise
@@ -56,8 +61,8 @@ class Batcher:
                     f"{len(rows)} rows were too many: {first_line(error)[:80]}. Going on with half."
                 )
             else:
-                start += len(rows)
-                yield rows, result
+                start += len(pool)
+                yield pool, result
                 continue
             gc.collect()  # Only here has the exception let go of the failed batch's tensors.
             torch.cuda.empty_cache()

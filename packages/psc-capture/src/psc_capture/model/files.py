@@ -11,7 +11,6 @@ from typing import Any
 
 import nnsight
 import torch
-from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 from nnsight.intervention.envoy import traceable
 from nnsight.modeling import peft
@@ -27,7 +26,16 @@ from transformers.utils import cached_file
 
 from psc_capture.model.packed_weights import pack_weights
 from psc_core import ModelSpec, PscError
-from psc_core.kit import digest, file_digest, find_device, has_bfloat16, loading, pretrained
+from psc_core.kit import (
+    depends_on,
+    digest,
+    file_digest,
+    find_device,
+    has_bfloat16,
+    hub_file,
+    loading,
+    pretrained,
+)
 
 # nnsight takes any -v in argv as meant for itself.
 if {"-v", "--verbose"} & set(sys.argv) and not os.environ.get("NNSIGHT_DEBUG"):
@@ -59,14 +67,15 @@ class _Source:
     def __init__(self, name: str, revision: str | None) -> None:
         self.name, self.at, folder = name, {}, Path(name)
         with loading(name):
+            depends_on("path", name)
             if folder.is_dir():
                 self.name, self.revision = str(folder.resolve()), _fingerprint(folder.resolve())
                 return
             try:
-                file = hf_hub_download(name, "config.json", revision=revision)
+                file = hub_file(name, "config.json", revision)
             except EntryNotFoundError:
-                file = hf_hub_download(name, _ADAPTER, revision=revision)
-        self.revision = Path(file).parent.name
+                file = hub_file(name, _ADAPTER, revision)
+        self.revision = file.parent.name
         self.at = {"revision": self.revision}
 
     def file(self, name: str) -> str | None:

@@ -1,15 +1,14 @@
 """A step is a registered stage with its settings. Studies and probes are lists of steps."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from psc_core import PscError, plugins
-from psc_core.kit import clear_locks, command_line, note, unload_model
+from psc_core.kit import clear_locks, command_line, note, paths_in, unload_model
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Step:
     def needs(self, other: "Step") -> bool:
         """Whether one of its settings names an output of the other."""
         own, made = set(self.stage.outputs()), set(other.stage.outputs())
-        return any(path in made - own for path in _paths(self.stage.flags()))
+        return any(path in made - own for path in paths_in(self.stage.flags()))
 
     def run(self) -> None:
         if self.name in ("map fit", "eval"):  # They have their own use for the memory.
@@ -53,14 +52,6 @@ class Step:
         # What the other steps print is, for the whole, only progress.
         with redirect_stdout(sys.stdout if self.name in ("eval", "report") else sys.stderr):
             self.stage.show(self.stage.execute())
-
-
-def _paths(value: Any) -> Iterator[Path]:
-    if isinstance(value, str | PathLike):
-        yield Path(value)
-    elif isinstance(value, Mapping | list | tuple):
-        for inner in value.values() if isinstance(value, Mapping) else value:
-            yield from _paths(inner)
 
 
 def run_steps(steps: Sequence[Step], folder: Path) -> None:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from psc_core.contracts.errors import PscError, damaged
 from psc_core.contracts.stage import Stage
+from psc_core.jobs.dependencies import depends_on
 
 FORMAT_VERSION = 2
 _LIBRARIES = {"torch", "transformers", "nnsight", "sentence-transformers", "sonar-space"}
@@ -42,6 +43,7 @@ def digest_all(values: Iterable[Any]) -> str:
 
 def file_digest(path: Path) -> str:
     """Of a file's content, or of a folder's: the names and content of all that is not hidden."""
+    depends_on("path", str(path))
     if path.is_dir():
         return digest_all((one.name, file_digest(one)) for one in sorted(path.glob("[!.]*")))
     facts = path.stat()

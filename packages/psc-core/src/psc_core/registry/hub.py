@@ -7,6 +7,7 @@ from typing import Any
 
 from psc_core.contracts.errors import PscError, first_line
 from psc_core.formats.provenance import file_digest
+from psc_core.jobs.dependencies import depends_on
 
 _LOG_IN = "run `hf auth login` or set HF_TOKEN"
 
@@ -34,14 +35,21 @@ def loading(name: str) -> Iterator[None]:
         ) from error
 
 
+def hub_file(name: str, file: str, revision: str | None = None) -> Path:
+    """A file of a repository on the hub, in a folder that is named for its commit."""
+    from huggingface_hub import hf_hub_download
+
+    path = Path(hf_hub_download(name, file, revision=revision))
+    depends_on("hub", name, file, revision)
+    return path
+
+
 def revision_of(name: str) -> str:
     """What stands for a model's content: its commit on the hub, or a hash of its folder."""
     if Path(name).is_dir():
         return file_digest(Path(name))
     with loading(name):
-        from huggingface_hub import hf_hub_download
-
-        return Path(hf_hub_download(name, "config.json")).parent.name
+        return hub_file(name, "config.json").parent.name
 
 
 def pretrained(kind: Any, name: str, **options: Any) -> Any:

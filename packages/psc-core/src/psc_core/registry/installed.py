@@ -10,6 +10,7 @@ from typing import Any
 import pluggy
 
 from psc_core.contracts.errors import PscError, first_line, unknown
+from psc_core.jobs.dependencies import depends_on
 from psc_core.registry import hooks
 from psc_core.registry.missing_package import not_installed
 
@@ -35,6 +36,7 @@ class Registration:
 
     def load(self) -> Any:
         """Import the factory."""
+        depends_on("plugin", self.plugin)
         if not isinstance(self.factory, str):
             return self.factory
         try:

@@ -56,7 +56,9 @@ class Recipe:
     @property
     def files(self) -> dict[str, str]:
         """The content of each file or folder that an option names, whatever the option's type."""
-        found = {key: list(_paths(value)) for key, value in self.options.items()}
+        found = {
+            key: list(filter(is_input, paths_in(value))) for key, value in self.options.items()
+        }
         return {key: " ".join(map(file_digest, paths)) for key, paths in found.items() if paths}
 
     @property
@@ -72,15 +74,18 @@ def option_parameters(kind: str, name: str) -> dict[str, inspect.Parameter]:
     return {p.name: p for p in parameters if p.kind is not p.VAR_POSITIONAL}
 
 
-def _paths(value: Any) -> Iterator[Path]:
-    if isinstance(value, str | Path):
-        path = os.path.expanduser(value)
-        # A folder that holds the working directory holds the outputs too. And `.` may be just text.
-        if os.path.exists(path) and not Path.cwd().is_relative_to(Path(path).resolve()):
-            yield Path(path)
+def paths_in(value: Any) -> Iterator[Path]:
+    """Whatever in a setting's value could name a file."""
+    if isinstance(value, str | os.PathLike):
+        yield Path(os.path.expanduser(value))
     elif isinstance(value, Mapping | list | tuple):
         for inner in value.values() if isinstance(value, Mapping) else value:
-            yield from _paths(inner)
+            yield from paths_in(inner)
+
+
+def is_input(path: Path) -> bool:
+    """A folder that holds the working directory holds the outputs too. And `.` may be just text."""
+    return os.path.exists(path) and not Path.cwd().is_relative_to(path.resolve())
 
 
 def _setting(value: Any) -> Any:

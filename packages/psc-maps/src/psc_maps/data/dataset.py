@@ -1,22 +1,23 @@
 """A store as the inputs and targets of a map, read a piece at a time."""
 
+import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 import torch
 
 from psc_core import PscError, Store
 from psc_core.kit import SPLITS, progress, require_sites
-from psc_maps.data.context import VECTORS
 from psc_maps.data.embeddings import Embeddings
 from psc_maps.data.features import Normalizer, build_features, fit_normalizers
 from psc_maps.stages import Inputs
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 _PASS_BYTES = 2**26
+_READERS, _AHEAD_BYTES = 8, 2**30
+"""The most threads that read ahead of a fit, and the most that their pieces take."""
 _RUN = 16
 """Neighbouring rows that are read together when shuffling: about one document."""
 
@@ -71,9 +72,6 @@ class Dataset:
         self._context_width = len(embeddings.vectors) * embeddings.width
         self.width = len(self._blocks) * store.model.d_model + self._context_width
         self.target_width = embeddings.width
-        beside = replace(inputs, reads="both").blocks(store.model.layers)
-        self.widest = len(beside) * store.model.d_model + len(VECTORS) * embeddings.width
-        """The width of the map that reads both, with which this one may be compared."""
         self.inputs, self.targets = normalizers or self._normalizers()
 
     def _normalizers(self) -> list[Normalizer]:
@@ -103,9 +101,11 @@ class Dataset:
 
     def _stream(self, label: str, pieces: list[np.ndarray], normalize: bool) -> Iterator[Pair]:
         ahead: deque[Future[Pair]] = deque()
-        with progress(label, sum(map(len, pieces))) as bar, ThreadPoolExecutor(1) as reader:
+        size = 4 * self.width * max(map(len, pieces), default=1)
+        readers = max(1, min(_READERS, os.cpu_count() or 1, _AHEAD_BYTES // size))
+        with progress(label, sum(map(len, pieces))) as bar, ThreadPoolExecutor(readers) as reader:
             for index, piece in enumerate(pieces):
-                for coming in pieces[index + len(ahead) : index + 2]:
+                for coming in pieces[index + len(ahead) : index + 1 + readers]:
                     ahead.append(reader.submit(self._read, coming, normalize))
                 yield ahead.popleft().result()
                 bar.advance(len(piece))

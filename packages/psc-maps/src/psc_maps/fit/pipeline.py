@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,9 @@ from psc_maps.data.dataset import Dataset, count_leaks, require_trainable
 from psc_maps.data.embeddings import Embeddings
 from psc_maps.fit.adam import train
 from psc_maps.fit.held_out import held_out_losses, predictions
-from psc_maps.fit.ridge import fit_ridge, ridge_bytes
+from psc_maps.fit.resume import ADAM, read_progress
+from psc_maps.fit.ridge import fit_ridge, gram_bytes
+from psc_maps.fit.streamed_ridge import stream_ridge
 from psc_maps.fit.through_model import train_soft_prompt
 from psc_maps.map.checkpoint import History, Map, MapHeader, encoder_identity, load_map
 from psc_maps.stages import FitMap, Inputs, Training
@@ -206,19 +209,17 @@ def _fit(
     total = psutil.virtual_memory().total
     if device.type == "cuda":
         total = torch.cuda.mem_get_info(device)[1]
-    # `auto` goes by the widest map, so that a narrow control is fitted as the others are.
-    needed = ridge_bytes(data, data.widest if training.kind == "auto" else data.width)
-    allowed = int(memory * 1e9) if memory else total // 2
-    too_large = f"Ridge would need {decimal(needed)} of memory, and may use {decimal(allowed)}."
-    if needed > allowed and training.kind == "ridge":
-        raise PscError(f"{too_large}\nUse --kind linear, fewer --layers, or a larger --memory.")
-    if needed > allowed and training.kind == "auto":
-        note(f"{too_large} Streaming a linear fit instead.")
-    training = training.resolved(ridge_fits=needed <= allowed)
+    needed, allowed = gram_bytes(data), int(memory * 1e9) if memory else total // 2
+    # An earlier release's `auto` took Adam for a large store. What it began is finished so.
+    begun = read_progress(resume, wanted)[0].format if resume.exists() else None
+    training, streamed = training.resolved(ridge_fits=begun != ADAM), None
+    if training.kind == "ridge" and (begun or needed > allowed):
+        note(f"A Gram matrix would take {decimal(needed)}. Solving ridge in passes over the store.")
+        streamed = partial(stream_ridge, resume=resume, wanted=wanted)
     try:
         if training.kind != "ridge":
             return training, *train(data, training, device, resume, wanted)
-        layer, history = fit_ridge(data, training.penalty, device)
+        layer, history = fit_ridge(data, training.penalty, device, streamed)
     except RuntimeError as error:
         if not is_out_of_memory(error):
             raise

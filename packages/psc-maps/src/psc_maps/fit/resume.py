@@ -10,15 +10,24 @@ from psc_core import PscError
 from psc_core.kit import Provenance, note
 from psc_maps.map.checkpoint import (
     History,
+    Tensors,
     read_safetensors,
     with_prefix,
     without_prefix,
     write_safetensors,
 )
 
+ADAM = "map in training"
 
-class _Progress(Provenance):
+
+class Progress(Provenance):
     history: History = []
+
+
+def read_progress(resume: Path, wanted: Provenance) -> tuple[Progress, Tensors]:
+    earlier, tensors = read_safetensors(resume, Progress)
+    earlier.require_same(wanted, resume)
+    return earlier, tensors
 
 
 def run_epochs(
@@ -33,11 +42,10 @@ def run_epochs(
 
     `resume` is rewritten after every epoch. A run that finds it goes on from there.
     """
-    state = _Progress(format="map in training", settings=wanted.settings)
+    state = Progress(format=ADAM, settings=wanted.settings)
     best: dict[str, torch.Tensor] = {}
     if resume.exists():
-        earlier, tensors = read_safetensors(resume, _Progress)
-        earlier.require_same(wanted, resume)
+        earlier, tensors = read_progress(resume, wanted)
     # In format 1 the context had other vectors, so such a fit cannot go on.
     if resume.exists() and (earlier.version > 1 or earlier.settings["reads"] == "activations"):
         state = earlier

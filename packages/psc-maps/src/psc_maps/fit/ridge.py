@@ -5,6 +5,9 @@ Xᵀ(XXᵀ + λI)⁻¹Y. The primal form needs a d-by-d Gram matrix and the dual
 built once, and every penalty is then solved from it.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import torch
 
@@ -16,24 +19,28 @@ from psc_maps.map.checkpoint import History
 _PENALTIES = [10 ** (exponent / 2) for exponent in range(6, -9, -1)]
 """In units of the input's width, from strong to weak."""
 _PATIENCE = 2
+Solver = Callable[[Dataset, list[float], torch.device], tuple[torch.Tensor, dict[float, float]]]
 
 
-def ridge_bytes(data: Dataset, width: int) -> int:
+def gram_bytes(data: Dataset) -> int:
     """Peak memory: the Gram matrix and its factor in float64, and a float32 sum on the way."""
     train, validation = len(data.splits["train"]), len(data.splits["validation"])
-    side = min(train, width)
+    side = min(train, data.width)
     return 20 * side**2 + (12 * validation * train if side == train else 0)
 
 
 def fit_ridge(
-    data: Dataset, penalty: float | None, device: torch.device
+    data: Dataset, penalty: float | None, device: torch.device, streamed: Solver | None
 ) -> tuple[torch.nn.Linear, History]:
-    """The map, and the validation loss at each penalty that was tried."""
+    """The map, and the validation loss at each penalty that was tried.
+
+    `streamed` solves in place of a Gram matrix.
+    """
     penalties = [penalty] if penalty else [factor * data.width for factor in _PENALTIES]
     form = _primal if data.width < len(data.splits["train"]) else _dual
     # The products are float32 on the device. The solution needs float64, and so may need the CPU.
     exact = device if has_dtype(torch, device, torch.double) else torch.device("cpu")
-    weights, losses = form(data, penalties, device, exact)
+    weights, losses = (streamed or partial(form, exact=exact))(data, penalties, device)
     layer = torch.nn.Linear(data.width, data.target_width)
     layer.load_state_dict({"weight": weights.T, "bias": torch.zeros(data.target_width)})
     return layer, [{"penalty": p, "validation_loss": loss} for p, loss in losses.items()]

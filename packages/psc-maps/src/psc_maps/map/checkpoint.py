@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from huggingface_hub import hf_hub_download
 
 from psc_core import Autoencoder, Context, ModelInfo, PscError
 from psc_core.kit import (
@@ -20,6 +19,7 @@ from psc_core.kit import (
     digest,
     find_device,
     first_line,
+    hub_file,
     loading,
     note,
     read_tensors,
@@ -162,7 +162,7 @@ def load_map(source: str | Path) -> Map:
     path = Path(source)
     if on_hub := re.fullmatch(r"hf:/+([^/]+/[^/@]+)(?:@([^/]+))?/(.+)", path.as_posix()):
         with loading(on_hub[1]):
-            path = Path(hf_hub_download(on_hub[1], on_hub[3], revision=on_hub[2]))
+            path = hub_file(on_hub[1], on_hub[3], on_hub[2])
     header, tensors = read_safetensors(path, MapHeader)
     try:
         inputs, targets = (Normalizer(**without_prefix(n, tensors)) for n in ("inputs", "targets"))

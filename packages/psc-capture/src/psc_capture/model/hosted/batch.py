@@ -1,128 +1,125 @@
 """The fast way to write, for a local model that caches only keys and values.
 
-Prompts share their prefills, and a row that has ended leaves the batch. `--plain` turns it off.
+Prompts share their prefills, a row that has ended leaves, and another takes its place. Nothing here
+waits for the device. `--plain` turns it off.
 """
 
 from __future__ import annotations
 
-from itertools import pairwise
-from typing import Any, TypedDict
+from typing import Any
 
 import torch
 from transformers.cache_utils import Cache, DynamicCache
 
-from psc_capture.model.hosted.kv_cache import LayerCache
-from psc_capture.model.hosted.traces import Layout, Patches, forward, padded
+from psc_capture.model.hosted.bands import find_bands
+from psc_capture.model.hosted.kv_cache import Extent, LayerCache
+from psc_capture.model.hosted.prompts import Prompt, find_patches, find_sources, shared_opening
+from psc_capture.model.hosted.traces import Layout, Patches, forward, padded, upload
 
-
-class Prompt(TypedDict):
-    tokens: list[int]
-    transplants: list[tuple[int, list[int], torch.Tensor]]
-    """Each a position, some depths, and `[depths, d_model]` values."""
-
-
-def longest_with_prefix(texts: list[list[int]]) -> list[int]:
-    """For each text, one that begins with it and that no other text goes on from."""
-    sources = list(range(len(texts)))
-    for above, index in pairwise(sorted(sources, key=lambda one: (texts[one], one), reverse=True)):
-        if texts[above][: len(texts[index])] == texts[index]:
-            sources[index] = sources[above]
-    return sources
-
-
-def find_sources(prompts: list[Prompt]) -> list[int]:
-    """For each prompt, the one whose prefill also gives its own, up to its last token.
-
-    Contexts from one document, samples of one context and transplants into one carrier all share.
-    """
-    sources = list(range(len(prompts)))
-    plain = [
-        index
-        for index, prompt in enumerate(prompts)
-        if all(position == len(prompt["tokens"]) - 1 for position, _, _ in prompt["transplants"])
-    ]
-    shared = longest_with_prefix([prompts[index]["tokens"][:-1] for index in plain])
-    for index, source in zip(plain, shared, strict=True):
-        sources[index] = plain[source]
-    return sources
-
-
-def find_patches(prompts: list[Prompt], last: bool) -> Patches:
-    """The transplants at the prompts' last tokens, or those before them."""
-    found: dict[int, list[tuple[int, int, torch.Tensor]]] = {}
-    for row, prompt in enumerate(prompts):
-        for position, depths, values in prompt["transplants"]:
-            if (position == len(prompt["tokens"]) - 1) == last:
-                for depth, value in zip(depths, values, strict=True):
-                    found.setdefault(depth, []).append((row, 0 if last else position, value))
-    patches = {}
-    for depth, entries in found.items():
-        rows, columns, vectors = zip(*entries, strict=True)
-        patches[depth] = torch.tensor(rows), torch.tensor(columns), torch.stack(vectors)
-    return patches
+_SPARE_COLUMNS = 64
+"""With refilling, the rows are moved back to the cache's start at most once in so many steps."""
+_LEAST_OPENING = 4
 
 
 class Batch:
-    """Prompts aligned at their ends. `logits` are always those of each row's next token."""
+    """At most `slots` rows, aligned at their ends. Each has a prompt of at most `longest` tokens,
+    and takes at most so many `steps`. `cache` is the name of the forward pass's argument for it.
+    """
 
     def __init__(
-        self,
-        model: Any,
-        layout: Layout,
-        cache: str,
-        prompts: list[Prompt],
-        steps: int,
-        pass_tokens: int,
+        self, model: Any, layout: Layout, cache: str, slots: int, longest: int, steps: int
     ) -> None:
-        """`cache` is the name of the forward pass's argument for it."""
         self.model, self.layout, self.argument = model, layout.copy(), cache
         self.layout["entry"] = None  # Here the first block's input is the tensor itself.
-        lengths = [len(prompt["tokens"]) - 1 for prompt in prompts]
-        width = max(lengths)
-        self.layers = [
-            LayerCache(len(prompts), width, width + steps) for _ in model.get(layout["blocks"])
-        ]
+        self.device, self.longest = model.device, longest
+        self.extent = Extent(slots, longest + steps + _SPARE_COLUMNS, longest)
+        self.layers = [LayerCache(self.extent) for _ in model.get(layout["blocks"])]
         self.cache = Cache(layers=list(self.layers))
-        self.positions = torch.tensor(lengths, device=model.device)[:, None]
-        self.mask = torch.arange(width + steps, device=model.device) >= width - self.positions
-        self._prefill(prompts, lengths, pass_tokens)
-        self.step([prompt["tokens"][-1] for prompt in prompts], find_patches(prompts, last=True))
+        self.arrivals: list[Prompt] = []
+        """The last rows, whose transplants at their last tokens the next step applies."""
 
-    def _prefill(self, prompts: list[Prompt], lengths: list[int], pass_tokens: int) -> None:
-        """Run all but the last token of each prompt, in passes of similar length."""
+    def add(self, prompts: list[Prompt], pass_tokens: int) -> list[int]:
+        """Run all but the last token of each. Returns the order in which they became rows."""
+        sources, starts = find_sources(prompts), self.extent.starts
         readers: dict[int, list[int]] = {}
-        for row, source in enumerate(find_sources(prompts)):
-            if lengths[row]:
-                readers.setdefault(source, []).append(row)
-        waiting = sorted(readers, key=lengths.__getitem__, reverse=True)
-        while waiting:
-            size = max(1, pass_tokens // lengths[waiting[0]])
-            sources, waiting = waiting[:size], waiting[size:]
-            chosen = [prompts[source] for source in sources]
-            # Given no config, this cache keeps whole sliding-window layers. Masks do the sliding.
-            filled = DynamicCache()
-            tokens = padded([prompt["tokens"][:-1] for prompt in chosen])
-            inputs = {"input_ids": tokens, self.argument: filled, "use_cache": True}
-            forward(self.model, self.layout, inputs, find_patches(chosen, last=False), last=0)
-            for layer, states in zip(self.layers, filled.layers, strict=True):
-                for index, source in enumerate(sources):
-                    for row in readers[source]:
-                        part = slice(index, index + 1), slice(None), slice(lengths[row])
-                        layer.place(row, states.keys[part], states.values[part])
+        for index in sorted(range(len(prompts)), key=lambda one: -len(prompts[one]["tokens"])):
+            readers.setdefault(sources[index], []).append(index)
+        order = [index for own in readers.values() for index in own]
+        self.arrivals, row = [prompts[index] for index in order], len(starts)
+        starts += [self.extent.end - len(one["tokens"]) + 1 for one in self.arrivals]
+        for layer in self.layers:
+            layer.clear(slice(row, len(starts)))
+        waiting = [source for source in readers if len(prompts[source]["tokens"]) > 1]
+        while waiting:  # In passes of similar length.
+            size = max(1, pass_tokens // len(prompts[waiting[0]]["tokens"]))
+            chosen, waiting = waiting[:size], waiting[size:]
+            filled = self._prefill([prompts[source] for source in chosen])
+            texts = [text for text, source in enumerate(chosen) for _ in readers[source]]
+            self._place(filled, texts, row)
+            row += len(texts)
+        return order
 
-    def step(self, tokens: list[int], patches: Patches | None = None) -> None:
+    def _prefill(self, prompts: list[Prompt]) -> DynamicCache:
+        # Given no config, this cache keeps whole sliding-window layers. Masks do the sliding.
+        filled, texts = DynamicCache(), [prompt["tokens"][:-1] for prompt in prompts]
+
+        def run(tokens: list[list[int]], patches: Patches) -> None:
+            inputs = {"input_ids": upload(padded(tokens), self.device), self.argument: filled}
+            forward(self.model, self.layout, inputs | {"use_cache": True}, patches, last=0)
+
+        opening = shared_opening(prompts) if prompts[1:] else 0
+        if opening := opening * (opening >= _LEAST_OPENING):
+            run([texts[0][:opening]], {})
+            for layer in filled.layers:
+                layer.keys = layer.keys.expand(len(texts), -1, -1, -1)
+                layer.values = layer.values.expand(len(texts), -1, -1, -1)
+        patches = find_patches(prompts, last=False).items()
+        run(
+            [text[opening:] for text in texts],
+            {depth: (rows, columns - opening, one) for depth, (rows, columns, one) in patches},
+        )
+        return filled
+
+    def _place(self, filled: DynamicCache, texts: list[int], row: int) -> None:
+        """From `row` on, each row gets the start of one of the prefill's texts."""
+        width, starts = filled.get_seq_length(), self.extent.starts[row : row + len(texts)]
+        columns = torch.arange(self.extent.end - width, self.extent.end)
+        places = (columns - torch.tensor(starts)[:, None]).clamp(min=0)
+        tokens = upload(places + width * torch.tensor(texts)[:, None], self.device)
+        for layer, prefill in zip(self.layers, filled.layers, strict=True):
+            layer.place(row, prefill, tokens)
+
+    def step(self, tokens: list[int]) -> torch.Tensor:
+        """Give each row a token. Returns `[rows, vocabulary]` logits for the next."""
+        extent = self.extent
+        if extent.end == extent.columns:
+            self._make_room()
+        extent.first, extent.bands = min(extent.starts), find_bands(extent.starts)
+        given, starts = upload(torch.tensor([tokens, extent.starts]), self.device)[:, :, None]
+        columns = torch.arange(extent.first, extent.end + 1, device=self.device)
         inputs = {
-            "input_ids": torch.tensor(tokens, device=self.positions.device)[:, None],
-            "attention_mask": self.mask[:, : self.layers[0].length + 1].long(),
-            "position_ids": self.positions,
+            "input_ids": given,
+            "attention_mask": (columns >= starts).long(),
+            "position_ids": extent.end - starts,
             self.argument: self.cache,
             "use_cache": True,
         }
-        if patches:
-            self.logits = forward(self.model, self.layout, inputs, patches, last=1)[:, 0]
+        above = len(tokens) - len(self.arrivals)
+        found = find_patches(self.arrivals, last=True).items()
+        if patches := {depth: (rows + above, *rest) for depth, (rows, *rest) in found}:
+            logits = forward(self.model, self.layout, inputs, patches, last=1)  # type: ignore[arg-type]
         else:
-            self.logits = self.model(**inputs).logits[:, -1]
-        self.positions = self.positions + 1
+            logits = self.model(**inputs).logits
+        extent.end, self.arrivals = extent.end + 1, []
+        return logits[:, -1]
+
+    def _make_room(self) -> None:
+        extent = self.extent
+        columns = min(*extent.starts, extent.end - self.longest)
+        for layer in self.layers:
+            layer.shift(columns)
+        extent.starts = [start - columns for start in extent.starts]
+        extent.end -= columns
 
     def keep(self, alive: list[bool]) -> list[int]:
         """Drop the other rows, moving as few as possible. Returns the old place of each row."""
@@ -132,7 +129,9 @@ class Batch:
         order = list(range(size))
         for gap, mover in zip(gaps, movers, strict=True):
             order[gap] = mover
-        for layer in self.layers:
-            layer.shrink(size, gaps, movers)
-        self.positions, self.mask = self.positions[order], self.mask[order]
+        if gaps:
+            sources, targets = upload(torch.tensor([movers, gaps]), self.device)
+            for layer in self.layers:
+                layer.move(sources, targets)
+        self.extent.starts = [self.extent.starts[row] for row in order]
         return order

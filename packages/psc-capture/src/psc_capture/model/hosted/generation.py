@@ -1,4 +1,4 @@
-"""Draws the tokens, for corpora, ParaScopes and baselines alike."""
+"""The loop that writes, for corpora, ParaScopes and baselines alike."""
 
 from __future__ import annotations
 
@@ -6,15 +6,13 @@ from typing import Any, TypedDict
 
 import torch
 
-from psc_capture.model.hosted.batch import Batch, Prompt
+from psc_capture.model.hosted.batch import Batch
 from psc_capture.model.hosted.own_generate import run_generate
+from psc_capture.model.hosted.sampling import Job, Sampler
 from psc_capture.model.hosted.traces import Layout
 
-
-class Job(Prompt):
-    draws: torch.Tensor
-    """A uniform number for each token that the row may write: all of its randomness."""
-    bias: dict[int, float]
+_REFILL_SHARE = 8
+"""New rows wait until one slot in so many is free, so that they can share a prefill."""
 
 
 class Rules(TypedDict):
@@ -24,6 +22,8 @@ class Rules(TypedDict):
     pass_tokens: int
     cache: str | None
     """The forward pass's argument for its cache, if the model may write the fast way."""
+    slots: int
+    """The most rows that it then writes at once."""
 
 
 def generate(
@@ -33,84 +33,62 @@ def generate(
 
     `stop(row, token)` is told of each token, and may end the row.
     """
-    rows = _Rows(jobs, rules, stop, report)
-    everyone = list(range(len(jobs)))
+    written = _Written(jobs, rules, stop, report)
+    with torch.no_grad():
+        (_write_fast if rules["cache"] else _write_plain)(model, layout, written, rules)
+    if any(map(written.goes_on, range(len(jobs)))):
+        raise RuntimeError("the model's own generate ended before psc had drawn every token")
+    return list(zip(written.outputs, written.finished, strict=True))
+
+
+def _write_fast(model: Any, layout: Layout, written: _Written, rules: Any) -> None:
+    jobs, slots = written.jobs, rules["slots"]
+    longest = max(len(job["tokens"]) for job in jobs)
+    batch = Batch(model, layout, rules["cache"], slots, longest, max(written.limits))
+    rows, waiting = list[int](), list(range(len(jobs)))
+    while rows or waiting:
+        if waiting and (free := slots - len(rows)) >= max(1, slots // _REFILL_SHARE):
+            new, waiting = waiting[:free], waiting[free:]
+            rows += [new[n] for n in batch.add([jobs[job] for job in new], rules["pass_tokens"])]
+        written.draw(batch.step([written.last[job] for job in rows]), rows)
+        rows = [rows[row] for row in batch.keep(list(map(written.goes_on, rows)))]
+
+
+def _write_plain(model: Any, layout: Layout, written: _Written, rules: Any) -> None:
+    everyone = range(len(written.jobs))
 
     def choose(logits: torch.Tensor) -> list[int] | None:
-        rows.draw(logits[rows.active])
-        rows.active = [index for index in rows.active if rows.is_alive(index)]
+        rows = list(filter(written.goes_on, everyone))
+        written.draw(logits[rows], rows)
         # A row that has ended stays in the batch, and what it goes on to write is not read.
-        return [rows.last[index] for index in everyone] if rows.active else None
+        return written.last if any(map(written.goes_on, rows)) else None
 
-    with torch.no_grad():
-        if rules["cache"]:
-            _write_fast(
-                Batch(model, layout, rules["cache"], list(jobs), rows.steps, rules["pass_tokens"]),
-                rows,
-            )
-        else:
-            run_generate(model, layout, list(jobs), rows.steps, choose)
-    if any(map(rows.is_alive, everyone)):
-        raise RuntimeError("the model's own generate ended before psc had drawn every token")
-    return list(zip(rows.outputs, rows.finished, strict=True))
+    run_generate(model, layout, list(written.jobs), max(written.limits), choose)
 
 
-def _write_fast(batch: Batch, rows: _Rows) -> None:
-    while True:
-        rows.draw(batch.logits)
-        alive = list(map(rows.is_alive, rows.active))
-        if not any(alive):
-            return
-        if not all(alive):
-            rows.active = [rows.active[row] for row in batch.keep(alive)]
-        batch.step([rows.last[index] for index in rows.active])
-
-
-class _Rows:
+class _Written:
     """What each job has written so far."""
 
     def __init__(self, jobs: list[Job], rules: Rules, stop: Any, report: Any) -> None:
-        self.rules, self.stop, self.report = rules, stop, report
+        self.jobs, self.ends, self.stop, self.report = jobs, rules["end_tokens"], stop, report
+        self.sampler = Sampler(jobs, rules["temperature"], rules["top_k"])
         self.outputs: list[list[int]] = [[] for _ in jobs]
-        self.finished, self.last = [False] * len(jobs), [0] * len(jobs)
-        self.biases = [dict(job["bias"]) for job in jobs]
-        self.draws = [job["draws"].tolist() for job in jobs]
-        self.active, self.step, self.steps = list(range(len(jobs))), 0, max(map(len, self.draws))
+        self.finished, self.last = [False] * len(jobs), [job["tokens"][-1] for job in jobs]
+        self.limits = [len(job["draws"]) for job in jobs]
+        self.done, self.total = 0, sum(self.limits)
 
-    def is_alive(self, index: int) -> bool:
-        return not self.finished[index] and self.step < len(self.draws[index])
+    def goes_on(self, job: int) -> bool:
+        return not self.finished[job] and len(self.outputs[job]) < self.limits[job]
 
-    def draw(self, logits: torch.Tensor) -> None:
-        """A token for each active row, from its logits."""
-        active = self.active
-        if not logits.amax(-1).isfinite().all():
-            raise FloatingPointError("the logits are not finite")
-        logits = _biased(logits, [self.biases[index] for index in active])
-        tokens = _sample(logits, [self.draws[index][self.step] for index in active], self.rules)
-        for index, token in zip(active, tokens, strict=True):
-            self.last[index], self.finished[index] = token, token in self.rules["end_tokens"]
-            if not self.finished[index]:
-                self.outputs[index].append(token)
-                self.biases[index].pop(token, None)
-                self.finished[index] = bool(self.stop and self.stop(index, token))
-        self.step += 1
+    def draw(self, logits: torch.Tensor, jobs: list[int]) -> None:
+        """A token for each of these jobs, from its logits."""
+        steps = [len(self.outputs[job]) for job in jobs]
+        tokens = self.sampler.draw(logits, jobs, steps)
+        for job, step, token in zip(jobs, steps, tokens, strict=True):
+            self.last[job], self.finished[job] = token, token in self.ends
+            if not self.finished[job]:
+                self.outputs[job].append(token)
+                self.finished[job] = bool(self.stop and self.stop(job, token))
+            self.done += self.limits[job] - step if self.finished[job] else 1
         if self.report:
-            self.report(1 - len(active) / len(self.outputs) * (1 - self.step / self.steps))
-
-
-def _biased(logits: torch.Tensor, biases: list[dict[int, float]]) -> torch.Tensor:
-    entries = [(row, *entry) for row, bias in enumerate(biases) for entry in bias.items()]
-    if entries:
-        rows, tokens, amounts = zip(*entries, strict=True)
-        logits[list(rows), list(tokens)] += logits.new_tensor(amounts)
-    return logits
-
-
-def _sample(logits: torch.Tensor, draws: list[float], rules: Rules) -> list[int]:
-    """Inverts the cumulative distribution of the top k at each row's own uniform number."""
-    if rules["temperature"] == 0:
-        return logits.argmax(-1).tolist()
-    best, tokens = logits.topk(min(rules["top_k"], logits.shape[-1]))
-    cumulative = (best.float() / rules["temperature"]).softmax(-1).cumsum(-1)
-    ranks = (cumulative[:, :-1] <= cumulative.new_tensor(draws)[:, None]).sum(-1, keepdim=True)
-    return tokens.gather(-1, ranks)[:, 0].tolist()
+            self.report(self.done / self.total)

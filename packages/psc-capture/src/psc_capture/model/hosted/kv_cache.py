@@ -1,4 +1,4 @@
-"""A key-value cache that grows in place and lets finished rows go."""
+"""A key-value cache that grows in place, and whose rows come and go."""
 
 from __future__ import annotations
 
@@ -7,45 +7,78 @@ from typing import Any
 import torch
 from transformers.cache_utils import DynamicLayer
 
+from psc_capture.model.hosted.bands import Band, in_bands
+
+
+class Extent:
+    """The part of the cache that is in use. All rows end at one column, and start where they do."""
+
+    def __init__(self, slots: int, columns: int, end: int) -> None:
+        self.slots, self.columns, self.end = slots, columns, end
+        self.starts: list[int] = []
+        self.first = end
+        """The least of `starts`, as of the latest step."""
+        self.bands: list[Band] = []
+
 
 class LayerCache(DynamicLayer):
-    """One layer's keys and values for rows that all end at the same column.
+    """One layer's keys and values. Before `end` they are finite, since a masked NaN still counts.
 
     transformers' dynamic cache copies itself at every step, and its static one attends over
     columns not yet written and cannot lose rows.
     """
 
-    def __init__(self, rows: int, length: int, capacity: int) -> None:
+    is_compileable = True
+    """So that transformers builds its mask without first waiting to see if there is padding."""
+
+    def __init__(self, extent: Extent) -> None:
         DynamicLayer.__init__(self)  # Not super(): a method sent as source has no class cell.
-        self.rows, self.length, self.capacity = rows, length, capacity
+        self.extent, self.is_initialized = extent, True
         self.spaces: list[torch.Tensor] = []
-        self.is_initialized = True
 
     def _reserve(self, states: tuple[torch.Tensor, torch.Tensor]) -> None:
+        extent = self.extent
         for like in () if self.spaces else states:
-            space = like.new_empty(self.rows, like.shape[1], self.capacity, like.shape[3])
-            space[:, :, : self.length] = 0  # Masked columns still count if they hold a NaN.
+            space = like.new_empty(extent.slots, like.shape[1], extent.columns, like.shape[3])
+            space[: len(extent.starts), :, : extent.end] = 0
             self.spaces.append(space)
 
-    def place(self, row: int, keys: torch.Tensor, values: torch.Tensor) -> None:
-        """Put a prompt's `[1, heads, tokens, width]` states just before the next column."""
-        self._reserve((keys, values))
-        for space, states in zip(self.spaces, (keys, values), strict=True):
-            space[row, :, self.length - states.shape[2] : self.length] = states[0]
+    def clear(self, rows: slice) -> None:
+        for space in self.spaces:
+            space[rows, :, : self.extent.end] = 0
+
+    def place(self, row: int, prefill: Any, tokens: torch.Tensor) -> None:
+        """From `row` on, put `[rows, columns]` of a prefill's tokens, counted through its texts."""
+        self._reserve((prefill.keys, prefill.values))
+        (rows, width), end = tokens.shape, self.extent.end
+        for space, states in zip(self.spaces, (prefill.keys, prefill.values), strict=True):
+            chosen = states.transpose(1, 2).flatten(0, 1)
+            chosen = chosen.index_select(0, tokens.flatten().to(space.device))
+            space[row : row + rows, :, end - width : end] = chosen.unflatten(
+                0, (rows, width)
+            ).transpose(1, 2)
 
     def update(self, key_states: Any, value_states: Any, *args: Any, **kwargs: Any) -> Any:
         self._reserve((key_states, value_states))
-        start, self.length = self.length, self.length + key_states.shape[2]
+        rows, first, end = len(self.extent.starts), self.extent.first, self.extent.end
         for space, states in zip(self.spaces, (key_states, value_states), strict=True):
-            space[: self.rows, :, start : self.length] = states
-        self.keys, self.values = (space[: self.rows, :, : self.length] for space in self.spaces)
-        return self.keys, self.values
+            space[:rows, :, end : end + 1] = states
+        self.keys, self.values = (space[:rows, :, first : end + 1] for space in self.spaces)
+        return in_bands(self.keys, self.extent.bands), self.values
 
     def get_seq_length(self) -> int:
-        return self.length
+        return self.extent.end - self.extent.first
 
-    def shrink(self, rows: int, gaps: list[int], movers: list[int]) -> None:
-        """Keep the first `rows` rows, after copying `movers` from beyond them into `gaps`."""
-        for space in self.spaces if gaps else ():
-            space[gaps, :, : self.length] = space[movers, :, : self.length]
-        self.rows = rows
+    def move(self, sources: torch.Tensor, targets: torch.Tensor) -> None:
+        """Copy some rows over others."""
+        for space in self.spaces:
+            used = space[:, :, self.extent.first : self.extent.end]
+            used.index_copy_(
+                0, targets.to(space.device), used.index_select(0, sources.to(space.device))
+            )
+
+    def shift(self, columns: int) -> None:
+        """Move every row so far towards the start."""
+        rows, end = len(self.extent.starts), self.extent.end
+        for space in self.spaces:
+            space[:rows, :, : end - columns] = space[:rows, :, columns:end].clone()

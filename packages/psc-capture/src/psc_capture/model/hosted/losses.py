@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn.functional import cross_entropy
 
-from psc_capture.model.hosted.batch import Prompt, find_patches
+from psc_capture.model.hosted.prompts import Prompt, find_patches
 from psc_capture.model.hosted.traces import Layout, forward, padded
 
 

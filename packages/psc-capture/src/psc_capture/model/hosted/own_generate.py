@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from psc_capture.model.hosted.batch import Prompt, find_patches
+from psc_capture.model.hosted.prompts import Prompt, find_patches
 from psc_capture.model.hosted.traces import Layout, overwrite
 
 _GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from psc_capture.model.hosted.batch import Batch, Prompt, find_patches
+from psc_capture.model.hosted.batch import Batch
 from psc_capture.model.hosted.own_generate import run_generate
+from psc_capture.model.hosted.prompts import Prompt, find_patches
 from psc_capture.model.hosted.traces import Layout, forward, read_streams
 
 _FAULTS = (RuntimeError, ValueError, TypeError, AttributeError, LookupError, AssertionError)
@@ -40,6 +41,7 @@ def check_writing(
         {"tokens": tokens[1:3], "transplants": []},
         {"tokens": tokens[1:3], "transplants": moved},
         {"tokens": tokens[1:4:2], "transplants": moved},
+        {"tokens": tokens[:5] + tokens[:3], "transplants": []},
     ]
     following = tokens[4]
     with torch.no_grad():
@@ -59,12 +61,13 @@ def check_writing(
                 distance(expected[r][n], own[n]) <= allowed for r, own in pairs for n in (0, 1)
             )
 
+        fast = partial(_fast, cache=cache)
         found: dict[str, Any] = {
             "transplants": distance(expected[0][0], expected[2][0]) <= allowed,
             "leaks": distance(expected[2][1], expected[3][1]) > 1e-4 * apart,
             "bytes": _cached_bytes(model, tokens) if cache else None,
         }
-        if found["bytes"] and agrees([0, 1, 2], partial(_fast, cache=cache)):
+        if found["bytes"] and all(agrees(rows, fast) for rows in ([0, 1, 2], [0, 4])):
             return found | {"writes": "fast"}
         if agrees([0, 1, 2], _by_generate):
             return found | {"writes": "padded"}
@@ -97,10 +100,11 @@ def _by_generate(model: Any, layout: Layout, prompts: list[Prompt], following: i
 
 
 def _fast(model: Any, layout: Layout, prompts: list[Prompt], following: int, cache: Any) -> Any:
-    batch = Batch(model, layout, cache, prompts, 2, 4096)
-    first = batch.logits
-    batch.step([following] * len(prompts))
-    return torch.stack([first.cpu(), batch.logits.cpu()], 1)
+    batch = Batch(model, layout, cache, len(prompts), len(prompts[0]["tokens"]), 2)
+    order = batch.add(prompts, 4096)
+    first = batch.step([prompts[index]["tokens"][-1] for index in order]).cpu()
+    logits = torch.stack([first, batch.step([following] * len(prompts)).cpu()], 1)
+    return logits[torch.tensor(order).argsort()]
 
 
 def _cached_bytes(model: Any, tokens: list[int]) -> int | None:

@@ -50,6 +50,11 @@ def padded(sequences: list[list[int]]) -> torch.Tensor:
     return torch.tensor([tokens + tokens[-1:] * (width - len(tokens)) for tokens in sequences])
 
 
+def upload(values: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Without waiting for the device's work. MPS might read the values after they have gone."""
+    return values.to(device, non_blocking=device.type not in ("cpu", "mps"))
+
+
 def by_token(layout: Layout, output: Any) -> torch.Tensor:
     """A view `[rows, tokens, ...]` of a stream. Gemma 3n has four for each token."""
     return stream_of(output).movedim(layout["axes"], (0, 1))
@@ -63,14 +68,15 @@ def read_streams(
     sites: list[int],
 ) -> torch.Tensor:
     """`[positions, sites, d_model]`, from one pass that ends at the deepest site asked for."""
-    rows = [row for row, places in enumerate(positions) for _ in places]
-    columns = [place for places in positions for place in places]
+    asked = torch.tensor([(row, place) for row, own in enumerate(positions) for place in own]).T
     blocks = list(model.get(layout["blocks"]))[: (max(sites) + 1) // 2 or 1]
     needed, kept = {*sites, *(site - 1 for site in sites if site % 2)}, {}
 
     def taken(output: Any) -> torch.Tensor:
-        # Indexing by lists copies, so nothing here keeps a whole batch alive.
-        return by_token(layout, output)[rows, columns].flatten(1).cpu()
+        # Indexing copies, so nothing here keeps a whole batch alive.
+        stream = by_token(layout, output)
+        rows, columns = upload(asked, stream.device)
+        return stream[rows, columns].flatten(1)
 
     with torch.no_grad():
         with model.trace(input_ids=padded(sequences), use_cache=False) as tracer:
@@ -85,12 +91,14 @@ def read_streams(
                         terms.append(
                             factor * (taken(block.get(name).output) if name else kept[2 * layer])
                         )
-                    kept[2 * layer + 1] = sum(terms[1:], terms[0])
+                    kept[2 * layer + 1] = sum(
+                        (one.to(terms[0].device) for one in terms[1:]), terms[0]
+                    )
                 if 2 * layer + 2 in needed:
                     kept[2 * layer + 2] = taken(block.output)
             if layout["stops"]:
                 tracer.stop()
-    return torch.stack([kept[site] for site in sites], dim=1)
+    return torch.stack([kept[site].to(kept[sites[0]].device) for site in sites], dim=1).cpu()
 
 
 def overwrite(model: Any, layout: Layout, patches: Patches, width: int) -> None:
@@ -109,6 +117,7 @@ def overwrite(model: Any, layout: Layout, patches: Patches, width: int) -> None:
         if dropped := width - stream.shape[1]:
             left = columns >= dropped
             rows, columns, values = rows[left], columns[left] - dropped, values[left]
+        rows, columns, values = (upload(one, stream.device) for one in (rows, columns, values))
         stream[rows, columns] = values.to(stream).view(len(rows), *stream.shape[2:])
 
 

@@ -1,0 +1,72 @@
+"""What each fast path gains: the time without it, over the time with it.
+
+uv run python benchmarks/fast_paths.py [MODEL]
+"""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+from measuring import seconds
+from psc_core import LanguageModel, Request, Sampling, kit, load_model
+from uneven import write_unevenly
+
+TEXTS = np.random.default_rng(0).integers(100, 1000, (64, 1000)).tolist()
+
+
+def write(model: LanguageModel, prompts: list[list[int]], tokens: int) -> None:
+    requests = [Request(prompt, seed) for seed, prompt in enumerate(prompts)]
+    model.generate(requests, Sampling(max_new_tokens=tokens, one_paragraph=False))
+
+
+SHORT = [text[:4] for text in TEXTS]
+CASES: dict[str, tuple[str, Any, Callable[[LanguageModel], Any]]] = {
+    "packed weights, 4 rows": (
+        "files.pack_weights",
+        lambda model: None,
+        partial(write, prompts=SHORT[:4], tokens=24),
+    ),
+    "packed weights, 16 rows": (
+        "files.pack_weights",
+        lambda model: None,
+        partial(write, prompts=SHORT[:16], tokens=24),
+    ),
+    "shared opening, 24 of 56 tokens, and 32 written": (
+        "hosted.batch._LEAST_OPENING",
+        10**9,
+        partial(write, prompts=[TEXTS[0][:24] + text[:32] for text in TEXTS[1:17]], tokens=32),
+    ),
+    "bands, one context of 1,000 tokens among 15 short ones": (
+        "hosted.bands.CALL_COLUMNS",
+        10**9,
+        partial(write, prompts=[TEXTS[0], *SHORT[1:16]], tokens=48),
+    ),
+    "refilling, 48 uneven rows in 16 slots": (
+        "hosted.generation._REFILL_SHARE",
+        1,
+        partial(write_unevenly, prompts=SHORT[:48], median=20),
+    ),
+}
+"""Each with what turns it off, and the work that it is timed on."""
+
+
+def timed(name: str, work: Callable[[LanguageModel], Any]) -> float:
+    kit.unload_model()
+    model = load_model(name, device="cpu", batch_size=16)
+    write(model, SHORT[:16], 2)
+    return seconds(partial(work, model))
+
+
+def main(name: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
+    for label, (switch, off, work) in CASES.items():
+        with patch(f"psc_capture.model.{switch}", off):
+            without = timed(name, work)
+        print(f"{label}: {without / timed(name, work):.2f} times", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
