@@ -29,7 +29,8 @@ OPENING = """\
 `docs/write_architectures.py` made this page with transformers {version}. For each causal model, it
 builds a tiny random one and compares psc with transformers' own forward pass and greedy `generate`,
 alone and padded. psc keeps no such list itself: it [checks each model](models.md#architectures)
-when it loads, so an architecture that is not tried here may well work.
+when it loads, so an architecture that is not tried here may well work. A partly supported one gives
+exact results too, within the limits that the table names.
 """
 HEADINGS = ("Exact", "Partly supported", "Refused", "Wrong", "Not tried")
 

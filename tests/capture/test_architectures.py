@@ -27,6 +27,8 @@ TODAYS = {
     "nemotron_h": [WHOLE, STATE],
     "gemma3n": [WHOLE, "4 streams"],
     "gemma4": [],
+    "qwen4": [WHOLE, "4 streams", STATE],
+    "inkling2_text": [WHOLE, STATE, "no logit lens"],
 }
 """With what psc has to say of each."""
 GREEDY = Sampling(max_new_tokens=12, temperature=0, one_paragraph=False)

@@ -44,6 +44,8 @@ _SIZES = {
         num_kv_shared_layers""",
 }
 SIZES = {name: size for size, names in _SIZES.items() for name in names.split()}
+_NEEDED = ("num_key_value_heads", "num_experts_per_tok", "n_routed_experts")
+"""Sizes that some default configurations leave open."""
 _TOWER = {"num_hidden_layers": 1, "depth": 1, "hidden_size": 16, "intermediate_size": 16}
 _TOWER |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_heads": 2, "head_dim": 8}
 _MIXED = ["linear_attention", "full_attention"] * 2
@@ -58,6 +60,11 @@ SPECIAL = {
     "gemma3n_text": _SLIDING,
     "gemma4_text": _SLIDING | {"global_head_dim": 16},
     "falcon_h1": {"attention_out_multiplier": 0.5, "ssm_out_multiplier": 0.25},
+    **{name: {"head_dim": 8} for name in ("ministral", "hunyuan_v1_dense", "hunyuan_v1_moe")},
+    "dots1": {"n_shared_experts": 1},
+    "kimi_linear": {"layer_types": _MIXED},
+    # Beyond its window, its own `generate` and its own forward pass disagree.
+    "moshi": {"sliding_window": 64},
     "mamba2": {"num_heads": 8},
     "gpt_neo": {"attention_types": [[["global", "local"], 2]]},
     "bamba": {"attn_layer_indices": [1, 3]},
@@ -72,9 +79,9 @@ def _shrunk(config, vocabulary):
         if isinstance(value, list) and len(value) == depth:
             value = value[: LAYERS - 1] + value[-1:]
             settings[key] = [SIZES[key]] * LAYERS if key in SIZES else value
-        elif key in SIZES and (type(value) is int or key == "num_key_value_heads"):
+        elif key in SIZES and (type(value) is int or (value is None and key in _NEEDED)):
             settings[key] = SIZES[key]
-        elif key.startswith("vocab_size"):
+        elif key.startswith(("vocab_size", "unpadded_vocab_size")):
             settings[key] = vocabulary
         elif isinstance(inner := getattr(config, key, None), transformers.PretrainedConfig):
             own = inner.to_dict()
@@ -83,6 +90,8 @@ def _shrunk(config, vocabulary):
     settings.pop("per_layer_config", None)
     if "kv_lora_rank" in settings and "head_dim" in settings:
         settings["head_dim"] = SIZES["qk_rope_head_dim"]
+    if hasattr(config, "forced_eos_token_id"):
+        settings["forced_eos_token_id"] = None
     if "is_decoder" in settings or config.is_encoder_decoder:
         settings |= {"is_decoder": True, "is_encoder_decoder": False}
     settings |= {"bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 1, "initializer_range": 0.15}

@@ -167,6 +167,8 @@ class NnsightModel:
         return out
 
     def unembed(self, vectors: Floats) -> Floats:
+        self._structure.require_unembedding()
+
         def read(rows: list[int]) -> torch.Tensor:
             return self._run(traces.unembed, self._structure.layout, torch.tensor(vectors[rows]))
 

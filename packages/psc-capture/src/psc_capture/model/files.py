@@ -133,7 +133,8 @@ class ModelFiles:
             for key in ("num_hidden_layers", "hidden_size")
         ):
             raise PscError(f"psc cannot study {self.spec.name}: it has no one depth and width.")
-        streams = getattr(config, "altup_num_inputs", None) or getattr(config, "hc_mult", None) or 1
+        counts = (getattr(config, key, None) for key in ("altup_num_inputs", "hc_mult", "hc_count"))
+        streams = next(filter(None, counts), 1)
         return config.num_hidden_layers, config.hidden_size * streams
 
     def _with(self, file: str) -> _Source:

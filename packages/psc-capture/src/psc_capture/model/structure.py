@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from psc_capture.model.hosted.layout import TOKENS, examine
-from psc_capture.model.hosted.self_check import check_writing
+from psc_capture.model.hosted.self_check import check_unembedding, check_writing
 from psc_capture.model.hosted.traces import Layout
 from psc_core import ModelSpec, PscError
 from psc_core.kit import first_line, note
@@ -101,6 +101,16 @@ class Structure:
         """For one token. Where it could not be measured, as if every head were cached."""
         size = 2 * self._layers * self._config.hidden_size * getattr(torch, self.dtype).itemsize
         return self._writing["bytes"] or size
+
+    @cached_property
+    def _unembeds(self) -> bool:
+        return self._checked(check_unembedding, self._checking, self._tokens)["decides"]
+
+    def require_unembedding(self) -> None:
+        if not self._unembeds:
+            raise self._refusal(
+                "its logits do not follow from its last block alone, so it has no logit lens"
+            )
 
     def require_writing(self, transplants: bool) -> None:
         if not self._writing["writes"]:

@@ -1,4 +1,4 @@
-"""Proves, against passes without a cache, in which ways psc can have a model write."""
+"""Proves, against passes without a cache, in which ways psc can use a model."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingW
 from psc_capture.model.hosted.batch import Batch
 from psc_capture.model.hosted.own_generate import run_generate
 from psc_capture.model.hosted.prompts import Prompt, find_patches
-from psc_capture.model.hosted.traces import Layout, forward, read_streams
+from psc_capture.model.hosted.traces import Layout, forward, read_streams, unembed
 
 _FAULTS = (RuntimeError, ValueError, TypeError, AttributeError, LookupError, AssertionError)
 
@@ -23,6 +23,19 @@ def distance(one: torch.Tensor, other: torch.Tensor) -> float:
 def tolerance(dtype: torch.dtype) -> float:
     """The share of the distance between two texts' values that rounding may account for."""
     return 0.005 if dtype == torch.float32 else 0.35
+
+
+def check_unembedding(model: Any, layout: Layout, tokens: list[int]) -> dict[str, Any]:
+    """Whether the last block's output `decides` the logits. Some heads read earlier blocks too."""
+    last = 2 * len(list(model.get(layout["blocks"])))
+    stream = read_streams(model, layout, [tokens], [[len(tokens) - 2]], [last])
+    with torch.no_grad():
+        expected, other = _without_cache(
+            model, layout, {"tokens": tokens[:-1], "transplants": []}, tokens[-1]
+        )
+    found = unembed(model, layout, stream[0])[0]
+    allowed = tolerance(stream.dtype) * distance(expected, other)
+    return {"decides": distance(found, expected) <= allowed}
 
 
 def check_writing(
