@@ -203,14 +203,13 @@ def test_a_finished_study_loads_no_model_until_something_changes(psc, corpus):
     assert (again.returncode, again.stdout.split()) == (0, printed.split()), again.stderr
     for change in (
         Path("runs/s/report.html").unlink,
-        Path("runs/s/predictions/blank.parquet").unlink,
         Path("runs/s/activations/000000.safetensors").unlink,
         lambda: Path("runs/s/finished.json").write_text("[1"),
         lambda: Path("s.toml").write_text(Path("s.toml").read_text().replace("bleu", "rouge")),
     ):
         change()
         assert [short_cut(), short_cut()] == [False, True]
-    assert not short_cut("--redo", "blank")
+    assert not short_cut("--redo", "report")
     for file in (Path("c.jsonl"), folder / "chat_template.jinja"):
         assert short_cut()
         text = file.read_text()

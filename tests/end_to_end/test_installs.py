@@ -48,14 +48,19 @@ def clone(tmp_path_factory):
 @pytest.fixture
 def shell(tmp_path, clone):
     """Runs a line as a user would, in a new and activated environment. It must succeed."""
-    programs = tmp_path / "environment" / "bin"
-    subprocess.run(["uv", "venv", "-q", "-p", sys.executable, programs.parent], check=True)
+    # Always at one path, so that Python compiles the libraries only once for all these tests.
+    programs = clone.parent / "environment" / "bin"
+    subprocess.run(
+        ["uv", "venv", "-q", "--clear", "-p", sys.executable, programs.parent], check=True
+    )
     inherited = [one for one in os.get_exec_path() if one != str(Path(sys.executable).parent)]
     variables = os.environ | {
         "PATH": os.pathsep.join([str(programs), *inherited]),
         "VIRTUAL_ENV": str(programs.parent),
         "UV_TOOL_DIR": str(tmp_path / "tools"),
         "UV_TOOL_BIN_DIR": str(programs),
+        "PYTHONPYCACHEPREFIX": str(clone.parent / "compiled"),
+        "PIP_COMPILE": "0",
         "UV_PYTHON": str(programs / "python"),
         "UV_CONSTRAINT": str(clone / "locked.txt"),
     }

@@ -1,11 +1,28 @@
+from pathlib import Path
+
 import pytest
 
 from psc_eval import query
 
+STUDY = """
+base = "quick"
+maps.map = {}
+eval.scorers = ["cosine"]
+
+[decoders]
+continuation = {}
+map = { map = "map" }
+blank = {}
+regenerated = {}
+map-shuffled-across = { decoder = "map", map = "map", shuffle = "across" }
+"""
+
 
 @pytest.mark.slow
 def test_the_parascopes_beat_blank_and_regenerated_beats_both(psc):
-    assert "What the activations add" in psc("run").out
+    """On the real model and the whole corpus. Other tests run the other decoders, on a tiny one."""
+    Path("quick.toml").write_text(STUDY)
+    assert "What the activations add" in psc("run", "quick.toml").out
     sql = "SELECT ci_low FROM comparisons WHERE (decoder, other, metric) = (?, ?, 'cosine')"
     for parascope in ("continuation", "map"):
         for pair in ((parascope, "blank"), ("regenerated", parascope)):

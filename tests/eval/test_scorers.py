@@ -115,7 +115,7 @@ APPENDIX = {  # Pochinkov's post, Appendix 3: BLEU, ROUGE-1, ROUGE-2 precision, 
 @pytest.mark.slow
 def test_the_published_outputs_give_the_posts_table(db):
     evaluate(shared("published-outputs.parquet"), db, scorers=["bleu", "rouge"])
-    summary = query(db, "FROM summary").set_index(["decoder", "metric"])
+    summary = query(db, "FROM shared_summary").set_index(["decoder", "metric"])
     assert set(summary["n"]) == {6982}
     for decoder, (bleu, *rouge) in APPENDIX.items():
         means = summary["mean"][decoder]

@@ -111,14 +111,14 @@ def test_sonar_is_the_default_and_a_nan_row_spoils_only_itself(
 ):
     fitted = fit_map(planted, tmp_path / "map.safetensors", options={"max_new_tokens": 4})
     assert fitted.header.autoencoder == "sonar"
-    real = planted.read
+    real = type(planted).read
 
     def spoilt(*arguments):
         streams = real(*arguments)
         streams[0] = np.nan
         return streams
 
-    monkeypatch.setattr(planted, "read", spoilt)
+    monkeypatch.setattr(type(planted), "read", spoilt)
     decode(
         planted,
         "map",

@@ -7,16 +7,17 @@ of that has changed, they would say the same. After any change, or any doubt, ea
 import json
 import os
 import platform
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from importlib.metadata import distributions
+from contextlib import redirect_stdout, suppress
 from importlib.util import find_spec
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
 from psc_cli.study.file import Study
 from psc_cli.study.redo import reasons
-from psc_cli.study.steps import Step
+from psc_cli.study.steps import SHOWN, Step
 from psc_core import PscError, kit, plugins
 
 _RECORD = "finished.json"
@@ -35,31 +36,37 @@ def record_if_finished(study: Study, steps: list[Step], folder: Path) -> None:
         if _uses_others(found) or any(reasons(steps, ())) or _uses_others(found):
             return
     dependencies = sorted((one for one in found if one[0] != "plugin"), key=str)
-    record = {"dependencies": dependencies, "state": _state(study, folder, dependencies)}
+    with redirect_stdout(StringIO()) as printed:
+        for step in (step for step in steps if step.name in SHOWN):
+            step.stage.show(None)
+    record = {"printed": printed.getvalue(), "dependencies": dependencies}
+    record["state"] = _state(study, folder, printed.getvalue(), dependencies)
     kit.write_text(folder / _RECORD, json.dumps(record, indent=2))
 
 
-def is_finished(study: Study, folder: Path) -> bool:
+def recorded_results(study: Study, folder: Path) -> str | None:
+    """What the study printed, if it is finished and nothing has changed since."""
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError, PscError):
         record = json.loads((folder / _RECORD).read_bytes())
-        return record["state"] == _state(study, folder, record["dependencies"])
-    return False
+        if record["state"] == _state(study, folder, record["printed"], record["dependencies"]):
+            return record["printed"]
+    return None
 
 
 def _uses_others(found: set[Any]) -> bool:
     return any(one[0] == "plugin" and one[1] not in _OURS for one in found)
 
 
-def _state(study: Study, folder: Path, dependencies: Sequence[Any]) -> str:
+def _state(study: Study, folder: Path, printed: str, dependencies: Sequence[Any]) -> str:
     """The machine counts, since `auto` may mean something else on another."""
     machine = platform.node(), os.getcwd(), [os.environ.get(name) for name in _VARIABLES]
-    versions = sorted(f"{one.name} {one.version}" for one in distributions())
+    versions = sorted(one.name for place in sys.path for one in Path(place).glob("*.*-info"))
     # In a clone, psc's code changes under one version.
     specs = filter(None, (find_spec(name.replace("-", "_")) for name in _OURS))
     code = [list(_files(Path(spec.origin or "").parent)) for spec in specs]
     states = [_state_of(*one) for one in dependencies]
     # A study's stages stand in the order of its tables, which `digest` would sort.
-    return kit.digest(repr(study), folder, machine, versions, code, dependencies, states)
+    return kit.digest(repr(study), folder, printed, machine, versions, code, dependencies, states)
 
 
 def _state_of(kind: str, name: str, *rest: Any) -> Any:

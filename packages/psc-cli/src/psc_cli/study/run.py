@@ -7,10 +7,10 @@ from psc_cli.stages import RunStudy
 from psc_cli.study.built_in_prompts import write_built_in_prompts
 from psc_cli.study.dry_run import print_plan
 from psc_cli.study.file import BUILT_IN, SOURCES, load_study
-from psc_cli.study.finished import is_finished, record_if_finished
+from psc_cli.study.finished import record_if_finished, recorded_results
 from psc_cli.study.plan import plan
 from psc_cli.study.redo import discard, reasons
-from psc_cli.study.steps import closing_steps, run_steps
+from psc_cli.study.steps import run_steps
 from psc_core import PscError
 from psc_core.kit import note
 
@@ -23,10 +23,9 @@ def run(stage: RunStudy) -> Path:
     if stage.device:
         loaded.model_options = loaded.model_options | {"device": stage.device}
     folder = Path(stage.output or Path("runs", loaded.name))
-    if not (stage.dry_run or stage.redo) and is_finished(loaded, folder):
+    if not (stage.dry_run or stage.redo) and (printed := recorded_results(loaded, folder)):
         note(f"Nothing has changed since the study in {folder} was finished.")
-        for step in closing_steps(folder, [], loaded.eval):
-            step.stage.show(None)
+        print(printed, end="")
         return folder
     steps = plan(loaded, folder)
     if stage.dry_run:

@@ -10,6 +10,9 @@ from typing import Any
 from psc_core import PscError, plugins
 from psc_core.kit import clear_locks, command_line, note, paths_in, unload_model
 
+SHOWN = ("eval", "report")
+"""The stages whose output is the result of the whole."""
+
 
 @dataclass(frozen=True)
 class Step:
@@ -50,7 +53,7 @@ class Step:
             unload_model()
         note(f"$ {self}", style="dim")
         # What the other steps print is, for the whole, only progress.
-        with redirect_stdout(sys.stdout if self.name in ("eval", "report") else sys.stderr):
+        with redirect_stdout(sys.stdout if self.name in SHOWN else sys.stderr):
             self.stage.show(self.stage.execute())
 
 
