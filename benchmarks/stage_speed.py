@@ -61,7 +61,7 @@ class Bench:
 
     def corpus(self, documents: int) -> Path:
         file = self.folder / f"corpus-{documents}.jsonl"
-        lines = (one.model_dump_json() + "\n" for one in self.documents[:documents])
+        lines = (one.model_dump_json(exclude_defaults=True) + "\n" for one in self.documents[:documents])
         file.write_text("".join(lines), "utf-8")
         return file
 
@@ -108,6 +108,7 @@ class Bench:
         model = psc_core.load_model(self.name, batch_size=UNEVEN_ROWS)
         write_unevenly(model, prompts[:1], 1)
         fast = seconds(lambda: lengths.extend(write_unevenly(model, prompts, self.tokens // 4)))
+        del self.ours  # psc keeps one model open, so the usual one has to be loaded again.
         slow = 0.0
         for start in range(0, len(prompts), UNEVEN_ROWS):
             rows = slice(start, start + UNEVEN_ROWS)
