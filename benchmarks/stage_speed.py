@@ -61,7 +61,9 @@ class Bench:
 
     def corpus(self, documents: int) -> Path:
         file = self.folder / f"corpus-{documents}.jsonl"
-        lines = (one.model_dump_json(exclude_defaults=True) + "\n" for one in self.documents[:documents])
+        lines = (
+            one.model_dump_json(exclude_defaults=True) + "\n" for one in self.documents[:documents]
+        )
         file.write_text("".join(lines), "utf-8")
         return file
 
