@@ -40,10 +40,15 @@ CASES: dict[str, tuple[str, Any, Callable[[LanguageModel], Any]]] = {
         10**9,
         partial(write, prompts=[TEXTS[0][:24] + text[:32] for text in TEXTS[1:17]], tokens=32),
     ),
-    "bands, one context of 1,000 tokens among 15 short ones": (
-        "hosted.bands.CALL_COLUMNS",
-        10**9,
-        partial(write, prompts=[TEXTS[0], *SHORT[1:16]], tokens=48),
+    "attention in bags, 16 rows with 200 to 500 tokens of context": (
+        "hosted.kv_cache.BAGS_ON",
+        "no device",
+        partial(write, prompts=[TEXTS[0][: 200 + 20 * row] for row in range(16)], tokens=48),
+    ),
+    "attention in strips, reading 8 texts of 500 tokens": (
+        "structure.gains",
+        lambda: False,
+        lambda model: model.streams([text[:500] for text in TEXTS[:8]], [[-1]] * 8),
     ),
     "refilling, 48 uneven rows in 16 slots": (
         "hosted.generation._REFILL_SHARE",

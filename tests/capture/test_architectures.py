@@ -136,7 +136,8 @@ def test_a_mixed_batch_writes_what_transformers_writes_one_at_a_time(folder):
 
 def test_rows_that_come_and_go_write_what_they_write_alone(folder, monkeypatch):
     """With uneven prompts and ends, a shared opening, transplants, and a cache that runs full."""
-    monkeypatch.setattr("psc_capture.model.hosted.bands.CALL_COLUMNS", 8)
+    for module in ("bags", "kv_cache"):
+        monkeypatch.setattr(f"psc_capture.model.hosted.{module}.PAGE", 16)
     monkeypatch.setattr("psc_capture.model.hosted.batch._SPARE_COLUMNS", 2)
     draw = np.random.default_rng(0)
     moved = load_model(folder).streams([[5, 6, 7]], [[-1]], block_sites(3))[0]

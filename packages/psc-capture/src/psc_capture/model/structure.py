@@ -10,6 +10,7 @@ import torch
 
 from psc_capture.model.hosted.layout import TOKENS, examine
 from psc_capture.model.hosted.self_check import check_unembedding, check_writing
+from psc_capture.model.hosted.strips import gains
 from psc_capture.model.hosted.traces import Layout
 from psc_core import ModelSpec, PscError
 from psc_core.kit import first_line, note
@@ -39,7 +40,9 @@ class Structure:
                 found.get("fault") or f"its stream has {found['width']} values, not {width}"
             )
         self._checking: Layout = found["layout"]
-        self.layout: Layout = found["layout"] | {"stops": True}
+        on_cpu = not (spec.remote or spec.plain) and module.device.type == "cpu"
+        strips = on_cpu and found["dtype"] == "bfloat16" and gains()
+        self.layout: Layout = found["layout"] | {"stops": True, "strips": strips}
         self.dtype: str = found["dtype"]
         self._config = module.config.get_text_config()
         self.remarks: list[str] = []

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from transformers.cache_utils import Cache, DynamicCache
 
-from psc_capture.model.hosted.bands import find_bands
+from psc_capture.model.hosted.bags import Bags
 from psc_capture.model.hosted.kv_cache import Extent, LayerCache
 from psc_capture.model.hosted.prompts import Prompt, find_patches, find_sources, shared_opening
-from psc_capture.model.hosted.traces import Layout, Patches, forward, padded, upload
+from psc_capture.model.hosted.traces import Layout, Patches, attention, forward, padded, upload
 
 _SPARE_COLUMNS = 64
 """With refilling, the rows are moved back to the cache's start at most once in so many steps."""
@@ -65,7 +65,8 @@ class Batch:
 
         def run(tokens: list[list[int]], patches: Patches) -> None:
             inputs = {"input_ids": upload(padded(tokens), self.device), self.argument: filled}
-            forward(self.model, self.layout, inputs | {"use_cache": True}, patches, last=0)
+            with attention(self.layout):
+                forward(self.model, self.layout, inputs | {"use_cache": True}, patches, last=0)
 
         opening = shared_opening(prompts) if prompts[1:] else 0
         if opening := opening * (opening >= _LEAST_OPENING):
@@ -94,7 +95,10 @@ class Batch:
         extent = self.extent
         if extent.end == extent.columns:
             self._make_room()
-        extent.first, extent.bands = min(extent.starts), find_bands(extent.starts)
+        extent.first, extent.bags = (
+            min(extent.starts),
+            Bags(extent.starts, extent.end, extent.columns),
+        )
         given, starts = upload(torch.tensor([tokens, extent.starts]), self.device)[:, :, None]
         columns = torch.arange(extent.first, extent.end + 1, device=self.device)
         inputs = {

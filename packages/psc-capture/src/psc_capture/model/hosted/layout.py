@@ -46,6 +46,7 @@ def examine(model: Any, hints: dict[str, Any], tokens: list[int]) -> dict[str, A
         "head": _head(model, hints, seen, logits, rounding),
         "trims": hints["trims"],
         "stops": False,
+        "strips": False,
     }
     # A text's stream must not depend on what follows it, on padding, or on the other texts.
     texts, last = [tokens, tokens[:5] + tokens[::-1], tokens[::-1]], [2 * len(blocks)]

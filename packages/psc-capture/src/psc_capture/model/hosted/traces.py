@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any, TypedDict
 
 import nnsight
 import torch
+
+from psc_capture.model.hosted.strips import InStrips
 
 
 class Layout(TypedDict):
@@ -26,6 +29,8 @@ class Layout(TypedDict):
     """Whether the forward pass takes `logits_to_keep`."""
     stops: bool
     """Whether a trace may end early. In NDIF's sandbox, that spoils its request's later ones."""
+    strips: bool
+    """Whether attention over many tokens may take the fast path of `strips`."""
 
 
 Patches = dict[int, tuple[torch.Tensor, torch.Tensor, torch.Tensor]]
@@ -55,6 +60,10 @@ def upload(values: torch.Tensor, device: torch.device) -> torch.Tensor:
     return values.to(device, non_blocking=device.type not in ("cpu", "mps"))
 
 
+def attention(layout: Layout) -> Any:
+    return InStrips() if layout["strips"] else nullcontext()
+
+
 def by_token(layout: Layout, output: Any) -> torch.Tensor:
     """A view `[rows, tokens, ...]` of a stream. Gemma 3n has four for each token."""
     return stream_of(output).movedim(layout["axes"], (0, 1))
@@ -78,7 +87,7 @@ def read_streams(
         rows, columns = upload(asked, stream.device)
         return stream[rows, columns].flatten(1)
 
-    with torch.no_grad():
+    with torch.no_grad(), attention(layout):
         with model.trace(input_ids=padded(sequences), use_cache=False) as tracer:
             if 0 in needed:
                 kept[0] = taken(blocks[0].input)

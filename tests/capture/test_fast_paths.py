@@ -1,0 +1,74 @@
+"""The fast paths, against the plain ones."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+from psc_capture.model.hosted import bags, strips
+from psc_capture.model.hosted.kv_cache import Extent, LayerCache
+from psc_core import Request, Sampling, Transplant, load_model
+from support import tiny
+
+
+def results(model):
+    streams = model.streams([[5, 6, 7, 8], [9, 10]], [[1, 3], [1]])
+    transplant = Transplant(streams[0, :1], 0, ["embed"])
+    _, gradient = model.loss_gradient([Request([5, 6, 7], transplants=[transplant], written=1)])
+    written = model.generate([Request([5, 6]), Request([7])], Sampling(temperature=0))
+    return streams, gradient, written
+
+
+def is_packed(model):
+    return not any(type(one) is torch.nn.Linear for one in model._envoy._module.modules())
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "gpt_neox"])
+def test_packed_weights_give_what_plain_ones_do(tmp_path, architecture):
+    folder = tiny.save_model(tmp_path, architecture)
+    plain, packed = (load_model(folder, plain=plain, device="cpu") for plain in (True, False))
+    (*numbers, written), (*expected, expected_text) = results(packed), results(plain)
+    for found, wanted in zip(numbers, expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
+    assert written == expected_text
+    assert not is_packed(plain)
+    if "AVX" in torch.backends.cpu.get_cpu_capability():
+        assert is_packed(packed)
+
+
+def exact(*tensors, **others):
+    return scaled_dot_product_attention(*(one.double() for one in tensors), **others)
+
+
+@pytest.mark.parametrize("size", [1, 30])
+@pytest.mark.parametrize("offset", [0, 9])
+def test_attention_in_strips_is_torchs_and_declines_scores_too_large_to_round(size, offset):
+    torch.manual_seed(0)
+    query = (size * torch.randn(2, 6, 150, 8)).bfloat16()
+    key, value = torch.randn(2, 2, 2, 150 + offset, 8).bfloat16()
+    mask = torch.ones(1, 1, 150, 150 + offset, dtype=torch.bool).tril(offset)
+    rules = {"attn_mask": mask} if offset else {"is_causal": True}
+    found = strips._attend(query, key, value, enable_gqa=True, **rules)
+    if size > 1:
+        assert found is None
+    else:
+        expected = exact(query, key, value, enable_gqa=True, **rules)
+        np.testing.assert_allclose(found.double(), expected, atol=0.03)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
+def test_attention_in_bags_is_torchs_across_pages_with_uneven_rows(dtype, error):
+    torch.manual_seed(0)
+    extent = Extent(slots=4, columns=300, end=0)
+    extent.starts, layer = [0, 0, 0], LayerCache(extent)
+    for extent.end in range(200):
+        layer.update(*torch.randn(2, 3, 2, 1, 8, dtype=dtype))
+    extent.starts, extent.first, extent.end = [70, 131, 200], 70, 200
+    extent.bags = bags.Bags(extent.starts, extent.end, extent.columns)
+    keys, values = layer.update(*torch.randn(2, 3, 2, 1, 8, dtype=dtype))
+    mask = (torch.arange(70, 201) >= torch.tensor(extent.starts)[:, None])[:, None, None]
+    query = torch.randn(3, 6, 1, 8, dtype=dtype)
+    expected = exact(query, layer.keys, values, attn_mask=mask, enable_gqa=True)
+    found = bags._attend(query, keys, values, mask)
+    np.testing.assert_allclose(found.double(), expected, atol=error)
+    assert (bags._attend(200 * query, keys, values, mask) is None) == (dtype == torch.bfloat16)
