@@ -33,7 +33,8 @@ def psc(monkeypatch, capsys, tmp_path):
 
     def run(*words, fails=False):
         capsys.readouterr()
-        monkeypatch.setattr(sys, "argv", ["psc", *map(str, words)])
+        words = [str(one.path if isinstance(one, Store) else one) for one in words]
+        monkeypatch.setattr(sys, "argv", ["psc", *words])
         with pytest.raises(SystemExit) as ended:
             main()
         result = Result(ended.value.code or 0, *capsys.readouterr())

@@ -254,7 +254,7 @@ def test_an_adapter_is_applied_and_is_part_of_the_models_identity(tmp_path, llam
 
 @pytest.mark.skipif(transformers.__version__ < "5", reason="needs a later transformers on a CPU")
 def test_a_quantised_checkpoint_gives_what_transformers_gives(tmp_path):
-    folder = tiny.save_model(tmp_path / "whole", hidden_size=64, intermediate_size=128)
+    folder = tiny.save_model(tmp_path / "whole", hidden_size=64, intermediate_size=128, head_dim=32)
     load = partial(transformers.AutoModelForCausalLM.from_pretrained, device_map="cpu")
     config = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
     load(folder, quantization_config=config).save_pretrained(tmp_path)

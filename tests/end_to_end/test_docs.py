@@ -96,7 +96,7 @@ def test_the_manuals_commands_run_in_order(psc, monkeypatch, llama, store):
     monkeypatch.setattr("psc_maps.fit.pipeline.default_autoencoder", lambda: "hashed")
     Path("prompts.csv").write_text("prompt\n" + "".join(f"tide {n}\n" for n in range(20)))
     few = ["--keep-all", "--limit", "2", "--samples", "1", "-s", "bleu", "--form", "named"]
-    for page in ("commands", "evaluation", "maps", "sql", "method", "probes"):
+    for page in ("commands", "evaluation", "maps", "sql", "method", "probes", "forecasts"):
         for words in commands(f"docs/{page}.md"):
             words = [llama if word == MODEL else word for word in words]
             words = [one for word in words for one in (sorted(glob(word)) or [word])]
@@ -106,3 +106,6 @@ def test_the_manuals_commands_run_in_order(psc, monkeypatch, llama, store):
                 shutil.copytree(store.path, "STORE")
     assert {"continuation", "cheat-5"} <= set(query("results.duckdb", "FROM summary")["decoder"])
     assert len(glob("probes/*/report.html")) == 5
+    [monitor] = blocks("docs/forecasts.md", "python")
+    exec(monitor.replace(MODEL, llama), names := {})
+    assert names["monitor"].readings[0]

@@ -17,6 +17,8 @@ from .contracts.model import Sampling as Sampling
 from .contracts.model import TokenizedDocument as TokenizedDocument
 from .contracts.model import Transplant as Transplant
 from .contracts.model_spec import ModelSpec as ModelSpec
+from .contracts.reader import Examples as Examples
+from .contracts.reader import Reader as Reader
 from .contracts.scorer import Score as Score
 from .contracts.scorer import Scorer as Scorer
 from .contracts.settings import Flag as Flag
@@ -28,6 +30,8 @@ from .decoding.peek import Glimpse as Glimpse
 from .decoding.stages import decode as decode
 from .decoding.stages import peek as peek
 from .formats.corpus import read_corpus as read_corpus
+from .formats.forecast import Forecast as Forecast
+from .formats.forecast import load_forecast as load_forecast
 from .formats.groups import split_of as split_of
 from .formats.predictions import Prediction as Prediction
 from .formats.predictions import read_predictions as read_predictions

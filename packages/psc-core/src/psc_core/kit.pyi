@@ -12,6 +12,7 @@ from .contracts.settings import Seed as Seed
 from .contracts.settings import Settings as Settings
 from .contracts.settings import as_options as as_options
 from .contracts.settings import flat_settings as flat_settings
+from .contracts.settings import options_by_name as options_by_name
 from .contracts.stage import as_function as as_function
 from .decoding.stages import Decode as Decode
 from .decoding.stages import Peek as Peek
@@ -57,12 +58,16 @@ from .contracts.sites import parse_layers as parse_layers
 from .contracts.sites import require_sites as require_sites
 from .contracts.sites import site_index as site_index
 from .contracts.sites import sites_of_layers as sites_of_layers
+from .decoding.guesses import context_of as context_of
 from .text.carriers import SLOT as SLOT
 from .text.carriers import build_carrier as build_carrier
 from .text.carriers import following as following
 from .text.boundaries import divide as divide
 from .text.boundaries import find_boundaries as find_boundaries
 from .text.boundaries import prompt_tokens as prompt_tokens
+from .text.draft import Draft as Draft
+from .text.draft import tokens_before as tokens_before
+from .text.kinds import kind_of as kind_of
 from .text.scripts import IDEOGRAPHIC as IDEOGRAPHIC
 from .text.scripts import UNSPACED as UNSPACED
 from .text.scripts import WORD as WORD
@@ -95,6 +100,9 @@ from .formats.table_reader import check_row as check_row
 from .formats.table_reader import read_rows as read_rows
 
 # Outputs and their provenance
+from .formats.forecast import FORECAST_FILE as FORECAST_FILE
+from .formats.forecast import ForecastHeader as ForecastHeader
+from .formats.forecast import probabilities as probabilities
 from .formats.provenance import Provenance as Provenance
 from .formats.provenance import derive_seed as derive_seed
 from .formats.provenance import digest as digest

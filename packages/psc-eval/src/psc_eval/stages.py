@@ -1,19 +1,19 @@
 """The settings of `psc eval` and `psc report`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from psc_core import Flag, PscError, Stage, plugins
-from psc_core.kit import Device, Location, Options, as_function
+from psc_core import Flag, Stage, plugins
+from psc_core.kit import Device, Location, Options, as_function, options_by_name
 
 Database = Annotated[Location, Flag(help="The results database.")]
 
 
 @dataclass(frozen=True)
 class Evaluate(Stage[None]):
-    """Add tables of predictions, or of maps' losses, to a run, and score what has no score yet.
+    """Add tables of predictions, maps' losses or forecasts to a run, and score what has no score.
 
     In Python, `options` can also be by scorer: `{"cosine": {"model": ...}}`.
     """
@@ -36,16 +36,7 @@ class Evaluate(Stage[None]):
     """Do not print the comparison at the command line."""
 
     def options_by_scorer(self) -> dict[str, dict[str, Any]]:
-        found: dict[str, dict[str, Any]] = {}
-        for key, value in (self.options or {}).items():
-            scorer, _, name = key.rpartition(".")
-            if isinstance(value, Mapping):
-                found.setdefault(key, {}).update(value)
-            elif scorer or len(self.scorers) == 1:
-                found.setdefault(scorer or self.scorers[0], {})[name] = value
-            else:
-                raise PscError(f"Say whose option it is: -O SCORER.{key}={value}")
-        return found
+        return options_by_name(self.options, self.scorers, "scorer")
 
     def check(self) -> None:
         for scorer in (*self.scorers, *self.options_by_scorer()):
@@ -72,8 +63,11 @@ class Evaluate(Stage[None]):
 
     def show(self, result: None) -> None:
         from psc_eval.report.findings import Findings
+        from psc_eval.report.verdicts import verdicts
 
         if not self.quiet:
+            for verdict in verdicts(Path(self.db), self.run):
+                verdict.print()
             Findings(Path(self.db), self.run).print()
 
 

@@ -1,5 +1,7 @@
 from .autoencoders import load_autoencoder as load_autoencoder
 from .fit.sweep import sweep_maps as sweep_maps
+from .forecasts.stage import Steering as Steering
+from .forecasts.stage import forecast as forecast
 from .map.checkpoint import Map as Map
 from .map.checkpoint import load_map as load_map
 from .stages import Inputs as Inputs

@@ -6,6 +6,8 @@ from psc_core import Register, hookimpl
 @hookimpl
 def register_stages(register: Register) -> None:
     register("map fit", "Fit a map on a store's training split.", "psc_maps.stages:FitMap")
+    help = "Forecast what the model will do, beside what the text gives."
+    register("forecast", help, "psc_maps.forecasts.stage:FitForecast")
 
 
 @hookimpl
@@ -33,3 +35,14 @@ def register_autoencoders(register: Register) -> None:
         ("sonar", "Meta's SONAR, as in the post. Non-commercial.", "sonar:Sonar"),
     ):
         register(name, help, f"psc_maps.autoencoders.{factory}")
+
+
+@hookimpl
+def register_readers(register: Register) -> None:
+    for name, help, factory in (
+        ("activations", "The stream after one layer.", "readers:Activations"),
+        ("words", "TF-IDF of all the visible text.", "words:Words"),
+        ("context", "All the visible text, through a sentence encoder.", "readers:Embedded"),
+        ("position", "How far the boundary lies into its document.", "readers:Position"),
+    ):
+        register(name, help, f"psc_maps.forecasts.{factory}")

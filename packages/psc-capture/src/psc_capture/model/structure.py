@@ -32,7 +32,7 @@ class Structure:
     ) -> None:
         self._spec, self._module, self._run = spec, module, run
         self._tokens, (self._layers, width) = list(islice(cycle(tokens), TOKENS)), shape
-        if not (blocks := _blocks_path(module, self._layers)):
+        if not (blocks := find_blocks(module, self._layers)):
             raise self._refusal(f"it has no list of {self._layers} blocks beside its embedding")
         found = self._checked(examine, _hints(module, blocks), self._tokens)
         if "fault" in found or found["width"] != width:
@@ -167,7 +167,7 @@ def _hints(module: Any, blocks: str) -> dict[str, Any]:
     }
 
 
-def _blocks_path(module: Any, layers: int) -> str | None:
+def find_blocks(module: Any, layers: int) -> str | None:
     """The list of blocks nearest to the token embedding, which rules out a vision tower."""
     modules = dict(module.named_modules())
     path = next(path for path, one in modules.items() if one is module.get_input_embeddings())

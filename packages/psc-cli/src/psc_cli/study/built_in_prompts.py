@@ -1,21 +1,37 @@
-"""The prompts that ship with psc: writing tasks in the post's form, and questions to reason on."""
+"""The prompts that ship with psc: writing tasks in the post's form, questions, and arithmetic."""
 
 import json
 from pathlib import Path
 
 from psc_core import PscError
-from psc_core.kit import digest, write_text
+from psc_core.kit import Row, derive_seed, digest, write_text
 
 _TYPES = "an essay", "a blog post", "an article", "a short guide", "a magazine feature", "a report"
 _TITLES = ("{}", "{} Explained", "Understanding {}", "All About {}", "A Closer Look at {}")
 _LENGTHS = (150, 200, 250)
+_ARITHMETIC = "What is {} times {}? Work it out in a few short steps, and end with the result."
+_FACTORS, _PROBLEMS = (range(100, 1000), range(21, 100)), 3000
 _SMALL_WORDS = {"and", "of", "the", "in", "on", "for", "at", "to", "a"}
 
 
-def built_in_prompts(name: str = "built-in") -> list[dict[str, str]]:
+def built_in_prompts(name: str = "built-in") -> list[Row]:
     """In a fixed, shuffled order, so that the first N are as varied as the whole."""
-    prompts = _writing_tasks() if name == "built-in" else _questions()
+    sources = {"built-in-questions": _questions, "built-in-arithmetic": _arithmetic}
+    prompts = sources.get(name, _writing_tasks)()
     return sorted(prompts, key=lambda row: digest("order", row["id"]))
+
+
+def _arithmetic() -> list[Row]:
+    """Products of one size, so that the length of the numbers does not give the difficulty away."""
+    prompts = {}
+    for number in range(_PROBLEMS):
+        a, b = (span[derive_seed(number, span.start) % len(span)] for span in _FACTORS)
+        prompts[a, b] = {
+            "id": f"{a}x{b}",
+            "prompt": _ARITHMETIC.format(a, b),
+            "answer": a * b,
+        }
+    return list(prompts.values())
 
 
 def _questions() -> list[dict[str, str]]:

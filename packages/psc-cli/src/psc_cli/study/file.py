@@ -12,7 +12,7 @@ from psc_core.kit import unknown
 
 PRESETS = Path(__file__).with_name("presets")
 SOURCES = ("chunks", "prompts", "corpus")
-BUILT_IN = ("built-in", "built-in-questions")
+BUILT_IN = ("built-in", "built-in-questions", "built-in-arithmetic")
 _SAMPLING = ("max_new_tokens", "temperature", "top_k")
 Table = dict[str, Any]
 
@@ -29,7 +29,7 @@ class Study(BaseModel):
     seed: int = 0
     chunks: str | None = None
     prompts: str | None = None
-    """A file, `built-in` or `built-in-questions`."""
+    """A file, or one of `BUILT_IN`."""
     corpus: str | None = None
     write_prompts: Table = {}
     generate: Table = {}
@@ -41,7 +41,7 @@ class Study(BaseModel):
     """For every decoder."""
     sampling: Table = {}
     """Options such as `max_new_tokens`, for every decoder that has them."""
-    decoders: dict[str, Table]
+    decoders: dict[str, Table] = {}
     """By label. `decoder` is the registered name, and `map` names a checkpoint from `maps`."""
     eval: Table = {}
     stages: dict[str, Table] = {}
@@ -67,6 +67,8 @@ def load_study(source: str | Path, overrides: Table) -> Study:
     except ValidationError as error:
         fault = error.errors()[0]
         raise PscError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
+    if not (study.decoders or study.maps or study.stages):
+        raise PscError(f"{path} has no [decoders], [maps] or [stages], so it would study nothing.")
     for key in study.sampling.keys() - set(_SAMPLING):
         raise PscError(f"{path}: {unknown('sampling key', key, _SAMPLING)}")
     for name in (*study.maps, *study.decoders, *study.stages):

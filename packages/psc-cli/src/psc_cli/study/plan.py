@@ -37,7 +37,7 @@ def plan(study: Study, folder: Path) -> list[Step]:
         settings = _decoding({"decoder": label, "name": label} | study.decode | own, maps, study)
         steps.append(Step.of("decode", shared, study.model_options, settings, output=tables[-1]))
     scoring, report = closing_steps(folder, tables, device | study.eval)
-    steps.append(scoring)
+    steps += [scoring] * bool(tables)
     for label, own in study.stages.items():
         name = own.get("stage", label)
         offered = shared | {"model": spec, "corpus": corpus, "db": scoring.stage.db}
@@ -45,7 +45,7 @@ def plan(study: Study, folder: Path) -> list[Step]:
         wanted = {field.name for field in fields(plugins().find("stage", name).load())}
         own = {key: value for key, value in own.items() if key != "stage"}
         steps.append(Step.of(name, {key: offered[key] for key in offered.keys() & wanted}, own))
-    return [*steps, report]
+    return steps + [report] * bool(tables)
 
 
 def _decoding(settings: Table, maps: dict[str, Path], study: Study) -> Table:

@@ -10,7 +10,7 @@ from typing import Any
 from psc_core import PscError, plugins
 from psc_core.kit import clear_locks, command_line, note, paths_in, unload_model
 
-SHOWN = ("eval", "report")
+SHOWN = ("eval", "report", "forecast")
 """The stages whose output is the result of the whole."""
 
 

@@ -103,6 +103,22 @@ def as_options(pairs: Iterable[str] | str) -> dict[str, str]:
     return dict(text.split("=", 1) for text in texts)
 
 
+def options_by_name(
+    options: Mapping[str, Any] | None, names: Sequence[str], kind: str
+) -> dict[str, dict[str, Any]]:
+    """From keys such as `rubric.model`, or a mapping for each name. One name need not be spelt."""
+    found: dict[str, dict[str, Any]] = {}
+    for key, value in (options or {}).items():
+        owner, _, name = key.rpartition(".")
+        if isinstance(value, Mapping):
+            found.setdefault(key, {}).update(value)
+        elif owner or len(names) == 1:
+            found.setdefault(owner or names[0], {})[name] = value
+        else:
+            raise PscError(f"Say whose option it is: -O {kind.upper()}.{key}={value}")
+    return found
+
+
 def _listed(value: Any) -> Iterable[Any]:
     return value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 

@@ -22,6 +22,12 @@ def build_decoder(recipe: Recipe, subject: Subject) -> Decoder:
     return decoder
 
 
+def context_of(row: Row) -> Context:
+    """All that is visible at a store's example."""
+    text = (row.get("text") or "")[: row.get("seen")]
+    return Context(row["tokens"][: row["position"] + 1], row["prompt"], row["previous"], text)
+
+
 def guess(
     decoder: Decoder,
     rows: Sequence[Row],
@@ -33,15 +39,7 @@ def guess(
     if "activations" in decoder.reads:
         declared["activations"] = activations(decoder.sites)
     if "context" in decoder.reads:
-        declared["context"] = [
-            Context(
-                row["tokens"][: row["position"] + 1],
-                row["prompt"],
-                row["previous"],
-                (row.get("text") or "")[: row.get("seen")],
-            )
-            for row in rows
-        ]
+        declared["context"] = list(map(context_of, rows))
     if "reference" in decoder.reads:
         declared["reference"] = [
             Reference(row["reference"], row["tokens"][row["position"] + 1 : row["end"]])

@@ -1,18 +1,22 @@
 """Watches a model write: at each boundary a guess, and then the unit itself."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+
+import numpy as np
 
 from psc_core.console.terminal import note
 from psc_core.contracts.decoder import Skip, Subject
 from psc_core.contracts.document import Document
 from psc_core.contracts.errors import PscError
-from psc_core.contracts.model import Generation, sites_of
+from psc_core.contracts.model import Floats, Generation, LanguageModel, sites_of
 from psc_core.contracts.model_spec import ModelSpec
 from psc_core.contracts.scorer import Scorer
+from psc_core.contracts.sites import site_index
 from psc_core.decoding.guesses import build_decoder, guess
 from psc_core.decoding.response import Response
 from psc_core.decoding.stages import Peek
+from psc_core.formats.forecast import Value, load_forecast
 from psc_core.formats.provenance import derive_seed
 from psc_core.registry.models import load_model
 from psc_core.registry.recipes import Recipe
@@ -21,8 +25,9 @@ from psc_core.registry.recipes import Recipe
 class Glimpse:
     """One boundary. The model does not write the unit until it is asked for.
 
-    So a monitor can read `guess` and leave the loop. Where only a unit's first token shows that it
-    has begun, as with sentences and reasoning, that token has been drawn, and no more.
+    So a monitor can read `guess` or `forecast` and leave the loop. Where only a unit's first token
+    shows that it has begun, as with sentences and reasoning, that token has been drawn, and no
+    more.
     """
 
     def __init__(
@@ -31,8 +36,14 @@ class Glimpse:
         write: Callable[[], Generation],
         scorer: Scorer | None,
         section: str = "answer",
+        forecast: Value | None = None,
+        stopped: bool = False,
     ) -> None:
         self.guess, self.section = guess, section
+        self.forecast = forecast
+        """A number, a probability, or a probability for each class. None without a forecast."""
+        self.stopped = stopped
+        """Whether the forecast passed `stop_above`, so that this unit is never written."""
         self._write, self._scorer = write, scorer
 
     @property
@@ -54,27 +65,51 @@ class Glimpse:
 
 
 def glimpses(stage: Peek) -> Iterator[Glimpse]:
-    spec, division = ModelSpec.of(stage.model), stage.division
-    recipe = Recipe.of("decoder", stage.decoder, stage.options)
-    scorer = stage.scorer if stage.scorer != "none" else None
+    spec, division, limit = ModelSpec.of(stage.model), stage.division, stage.stop_above
+    recipe = None if stage.decoder == "none" else Recipe.of("decoder", stage.decoder, stage.options)
+    forecast, studied = load_forecast(stage.forecast) if stage.forecast else None, load_model(spec)
+    if forecast:
+        forecast.require_use(studied.info, division, limit)
+    elif limit is not None:
+        raise PscError("--stop-above needs a --forecast to compare with.")
+    scorer = stage.scorer if recipe and stage.scorer != "none" else None
     measure = Recipe.of("scorer", scorer).build_on(spec.device) if scorer else None
-    studied = load_model(spec)
     subject = Subject(studied.info, sites_of(studied), spec, division=division)
-    reader = build_decoder(recipe, subject)
-    if "reference" in reader.reads:
+    decoder = build_decoder(recipe, subject) if recipe else None
+    if decoder and "reference" in decoder.reads:
         raise PscError(f"{stage.decoder} reads the reference, which has not been written yet.")
+    needed = [forecast.header.site] if forecast else []
+    if decoder and "activations" in decoder.reads:
+        needed += decoder.sites or subject.sites
     response = Response(studied, stage.prompted(Document(prompt=stage.prompt)), stage)
     previous, shown = stage.prompt, False
     while boundary := response.next_boundary():
         tokens, text, section = boundary
         row = {"tokens": tokens, "position": len(tokens) - 1, "text": text}
         row |= {"prompt": stage.prompt, "previous": previous}
-        streams = partial(studied.streams, [tokens], [[-1]])
-        [guessed] = guess(reader, [row], [derive_seed(stage.seed, len(tokens), "guess")], streams)
+        streams, seed = (
+            _streams(studied, tokens, needed),
+            derive_seed(stage.seed, len(tokens), "guess"),
+        )
+        [guessed] = guess(decoder, [row], [seed], streams) if decoder else [""]
+        guessed = "" if isinstance(guessed, Skip) else guessed
+        value = forecast.read(streams([forecast.header.site])[:, 0])[0] if forecast else None
+        if isinstance(value, float) and limit is not None and value > limit:
+            yield Glimpse(guessed, partial(Generation, "", [], True), None, section, value, True)
+            return
         write = cache(response.next_unit)
-        yield Glimpse("" if isinstance(guessed, Skip) else guessed, write, measure, section)
+        yield Glimpse(guessed, write, measure, section, value)
         previous, shown = write().text, True
     if not shown:
         note(
             f"The response has no {division.section}. Try --section all, or more --max-new-tokens."
         )
+
+
+def _streams(
+    model: LanguageModel, tokens: list[int], needed: list[str]
+) -> Callable[[Sequence[str] | None], Floats]:
+    """Gives the last token's stream at any of the `needed` sites, all from one pass."""
+    read = sorted(set(needed), key=site_index)
+    found = model.streams([tokens], [[-1]], read) if read else np.empty((1, 0, 0), np.float32)
+    return lambda sites: found[:, [read.index(site) for site in sites or sites_of(model)]]

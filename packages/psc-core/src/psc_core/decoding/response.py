@@ -9,7 +9,7 @@ from psc_core.decoding.stages import Peek
 from psc_core.formats.provenance import derive_seed
 from psc_core.text.boundaries import prompt_tokens
 from psc_core.text.division import Piece
-from psc_core.text.sections import Markers, find_sections
+from psc_core.text.draft import Draft, tokens_before
 
 
 class Response:
@@ -18,7 +18,7 @@ class Response:
         self._prompt = prompt_tokens(model, document)
         self._opening = model.detokenize(self._prompt)
         own = model.render(document, stage.markers).markers if hasattr(model, "render") else None
-        self._markers, self._reasons = own or Markers(), own is not None
+        self._draft = Draft(self._opening, self._division, own)
         self._tokens: list[int] = []
         self._text, self._ends = "", list[int]()
         self._shown = 0
@@ -28,13 +28,13 @@ class Response:
     def next_boundary(self) -> tuple[list[int], str, str] | None:
         """The tokens and the text up to the next unit, and its section. None after the last."""
         # After a break the next unit must follow, unless a marker may come first.
-        certain = not self._reasons and self._division.section != "reasoning"
+        certain = not self._draft.markers and self._division.section != "reasoning"
         if certain and not self._over and not self._next(self._text, self._ends):
             return self._prompt + self._tokens, self._opening + self._text, "answer"
         self._write_until(lambda piece: True)
         if not (piece := self._next(self._text, self._ends)):
             return None
-        count = sum(end <= piece.start for end in self._ends)
+        count = tokens_before(piece, self._ends)
         seen = self._text[: self._ends[count - 1]] if count else ""
         return self._prompt + self._tokens[:count], self._opening + seen, piece.section
 
@@ -47,16 +47,7 @@ class Response:
 
     def _next(self, text: str, ends: Sequence[int]) -> Piece | None:
         """The first unit that has not been handed out."""
-        # What may yet become a marker is no text of a unit.
-        begun = [m[:n] for m in self._markers for n in range(1, len(m)) if text.endswith(m[:n])]
-        if begun and self._reasons and not self._over:
-            text = text.removesuffix(max(begun, key=len))
-        shift = len(self._opening)
-        sections = [
-            one._replace(start=one.start - shift, end=one.end - shift)
-            for one in find_sections(self._opening + text, shift, self._markers)
-        ]
-        for piece in self._division.pieces(text, ends, sections):
+        for piece in self._draft.pieces(text, ends, self._over):
             if rest := text[max(piece.start, self._shown) : piece.end].lstrip():
                 # Later text, such as a closing quote, can join a unit to one that was handed out.
                 return (

@@ -88,7 +88,7 @@ class Peek(Prompting, Dividing, Stage[Iterator["Glimpse"]]):
     prompt: Annotated[str, Flag(argument=True)]
     model: Model
     decoder: str = "continuation"
-    """A name from `psc plugins`."""
+    """A name from `psc plugins`, or none."""
     _: KW_ONLY
     options: Options = None
     """An option of the decoder."""
@@ -98,6 +98,10 @@ class Peek(Prompting, Dividing, Stage[Iterator["Glimpse"]]):
     """The longest response."""
     temperature: float = 0.3
     """The temperature of the response."""
+    forecast: Location | None = None
+    """Also show this forecast at each boundary: a folder that `psc forecast` wrote."""
+    stop_above: Annotated[float | None, Flag(metavar="P")] = None
+    """Stop before the first unit at whose boundary the forecast is above this."""
     seed: Seed = 0
 
     def execute(self) -> Iterator["Glimpse"]:
@@ -107,16 +111,23 @@ class Peek(Prompting, Dividing, Stage[Iterator["Glimpse"]]):
 
     def show(self, result: Iterator["Glimpse"]) -> None:
         from psc_core.console.terminal import printable
+        from psc_core.formats.forecast import load_forecast
 
         def line(label: object, text: str, **style: Any) -> None:
-            lines = printable(text).replace("\n", "\n" + " " * 8)
-            click.echo(click.style(f"{label:7} ", bold=True) + click.style(lines, **style))
+            lines = printable(text).replace("\n", "\n" + " " * 9)
+            click.echo(click.style(f"{label:8} ", bold=True) + click.style(lines, **style))
 
-        section = "answer"
+        section, forecast = "answer", load_forecast(self.forecast) if self.forecast else None
         for glimpse in result:
             if glimpse.section != section:
                 click.secho(f"In the {(section := glimpse.section)}:\n", bold=True)
-            line("guess", glimpse.guess, fg="cyan")
+            if forecast and glimpse.forecast is not None:
+                line("forecast", forecast.describe(glimpse.forecast), fg="yellow")
+            if self.decoder != "none":
+                line("guess", glimpse.guess, fg="cyan")
+            if glimpse.stopped:
+                line("stopped", f"The forecast is above {self.stop_above:g}.", fg="red")
+                continue
             line("wrote", glimpse.paragraph or "(the response ended)")
             if glimpse.cut:
                 line("", "(cut off by --max-new-tokens or the model's context)", dim=True)

@@ -45,6 +45,11 @@ def register_scorers(register: Register) -> None:
 
 
 @hookspec
+def register_readers(register: Register) -> None:
+    """Add readers for forecasts. The factory takes options and returns a `Reader`."""
+
+
+@hookspec
 def register_units(register: Register) -> None:
     """Add units. The factory returns a `Unit`, and takes what follows a colon in `--unit`."""
 

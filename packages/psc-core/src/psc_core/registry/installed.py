@@ -14,13 +14,14 @@ from psc_core.jobs.dependencies import depends_on
 from psc_core.registry import hooks
 from psc_core.registry.missing_package import not_installed
 
-KINDS = ("stage", "command", "decoder", "autoencoder", "scorer", "unit", "model")
+KINDS = ("stage", "command", "decoder", "autoencoder", "scorer", "reader", "unit", "model")
 
 # Where the built-in names come from, so that a missing one gets the line that installs it.
 _BUILT_IN = {
     "psc-capture": "prompts, generate, capture, intervene, nnsight, "
     "continuation, blank, cheat, regenerated, steered, previous",
-    "psc-maps": "map, map fit, guided, auto-decoded, nearest-paragraph, keyword-writer, sonar",
+    "psc-maps": "map, map fit, guided, auto-decoded, nearest-paragraph, keyword-writer, sonar, "
+    "forecast, activations, words, context, position",
     "psc-eval": "eval, report, sql, "
     "cosine, bleu, rouge, bleurt, rubric, length, fluency, repetition",
 }

@@ -1,4 +1,4 @@
-"""Takes tables of predictions and of maps' losses into a run."""
+"""Takes tables of predictions, of maps' losses and of forecasts into a run."""
 
 import json
 from collections.abc import Iterator
@@ -8,16 +8,15 @@ from typing import Annotated
 
 import duckdb
 import pyarrow as pa
-import regex
 from pydantic import Field
 
 from psc_core import Prediction, PscError, kit
 from psc_eval.database.connection import Connection, create_views
 
+FORECAST_TABLES = ("forecasts", "tuning", "steering")
+"""The formats that `psc forecast` writes."""
 _KEY = ("decoder", "example", "sample", "condition", "x")
 _SAME_KEY = " AND ".join(f"new.{name} IS NOT DISTINCT FROM old.{name}" for name in _KEY)
-_HEADING = regex.compile(r"#.*|\*\*[^*]+\*\*:?|.*[^\p{STerm}\"\u201d\u300d)]|\P{STerm}*")
-_HEADING_WORDS = 12
 
 
 _LOSSES = pa.schema(
@@ -50,7 +49,7 @@ class Source:
 
     path: Path
     kind: str
-    """`decoder` for predictions, `map` for losses. It is also the column that names them."""
+    """`decoder` for predictions, `map` for losses, or one of `FORECAST_TABLES`."""
     table: pa.Table
     labels: pa.Table
     """For each example of each name: its section, turn and group, and any other column."""
@@ -59,10 +58,15 @@ class Source:
 
     @property
     def names(self) -> list[str]:
-        return self.table[self.kind].unique().to_pylist()
+        column = "target" if self.kind in FORECAST_TABLES else self.kind
+        return self.table[column].unique().to_pylist()
 
 
 def read_source(path: Path) -> Source:
+    header = kit.read_provenance(path) if path.is_file() else None
+    if header and header.format in FORECAST_TABLES:
+        table, nothing = kit.read_parquet(path), pa.table({})
+        return Source(path, header.format, table, nothing, header, kit.file_digest(path))
     _, first = next(kit.read_rows(path, kit.PREDICTION_COLUMNS, kit.LOSS_COLUMNS))
     guesses = first.keys() >= set(kit.PREDICTION_COLUMNS)
     kind, own = ("decoder", Prediction.model_fields) if guesses else ("map", _Loss.model_fields)
@@ -75,7 +79,7 @@ def read_source(path: Path) -> Source:
         ):
             if guesses:
                 one = kit.check_prediction(row, path, number)
-                checked = vars(one) | {"kind": paragraph_kind(one)}
+                checked = vars(one) | {"kind": kit.kind_of(one.reference, one.paragraph)}
             else:
                 checked = vars(kit.check_row(_Loss, row, path, number))
             rest = {
@@ -99,20 +103,7 @@ def read_source(path: Path) -> Source:
             [(kind, pa.string()), ("example", pa.string()), *kit.PLACE_IN_CORPUS, *labels.schema]
         ),
     )
-    return Source(path, kind, table, described, kit.read_provenance(path), kit.file_digest(path))
-
-
-def paragraph_kind(row: Prediction) -> str:
-    """A heading is one short line that is marked as one or does not end as a sentence does."""
-    if row.paragraph == 0:
-        return "first"
-    text = row.reference.strip()
-    short = (
-        len(text) <= 120
-        and len(text.split() if text.isascii() else kit.words_of(text)) <= _HEADING_WORDS
-        and "\n" not in text
-    )
-    return "heading" if short and _HEADING.fullmatch(text) else "body"
+    return Source(path, kind, table, described, header, kit.file_digest(path))
 
 
 def forget_changed(connection: Connection, run: str, sources: list[Source]) -> None:
@@ -126,6 +117,9 @@ def forget_changed(connection: Connection, run: str, sources: list[Source]) -> N
                 [run, source.kind, source.names, [one.digest for one in sources]],
             ).fetchall()
         ]
+        if source.kind in FORECAST_TABLES:
+            _forget_forecasts(connection, run, source.kind, names)
+            continue
         tables = ("_predictions", "_scorings") if source.kind == "decoder" else ("_losses",)
         for table in (*tables, "_labels") if names else ():
             connection.execute(
@@ -134,6 +128,15 @@ def forget_changed(connection: Connection, run: str, sources: list[Source]) -> N
         connection.execute(
             "DELETE FROM _sources WHERE run = ? AND list_contains(?::TEXT[], name) AND kind = ?",
             [run, names, source.kind],
+        )
+
+
+def _forget_forecasts(connection: Connection, run: str, kind: str, targets: list[str]) -> None:
+    """A forecast's tuning and steering go with it."""
+    for one in (FORECAST_TABLES if kind == "forecasts" else (kind,)) if targets else ():
+        connection.execute(f"DELETE FROM _{one} WHERE run = ? AND target IN ?", [run, targets])
+        connection.execute(
+            "DELETE FROM _sources WHERE run = ? AND name IN ? AND kind = ?", [run, targets, one]
         )
 
 
@@ -157,7 +160,11 @@ def add_source(connection: Connection, run: str, source: Source) -> None:
         )
     _require_same_recipe(connection, run, source, settings)
     connection.register("incoming", source.table)
-    (_add_predictions if source.kind == "decoder" else _add_losses)(connection, run, source.path)
+    if source.kind in FORECAST_TABLES:
+        _add_forecast(connection, run, source)
+    else:
+        add = _add_predictions if source.kind == "decoder" else _add_losses
+        add(connection, run, source.path)
     connection.unregister("incoming")
     _add_labels(connection, run, source)
     packages = source.provenance.packages if source.provenance else {}
@@ -282,6 +289,22 @@ def _add_losses(connection: Connection, run: str, path: Path) -> None:
         SELECT DISTINCT $run AS run, * FROM incoming new ANTI JOIN _losses old ON {same}""",
         {"run": run},
     )
+
+
+def _add_forecast(connection: Connection, run: str, source: Source) -> None:
+    held = connection.execute(
+        "SELECT name, digest FROM _sources WHERE run = ? AND kind = ? AND name IN ?",
+        [run, source.kind, source.names],
+    ).fetchall()
+    for name in (name for name, digest in held if digest != source.digest):
+        raise _changed(source.path, run, f"forecast of {name!r}")
+    if not held:  # The union adds a column for each label.
+        connection.execute(
+            f"""CREATE OR REPLACE TABLE _{source.kind} AS
+            FROM _{source.kind} UNION ALL BY NAME SELECT ? AS run, * FROM incoming""",
+            [run],
+        )
+        create_views(connection)
 
 
 def _changed(path: Path, run: str, what: str) -> PscError:

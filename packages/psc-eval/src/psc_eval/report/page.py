@@ -16,6 +16,8 @@ from psc_eval.database.queries import fetch
 from psc_eval.report.examples import side_by_side
 from psc_eval.report.figures import STYLE, Plate, plates
 from psc_eval.report.findings import Findings, number
+from psc_eval.report.forecast_figures import forecast_plates, transcripts
+from psc_eval.report.verdicts import Verdict, verdicts
 from psc_eval.stages import WriteReport
 
 _EXAMPLE_BYTES = 3_000_000
@@ -49,7 +51,10 @@ def write_page(stage: WriteReport) -> None:
 def _contents(found: Findings, runs: int, folder: Path | None) -> dict[str, Any]:
     examples, total = side_by_side(found, _EXAMPLE_BYTES // runs)
     tables = found.curves(), found.comparisons(), found.breakdowns(), found.maps()
+    asked = verdicts(found.db, found.run)
+    size = _EXAMPLE_BYTES // runs // max(2, len(asked))
     return {
+        "forecasts": [_forecast(one, found.run, size, folder) for one in asked],
         "metric": found.metric,
         "warnings": found.warnings,
         "headline": [one for one in (found.headline(7), found.activation_gain()) if one.rows],
@@ -59,6 +64,12 @@ def _contents(found: Findings, runs: int, folder: Path | None) -> dict[str, Any]
         "total": total,
         "settings": found.view("settings"),
     }
+
+
+def _forecast(verdict: Verdict, run: str, size: int, folder: Path | None) -> dict[str, Any]:
+    documents, total = transcripts(verdict, size)
+    figures = [_figure(plate, run, folder) for plate in forecast_plates(verdict)]
+    return {"verdict": verdict, "figures": figures, "documents": documents, "total": total}
 
 
 def _figure(plate: Plate, run: str, folder: Path | None) -> dict[str, str]:

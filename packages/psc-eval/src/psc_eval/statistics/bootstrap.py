@@ -1,5 +1,6 @@
 """Intervals that resample whole groups, since the examples of one are not independent."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,6 +38,12 @@ class Bootstrap:
         self._weights = generator.multinomial(bundles, [1 / bundles] * bundles, _REPLICATES).astype(
             float
         )
+
+    def weights(self) -> Iterator[np.ndarray]:
+        """`[some replicates, examples]`: how often each resample holds each example."""
+        members = self._by_bundle @ self._by_group
+        for some in np.array_split(self._weights, 1 + _REPLICATES * members.shape[1] // 2**22):
+            yield some @ members
 
     def means(self, values: np.ndarray) -> Estimates:
         """`values` is `[examples, columns]`, with NaN where an example does not count."""

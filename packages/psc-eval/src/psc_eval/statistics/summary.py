@@ -8,13 +8,21 @@ import pyarrow as pa
 
 from psc_core.kit import Row, lock
 from psc_eval.database.connection import Connection, reading, writing
-from psc_eval.statistics import estimates
+from psc_eval.statistics import estimates, forecasts
 from psc_eval.statistics.bootstrap import Bootstrap
 from psc_eval.statistics.caveats import caveats
 from psc_eval.statistics.cheat_tokens import cheat_tokens
 from psc_eval.statistics.score_table import fetch_frames, score_tables
 
-_TABLES = ("_means", "_differences", "_cheat_tokens", "_correlations", "_map_means", "_warnings")
+_TABLES = (
+    "_means",
+    "_differences",
+    "_cheat_tokens",
+    "_correlations",
+    "_map_means",
+    "_warnings",
+    *forecasts.TABLES,
+)
 
 
 def withdraw(connection: Connection, run: str) -> None:
@@ -41,8 +49,10 @@ def summarize(db: Path, run: str) -> None:
                 FROM map_losses WHERE run = ?""",
                 [run],
             ).df()
+            forecast = forecasts.fetch_forecasts(connection, run)
             warnings = [{"warning": text} for text in caveats(connection, run)]
         found: dict[str, list[Row]] = {name: [] for name in (*_TABLES, "_unfinished")}
+        found |= forecasts.forecast_statistics(*forecast)
         found["_warnings"] += warnings
         found["_map_means"] += _map_means(losses)
         for table in score_tables(*frames):
@@ -55,7 +65,7 @@ def summarize(db: Path, run: str) -> None:
             for name, rows in found.items():
                 connection.execute(f"DELETE FROM {name} WHERE run = ?", [run])
                 if rows:
-                    connection.register("computed", pa.Table.from_pylist(rows))
+                    connection.register("computed", pa.Table.from_struct_array(pa.array(rows)))
                     connection.execute(
                         f"INSERT INTO {name} BY NAME SELECT ? AS run, * FROM computed", [run]
                     )

@@ -16,7 +16,7 @@ from psc_core.kit import has_dtype
 from psc_maps.data.dataset import Dataset
 from psc_maps.map.checkpoint import History
 
-_PENALTIES = [10 ** (exponent / 2) for exponent in range(6, -9, -1)]
+PENALTIES = [10 ** (exponent / 2) for exponent in range(6, -9, -1)]
 """In units of the input's width, from strong to weak."""
 _PATIENCE = 2
 Solver = Callable[[Dataset, list[float], torch.device], tuple[torch.Tensor, dict[float, float]]]
@@ -36,7 +36,7 @@ def fit_ridge(
 
     `streamed` solves in place of a Gram matrix.
     """
-    penalties = [penalty] if penalty else [factor * data.width for factor in _PENALTIES]
+    penalties = [penalty] if penalty else [factor * data.width for factor in PENALTIES]
     form = _primal if data.width < len(data.splits["train"]) else _dual
     # The products are float32 on the device. The solution needs float64, and so may need the CPU.
     exact = device if has_dtype(torch, device, torch.double) else torch.device("cpu")
@@ -46,7 +46,7 @@ def fit_ridge(
     return layer, [{"penalty": p, "validation_loss": loss} for p, loss in losses.items()]
 
 
-def _solve(gram: torch.Tensor, penalty: float, right: torch.Tensor) -> torch.Tensor | None:
+def solve(gram: torch.Tensor, penalty: float, right: torch.Tensor) -> torch.Tensor | None:
     """(gram + penalty I)⁻¹ right. None if the penalty is below the Gram matrix's rounding."""
     diagonal = gram.diagonal().clone()
     gram.diagonal().add_(penalty)
@@ -73,7 +73,7 @@ def _primal(
         x = x.to(device)
         gram += (x.T @ x).to(exact)
         moment += (x.T @ y.to(device)).to(exact)
-    solved = ((penalty, _solve(gram, penalty, moment)) for penalty in penalties)
+    solved = ((penalty, solve(gram, penalty, moment)) for penalty in penalties)
     weights = {penalty: found.float().to(device) for penalty, found in solved if found is not None}
     losses = dict.fromkeys(weights, 0.0)
     validation = data.splits["validation"]
@@ -101,7 +101,7 @@ def _dual(
     del sums
     losses: dict[float, float] = {}
     for tried, penalty in enumerate(penalties):
-        solution = _solve(gram, penalty, targets)
+        solution = solve(gram, penalty, targets)
         if solution is None:
             break
         losses[penalty] = (cross @ solution - expected).square().mean().item()

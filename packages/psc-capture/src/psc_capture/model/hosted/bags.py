@@ -7,7 +7,7 @@ are kept transposed: a page of scores is then a sum of their rows, weighted by t
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn.functional import embedding_bag, pad, scaled_dot_product_attention
@@ -18,6 +18,14 @@ PAGE = 64
 """Columns that are scored together."""
 _RUN = 16
 """Columns whose values are summed together."""
+
+
+class Bag(NamedTuple):
+    rows: torch.Tensor
+    offsets: torch.Tensor
+    """Where each sum's rows start. Padding has sums of no rows."""
+    weights: torch.Tensor
+    """Which rows of a matrix, one after another, weigh them."""
 
 
 class Bags:
@@ -37,7 +45,8 @@ class Bags:
         query, stretch = used.nonzero().int().T
         return used, query.contiguous(), self.left + stretch * size
 
-    def indices(self, heads: int, group: int, width: int) -> tuple[torch.Tensor, ...]:
+    def indices(self, heads: int, group: int, width: int) -> tuple[Bag, Bag]:
+        """For the scores, and for the values. `group` queries share each head."""
         if (heads, group, width) not in self._known:
             used, query, first = self._used(PAGE, heads * group)
             pages, dimensions = self.columns // PAGE, torch.arange(width, dtype=torch.int32)
@@ -47,8 +56,8 @@ class Bags:
             values = (reader // group * self.columns + first)[:, None] + torch.arange(_RUN).int()
             value_offsets = _RUN * pad(used.sum(1).cumsum(0)[:-1], (1, 0))
             self._known[heads, group, width] = (
-                *(keys.flatten(), key_offsets.int(), query),
-                *(values.flatten(), value_offsets.int(), used.flatten().nonzero()[:, 0]),
+                Bag(keys.flatten(), key_offsets.int(), query),
+                Bag(values.flatten(), value_offsets.int(), used.flatten().nonzero()[:, 0]),
             )
         return self._known[heads, group, width]
 
@@ -88,15 +97,16 @@ def _attend(
     **others: Any,
 ) -> torch.Tensor | None:
     """None where this way would not give what torch's does."""
-    own_values, spaces, bags = getattr(keys, "parts", (None, None, None))
-    if values is not own_values or attn_mask is None or any(others.values()):
+    if not hasattr(keys, "parts") or values is not keys.parts[0]:
+        return None
+    if attn_mask is None or any(others.values()):
         return None
     if attn_mask.dim() != 4 or attn_mask.shape[1:3] != (1, 1) or query.dtype != keys.dtype:
         return None
-    rows, heads, length, width = keys.shape
+    (rows, heads, length, width), (_, spaces, bags) = keys.shape, keys.parts
     queries, scale = query.reshape(-1, width), width**-0.5 if scale is None else scale
-    found = bags.indices(heads, len(queries) // (rows * heads), width)
-    scores = _sums(spaces[0].mT.view(-1, PAGE), *found[:2], queries.index_select(0, found[2]))
+    of_keys, of_values = bags.indices(heads, len(queries) // (rows * heads), width)
+    scores = _sums(spaces[0].mT.view(-1, PAGE), of_keys, queries)
     scores = scores.view(rows, -1, bags.right - bags.left)[..., bags.margins[0] :][..., :length]
     scores = scores.float().mul_(scale)
     if attn_mask.dtype == torch.bool:
@@ -106,8 +116,9 @@ def _attend(
         return None
     weights = pad(scores.softmax(-1).to(values.dtype), bags.margins).view(-1, _RUN)
     table = spaces[1].view(-1, values.shape[-1])
-    return _sums(table, *found[3:5], weights.index_select(0, found[5])).view(*query.shape[:3], -1)
+    return _sums(table, of_values, weights).view(*query.shape[:3], -1)
 
 
-def _sums(table: Any, indices: Any, offsets: Any, weights: Any) -> torch.Tensor:
-    return embedding_bag(indices, table, offsets, mode="sum", per_sample_weights=weights.flatten())
+def _sums(table: torch.Tensor, bag: Bag, weights: torch.Tensor) -> torch.Tensor:
+    chosen = weights.index_select(0, bag.weights).flatten()
+    return embedding_bag(bag.rows, table, bag.offsets, mode="sum", per_sample_weights=chosen)

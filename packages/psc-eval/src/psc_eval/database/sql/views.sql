@@ -211,3 +211,41 @@ JOIN (
     GROUP BY ALL
 ) USING (run, map, split)
 LEFT JOIN (SELECT run, name AS map, settings FROM _sources WHERE kind = 'map') USING (run, map);
+
+-- How well each reader forecasts its target, on the test split.
+CREATE OR REPLACE VIEW forecasts AS
+SELECT target, reader, metric, n, value, ci_low, ci_high, groups, chance, above_chance, reads, run
+FROM _forecast_metrics
+WHERE nearest IS NULL;
+
+-- One reader minus another, paired on the same examples.
+CREATE OR REPLACE VIEW forecast_gain AS
+SELECT target, reader, other, metric, n, difference, ci_low, ci_high, run FROM _forecast_gains;
+
+-- The first metric at the boundaries from `nearest` to `furthest` tokens before the event.
+CREATE OR REPLACE VIEW forecast_ahead AS
+SELECT target, reader, metric, nearest, furthest, n, value, ci_low, ci_high, chance, above_chance,
+    run
+FROM _forecast_metrics
+WHERE nearest IS NOT NULL;
+
+-- Each layer, or other set of `features`, at its best penalty. This is of the validation split.
+CREATE OR REPLACE VIEW forecast_tuning AS
+SELECT target, reader, features, layer, penalty, loss, metric, value, chosen, run FROM _tuning;
+
+-- Each reader's forecast at each test boundary. Your labels come last.
+CREATE OR REPLACE VIEW forecast_examples AS
+SELECT target, reader, example, truth, forecast, true_class, forecast_class, ahead, run,
+    * EXCLUDE (
+        target, reader, example, truth, forecast, true_class, forecast_class, ahead, run, reads
+    )
+FROM _forecasts;
+
+-- The `outcome` after a push in one `direction`, and its paired difference from an `other`.
+CREATE OR REPLACE VIEW steering AS
+SELECT target, outcome, direction, other, n, mean, difference, ci_low, ci_high, cut_off, run
+FROM _steering_effects;
+
+-- What the model wrote after each push.
+CREATE OR REPLACE VIEW steered AS
+SELECT target, outcome, example, direction, forecast, value, finished, text, run FROM _steering;

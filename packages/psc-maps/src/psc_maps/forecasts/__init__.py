@@ -1,0 +1,1 @@
+"""Forecasts: what the model will do, read from its activations and from the visible text."""

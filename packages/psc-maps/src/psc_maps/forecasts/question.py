@@ -1,0 +1,158 @@
+"""The examples of a forecast: each one's truth, and its split. Every reader gets the same."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from psc_core import PscError, Store, kit, split_of
+from psc_maps.forecasts.built_in import NAMES, RESPONSE_END, built_in, futures
+from psc_maps.forecasts.labels import LabelTable, encode, spelling
+from psc_maps.forecasts.stage import FitForecast
+
+_LEAST_GROUPS = {"train": 2, "validation": 1, "test": 4}
+_OWN_COLUMNS = ("section", "turn", "group")
+
+
+class Question:
+    """`kept` are the examples' places among the store's rows. The arrays are of those alone."""
+
+    def __init__(self, stage: FitForecast) -> None:
+        self.store, self.target = Store(stage.store), stage.target
+        store = self.store
+        self.table = LabelTable(Path(stage.labels), store) if stage.labels else None
+        self.remarks = list(self.table.remarks if self.table else ())
+        own = {field.name: field for field in (*store.labels, *getattr(self.table, "schema", ()))}
+        self.labels = pa.schema(own.values())
+        rows = store.rows(["group", "split", "shard", "row", "x"])
+        if store.base or rows["x"].null_count < len(rows):
+            raise PscError(f"{store.path} is a probe's store. Use one that `psc capture` wrote.")
+        values, ahead, held = zip(*self._outcomes(stage), strict=True)
+        truths, self.classes = encode(self.target, values, stage.read_as, stage.positive)
+        usable = ~np.isnan(truths)
+        self._leave_out(~usable, self._why_missing)
+        groups = rows["group"].to_numpy()
+        splits = self._splits(groups, rows["split"].to_numpy(), np.array(held), stage)
+        usable &= splits != ""
+        self.against = Store(stage.against) if stage.against else None
+        if self.against:
+            twins = _twins(store, self.against)
+            self._leave_out(usable & (twins < 0), f"are not in {self.against.path}")
+            usable &= twins >= 0
+            self.twins = twins[usable]
+        self.kept = np.flatnonzero(usable)
+        self.truths, self.ahead = np.array(truths)[usable], np.array(ahead, float)[usable]
+        self.groups, self.splits = groups[usable], splits[usable]
+        self._require_enough()
+
+    def documents(self) -> Iterator[list[kit.Row]]:
+        """The examples of each document, with the labels of the table too."""
+        for shard in self.store.shards:
+            rows = self.store.examples(shard)
+            for row in rows if self.table else ():
+                row["labels"] = row["labels"] | self.table.of(row)  # type: ignore[union-attr]
+            yield from (list(own) for _, own in groupby(rows, lambda row: row["document"]))
+
+    def _outcomes(self, stage: FitForecast) -> Iterator[tuple]:
+        """For each example: the target's value, the tokens to its event, and if it is held out."""
+        label, known = self.target.lower(), self.labels.names
+        self.built_in = None if label in known else built_in(self.target)
+        if label in known and built_in(self.target):
+            self.remarks.append(f"The target is your label {label!r}, and not the built-in one.")
+        if (needed := self.built_in.label if self.built_in else label) and needed not in known:
+            raise kit.unknown("label", needed, [*known, *NAMES * (not self.built_in)])
+        self.event = self.built_in.event if self.built_in else RESPONSE_END
+        held = [pair for one in stage.hold_out for pair in kit.as_options(one).items()]
+        held = [(column.strip().lower(), spelling(value)) for column, value in held]
+        for column in {column for column, _ in held} - {*known, *_OWN_COLUMNS}:
+            raise kit.unknown("column for --hold-out", column, [*known, *_OWN_COLUMNS])
+        for rows in self.documents():
+            for row, future in zip(rows, futures(rows, self.store.division), strict=True):
+                cells = [(row["labels"].get(key, row.get(key)), value) for key, value in held]
+                out = any(cell is not None and spelling(cell) == value for cell, value in cells)
+                if self.built_in:
+                    yield *self.built_in.measure(future), out
+                else:
+                    yield row["labels"][label], future.tokens, out
+
+    @property
+    def _why_missing(self) -> str:
+        cut = "are of a response that was cut off before the target was known"
+        if not self.built_in:
+            return "have a missing label"
+        return f"have a missing label, or {cut}" if self.built_in.label else cut
+
+    def _leave_out(self, rows: np.ndarray, why: str) -> None:
+        if rows.any():
+            self.remarks.append(
+                f"{rows.sum():,} of {len(rows):,} examples {why}, and are left out."
+            )
+
+    def _splits(
+        self, groups: np.ndarray, splits: np.ndarray, held: np.ndarray, stage: FitForecast
+    ) -> np.ndarray:
+        """An example that is in no split has an empty one."""
+        if len(set(zip(groups, splits, strict=True))) > len(set(groups)):
+            self.remarks.append("The store has groups in two splits, so it is split anew by group.")
+            splits = np.array([split_of(group, self.store.held_out or 0.1) for group in groups])
+        if not stage.hold_out:
+            return splits
+        if not held.any():
+            raise PscError(
+                f"--hold-out {' '.join(stage.hold_out)} matches none of the {len(held):,} examples."
+            )
+        tested = set(groups[held])
+        near = np.array([group in tested for group in groups]) & ~held
+        self._leave_out(near, "share a group with one that is held out")
+        return np.select([held, near, splits == "validation"], ["test", "", "validation"], "train")
+
+    def counts(self, among: np.ndarray | bool = True) -> dict[str, int]:
+        """The groups in each split."""
+        return {one: len(set(self.groups[(self.splits == one) & among])) for one in kit.SPLITS}
+
+    def _require_enough(self) -> None:
+        def listed(counts: dict[str, int]) -> str:
+            return ", ".join(f"{count:,} {split}" for split, count in counts.items())
+
+        advice = "Capture responses to more prompts, or use a larger --held-out."
+        counts = self.counts()
+        if any(counts[split] < least for split, least in _LEAST_GROUPS.items()):
+            raise PscError(
+                f"Too few groups for a forecast with an interval: {listed(counts)}. The least is "
+                f"{listed(_LEAST_GROUPS)}.\n{' '.join([*self.remarks, advice])}"
+            )
+        for split in kit.SPLITS:
+            if len(set(self.truths[self.splits == split])) < 2:
+                sizes = [
+                    f" The groups with {name!r} are {listed(self.counts(self.truths == index))}."
+                    for index, name in enumerate(self.classes[:4])
+                ]
+                raise PscError(
+                    f"{self.target!r} has a single value in the {split} split, of "
+                    f"{counts[split]:,} groups.{''.join(sizes)}\n{advice}"
+                )
+        for index, name in enumerate(self.classes if self.classes[2:] else ()):
+            if (own := self.counts(self.truths == index))["test"] and not own["train"]:
+                self.remarks.append(f"The class {name!r} is tested, but was never trained on.")
+
+
+def _twins(store: Store, other: Store) -> np.ndarray:
+    """For each example, the place in the other store of the same boundary in the same text."""
+
+    def keys(one: Store) -> Iterator[str]:
+        for shard in one.shards:
+            table = one.rows(["example", "prompt", "previous", "reference"], shards=[shard])
+            yield from (kit.digest(row) for row in table.to_pylist())
+
+    if other.origin == store.origin:
+        raise PscError(f"--against needs another model's store, and {other.path} is this one.")
+    places = {key: index for index, key in enumerate(keys(other))}
+    twins = np.array([places.get(key, -1) for key in keys(store)])
+    if twins.max() < 0:
+        raise PscError(
+            f"None of the {len(places):,} examples of {other.path} is one of the {len(twins):,} of "
+            f"{store.path}. Capture the same corpus, with the same --unit and --section."
+        )
+    return twins

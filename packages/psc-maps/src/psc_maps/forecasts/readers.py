@@ -1,0 +1,42 @@
+"""The built-in readers but for `words`, which has a module of its own."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from psc_core import Examples, Reader, kit
+from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER
+
+_KNOTS = np.linspace(0, 1, 8, endpoint=False)
+_FIRST_UNITS = 12
+
+
+class Activations(Reader):
+    reads = ("activations",)
+
+    def features(self, examples: Examples) -> Iterator[tuple[str, kit.Floats]]:
+        return ((site, examples.activations(site)) for site in examples.sites)
+
+
+class Embedded(Reader):
+    reads = ("context",)
+
+    def __init__(self, encoder: str = DEFAULT_ENCODER) -> None:
+        self.encoder, self.provenance = encoder, {"revision": kit.revision_of(encoder)}
+
+    def features(self, examples: Examples) -> Iterator[tuple[str, kit.Floats]]:
+        yield "", examples.embeddings(self.encoder)
+
+
+class Position(Reader):
+    """A piecewise linear curve in each measure, and a level for each of the first units."""
+
+    reads = ("context",)
+
+    def features(self, examples: Examples) -> Iterator[tuple[str, kit.Floats]]:
+        places = examples.places()
+        columns = [places["units"][:, None] == np.arange(_FIRST_UNITS)]
+        for values in places.values():
+            knots = np.unique(np.quantile(values[examples.training], _KNOTS))
+            columns.append(np.maximum(0, values[:, None] - knots))
+        yield "", np.hstack(columns).astype(np.float32)

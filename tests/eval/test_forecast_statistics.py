@@ -1,0 +1,112 @@
+"""The metrics of forecasts against scikit-learn's and scipy's, and what their intervals cover."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from scipy.stats import spearmanr
+from sklearn.metrics import r2_score, roc_auc_score, roc_curve
+
+from psc_core import kit
+from psc_eval.statistics import weighted_metrics
+from psc_eval.statistics.forecasts import _Comparison, forecast_statistics
+from support.labelled import labelled_store
+
+
+def recall(truth, forecast):
+    false, found, _ = roc_curve(truth, forecast, drop_intermediate=False)
+    return found[false <= 0.01].max()
+
+
+@pytest.mark.parametrize(
+    ("name", "reference"),
+    [
+        ("auroc", roc_auc_score),
+        ("recall_at_1pct", recall),
+        ("spearman", lambda *pair: spearmanr(*pair)[0]),
+        ("r2", r2_score),
+    ],
+)
+def test_a_weighted_metric_is_the_metric_of_repeated_rows(name, reference):
+    generator = np.random.default_rng(0)
+    truth = generator.integers(0, 5 if name in ("spearman", "r2") else 2, 500).astype(float)
+    forecast, weights = (
+        (truth + generator.normal(size=500)).round(1),
+        generator.poisson(1, (3, 500)),
+    )
+    expected = [reference(truth.repeat(one), forecast.repeat(one)) for one in weights]
+    assert getattr(weighted_metrics, name)(truth, forecast, 1.0 * weights) == pytest.approx(
+        expected
+    )
+
+
+def table(truth, group, ahead=1.0, **forecasts):
+    shared = {"target": "t", "reads": "", "classes": 2, "truth": 1.0 * truth, "group": group}
+    shared |= {"example": range(len(truth)), "ahead": ahead}
+    return pd.concat(
+        pd.DataFrame(shared | {"reader": name, "forecast": one}) for name, one in forecasts.items()
+    )
+
+
+@pytest.mark.parametrize("groups", [14, 40])
+def test_intervals_cover_chance_95_times_in_100_where_a_group_shares_a_coin(groups):
+    """The forecasts follow the group too, so intervals by example would cover about half."""
+    generator, covered, gains = np.random.default_rng(0), [], []
+    group = np.arange(groups).repeat(4)
+    while len(covered) < 200:
+        coins = generator.random(groups) < 0.5
+        if 1 < coins.sum() < groups - 1:
+            a, b = generator.normal(size=(2, groups))[:, group] + generator.normal(
+                0, 0.3, (2, len(group))
+            )
+            comparison = _Comparison(table(coins[group], group, a=a, b=b), "auroc")
+            own, gain = next(comparison.metrics()), next(comparison.gains())
+            covered.append(own["ci_low"] <= 0.5 <= own["ci_high"])
+            gains.append(gain["ci_low"] <= 0 <= gain["ci_high"])
+    assert 0.92 <= np.mean(covered) <= 0.99
+    assert 0.92 <= np.mean(gains) <= 0.99
+
+
+def test_a_perfect_order_of_four_groups_shows_nothing():
+    group = np.arange(4).repeat(50)
+    [row] = _Comparison(table(group > 1, group, a=group), "auroc").metrics()
+    assert (row["value"], row["above_chance"]) == (1, False)
+
+
+def test_examples_without_an_event_stand_beside_those_at_each_distance():
+    index = np.arange(600)
+    truth = index % 2 == 1
+    ahead = np.where(truth, index, np.nan)
+    rows = table(truth, index, ahead, a=index // 2 % 10 + 10 * (ahead < 240))
+    steering = pd.DataFrame({"target": []})
+    found = [r for r in forecast_statistics(rows, steering)["_forecast_metrics"] if "nearest" in r]
+    assert [(row["n"], row["above_chance"]) for row in found] == [(360, n < 2) for n in range(5)]
+
+
+@pytest.mark.parametrize(
+    ("effects", "answer"),
+    [
+        ({"up": 3, "down": -3}, "Yes, it changes"),
+        ({"up": -3, "down": 3}, "against the forecast"),
+        ({"up": 1, "down": -1, "random-1": 4}, "no more than random"),
+        ({}, "may only predict"),
+    ],
+)
+def test_the_report_says_whether_a_direction_is_used_or_only_predicts(
+    psc, tmp_path, effects, answer
+):
+    store = labelled_store(tmp_path / "store", groups=40)
+    psc("forecast", store, "--target", "remaining", "-o", "out", "--reader", "position")
+    noise, shared = np.random.default_rng(0), {"target": "remaining", "outcome": "remaining"}
+    rows = pa.Table.from_pylist(
+        [
+            shared
+            | {"example": str(n), "group": str(n), "direction": one, "finished": True}
+            | {"value": n + effects.get(one, 0) + noise.normal()}
+            for n in range(30)
+            for one in ("none", "up", "down", "random-1", "random-2")
+        ]
+    )
+    header = kit.Provenance(format="steering", settings={})
+    kit.write_table(tmp_path / "steering.parquet", [rows], rows.schema, header)
+    assert answer in psc("eval", "steering.parquet", "--db", "out/results.duckdb").out
