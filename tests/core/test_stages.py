@@ -71,9 +71,9 @@ def test_a_notebook_gets_our_own_errors(store, corpus, llama, tmp_path):
 
 
 def test_a_studys_model_options_reach_the_soft_prompt(psc, llama, corpus, monkeypatch):
-    specs, real = [], pipeline.train_soft_prompt
+    specs, real = [], pipeline.train_prompt
     monkeypatch.setattr(
-        pipeline, "train_soft_prompt", lambda *given: specs.append(given[1].spec) or real(*given)
+        pipeline, "train_prompt", lambda *given: specs.append(given[1].spec) or real(*given)
     )
     lines = [
         "model_options = { batch_size = 3, plain = true, part_size = 20 }",

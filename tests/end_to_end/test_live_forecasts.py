@@ -23,7 +23,7 @@ def folder(tmp_path_factory, llama, corpus):
         path / "store",
         "matches:^.?e",
         path / "out",
-        readers=["words"],
+        no_context=True,
         layers="1",
         steering=steering,
     )
@@ -95,7 +95,7 @@ def test_steering_adds_the_direction_at_the_boundary_as_a_plain_hook_does(llama,
     )
     examples = Store(folder.parent / "store").rows(split="test").to_pandas().set_index("example")
     push = 3 * forecast.header.spread * forecast.weights[:, 0] / np.linalg.norm(forecast.weights)
-    assert len(rows) == 9 * 7
+    assert len(rows) == 9 * 11
     for example in rows.index.levels[0]:
         tokens = torch.tensor(examples["tokens"][example][: examples["position"][example] + 1])[
             None

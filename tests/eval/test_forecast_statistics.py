@@ -69,7 +69,9 @@ def test_intervals_cover_chance_95_times_in_100_where_a_group_shares_a_coin(grou
 
 def test_a_perfect_order_of_four_groups_shows_nothing():
     group = np.arange(4).repeat(50)
-    [row] = _Comparison(table(group > 1, group, a=group), "auroc").metrics()
+    comparison = _Comparison(table(group > 1, group, a=group, b=0 * group), "auroc")
+    row, gain = next(comparison.metrics()), next(comparison.gains())
+    assert gain["ci_low"] < 0 < gain["difference"]
     assert (row["value"], row["above_chance"]) == (1, False)
 
 
@@ -88,7 +90,7 @@ def test_examples_without_an_event_stand_beside_those_at_each_distance():
     [
         ({"up": 3, "down": -3}, "Yes, it changes"),
         ({"up": -3, "down": 3}, "against the forecast"),
-        ({"up": 1, "down": -1, "random-1": 4}, "no more than random"),
+        ({"up": 1, "down": -1, "random-1 up": 2}, "not clearly more than random"),
         ({}, "may only predict"),
     ],
 )
@@ -96,7 +98,7 @@ def test_the_report_says_whether_a_direction_is_used_or_only_predicts(
     psc, tmp_path, effects, answer
 ):
     store = labelled_store(tmp_path / "store", groups=40)
-    psc("forecast", store, "--target", "remaining", "-o", "out", "--reader", "position")
+    psc("forecast", store, "--target", "remaining", "-o", "out", "--no-context")
     noise, shared = np.random.default_rng(0), {"target": "remaining", "outcome": "remaining"}
     rows = pa.Table.from_pylist(
         [
@@ -104,7 +106,12 @@ def test_the_report_says_whether_a_direction_is_used_or_only_predicts(
             | {"example": str(n), "group": str(n), "direction": one, "finished": True}
             | {"value": n + effects.get(one, 0) + noise.normal()}
             for n in range(30)
-            for one in ("none", "up", "down", "random-1", "random-2")
+            for one in (
+                "none",
+                "up",
+                "down",
+                *(f"random-{n} {way}" for n in (1, 2) for way in ("up", "down")),
+            )
         ]
     )
     header = kit.Provenance(format="steering", settings={})

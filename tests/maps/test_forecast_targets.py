@@ -1,12 +1,14 @@
 """The built-in targets, on transcripts whose futures can be read off by eye."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 import psc_capture
 from psc_core import Store, load_model
 from psc_maps.forecasts.built_in import built_in, futures
+from support.manual import ROOT
 
 CORPUS = [
     {"completion": "# Plan\n\nWait, it is 12.\n\nSo -1,200.50 it is.", "answer": -1200.5},
@@ -57,3 +59,30 @@ def test_an_answer_is_the_last_number_of_a_finished_response(measure):
     assert measure("correct:answer", 0) == [True] * 3
     assert measure("correct:answer", 1) == [None] * 4
     assert measure("correct:answer", 2) == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "right"),
+    [
+        ("It is .5", 0.5, True),
+        ("It is .5", 5, False),
+        ("Done.5", 5, True),
+        ("A loss: -$5.", -5, True),
+        (r"\boxed{1,\!234}", "1,234", True),
+        (r"1\,234 cm^2", 1234.0, True),
+        ("0.00001", 1e-5, True),
+        ("7-3", 3, True),
+        ("None at all", 0, False),
+        ("4", "NA", None),
+    ],
+)
+def test_a_number_is_read_as_models_write_it(text, label, right):
+    future = SimpleNamespace(text=text, labels={"a": label}, finished=True, tokens=1)
+    assert built_in("correct:a").measure(future)[0] is right
+
+
+def test_a_store_of_format_1_has_its_last_paragraph_among_the_text_to_come():
+    store = Store(ROOT / "tests/releases/1/store")
+    first = store.examples(0)[0]["document"]
+    rows = [row for row in store.examples(0) if row["document"] == first]
+    assert all(one.text.endswith(rows[-1]["reference"]) for one in futures(rows, store.division))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,15 +13,15 @@ from sklearn.preprocessing import StandardScaler
 
 import psc_eval
 import psc_maps
-from psc_core import PscError, Reader, hookimpl, kit, load_forecast, plugins
+from psc_core import Context, PscError, Reader, hookimpl, kit, load_forecast, plugins
 from psc_eval.statistics.forecasts import _Comparison
+from psc_maps.fit.ridge_path import ridge_path
 from psc_maps.forecasts import words
 from psc_maps.forecasts.labels import encode
-from psc_maps.forecasts.ridge_path import ridge_path
 from psc_maps.forecasts.tuning import Tuner
 from support.labelled import labelled_store
 
-LIGHT = "--reader", "words", "--reader", "position"
+LIGHT = ("--no-context",)
 
 
 @pytest.fixture(scope="module")
@@ -133,8 +134,8 @@ def test_test_labels_change_nothing_that_is_fitted(psc, labelled, tmp_path):
 
 def test_a_held_out_topic_is_the_whole_test_and_missing_labels_are_counted(psc, labelled, tmp_path):
     groups = labelled.rows(["group", "hidden"]).to_pandas().drop_duplicates()[10:]
-    lines = [{"id": group, "mine": int(value)} for group, value in groups.to_numpy()]
-    lines.append({"id": "nobody", "mine": 1})
+    lines = [{"group": group, "mine": int(value)} for group, value in groups.to_numpy()]
+    lines.append({"group": "nobody", "mine": 1})
     (tmp_path / "l.jsonl").write_text("\n".join(map(json.dumps, lines)))
     flags = "--labels", "l.jsonl", "--hold-out", "topic=b", *LIGHT
     out = psc("forecast", labelled, "--target", "mine", "-o", "out", *flags).out
@@ -153,7 +154,11 @@ def test_a_held_out_topic_is_the_whole_test_and_missing_labels_are_counted(psc, 
         ("id,x\ng0-1,1\ng0-2,0", (), "Too few groups"),
         ("id,x\ng0-1,1\ng0-1,0", (), "row 2: the id 'g0-1' has other labels above"),
         ("id,y\ng0-1,1", (), "label 'x'"),
-        ("id,x\ng0-1,1\ng0-2,0", ("--hold-out", "topic=c"), "matches none of the 900"),
+        (
+            "id,x\ng0-1,1\ng0-2,0",
+            ("--hold-out", "topic=a", "--hold-out", "topic=c"),
+            "topic=c matches none of the 900",
+        ),
     ],
 )
 def test_labels_that_cannot_serve_are_refused_with_counts(
@@ -214,10 +219,17 @@ class Plugin:
 
 def test_a_plugins_reader_counts_as_a_control_and_gets_only_what_it_declares(labelled, tmp_path):
     plugins().add("tests", Plugin())
-    psc_maps.forecast(labelled, "said", tmp_path / "a", readers=["opening"])
+    psc_maps.forecast(labelled, "said", tmp_path / "a", readers=["opening"], no_context=True)
     assert results("auroc", tmp_path / "a")["opening"]["value"] == 1
     with pytest.raises(PscError, match="not in its `reads`"):
-        psc_maps.forecast(labelled, "said", tmp_path / "b", readers=["opening"], options={"pry": 1})
+        psc_maps.forecast(
+            labelled,
+            "said",
+            tmp_path / "b",
+            readers=["opening"],
+            no_context=True,
+            options={"pry": 1},
+        )
 
 
 @pytest.mark.parametrize("width", [5, 80])
@@ -248,3 +260,19 @@ def test_running_sums_give_the_tf_idf_of_each_whole_text():
     np.testing.assert_allclose(products, expected @ expected.T, atol=1e-9)
     assert kit.words_of("潮 365") == words.terms("潮 365")[:2]
     assert "#000" in words.terms("潮 365")
+
+
+def test_an_unlucky_validation_split_does_not_turn_a_reader_upside_down():
+    truths, splits = np.arange(30) % 2.0, np.repeat(["train", "validation", "test"], 10)
+    tuner = Tuner(splits, truths[:10], 1 - truths[10:20], 2)
+    fit = tuner.fit("r", [("", truths[:, None])], int)
+    assert roc_auc_score(truths[20:], tuner.calibrated(fit).scores[10:]) == 1
+
+
+def test_words_can_tell_texts_apart_by_their_case_and_their_last_space():
+    def contexts():
+        return (Context([1], "p", "x", text) for text in ["Stop. ", "STOP. ", "Stop.\t"] * 4)
+
+    examples = SimpleNamespace(contexts=contexts, training=np.ones(12, bool))
+    [(_, matrix)] = words.Words().features(examples)
+    assert np.linalg.matrix_rank(matrix @ np.eye(matrix.shape[1])) == 3

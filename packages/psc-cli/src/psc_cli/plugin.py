@@ -13,6 +13,7 @@ PROBES = {
 @hookimpl
 def register_stages(register: Register) -> None:
     register("decode", "Guess each next unit with a decoder.", "psc_core.kit:Decode")
+    register("fit", "Train a decoder on a store's training split.", "psc_core.kit:FitDecoder")
     help = "Map the stream to units further and further ahead."
     register("probe horizon", help, "psc_cli.stages:ProbeHorizon")
 

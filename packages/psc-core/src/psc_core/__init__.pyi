@@ -5,8 +5,10 @@ from .contracts.decoder import Decoder as Decoder
 from .contracts.decoder import Reference as Reference
 from .contracts.decoder import Skip as Skip
 from .contracts.decoder import Subject as Subject
+from .contracts.decoder import TrainedDecoder as TrainedDecoder
 from .contracts.document import Document as Document
 from .contracts.errors import PscError as PscError
+from .contracts.model import Adapted as Adapted
 from .contracts.model import Boundary as Boundary
 from .contracts.model import Generation as Generation
 from .contracts.model import LanguageModel as LanguageModel
@@ -26,8 +28,10 @@ from .contracts.sites import all_sites as all_sites
 from .contracts.sites import block_sites as block_sites
 from .contracts.stage import Stage as Stage
 from .contracts.unit import Unit as Unit
+from .decoding.lessons import Lessons as Lessons
 from .decoding.peek import Glimpse as Glimpse
 from .decoding.stages import decode as decode
+from .decoding.stages import fit_decoder as fit_decoder
 from .decoding.stages import peek as peek
 from .formats.corpus import read_corpus as read_corpus
 from .formats.forecast import Forecast as Forecast

@@ -15,6 +15,7 @@ from .contracts.settings import flat_settings as flat_settings
 from .contracts.settings import options_by_name as options_by_name
 from .contracts.stage import as_function as as_function
 from .decoding.stages import Decode as Decode
+from .decoding.stages import FitDecoder as FitDecoder
 from .decoding.stages import Peek as Peek
 from .text.stages import Dividing as Dividing
 from .text.stages import Prompting as Prompting
@@ -136,6 +137,8 @@ from .jobs.devices import is_out_of_memory as is_out_of_memory
 from .jobs.chat_api import ChatApi as ChatApi
 
 # Resumable work
+from .decoding.lessons import Split as Split
+from .formats.checkpoints import Progress as Progress
 from .jobs.dependencies import collecting_dependencies as collecting_dependencies
 from .jobs.dependencies import depends_on as depends_on
 from .jobs.files import atomic as atomic

@@ -22,6 +22,7 @@ def register_decoders(register: Register) -> None:
     for name, help, factory in (
         ("map", "Predict the paragraph's vector, and decode it.", "map:MapDecoder"),
         ("guided", "Continuation, steered to the topic by a map.", "guided:Guided"),
+        ("oracle", "An adapter, trained to write from the activations.", "oracle:Oracle"),
         ("auto-decoded", "Baseline: the reference, encoded and decoded.", "map:AutoDecoded"),
     ):
         register(name, help, f"psc_maps.decoders.{factory}")

@@ -17,6 +17,7 @@ from psc_capture.model.structure import Structure
 from psc_capture.text.stopping import Writing
 from psc_capture.text.tokenizer import Tokenization
 from psc_core import (
+    Adapted,
     Document,
     Generation,
     ModelInfo,
@@ -242,6 +243,11 @@ class NnsightModel:
                 "NDIF's sandbox passes no gradients. Train on a local model, without --remote."
             )
         return sum(sums), torch.cat(gradients).numpy()
+
+    def with_adapter(self, rank: int, seed: int = 0) -> Adapted:
+        from psc_capture.model.adapted import AdaptedModel
+
+        return AdaptedModel(self.spec, rank, seed)
 
     def _losses(self, requests: Sequence[Request], gradient: bool) -> list[Any]:
         prompts, lengths = list(map(self._prompt, requests)), [len(r.tokens) for r in requests]

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -185,11 +186,18 @@ class ModelFiles:
         )
         return own if native else "float32"
 
-    def open(self) -> Any:
-        """The model as an nnsight envoy. A remote one has its structure but no weights."""
+    @property
+    def has_adapter(self) -> bool:
+        return self._adapter is not None
+
+    def open(self, change: Callable[[Any], None] | None = None) -> Any:
+        """The model as an nnsight envoy. A remote one has its structure but no weights.
+
+        `change` is applied to a local one as transformers has loaded it.
+        """
         with loading(self.name):
             if not self.spec.remote:
-                return self._local()
+                return self._local(change)
             if self._adapter and self.spec.revision:
                 raise PscError(
                     "NDIF takes only the latest revision of an adapter. Leave --revision out."
@@ -204,7 +212,7 @@ class ModelFiles:
                 **(here if self.spec.remote == "local" else {}),
             )
 
-    def _local(self) -> Any:
+    def _local(self, change: Callable[[Any], None] | None) -> Any:
         placement: dict[str, Any] = {"device_map": str(self.device)}
         if self.spec.device == "auto" and (self.device.type == "cuda" or self.spec.max_memory):
             self._offloaded = TemporaryDirectory(prefix="psc-offload-")
@@ -232,6 +240,8 @@ class ModelFiles:
                 raise PscError(f"The adapter {adapter.name} has no weights.")
             # Not merged, since in bfloat16 that would round a small change away.
             peft.attach(module, str(Path(weights).parent))
+        if change:
+            change(module)
         # Quantisers and adapters keep plain linear layers, whose weights they then read themselves.
         own_weights = adapter or getattr(self.config, "quantization_config", None)
         if placement["device_map"] == "cpu" and not (self.spec.plain or own_weights):

@@ -16,7 +16,7 @@ def pack_weights(model: Any) -> None:
     if torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability():
         dtypes = [torch.float32, *[torch.bfloat16] * torch.ops.mkldnn._is_mkldnn_bf16_supported()]
         for name in [name for name, one in model.named_modules() if type(one) is torch.nn.Linear]:
-            if (layer := model.get_submodule(name)).weight.dtype in dtypes:
+            if (layer := model.get_submodule(name)).weight.dtype in dtypes and ".lora_" not in name:
                 model.set_submodule(name, _PackedLinear(layer))
 
 

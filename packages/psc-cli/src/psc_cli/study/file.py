@@ -37,12 +37,14 @@ class Study(BaseModel):
     fit: Table = {}
     """For every map."""
     maps: dict[str, Table] = {}
+    trained: dict[str, Table] = {}
+    """Decoders to train with `psc fit`, by name. `decoder` defaults to that name."""
     decode: Table = {}
     """For every decoder."""
     sampling: Table = {}
     """Options such as `max_new_tokens`, for every decoder that has them."""
     decoders: dict[str, Table] = {}
-    """By label. `decoder` is the registered name, and `map` names a checkpoint from `maps`."""
+    """By label. `decoder` is the registered name, and `map` or `trained` names a checkpoint."""
     eval: Table = {}
     stages: dict[str, Table] = {}
     """Further stages, such as a plugin's, by label. `stage` is the registered name."""
@@ -71,7 +73,7 @@ def load_study(source: str | Path, overrides: Table) -> Study:
         raise PscError(f"{path} has no [decoders], [maps] or [stages], so it would study nothing.")
     for key in study.sampling.keys() - set(_SAMPLING):
         raise PscError(f"{path}: {unknown('sampling key', key, _SAMPLING)}")
-    for name in (*study.maps, *study.decoders, *study.stages):
+    for name in (*study.maps, *study.trained, *study.decoders, *study.stages):
         if not re.fullmatch(r"\w[\w.+-]*", name):
             raise PscError(
                 f"{path}: {name!r} names a file, so use only letters, digits and - _ + ."

@@ -32,9 +32,16 @@ def plan(study: Study, folder: Path) -> list[Step]:
     for name, own in study.maps.items():
         steps.append(Step.of("map fit", shared, device, study.fit, own, output=maps[name]))
     tables = [path.with_suffix(".losses.parquet") for path in maps.values()]
+    trained = {name: folder / "trained" / f"{name}.safetensors" for name in study.trained}
+    for name, own in study.trained.items():
+        steps.append(Step.of("fit", shared, own, decoder=name, output=trained[name]))
     for label, own in study.decoders.items():
         tables.append(folder / "predictions" / f"{label}.parquet")
-        settings = _decoding({"decoder": label, "name": label} | study.decode | own, maps, study)
+        settings = _decoding(
+            {"decoder": label, "name": label} | study.decode | own,
+            {"map": maps, "trained": trained},
+            study,
+        )
         steps.append(Step.of("decode", shared, study.model_options, settings, output=tables[-1]))
     scoring, report = closing_steps(folder, tables, device | study.eval)
     steps += [scoring] * bool(tables)
@@ -48,12 +55,13 @@ def plan(study: Study, folder: Path) -> list[Step]:
     return steps + [report] * bool(tables)
 
 
-def _decoding(settings: Table, maps: dict[str, Path], study: Study) -> Table:
+def _decoding(settings: Table, files: dict[str, dict[str, Path]], study: Study) -> Table:
     options = dict(settings.pop("options", {}))
-    if name := settings.pop("map", None):
-        if name not in maps:
-            raise unknown("map", name, maps)
-        options["checkpoint"] = maps[name]
+    for key, named in files.items():
+        if name := settings.pop(key, None):
+            if name not in named:
+                raise unknown(key, name, named)
+            options["checkpoint"] = named[name]
     return settings | {"options": decoder_options(settings["decoder"], options, study.sampling)}
 
 

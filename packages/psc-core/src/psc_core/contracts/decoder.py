@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from psc_core.contracts.errors import PscError
 from psc_core.contracts.model import Floats, LanguageModel, ModelInfo
@@ -13,6 +15,9 @@ from psc_core.formats.store import Store
 from psc_core.registry.models import load_model
 from psc_core.text.carriers import following
 from psc_core.text.division import Division
+
+if TYPE_CHECKING:
+    from psc_core.decoding.lessons import Lessons
 
 READS = ("activations", "context", "reference")
 
@@ -129,3 +134,19 @@ class Decoder(ABC):
     @abstractmethod
     def decode(self, batch: Batch) -> Sequence[str | Skip]:
         """One guess for each example."""
+
+
+class TrainedDecoder(Decoder):
+    """A decoder that `psc fit` trains. psc adds the option `checkpoint`, and checks its file."""
+
+    @abstractmethod
+    def fit(self, lessons: "Lessons") -> Mapping[str, np.ndarray]:
+        """Learn, and return the weights. Further keyword parameters are options of `psc fit`."""
+
+    @abstractmethod
+    def load(self, weights: Mapping[str, np.ndarray]) -> None:
+        """Take what `fit` returned. It is called before `decode`."""
+
+    def load_published(self, name: str) -> None:
+        """Take weights that others have trained: a `checkpoint` that is no .safetensors file."""
+        raise PscError(f"{name} is no .safetensors file. A checkpoint is what `psc fit` writes.")

@@ -199,6 +199,20 @@ class LanguageModel(Protocol):
     def loss_gradient(self, requests: Sequence[Request]) -> tuple[float, Floats]:
         """`loss`, and its gradient `[n, d_model]` by each transplant into `embed`, in order."""
 
+    def with_adapter(self, rank: int, seed: int = 0) -> "Adapted":
+        """A copy with a new LoRA adapter on its linear layers. A backend need not have this."""
+
+
+class Adapted(LanguageModel, Protocol):
+    """A model with an adapter that can be trained. Its weights go by PEFT's names."""
+
+    def adapter_weights(self) -> dict[str, Floats]: ...
+
+    def set_adapter(self, weights: Mapping[str, Floats]) -> None: ...
+
+    def adapter_gradient(self) -> dict[str, Floats]:
+        """That of the losses which `loss_gradient` has found since this was last called."""
+
 
 def sites_of(model: LanguageModel) -> list[str]:
     return getattr(model, "sites", None) or all_sites(model.info.layers)

@@ -1,31 +1,99 @@
 """Builds a decoder, and hands it what it declared and nothing else."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from psc_core.contracts.decoder import READS, Batch, Context, Decoder, Reference, Skip, Subject
 from psc_core.contracts.errors import PscError, unknown
 from psc_core.contracts.model import Floats
 from psc_core.contracts.sites import require_sites
+from psc_core.formats.checkpoints import read_checkpoint
 from psc_core.formats.table_reader import Row
 from psc_core.registry.recipes import Recipe
 from psc_core.text.scripts import encodable
 
 
 def build_decoder(recipe: Recipe, subject: Subject) -> Decoder:
-    """The decoder, if what it declares can be handed to it."""
-    decoder, name = recipe.build(subject), recipe.name
+    """The decoder, with what it has learnt, if that fits the subject."""
+    if not recipe.is_trained:
+        return build_untrained(recipe, subject)
+    if not (path := recipe.options["checkpoint"]):
+        raise PscError(
+            f"The decoder {recipe.name!r} has to be trained. Run `psc fit`, and add "
+            "-O checkpoint=FILE."
+        )
+    if path.suffix != ".safetensors":
+        decoder = build_untrained(recipe, subject)
+        decoder.load_published(str(path))
+        _require_declared(decoder, recipe.name, subject)
+        return decoder
+    header, weights, prompts = read_checkpoint(path)
+    header.model.require_same(subject.info, str(path), "what is to be decoded")
+    for what, held, wanted in (
+        ("decoder", header.decoder, recipe.name),
+        ("unit", header.unit, subject.division.unit),
+    ):
+        if held != wanted:
+            raise PscError(f"{path} was trained for the {what} {held}, and not for {wanted}.")
+    require_sites(header.sites, subject.sites, str(path))
+    decoder = build_untrained(_as_fitted(recipe, header.options, path), subject)
+    if "activations" in decoder.reads:
+        decoder.sites = decoder.sites or header.sites
+        if list(decoder.sites) != header.sites:
+            raise PscError(f"{path} was trained on other sites than {recipe.name} now reads.")
+    decoder.load(weights)
+    decoder.trained_on = prompts
+    return decoder
+
+
+def _as_fitted(recipe: Recipe, options: Mapping[str, Any], path: Path) -> Recipe:
+    fitted, defaults = (
+        Recipe.of("decoder", recipe.name, {**recipe.options, **options}),
+        recipe.defaults,
+    )
+    for key in options.keys() & defaults.keys():
+        if recipe.options[key] not in (fitted.options[key], defaults[key]):
+            raise PscError(f"{path} was trained with {key}={options[key]}. Leave that option out.")
+    return fitted
+
+
+def build_untrained(recipe: Recipe, subject: Subject) -> Any:
+    decoder = recipe.build(subject)
+    _require_declared(decoder, recipe.name, subject)
+    return decoder
+
+
+def _require_declared(decoder: Decoder, name: str, subject: Subject) -> None:
+    """That what it declares can be handed to it."""
     for read in set(decoder.reads) - set(READS):
         raise unknown(f"entry in the `reads` of the decoder {name!r}:", read, READS)
     if "activations" in decoder.reads:
         require_sites(decoder.sites or (), subject.sites, f"The decoder {name!r}")
-    return decoder
 
 
 def context_of(row: Row) -> Context:
     """All that is visible at a store's example."""
     text = (row.get("text") or "")[: row.get("seen")]
-    return Context(row["tokens"][: row["position"] + 1], row["prompt"], row["previous"], text)
+    return Context(list(row["tokens"][: row["position"] + 1]), row["prompt"], row["previous"], text)
+
+
+def hand_over(
+    reads: Collection[str], rows: Sequence[Row], seeds: Sequence[int], read: Callable[[], Floats]
+) -> Batch:
+    """A store's rows, with no more of them than `reads` names."""
+    declared: dict[str, Any] = {}
+    if "activations" in reads:
+        declared["activations"] = read()
+    if "context" in reads:
+        declared["context"] = list(map(context_of, rows))
+    if "reference" in reads:
+        declared["reference"] = [
+            Reference(row["reference"], list(row["tokens"][row["position"] + 1 : row["end"]]))
+            for row in rows
+        ]
+    return Batch(seeds, **declared)
 
 
 def guess(
@@ -35,17 +103,8 @@ def guess(
     activations: Callable[[Sequence[str] | None], Floats],
 ) -> Sequence[str | Skip]:
     """Hand a decoder what it declares of a store's rows, and check its answer."""
-    declared: dict[str, Any] = {}
-    if "activations" in decoder.reads:
-        declared["activations"] = activations(decoder.sites)
-    if "context" in decoder.reads:
-        declared["context"] = list(map(context_of, rows))
-    if "reference" in decoder.reads:
-        declared["reference"] = [
-            Reference(row["reference"], row["tokens"][row["position"] + 1 : row["end"]])
-            for row in rows
-        ]
-    guesses = list(decoder.decode(Batch(seeds, **declared)))
+    batch = hand_over(decoder.reads, rows, seeds, partial(activations, decoder.sites))
+    guesses = list(decoder.decode(batch))
     if len(guesses) != len(rows) or not all(isinstance(one, str | Skip) for one in guesses):
         raise PscError(
             f"{type(decoder).__name__}.decode must return a str or a Skip for each of its "

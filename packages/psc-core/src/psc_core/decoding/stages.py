@@ -1,4 +1,4 @@
-"""The settings of `psc decode` and `psc peek`."""
+"""The settings of `psc fit`, `psc decode` and `psc peek`."""
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -18,6 +18,50 @@ if TYPE_CHECKING:
     from psc_core.decoding.peek import Glimpse
 
 _MAX_SAMPLES = 10_000
+
+
+@dataclass(frozen=True)
+class FitDecoder(Stage[Path]):
+    """Train a decoder on the training and validation splits of a store. Run it again to resume.
+
+    Returns the checkpoint's path.
+    """
+
+    store: Input
+    decoder: str
+    """A decoder that can learn, such as oracle."""
+    output: Location
+    """The checkpoint: a .safetensors file."""
+    _: KW_ONLY
+    options: Options = None
+    """An option of the decoder or of its training, such as epochs=2."""
+    seed: Seed = 0
+    model: StoreModel = None
+
+    def check(self) -> None:
+        from psc_core.decoding.training import divide_options
+
+        divide_options(self.decoder, self.options)
+        if Path(self.output).suffix != ".safetensors":
+            raise PscError(f"Cannot write {self.output}: the name must end in .safetensors.")
+
+    def execute(self) -> Path:
+        from psc_core.decoding.training import write_decoder
+
+        self.check()
+        write_decoder(self)
+        return Path(self.output)
+
+    def status(self) -> str:
+        from psc_core.decoding.training import fit_status
+
+        return fit_status(self)
+
+    def outputs(self) -> list[Path]:
+        return [Path(self.output), Path(f"{self.output}.resume")]
+
+    def show(self, result: Path) -> None:
+        print(result)
 
 
 @dataclass(frozen=True)
@@ -136,4 +180,5 @@ class Peek(Prompting, Dividing, Stage[Iterator["Glimpse"]]):
             click.echo()
 
 
+fit_decoder = as_function(FitDecoder, "fit_decoder")
 decode, peek = as_function(Decode, "decode"), as_function(Peek, "peek")

@@ -187,6 +187,11 @@ class Store:
             keys |= dict.fromkeys(turns["document"].to_pylist(), "")
         return keys
 
+    def training_prompts(self) -> frozenset[str]:
+        """The `prompt_keys` of the training split."""
+        keys, trained = self.prompt_keys(), self.rows(["document"], split="train")["document"]
+        return frozenset(keys[document] for document in trained.to_pylist()) - {""}
+
     def examples(self, shard: int, rows: Collection[int] | None = None) -> list[Row]:
         """A shard's rows, or some by their `row`, as dictionaries with every column.
 

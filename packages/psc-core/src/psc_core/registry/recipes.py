@@ -12,6 +12,10 @@ from psc_core.contracts.settings import typed
 from psc_core.formats.provenance import file_digest
 from psc_core.registry.installed import plugins
 
+_CHECKPOINT = inspect.Parameter(
+    "checkpoint", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Path | None
+)
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -23,24 +27,17 @@ class Recipe:
 
     @classmethod
     def of(cls, kind: str, name: str, options: Mapping[str, Any] | None = None) -> "Recipe":
-        given = {key.replace("-", "_"): value for key, value in (options or {}).items()}
-        parameters = option_parameters(kind, name)
-        found = {key: value for key, value in given.items() if key not in parameters}
-        rest = [key for key, one in parameters.items() if one.kind is one.VAR_KEYWORD]
-        if rest:
-            del parameters[rest[0]]
-        elif found:
-            raise unknown(f"{name} option", next(iter(found)), parameters)
-        for key, parameter in parameters.items():
-            value = given.get(key, parameter.default)
-            if value is parameter.empty:
-                raise PscError(f"The {kind} {name!r} needs an option: add -O {key}=...")
-            annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
-            found[key] = typed(value, annotation, f"Option {key}={value} of the {kind} {name!r}")
-        return cls(kind, name, found)
+        return cls(kind, name, bind(kind, name, option_parameters(kind, name), options))
+
+    @property
+    def is_trained(self) -> bool:
+        return is_trained(self.kind, self.name)
 
     def build(self, *arguments: Any) -> Any:
-        return plugins().find(self.kind, self.name).load()(*arguments, **self.options)
+        options = {
+            k: v for k, v in self.options.items() if k != "checkpoint" or not self.is_trained
+        }
+        return plugins().find(self.kind, self.name).load()(*arguments, **options)
 
     def build_on(self, device: str) -> Any:
         """An autoencoder or a scorer, told where its models go."""
@@ -67,10 +64,47 @@ class Recipe:
         return {one.name: one.default for one in parameters if one.default is not one.empty}
 
 
+def bind(
+    kind: str,
+    name: str,
+    parameters: Mapping[str, inspect.Parameter],
+    options: Mapping[str, Any] | None,
+) -> dict[str, Any]:
+    """A value of the right type for each parameter."""
+    given = {key.replace("-", "_"): value for key, value in (options or {}).items()}
+    named = {key: one for key, one in parameters.items() if one.kind is not one.VAR_KEYWORD}
+    found = {key: value for key, value in given.items() if key not in named}
+    if found and len(named) == len(parameters):
+        raise unknown(f"{name} option", next(iter(found)), parameters)
+    for key, parameter in named.items():
+        value = given.get(key, parameter.default)
+        if value is parameter.empty:
+            raise PscError(f"The {kind} {name!r} needs an option: add -O {key}=...")
+        annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+        found[key] = typed(value, annotation, f"Option {key}={value} of the {kind} {name!r}")
+    return found
+
+
+def is_trained(kind: str, name: str) -> bool:
+    from psc_core.contracts.decoder import TrainedDecoder
+
+    factory = plugins().find(kind, name).load()
+    return isinstance(factory, type) and issubclass(factory, TrainedDecoder)
+
+
+def fit_parameters(name: str) -> dict[str, inspect.Parameter]:
+    """The options that a trained decoder takes only while it learns."""
+    if not is_trained("decoder", name):
+        raise PscError(f"The decoder {name!r} has nothing to learn. For a map, use `psc map fit`.")
+    signature = inspect.signature(plugins().find("decoder", name).load().fit, eval_str=True)
+    return dict(list(signature.parameters.items())[2:])
+
+
 def option_parameters(kind: str, name: str) -> dict[str, inspect.Parameter]:
     """The parameters of a factory that users may set."""
     signature = inspect.signature(plugins().find(kind, name).load(), eval_str=True)
     parameters = list(signature.parameters.values())[kind == "decoder" :]
+    parameters += [_CHECKPOINT] * is_trained(kind, name)
     return {p.name: p for p in parameters if p.kind is not p.VAR_POSITIONAL}
 
 

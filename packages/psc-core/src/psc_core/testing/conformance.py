@@ -1,9 +1,14 @@
 """The test that a decoder's author runs: does it keep psc's contract?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+
+import numpy as np
 
 from psc_core.contracts.decoder import Decoder, Skip, Subject
 from psc_core.contracts.document import Document
@@ -11,11 +16,15 @@ from psc_core.contracts.errors import PscError
 from psc_core.contracts.model import Floats
 from psc_core.contracts.model_spec import ModelSpec
 from psc_core.contracts.sites import all_sites
-from psc_core.decoding.guesses import build_decoder, guess
+from psc_core.decoding.guesses import build_decoder, build_untrained, guess
+from psc_core.decoding.lessons import Lessons, Split
+from psc_core.decoding.training import divide_options, learn
+from psc_core.formats.checkpoints import Arrays, Progress
+from psc_core.formats.provenance import Provenance
 from psc_core.formats.store import Store
 from psc_core.formats.store_writer import example_rows
 from psc_core.formats.table_reader import Row
-from psc_core.registry.recipes import Recipe
+from psc_core.registry.recipes import Recipe, is_trained
 from psc_core.testing.toy_model import ToyModel
 
 _EXAMPLES = 4
@@ -29,20 +38,28 @@ def check_decoder(
 
     It must read only what it declares, answer every example, and give a guess that depends on the
     example and its seed alone. It is tried on a toy model, or on a `store` and its real one.
+
+    A `TrainedDecoder` with no `checkpoint` is first trained on those few examples. It must learn
+    the same a second time, and again when it is interrupted and resumed.
     """
     subject, rows, streams = _stored(Store(store)) if store else _made_up()
-    recipe = Recipe.of("decoder", name, options)
+
+    def read(chosen: Sequence[Row], sites: Sequence[str] | None) -> Floats:
+        held = list(subject.sites)
+        return streams[list(map(rows.index, chosen))][:, [held.index(one) for one in sites or held]]
+
+    if "checkpoint" not in (options or {}) and is_trained("decoder", name):
+        build = _check_fit(name, options, subject, partial(Split, rows, read))
+    else:
+        build = partial(build_decoder, Recipe.of("decoder", name, options), subject)
 
     def ask(decoder: Decoder, chosen: Sequence[int]) -> list[str | Skip]:
-        def activations(sites: Sequence[str] | None) -> Floats:
-            held = list(subject.sites)
-            return streams[list(chosen)][:, [held.index(site) for site in sites or held]]
+        some = [rows[row] for row in chosen]
+        return list(guess(decoder, some, chosen, partial(read, some)))
 
-        return list(guess(decoder, [rows[row] for row in chosen], chosen, activations))
-
-    decoder, everything = build_decoder(recipe, subject), range(len(rows))
+    decoder, everything = build(), range(len(rows))
     guesses = ask(decoder, everything)
-    if ask(build_decoder(recipe, subject), everything) != guesses:
+    if ask(build(), everything) != guesses:
         raise PscError(f"{name} gives other guesses a second time. Draw only from `batch.seeds`.")
     if [ask(decoder, [row])[0] for row in reversed(everything)] != guesses[::-1]:
         raise PscError(
@@ -50,6 +67,51 @@ def check_decoder(
             "It would change with --limit, --shard and a resume."
         )
     return guesses
+
+
+class _Interruption(BaseException):
+    pass
+
+
+class _Interrupted(Progress):
+    def save(self, tensors: Arrays) -> None:
+        super().save(tensors)
+        raise _Interruption
+
+
+def _check_fit(
+    name: str, options: Mapping[str, Any] | None, subject: Subject, split: Callable[..., Split]
+) -> Callable[[], Decoder]:
+    """Returns what builds the trained decoder."""
+    own, training = divide_options(name, options)
+    build = partial(build_untrained, Recipe.of("decoder", name, own), subject)
+    header = Provenance(format="check", settings={})
+
+    def fit(path: Path, kind: type[Progress] = Progress) -> Arrays:
+        decoder = build()
+        train, validation = (split(decoder.reads, decoder.sites) for _ in range(2))
+        lessons = Lessons(train, validation, 0, kind(path, header, "check"))
+        return learn(decoder, lessons, training.options)
+
+    def same(other: Arrays) -> bool:
+        alike = (np.allclose(one, other[key], 1e-3, 1e-5) for key, one in weights.items())
+        return other.keys() == weights.keys() and all(alike)
+
+    with TemporaryDirectory() as folder:
+        weights = fit(Path(folder, "first"))
+        if not same(fit(Path(folder, "second"))):
+            raise PscError(f"{name} learns other weights a second time. Draw from `lessons.seed`.")
+        with suppress(_Interruption):
+            fit(Path(folder, "third"), _Interrupted)
+        if not same(fit(Path(folder, "third"))):
+            raise PscError(f"{name} learns other weights if it resumes from `lessons.progress`.")
+
+    def trained() -> Decoder:
+        decoder = build()
+        decoder.load({key: one.copy() for key, one in weights.items()})
+        return decoder
+
+    return trained
 
 
 class _ToySubject(Subject):

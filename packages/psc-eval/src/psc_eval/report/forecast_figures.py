@@ -55,7 +55,7 @@ def _by_layer(verdict: Verdict, axes: Axes) -> str:
     axes.set(xlabel="layer", ylabel=f"{TITLES[verdict.metrics[0]]} on validation")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return (
-        "By layer, on the validation split. Layer -1 is the token's embedding, and the ring marks "
+        "By layer, on the validation split. The ring marks "
         "the layer with the least squared error, which was chosen. Dashed readers have no layers."
     ) * bool(len(rows))
 
@@ -104,19 +104,19 @@ def _calibration(verdict: Verdict, axes: Axes) -> str:
 
 
 def _steering(verdict: Verdict, axes: Axes) -> str:
-    rows = verdict.view("steering", "other = 'none' AND direction <> 'none'")
-    rows.sort(key=lambda row: {"up": 0, "down": 1}.get(row["direction"], 2))
+    rows = verdict.view("steering", "other <> 'none'")
+    rows.sort(key=lambda row: row["direction"] != "up")
     for place, row in enumerate(rows):
-        color = _style("activations" if place < 2 else "position")["color"]
+        color = _style("activations" if place == 0 else "position")["color"]
         axes.plot(np.array([row["ci_low"], row["ci_high"]], float), [place] * 2, color=color)
         axes.plot(row["difference"], place, "o", color=color)
     axes.axvline(0, linestyle=":", color="black", linewidth=1)
-    axes.set_yticks(range(len(rows)), [row["direction"] for row in rows])
+    axes.set_yticks(range(len(rows)), [row["direction"][:-3] or "forecast" for row in rows])
     axes.set_xlabel(f"change in {rows[0]['outcome']:.40}" if rows else "")
     axes.invert_yaxis()
     return (
-        "Steering: the change from no push, with 95% intervals. Up and down are along the "
-        "forecast's direction, and the others are random directions of the same size."
+        "Steering: pushing the stream one way in place of the other, along the forecast's "
+        "direction and along random ones of the same size, with 95% intervals."
     ) * bool(rows)
 
 

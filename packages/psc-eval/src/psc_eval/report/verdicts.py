@@ -5,6 +5,9 @@ from itertools import takewhile
 from operator import itemgetter
 from pathlib import Path
 
+import numpy as np
+from scipy.special import stdtrit
+
 from psc_core.kit import Row, print_table, printable
 from psc_eval.database.queries import fetch
 from psc_eval.report.findings import Finding, Findings, estimate
@@ -102,7 +105,7 @@ class Verdict:
         word = "Yes." if own["above_chance"] else "Not clearly."
         if text["above_chance"] and not own["above_chance"]:
             word = "From the text, but not clearly from the activations."
-        where = " and ".join(self.settings["hold_out"])
+        where = " or ".join(self.settings["hold_out"])
         return (
             f"{word} The {TITLES[own['metric']]} of the activations is "
             f"{_with_interval(own, 'value')}, where chance is {own['chance']:.2f}. "
@@ -146,7 +149,7 @@ class Verdict:
             return f"It is unclear: the boundaries nearest to {event} do not show it by themselves."
         far = reached[-1]
         return (
-            f"The activations are above chance {'at every distance, ' * (far is rows[-1])}as far "
+            f"The activations are above chance as far "
             f"as {far['nearest']:,.0f} to {far['furthest']:,.0f} tokens before {event}, where they "
             f"reach {_with_interval(far, 'value')}."
         )
@@ -155,21 +158,25 @@ class Verdict:
         if not (rows := self.view("steering")):
             return ""
         gap = next(row for row in rows if row["other"] == "down")
-        others = [row["mean"] for row in rows if row["direction"].startswith("random")]
-        clear, spread = (gap["ci_low"] or 0) * (gap["ci_high"] or 0) > 0, max(others) - min(others)
-        if not clear:
+        others = [row["difference"] for row in rows if row["other"].endswith(" down")]
+        # Random directions' effects scatter around 0, so this is a t-test with so many of them.
+        usual = np.sqrt(np.mean(np.square(others)))
+        limit = usual * stdtrit(len(others), 0.975)
+        if (gap["ci_low"] or 0) * (gap["ci_high"] or 0) <= 0:
             word = "There is no clear sign of it, so it may only predict."
-        elif abs(gap["difference"]) <= spread:
-            word = "It changes the outcome, but no more than random directions do."
-        elif gap["difference"] < 0 and gap["outcome"] == self.target:
+        elif abs(gap["difference"]) <= limit:
+            word = "It changes the outcome, but not clearly more than random directions do."
+        elif gap["outcome"] != self.target:
+            word = "It changes another outcome more than random directions do."
+        elif gap["difference"] < 0:
             word = "It changes the outcome, but against the forecast."
         else:
             word = "Yes, it changes the outcome more than random directions do."
         cut = max(row["cut_off"] for row in rows)
         return (
             f"{word} At {gap['n']:,} boundaries, pushing up in place of down changes "
-            f"{gap['outcome']} by {_with_interval(gap, sign='+')}. The means of "
-            f"{len(others)} random directions of that size lie within {spread:.2f} of each other."
+            f"{gap['outcome']} by {_with_interval(gap, sign='+')}. For "
+            f"{len(others)} random directions of that size, the typical change is {usual:.2f}."
             + f" Up to {cut:.0%} of the texts were cut off, and count as they stand."
             * (cut > 0)
         )

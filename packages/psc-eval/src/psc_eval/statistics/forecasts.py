@@ -112,14 +112,19 @@ class _Comparison:
         for one, other in permutations(self._reads, 2):
             gain = self._values[one] - self._values[other]
             pair = {"reader": one, "other": other, "difference": gain[0]}
-            yield self._shared | pair | self._interval(gain)
+            found = self._interval(gain)
+            if self._cap is not None and found["ci_low"] is not None:
+                found["ci_low"] = min(found["ci_low"], self._cap - self._values[other][0])
+                found["ci_high"] = max(found["ci_high"], self._values[one][0] - self._cap)
+            yield self._shared | pair | found
 
 
 def _effects(rows: pd.DataFrame) -> Iterator[Row]:
     table = rows.pivot(index=["example", "group"], columns="direction", values="value").dropna()
     if table.empty:
         return
-    pairs = [(direction, "none") for direction in table] + [("up", "down")]
+    pairs = [(direction, "none") for direction in table]
+    pairs += [(one, f"{one[:-2]}down") for one in table if one.endswith("up")]
     differences = np.column_stack([table[one] - table[other] for one, other in pairs])
     found = Bootstrap(table.index.get_level_values("group").to_numpy()).means(differences)
     for index, (one, other) in enumerate(pairs):

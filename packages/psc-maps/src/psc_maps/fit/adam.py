@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from psc_core.kit import Provenance, derive_seed, has_bfloat16, is_out_of_memory, note
+from psc_core.kit import Progress, Provenance, derive_seed, has_bfloat16, is_out_of_memory, note
 from psc_maps.data.dataset import Dataset
-from psc_maps.fit.resume import run_epochs
+from psc_maps.fit.resume import ADAM, run_epochs
 from psc_maps.map.checkpoint import History
 from psc_maps.map.networks import build_network, loss_of, predict
 from psc_maps.stages import Training
@@ -30,7 +30,12 @@ def train(
         loss = _train_epoch(network, optimizer, data, training, number)
         return loss, _validate(network, data, training)[0]
 
-    history = run_epochs(network, optimizer, epoch, training.epochs, resume, wanted)
+    state = Progress(resume, wanted, ADAM)
+    # In format 1 the context had other vectors, so such a fit cannot go on.
+    if state.header.version == 1 and state.header.settings["reads"] != "activations":
+        resume.unlink()
+        state = Progress(resume, wanted, ADAM)
+    history = run_epochs(network, optimizer, epoch, training.epochs, state)
     if training.loss != "mse":  # The other losses leave the length of the output open.
         scale = _validate(network, data, training)[1]
         for parameter in network[-1].parameters():

@@ -11,10 +11,21 @@ import pyarrow as pa
 import torch
 from rich.filesize import decimal
 
-from psc_core import Autoencoder, LanguageModel, ModelSpec, PscError, Store, Subject, all_sites
+from psc_core import (
+    Autoencoder,
+    LanguageModel,
+    Lessons,
+    ModelSpec,
+    PscError,
+    Store,
+    Subject,
+    all_sites,
+)
 from psc_core.kit import (
+    Progress,
     Provenance,
     Recipe,
+    Split,
     find_device,
     is_out_of_memory,
     lock,
@@ -31,11 +42,12 @@ from psc_maps.data.dataset import Dataset, count_leaks, require_trainable
 from psc_maps.data.embeddings import Embeddings
 from psc_maps.fit.adam import train
 from psc_maps.fit.held_out import held_out_losses, predictions
-from psc_maps.fit.resume import ADAM, read_progress
+from psc_maps.fit.resume import ADAM
 from psc_maps.fit.ridge import fit_ridge, gram_bytes
 from psc_maps.fit.streamed_ridge import stream_ridge
-from psc_maps.fit.through_model import train_soft_prompt
+from psc_maps.fit.through_model import Course, train_prompt
 from psc_maps.map.checkpoint import History, Map, MapHeader, encoder_identity, load_map
+from psc_maps.map.soft_prompt import SoftPrompt
 from psc_maps.stages import FitMap, Inputs, Training
 
 _TRAIN_LOSS_ROWS = 4096
@@ -140,7 +152,13 @@ def _new_map(stage: FitMap, store: Store, recipe: Recipe, wanted: Provenance, le
     soft, soft_history = None, History()
     if training.soft_prompt:
         studied = _studied_model(store, stage)
-        soft, soft_history = train_soft_prompt(store, studied, training, soft_resume, wanted)
+        splits = (Split.of(store, one, ["activations"], None) for one in ("train", "validation"))
+        lessons = Lessons(
+            next(splits), next(splits), training.seed, Progress(soft_resume, wanted, ADAM)
+        )
+        torch.manual_seed(training.seed)
+        soft = SoftPrompt(store.model)
+        soft_history = train_prompt(lessons, studied, soft, Course(epochs=training.soft_prompt))
 
     losses = _losses(network, data)
     validation = losses[0].to_pydict()
@@ -170,8 +188,6 @@ def _new_map(stage: FitMap, store: Store, recipe: Recipe, wanted: Provenance, le
         history=history,
         soft_prompt_history=soft_history,
     )
-    keys, trained = store.prompt_keys(), store.rows(["document"], split="train")["document"]
-    prompts = frozenset(keys[document] for document in trained.to_pylist()) - {""}
     fitted = Map(
         header,
         network.cpu(),
@@ -179,7 +195,7 @@ def _new_map(stage: FitMap, store: Store, recipe: Recipe, wanted: Provenance, le
         data.targets,
         _state(codec, data),
         soft,
-        prompts,
+        store.training_prompts(),
         stage.device,
     )
     _write_losses(losses, stage, header, leaked)
@@ -211,7 +227,7 @@ def _fit(
         total = torch.cuda.mem_get_info(device)[1]
     needed, allowed = gram_bytes(data), int(memory * 1e9) if memory else total // 2
     # An earlier release's `auto` took Adam for a large store. What it began is finished so.
-    begun = read_progress(resume, wanted)[0].format if resume.exists() else None
+    begun = Progress(resume, wanted, "").header.format
     training, streamed = training.resolved(ridge_fits=begun != ADAM), None
     if training.kind == "ridge" and (begun or needed > allowed):
         note(f"A Gram matrix would take {decimal(needed)}. Solving ridge in passes over the store.")

@@ -1,33 +1,22 @@
 """Trains one resumable epoch at a time, and keeps the best."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from psc_core import PscError
-from psc_core.kit import Provenance, note
+from psc_core.kit import Progress, note
 from psc_maps.map.checkpoint import (
     History,
     Tensors,
-    read_safetensors,
+    as_arrays,
+    as_tensors,
     with_prefix,
     without_prefix,
-    write_safetensors,
 )
 
 ADAM = "map in training"
-
-
-class Progress(Provenance):
-    history: History = []
-
-
-def read_progress(resume: Path, wanted: Provenance) -> tuple[Progress, Tensors]:
-    earlier, tensors = read_safetensors(resume, Progress)
-    earlier.require_same(wanted, resume)
-    return earlier, tensors
 
 
 def run_epochs(
@@ -35,28 +24,24 @@ def run_epochs(
     optimizer: torch.optim.Optimizer,
     epoch: Callable[[int], tuple[float, float]],
     epochs: int,
-    resume: Path,
-    wanted: Provenance,
+    state: Progress,
+    word: str = "epoch",
 ) -> History:
     """`epoch` returns its training and validation loss. The network ends at the best of the latter.
 
-    `resume` is rewritten after every epoch. A run that finds it goes on from there.
+    `state` is saved after every epoch. A run that finds it goes on from there.
     """
-    state = Progress(format=ADAM, settings=wanted.settings)
-    best: dict[str, torch.Tensor] = {}
-    if resume.exists():
-        earlier, tensors = read_progress(resume, wanted)
-    # In format 1 the context had other vectors, so such a fit cannot go on.
-    if resume.exists() and (earlier.version > 1 or earlier.settings["reads"] == "activations"):
-        state = earlier
+    best, tensors = Tensors(), as_tensors(state.tensors)
+    if state.history:
         best = without_prefix("best", tensors)
         _restore(network, optimizer, tensors)
-        note(f"Resuming after epoch {len(state.history)}.")
+        note(f"Resuming after {word} {len(state.history)}.")
     for number in range(len(state.history), epochs):
         train, validation = epoch(number)
-        note(f"Epoch {number + 1}: train {train:.4f}, validation {validation:.4f}")
+        place = f"{word.title()} {number + 1} of {epochs}"
+        note(f"{place}: train {train:.4f}, validation {validation:.4f}")
         if not np.isfinite(validation):
-            raise PscError("The fit diverged. Use a lower --learning-rate.")
+            raise PscError("The fit diverged. Use a lower learning rate.")
         if all(validation < past["validation_loss"] for past in state.history):
             best = {name: one.to("cpu", copy=True) for name, one in network.state_dict().items()}
         state.history.append(
@@ -65,7 +50,7 @@ def run_epochs(
         tensors = with_prefix("best", best) | with_prefix("network", network.state_dict())
         for index, moments in optimizer.state_dict()["state"].items():
             tensors |= with_prefix(f"adam.{index}", moments)
-        write_safetensors(resume, state, tensors)
+        state.save(as_arrays(tensors))
     network.load_state_dict(best)
     return state.history
 

@@ -13,10 +13,9 @@ from pathlib import Path
 import torch
 
 from psc_core import PscError
-from psc_core.kit import Provenance, note
+from psc_core.kit import Progress, Provenance, note
 from psc_maps.data.dataset import Dataset
-from psc_maps.fit.resume import Progress, read_progress
-from psc_maps.map.checkpoint import Tensors, write_safetensors
+from psc_maps.map.checkpoint import as_arrays, as_tensors
 
 FORMAT = "ridge in progress"
 _RANK, _MOST_STEPS, _PATIENCE = 1024, 200, 2
@@ -79,9 +78,8 @@ def stream_ridge(
     data: Dataset, penalties: list[float], device: torch.device, resume: Path, wanted: Provenance
 ) -> tuple[torch.Tensor, dict[float, float]]:
     """The best weights, and each penalty's validation loss. `resume` is written after each."""
-    state, kept = Progress(format=FORMAT, settings=wanted.settings), Tensors()
-    if resume.exists():
-        state, kept = read_progress(resume, wanted)
+    state = Progress(resume, wanted, FORMAT)
+    if kept := as_tensors(state.tensors):
         note(f"Resuming after {len(state.history)} penalties.")
     losses = {row["penalty"]: row["validation_loss"] for row in state.history}
     best = kept.pop("best", torch.zeros(data.width, data.target_width))
@@ -98,7 +96,7 @@ def stream_ridge(
         if all(loss < earlier for earlier in tried):
             best.copy_(weights)
         state.history.append({"penalty": penalty, "validation_loss": loss})
-        write_safetensors(resume, state, {"best": best, "weights": weights.cpu()})
+        state.save(as_arrays({"best": best, "weights": weights.cpu()}))
     return best, losses
 
 

@@ -1,96 +1,111 @@
-"""Trains a soft prompt to have the frozen model write the start of the next paragraph.
+"""Trains a soft prompt, and perhaps an adapter, to have the model write the next unit's start.
 
 The constants were chosen on SmolLM2-135M-Instruct, on a validation split.
 """
 
-from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
-from psc_core import LanguageModel, Request, Store, all_sites
-from psc_core.kit import Floats, Provenance, derive_seed, progress
+from psc_core import Lessons, Request
+from psc_core.kit import Split, derive_seed, progress
 from psc_maps.autoencoders import remembered
 from psc_maps.fit.resume import run_epochs
-from psc_maps.map.checkpoint import History
-from psc_maps.map.soft_prompt import SoftPrompt, soft_request
-from psc_maps.stages import Training
+from psc_maps.map.checkpoint import History, as_arrays
+from psc_maps.map.soft_prompt import Prompt
 
-_TOKENS, _BATCH = 23, 32
+_BATCH = 32
 _MATRIX_RATE, _VECTOR_RATE = 1e-2, 3e-2
 _CALIBRATION_ROWS, _VALIDATION_ROWS = 1024, 384
 
-Example = tuple[int, int, np.ndarray]
-"""A shard, a row, and the tokens that follow the boundary."""
+
+@dataclass(frozen=True, kw_only=True)
+class Course:
+    epochs: int
+    tokens: int = 23
+    """How much of each unit is learnt."""
+    adapter_rate: float = 0
+    """The learning rate of the model's adapter. Without one, the model stays as it is."""
+    round_size: int | None = None
+    """The most examples between two validations and saves. By default, an epoch's."""
 
 
-def train_soft_prompt(
-    store: Store, model: LanguageModel, training: Training, resume: Path, wanted: Provenance
-) -> tuple[SoftPrompt, History]:
-    """The soft prompt of the best validation epoch, and each epoch's cross-entropy per token."""
-    train = list(_examples(store, "train"))
-    validation = _sample(list(_examples(store, "validation")), _VALIDATION_ROWS)
-    torch.manual_seed(training.seed)
-    prompt, sample = SoftPrompt(store.model), _sample(train, _CALIBRATION_ROWS)
-    texts = [tokens.tolist() for _, _, tokens in sample[:_BATCH]]
+def distinct(split: Split) -> np.ndarray:
+    """A unit that a document repeats counts once, or loops would be most of the training."""
+    return np.flatnonzero(np.logical_not(split.repeats))
+
+
+def train_prompt(lessons: Lessons, model: Any, prompt: Prompt, course: Course) -> History:
+    """Leaves the weights of the best validation round. Returns each round's loss per token."""
+    train, validation = distinct(lessons.train), distinct(lessons.validation)
+    sample = remembered(train, _CALIBRATION_ROWS)
+    texts = [lessons.train.following(index)[: course.tokens] for index in sample[:_BATCH]]
     embeddings = model.streams(texts, [range(len(text)) for text in texts], ["embed"])
-    prompt.calibrate(_activations(store, sample), embeddings)
-    by_rate = [{"params": [prompt.weight]}, {"params": [prompt.mix, prompt.gain, prompt.bias]}]
-    optimizer = torch.optim.Adam(by_rate)
+    prompt.calibrate(lessons.train.batch(sample), embeddings)
+    trainer = _Trainer(model, prompt, course)
+    rounds = -(-len(train) // (course.round_size or len(train)))
+    total, word = course.epochs * rounds, "round" if rounds > 1 else "epoch"
 
-    def prepared(examples: list[Example]) -> tuple[torch.Tensor, list[Request]]:
-        activations = _activations(store, examples)
-        soft = prompt(activations)
-        rows = zip(soft.detach().numpy(), activations[:, ::2], examples, strict=True)
-        return soft, [soft_request(model, e, stream, one[2].tolist()) for e, stream, one in rows]
-
-    def step(examples: list[Example], done: float) -> float:
-        for some, rate in zip(optimizer.param_groups, (_MATRIX_RATE, _VECTOR_RATE), strict=True):
-            some["lr"] = rate * (1 - done)
-        soft, requests = prepared(examples)
-        loss, gradient = model.loss_gradient(requests)
-        # Each request's last row is that of the transplanted stream.
-        own = torch.from_numpy(gradient).unflatten(0, (len(examples), -1))[:, :-1]
-        optimizer.zero_grad()
-        soft.backward(own / _tokens(examples))
-        torch.nn.utils.clip_grad_norm_(prompt.parameters(), 1)
-        optimizer.step()
-        return loss
-
-    def epoch(number: int) -> tuple[float, float]:
-        order = np.random.default_rng(derive_seed(training.seed, number)).permutation(len(train))
-        total = 0.0
-        with progress(f"soft prompt, epoch {number + 1}", len(train)) as bar:
-            for start in range(0, len(train), _BATCH):
-                batch = [train[index] for index in order[start : start + _BATCH]]
-                total += step(batch, (number + start / len(train)) / training.soft_prompt)
+    def run(number: int) -> tuple[float, float]:
+        generator = np.random.default_rng(derive_seed(lessons.seed, number // rounds))
+        own = np.array_split(generator.permutation(train), rounds)[number % rounds]
+        sums = np.zeros(2)
+        with progress(f"training, {word} {number + 1} of {total}", len(own)) as bar:
+            for start in range(0, len(own), _BATCH):
+                batch = own[start : start + _BATCH]
+                sums += trainer.step(lessons.train, batch, (number + start / len(own)) / total)
                 bar.advance(len(batch))
-        return total / _tokens(train), model.loss(prepared(validation)[1]) / _tokens(validation)
+        _, requests = trainer.prepare(lessons.validation, remembered(validation, _VALIDATION_ROWS))
+        return sums[0] / sums[1], model.loss(requests) / _tokens(requests)
 
-    return prompt, run_epochs(prompt, optimizer, epoch, training.soft_prompt, resume, wanted)
-
-
-def _examples(store: Store, split: str) -> Iterator[Example]:
-    """A paragraph that a document repeats counts once, or loops would be most of the training."""
-    for shard in store.shards:
-        seen = set()
-        for row in (row for row in store.examples(shard) if row["split"] == split):
-            if (paragraph := (row["document"], row["reference"])) not in seen:
-                seen.add(paragraph)
-                # Two more where there are any: the break, which teaches where to stop.
-                following = row["tokens"][row["position"] + 1 : row["end"] + 2][:_TOKENS]
-                yield shard, row["row"], np.array(following, np.int32)
+    history = run_epochs(trainer.network, trainer.optimizer, run, total, lessons.progress, word)
+    trainer.hand_weights_over()
+    return history
 
 
-def _sample(examples: list[Example], size: int) -> list[Example]:
-    return [examples[index] for index in remembered(np.arange(len(examples)), size)]
+class _Trainer:
+    def __init__(self, model: Any, prompt: Prompt, course: Course) -> None:
+        self._model, self._prompt, self._course = model, prompt, course
+        initial = model.adapter_weights() if course.adapter_rate else {}
+        self._adapter = {name: torch.nn.Parameter(torch.tensor(w)) for name, w in initial.items()}
+        vectors = [one for name, one in prompt.named_parameters() if name != "weight"]
+        groups = [[prompt.weight], vectors, list(self._adapter.values())][: 2 + bool(initial)]
+        self.optimizer = torch.optim.Adam([{"params": group} for group in groups])
+        self.network: torch.nn.Module = prompt
+        if initial:
+            self.network = torch.nn.ModuleList([prompt, torch.nn.ParameterList(groups[2])])
+
+    def hand_weights_over(self) -> None:
+        if self._adapter:
+            self._model.set_adapter(as_arrays(self._adapter))
+
+    def prepare(self, split: Split, indices: np.ndarray) -> tuple[torch.Tensor, list[Request]]:
+        """Sorted by length, so that the model's passes hold little padding."""
+        self.hand_weights_over()
+        texts = {index: split.following(index)[: self._course.tokens] for index in indices}
+        order = sorted(texts, key=lambda index: len(texts[index]))
+        return self._prompt.requests(self._model, split.batch(order), [texts[n] for n in order])
+
+    def step(self, split: Split, indices: np.ndarray, done: float) -> tuple[float, int]:
+        """Returns the summed loss, and its tokens."""
+        rates = _MATRIX_RATE, _VECTOR_RATE, self._course.adapter_rate
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
+            group["lr"] = rate * (1 - done)
+        soft, requests = self.prepare(split, indices)
+        halves = requests[: len(requests) // 2], requests[len(requests) // 2 :]
+        losses, found = zip(*(self._model.loss_gradient(one) for one in halves if one), strict=True)
+        # A request's rows beyond its embeddings are those of the transplanted stream.
+        gradient = torch.from_numpy(np.concatenate(found)).unflatten(0, (len(requests), -1))
+        self.optimizer.zero_grad()
+        soft.backward(gradient[:, : soft.shape[1]] / _tokens(requests))
+        for name, own in (self._model.adapter_gradient() if self._adapter else {}).items():
+            self._adapter[name].grad = torch.from_numpy(own) / _tokens(requests)
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1)
+        self.optimizer.step()
+        return sum(losses), _tokens(requests)
 
 
-def _activations(store: Store, examples: list[Example]) -> Floats:
-    shards, rows, _ = zip(*examples, strict=True)
-    return store.read(shards, rows, all_sites(store.model.layers))
-
-
-def _tokens(examples: list[Example]) -> int:
-    return sum(len(tokens) for _, _, tokens in examples)
+def _tokens(requests: list[Request]) -> int:
+    return sum(request.written for request in requests)

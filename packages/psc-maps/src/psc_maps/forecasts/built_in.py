@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -10,10 +10,14 @@ from typing import Any
 import regex
 
 from psc_core import Division, PscError, kit
+from psc_maps.forecasts.labels import MISSING, spelling
 
 NAMES = ("remaining", "last", "kind", "matches:REGEX", "correct:LABEL")
 RESPONSE_END, _SECTION_END = "the end of the response", "the end of the section"
-_NUMBER = regex.compile(r"(?:(?<![\w)])[-\u2212])?\d+(?:(?:,|\{,\})\d{3}(?!\d))*(?:\.\d+)?")
+_THOUSANDS = regex.compile(r"(?<=\d)(?:,\\!|\{,\}|\\,|,)(?=\d{3}(?!\d))")
+_EXPONENT = regex.compile(r"(?<=[\p{L}}])\^\{?\d\}?")
+"""As in cm^2."""
+_NUMBER = regex.compile(r"((?<![\w)])[-\u2212])?(?:\\?\p{Sc})?(\d+(?:\.\d+)?|(?<![\w.])\.\d+)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +81,7 @@ def _last(future: Future) -> Outcome:
 
 
 def _kind(future: Future) -> Outcome:
-    return kit.kind_of(future.unit, future.index), future.tokens
+    return kit.kind_of(future.unit, future.index), None
 
 
 def _matches(pattern: Any, future: Future) -> Outcome:
@@ -89,22 +93,26 @@ def _matches(pattern: Any, future: Future) -> Outcome:
 
 
 def _correct(label: str, future: Future) -> Outcome:
-    if (expected := future.labels.get(label)) is None or not future.finished:
+    spelt = spelling(future.labels.get(label))
+    if spelt.lower() in MISSING or not future.finished:
         return None, None
-    if not _NUMBER.fullmatch(spelt := str(expected).strip()):
-        raise PscError(f"correct:{label} compares numbers, and that label holds {spelt[:40]!r}.")
-    written = _NUMBER.findall(future.text)
-    return bool(written) and _number(written[-1]) == _number(spelt), future.tokens
-
-
-def _number(text: str) -> Decimal:
-    return Decimal(regex.sub("[{,}]", "", text).replace("\u2212", "-"))
+    try:
+        expected = Decimal(_THOUSANDS.sub("", spelt))
+    except InvalidOperation:
+        raise PscError(
+            f"correct:{label} needs numbers, and that label holds {spelt[:40]!r}."
+        ) from None
+    written = _NUMBER.findall(_EXPONENT.sub("", _THOUSANDS.sub("", future.text)))
+    last = [Decimal("-" * bool(sign) + digits) for sign, digits in written[-1:]]
+    return last == [expected], future.tokens
 
 
 def futures(rows: Sequence[kit.Row], division: Division) -> Iterator[Future]:
     """For each of one document's examples, as `Store.examples` gives them."""
     start, finished = rows[0]["seen"], bool(rows[0]["finished"])
     text, marker = rows[0]["text"][start:], division.markers_or(kit.Markers()).close
+    if rows[-1]["seen"] - start == len(text):  # A store of format 1 lacks the last unit there.
+        text += rows[-1]["reference"]
     for section, members in groupby(rows, lambda row: row["section"]):
         *_, final = own = list(members)
         after = text[final["seen"] - start :].partition(final["reference"])[2].lstrip()

@@ -30,7 +30,8 @@ class StoreExamples:
             self.sites = [f"mlp.{layer}" for layer in kit.parse_layers(layers, store.model.layers)]
             kit.require_sites(self.sites, store.sites, "--layers")
         else:
-            self.sites = [site for site in block_sites(store.model.layers) if site in store.sites]
+            # Not `embed`, which is only the last visible token.
+            self.sites = [one for one in block_sites(store.model.layers)[1:] if one in store.sites]
 
     def _require(self, read: str) -> None:
         if read not in self._reads:

@@ -10,9 +10,11 @@ from typing import Any
 
 from psc_core import PscError, Store, kit
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
 _LIKE_A_NUMBER = re.compile(r"[-+$\u20ac\u00a3]?\d[\d.,\s]*%?")
 _MOST_CLASSES = 100
+_KEYS = {"example": "example", "id": "document", "group": "group"}
+"""The columns that a table may be keyed by, the first that it has, with the store's names."""
 
 
 class _Key(kit.Record):
@@ -23,9 +25,9 @@ class LabelTable:
     """The file of `--labels`."""
 
     def __init__(self, path: Path, store: Store) -> None:
-        rows = list(kit.read_rows(path, ["example"], ["id"]))
-        self._key = key = "example" if "example" in rows[0][1] else "id"
-        types = kit.Labels(path, {"example", "id"}, ())
+        rows = list(kit.read_rows(path, *([name] for name in _KEYS)))
+        self.key = key = next(name for name in _KEYS if name in rows[0][1])
+        types = kit.Labels(path, _KEYS, ())
         for _, row in rows:
             types.learn(row)
         self.schema, self._rows = types.schema, dict[str, kit.Row]()
@@ -35,7 +37,7 @@ class LabelTable:
             name, own = kit.check_row(_Key, {"key": row[key]}, path, number).key, types.of(row)
             if self._rows.setdefault(name, own) != own:
                 raise PscError(f"{path}, row {number}: the {key} {name!r} has other labels above.")
-        column = "example" if key == "example" else "document"
+        column = _KEYS[key]
         self._held = set(store.rows([column])[column].to_pylist())
         matched = len(self._rows.keys() & set(map(self._name, self._held)))
         if not matched:
@@ -48,17 +50,21 @@ class LabelTable:
         self.remarks = [f"{rest} match no example."] * (matched < len(self._rows))
 
     def _name(self, held: str) -> str:
-        """The id of a conversation or a prompt stands for all its turns and samples."""
-        bare = held.partition("~")[0]
-        return held if held in self._rows or bare in self._held or self._key != "id" else bare
+        """A conversation's id stands for all its turns. That of a response is its alone."""
+        name = held
+        while self.key == "id" and name not in self._rows and "~" in name:
+            name = name.rpartition("~")[0]
+        return held if name in self._held else name
 
     def of(self, row: kit.Row) -> kit.Row:
-        name = self._name(row["example" if self._key == "example" else "document"])
+        name = self._name(row[_KEYS[self.key]])
         return self._rows.get(name) or dict.fromkeys(self.schema.names)
 
 
 def spelling(value: Any) -> str:
     """A class's name. It is the same for 1 and 1.0, and for True and TRUE."""
+    if value is None:
+        return ""
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
     return text.lower() if text.lower() in ("true", "false") else text
 
@@ -69,8 +75,8 @@ def encode(
     """Each value as a number or as the index of its class, or NaN; and the classes, if any."""
     if any(isinstance(value, list | dict) for value in values):
         raise PscError(f"The label {target!r} holds lists. A target is a class or a number.")
-    missing = {""} if read_as == "classes" else _MISSING
-    texts = ["" if value is None else spelling(value) for value in values]
+    missing = {""} if read_as == "classes" else MISSING
+    texts = list(map(spelling, values))
     counts = Counter(text for text in texts if text.lower() not in missing)
     if len(counts) < 2:
         held = [f"{count:,} are {name!r}" for name, count in counts.items()]

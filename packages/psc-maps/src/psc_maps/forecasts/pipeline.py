@@ -134,8 +134,7 @@ def _fit_readers(
                 "called both or against."
             )
     reads = {name: "+".join(sorted(reader.reads)) for name, reader in readers.items()}
-    if not (controls := [name for name in readers if reads[name] == "context"]):
-        raise PscError("A forecast needs a reader of the text beside it. Add --reader words.")
+    controls = [name for name in readers if reads[name] == "context"]
     sources = dict.fromkeys(readers, (question.store, question.kept, stage.layers))
     if question.against:
         readers["against"], reads["against"] = readers["activations"], "other activations"
@@ -203,7 +202,7 @@ def _write_tuning(
     rows = []
     for trial in tuner.trials:
         name = trial["features"]
-        layer = kit.site_index(name) // 2 - 1 if re.fullmatch(r"embed|mlp\.\d+", name) else None
+        layer = kit.site_index(name) // 2 - 1 if re.fullmatch(r"mlp\.\d+", name) else None
         chosen = name == fits[trial["reader"]].variant
         rows.append({"target": stage.target, **trial, "layer": layer, "chosen": chosen})
     table, header = pa.Table.from_pylist(rows), header.model_copy(update={"format": "tuning"})

@@ -34,7 +34,9 @@ class Question:
         usable = ~np.isnan(truths)
         self._leave_out(~usable, self._why_missing)
         groups = rows["group"].to_numpy()
-        splits = self._splits(groups, rows["split"].to_numpy(), np.array(held), stage)
+        splits = self._splits(
+            groups, rows["split"].to_numpy(), np.array(list(map(bool, held))), stage
+        )
         usable &= splits != ""
         self.against = Store(stage.against) if stage.against else None
         if self.against:
@@ -68,14 +70,21 @@ class Question:
         held = [(column.strip().lower(), spelling(value)) for column, value in held]
         for column in {column for column, _ in held} - {*known, *_OWN_COLUMNS}:
             raise kit.unknown("column for --hold-out", column, [*known, *_OWN_COLUMNS])
+        # A label of a single boundary may be of anything, so it has no known event.
+        by_example = self.table and self.table.key == "example" and label in self.table.schema.names
+        unmet = set(held)
         for rows in self.documents():
             for row, future in zip(rows, futures(rows, self.store.division), strict=True):
-                cells = [(row["labels"].get(key, row.get(key)), value) for key, value in held]
-                out = any(cell is not None and spelling(cell) == value for cell, value in cells)
+                cells = {(key, spelling(row["labels"].get(key, row.get(key)))) for key, _ in held}
+                out = frozenset(cells.intersection(held))
                 if self.built_in:
                     yield *self.built_in.measure(future), out
                 else:
-                    yield row["labels"][label], future.tokens, out
+                    yield row["labels"][label], None if by_example else future.tokens, out
+                unmet -= out
+        for column, value in sorted(unmet):
+            count = len(self.store.rows(["row"]))
+            raise PscError(f"--hold-out {column}={value} matches none of the {count:,} examples.")
 
     @property
     def _why_missing(self) -> str:
@@ -99,10 +108,6 @@ class Question:
             splits = np.array([split_of(group, self.store.held_out or 0.1) for group in groups])
         if not stage.hold_out:
             return splits
-        if not held.any():
-            raise PscError(
-                f"--hold-out {' '.join(stage.hold_out)} matches none of the {len(held):,} examples."
-            )
         tested = set(groups[held])
         near = np.array([group in tested for group in groups]) & ~held
         self._leave_out(near, "share a group with one that is held out")

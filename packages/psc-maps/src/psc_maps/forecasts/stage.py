@@ -25,7 +25,7 @@ class Steering(kit.Settings):
     strength: Annotated[float, Gt(0)] = 1.0
     """The size of the push, over the usual distance of the stream from its mean."""
     random_directions: Annotated[int, Ge(2)] = 4
-    """How many random directions of the same size are tried beside it."""
+    """How many random directions of the same size are tried beside it, each both ways."""
     max_new_tokens: kit.Count = 256
     """The most that the model writes after a push."""
     temperature: Annotated[float, Ge(0)] = 0.3
@@ -39,7 +39,7 @@ class FitForecast(Stage["Forecast"]):
     It says whether the target can be forecast, and whether the activations beat the text.
     """
 
-    unrecorded = ("steering", "seed", "readers", "layers")
+    unrecorded = ("steering", "seed", "readers", "no_context", "layers")
 
     store: kit.Input
     target: str
@@ -48,7 +48,7 @@ class FitForecast(Stage["Forecast"]):
     """A folder for forecast.safetensors, results.duckdb and report.html."""
     _: KW_ONLY
     labels: kit.Location | None = None
-    """A table of more labels, with a column `id` for the document or `example` for the boundary."""
+    """A table of more labels, keyed by a document's `id`, an `example` or a `group`."""
     read_as: Annotated[str | None, Flag("as", choices=("classes", "number"))] = None
     """How the label is read. By default, numbers with more than two values are a number."""
     positive: Annotated[str | None, Flag(metavar="CLASS")] = None
@@ -57,8 +57,10 @@ class FitForecast(Stage["Forecast"]):
     """Test on the examples that have this label, and train on none of their groups."""
     against: Annotated[kit.Location | None, Flag(metavar="STORE")] = None
     """A control: another model's activations on the same text."""
-    readers: Annotated[Sequence[str], Flag("reader")] = ("words", "context", "position")
-    """A reader from `psc plugins`, to stand beside the activations."""
+    readers: Annotated[Sequence[str], Flag("reader")] = ()
+    """A further reader, from `psc plugins`."""
+    no_context: bool = False
+    """Leave out the reader `context`, which has to run a sentence encoder over the store."""
     options: kit.Options = None
     """A reader's option, such as context.encoder=NAME."""
     layers: str | None = None
@@ -68,7 +70,17 @@ class FitForecast(Stage["Forecast"]):
     model: kit.StoreModel = None
 
     def recipes(self) -> list["kit.Recipe"]:
-        names = list(dict.fromkeys(["activations", *self.readers]))
+        names = list(
+            dict.fromkeys(
+                [
+                    "activations",
+                    "words",
+                    *["context"] * (not self.no_context),
+                    "position",
+                    *self.readers,
+                ]
+            )
+        )
         options = kit.options_by_name(self.options, self.readers, "reader")
         for name in options.keys() - set(names):
             raise PscError(f"There are options for the reader {name!r}, but no --reader {name}.")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -113,11 +114,14 @@ class _Steer:
     def pushes(self) -> dict[str, np.ndarray]:
         """All of one size, but for `none`. `up` raises the forecast."""
         weights, generator = self.forecast.weights[:, 0], np.random.default_rng(self.stage.seed)
-        directions = {"none": 0 * weights, "up": weights, "down": -weights}
+        directions, pushes = {"": weights}, {"none": 0 * weights}
         for number in range(self.settings.random_directions):
-            directions[f"random-{number + 1}"] = generator.standard_normal(len(weights))
+            directions[f"random-{number + 1} "] = generator.standard_normal(len(weights))
         size = self.settings.strength * self.forecast.header.spread
-        return {name: size * one / (np.linalg.norm(one) or 1) for name, one in directions.items()}
+        for name, direction in directions.items():
+            push = size * direction / (np.linalg.norm(direction) or 1)
+            pushes |= {f"{name}up": push, f"{name}down": -push}
+        return pushes
 
     def __call__(self, rows: Sequence[kit.Row]) -> list[kit.Row]:
         store, sites = Store(self.stage.store), [self.forecast.header.site]
@@ -151,7 +155,11 @@ class _Steer:
                 {"target": self.stage.target, "outcome": name, "direction": direction}
                 | {"example": row["example"], "group": row["group"], "text": written.text}
                 | {"forecast": self.forecast.read(stream)[0], "finished": written.finished}
-                | {"value": _as_number(value, self.stage.positive)}
+                | {
+                    "value": _as_number(
+                        value, self.stage.positive if name == self.stage.target else None
+                    )
+                }
             )
         return found
 
@@ -191,7 +199,7 @@ class _Steer:
         )
 
 
-def _as_number(value: object, positive: str | None) -> float | None:
-    if isinstance(value, str):
-        return float(value == spelling(positive))
-    return None if value is None else float(value)  # type: ignore[arg-type]
+def _as_number(value: Any, positive: str | None) -> float | None:
+    if value is None:
+        return None
+    return float(value if positive is None else spelling(value) == spelling(positive))

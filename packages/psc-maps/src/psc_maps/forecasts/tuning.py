@@ -15,9 +15,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from psc_core import PscError, kit
-from psc_maps.forecasts.ridge_path import Solution, ridge_path
+from psc_maps.fit.ridge_path import Solution, ridge_path
 
-_PATIENCE = 3
+_PATIENCE, _LEAST_SLOPE = 3, 0.01
 _SHARES = np.linspace(0, 1, 21)
 
 
@@ -107,7 +107,8 @@ class Tuner:
         if self._classes == 2:
             mean, deviation = scores.mean(), max(scores.std(), 1e-9)
             platt = LogisticRegression().fit((scores - mean) / deviation, self._truths)
-            slope = platt.coef_.item() / deviation
+            # Never negative, or an unlucky validation split would turn a reader upside down.
+            slope = max(platt.coef_.item(), _LEAST_SLOPE) / deviation
             offset = platt.intercept_.item() - slope * mean
         elif self._classes:
 

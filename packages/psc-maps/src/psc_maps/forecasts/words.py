@@ -1,4 +1,4 @@
-"""The reader `words`: TF-IDF of all the visible text, of the prompt, and of the latest unit.
+"""The reader `words`: TF-IDF of all the visible text, the prompt, the latest unit and the end.
 
 A boundary sees all that the one before it saw. So only what each adds is stored, and products with
 the matrix are running sums. Else memory would grow with the square of a trace's length.
@@ -15,22 +15,26 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import normalize
 
-from psc_core import Examples, Reader, kit
+from psc_core import Context, Examples, Reader, kit
 
-_TERM = regex.compile(rf"{kit.WORD}|\S", regex.V1)
+_TERM = regex.compile(rf"{kit.WORD}|\S|\n", regex.V1)
 _DIGIT = regex.compile(r"\d")
 
 
 def terms(text: str) -> list[str]:
     """Words and signs, alone and in pairs. A number counts again by its shape, as 000 for 365."""
-    words = _TERM.findall(unicodedata.normalize("NFC", text).lower())
+    spelt = _TERM.findall(unicodedata.normalize("NFC", text))
+    words = [word.lower() for word in spelt]
     shapes = [_DIGIT.sub("0", word) if word[0].isdigit() else word for word in words]
     numbers = [f"#{shape}" for shape in shapes if shape[0] == "0"]
-    return [*words, *numbers, *map(" ".join, pairwise(shapes))]
+    capitals = [word for word in spelt if word != word.lower()]
+    return [*words, *numbers, *capitals, *map(" ".join, pairwise(shapes))]
 
 
-def _with_ending(text: str) -> list[str]:
-    return [*terms(text), f"end {text.rstrip()[-1:]}"]
+def _ending(context: Context) -> list[str]:
+    """The last tokens and characters, exactly as they stand."""
+    tokens = [f"token {context.tokens[-count:]}" for count in (1, 2, 3)]
+    return [*tokens, *(f"text {context.text[-count:]}" for count in (1, 2, 3, 4))]
 
 
 class Words(Reader):
@@ -38,7 +42,7 @@ class Words(Reader):
 
     def features(self, examples: Examples) -> Iterator[tuple[str, LinearOperator]]:
         starts, prompts, latest = list[bool](), list[int](), list[int]()
-        texts: dict[str, int] = {}
+        texts, endings = dict[str, int](), list[list[str]]()
 
         def additions() -> Iterator[str]:
             before = None
@@ -46,17 +50,19 @@ class Words(Reader):
                 starts.append(before is None or not context.text.startswith(before))
                 prompts.append(texts.setdefault(context.prompt, len(texts)))
                 latest.append(texts.setdefault(context.previous, len(texts)))
+                endings.append(_ending(context))
                 yield context.text[0 if starts[-1] else len(before or "") :]
                 before = context.text
 
         added = _count(additions(), terms)
-        counted, training = _count(iter(texts), _with_ending), examples.training
+        counted, training = _count(iter(texts), terms), examples.training
         blocks = [running_tf_idf(added, np.array(starts), training)]
         blocks += [_tf_idf(counted, np.array(rows), training) for rows in (prompts, latest)]
+        blocks.append(_tf_idf(_count(iter(endings), list), np.arange(len(endings)), training))
         yield "", _side_by_side(blocks)
 
 
-def _count(texts: Iterator[str], analyzer: object) -> sparse.csr_array:
+def _count(texts: Iterator[object], analyzer: object) -> sparse.csr_array:
     """Hashed into so many columns that two terms seldom meet, and with no vocabulary to hold."""
     counter = HashingVectorizer(
         analyzer=analyzer, n_features=2**22, alternate_sign=False, norm=None

@@ -194,13 +194,19 @@ def read_safetensors(path: Path, header: type[P]) -> tuple[P, Tensors]:
         ) from error
     if text is None:
         raise PscError(f"{path} is a safetensors file, but not a map from `psc map fit`.")
-    return header.parse(text, path), {name: torch.from_numpy(one) for name, one in arrays.items()}
+    return header.parse(text, path), as_tensors(arrays)
+
+
+def as_tensors(arrays: Mapping[str, np.ndarray]) -> Tensors:
+    return {name: torch.from_numpy(one) for name, one in arrays.items()}
+
+
+def as_arrays(tensors: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
+    return {name: one.detach().numpy() for name, one in tensors.items()}
 
 
 def write_safetensors(path: Path, header: Provenance, tensors: Tensors) -> None:
-    write_tensors(
-        path, {name: one.numpy() for name, one in tensors.items()}, header.model_dump_json()
-    )
+    write_tensors(path, as_arrays(tensors), header.model_dump_json())
 
 
 def with_prefix(prefix: str, tensors: Mapping[str, torch.Tensor]) -> Tensors:

@@ -30,9 +30,6 @@ def cross_entropy_of(
         if embeddings is None:
             return loss.item(), None
         # A sandbox hands over copies, which have no history.
-        found = (
-            torch.autograd.grad(loss, embeddings, allow_unused=True)
-            if loss.requires_grad
-            else [None]
-        )
-        return loss.item(), None if found[0] is None else found[0].cpu()
+        if loss.requires_grad:
+            loss.backward()
+        return loss.item(), None if embeddings.grad is None else embeddings.grad.cpu()
