@@ -22,6 +22,7 @@ from psc_core import (
     plugins,
     read_predictions,
 )
+from psc_core.decoding.guesses import decoder_recipe
 from psc_core.formats.checkpoints import read_checkpoint
 from support import tiny
 from support.manual import blocks
@@ -81,6 +82,7 @@ def test_the_check_finds_a_fit_that_cannot_be_repeated_or_resumed(neighbour, mon
             if "time" in fault
             else np.array([len(lessons.progress.tensors)])
         )
+        lessons.progress.history.append({"best": np.inf})
         lessons.progress.save({"own": own})
         return sound(self, lessons) | {"own": own}
 
@@ -122,12 +124,21 @@ def test_the_oracle_and_its_control_keep_the_contract(store, inputs):
 def test_the_adapter_lowers_the_loss_further_than_the_soft_prompt_alone(store, tmp_path):
     def losses(rank):
         path = fit_decoder(
-            store, "oracle", tmp_path / f"{rank}.safetensors", options=SMALL | {"rank": rank}
+            store,
+            "oracle",
+            tmp_path / f"{rank}.safetensors",
+            options=SMALL | {"rank": rank, "drafts": 1},
         )
         return [row["validation_loss"] for row in read_checkpoint(path)[0].history]
 
     (first, last), alone = losses(2), losses(0)
     assert last < min(first, *alone)
+    trained = {"checkpoint": tmp_path / "0.safetensors"}
+    assert decoder_recipe("oracle", trained).options["drafts"] == 1
+    assert decoder_recipe("oracle", trained | {"drafts": 6}).options["drafts"] == 6
+    for key, value in {"encoder": "other", "inputs": "context"}.items():
+        with pytest.raises(PscError, match=f"was trained with {key}="):
+            decode(store, "oracle", tmp_path / "p.jsonl", options=trained | {key: value})
 
 
 def test_a_study_trains_the_manuals_oracles(psc, llama, corpus):
@@ -147,7 +158,7 @@ def test_a_published_oracle_is_given_its_vector_as_plain_hooks_give_it(
     smollm3, corpus, llama, tmp_path
 ):
     tiny.save_adapter(adapter := tmp_path / "adapter", smollm3)
-    psc_capture.capture(corpus, smollm3, tmp_path / "store")
+    psc_capture.capture(corpus, smollm3, tmp_path / "store", layers="2")
     store, words = Store(tmp_path / "store"), transformers.AutoTokenizer.from_pretrained(smollm3)
     options = {
         "checkpoint": adapter,

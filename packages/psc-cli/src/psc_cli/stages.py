@@ -11,7 +11,7 @@ from psc_core.kit import Count, Input, Location, Options, Seed, StoreModel, as_f
 
 @dataclass(frozen=True)
 class RunStudy(Stage[Path]):
-    """Run a study: quick (the default), laptop, reasoning, arithmetic, post, or a TOML file.
+    """Run a study: quick (the default), laptop, long, reasoning, arithmetic, post, or a TOML file.
 
     Run it again to resume. Returns the study's folder.
     """

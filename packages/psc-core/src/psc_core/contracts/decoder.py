@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -138,6 +138,9 @@ class Decoder(ABC):
 
 class TrainedDecoder(Decoder):
     """A decoder that `psc fit` trains. psc adds the option `checkpoint`, and checks its file."""
+
+    adjustable: ClassVar[Collection[str]] = ()
+    """The options that may differ when it decodes. The others stay as they were for `fit`."""
 
     @abstractmethod
     def fit(self, lessons: "Lessons") -> Mapping[str, np.ndarray]:

@@ -10,9 +10,27 @@ from psc_core.contracts.errors import PscError, unknown
 from psc_core.contracts.model import Floats
 from psc_core.contracts.sites import require_sites
 from psc_core.formats.checkpoints import read_checkpoint
+from psc_core.formats.provenance import digest
 from psc_core.formats.table_reader import Row
-from psc_core.registry.recipes import Recipe
+from psc_core.registry.installed import plugins
+from psc_core.registry.recipes import Recipe, is_trained
 from psc_core.text.scripts import encodable
+
+
+def decoder_recipe(name: str, options: Mapping[str, Any] | None) -> Recipe:
+    """With the options that a trained decoder was fitted with."""
+    path = Path((options or {}).get("checkpoint") or "") if is_trained("decoder", name) else Path()
+    if path.suffix != ".safetensors" or not path.is_file():
+        return Recipe.of("decoder", name, options)
+    header = read_checkpoint(path)[0]
+    if header.decoder != name:
+        raise PscError(f"{path} was trained for the decoder {header.decoder}, and not for {name}.")
+    fitted = Recipe.of("decoder", name, header.options).options
+    recipe = Recipe.of("decoder", name, {**header.options, **(options or {})})
+    for key in header.options.keys() - set(plugins().find("decoder", name).load().adjustable):
+        if recipe.options[key] != fitted[key]:
+            raise PscError(f"{path} was trained with {key}={fitted[key]}. Leave that option out.")
+    return recipe
 
 
 def build_decoder(recipe: Recipe, subject: Subject) -> Decoder:
@@ -25,38 +43,25 @@ def build_decoder(recipe: Recipe, subject: Subject) -> Decoder:
             "-O checkpoint=FILE."
         )
     if path.suffix != ".safetensors":
-        decoder = build_untrained(recipe, subject)
+        decoder = recipe.build(subject)
         decoder.load_published(str(path))
         _require_declared(decoder, recipe.name, subject)
         return decoder
     header, weights, prompts = read_checkpoint(path)
     header.model.require_same(subject.info, str(path), "what is to be decoded")
-    for what, held, wanted in (
-        ("decoder", header.decoder, recipe.name),
-        ("unit", header.unit, subject.division.unit),
-    ):
-        if held != wanted:
-            raise PscError(f"{path} was trained for the {what} {held}, and not for {wanted}.")
+    if header.unit != (unit := subject.division.unit):
+        raise PscError(f"{path} was trained for the unit {header.unit}, and not for {unit}.")
     require_sites(header.sites, subject.sites, str(path))
-    decoder = build_untrained(_as_fitted(recipe, header.options, path), subject)
+    decoder = build_untrained(recipe, subject)
     if "activations" in decoder.reads:
         decoder.sites = decoder.sites or header.sites
         if list(decoder.sites) != header.sites:
             raise PscError(f"{path} was trained on other sites than {recipe.name} now reads.")
     decoder.load(weights)
+    if header.made_with not in (None, digest(decoder.provenance)):
+        raise PscError(f"What {recipe.name} depends on has changed since {path} was trained.")
     decoder.trained_on = prompts
     return decoder
-
-
-def _as_fitted(recipe: Recipe, options: Mapping[str, Any], path: Path) -> Recipe:
-    fitted, defaults = (
-        Recipe.of("decoder", recipe.name, {**recipe.options, **options}),
-        recipe.defaults,
-    )
-    for key in options.keys() & defaults.keys():
-        if recipe.options[key] not in (fitted.options[key], defaults[key]):
-            raise PscError(f"{path} was trained with {key}={options[key]}. Leave that option out.")
-    return fitted
 
 
 def build_untrained(recipe: Recipe, subject: Subject) -> Any:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from psc_core.console.terminal import note
 from psc_core.contracts.decoder import READS, Decoder, Skip, Subject
-from psc_core.decoding.guesses import build_decoder, guess
+from psc_core.decoding.guesses import build_decoder, decoder_recipe, guess
 from psc_core.decoding.selection import Place, Selected, count_leaks, select
 from psc_core.decoding.stages import Decode
 from psc_core.formats.predictions import PREDICTIONS_SCHEMA
@@ -71,7 +71,7 @@ def _has_old_shuffle(stage: Decode) -> bool:
 
 
 def _plan(stage: Decode) -> tuple["_Work", list[Selected], TableOutput]:
-    store, recipe = Store(stage.store), Recipe.of("decoder", stage.decoder, stage.options)
+    store, recipe = Store(stage.store), decoder_recipe(stage.decoder, stage.options)
     path, work = Path(stage.output), _Work(stage, store, recipe)
     selected = select(store, stage.split, stage.limit, stage.shuffle, stage.seed)
     resolved = {

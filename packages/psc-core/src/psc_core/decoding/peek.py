@@ -13,7 +13,7 @@ from psc_core.contracts.model import Floats, Generation, LanguageModel, sites_of
 from psc_core.contracts.model_spec import ModelSpec
 from psc_core.contracts.scorer import Scorer
 from psc_core.contracts.sites import site_index
-from psc_core.decoding.guesses import build_decoder, guess
+from psc_core.decoding.guesses import build_decoder, decoder_recipe, guess
 from psc_core.decoding.response import Response
 from psc_core.decoding.stages import Peek
 from psc_core.formats.forecast import Value, load_forecast
@@ -66,7 +66,7 @@ class Glimpse:
 
 def glimpses(stage: Peek) -> Iterator[Glimpse]:
     spec, division, limit = ModelSpec.of(stage.model), stage.division, stage.stop_above
-    recipe = None if stage.decoder == "none" else Recipe.of("decoder", stage.decoder, stage.options)
+    recipe = None if stage.decoder == "none" else decoder_recipe(stage.decoder, stage.options)
     forecast, studied = load_forecast(stage.forecast) if stage.forecast else None, load_model(spec)
     if forecast:
         forecast.require_use(studied.info, division, limit)

@@ -94,9 +94,9 @@ class Decode(Stage[bool]):
     workers: Workers = ALONE
 
     def check(self) -> None:
-        from psc_core.registry.recipes import Recipe
+        from psc_core.decoding.guesses import decoder_recipe
 
-        Recipe.of("decoder", self.decoder, self.options)
+        decoder_recipe(self.decoder, self.options)
         if self.samples > _MAX_SAMPLES:
             raise PscError(f"--samples must be from 1 to {_MAX_SAMPLES:,}.")
 

@@ -1,6 +1,7 @@
 """`psc fit`: from a store, through a decoder's `fit`, to a checkpoint."""
 
 from collections.abc import Mapping
+from inspect import Parameter
 from pathlib import Path
 from typing import Any
 
@@ -19,21 +20,23 @@ from psc_core.formats.checkpoints import (
     read_checkpoint,
     write_checkpoint,
 )
-from psc_core.formats.provenance import Provenance
+from psc_core.formats.provenance import Provenance, digest
 from psc_core.formats.store import Store
 from psc_core.jobs.files import lock
 from psc_core.registry.recipes import Recipe, bind, fit_parameters, option_parameters
 
 
 def divide_options(name: str, options: Mapping[str, Any] | None) -> tuple[dict[str, Any], Recipe]:
-    """Those given for the decoder itself, and all those of its `fit`."""
+    """Those of the decoder itself, and those of its `fit`. One that both take goes to both."""
     of_fit, own = fit_parameters(name), option_parameters("decoder", name)
     del own["checkpoint"]
-    bound = bind("decoder", name, own | of_fit, options)
-    given = {key.replace("-", "_") for key in options or ()} - of_fit.keys()
-    return {key: bound[key] for key in given}, Recipe(
-        "decoder", name, {k: bound[k] for k in of_fit}
-    )
+    given = bind("decoder", name, own | of_fit, options)
+
+    def share(mine: Mapping[str, Parameter], theirs: Mapping[str, Parameter]) -> dict[str, Any]:
+        takes_any = any(one.kind is one.VAR_KEYWORD for one in mine.values())
+        return {k: v for k, v in given.items() if k in mine or (takes_any and k not in theirs)}
+
+    return share(own, of_fit), Recipe("decoder", name, share(of_fit, own))
 
 
 def learn(decoder: TrainedDecoder, lessons: Lessons, options: Mapping[str, Any]) -> Arrays:
@@ -72,6 +75,7 @@ def write_decoder(stage: FitDecoder) -> None:
             history=progress.history,
             decoder=stage.decoder,
             options=own,
+            made_with=digest(decoder.provenance) if decoder.provenance else None,
             model=store.model,
             sites=list(decoder.sites or store.sites) * ("activations" in decoder.reads),
             unit=store.division.unit,
@@ -94,6 +98,8 @@ def _plan(stage: FitDecoder) -> Provenance:
     resolved |= {"fit": training.settings, "files": recipe.files | training.files}
     wanted = Provenance.of(stage, resolved, format="decoder")
     wanted.defaults["fit"] = {
-        key: one.default for key, one in fit_parameters(stage.decoder).items()
+        key: one.default
+        for key, one in fit_parameters(stage.decoder).items()
+        if one.default is not one.empty
     }
     return wanted

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import ConfigDict
 
 from psc_core.contracts.errors import PscError
 from psc_core.contracts.model import ModelInfo
@@ -16,6 +17,8 @@ _PROMPTS = "psc.trained_on"
 
 
 class _WithHistory(Provenance):
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
     history: list[dict[str, float]] = []
 
 
@@ -44,7 +47,9 @@ class CheckpointHeader(_WithHistory):
     format: str = "decoder"
     decoder: str
     options: dict[str, Any]
-    """The decoder's own options that were given to `psc fit`. They hold whenever it decodes."""
+    """The decoder's own, as they were for `psc fit`."""
+    made_with: str | None = None
+    """A hash of its `provenance` after the fit, if it had one."""
     model: ModelInfo
     sites: list[str]
     unit: str

@@ -16,7 +16,7 @@ from psc_core.contracts.errors import PscError
 from psc_core.contracts.model import Floats
 from psc_core.contracts.model_spec import ModelSpec
 from psc_core.contracts.sites import all_sites
-from psc_core.decoding.guesses import build_decoder, build_untrained, guess
+from psc_core.decoding.guesses import build_decoder, build_untrained, decoder_recipe, guess
 from psc_core.decoding.lessons import Lessons, Split
 from psc_core.decoding.training import divide_options, learn
 from psc_core.formats.checkpoints import Arrays, Progress
@@ -51,7 +51,7 @@ def check_decoder(
     if "checkpoint" not in (options or {}) and is_trained("decoder", name):
         build = _check_fit(name, options, subject, partial(Split, rows, read))
     else:
-        build = partial(build_decoder, Recipe.of("decoder", name, options), subject)
+        build = partial(build_decoder, decoder_recipe(name, options), subject)
 
     def ask(decoder: Decoder, chosen: Sequence[int]) -> list[str | Skip]:
         some = [rows[row] for row in chosen]

@@ -5,7 +5,7 @@ sentence by sentence, and the vectors are averaged: evenly, and with the most we
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -32,22 +32,25 @@ class Encodings:
 
     def of(self, texts: Sequence[str]) -> Floats:
         """As the encoder gives them, even if it cuts a text short."""
-        if new := sorted(set(texts) - self._known.keys()):
+        self._encode(texts)
+        return np.array([self._known[text] for text in texts], np.float32)
+
+    def _encode(self, texts: Iterable[str]) -> None:
+        if new := sorted({text for text in texts if text not in self._known}):
             vectors = np.asarray(self._autoencoder.encode(new), np.float32)
             if vectors.ndim != 2 or len(vectors) != len(new):
                 raise PscError(
                     f"The autoencoder gave the shape {vectors.shape} for {len(new)} texts."
                 )
             self._known |= zip(new, vectors, strict=True)
-        return np.array([self._known[text] for text in texts], np.float32)
 
     def context(self, contexts: Sequence[Visible], vectors: int = len(VECTORS)) -> Floats:
         """`[contexts, vectors, width]`"""
         near = [text for prompt, previous, _, _ in contexts for text in (prompt, previous)]
         if vectors == 2:
             return self.of(near).reshape(len(contexts), 2, -1)
-        self._divide({*near, *(piece for pieces in _pieces(contexts) for piece in pieces)})
-        self.of([part for parts in self._parts.values() for part in parts])
+        self._divide(texts := {*near, *(piece for pieces in _pieces(contexts) for piece in pieces)})
+        self._encode(part for text in texts for part in self._parts[text])
         own = {text: np.mean(self._pooled([text]), axis=0) for text in set(near)}
         return np.array(
             [

@@ -41,6 +41,8 @@ _TOPIC_WIDTH, _TOPIC_ROWS, _PIECE = 8192, 20_000, 512
 
 
 class Oracle(TrainedDecoder):
+    adjustable = ("drafts", "max_new_tokens", "temperature", "top_k")
+
     def __init__(
         self,
         subject: Subject,
@@ -61,8 +63,7 @@ class Oracle(TrainedDecoder):
         )
         self._encoder, self._asked = encoder, (question, layer)
         self._published: PublishedOracle | None = None
-        if self._asked == (None, None):
-            self.sites = (all_sites if self._parts == 2 else block_sites)(subject.info.layers)
+        self.sites = (all_sites if self._parts == 2 else block_sites)(subject.info.layers)
 
     @cached_property
     def _codec(self) -> Any:
@@ -87,8 +88,6 @@ class Oracle(TrainedDecoder):
 
     def _parts_of(self, vectors: int, rank: int, seed: int) -> tuple[Prompt, Any]:
         """An untrained prompt, and the model that it is for."""
-        if self._asked != (None, None):
-            raise PscError("question and layer are options of a published Activation Oracle.")
         model, info = self.subject.model, self.subject.info
         if rank and not hasattr(model, "with_adapter"):
             raise PscError(
@@ -112,6 +111,9 @@ class Oracle(TrainedDecoder):
         tokens: PositiveInt = 32,
         learning_rate: PositiveFloat = 5e-4,
     ) -> dict[str, np.ndarray]:
+        if self._asked != (None, None):
+            raise PscError("question and layer are options of a published Activation Oracle.")
+        self.provenance = {"encoder": self._codec.encoder_revision}
         prompt, model = self._parts_of(vectors, rank, lessons.seed)
         rate = learning_rate * bool(rank)
         course = Course(epochs=epochs, tokens=tokens, adapter_rate=rate, round_size=_ROUND)
@@ -151,7 +153,7 @@ class Oracle(TrainedDecoder):
 
     def load_published(self, name: str) -> None:
         self._published = PublishedOracle(self.subject, name, *self._asked, self.sampling)
-        self.reads, self.sites = ("activations",), [self._published.site]
+        self.reads, self.sites, self.label = ("activations",), [self._published.site], None
         self.provenance = {"adapter": self._published.revision}
 
     def decode(self, batch: Batch) -> list[str]:

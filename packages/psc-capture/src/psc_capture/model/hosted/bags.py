@@ -112,7 +112,7 @@ def _attend(
     if attn_mask.dtype == torch.bool:
         attn_mask = torch.where(attn_mask, 0, -torch.inf)
     scores += attn_mask[:, 0]
-    if query.dtype != torch.float32 and scores.amax(-1).abs().max() > LARGEST_SCORE:
+    if query.dtype != torch.float32 and not scores.amax(-1).abs().max() <= LARGEST_SCORE:
         return None
     weights = pad(scores.softmax(-1).to(values.dtype), bags.margins).view(-1, _RUN)
     table = spaces[1].view(-1, values.shape[-1])

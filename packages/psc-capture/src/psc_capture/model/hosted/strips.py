@@ -12,7 +12,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
 STRIP = 64
-LARGEST_SCORE = 64
+LARGEST_SCORE = 32
 """A product in 16 bits rounds its scores. Past this size, torch's kernel takes over."""
 
 
