@@ -1,16 +1,18 @@
-"""What a live forecast adds to generating: the time with it, over the time without.
+"""What a live forecast adds to generating: the time spent on it, over the rest of the same run.
 
 uv run python benchmarks/live_forecast.py [MODEL]
 
-The forecast has random weights, and reads the middle layer. Each time is the best of three.
+The forecast has random weights, and reads the middle layer. Two runs would differ by more.
 """
 
 import sys
+import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -20,13 +22,24 @@ from measuring import seconds
 from psc_capture import Monitor
 from psc_core import kit
 
-PROMPT, TOKENS = "Write an essay about tides, in five short paragraphs.", 160
+PROMPT, TOKENS = "Write an essay about tides, in five short paragraphs.", 256
 
 
-def compare(label: str, work: Callable[[str | None], object], forecast: str) -> None:
-    times = [[seconds(partial(work, one)) for one in (None, forecast)] for _ in range(3)]
-    without, live = np.min(times, axis=0)
-    print(f"{label}: {live / without:.3f} times", flush=True)
+def share(label: str, work: Callable[[], object], owner: object, *names: str) -> None:
+    """`names` are the methods that run only for the forecast."""
+    spent: list[float] = []
+
+    def timed(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **others: Any) -> Any:
+            started, result = time.perf_counter(), method(*arguments, **others)
+            spent.append(time.perf_counter() - started)
+            return result
+
+        return call
+
+    with patch.multiple(owner, **{name: timed(getattr(owner, name)) for name in names}):
+        total = seconds(work)
+    print(f"{label}: {sum(spent) / (total - sum(spent)):.1%} more", flush=True)
 
 
 def main(name: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
@@ -34,15 +47,14 @@ def main(name: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
     model = AutoModelForCausalLM.from_pretrained(name, dtype=info.dtype)
     prompt = psc_core.load_model(name).tokenize_prompt(PROMPT)
 
-    def own(forecast: str | None, rows: int) -> None:
+    def own(forecast: str, rows: int) -> None:
         inputs = words.pad({"input_ids": [prompt] * rows}, return_tensors="pt")
-        live = Monitor(forecast, model, words, name=name) if forecast else nullcontext()
-        with live as monitor:
+        with Monitor(forecast, model, words, name=name) as monitor:
             lengths = {"min_new_tokens": TOKENS, "max_new_tokens": TOKENS}
-            model.generate(**inputs, **lengths, stopping_criteria=[monitor] * bool(monitor))
+            model.generate(**inputs, **lengths, stopping_criteria=[monitor])
 
-    def peek(forecast: str | None) -> None:
-        list(psc_core.peek(PROMPT, name, "none", max_new_tokens=TOKENS, forecast=forecast))
+    def peek(forecast: str, tokens: int) -> None:
+        list(psc_core.peek(PROMPT, name, "none", max_new_tokens=tokens, forecast=forecast))
 
     header = kit.ForecastHeader(
         settings={},
@@ -56,13 +68,12 @@ def main(name: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
     weights = np.random.default_rng(0).standard_normal((info.d_model, 1))
     with TemporaryDirectory() as folder:
         psc_core.Forecast(header, weights, np.zeros(1)).save(Path(folder))
-        compare("peek, with no decoder", peek, folder)
+        peek(folder, 2)  # Loads the weights.
+        backend = type(psc_core.load_model(name))
+        share("peek, with no decoder", partial(peek, folder, TOKENS), backend, "streams")
         for rows in (1, 16):
-            compare(
-                f"a monitor on transformers' generate, {rows} at once",
-                partial(own, rows=rows),
-                folder,
-            )
+            label = f"a monitor on transformers' generate, {rows} at once"
+            share(label, partial(own, folder, rows), Monitor, "__call__", "_keep")
 
 
 if __name__ == "__main__":

@@ -54,8 +54,8 @@ def write_store(path: Path, size: int) -> None:
     for shard in range(manifest.shards):
         numbers = range(shard * SHARD, (shard + 1) * SHARD)
         rows = [
-            dict.fromkeys(("example", "document", "reference"), str(n))
-            | {"split": psc_core.split_of(str(n), 0.05)}
+            dict.fromkeys(("example", "document", "prompt", "previous", "reference"), str(n))
+            | {"split": psc_core.split_of(str(n), 0.05), "tokens": [0]}
             for n in numbers
         ]
         streams = latent(numbers) / np.sqrt(np.arange(1, RANK + 1, dtype=np.float32)) @ mixing
@@ -101,4 +101,4 @@ if __name__ == "__main__":
         case ["fit", *words]:
             fit(*words)
         case given:
-            main(int(given[0]) if given else 500)
+            main(int(given[0]) if given else 250)

@@ -32,7 +32,7 @@ class ModelSpec(Settings):
     backend: str = "nnsight"
     """The plugin that runs the model."""
     plain: bool = False
-    """Use transformers' own weights and generate, in place of psc's faster ways."""
+    """Use transformers' own weights, attention and generate, in place of psc's faster ways."""
 
     def __post_init__(self) -> None:
         """Only flags are checked. From Python, a plugin's backend may take other values."""

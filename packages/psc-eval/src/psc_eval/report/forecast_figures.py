@@ -128,7 +128,7 @@ def transcripts(verdict: Verdict, size: int) -> tuple[list[Row], int]:
     )
     rows.sort(key=lambda row: (digest(row["document"]), row["paragraph"]))
     values = [row["forecast"] for row in rows]
-    least, most = (0, 1) if verdict.classes or not rows else (min(values), max(values))
+    least, most = min(values, default=0), max(values, default=1)
     documents, shown = [list(own) for _, own in groupby(rows, itemgetter("document"))], list[Row]()
     for units in documents:
         for unit in units:

@@ -34,7 +34,7 @@ _READERS = {
     "position": "only how far the response has come",
     "against": "another model's stream on the same text",
 }
-_FEW_GROUPS = 30
+_FEW_GROUPS = 20
 
 
 def verdicts(db: Path, run: str) -> list["Verdict"]:
@@ -105,14 +105,19 @@ class Verdict:
         word = "Yes." if own["above_chance"] else "Not clearly."
         if text["above_chance"] and not own["above_chance"]:
             word = "From the text, but not clearly from the activations."
+        groups, rarer = own["groups"], ""
+        if len(self.classes) == 2:
+            counts = self.examples('true_class, count(DISTINCT "group") AS n', "true GROUP BY 1")
+            name, groups = min((tuple(row.values()) for row in counts), key=itemgetter(1, 0))
+            rarer = f" It is {name} in {groups:,} of them."
         where = " or ".join(self.settings["hold_out"])
         return (
             f"{word} The {TITLES[own['metric']]} of the activations is "
             f"{_with_interval(own, 'value')}, where chance is {own['chance']:.2f}. "
             f"That is on {own['n']:,} test boundaries of "
             f"{own['groups']:,} groups{f' with {where}, none of them trained on' * bool(where)}."
-            + " So few groups can show only a large effect."
-            * (own["groups"] < _FEW_GROUPS)
+            + rarer
+            + " So few groups can show only a large effect." * (groups < _FEW_GROUPS)
         )
 
     def _against_text(self) -> str:
@@ -122,7 +127,7 @@ class Verdict:
         if self._beats_text("activations"):
             word = "Yes."
         elif gain["difference"] <= 0 and word == "Not clearly.":
-            word = "No."
+            word = "No sign of it."
         return (
             f"{word} The best reader of the text is {best}, at {self._result(best)['value']:.2f}, "
             f"and the activations differ from it by {_with_interval(gain, sign='+')}. Adding "
@@ -135,7 +140,7 @@ class Verdict:
             return ""
         gain = self._gain("activations", "against")
         clear = (gain["ci_low"] or 0) > 0 and self._result("activations")["above_chance"]
-        word = "Yes." if clear else "Not clearly." if gain["difference"] > 0 else "No."
+        word = "Yes." if clear else "Not clearly." if gain["difference"] > 0 else "No sign of it."
         return f"{word} They differ from the other's by {_with_interval(gain, sign='+')}."
 
     def _how_early(self) -> str:
