@@ -76,13 +76,10 @@ def test_a_mistake_in_a_study_is_found_before_anything_runs(psc, llama, text, me
 @pytest.mark.parametrize("preset", presets())
 def test_every_preset_has_the_controls_and_a_dry_run_that_writes_nothing(psc, llama, preset):
     plan = psc("run", preset, "--dry-run", "-m", llama).out
-    for control in (
-        "-d previous",
-        "--inputs context",
-        "--inputs both",
-        "--shuffle within",
-        "--shuffle across",
-    ):
+    controls = "-d previous", "--inputs context", "--inputs both"
+    controls += "--shuffle within", "--shuffle across"
+    # A forecast brings its own.
+    for control in controls if "psc decode" in plan else ["psc forecast"]:
         assert control in plan
     assert re.search(r"[\d.]+ [kMG]B  psc capture", plan)
     assert not list(Path().iterdir())

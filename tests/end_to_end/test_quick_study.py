@@ -7,6 +7,7 @@ from psc_eval import query
 STUDY = """
 base = "quick"
 maps.map = {}
+sampling.max_new_tokens = 24
 eval.scorers = ["cosine"]
 
 [decoders]

@@ -158,8 +158,9 @@ class Peek(Prompting, Dividing, Stage[Iterator["Glimpse"]]):
         from psc_core.formats.forecast import load_forecast
 
         def line(label: object, text: str, **style: Any) -> None:
-            lines = printable(text).replace("\n", "\n" + " " * 9)
-            click.echo(click.style(f"{label:8} ", bold=True) + click.style(lines, **style))
+            width = 8 if self.forecast else 7
+            lines = printable(text).replace("\n", "\n " + " " * width)
+            click.echo(click.style(f"{label:{width}} ", bold=True) + click.style(lines, **style))
 
         section, forecast = "answer", load_forecast(self.forecast) if self.forecast else None
         for glimpse in result:

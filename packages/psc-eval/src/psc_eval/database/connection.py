@@ -38,7 +38,9 @@ def reading(path: Path) -> Iterator[Connection]:
             if version == len(_migrations()):
                 yield connection
                 return
-        except _FAULTS as error:
+        except (duckdb.Error, UnicodeError) as error:
+            if not (isinstance(error, _FAULTS) or is_damage(error)):
+                raise
             raise _damaged(path, error) from error
     if not version:
         raise PscError(f"{path} is a DuckDB file, but holds no results of psc.")
@@ -64,9 +66,11 @@ def writing(path: Path, wait: float | None = None) -> Iterator[Connection]:
             _migrate(connection, path)
             yield connection
             connection.commit()
-    except (*_FAULTS, duckdb.TransactionException) as error:
+    except (duckdb.Error, UnicodeError) as error:
         if is_damage(error):
             raise _damaged(path, error) from error
+        if not isinstance(error, (*_FAULTS, duckdb.TransactionException)):
+            raise
         raise PscError(f"Could not write {path}: {first_line(error)}") from error
 
 
