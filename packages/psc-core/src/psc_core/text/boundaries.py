@@ -7,6 +7,7 @@ from psc_core.contracts.document import Document
 from psc_core.contracts.errors import PscError
 from psc_core.contracts.model import Boundary, LanguageModel, Rendering, TokenizedDocument
 from psc_core.text.division import Division, Piece
+from psc_core.text.draft import tokens_before
 
 
 def divide(model: LanguageModel, document: Document, division: Division) -> TokenizedDocument:
@@ -57,4 +58,4 @@ def find_boundaries(rendering: Rendering, division: Division, finished: bool) ->
 
 def position_before(rendering: Rendering, piece: Piece) -> int:
     """The last token that holds no text of a unit."""
-    return bisect_right(rendering.ends, piece.start) - 1
+    return tokens_before(piece, rendering.ends) - 1

@@ -51,6 +51,9 @@ class Verdict:
         rows = self.view("forecasts")
         self.metrics = [name for name in TITLES if any(row["metric"] == name for row in rows)]
         self.results = {(row["reader"], row["metric"]): row for row in rows}
+        self._gains = {
+            (r["reader"], r["other"], r["metric"]): r for r in self.view("forecast_gain")
+        }
         order = {name: place for place, name in enumerate(_READERS)}
         self.readers = sorted({row["reader"] for row in rows}, key=lambda r: (order.get(r, 9), r))
 
@@ -72,9 +75,7 @@ class Verdict:
         return self.results[reader, self.metrics[0]]
 
     def _gain(self, reader: str, other: str) -> Row:
-        wanted = reader, other, self.metrics[0]
-        gains = self.view("forecast_gain")
-        return next(row for row in gains if (row["reader"], row["other"], row["metric"]) == wanted)
+        return self._gains[reader, other, self.metrics[0]]
 
     @property
     def _controls(self) -> list[str]:

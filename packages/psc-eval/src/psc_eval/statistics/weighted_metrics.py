@@ -4,12 +4,8 @@ Each takes `[examples]` truths and forecasts and `[weightings, examples]` weight
 a weighting that leaves it undefined.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.optimize import brentq
-
-Metric = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 def _by_value(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ class Question:
         self.remarks = list(self.table.remarks if self.table else ())
         own = {field.name: field for field in (*store.labels, *getattr(self.table, "schema", ()))}
         self.labels = pa.schema(own.values())
-        rows = store.rows(["group", "split", "shard", "row", "x"])
+        rows = store.rows(["group", "split", "x"])
         if store.base or rows["x"].null_count < len(rows):
             raise PscError(f"{store.path} is a probe's store. Use one that `psc capture` wrote.")
         values, ahead, held = zip(*self._outcomes(stage), strict=True)
