@@ -15,12 +15,12 @@ from .contracts.model import LanguageModel as LanguageModel
 from .contracts.model import ModelInfo as ModelInfo
 from .contracts.model import Rendering as Rendering
 from .contracts.model import Request as Request
-from .contracts.model import Sampling as Sampling
 from .contracts.model import TokenizedDocument as TokenizedDocument
 from .contracts.model import Transplant as Transplant
 from .contracts.model_spec import ModelSpec as ModelSpec
 from .contracts.reader import Examples as Examples
 from .contracts.reader import Reader as Reader
+from .contracts.sampling import Sampling as Sampling
 from .contracts.scorer import Score as Score
 from .contracts.scorer import Scorer as Scorer
 from .contracts.settings import Flag as Flag

@@ -79,7 +79,8 @@ class NnsightModel:
 
     @cached_property
     def _text(self) -> Tokenization:
-        words = Tokenization(self._files.tokenizer(), self._files.context)
+        end_tokens, _ = self._files.generation_settings()
+        words = Tokenization(self._files.tokenizer(), self._files.context, end_tokens)
         if not words.template.source:
             note(
                 f"{self.spec.name} has no chat template, so each message is followed by a "

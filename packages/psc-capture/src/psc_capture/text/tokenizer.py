@@ -22,7 +22,7 @@ _HEADER = 6
 
 
 class Tokenization:
-    def __init__(self, tokenizer: Any, context: int) -> None:
+    def __init__(self, tokenizer: Any, context: int, end_tokens: Sequence[int] = ()) -> None:
         self.tokenizer, self.context = tokenizer, context
         self._literals = Literals(tokenizer)
         self.template = Template(tokenizer, self._literals)

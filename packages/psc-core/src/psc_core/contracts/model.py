@@ -1,6 +1,6 @@
 """The studied model, as decoders and probes see it, whichever package runs it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -9,13 +9,11 @@ from numpy.typing import NDArray
 
 from psc_core.contracts.document import Document
 from psc_core.contracts.errors import PscError
+from psc_core.contracts.sampling import Sampling
 from psc_core.contracts.sites import all_sites
-from psc_core.text.division import Division
 from psc_core.text.sections import Markers, Section
 
 Floats = NDArray[np.float32]
-
-MAX_NEW_TOKENS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,28 +115,6 @@ class Request:
     """Added to the logit of each of these tokens, until it has been written once."""
     written: int = 0
     """How many of the last `tokens` count as output already."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Sampling:
-    """How tokens are drawn, and when a row stops."""
-
-    max_new_tokens: int = 128
-    temperature: float = 0.3
-    """0 always takes the likeliest token."""
-    top_k: int = 50
-    one_paragraph: bool = True
-    """Stop each row at the end of its first unit."""
-    division: Division = field(default_factory=Division)
-    """What a unit is. `Subject.model` sets it to the store's."""
-    until: Callable[[str, Sequence[int]], bool] | None = None
-    """Stop a row once this holds of its text and of where its tokens end."""
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.max_new_tokens <= MAX_NEW_TOKENS:
-            raise PscError(f"max_new_tokens must be from 1 to {MAX_NEW_TOKENS:,}.")
-        if not self.temperature >= 0 or self.top_k < 1:
-            raise PscError("temperature must be 0 or more, and top_k 1 or more.")
 
 
 @dataclass(frozen=True)

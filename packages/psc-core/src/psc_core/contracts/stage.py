@@ -3,7 +3,7 @@
 import inspect
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING
 from os import PathLike
 from pathlib import Path
@@ -31,6 +31,12 @@ class Stage(Settings, ABC, Generic[R]):
 
     def check(self) -> None:
         """Raise what can be known without the inputs. A study calls it before anything runs."""
+
+    def check_labels(self, labels: Iterable[Mapping[str, Any]]) -> None:
+        """Raise if the labels of a study's prompts or corpus, a mapping for each row, will not do.
+
+        A study calls it before anything is generated. The table is read only if it is iterated.
+        """
 
     def status(self) -> str:
         """Why the output is not current, or "" if it is. It writes nothing, and may raise."""

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from psc_core.contracts.document import Document
-from psc_core.contracts.model import Generation, LanguageModel, Request, Sampling
+from psc_core.contracts.model import Generation, LanguageModel, Request
+from psc_core.contracts.sampling import Sampling
 from psc_core.decoding.stages import Peek
 from psc_core.formats.provenance import derive_seed
 from psc_core.text.boundaries import prompt_tokens

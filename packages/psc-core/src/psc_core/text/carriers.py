@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from psc_core.contracts.errors import PscError
-from psc_core.contracts.model import Generation, LanguageModel, Request, Sampling
+from psc_core.contracts.model import Generation, LanguageModel, Request
+from psc_core.contracts.sampling import Sampling
 from psc_core.text.division import Division
 
 SLOT = "{}"
