@@ -24,6 +24,8 @@ class Document(Record):
     completion: Text = ""
     finished: bool = True
     """False if the response was cut off, which makes its last unit no example."""
+    server_error: str | None = None
+    """Why a server refused the prompt. The document then has no response, not an empty one."""
     templated: bool = False
     """True if `prompt` already holds the chat template."""
     prompt_ids: _Tokens | None = None

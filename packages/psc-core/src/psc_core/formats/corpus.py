@@ -29,7 +29,7 @@ CORPUS_SCHEMA = pa.schema(
 )
 _CONVERSATION = ("messages", "conversations")
 _CONTEXT = ("id", "group", "system", "templated", "template_options", "tools", "split_text")
-_RESPONSE = ("completion", "finished", "prompt_ids", "completion_ids")
+_RESPONSE = ("completion", "finished", "server_error", "prompt_ids", "completion_ids")
 
 
 class Item(Record):
