@@ -92,7 +92,7 @@ def _dual(
     # The validation rows have not been read yet, and one NaN would spoil every loss unseen.
     held_out = [y for _, y in data.batches("checking", data.pieces(validation))]
     expected = torch.cat(held_out).to(exact)
-    targets = data.targets.apply_(data.raw_targets(train)).to(exact, torch.double)
+    targets = data.targets.apply_(data.raw_targets(train)).to(exact).double()
     sums = torch.zeros(len(both), n, device=device)
     for x in data.columns("ridge", both):
         x = x.to(device)
