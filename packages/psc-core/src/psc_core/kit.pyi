@@ -81,10 +81,10 @@ from .text.scripts import WORD as WORD
 from .text.scripts import encodable as encodable
 from .text.scripts import mostly_latin as mostly_latin
 from .text.scripts import words_of as words_of
-from .text.sections import Markers as Markers
+from .text.markers import Markers as Markers
 from .text.sections import Section as Section
 from .text.sections import find_sections as find_sections
-from .text.transcripts import REASONING_FIELDS as REASONING_FIELDS
+from .text.messages import REASONING_FIELDS as REASONING_FIELDS
 
 # Users' tables
 from .formats.corpus import CORPUS_SCHEMA as CORPUS_SCHEMA

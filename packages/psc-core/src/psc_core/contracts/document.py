@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, NonNegativeInt, SkipValidation
 
 from psc_core.formats.file_types import parse_json
 from psc_core.formats.table_reader import Record, Text
-from psc_core.text.transcripts import Message
+from psc_core.text.messages import Message
 
 InCell = BeforeValidator(lambda value: parse_json(value) if isinstance(value, str) else value)
 """A list or an object may be spelt as JSON, as it must be in CSV."""
@@ -24,7 +24,7 @@ class Document(Record):
     completion: Text = ""
     finished: bool = True
     """False if the response was cut off, which makes its last unit no example."""
-    server_error: str | None = None
+    server_error: Text | None = None
     """Why a server refused the prompt. The document then has no response, not an empty one."""
     templated: bool = False
     """True if `prompt` already holds the chat template."""
