@@ -120,5 +120,6 @@ def test_the_models_own_ids_are_kept_and_another_tokenisers_are_not(words):
 
 
 def test_a_template_that_prints_the_date_is_the_same_every_day():
-    words = Tokenization(tiny.tokenizer(template="{{ strftime_now('%Y') }}"), 512)
-    assert words.detokenize(words.tokenize_prompt("a")) == "2024"
+    template = "{{ strftime_now('%Y') }} {{ messages[0].content }}"
+    words = Tokenization(tiny.tokenizer(template=template), 512)
+    assert words.detokenize(words.tokenize_prompt("a")) == "2024 a"

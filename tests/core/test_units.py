@@ -81,7 +81,7 @@ def test_a_blank_line_in_fenced_code_is_no_break(code):
 )
 def test_the_units_of_a_section_cover_its_text_once(unit, pieces):
     text = "".join(pieces)
-    found = units(f"<think>{text}</think>{text}", unit, "reasoning")
+    found = units(f"<think>{text}\n</think>\nAn answer.", unit, "reasoning")
     assert "".join("".join(found).split()) == "".join(text.split())
     assert all(one.strip() for one in found)
 

@@ -10,7 +10,9 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, proce
 SMOLLM2, SMOLLM3 = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM3-3B"
 WORDS = "the tide gull rope salt mast keel wind harbour anchor net dawn fog oar cliff sand".split()  # noqa: SIM905
 TEMPLATE = (
-    "{{ bos_token }}system\n\nBe brief.\n\nuser\n\n{{ messages[0].content }}"
+    "{{ bos_token }}system\n\nBe brief.{% for message in messages %}"
+    "{{ '\\n\\n' + message.role + ('\\n' if message.role == 'assistant' else '\\n\\n') }}"
+    "{{ message.content }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '\\n\\nassistant\\n' }}{% endif %}"
 )
 BREAKS = {

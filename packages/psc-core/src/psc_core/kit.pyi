@@ -54,7 +54,9 @@ from .registry.hub import sentence_encoder as sentence_encoder
 from .registry.installed import KINDS as KINDS
 from .registry.models import unload_model as unload_model
 from .registry.recipes import Recipe as Recipe
+from .registry.recipes import fit_parameters as fit_parameters
 from .registry.recipes import is_input as is_input
+from .registry.recipes import is_trained as is_trained
 from .registry.recipes import paths_in as paths_in
 from .registry.recipes import option_parameters as option_parameters
 
@@ -84,15 +86,32 @@ from .text.scripts import words_of as words_of
 from .text.markers import Markers as Markers
 from .text.sections import Section as Section
 from .text.sections import find_sections as find_sections
+from .text.sections import ends_in_reasoning as ends_in_reasoning
+from .text.messages import read_message as read_message
+from .text.finish_reasons import is_cut_off as is_cut_off
 from .text.messages import REASONING_FIELDS as REASONING_FIELDS
+
+# Languages
+from .registry.language_defaults import NoDefaultError as NoDefaultError
+from .registry.language_defaults import language_of_store as language_of_store
+from .registry.language_defaults import options_for_language as options_for_language
+from .text.languages import ENGLISH as ENGLISH
+from .text.languages import MULTILINGUAL_ENCODER as MULTILINGUAL_ENCODER
+from .text.languages import language_of as language_of
 
 # Users' tables
 from .formats.corpus import CORPUS_SCHEMA as CORPUS_SCHEMA
 from .formats.corpus import Corpus as Corpus
 from .formats.groups import SPLITS as SPLITS
 from .formats.groups import prompt_key as prompt_key
+from .formats.label_values import MOST_CLASSES as MOST_CLASSES
+from .formats.label_values import LabelClasses as LabelClasses
+from .formats.label_values import is_missing_among_numbers as is_missing_among_numbers
+from .formats.label_values import label_key as label_key
+from .formats.label_values import label_spelling as label_spelling
 from .formats.labels import RESULT_COLUMNS as RESULT_COLUMNS
 from .formats.labels import Labels as Labels
+from .formats.labels import renamed_labels as renamed_labels
 from .formats.predictions import check_prediction as check_prediction
 from .formats.shards import PLACE_IN_CORPUS as PLACE_IN_CORPUS
 from .formats.corpus import Item as Item
@@ -110,6 +129,7 @@ from .formats.table_reader import read_rows as read_rows
 
 # Outputs and their provenance
 from .formats.forecast import FORECAST_FILE as FORECAST_FILE
+from .formats.forecast import FORECASTS_SCHEMA as FORECASTS_SCHEMA
 from .formats.forecast import ForecastHeader as ForecastHeader
 from .formats.forecast import probabilities as probabilities
 from .formats.provenance import Provenance as Provenance
@@ -131,6 +151,10 @@ from .formats.table_writer import read_parquet as read_parquet
 from .formats.table_writer import table_files as table_files
 from .formats.table_writer import write_parquet as write_parquet
 from .formats.table_writer import write_table as write_table
+from .formats.damage import is_blank as is_blank
+from .formats.damage import set_aside as set_aside
+from .formats.tensors import clear_damaged_tensors as clear_damaged_tensors
+from .formats.tensors import is_damaged_tensors as is_damaged_tensors
 from .formats.tensors import gather as gather
 from .formats.tensors import read_tensors as read_tensors
 from .formats.tensors import shard_file as shard_file

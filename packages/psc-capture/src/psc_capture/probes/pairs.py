@@ -66,13 +66,16 @@ class Responder:
 
     def _without_thinking(self, document: Document) -> str:
         """What a reasoning model's response must open with, for it to answer at once."""
-        markers = hasattr(self.model, "render") and self.model.render(document).markers
-        if not markers:
+        if not hasattr(self.model, "render"):
             return ""
-        prompt = self.model.detokenize(kit.prompt_tokens(self.model, document)).rstrip()
-        if prompt.endswith(markers.close):
+        answered = self.model.render(document.model_copy(update={"completion": "A"}))
+        markers = answered.markers
+        if markers is None or markers.channels:
             return ""
-        return f"{markers.open}\n" * (not prompt.endswith(markers.open)) + f"\n{markers.close}\n\n"
+        before_answer = answered.text[: answered.sections[-1].start].rstrip()
+        if before_answer.endswith((markers.close, markers.answer_header or markers.close)):
+            return ""
+        return markers.empty_reasoning
 
     def tokenize_next(self, text: str) -> list[int]:
         """The tokens of the second part. A space belongs to the token after it."""

@@ -7,71 +7,97 @@ unguarded afterwards is the template's own, and only that becomes a special toke
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Collection
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
 
 _GUARD, _STAND_IN = "\U0010fff2", "\U0010fff3"
 
 
+class Encoding(NamedTuple):
+    tokens: list[int]
+    offsets: list[tuple[int, int]]
+    """Each token's characters, counted without the guards."""
+    words: list[int | None]
+    """For each token, the number of its word. No token reaches across two words."""
+
+
 class Literals:
     def __init__(self, tokenizer: Any) -> None:
-        self._backend, self._end = tokenizer.backend_tokenizer, tokenizer.eos_token or ""
-        added = self._backend.get_added_tokens_decoder().items()
-        self._special = {n: one for n, one in added if one.special and len(one.content) > 1}
-        spellings = sorted((one.content for one in self._special.values()), key=len, reverse=True)
-        self.pattern = re.compile("|".join(map(re.escape, spellings)) or r"(?!)")
+        self._backend = tokenizer.backend_tokenizer
+        added = self._backend.get_added_tokens_decoder()
+        self._special = {
+            number: token.content
+            for number, token in added.items()
+            if token.special and len(token.content) > 1
+        }
+        longest_first = sorted(self._special.values(), key=len, reverse=True)
+        self.pattern = re.compile("|".join(map(re.escape, longest_first)) or r"(?!)")
 
-    def guard(self, value: Any, spare: Collection[str] = ()) -> Any:
-        """A text or a message, guarded. The tokens in `spare` stay tokens."""
+    def guard(self, value: Any) -> Any:
+        """A text, or a message with all its texts, in which no spelling is a special token."""
         if isinstance(value, dict):
-            return {key: self.guard(inner, spare) for key, inner in value.items()}
+            return {key: self.guard(inner) for key, inner in value.items()}
         if isinstance(value, list):
-            return [self.guard(inner, spare) for inner in value]
-        if not isinstance(value, str):
-            return value
+            return [self.guard(inner) for inner in value]
+        if isinstance(value, str):
+            return self.pattern.sub(lambda spelling: _guarded(spelling[0]), value)
+        return value
 
-        def guarded(found: re.Match[str]) -> str:
-            spared = any(found[0] in marker for marker in spare)
-            return found[0] if spared else found[0][0] + _GUARD + found[0][1:]
-
-        return self.pattern.sub(guarded, value)
+    def guard_markers(self, text: str, markers: Iterable[str]) -> str:
+        """A guarded text, in which a template finds none of the markers either."""
+        text = self.guard(text)
+        for marker in markers:
+            text = text.replace(marker, _guarded(marker))
+        return text
 
     @staticmethod
     def unguard(text: str) -> str:
         return text.replace(_GUARD, "")
 
-    def without_end(self, response: str) -> str:
-        """Some tools save a response with the token that ended it."""
-        ended = self._end and response.rstrip().endswith(self._end)
-        return response.rstrip().removesuffix(self._end) if ended else response
+    @staticmethod
+    def guarded_position(text: str, position: int) -> int:
+        """Where the character at a position of the unguarded text stands in the guarded `text`."""
+        guard = text.find(_GUARD)
+        while 0 <= guard < position:
+            position += 1
+            guard = text.find(_GUARD, guard + 1)
+        return position
 
-    def encode(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
-        """The tokens of a guarded text, with their offsets in the unguarded one."""
+    def encode(self, text: str) -> Encoding:
+        """The tokens of a guarded text."""
         if _GUARD not in text:
             # transformers leaves on the backend whatever its last caller asked for.
             self._backend.encode_special_tokens = False
             self._backend.no_truncation()
             self._backend.no_padding()
             encoding = self._backend.encode(text, add_special_tokens=False)
-            return encoding.ids, encoding.offsets
+            return Encoding(encoding.ids, encoding.offsets, encoding.word_ids)
+
         tokenizer, originals = self._literal_tokenizer
-        marked = self.pattern.sub(lambda found: _STAND_IN + found[0], text)
-        encoding = tokenizer.encode(self.unguard(marked), add_special_tokens=False)
-        added = [found.start() for found in re.finditer(_STAND_IN, self.unguard(marked))]
+        marked = self.unguard(self.pattern.sub(lambda spelling: _STAND_IN + spelling[0], text))
+        encoding = tokenizer.encode(marked, add_special_tokens=False)
+        marks = [mark.start() for mark in re.finditer(_STAND_IN, marked)]
         offsets = [
-            (a - bisect_left(added, a), b - bisect_left(added, b)) for a, b in encoding.offsets
+            (start - bisect_left(marks, start), end - bisect_left(marks, end))
+            for start, end in encoding.offsets
         ]
-        return [originals.get(token, token) for token in encoding.ids], offsets
+        tokens = [originals.get(token, token) for token in encoding.ids]
+        return Encoding(tokens, offsets, encoding.word_ids)
 
     @cached_property
     def _literal_tokenizer(self) -> tuple[Tokenizer, dict[Any, int]]:
         """A copy that knows special tokens only by stand-ins, and the ids that those are for."""
         spec = json.loads(self._backend.to_str()) | {"truncation": None, "padding": None}
-        for one in spec["added_tokens"]:
-            if one["id"] in self._special:
-                one["content"] = _STAND_IN + one["content"]
+        added = spec["added_tokens"]
+        for token in added:
+            if token["id"] in self._special:
+                token["content"] = _STAND_IN + token["content"]
         copy = Tokenizer.from_str(json.dumps(spec))
-        return copy, {copy.token_to_id(one["content"]): one["id"] for one in spec["added_tokens"]}
+        return copy, {copy.token_to_id(token["content"]): token["id"] for token in added}
+
+
+def _guarded(spelling: str) -> str:
+    return spelling[0] + _GUARD + spelling[1:]

@@ -6,7 +6,6 @@ from typing import Any
 
 from psc_capture.text.tokenizer import Tokenization
 from psc_core import Generation, Sampling
-from psc_core.kit import Markers
 
 
 class Writing:
@@ -32,9 +31,7 @@ class Writing:
         return self._stopped
 
     def _first(self, text: str) -> Any:
-        return self._sampling.division.first(
-            text, self._ends, self._words.template.markers or Markers()
-        )
+        return self._sampling.division.first(text, self._ends, self._words.markers)
 
     def result(self, ended: bool) -> Generation:
         text = self._words.detokenize(self._tokens)

@@ -2,48 +2,76 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 from tokenizers.decoders import DecodeStream
 
+from psc_capture.text.encoder import Encoder
+from psc_capture.text.exact_ids import spells_prompt, spells_response
 from psc_capture.text.literals import Literals
+from psc_capture.text.markup import find_ends, find_markers
+from psc_capture.text.prompts import PromptWriter
+from psc_capture.text.responses import ResponseWriter
 from psc_capture.text.template import Template
 from psc_core import Division, Document, Rendering, TokenizedDocument
-from psc_core.kit import Markers, find_boundaries, find_sections
+from psc_core.kit import Markers, Section, find_boundaries, find_sections
 
 _ANY_TEMPLATE = re.compile(
     r"\s*(<s>|<bos>)?\s*(<\|\w+\|>|<start_of_turn>|\[INST]).*(assistant|model|INST])\W*(<\|\w+\|>)?\s*",
     re.DOTALL,
 )
-_HEADER = 6
-"""So many characters before a prompt are the template's, and show where the prompt starts."""
 
 
 class Tokenization:
     def __init__(self, tokenizer: Any, context: int, end_tokens: Sequence[int] = ()) -> None:
-        self.tokenizer, self.context = tokenizer, context
+        """`end_tokens` are those of the model's generation config."""
+        self.tokenizer = tokenizer
+        self.context = context
+        self.template = Template(tokenizer)
+        self._end_tokens = {*end_tokens, tokenizer.eos_token_id} - {None}
         self._literals = Literals(tokenizer)
-        self.template = Template(tokenizer, self._literals)
+        self._encoder = Encoder(self._literals)
+
+    @cached_property
+    def _model_markers(self) -> Markers | None:
+        return find_markers(self.template, self.tokenizer)
+
+    @cached_property
+    def markers(self) -> Markers:
+        """The model's markers, or `<think>` and `</think>` if it has none, with its ends."""
+        ends = find_ends(self.template, self.tokenizer, sorted(self._end_tokens))
+        return replace(self._model_markers or Markers(), ends=ends)
+
+    @cached_property
+    def _prompts(self) -> PromptWriter:
+        return PromptWriter(self.template, self._literals, self.markers)
+
+    @cached_property
+    def _responses(self) -> ResponseWriter:
+        return ResponseWriter(self.template, self._prompts)
 
     def tokenize(self, text: str) -> list[int]:
-        return self._literals.encode(text)[0]
+        return self._literals.encode(text).tokens
 
     def detokenize(self, tokens: Sequence[int]) -> str:
         return self.tokenizer.backend_tokenizer.decode(list(tokens), skip_special_tokens=False)
 
     def tokenize_prompt(self, prompt: str | Document) -> list[int]:
         document = Document(prompt=prompt) if isinstance(prompt, str) else prompt
-        return self._open_ended(self.template.prompt(document))
+        return self._open_ended(self._prompts.write(document))
 
     def _open_ended(self, text: str) -> list[int]:
         """The tokens of `text` as they are when more follows.
 
         GPT-2 writes a break as one token at the very end of a text, and as two everywhere else.
         """
-        (tokens, offsets), size = self._literals.encode(text + "A"), len(Literals.unguard(text))
-        return tokens[:-1] if offsets[-1] == (size, size + 1) else self.tokenize(text)
+        continued = self._literals.encode(text + "A")
+        length = len(Literals.unguard(text))
+        if continued.offsets[-1] == (length, length + 1):
+            return continued.tokens[:-1]
+        return self.tokenize(text)
 
     @cached_property
     def carrier(self) -> list[int]:
@@ -57,63 +85,86 @@ class Tokenization:
         return find_boundaries(self.render(document), Division(), document.finished)
 
     def render(self, document: Document, markers: str | None = None) -> Rendering:
-        own = Markers.parse(markers) if markers else self.template.markers
-        tokens, remarks = self._own_tokens(document, own or Markers()), []
-        if tokens and (pieces := self._pieces(tokens)):
-            text, ends = "".join(pieces), _ends(pieces)
-            start = len("".join(pieces[: len(document.prompt_ids or ())]))
-            sections = find_sections(text, start, own or Markers())
-        else:
-            guarded, sections = self.template.whole(document, own or Markers())
-            # Whole, never a unit at a time: tokens depend on what stands on both sides.
-            tokens, offsets = self._literals.encode(guarded)
-            text, ends = Literals.unguard(guarded), list(accumulate((b for _, b in offsets), max))
-            if document.prompt_ids:
-                remarks.append("have token ids that do not spell their text, so the text was used")
-        if self.template.is_templated(document):
-            if not document.templated:
-                remarks.append(
-                    "have a prompt that holds the chat template, which was not added again"
-                )
-            elif self.template.source and not self._literals.pattern.search(document.prompt):
-                remarks.append("are marked as templated, but hold no special token of this model")
-        elif _ANY_TEMPLATE.fullmatch(document.prompt):
-            remarks.append(
-                "have a prompt that seems to hold another chat template, and was read as text"
-            )
-        return Rendering(text, tokens, ends, sections, self.context, own, remarks)
-
-    def _own_tokens(self, document: Document, markers: Markers) -> list[int]:
-        """The document's ids, if they are this tokeniser's and still spell its text."""
-        given, written = document.prompt_ids, document.completion_ids
-        if not given or written is None or max(given + written) >= 2**32:
-            return []
-        seen, spelt = self.detokenize(given), self.detokenize(written)
-        if spelt != document.completion or document.reasoning:
-            # A server takes the markers and the last token out of the text, but not of the ids.
-            if written and self._literals.pattern.fullmatch(self.detokenize(written[-1:])):
-                written, spelt = written[:-1], self.detokenize(written[:-1])
-            for marker in markers:
-                spelt = spelt.replace(marker, "", 1)
-            if "".join(spelt.split()) != "".join(
-                (document.reasoning + document.completion).split()
-            ):
-                return []
-        now = self.detokenize(self.tokenize_prompt(document))
-        return given + written if seen == now or self._holds(seen, now, document) else []
-
-    def _holds(self, seen: str, now: str, document: Document) -> bool:
-        """Ids from elsewhere may have another date, or a system message that their row lacks."""
-        start = now.rfind(document.prompt.strip()) - _HEADER
-        if not (document.prompt.strip() and self.template.source and start >= 0):
-            return False
-        texts = [
-            text for one in document.messages if (text := one["content"].strip()) and text in now
-        ]
-        framed = (
-            now[max(0, now.find(t) - _HEADER) : now.find(t) + len(t) + _HEADER] for t in texts
+        chosen = self._chosen_markers(markers)
+        rendering = self._from_ids(document, chosen) or self._from_text(document, chosen)
+        can_reason = markers is not None or self._model_markers is not None
+        return replace(
+            rendering,
+            markers=chosen if can_reason else None,
+            remarks=[*rendering.remarks, *self._remarks_on_prompt(document)],
         )
-        return seen.endswith(now[start:]) and all(one in seen for one in framed)
+
+    def _chosen_markers(self, spelling: str | None) -> Markers:
+        if not spelling:
+            return self.markers
+        named = Markers.parse(spelling)
+        if (named.open, named.close) == (self.markers.open, self.markers.close):
+            return self.markers
+        return replace(named, ends=self.markers.ends)
+
+    def _from_text(self, document: Document, markers: Markers) -> Rendering:
+        written = self._responses.write(document, markers)
+        guarded = written.guarded_text(self._literals)
+        # Whole, never a unit at a time: tokens depend on what stands on both sides.
+        encoded = self._encoder.encode(guarded)
+        remarks = written.remarks
+        if document.prompt_ids:
+            remarks.append("have token ids that do not spell their text, so the text was used")
+        text = Literals.unguard(guarded)
+        return Rendering(
+            text, encoded.tokens, encoded.ends, written.sections(), self.context, remarks=remarks
+        )
+
+    def _from_ids(self, document: Document, markers: Markers) -> Rendering | None:
+        """The document in its own ids, if they are this tokeniser's and still spell its text."""
+        if not document.prompt_ids or document.completion_ids is None:
+            return None
+        if max(document.prompt_ids + document.completion_ids) >= 2**32:
+            return None
+        response_ids = self._without_ends(document.completion_ids, markers)
+        if not self._ids_spell(document, document.prompt_ids, response_ids, markers):
+            return None
+        tokens = document.prompt_ids + response_ids
+        pieces = self._pieces(tokens)
+        if not pieces:
+            return None
+
+        text = "".join(pieces)
+        ends = _ends(pieces)
+        start = sum(map(len, pieces[: len(document.prompt_ids)]))
+        sections = find_sections(text, start, markers)
+        for index in range(len(document.prompt_ids), len(tokens)):
+            if self._is_end(tokens[index], markers):
+                sections = _cut_out(sections, ends[index] - len(pieces[index]), ends[index])
+        return Rendering(text, tokens, ends, sections, self.context)
+
+    def _ids_spell(
+        self, document: Document, prompt_ids: list[int], response_ids: list[int], markers: Markers
+    ) -> bool:
+        prompt = self.detokenize(prompt_ids)
+        opened = markers.are_open_after(prompt)
+        # Some tools save the text without its special tokens.
+        plain = self.tokenizer.backend_tokenizer.decode(response_ids, skip_special_tokens=True)
+        spellings = self.detokenize(response_ids), plain
+        if not any(spells_response(text, document, markers, opened) for text in spellings):
+            return False
+        rendered = self.detokenize(self.tokenize_prompt(document))
+        if not self.template.source:
+            return prompt == rendered
+        return spells_prompt(prompt, rendered, document, markers)
+
+    def _is_end(self, token: int, markers: Markers) -> bool:
+        return token in self._added_tokens and self._added_tokens[token] in markers.ends
+
+    @cached_property
+    def _added_tokens(self) -> dict[int, str]:
+        return {token: spelling for spelling, token in self.tokenizer.get_added_vocab().items()}
+
+    def _without_ends(self, tokens: list[int], markers: Markers) -> list[int]:
+        length = len(tokens)
+        while length > 0 and self._is_end(tokens[length - 1], markers):
+            length -= 1
+        return tokens[:length]
 
     def _pieces(self, tokens: list[int]) -> list[str]:
         """The text that each token completes: none, if it stops inside a character."""
@@ -126,6 +177,18 @@ class Tokenization:
         pieces[-1] += self.detokenize(tokens)[sum(map(len, pieces)) :]
         return pieces
 
+    def _remarks_on_prompt(self, document: Document) -> list[str]:
+        if not self._prompts.is_templated(document):
+            if _ANY_TEMPLATE.fullmatch(document.prompt):
+                return [
+                    "have a prompt that seems to hold another chat template, and was read as text"
+                ]
+        elif not document.templated:
+            return ["have a prompt that holds the chat template, which was not added again"]
+        elif self.template.source and not self._literals.pattern.search(document.prompt):
+            return ["are marked as templated, but hold no special token of this model"]
+        return []
+
 
 def _ends(pieces: list[str]) -> list[int]:
     """A token that completes nothing has read into the text that the next piece ends with."""
@@ -136,3 +199,14 @@ def _ends(pieces: list[str]) -> list[int]:
         ends.append(end)
         read -= len(piece)
     return ends[::-1]
+
+
+def _cut_out(sections: list[Section], start: int, end: int) -> list[Section]:
+    """The sections without some characters. One that holds them becomes two."""
+    kept = []
+    for section in sections:
+        if section.start <= start and end <= section.end:
+            kept += [section._replace(end=start), section._replace(start=end)]
+        else:
+            kept.append(section)
+    return kept

@@ -11,7 +11,8 @@ from psc_core.contracts.document import Document
 from psc_core.contracts.errors import PscError
 from psc_core.contracts.sampling import Sampling
 from psc_core.contracts.sites import all_sites
-from psc_core.text.sections import Markers, Section
+from psc_core.text.markers import Markers
+from psc_core.text.sections import Section, ends_in_reasoning
 
 Floats = NDArray[np.float32]
 
@@ -75,6 +76,13 @@ class TokenizedDocument:
     """The whole document as the model reads it, template and all."""
     remarks: Sequence[str] = field(default=(), compare=False)
     """What its user should know, in words that can follow a count of documents."""
+    sections: Sequence[Section] = ()
+    """Where the response's reasoning and answer lie in `text`."""
+
+    @property
+    def ends_in_reasoning(self) -> bool:
+        """Whether the reasoning never closes, which means that the response was cut off."""
+        return ends_in_reasoning(self.sections)
 
 
 @dataclass(frozen=True)

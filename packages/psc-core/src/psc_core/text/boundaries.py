@@ -8,6 +8,7 @@ from psc_core.contracts.errors import PscError
 from psc_core.contracts.model import Boundary, LanguageModel, Rendering, TokenizedDocument
 from psc_core.text.division import Division, Piece
 from psc_core.text.draft import tokens_before
+from psc_core.text.sections import ends_in_reasoning
 
 
 def divide(model: LanguageModel, document: Document, division: Division) -> TokenizedDocument:
@@ -37,6 +38,7 @@ def _require_rendering(model: LanguageModel) -> None:
 def find_boundaries(rendering: Rendering, division: Division, finished: bool) -> TokenizedDocument:
     text, ends = rendering.text, rendering.ends
     pieces = list(division.pieces(text, ends, rendering.sections))
+    finished = finished and not ends_in_reasoning(rendering.sections)
     cut = bool(pieces) and not (finished or pieces[-1].whole)
     boundaries: list[Boundary] = []
     too_long = start = 0
@@ -53,7 +55,9 @@ def find_boundaries(rendering: Rendering, division: Division, finished: bool) ->
             start, reference = piece.start, text[piece.start : piece.end]
             boundaries.append(Boundary(position, end, reference, piece.section, ends[position]))
     tokens = rendering.tokens[: rendering.context]
-    return TokenizedDocument(tokens, boundaries, int(cut), too_long, text, rendering.remarks)
+    return TokenizedDocument(
+        tokens, boundaries, int(cut), too_long, text, rendering.remarks, rendering.sections
+    )
 
 
 def position_before(rendering: Rendering, piece: Piece) -> int:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from psc_core.contracts.errors import PscError
 from psc_core.contracts.unit import Unit
-from psc_core.text.sections import Markers, Section, find_sections
+from psc_core.text.markers import Markers
+from psc_core.text.sections import Section, find_sections
 
 
 class Piece(NamedTuple):

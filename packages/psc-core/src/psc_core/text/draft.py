@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from psc_core.text.division import Division, Piece
-from psc_core.text.sections import Markers, find_sections
+from psc_core.text.markers import Markers
+from psc_core.text.sections import find_sections
 
 
 @dataclass(frozen=True)
@@ -18,16 +19,22 @@ class Draft:
 
     def pieces(self, text: str, ends: Sequence[int], over: bool = False) -> Iterator[Piece]:
         """`ends` says where each token of `text` ends. Unless it is `over`, more may follow."""
-        # What may yet become a marker is no text of a unit.
-        markers = () if over else self.markers or ()
-        if begun := [m[:n] for m in markers for n in range(1, len(m)) if text.endswith(m[:n])]:
-            text = text.removesuffix(max(begun, key=len))
-        shift = len(self.opening)
-        sections = [
-            one._replace(start=one.start - shift, end=one.end - shift)
-            for one in find_sections(self.opening + text, shift, self.markers or Markers())
-        ]
+        if self.markers and not over:
+            text = _without_begun_marker(text, self.markers)
+        markers = self.markers or Markers()
+        sections = find_sections(text, 0, markers, opened=markers.are_open_after(self.opening))
         return self.division.pieces(text, ends, sections)
+
+
+def _without_begun_marker(text: str, markers: Markers) -> str:
+    """What may yet become a marker is no text of a unit."""
+    begun = [
+        spelling[:length]
+        for spelling in markers.spellings
+        for length in range(1, len(spelling))
+        if text.endswith(spelling[:length])
+    ]
+    return text.removesuffix(max(begun, key=len, default=""))
 
 
 def tokens_before(piece: Piece, ends: Sequence[int]) -> int:

@@ -1,23 +1,16 @@
 """Sections: which stretches of a response are reasoning, and which are the answer."""
 
 import re
+from collections.abc import Sequence
+from functools import cache
+from os.path import commonprefix
 from typing import NamedTuple
 
-from psc_core.contracts.errors import PscError
+from psc_core.text.markers import Markers
+from psc_core.text.mentions import lone_closing, real_closing, real_opening
 
-
-class Markers(NamedTuple):
-    """What opens and closes a model's reasoning."""
-
-    open: str = "<think>"
-    close: str = "</think>"
-
-    @classmethod
-    def parse(cls, text: str) -> "Markers":
-        parts = text.split("...")
-        if len(parts) != 2 or not all(parts) or parts[0] == parts[1]:
-            raise PscError(f"Cannot read --markers {text}: write it like '<think>...</think>'.")
-        return cls(*parts)
+_HEADER_TEXT = r"[^\n]{0,200}?"
+_TOKEN = re.compile(r"<[^<>]+>")
 
 
 class Section(NamedTuple):
@@ -26,24 +19,97 @@ class Section(NamedTuple):
     end: int
 
 
-def find_sections(text: str, start: int, markers: Markers) -> list[Section]:
-    """Those of the response, which is `text[start:]`. The markers lie between them.
+def ends_in_reasoning(sections: Sequence[Section]) -> bool:
+    return bool(sections) and sections[-1].name == "reasoning"
 
-    Inside a line of the answer, a marker is only mentioned, and stays text.
+
+def find_sections(
+    text: str, start: int, markers: Markers, opened: bool | None = None
+) -> list[Section]:
+    """The sections of the response `text[start:]`. Markers, headers and ends lie outside them.
+
+    `opened` says whether the response starts inside the reasoning. By default the text before it
+    shows that. The last section is reasoning only if the reasoning never closes.
     """
-    name = "reasoning" if text[:start].rstrip().endswith(markers.open) else "answer"
+    if opened is None:
+        opened = markers.are_open_after(text[:start])
+    response = markers.before_ends(text[start:])
+    if markers.channels:
+        sections = _sections_under_headers(response, markers, opened)
+    else:
+        sections = _sections_between_markers(response, markers, opened)
+    return [Section(name, start + first, start + last) for name, first, last in sections]
+
+
+def _sections_between_markers(response: str, markers: Markers, opened: bool) -> list[Section]:
     sections: list[Section] = []
-    either = re.compile("|".join(map(re.escape, sorted(markers, key=len, reverse=True))))
-    for marker in either.finditer(text, start):
-        before = text[start : marker.start()].rpartition("\n")[2]
-        opens, alone = marker[0] == markers.open, not before.strip()
-        if name == "answer" and not opens and not sections:
-            # A transcript may lack the opening marker, which its template had written.
-            if not (alone or re.match(r"[ \t\r]*(\n|\Z)", text[marker.end() :])):
-                continue
+    position = 0
+    in_reasoning = opened or _lacks_its_opening(response, markers)
+    if in_reasoning:
+        position = _skip(markers.open, response, position)
+    while True:
+        if in_reasoning:
             name = "reasoning"
-        elif (name == "answer" or opens) and not alone:
-            continue
-        sections.append(Section(name, start, marker.start()))
-        name, start = "reasoning" if opens else "answer", marker.end()
-    return [*sections, Section(name, start, len(text))]
+            tag = real_closing(response[position:], markers)
+        else:
+            name = "answer"
+            position = _skip(markers.answer_header, response, position)
+            tag = real_opening(response[position:], markers)
+        if tag is None:
+            return [*sections, Section(name, position, len(response))]
+        sections.append(Section(name, position, position + tag.start))
+        position += tag.end
+        in_reasoning = not in_reasoning
+
+
+def _lacks_its_opening(response: str, markers: Markers) -> bool:
+    """A transcript may lack the opening marker, which the template had written into the prompt."""
+    opening = real_opening(response, markers)
+    before_opening = response[: opening.start] if opening else response
+    return lone_closing(before_opening, markers) is not None
+
+
+def _skip(spelling: str, text: str, position: int) -> int:
+    """The position after `spelling`, if that comes next in the text."""
+    rest = text[position:].lstrip()
+    if spelling and rest.startswith(spelling):
+        return len(text) - len(rest) + len(spelling)
+    return position
+
+
+def _sections_under_headers(response: str, markers: Markers, opened: bool) -> list[Section]:
+    sections: list[Section] = []
+    name = "reasoning" if opened else "answer"
+    position = 0
+    for header in _header_pattern(markers).finditer(response):
+        sections.append(Section(name, position, header.start()))
+        name = "reasoning" if header[0].endswith(markers.open.strip()) else "answer"
+        position = header.end()
+    return [*sections, Section(name, position, len(response))]
+
+
+@cache
+def _header_pattern(markers: Markers) -> re.Pattern[str]:
+    """Matches the header of any message, such as a tool call's, even one that was cut off."""
+    last_token = _last_token_pattern(markers)
+    rest_of_header = rf"{_HEADER_TEXT}(?:{last_token}|\Z)"
+
+    shared_start = commonprefix([markers.open, markers.answer_header]).strip()
+    starts = "|".join(re.escape(start) for start in (shared_start, "to=") if start)
+    first_header = rf"\A\s*(?:[\w.]*{last_token}|(?:{starts}){rest_of_header})"
+
+    # A response that stops between two messages ends with some of the tokens of `close`.
+    cut_closes = [markers.close[: token.end()] for token in _TOKEN.finditer(markers.close)]
+    cut_close = "|".join(rf"{re.escape(spelling)}\Z" for spelling in cut_closes)
+    later_header = rf"(?<![`\"']){re.escape(markers.close)}{rest_of_header}"
+    return re.compile("|".join(filter(None, [first_header, later_header, cut_close])))
+
+
+def _last_token_pattern(markers: Markers) -> str:
+    """Headers end in one token, as `<|message|>`, or in one of a family, as `<|content_text|>`."""
+    of_reasoning = _TOKEN.findall(markers.open)[-1]
+    of_answer = _TOKEN.findall(markers.answer_header)[-1]
+    if of_reasoning == of_answer:
+        return re.escape(of_answer)
+    family = re.sub(r"[^\W_]*\Z", "", commonprefix([of_reasoning, of_answer]))
+    return rf"{re.escape(family)}[^<>]*>"

@@ -1,0 +1,89 @@
+"""Tokenises documents one after another, so that a chat's history is tokenised only once."""
+
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+from itertools import accumulate
+
+from psc_capture.text.literals import Literals
+
+_WORTH_SHARING = 2000
+"""Documents that share fewer characters are tokenised whole."""
+_MARGIN = 64
+"""A word may depend on so many characters after it, as when they complete a special token."""
+_OVERLAPS = (4, 5, 6)
+"""How many words are tokenised again, in each attempt to join the new tokens to the old."""
+
+
+@dataclass(frozen=True)
+class EncodedText:
+    text: str
+    """With its guards."""
+    tokens: list[int]
+    ends: list[int]
+    """For each token, how many characters have been read with it, guards not counted."""
+    word_starts: list[int]
+    """The index of each word's first token."""
+
+
+class Encoder:
+    """Reuses the last text's tokens as far as the next text starts alike.
+
+    A tokeniser first cuts a text into words, and no token reaches across two. So it can start again
+    at a word. It starts a few words early, and the result is kept only if those come out the same.
+    """
+
+    def __init__(self, literals: Literals) -> None:
+        self._literals = literals
+        self._last = EncodedText("", [], [], [])
+
+    def encode(self, text: str) -> EncodedText:
+        encoded = self._after(self._last, text) or self._whole(text)
+        self._last = encoded
+        return encoded
+
+    def _whole(self, text: str) -> EncodedText:
+        tokens, offsets, words = self._literals.encode(text)
+        ends = list(accumulate((end for _, end in offsets), max))
+        word_starts = [
+            index for index, word in enumerate(words) if index == 0 or word != words[index - 1]
+        ]
+        return EncodedText(text, tokens, ends, word_starts)
+
+    def _after(self, last: EncodedText, text: str) -> EncodedText | None:
+        if not text.startswith(last.text[:_WORTH_SHARING]) or len(last.text) < _WORTH_SHARING:
+            return None
+        shared = Literals.unguard(text[: _shared_length(last.text, text)])
+        settled_tokens = bisect_right(last.ends, len(shared.rstrip()) - _MARGIN)
+        settled_words = bisect_right(last.word_starts, settled_tokens) - 1
+        for overlap in _OVERLAPS:
+            if settled_words <= overlap:
+                return None
+            if joined := self._joined(last, text, settled_words - overlap, settled_words):
+                return joined
+        return None
+
+    def _joined(
+        self, last: EncodedText, text: str, first_word: int, settled_words: int
+    ) -> EncodedText | None:
+        first_token = last.word_starts[first_word]
+        start = last.ends[first_token - 1]
+        rest = self._whole(text[Literals.guarded_position(text, start) :])
+        rest_ends = [start + end for end in rest.ends]
+
+        overlap = slice(first_token, last.word_starts[settled_words])
+        count = overlap.stop - overlap.start
+        if rest.tokens[:count] != last.tokens[overlap] or rest_ends[:count] != last.ends[overlap]:
+            return None
+        rest_word_starts = [first_token + index for index in rest.word_starts]
+        return EncodedText(
+            text=text,
+            tokens=last.tokens[:first_token] + rest.tokens,
+            ends=last.ends[:first_token] + rest_ends,
+            word_starts=last.word_starts[:first_word] + rest_word_starts,
+        )
+
+
+def _shared_length(first: str, second: str) -> int:
+    """How many characters two texts start with in common."""
+    lengths = range(1, len(first) + 1)
+    return bisect_left(lengths, True, key=lambda length: not second.startswith(first[:length]))

@@ -1,0 +1,92 @@
+"""Finds the markers of a model's reasoning and the ends of its responses, by trying its template."""
+
+import re
+from collections.abc import Iterator, Sequence
+from os.path import commonprefix
+from typing import Any
+
+from psc_capture.text.template import (
+    ANSWER,
+    ANSWER_STAND_IN,
+    QUESTION,
+    REASONING,
+    TRACE_STAND_IN,
+    USER_STAND_IN,
+    Template,
+    TemplateError,
+)
+from psc_core.kit import Markers
+
+_OPENING_TAG = re.compile(r"(?i)([<\[])([\w:]*(?:think|thought|reason)\w*)([>\]])")
+_UNLIKE_PAIRS = (
+    Markers("<|START_THINKING|>", "<|END_THINKING|>"),
+    Markers("<|channel>thought", "<channel|>"),
+    Markers("\u25c1think\u25b7", "\u25c1/think\u25b7"),
+)
+"""Markers whose closing one cannot be told from the opening one."""
+_TOKEN = re.compile(r"<[^<>]+>")
+_LEADING_TOKENS = re.compile(r"(?:\s*<[^<>]+>)*")
+
+
+def find_markers(template: Template, tokenizer: Any) -> Markers | None:
+    """Those that the template writes or names, or else those among the tokeniser's added tokens."""
+    vocabulary = " ".join(tokenizer.get_added_vocab())
+    named = [*_pairs_named_in(template.source), *_pairs_named_in(vocabulary)]
+    return _written_markers(template, named) or next(iter(named), None)
+
+
+def find_ends(template: Template, tokenizer: Any, end_tokens: Sequence[int]) -> tuple[str, ...]:
+    """The spellings of all that may follow a response: end tokens, padding and a turn's end."""
+    added = tokenizer.added_tokens_decoder
+    tokens = [tokenizer.eos_token_id, tokenizer.pad_token_id, *end_tokens]
+    ends = {added[token].content for token in tokens if token in added}
+
+    last_turn = template.transcript([USER_STAND_IN, ANSWER_STAND_IN], {})
+    ends.update(_tokens_after_answer(last_turn))
+    earlier_turn = template.transcript([USER_STAND_IN, ANSWER_STAND_IN, USER_STAND_IN], {})
+    ends.update(_tokens_after_answer(earlier_turn)[:1])
+    return tuple(sorted(end for end in ends if len(end.strip()) > 1))
+
+
+def _tokens_after_answer(transcript: str) -> list[str]:
+    leading = _LEADING_TOKENS.match(transcript.partition(ANSWER)[2])
+    return _TOKEN.findall(leading[0]) if leading else []
+
+
+def _pairs_named_in(text: str) -> Iterator[Markers]:
+    tags = _OPENING_TAG.finditer(text)
+    pairs = [Markers(tag[0], f"{tag[1]}/{tag[2]}{tag[3]}") for tag in tags]
+    for markers in (*pairs, *_UNLIKE_PAIRS):
+        if markers.open in text and markers.close in text:
+            yield markers
+
+
+def _written_markers(template: Template, named: list[Markers]) -> Markers | None:
+    """What the template writes around reasoning, if it has a place for that."""
+    trace = template.transcript([USER_STAND_IN, TRACE_STAND_IN], {}).partition(QUESTION)[2]
+    before_reasoning, _, rest = trace.partition(REASONING)
+    if ANSWER not in rest:
+        return None
+    between = rest.partition(ANSWER)[0]
+    for markers in named:
+        if markers.open in before_reasoning and markers.close in between:
+            answer_header = between.partition(markers.close)[2].strip()
+            return Markers(markers.open, markers.close, answer_header)
+
+    try:
+        asking = template.prompt([USER_STAND_IN], {}).partition(QUESTION)[2]
+    except TemplateError:
+        return None
+    plain = template.transcript([USER_STAND_IN, ANSWER_STAND_IN], {}).partition(QUESTION)[2]
+    before_answer = plain.partition(ANSWER)[0]
+    turn_start = len(commonprefix([asking, before_reasoning, before_answer]))
+    opening = before_reasoning[turn_start:]
+    answer_header = before_answer[turn_start:]
+
+    has_headers = _TOKEN.search(opening) and _TOKEN.search(answer_header)
+    separator = between.removesuffix(answer_header)
+    if has_headers and separator.strip() and separator != between:
+        return Markers(opening, separator, answer_header, channels=True)
+    if opening.strip() and between.strip():
+        return Markers(opening.strip(), between.strip())
+    return None

@@ -1,0 +1,65 @@
+"""Markers: what a model writes around its reasoning and its answer, and belongs to neither."""
+
+from dataclasses import dataclass
+
+from psc_core.contracts.errors import PscError
+
+_SPACING = {"<think>": ("\n", "\n", "\n\n"), "<|channel>thought": ("\n", "\n", "")}
+
+
+@dataclass(frozen=True)
+class Markers:
+    """What opens and closes a model's reasoning, and what else its template puts in a response.
+
+    A whole response reads `open`, the reasoning, `close`, `answer_header`, the answer, an end.
+    """
+
+    open: str = "<think>"
+    close: str = "</think>"
+    answer_header: str = ""
+    channels: bool = False
+    """Whether a response is a series of messages, each under a header, as gpt-oss writes it.
+
+    `open` is then the header of reasoning, and `close` stands between any two messages.
+    """
+    ends: tuple[str, ...] = ()
+    """What may follow a response: the model's end tokens, and the template's end of a turn."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Markers":
+        parts = text.split("...")
+        if len(parts) != 2 or not all(parts) or parts[0] == parts[1]:
+            raise PscError(f"Cannot read --markers {text}: write it like '<think>...</think>'.")
+        return cls(open=parts[0], close=parts[1])
+
+    @property
+    def spellings(self) -> list[str]:
+        """The markers and the header, as they stand in a response."""
+        return [spelling for spelling in (self.open, self.close, self.answer_header) if spelling]
+
+    @property
+    def spacing(self) -> tuple[str, str, str]:
+        """The line breaks that models write after `open`, before `close` and after `close`."""
+        return _SPACING.get(self.open, ("", "", ""))
+
+    @property
+    def empty_reasoning(self) -> str:
+        """What a model writes when it answers without thinking."""
+        after_open, before_close, after_close = self.spacing
+        return self.open + after_open + before_close + self.close + after_close + self.answer_header
+
+    def are_open_after(self, prompt: str) -> bool:
+        """Whether a prompt ends inside the reasoning, because its template has opened that."""
+        return prompt.rstrip().endswith(self.open)
+
+    def before_ends(self, text: str) -> str:
+        """A response without the end tokens that some tools save with it."""
+        length = len(text)
+        while True:
+            last = length
+            while last > 0 and text[last - 1].isspace():
+                last -= 1
+            matches = [len(end) for end in self.ends if text.endswith(end, 0, last)]
+            if not matches:
+                return text[:length]
+            length = last - max(matches)
