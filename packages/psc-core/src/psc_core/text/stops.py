@@ -16,32 +16,32 @@ _BEFORE, _AFTER = 200, 40
 
 _LETTER = regex.compile(
     r"(?<![^\s(\[*=+/<>,\u00b0\u00d7\u00b7\u2212-]|\p{L}{2}-|\.-)(?<letter>[\p{Lu}\p{Ll}])"
-    r"[*_]*+(?<stop>\.)(?=[*_]*+[ \t]++(?<next>\S))"
+    r"[*_]*+(?<stop>\.)(?=[*_]*+\h++(?<next>\S))"
 )
 _WORD_OR_ABBREVIATION = regex.compile(
     r"""\b (?: arc | art | cal | det | exp | fed | fig | hr | ill | may | me | min | miss | mm | no
              | ok | ore | reps? | sec | No | Ok | May | [Yy]um | (?![DM]R|MRS|ST|VS)[A-Z]{2,3} )
-    (?<stop>\.) (?=[ \t]++[*_]*+\p{Lu})""",
+    (?<stop>\.) (?=\h++[*_]*+\p{Lu})""",
     regex.VERBOSE,
 )
 """sentencex takes these for abbreviations, though a capital after them opens a sentence."""
-_DOTTED = regex.compile(r"\b\p{L}\.\p{L}(?<stop>\.)(?=[ \t]++(?<next>\S))")
-_ELLIPSIS = regex.compile(r"(?<=\p{L})(?<stop>\u2026)(?=[ \t]++\p{Lu})")
+_DOTTED = regex.compile(r"\b\p{L}\.\p{L}(?<stop>\.)(?=\h++(?<next>\S))")
+_ELLIPSIS = regex.compile(r"(?<=\p{L})(?<stop>\u2026)(?=\h++\p{Lu})")
 _NO_END = regex.compile(
     r"""
     # A factorial, where the formula or the sentence goes on.
       (?<= \d | [)}$] | (?<!\p{L})\p{L} | [\d)]\*{1,2} ) (?<stop>!{1,2})
-      (?= [ \t]++ (?: [("*]{0,2}\p{Ll} | \(\d | \d++! | \\[a-z]
+      (?= \h++ (?: [("*]{0,2}\p{Ll} | \(\d | \d++! | \\[a-z]
                     | [-*\u2212\u2013]\s | [^\P{Sm}~] | \u00b7 ) )
     # The dots of a series.
-    | (?<=[-,*\p{Sm}\u00b7][ ]?) (?<stop>\.{3,4}+) (?![ \t]++(?:\p{Lu}\p{Ll}|[AI][ ]))
-    | (?<stop>\.\.\.) (?=[ \t]++(?:[-*\p{Sm}\u00b7]\s|\(\p{Ll}))
+    | (?<=[-,*\p{Sm}\u00b7][ ]?) (?<stop>\.{3,4}+) (?!\h++(?:\p{Lu}\p{Ll}|[AI][ ]))
+    | (?<stop>\.\.\.) (?=\h++(?:[-*\p{Sm}\u00b7]\s|\(\p{Ll}))
     # A mark that is quoted.
     | (?<=[ ]['"]) (?<stop>[.!?]) (?=['"])
     # An abbreviation before its number.
     | \b (?: [Aa]pprox | [Ee]qn?s? | Thm | Prop | Lem | Cor | Def | Ch(?:ap)?
            | Sect | Vol | Ex | Figs )
-      (?<stop>\.) (?=[ \t]++[(\d$])
+      (?<stop>\.) (?=\h++[(\d$])
     # A double first name, and initials and abbreviations in Cyrillic.
     | \b \p{Lu}\.-\p{Lu} (?<stop>\.)
     | \b \p{Cyrillic} (?<stop>\.) (?=[ ]\p{Cyrillic}\.)
@@ -51,7 +51,7 @@ _NO_END = regex.compile(
 )
 _ENCLOSED = regex.compile(
     r"""(?<stop>[.!?\u2026]) (?<closers>(?:\[\d{1,3}\]|[*_~$)\]"\u201d\u2019]){1,8}+)
-    (?= [ \t]++ (?<next> [*_~("\u201c\u00bf\u00a1]{0,4} (?:[\p{Lu}\p{Lo}\d$]|[b-z][ ]) ) )""",
+    (?= \h++ (?<next> [*_~("\u201c\u00bf\u00a1]{0,4} (?:[\p{Lu}\p{Lo}\d$]|[b-z][ ]) ) )""",
     regex.VERBOSE,
 )
 _BOLD = regex.compile(r"\*\*[^*]+\*\*")
@@ -63,7 +63,8 @@ _BRACKET_OR_STOP = regex.compile(r"[()\[\]{}<>]|[.!?](?=\s)|[\u3002\uff01\uff1f]
 _FORMULA_STOP = regex.compile(
     r"""(?r) (?: (?<!\.\s?|\\right|\\left)\. | (?<![=\s])\? )
     (?: [\s}] | \\[,;! ] | \\q?quad | \\\\ )*
-    (?: ` | \$\$? | \\[)\]] | \\end\{\w+\*?\} (?:\s*(?:\$\$?|\\\]))? ) \Z""",
+    (?: ` | \$\$? | \\[)\]]
+      | \\end\{\w+\*?\} (?:\s*(?:\$\$?|\\\]))? ) \Z""",
     regex.VERBOSE,
 )
 
