@@ -1,19 +1,20 @@
 """The built-in targets, on transcripts whose futures can be read off by eye."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 
 import psc_capture
-from psc_core import Store, load_model
-from psc_maps.forecasts.built_in import built_in, futures
+from psc_core import Store, kit, load_model
+from psc_maps.forecasts.built_in import answer_text, built_in, futures
 from support.manual import ROOT
 
 CORPUS = [
     {"completion": "# Plan\n\nWait, it is 12.\n\nSo -1,200.50 it is.", "answer": -1200.5},
     {"completion": "One.\n\nTwo.\n\nWait 7\n\nThree.\n\nFour and", "answer": 7, "finished": False},
     {"completion": "<think>\nHm.\n\nYes.\n</think>\n\nIt is 5-3.\n\nAnd", "finished": False},
+    {"completion": "<think>\nIt is \\boxed{4}.\n</think>\n\nI say 5.", "answer": 4},
+    {"completion": "<think>\nIt is \\boxed{4}.\n</think>\n\nI say 5.", "answer": 5},
 ]
 
 
@@ -55,30 +56,20 @@ def test_a_match_is_sought_in_the_text_to_come_and_nowhere_else(measure):
     assert measure(r"matches:\A\s*Wait", 1) == [False, False, True, False]
 
 
-def test_an_answer_is_the_last_number_of_a_finished_response(measure):
+def test_only_a_finished_response_is_graded(measure):
     assert measure("correct:answer", 0) == [True] * 3
     assert measure("correct:answer", 1) == [None] * 4
     assert measure("correct:answer", 2) == [None] * 3
 
 
-@pytest.mark.parametrize(
-    ("text", "label", "right"),
-    [
-        ("It is .5", 0.5, True),
-        ("It is .5", 5, False),
-        ("Done.5", 5, True),
-        ("A loss: -$5.", -5, True),
-        (r"\boxed{1,\!234}", "1,234", True),
-        (r"1\,234 cm^2", 1234.0, True),
-        ("0.00001", 1e-5, True),
-        ("7-3", 3, True),
-        ("None at all", 0, False),
-        ("4", "NA", None),
-    ],
-)
-def test_a_number_is_read_as_models_write_it(text, label, right):
-    future = SimpleNamespace(text=text, labels={"a": label}, finished=True, tokens=1)
-    assert built_in("correct:a").measure(future)[0] is right
+@pytest.mark.parametrize("section", ["all", "reasoning", "answer"])
+def test_the_answer_is_graded_and_never_the_reasoning(measure, section):
+    assert set(measure("correct:answer", 3, section)) == {False}
+    assert set(measure("correct:answer", 4, section)) == {True}
+
+
+def test_a_trace_that_never_closes_has_no_answer():
+    assert answer_text("It is 4.\n\nSurely.", "reasoning", kit.Markers()) is None
 
 
 def test_a_store_of_format_1_has_its_last_paragraph_among_the_text_to_come():

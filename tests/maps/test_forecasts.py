@@ -17,7 +17,6 @@ from psc_core import Context, PscError, Reader, hookimpl, kit, load_forecast, pl
 from psc_eval.statistics.forecasts import _Comparison
 from psc_maps.fit.ridge_path import ridge_path
 from psc_maps.forecasts import words
-from psc_maps.forecasts.labels import encode
 from psc_maps.forecasts.tuning import Tuner
 from support.labelled import labelled_store
 
@@ -167,22 +166,6 @@ def test_labels_that_cannot_serve_are_refused_with_counts(
     (tmp_path / "l.csv").write_text(table)
     given = "--target", "x", "--labels", "l.csv", "-o", "out", *LIGHT, *flags
     assert message in psc("forecast", labelled, *given, fails=True).err
-
-
-def test_labels_are_read_as_users_save_them_or_refused():
-    def read(values, read_as=None, positive=None):
-        truths, classes = encode("x", values, read_as, positive)
-        return [None if np.isnan(one) else one for one in truths], classes
-
-    assert read(["TRUE", "NA", "false"]) == ([1, None, 0], ["false", "true"])
-    assert read([1.0, 0.0, None]) == ([1, 0, None], ["0", "1"])
-    assert read(["1.10", "NaN", "1.1", "3", "4"]) == ([1.1, None, 1.1, 3, 4], [])
-    assert read([10, 2, 1], "classes") == ([2, 1, 0], ["1", "2", "10"])
-    assert read(["EU", "NA"], "classes") == ([0, 1], ["EU", "NA"])
-    assert read(["a", "b ", "c"], positive="b") == ([0, 1, 0], ["not b", "b"])
-    for values in (["1,5", "2,5", "3"], ["1", "2", "3", "oops"], ["Yes", "yes", "no"], [[1], [2]]):
-        with pytest.raises(PscError):
-            read(values)
 
 
 def test_a_forecast_is_kept_mended_or_refused_when_it_is_run_again(psc, labelled, tmp_path):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from psc_core.console.notebook import Displayed
 from psc_core.contracts.errors import PscError, damaged
@@ -14,6 +15,26 @@ from psc_core.formats.tensors import read_tensors, write_tensors
 from psc_core.text.division import Division
 
 FORECAST_FILE = "forecast.safetensors"
+FORECASTS_SCHEMA = pa.schema(
+    {
+        "target": pa.string(),
+        "reader": pa.string(),
+        "reads": pa.string(),
+        "example": pa.string(),
+        "document": pa.string(),
+        "group": pa.string(),
+        "paragraph": pa.int32(),
+        "section": pa.string(),
+        "prompt": pa.string(),
+        "reference": pa.string(),
+        "truth": pa.float64(),
+        "forecast": pa.float64(),
+        "ahead": pa.float64(),
+        "true_class": pa.string(),
+        "forecast_class": pa.string(),
+    }
+)
+"""The columns of forecasts.parquet that come before the labels."""
 Value = float | dict[str, float]
 """A number, the probability of the second of two classes, or that of each of several."""
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-import duckdb
 import pyarrow as pa
 from pydantic import Field
 
 from psc_core import Prediction, PscError, kit
-from psc_eval.database.connection import Connection, create_views
+from psc_eval.database.connection import Connection
+from psc_eval.database.labels import add_labelled_rows
 from psc_eval.database.transcripts import add_transcripts, forget_unused, split_text_off
 
 FORECAST_TABLES = ("forecasts", "tuning", "steering")
@@ -221,25 +221,18 @@ def _require_same_recipe(
 
 
 def _add_labels(connection: Connection, run: str, source: Source) -> None:
-    """The union adds a column for a new label, and widens the type of one that it knows."""
     if not len(source.labels):
         return
     connection.register("described", source.labels)
-    try:
-        connection.execute(
-            f"""CREATE OR REPLACE TABLE _labels AS
-            SELECT old.* FROM _labels old ANTI JOIN described new ON old.run = $run
-                AND (old.{source.kind}, old.example) = (new.{source.kind}, new.example)
-            UNION ALL BY NAME SELECT $run AS run, * FROM described""",
-            {"run": run},
-        )
-    except (duckdb.ConversionException, duckdb.BinderException) as error:
-        raise PscError(
-            f"A label in {source.path} has another type than the database holds under its name: "
-            f"{kit.first_line(error)}\nRename the column, or use another --db."
-        ) from error
+    connection.execute(
+        f"""DELETE FROM _labels WHERE run = ?
+        AND ({source.kind}, example) IN (SELECT ({source.kind}, example) FROM described)""",
+        [run],
+    )
+    ours = {source.kind, "example", *kit.PLACE_IN_CORPUS.names}
+    labels = [name for name in source.labels.column_names if name not in ours]
+    add_labelled_rows(connection, "_labels", "described", run, labels, source.path)
     connection.unregister("described")
-    create_views(connection)
 
 
 def _add_predictions(connection: Connection, run: str, path: Path) -> None:
@@ -310,15 +303,16 @@ def _add_forecast(connection: Connection, run: str, source: Source) -> None:
         "SELECT name, digest FROM _sources WHERE run = ? AND kind = ? AND name IN ?",
         [run, source.kind, source.names],
     ).fetchall()
-    for name in (name for name, digest in held if digest != source.digest):
-        raise _changed(source.path, run, f"forecast of {name!r}")
-    if not held:  # The union adds a column for each label.
-        connection.execute(
-            f"""CREATE OR REPLACE TABLE _{source.kind} AS
-            FROM _{source.kind} UNION ALL BY NAME SELECT ? AS run, * FROM incoming""",
-            [run],
-        )
-        create_views(connection)
+    changed = [name for name, digest in held if digest != source.digest]
+    if changed:
+        raise _changed(source.path, run, f"forecast of {changed[0]!r}")
+    if held:
+        return
+    labels = []
+    if source.kind == "forecasts":
+        ours = {*kit.FORECASTS_SCHEMA.names, *kit.PLACE_IN_TEXT.names}
+        labels = [name for name in source.table.column_names if name not in ours]
+    add_labelled_rows(connection, f"_{source.kind}", "incoming", run, labels, source.path)
 
 
 def _changed(path: Path, run: str, what: str) -> PscError:

@@ -22,7 +22,12 @@ def fetch_forecasts(connection: Connection, run: str) -> tuple[pd.DataFrame, pd.
     forecasts = connection.execute(
         """SELECT target, reader, reads, example, "group", truth, ahead, len(classes) AS classes,
             if(len(classes) > 2, list_position(classes, forecast_class) - 1, forecast) AS forecast
-        FROM _forecasts JOIN (
+        FROM (
+            -- Without the labels, which may have any name.
+            SELECT run, target, reader, reads, example, "group", truth, ahead, forecast,
+                forecast_class
+            FROM _forecasts
+        ) JOIN (
             SELECT run, name AS target, (settings -> '$.classes')::TEXT[] AS classes
             FROM _sources WHERE kind = 'forecasts'
         ) USING (run, target)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -10,14 +9,11 @@ from typing import Any
 import regex
 
 from psc_core import Division, PscError, kit
-from psc_maps.forecasts.labels import MISSING, spelling
+from psc_maps.forecasts.grading.grader import Grader
+from psc_maps.forecasts.labels import require_label
 
 NAMES = ("remaining", "last", "kind", "matches:REGEX", "correct:LABEL")
 RESPONSE_END, _SECTION_END = "the end of the response", "the end of the section"
-_THOUSANDS = regex.compile(r"(?<=\d)(?:,\\!|\{,\}|\\,|,)(?=\d{3}(?!\d))")
-_EXPONENT = regex.compile(r"(?<=[\p{L}}])\^\{?\d\}?")
-"""As in cm^2."""
-_NUMBER = regex.compile(r"((?<![\w)])[-\u2212])?(?:\\?\p{Sc})?(\d+(?:\.\d+)?|(?<![\w.])\.\d+)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +35,8 @@ class Future:
     closed: bool
     finished: bool
     """Whether the section, and the response, really ended there."""
+    answer: str | None
+    """The response without its reasoning. None if it was cut off."""
     labels: kit.Row
 
 
@@ -51,7 +49,9 @@ class BuiltIn:
     measure: Callable[[Future], Outcome]
     event: str
     label: str | None = None
-    """The label that it needs."""
+    """The label of gold answers that it needs, as the user named it."""
+    remarks: Callable[[], list[str]] = list
+    """What the user should know of the values that have been measured."""
 
 
 def built_in(target: str) -> BuiltIn | None:
@@ -62,7 +62,8 @@ def built_in(target: str) -> BuiltIn | None:
         except regex.error as error:
             raise PscError(f"In --target {target}, the regular expression has: {error}.") from None
     if name == "correct" and colon:
-        return BuiltIn(partial(_correct, argument.lower()), RESPONSE_END, argument.lower())
+        grader = Grader()
+        return BuiltIn(partial(_correct, grader, argument), RESPONSE_END, argument, grader.remarks)
     return {
         "remaining": BuiltIn(_remaining, _SECTION_END),
         "last": BuiltIn(_last, _SECTION_END),
@@ -92,30 +93,41 @@ def _matches(pattern: Any, future: Future) -> Outcome:
     return False if future.finished or not pattern.search(coming, partial=True) else None, None
 
 
-def _correct(label: str, future: Future) -> Outcome:
-    spelt = spelling(future.labels.get(label))
-    if spelt.lower() in MISSING or not future.finished:
+def _correct(grader: Grader, label: str, future: Future) -> Outcome:
+    if future.answer is None:
         return None, None
-    try:
-        expected = Decimal(_THOUSANDS.sub("", spelt))
-    except InvalidOperation:
-        raise PscError(
-            f"correct:{label} needs numbers, and that label holds {spelt[:40]!r}."
-        ) from None
-    written = _NUMBER.findall(_EXPONENT.sub("", _THOUSANDS.sub("", future.text)))
-    last = [Decimal("-" * bool(sign) + digits) for sign, digits in written[-1:]]
-    return last == [expected], future.tokens
+    gold = future.labels[require_label(label, future.labels)]
+    grade = grader.grade(gold, future.answer)
+    return grade, None if grade is None else future.tokens
+
+
+def answer_text(response: str, first_section: str, markers: kit.Markers) -> str | None:
+    """The text of a response that is graded, or None if its reasoning never closes.
+
+    `response` starts at a boundary, which lies in `first_section`.
+    """
+    opening = markers.open if first_section == "reasoning" else ""
+    text = opening + response
+    sections = kit.find_sections(text, len(opening), markers)
+    if sections[-1].name == "reasoning":
+        return None
+    answers = [section for section in sections if section.name == "answer"]
+    return "\n\n".join(text[section.start : section.end] for section in answers)
 
 
 def futures(rows: Sequence[kit.Row], division: Division) -> Iterator[Future]:
     """For each of one document's examples, as `Store.examples` gives them."""
     start, finished = rows[0]["seen"], bool(rows[0]["finished"])
-    text, marker = rows[0]["text"][start:], division.markers_or(kit.Markers()).close
+    text = rows[0]["text"][start:]
+    markers = division.markers_or(kit.Markers())
+    answer = answer_text(text, rows[0]["section"], markers) if finished else None
     for section, members in groupby(rows, lambda row: row["section"]):
-        *_, final = own = list(members)
+        section_rows = list(members)
+        final = section_rows[-1]
         after = text[final["seen"] - start :].partition(final["reference"])[2].lstrip()
-        closed = final is not rows[-1] or (section == "reasoning" and after.startswith(marker))
-        for row in own:
+        reasoning_closes = section == "reasoning" and after.startswith(markers.close)
+        closed = final is not rows[-1] or reasoning_closes
+        for row in section_rows:
             yield Future(
                 text=text,
                 seen=row["seen"] - start,
@@ -126,5 +138,6 @@ def futures(rows: Sequence[kit.Row], division: Division) -> Iterator[Future]:
                 tokens=len(row["tokens"]) - row["position"] - 1,
                 closed=closed or finished,
                 finished=finished,
+                answer=answer,
                 labels=row["labels"],
             )

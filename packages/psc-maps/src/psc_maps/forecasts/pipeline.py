@@ -14,16 +14,13 @@ from psc_maps.forecasts import steering
 from psc_maps.forecasts.examples import StoreExamples
 from psc_maps.forecasts.question import Question
 from psc_maps.forecasts.stage import FitForecast
+from psc_maps.forecasts.target import reading_rules
 from psc_maps.forecasts.tuning import Fit, Tuner
 
 _READS = ("activations", "context")
 _OF_EXAMPLE = ("example", "document", "group", "paragraph", "section", "prompt", "reference")
-_FORECASTS = pa.schema(
-    dict.fromkeys(("target", "reader", "reads", *_OF_EXAMPLE), pa.string())
-    | {"paragraph": pa.int32()}
-    | dict.fromkeys(("truth", "forecast", "ahead"), pa.float64())
-    | dict.fromkeys(("true_class", "forecast_class"), pa.string())
-)
+_TAKEN = {*kit.FORECASTS_SCHEMA.names, *kit.PLACE_IN_TEXT.names, "run"}
+"""The names that a label cannot have in the table of forecasts."""
 
 
 def write_forecast(stage: FitForecast) -> Forecast:
@@ -72,7 +69,7 @@ def _plan(stage: FitForecast) -> kit.Provenance:
             for one in stage.recipes()
         },
     }
-    return kit.Provenance.of(stage, resolved, format="forecast")
+    return kit.Provenance.of(stage, resolved | reading_rules(stage, store), format="forecast")
 
 
 def _is_fitted(stage: FitForecast, wanted: kit.Provenance) -> bool:
@@ -100,6 +97,7 @@ def _fit(stage: FitForecast, wanted: kit.Provenance) -> None:
         "model": {"name": store.model.name, "revision": store.model.revision},
         "unit": store.division.unit,
         "classes": classes,
+        "built_in": question.built_in is not None,
         "event": question.event,
         "groups": question.counts(),
         "remarks": question.remarks,
@@ -166,15 +164,15 @@ def _write_forecasts(
     chosen, truths = set(question.kept[tested].tolist()), question.truths[tested]
     every = enumerate(row for rows in question.documents() for row in rows)
     rows = [row | {"tokens": None} for n, row in every if n in chosen]
-    own = pa.Table.from_pylist(rows, pa.schema(map(_FORECASTS.field, _OF_EXAMPLE)))
+    examples = pa.Table.from_pylist(rows, pa.schema(map(kit.FORECASTS_SCHEMA.field, _OF_EXAMPLE)))
     labels = pa.Table.from_pylist([row["labels"] for row in rows], question.labels)
+    renamed = kit.renamed_labels(labels.column_names, _TAKEN)
+    labels = labels.rename_columns([renamed.get(name, name) for name in labels.column_names])
     firsts = {row["document"]: row for row in reversed(rows)}
     placed = [kit.place_in_text(row, row is firsts[row["document"]]) for row in rows]
     places = pa.Table.from_pylist(placed, kit.PLACE_IN_TEXT)
-    taken = {*_FORECASTS.names, "run"}
-    names = [f"label_{name}" if name in taken else name for name in labels.column_names]
-    shared = dict(zip(own.column_names + names, own.columns + labels.columns, strict=True))
-    schema = pa.schema([*_FORECASTS, *labels.rename_columns(names).schema, *places.schema])
+    shared = {name: part[name] for part in (examples, labels) for name in part.column_names}
+    schema = pa.schema([*kit.FORECASTS_SCHEMA, *labels.schema, *places.schema])
 
     def table(reader: str) -> pa.Table:
         logits = tuner.calibrated(fits[reader]).scores[tested[question.splits != "train"]]

@@ -1,19 +1,22 @@
 """The examples of a forecast: each one's truth, and its split. Every reader gets the same."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from psc_core import PscError, Store, kit, split_of
-from psc_maps.forecasts.built_in import NAMES, RESPONSE_END, built_in, futures
-from psc_maps.forecasts.labels import LabelTable, encode, spelling
+from psc_maps.forecasts.built_in import RESPONSE_END, futures
+from psc_maps.forecasts.classes import encode
+from psc_maps.forecasts.grading.grader import check_gold
+from psc_maps.forecasts.labels import LabelTable
 from psc_maps.forecasts.stage import FitForecast
+from psc_maps.forecasts.target import HoldOut, Target, check_steering
 
 _LEAST_GROUPS = {"train": 2, "validation": 1, "test": 4}
-_OWN_COLUMNS = ("section", "turn", "group")
 
 
 class Question:
@@ -24,19 +27,30 @@ class Question:
         store = self.store
         self.table = LabelTable(Path(stage.labels), store) if stage.labels else None
         self.remarks = list(self.table.remarks if self.table else ())
-        own = {field.name: field for field in (*store.labels, *getattr(self.table, "schema", ()))}
-        self.labels = pa.schema(own.values())
+        fields = [*store.labels, *(self.table.schema if self.table else ())]
+        self.labels = pa.schema({field.name: field for field in fields}.values())
         rows = store.rows(["group", "split", "x"])
         if store.base or rows["x"].null_count < len(rows):
             raise PscError(f"{store.path} is a probe's store. Use one that `psc capture` wrote.")
-        values, ahead, held = zip(*self._outcomes(stage), strict=True)
-        truths, self.classes = encode(self.target, values, stage.read_as, stage.positive)
+        target = Target(stage.target, self.labels.names)
+        hold_out = HoldOut(stage.hold_out, self.labels.names)
+        self.built_in = target.built_in
+        self.event = self.built_in.event if self.built_in else RESPONSE_END
+        self.remarks += target.remarks
+        self._check_gold(stage, target)
+
+        with kit.progress("reading the target", len(rows)) as bar:
+            values, ahead, held = self._outcomes(target, hold_out, bar.advance)
+        hold_out.require_met(len(rows))
+        encoded = encode(self.target, values, stage.read_as, stage.positive)
+        truths, self.classes = encoded.values, encoded.classes
+        self.remarks += encoded.remarks
+        if self.built_in:
+            self.remarks += self.built_in.remarks()
         usable = ~np.isnan(truths)
         self._leave_out(~usable, self._why_missing)
         groups = rows["group"].to_numpy()
-        splits = self._splits(
-            groups, rows["split"].to_numpy(), np.array(list(map(bool, held))), stage
-        )
+        splits = self._splits(groups, rows["split"].to_numpy(), np.array(held), stage)
         usable &= splits != ""
         self.against = Store(stage.against) if stage.against else None
         if self.against:
@@ -57,34 +71,37 @@ class Question:
                 row["labels"] = row["labels"] | self.table.of(row)  # type: ignore[union-attr]
             yield from (list(own) for _, own in groupby(rows, lambda row: row["document"]))
 
-    def _outcomes(self, stage: FitForecast) -> Iterator[tuple]:
+    def _labels_of_responses(self) -> Iterator[kit.Row]:
+        for rows in self.documents():
+            yield rows[0]["labels"]
+
+    def _check_gold(self, stage: FitForecast, target: Target) -> None:
+        if target.built_in and target.label:
+            self.remarks += check_gold(target.label, self._labels_of_responses())
+        unread = {name: self._labels_of_responses() for name in self.labels.names}
+        check_steering(stage, target, unread)
+
+    def _outcomes(
+        self, target: Target, hold_out: HoldOut, advance: Callable[[int], None]
+    ) -> tuple[list[Any], list[float | None], list[bool]]:
         """For each example: the target's value, the tokens to its event, and if it is held out."""
-        label, known = self.target.lower(), self.labels.names
-        self.built_in = None if label in known else built_in(self.target)
-        if label in known and built_in(self.target):
-            self.remarks.append(f"The target is your label {label!r}, and not the built-in one.")
-        if (needed := self.built_in.label if self.built_in else label) and needed not in known:
-            raise kit.unknown("label", needed, [*known, *NAMES * (not self.built_in)])
-        self.event = self.built_in.event if self.built_in else RESPONSE_END
-        held = [pair for one in stage.hold_out for pair in kit.as_options(one).items()]
-        held = [(column.strip().lower(), spelling(value)) for column, value in held]
-        for column in {column for column, _ in held} - {*known, *_OWN_COLUMNS}:
-            raise kit.unknown("column for --hold-out", column, [*known, *_OWN_COLUMNS])
         # A label of a single boundary may be of anything, so it has no known event.
-        by_example = self.table and self.table.key == "example" and label in self.table.schema.names
-        unmet = set(held)
+        by_example = (
+            self.table and self.table.key == "example" and target.label in self.table.schema.names
+        )
+        values, ahead, held = [], [], []
         for rows in self.documents():
             for row, future in zip(rows, futures(rows, self.store.division), strict=True):
-                cells = {(key, spelling(row["labels"].get(key, row.get(key)))) for key, _ in held}
-                out = frozenset(cells.intersection(held))
-                if self.built_in:
-                    yield *self.built_in.measure(future), out
+                if target.built_in:
+                    value, tokens = target.built_in.measure(future)
                 else:
-                    yield row["labels"][label], None if by_example else future.tokens, out
-                unmet -= out
-        for column, value in sorted(unmet):
-            count = len(self.store.rows(["row"]))
-            raise PscError(f"--hold-out {column}={value} matches none of the {count:,} examples.")
+                    value = row["labels"][target.label]
+                    tokens = None if by_example else future.tokens
+                values.append(value)
+                ahead.append(tokens)
+                held.append(hold_out.holds(row))
+            advance(len(rows))
+        return values, ahead, held
 
     @property
     def _why_missing(self) -> str:

@@ -1,9 +1,9 @@
 """The settings of `psc forecast`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from annotated_types import Ge, Gt
 
@@ -109,6 +109,11 @@ class FitForecast(Stage["Forecast"]):
         from psc_maps.forecasts.built_in import built_in
 
         self.recipes(), self.closing(), built_in(self.target)
+
+    def check_labels(self, labels: Iterable[Mapping[str, Any]]) -> None:
+        from psc_maps.forecasts.target import check_labels
+
+        check_labels(self, labels)
 
     def execute(self) -> "Forecast":
         from psc_maps.forecasts.pipeline import write_forecast

@@ -24,8 +24,8 @@ from psc_core import (
     Transplant,
     kit,
 )
-from psc_maps.forecasts.built_in import NAMES, BuiltIn, Future, built_in
-from psc_maps.forecasts.labels import LabelTable, spelling
+from psc_maps.forecasts.built_in import NAMES, BuiltIn, Future, answer_text, built_in
+from psc_maps.forecasts.labels import LabelTable
 from psc_maps.forecasts.stage import FitForecast, Steering
 
 _PART = 32
@@ -97,7 +97,7 @@ def _chosen(stage: FitForecast, count: int) -> list[kit.Row]:
     for shard in store.shards:
         for row in store.examples(shard):
             if row["paragraph"] == 0:
-                first = {"start": row["seen"]}
+                first = {"start": row["seen"], "first_section": row["section"]}
             if row["example"] in chosen:
                 rows.append(
                     row | first | {"labels": row["labels"] | (labels.of(row) if labels else {})}
@@ -195,6 +195,7 @@ class _Steer:
             tokens=len(ends),
             closed=True,
             finished=True,
+            answer=answer_text(before + text, row["first_section"], markers) or "",
             labels=row["labels"],
         )
 
@@ -202,4 +203,6 @@ class _Steer:
 def _as_number(value: Any, positive: str | None) -> float | None:
     if value is None:
         return None
-    return float(value if positive is None else spelling(value) == spelling(positive))
+    if positive is None:
+        return float(value)
+    return float(kit.label_key(value) == kit.label_key(positive))

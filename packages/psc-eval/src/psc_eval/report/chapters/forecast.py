@@ -26,7 +26,7 @@ _TARGETS = {
     "last": "whether the next {noun} is the last",
     "kind": "whether the next {noun} is the first, a heading or body text",
     "matches": "whether the rest of the response matches the pattern",
-    "correct": "whether the response ends in the right number",
+    "correct": "whether the response gives the right answer",
 }
 
 
@@ -93,7 +93,11 @@ class Verdict(Chapter):
 
     def _tested(self) -> str:
         noun, model = self.found.noun, self.settings["model"]["name"]
-        what = _TARGETS.get(self.target.partition(":")[0], "your label {label}")
+        what = "your label {label}"
+        name, colon, _ = self.target.partition(":")
+        spelt_as_built_in = name in _TARGETS and bool(colon) == (name in ("matches", "correct"))
+        if self.settings.get("built_in", spelt_as_built_in):
+            what = _TARGETS[name]
         return (
             f"The activations are those of {model} at each boundary, which is the last token "
             f"before a {noun}. There, "

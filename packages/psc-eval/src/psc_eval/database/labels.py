@@ -1,0 +1,58 @@
+"""The labels' columns in the database, where each class has one spelling."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import duckdb
+
+from psc_core import PscError, kit
+from psc_eval.database.connection import Connection, create_views
+
+_MOST_SPELLINGS = 10 * kit.MOST_CLASSES
+
+
+def add_labelled_rows(
+    connection: Connection, table: str, rows: str, run: str, labels: Sequence[str], path: Path
+) -> None:
+    """Append the registered `rows` to a table, which gains a column for each new label."""
+    try:
+        # The union also widens the type of a label that the table has already.
+        connection.execute(
+            f"""CREATE OR REPLACE TABLE {table} AS
+            FROM {table} UNION ALL BY NAME SELECT ? AS run, * FROM {rows}""",
+            [run],
+        )
+    except (duckdb.ConversionException, duckdb.BinderException) as error:
+        raise PscError(
+            f"A label in {path} has another type than the database holds under its name: "
+            f"{kit.first_line(error)}\nRename the column, or use another --db."
+        ) from error
+    for name, kind, *_ in connection.execute(f"DESCRIBE {table}").fetchall():
+        if name in labels and kind == "VARCHAR":
+            _spell_classes_alike(connection, table, name)
+    create_views(connection)
+
+
+def _spell_classes_alike(connection: Connection, table: str, label: str) -> None:
+    """Make GROUP BY and WHERE see a label's classes. A label of free text stays as it is."""
+    column = '"' + label.replace('"', '""') + '"'
+    values = connection.execute(
+        f"SELECT {column}, count(*) FROM {table} WHERE {column} IS NOT NULL GROUP BY 1 LIMIT ?",
+        [_MOST_SPELLINGS + 1],
+    ).fetchall()
+    counts = Counter[str]()
+    for value, count in values:
+        counts[kit.label_spelling(value)] += count
+    classes = kit.LabelClasses(counts, keep_words=True)
+    if len(values) > _MOST_SPELLINGS or len(classes.spellings) > kit.MOST_CLASSES:
+        return
+
+    values_of_class: dict[str | None, list[str]] = {}
+    for value, _ in values:
+        values_of_class.setdefault(classes.name(kit.label_spelling(value)), []).append(value)
+    for name, written in values_of_class.items():
+        if name is None or len(written) > 1:
+            connection.execute(
+                f"UPDATE {table} SET {column} = ? WHERE {column} IN ?", [name, written]
+            )

@@ -1,0 +1,110 @@
+"""Compares mathematical answers with math-verify, in a process of its own.
+
+sympy can work for hours on what a model writes. math-verify's own time limit is an alarm signal,
+which only the main thread on Unix can set. A process can be ended from anywhere.
+"""
+
+import atexit
+import faulthandler
+import json
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from psc_core import PscError
+
+TIME_LIMIT = 10.0
+"""In seconds, for one comparison."""
+_READY = "ready\n"
+
+
+class UndecidedError(Exception):
+    """A comparison passed its time limit."""
+
+
+class _MathProcess:
+    """The process starts at the first comparison, and again after one has passed the limit."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[str] | None = None
+        self._lock = threading.Lock()
+        atexit.register(self._stop)
+
+    def are_equal(self, gold: str, answer: str) -> bool:
+        with self._lock:
+            try:
+                reply = self._ask(json.dumps([gold, answer, TIME_LIMIT]))
+                if not reply:
+                    raise UndecidedError
+            except BaseException:
+                # After Ctrl-C too, or the late reply would pass for that of the next comparison.
+                self._stop()
+                raise
+        return bool(json.loads(reply))
+
+    def _ask(self, request: str) -> str:
+        if self._process is None or self._process.poll() is not None:
+            self._start()
+        assert self._process
+        assert self._process.stdin
+        assert self._process.stdout
+        print(request, file=self._process.stdin, flush=True)
+        return self._process.stdout.readline()
+
+    def _start(self) -> None:
+        self._stop()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,  # math-verify logs there, and so does the watchdog.
+            text=True,
+        )
+        assert self._process.stdout
+        if _READY not in iter(self._process.stdout.readline, ""):
+            raise PscError(
+                "math-verify, which grades mathematical answers, did not start.\n"
+                f'To see why, run: {sys.executable} -c "import math_verify"'
+            )
+
+    def _stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            with suppress(BrokenPipeError), process:
+                process.kill()
+
+
+are_equal = _MathProcess().are_equal
+"""Whether two pieces of LaTeX are the same answer. It may raise `UndecidedError`."""
+
+
+def _serve() -> None:
+    """Answer each line of the standard input with one line, until it closes."""
+    from math_verify import LatexExtractionConfig, parse, verify
+
+    @lru_cache(maxsize=1024)
+    def parsed(latex: str) -> Any:
+        return parse(
+            rf"$$\boxed{{{latex}}}$$",
+            [LatexExtractionConfig(boxed_match_priority=0)],
+            extraction_mode="first_match",
+            parsing_timeout=None,
+        )
+
+    replies, sys.stdout = sys.stdout, sys.stderr  # Whatever a library prints is no reply.
+    print(_READY, end="", file=replies, flush=True)
+    for line in sys.stdin:
+        gold, answer, time_limit = json.loads(line)
+        faulthandler.dump_traceback_later(time_limit, exit=True)
+        equal = verify(
+            parsed(gold), parsed(answer), allow_set_relation_comp=True, timeout_seconds=None
+        )
+        faulthandler.cancel_dump_traceback_later()
+        print(json.dumps(bool(equal)), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,240 @@
+"""Grades an answer that is a number or a formula: finds the response's result, and compares it."""
+
+import unicodedata
+from decimal import Decimal
+
+import regex
+
+from psc_maps.forecasts.grading import math_process
+from psc_maps.forecasts.grading.numbers import DIGITS, SCALE, are_same_number, number_values
+from psc_maps.forecasts.grading.statements import statements, without_markup
+
+_ENDING = 4000
+"""The characters at the end of a response in which an unmarked result is sought."""
+
+_FUNCTION = r"(?:sqrt|pi|sin|cos|tan|cot|sec|csc|log|ln|exp|inf|infinity)"
+_PROSE = regex.compile(
+    rf"(?<![\\\p{{Latin}}])(?!{_FUNCTION}(?!\p{{Latin}}))\p{{Latin}}{{3,}}"
+    r"|(?<![\\\w])(?:[Ii][fnst]|[Ss]o|[Ww]e|[Hh]e|[Aa][nst]|[Oo][fnr]|[Tt]o|b[ey]|up)(?![\w^])"
+    r"|[^\P{L}\p{Latin}\p{Greek}]+"
+)
+_ENVIRONMENT = regex.compile(r"\\(?:begin|end)\{(?:align|equation|gather|split)[a-z]*\*?\}")
+_NAMED = regex.compile(r"\\(?:begin|end|operatorname)\{\w+\*?\}")
+_DELIMITED = (
+    r"\$\$(?P<formula>[^$]+)\$\$|\\\[(?P<formula>.+?)(?<!\\)\\\]|\\\((?P<formula>.+?)\\\)"
+    # Prices are not formulas: "$5 and $6", "$5+$6" and "5$ or 6$".
+    r"|(?<![\\\d])\$(?!\s)(?P<formula>(?:\\\$|[^$\n])+?)(?<![\s\\])\$(?!\.?\d)"
+    r"|(?<![\\\d])\$ (?P<formula>[^$\n]+?) \$(?! ?\d)"
+)
+_BRACED = r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}"
+_FACTOR = rf"(?:\\[dt]?frac{_BRACED}{_BRACED}|\\?sqrt(?:{_BRACED}|\([^()]*\))|\\pi\b|(?<=\d)pi\b)"
+_POWER = r"\^(?:\{[^{}]*\}|\(-?[\d./]+\)|-?\d+)"
+_TERM = rf"(?:{DIGITS}(?: \d+(?=/\d))?(?:{_POWER})?(?: ?{_FACTOR})*|{_FACTOR}+)"
+_NUMBER = (
+    r"(?:(?<![\p{Latin}\d)])[-\u2013])?(?:\\?\p{Sc}-?)?"
+    r"(?<![\d^_]|\^[{(-]|_\{|\p{Latin}|\d\.)"
+    rf"{_TERM}(?: ?(?:[x*]|\\times) *10{_POWER})?(?: ?/ ?{_TERM})?(?::\d\d)?"
+    rf"(?: ?(?:\\?%|per ?cent|{SCALE}))?"
+)
+_NUMBERS = regex.compile(rf"{_DELIMITED}|(?P<number>{_NUMBER}(?: ?\\approx *-?{DIGITS})?)", regex.S)
+_FORMULAS = regex.compile(
+    rf"{_DELIMITED}|(?:{_PROSE.pattern})(*SKIP)(*FAIL)"
+    rf"|(?P<bare>(?![\s,])(?:(?!{_PROSE.pattern}|\\[([]|\.(?!\d)|\*\*|: )[^\n$;?\u3002])+)",
+    regex.S,
+)
+_OPERATOR = r"(?:[-+*x\u00f7\u00b7]|\\times|\\cdot|\\div)"
+_AFTER_OPERATOR = regex.compile(rf"(?<=[\d)] ?{_OPERATOR} *\(?)")
+_BEFORE_OPERATOR = regex.compile(rf"\)? ?{_OPERATOR} *[(\p{{Sc}}]?\d")
+_CALCULATION = regex.compile(rf"[\d.,]+(?:\s*{_OPERATOR}\s*[\d.,]++(?!\^))+")
+_AFTER_CALCULATION = regex.compile(rf"(?<=(?:{_OPERATOR}|/)[^=\n]{{1,40}}= *)")
+_CONCLUSION = regex.compile(r"[,;:=]\s|\b(?:so|and|but|then|which|or|is|are|leav\w+|giv\w+)\b")
+_CONJUNCTION = regex.compile(r",? (?:and|or) (?:[a-z] ?= ?)?")
+_COMMA = regex.compile(r", (?:[a-z] ?= ?)?")
+_SENTENCE_END = regex.compile(r"[.!?]\**\s|[\n\u3002]")
+_SIGNS = {
+    "\u03c0": r"\pi ",
+    "\u00d7": r"\times ",
+    "\u221e": r"\infty ",
+    "\u2248": r"\approx ",
+    "\u2264": r"\le ",
+    "\u2265": r"\ge ",
+    "\u222a": r"\cup ",
+    "\u00b1": r"\pm ",
+    "\u00b0": r"^\circ ",
+}
+
+
+def is_formula(text: str) -> bool:
+    """Whether a text is free of prose."""
+    return not _PROSE.search(_NAMED.sub("", text))
+
+
+def is_right(gold: str, response: str) -> bool:
+    """Whether the response's result equals the gold, which is a number or LaTeX."""
+    gold = _as_latex(gold)
+    result = _result(_as_latex(response), gold)
+    if result is None:
+        return False
+    # "1/3 \approx 0.33" states its result in two ways.
+    return any(_are_equal(gold, form) for form in [*result.split(r"\approx"), result][-3:])
+
+
+def _as_latex(text: str) -> str:
+    text = regex.sub(r"<<[^<>\n]*>>", "", text)  # GSM8K's calls of a calculator.
+    text = regex.sub(r"\u221a(\d+|\([^()]*\))", r"\\sqrt{\1}", text)
+    text = regex.sub(
+        r"[\u207b\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+",
+        lambda power: "^{" + unicodedata.normalize("NFKC", power[0]).replace("\u2212", "-") + "}",
+        text,
+    )
+    text = regex.sub(
+        r"[\u00bc-\u00be\u2150-\u215e]",
+        lambda sign: (
+            r"\frac{" + unicodedata.normalize("NFKC", sign[0]).replace("\u2044", "}{") + "}"
+        ),
+        text,
+    )
+    return text.translate(str.maketrans(_SIGNS))
+
+
+def _result(response: str, gold: str) -> str | None:
+    """The last marked answer, or else the last number or formula."""
+    marked = statements(response)
+    has_enclosed = any(statement.enclosed for statement in marked)
+    for statement in marked:
+        if _is_only_a_result(statement.text, gold):
+            return without_markup(statement.text)
+        results = _results(statement.text, gold)
+        if statement.enclosed:
+            return results[0][1] if len(results) == 1 and number_values(gold) else statement.text
+        if results and _leads(statement.text[: results[0][0]]):
+            return results[0][1]
+        if results and not has_enclosed:
+            return _chosen(statement.text, results, gold)
+
+    ending = response[-_ENDING:].strip()
+    if "\n" not in ending and number_values(ending):
+        return ending
+    results = _results(ending, gold)
+    return _chosen(ending, results, gold) if results else None
+
+
+def _is_only_a_result(text: str, gold: str) -> bool:
+    bare = without_markup(text)
+    if number_values(bare):
+        return True
+    has_a_remark = regex.search(r"[\d%] \(", bare)  # As in "0.75 (75%)".
+    return bool(bare) and is_formula(bare) and not has_a_remark
+
+
+def _leads(before: str) -> bool:
+    """Whether a result opens its statement, given the text before it."""
+    hedges = r"\b(?:about|approximately|exactly|therefore|thus|then|that|simply|just)\b"
+    return not regex.search(r"\p{L}{2}", regex.sub(hedges, "", before))
+
+
+def _chosen(text: str, results: list[tuple[int, str]], gold: str) -> str:
+    """The result of the last sentence that is in bold, or follows an equals sign, or comes last."""
+    last_start = results[-1][0]
+    ends = [end.end() for end in _SENTENCE_END.finditer(text, 0, last_start)]
+    sentence_start = ends[-1] if ends else 0
+    in_sentence = [pair for pair in reversed(results) if pair[0] >= sentence_start]
+    for start, result in in_sentence:
+        if _is_in_bold(text, start):
+            return result
+    for start, result in in_sentence:
+        # In "3 * 30 = 90 miles in 30 days", what follows the result only qualifies it.
+        if _AFTER_CALCULATION.match(text, start) and not _CONCLUSION.search(
+            text, start, last_start
+        ):
+            return result
+    for _, result in in_sentence:
+        # In "there are 21 terms in $(x+y)^{20}$", the formula is not the number that was asked for.
+        has_variables = regex.search(r"(?<![\\a-zA-Z])[a-zA-Z](?![a-zA-Z])", _right_side(result))
+        if not (has_variables and number_values(gold)):
+            return result
+    return results[-1][1]
+
+
+def _is_in_bold(text: str, position: int) -> bool:
+    """A heading in bold, such as "**Step 2:**", does not count."""
+    line_start = text.rfind("\n", 0, position) + 1
+    is_heading = regex.match(r"[^*\n]*(?::\*\*|\*\*:)", text, pos=position)
+    return text.count("**", line_start, position) % 2 == 1 and not is_heading
+
+
+def _results(text: str, gold: str) -> list[tuple[int, str]]:
+    """Each number or formula that could be the result, with its position.
+
+    Those that are joined by and or or are one result, so that a guess at two numbers is not right.
+    """
+    wants_number = bool(number_values(gold))
+    wants_list = not wants_number and "," in gold
+    results: list[tuple[int, str]] = []
+    previous_end = 0
+    for match in (_NUMBERS if wants_number else _FORMULAS).finditer(text):
+        result = _as_result(match, wants_number)
+        if not result:
+            continue
+        between = text[previous_end : match.start()]
+        is_joined = _CONJUNCTION.fullmatch(between) or (wants_list and _COMMA.fullmatch(between))
+        if results and is_joined:
+            start, earlier = results.pop()
+            results.append((start, f"{earlier}, {result}"))
+        else:
+            results.append((match.start(), result))
+        previous_end = match.start() + len(match[0].rstrip(", "))
+    return results
+
+
+def _as_result(match: regex.Match[str], wants_number: bool) -> str | None:
+    """A calculation that is not worked out is no result, since it may only repeat the question."""
+    if match["formula"] is not None:
+        formula = _ENVIRONMENT.sub("", match["formula"]).strip().rstrip(" \n.,")
+        if not wants_number:
+            return formula
+        if not regex.search(r"\d", formula) or _CALCULATION.fullmatch(formula):
+            return None
+        return formula
+
+    if wants_number:
+        is_operand = _AFTER_OPERATOR.match(match.string, match.start()) or _BEFORE_OPERATOR.match(
+            match.string, match.end()
+        )
+        if is_operand:
+            return None
+        return regex.sub(r"(?<=\d) ?x ?(?=10\^)", r" \\times ", match[0]).replace("\u2013", "-")
+
+    formula = match[0].strip(" ,:*")
+    return formula if regex.search(r"[\d\\=^+/]", formula) else None
+
+
+def _are_equal(gold: str, result: str) -> bool:
+    if _squeezed(gold) == _squeezed(result):
+        return True
+    gold_values = number_values(gold)
+    if gold_values and not regex.search(r", |\b(?:and|or)\b", result):
+        result = _right_side(result)
+    is_list = not gold_values and "," in gold
+    result_values = [] if is_list else number_values(result)
+    if gold_values and result_values:
+        return are_same_number(gold_values, result_values)
+    return math_process.are_equal(
+        _for_math_verify(gold, gold_values), _for_math_verify(result, result_values)
+    )
+
+
+def _right_side(equation: str) -> str:
+    return regex.split(r"(?<![<>!])=", equation)[-1]
+
+
+def _squeezed(latex: str) -> str:
+    return regex.sub(r"(?<!\d)\s+|\s+(?!\d)", "", without_markup(latex))
+
+
+def _for_math_verify(latex: str, values: list[Decimal]) -> str:
+    if len(values) == 1:
+        return f"{values[0]:f}"
+    latex = regex.sub(r"(?<![\\a-zA-Z])(sqrt|pi|sin|cos|tan|log|ln)(?![a-zA-Z])", r"\\\1", latex)
+    latex = regex.sub(r"(?<=\d) (\d+)/(\d+)", r"\\frac{\1}{\2}", latex)  # As in "2 1/2".
+    return regex.sub(r"(?<!\\)\$", "", latex).replace("**", "^")

@@ -1,0 +1,68 @@
+"""Numbers as people write them, with separators, currencies, percentages and units."""
+
+import math
+from decimal import Decimal
+
+import regex
+
+from psc_maps.forecasts.grading.statements import without_markup
+
+_SEPARATOR = r"(?:,\\!\s?|\{,\}|\\,|[,\u00a0\u2009\u202f ])"
+DIGITS = (
+    rf"(?:[1-9]\d{{0,2}}(?:{_SEPARATOR}\d{{3}}(?!\d))+(?:\.\d+)?"
+    r"|(?<!\d,)\d+,\d{1,2}(?!\d|,\d)"
+    r"|\d+(?:\.\d+)?(?:[eE][-+]?\d{1,3}(?!\d))?"
+    r"|(?<![\w.])\.\d+)"
+)
+"""A number without its sign: with thousands' separators, with a decimal comma, or plain."""
+_SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12, "\u4e07": 4, "\u4ebf": 8}
+SCALE = "|".join(_SCALES)
+_UNIT = (
+    r"(?!(?:pi|or|and|sqrt|sin|cos|tan|log|ln)\b)"
+    r"(?:(?<=[\s/~,;])(?:[a-z]{2,}|[mgsh]\b)|[a-z]{4,}|[ckm]m|[km]g|ml|ft|st|nd|rd|th|\p{Han}+)"
+)
+"""A word after a number. Without a space, a few letters are variables, as in 2xy."""
+_QUANTITY = regex.compile(
+    rf"""(?P<sign>[-+]?)\s?(?:\\?\p{{Sc}}\s?)?(?P<sign_after>-?)(?P<digits>{DIGITS})
+    \s*(?P<scale>{SCALE})?
+    (?P<percent>\\?%|per\ ?cent)?
+    (?:\s?\p{{Sc}})?
+    (?:(?:\s|\\[,;\ ]|~)*{_UNIT}(?:[\ /]{_UNIT}){{0,2}}(?:\^\{{?[23]\}}?)?)?""",
+    regex.X,
+)
+_WORDS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
+fifteen sixteen seventeen eighteen nineteen twenty""".split()  # noqa: SIM905
+
+
+def number_values(text: str) -> list[Decimal]:
+    """The values of a text that is one number, or else none.
+
+    50% is 0.5 or 50, and 4 million is 4000000 or 4, since a question may ask for either.
+    """
+    text = without_markup(text)
+    if text.lower() in _WORDS:
+        return [Decimal(_WORDS.index(text.lower()))]
+    quantity = _QUANTITY.fullmatch(text)
+    if not quantity:
+        return []
+    digits = regex.sub(r",(?=\d{1,2}$)", ".", quantity["digits"])
+    value = Decimal(regex.sub(_SEPARATOR, "", digits))
+    if "-" in (quantity["sign"], quantity["sign_after"]):
+        value = value.copy_negate()
+    if quantity["scale"]:
+        return [value.scaleb(_SCALES[quantity["scale"]]), value]
+    return [value.scaleb(-2), value] if quantity["percent"] else [value]
+
+
+def are_same_number(gold: list[Decimal], answer: list[Decimal]) -> bool:
+    """Compare two lists of `number_values`. A second value counts only beside a plain number."""
+    if len(gold) == len(answer):
+        return _are_close(gold[0], answer[0])
+    return any(_are_close(expected, given) for expected in gold for given in answer)
+
+
+def _are_close(expected: Decimal, given: Decimal) -> bool:
+    """Decimals may differ from the seventh place on, as in math-verify, unless they are tiny."""
+    if expected == given:
+        return True
+    return abs(expected - given) < Decimal("5e-7") and math.isclose(expected, given, rel_tol=1e-5)

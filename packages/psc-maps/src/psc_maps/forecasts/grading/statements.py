@@ -1,0 +1,104 @@
+"""Finds the places where a text states its final answer, as in a box or after "The answer is"."""
+
+from dataclasses import dataclass
+
+import regex
+
+_MOST_MARKS = 20
+_LONGEST = 2000
+"""The characters of a statement that are read."""
+
+_BOX = regex.compile(r"\\(?:boxed|fbox|framebox)\s*(?:\{|(?<=\s)(?P<bare>[^\s$]{1,40}))")
+_BRACE = regex.compile(r"\\.|[{}]")
+_BETWEEN_BOXES = regex.compile(
+    r"(?:[\s$,;]|\\[][(),; ]|\\q?quad|(?:\\text\{\s*)?(?:and|or)(?:\s*\})?|\w\s*=)+"
+)
+_JOINER = regex.compile(r"(?<!\\)[,;]|and|or")
+_TAG = regex.compile(rf"<answer>\s*(?P<text>(?:(?!<answer>).){{1,{_LONGEST}}}?)</answer>", regex.S)
+_HASHES = regex.compile(
+    r"(?<!#)####[ \t]*(?P<text>[^\s#][^\n]{0,80}(?=\s*\Z)"
+    r"|[-\p{Sc}]*\d[\d,./%]*(?=[ \t\r]*\n))"
+)
+"""GSM8K's mark. Before the last line only a number may follow it, or it is a Markdown heading."""
+_PHRASE = regex.compile(
+    r"""(?:
+        \b(?:the|my|our|final|correct|right|best)\ (?:answer|choice|option)
+            (?:\ (?:to|for)\ [^\n.:]{1,60}?)?\**\ (?:is|would\ be|should\ be|must\ be)\b
+        | (?<!\b(?:incorrect|wrong|your|the)\ )\banswer\**[ \t]*[:=]
+        | \b(?:correct|right|best)\ (?:choice|option)\**[ \t]*:
+        | ^[#*\ ]*(?:final\ )?answer[*\ \r]*$
+        | \u7b54\u6848[\u662f\u4e3a:]  # Chinese for "the answer is".
+    )
+    (?![\s*]*(?:not|simple|complicated|clear|unclear|correct|right|wrong|based|that\ it)\b)
+    (?:[\s:]|\*+(?=[\s:]))*""",
+    regex.I | regex.M | regex.X,
+)
+_SENTENCE = regex.compile(
+    r"(?:\$\$.*?\$\$|\\\[.*?\\\]|(?!(?<!\b[A-Z]|\b(?:Mrs?|Dr|St))[.!?][*]*\s+\p{Lu})[^\n\u3002])*",
+    regex.S,
+)
+_TEXT_COMMAND = regex.compile(r"\\(?:text(?:bf|it|rm)?|math(?:rm|bf|it)|mbox)\s*\{([^{}]*)\}")
+_FULL_WIDTH = {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}
+_PLAIN_SIGNS = _FULL_WIDTH | {0xFF0C: ", ", 0x2212: "-"}
+
+
+@dataclass(frozen=True)
+class Statement:
+    text: str
+    enclosed: bool
+    """Whether the mark shows where the answer ends, as a box does. Else the text is a sentence."""
+
+
+def with_plain_signs(text: str) -> str:
+    """The text with ASCII in place of full-width characters and the minus sign."""
+    return text.translate(_PLAIN_SIGNS)
+
+
+def without_markup(text: str) -> str:
+    """A short answer without LaTeX's text commands and dollars, Markdown's bold and a full stop."""
+    text = _TEXT_COMMAND.sub(r"\1", text)
+    text = regex.sub(r"(?<!\\)\$|(?<!\\)\\[][()]|`|(?<!\w)\*\*|\*\*(?!\w)", "", text)
+    return text.strip().rstrip(".\u3002").strip()
+
+
+def statements(text: str) -> list[Statement]:
+    """The marked answers of a text, from the last to the first."""
+    placed = _boxes(text)
+    for mark in [*_TAG.finditer(text)][-_MOST_MARKS:] + [*_HASHES.finditer(text)][-_MOST_MARKS:]:
+        if not _BOX.search(mark["text"]):
+            placed.append((mark.start(), Statement(mark["text"].strip(), enclosed=True)))
+    for mark in [*_PHRASE.finditer(text)][-_MOST_MARKS:]:
+        sentence = _SENTENCE.match(text, mark.end(), mark.end() + _LONGEST)[0].strip()
+        if sentence and not (_BOX.search(sentence) or "<answer>" in sentence):
+            placed.append((mark.end(), Statement(sentence, enclosed=False)))
+    placed.sort(key=lambda pair: pair[0], reverse=True)
+    return [statement for _, statement in placed]
+
+
+def _boxes(text: str) -> list[tuple[int, Statement]]:
+    """Each box with its position. Boxes that are joined by a comma, and or or are one answer."""
+    groups: list[tuple[int, list[str]]] = []
+    previous_end = 0
+    for box in [*_BOX.finditer(text)][-_MOST_MARKS:]:
+        content = box["bare"] or _up_to_closing_brace(text, box.end())
+        if not content.strip() or _BOX.search(content):
+            continue
+        between = text[previous_end : box.start()]
+        if groups and _BETWEEN_BOXES.fullmatch(between) and _JOINER.search(between):
+            groups[-1][1].append(content.strip())
+        else:
+            groups.append((box.start(), [content.strip()]))
+        previous_end = box.end() if box["bare"] else box.end() + len(content) + 1
+    return [
+        (position, Statement(", ".join(dict.fromkeys(contents)), enclosed=True))
+        for position, contents in groups
+    ]
+
+
+def _up_to_closing_brace(text: str, start: int) -> str:
+    depth = 1
+    for brace in _BRACE.finditer(text, start, start + _LONGEST):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if depth == 0:
+            return text[start : brace.start()]
+    return ""

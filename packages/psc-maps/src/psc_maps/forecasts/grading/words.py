@@ -1,0 +1,131 @@
+"""Grades an answer in words: a choice's letter, yes or no, or a name or phrase."""
+
+import unicodedata
+
+import regex
+
+from psc_core import kit
+from psc_maps.forecasts.grading.statements import statements, without_markup
+
+_ENDING = 4000
+
+_LETTER = (
+    r"(?:[([](?P<letter>[A-Ja-j])[)\]]"
+    r"|(?<![\p{Latin}\d'\u2019-]|\w\.)(?P<letter>[A-J])(?![\p{Latin}\d'\u2019+#-]|\.\w)"
+    # The article and the pronoun are no choices.
+    r"(?!(?<=I) (?!is\b)\p{Ll}|(?<=(?:^|[.!?:]\s+|\n)A) (?!(?:is|or|and|because)\b)\p{L}))"
+)
+_LETTERS = regex.compile(rf"(?<!\b(?:not|than|nor) (?:option |choice )?\(?){_LETTER}")
+_OPENING_LETTER = regex.compile(
+    rf"\s*(?i:(?:option|choice|letter) )?(?:{_LETTER}|(?P<letter>[a-j])(?=[).:,]|$))"
+    r"(?P<second>\)?(?:,? (?:or|and) |, ?|/)\(?[A-J](?![\w']| \p{Ll}))?"
+)
+_LISTED_LETTER = regex.compile(r"^[-\s]*\(?([A-J])[).:]\s", regex.M)
+_PICKED_LETTER = regex.compile(
+    rf"(?i:\b(?:choose|chose|pick|select|go with) (?:option |choice )?){_LETTER}"
+    rf"|{_LETTER}\)? is (?:the )?(?:correct|right|best|answer)\b"
+)
+_SENTENCE_END = regex.compile(r"(?<=[.!?])\s+|[\n\u3002]")
+
+_TRUTH = regex.compile(
+    r"\b(?P<negation>not |n't )?(?P<word>yes|true|false|no(?![ -]\w))\b(?! or\b)(?<!\bor \w+)",
+    regex.I,
+)
+
+_TOKEN = regex.compile(rf"\d+(?:[.,]\d+)+|(?:{kit.WORD})(?:\+\+|#)?", regex.V1)
+_ARTICLES = ("a", "an", "the")
+
+
+def is_right_choice(letter: str, response: str) -> bool:
+    return _choice(response) == letter.upper()
+
+
+def _choice(response: str) -> str | None:
+    """The one letter that a response picks. Naming several at once picks none."""
+    for statement in statements(response):
+        text = without_markup(statement.text)
+        opening = _OPENING_LETTER.match(text)
+        if opening:
+            return None if opening["second"] else opening["letter"].upper()
+        if statement.enclosed or _LETTERS.search(text):
+            return _only_letter(text)
+
+    text = without_markup(response[-_ENDING:])
+    picks = list(_PICKED_LETTER.finditer(text))
+    if picks:
+        return picks[-1]["letter"].upper()
+    lists_the_choices = len(set(_LISTED_LETTER.findall(text))) > 1
+    opening = _OPENING_LETTER.match(text)
+    if opening and not lists_the_choices:
+        return None if opening["second"] else opening["letter"].upper()
+    if lists_the_choices:
+        text = "\n".join(line for line in text.splitlines() if not _LISTED_LETTER.match(line))
+    for sentence in reversed(_SENTENCE_END.split(text)):
+        if _LETTERS.search(sentence):
+            return _only_letter(sentence)
+    return None
+
+
+def _only_letter(text: str) -> str | None:
+    letters = {match["letter"].upper() for match in _LETTERS.finditer(text)}
+    return letters.pop() if len(letters) == 1 else None
+
+
+def is_right_truth(truth: bool, response: str) -> bool:
+    """Compare the marked yes or no, or else the one that opens the response, or else the last."""
+    for statement in statements(response):
+        text = without_markup(statement.text)
+        if regex.match(r"no (?:because|since|as|it)\b", text, regex.I):
+            return not truth
+        if said := _TRUTH.search(text):
+            return _truth_of(said) == truth
+    text = without_markup(response)
+    said = _TRUTH.match(text)
+    if not said:
+        mentions = list(_TRUTH.finditer(text[-_ENDING:]))
+        said = mentions[-1] if mentions else None
+    return said is not None and _truth_of(said) == truth
+
+
+def _truth_of(said: regex.Match[str]) -> bool:
+    affirms = said["word"].lower() in ("yes", "true")
+    return not affirms if said["negation"] else affirms
+
+
+def is_right_phrase(phrase: str, response: str) -> bool:
+    """Whether the phrase stands in the marked answer, or anywhere if no answer is marked.
+
+    Case, accents, punctuation and articles do not count, and a phrase after "not" is denied.
+    """
+    text = without_markup(_stated_phrase(response))
+    phrase = without_markup(phrase)
+    if text.casefold() == phrase.casefold():
+        return True
+    # US and WHO are not the words "us" and "who".
+    keep_case = phrase.isupper() and len(phrase) <= 3
+    wanted, said = _words(phrase, keep_case), _words(text, keep_case)
+    if not wanted:
+        return phrase in text
+    if without_articles := [word for word in wanted if word not in _ARTICLES]:
+        wanted = without_articles
+        said = [word for word in said if word not in _ARTICLES]
+    pattern = rf"(?<! (?:not|neither|nor)) {regex.escape(' '.join(wanted))} "
+    return bool(regex.search(pattern, f" {' '.join(said)} "))
+
+
+def _stated_phrase(response: str) -> str:
+    """After a box, a sentence about the answer is a remark, unless it is as short as a name."""
+    marked = statements(response)
+    has_enclosed = any(statement.enclosed for statement in marked)
+    for statement in marked:
+        if statement.enclosed or not has_enclosed or len(statement.text.split()) <= 3:
+            return statement.text
+    return response
+
+
+def _words(text: str, keep_case: bool) -> list[str]:
+    decomposed = unicodedata.normalize("NFKD", text)
+    text = unicodedata.normalize("NFC", regex.sub(r"(?<=\p{Latin})\p{M}+", "", decomposed))
+    text = regex.sub(r"(?<=\b\p{Lu})\.(?=\p{Lu}\b)", "", text)  # U.S.A. is USA.
+    text = regex.sub(r"(?<=\d),(?=\d{3}\b)", "", text).replace("&", " and ")
+    return _TOKEN.findall(text if keep_case else text.casefold())

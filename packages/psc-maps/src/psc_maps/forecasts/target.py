@@ -1,0 +1,151 @@
+"""Finds the labels that a forecast's settings name, and checks them before any long work."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from psc_core import PscError, Store, kit
+from psc_maps.forecasts.built_in import NAMES, built_in
+from psc_maps.forecasts.classes import encode
+from psc_maps.forecasts.grading.grader import check_gold
+from psc_maps.forecasts.labels import find_label, read_label_rows, require_label
+from psc_maps.forecasts.stage import FitForecast
+
+_STORE_COLUMNS = ("section", "turn", "group")
+"""The columns that --hold-out may name besides the labels."""
+
+
+class Target:
+    """The meaning of `--target`, given the names of the labels. A label goes before a built-in."""
+
+    def __init__(self, name: str, labels: Collection[str]) -> None:
+        self.built_in = built_in(name)
+        self.remarks = []
+        namesake = find_label(name, labels)
+        if self.built_in and namesake == name.lower():
+            self.built_in = None
+            self.remarks.append(f"The target is your label {namesake!r}, and not the built-in one.")
+        elif self.built_in and namesake:
+            self.remarks.append(f"The target is the built-in one. Your label is {namesake!r}.")
+
+        self.label: str | None = None
+        """The label that is forecast, or that holds the gold answers."""
+        if not self.built_in:
+            self.label = require_label(name, labels, other_choices=NAMES)
+        elif self.built_in.label is not None:
+            self.label = require_label(self.built_in.label, labels)
+
+
+class HoldOut:
+    """The conditions of `--hold-out`. It keeps track of those that no example has met."""
+
+    def __init__(self, conditions: Iterable[str], labels: Collection[str]) -> None:
+        self._conditions: list[tuple[str, str]] = []
+        for condition in conditions:
+            [(name, value)] = kit.as_options(condition).items()
+            column = name.strip().lower()
+            if column not in _STORE_COLUMNS:
+                column = find_label(name, labels) or column
+            if column not in (*labels, *_STORE_COLUMNS):
+                raise kit.unknown("column for --hold-out", column, [*labels, *_STORE_COLUMNS])
+            self._conditions.append((column, value.strip()))
+        self._unmet = set(self._conditions)
+
+    def holds(self, example: kit.Row) -> bool:
+        """Whether an example, as `Store.examples` gives it, is held out."""
+        met = set()
+        for column, wanted in self._conditions:
+            value = example["labels"].get(column, example.get(column))
+            # A group is an id, in which case counts.
+            key = kit.label_spelling if column == "group" else kit.label_key
+            if key(value) == key(wanted):
+                met.add((column, wanted))
+        self._unmet -= met
+        return bool(met)
+
+    def require_met(self, examples: int) -> None:
+        if self._unmet:
+            column, value = min(self._unmet)
+            raise PscError(
+                f"--hold-out {column}={value} matches none of the {examples:,} examples."
+            )
+
+
+def check_labels(stage: FitForecast, labels: Iterable[Mapping[str, Any]]) -> None:
+    """Refuse a study's labels, one mapping for each prompt, if the forecast would refuse them."""
+    steers = stage.steering and stage.steering.examples
+    target = built_in(stage.target)
+    if target and target.label is None and not (stage.hold_out or steers):
+        return
+    if stage.labels and not Path(stage.labels).is_file():
+        return  # Those labels may be made from the responses.
+
+    rows = list(labels)
+    names = {name for row in rows for name in row}
+    renamed = kit.renamed_labels(names, kit.RESULT_COLUMNS)
+    rows = [{renamed.get(name, name): value for name, value in row.items()} for row in rows]
+    rows_by_label = {renamed.get(name, name): rows for name in names}
+    if stage.labels:
+        _, schema, keyed_rows = read_label_rows(Path(stage.labels))
+        for name in schema.names:
+            rows_by_label[name] = list(keyed_rows.values())
+
+    HoldOut(stage.hold_out, rows_by_label)
+    chosen = Target(stage.target, rows_by_label)
+    if chosen.label and chosen.built_in:
+        check_gold(chosen.label, rows_by_label[chosen.label])
+    elif chosen.label:
+        values = [row.get(chosen.label) for row in rows_by_label[chosen.label]]
+        encode(stage.target, values, stage.read_as, stage.positive)
+    check_steering(stage, chosen, rows_by_label)
+
+
+def check_steering(
+    stage: FitForecast, target: Target, rows_by_label: Mapping[str, Iterable[Mapping[str, Any]]]
+) -> None:
+    """Steering measures a built-in target, which needs its gold answers and a name of its own."""
+    if not (stage.steering and stage.steering.examples):
+        return
+    if built_in(stage.target) and not target.built_in:
+        raise PscError(
+            f"With --steer, {stage.target} could be your label or the built-in target. "
+            f"For your label, say --target label_{target.label}."
+        )
+    outcome = built_in(stage.steering.outcome or "")
+    if outcome and outcome.label is not None:
+        label = require_label(outcome.label, rows_by_label)
+        check_gold(label, rows_by_label[label])
+
+
+def reading_rules(stage: FitForecast, store: Store) -> dict[str, str]:
+    """For the provenance: the rules that decided the truths, where any had to.
+
+    A forecast that was made under other rules has other truths, and must not pass as current.
+    """
+    target = built_in(stage.target)
+    rules = {}
+    if target and target.label is not None:
+        rules["grader"] = "math-verify"
+    names = [name for condition in stage.hold_out for name in kit.as_options(condition)]
+    if not target or target.label is None:
+        names.append(stage.target)
+    if not all(_is_tidy(_written_values(stage, store, name)) for name in names):
+        rules["label_spellings"] = "merged"
+    return rules
+
+
+def _written_values(stage: FitForecast, store: Store, name: str) -> list[Any]:
+    if stage.labels and Path(stage.labels).is_file():
+        table = kit.read_rows(Path(stage.labels), ["example"], ["id"], ["group"])
+        rows = [row for _, row in table]
+        if label := find_label(name, {column for row in rows for column in row}):
+            return [row.get(label) for row in rows]
+    if label := find_label(name, store.labels.names):
+        return list(store.rows([label])[label].to_pylist())
+    return []
+
+
+def _is_tidy(values: Iterable[Any]) -> bool:
+    written = Counter(str(value).strip() for value in values if value is not None)
+    return kit.LabelClasses(written, keep_words=True).is_tidy
