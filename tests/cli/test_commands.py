@@ -67,3 +67,23 @@ def test_help_imports_nothing_heavy(words):
 def test_our_argv_does_not_reach_nnsight():
     check = "import psc_capture.model.backend, nnsight; assert not nnsight.CONFIG.APP.DEBUG"
     assert subprocess.run([sys.executable, "-c", check, "-v"]).returncode == 0
+
+
+FIT_MAP = "map fit STORE -o m.safetensors"
+FIT_ORACLE = "fit STORE -d oracle -o o.safetensors -O"
+
+
+@pytest.mark.parametrize(
+    ("command", "limit"),
+    [
+        (f"{FIT_ORACLE} rank=1000000", "1024"),
+        (f"{FIT_ORACLE} vectors=1000000", "64"),
+        (f"{FIT_ORACLE} epochs=1000000", "10000"),
+        (f"{FIT_MAP} --hidden 1000000", "65536"),
+        (f"{FIT_MAP} --autoencoder keyword-writer -O beams=1000000", "64"),
+        (f"{FIT_MAP} --limit {10**30}", "1000000000"),
+        ("probe horizon STORE -o h --ahead 1000000", "100"),
+    ],
+)
+def test_a_size_beyond_its_limit_is_refused_before_the_store_is_opened(psc, command, limit):
+    assert psc(*command.split(), fails=True).err.rstrip().endswith(f" {limit}.")

@@ -85,7 +85,8 @@ def test_runs_share_what_is_the_same_and_are_compared(psc, llama, corpus):
     psc("run", "s.toml", "--only", "hot", "--redo", "capture")
     assert set(query("runs/s/results.duckdb", "FROM runs")["run"]) == {"hot", "other"}
     Path("s.toml").write_text(Path("s.toml").read_text().replace("hot =", "# hot ="))
-    assert "the run hot, which the study no longer" in psc("run", "s.toml", "--only", "other").err
+    assert "Taking out of the run 'hot'" in psc("run", "s.toml", "--only", "other").err
+    assert set(query("runs/s/results.duckdb", "FROM runs")["run"]) == {"other"}
 
 
 def test_a_screen_gets_a_checklist_and_no_librarys_chatter(tmp_path, llama, corpus):

@@ -77,7 +77,7 @@ def test_the_packages_examples_run(tmp_path, monkeypatch, llama, corpus, store):
     shutil.copytree(store.path, "activations")
     shutil.copy(corpus, "corpus.jsonl")
     write_jsonl(Path("prompts.jsonl"), [{"prompt": "the tide"}])
-    monkeypatch.setattr("psc_maps.fit.pipeline.default_autoencoder", lambda: "hashed")
+    monkeypatch.setattr("psc_maps.autoencoders.default_autoencoder", lambda: "hashed")
     for package in ("core", "capture", "maps", "eval"):
         [example] = blocks(f"packages/psc-{package}/README.md", "python")
         exec(example.replace(MODEL, llama), {})
@@ -103,7 +103,7 @@ def test_the_monitor_runs(llama, capsys):
 @pytest.mark.slow
 def test_the_manuals_commands_run_in_order(psc, monkeypatch, llama, store):
     """On the tiny model, whose own corpus is too small for a map. The fixture's store stands in."""
-    monkeypatch.setattr("psc_maps.fit.pipeline.default_autoencoder", lambda: "hashed")
+    monkeypatch.setattr("psc_maps.autoencoders.default_autoencoder", lambda: "hashed")
     Path("prompts.csv").write_text("prompt\n" + "".join(f"tide {n}\n" for n in range(20)))
     few = ["--keep-all", "--limit", "2", "--samples", "1", "-s", "bleu", "--form", "named"]
     for page in (

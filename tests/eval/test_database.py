@@ -2,8 +2,10 @@ import csv
 import io
 import json
 import shutil
+import signal
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack
 
 import duckdb
@@ -151,3 +153,22 @@ def test_no_label_can_take_the_name_of_a_views_column(scored):
     sql = scored([{"text": "1", "value": "mine", "level": 3}])
     for view in ("predictions", "scores", "example_scores", "map_losses"):
         assert set(sql(f"FROM {view}").columns) - RESULT_COLUMNS == {"label_value", "level"}
+
+
+@pytest.mark.parametrize("opened", [database.reading, database.writing])
+def test_ctrl_c_during_a_query_is_a_keyboard_interrupt(scored, db, opened):
+    def query_until_interrupted():
+        with opened(db) as connection:
+            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+            connection.execute("SELECT sum(hash(i)) FROM range(100000000000) t(i)").fetchall()
+
+    ask = scored([{"text": "1"}])
+    # A shell starts a background job with the signal ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        for _ in range(5):  # DuckDB itself sees the signal only if this thread has the task.
+            with pytest.raises(KeyboardInterrupt):
+                query_until_interrupted()
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    assert len(ask("FROM scores")) == 1

@@ -150,11 +150,12 @@ def test_thai_prose_is_not_repetitive_and_a_loop_is():
     assert plain == 0 < 0.5 < loop
 
 
-def test_a_model_of_english_gives_no_number_for_a_script_that_it_cannot_read(capsys):
+def test_a_model_of_english_gives_no_number_for_a_script_that_it_cannot_read():
     texts, references = ["ฉันชอบแมว", "Я люблю кошек"], ["วันนี้ฝนตกหนัก", "Идёт сильный дождь"]
     small = "sentence-transformers/all-MiniLM-L6-v2"
-    assert values("cosine", texts, references, model=small) == [{"cosine": None}] * 2
-    assert "cosine.model=sentence-transformers/paraphrase-multilingual" in capsys.readouterr().err
+    for score in Recipe.of("scorer", "cosine", {"model": small}).build().score(texts, references):
+        assert score.values == {"cosine": None}
+        assert "cosine.model=sentence-transformers/paraphrase-multilingual" in score.reason
     assert values("fluency", texts, references) == [{"perplexity": None}] * 2
 
 

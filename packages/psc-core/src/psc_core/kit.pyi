@@ -84,6 +84,7 @@ from .text.scripts import encodable as encodable
 from .text.scripts import mostly_latin as mostly_latin
 from .text.scripts import words_of as words_of
 from .text.markers import Markers as Markers
+from .text.markers import markers_named_in as markers_named_in
 from .text.sections import Section as Section
 from .text.sections import find_sections as find_sections
 from .text.sections import ends_in_reasoning as ends_in_reasoning

@@ -1,6 +1,6 @@
 """The settings of `psc eval` and `psc report`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -43,6 +43,15 @@ class Evaluate(Stage["Results"]):
     def options_by_scorer(self) -> dict[str, dict[str, Any]]:
         return options_by_name(self.options, self.scorers, "scorer")
 
+    def scorer_names(self) -> list[str]:
+        """Return the scorers that were asked for, or else the default ones."""
+        from psc_eval.scorers.neural import models_installed
+
+        if self.scorers:
+            return list(dict.fromkeys(self.scorers))
+        light = ["bleu", "rouge", "length", "repetition"]
+        return ["cosine", *light] if models_installed() else light
+
     def check(self) -> None:
         for scorer in (*self.scorers, *self.options_by_scorer()):
             plugins().find("scorer", scorer)
@@ -67,6 +76,12 @@ class Evaluate(Stage["Results"]):
         from psc_eval.pipeline import drop_run
 
         drop_run(self)
+
+    def take_out(self, files: Collection[str], scorers: Collection[str]) -> None:
+        """Remove from the run what came from some files, by their names, and from some scorers."""
+        from psc_eval.pipeline import take_out_of_run
+
+        take_out_of_run(self, files, scorers)
 
     def show(self, result: "Results") -> None:
         from psc_eval.report.contents import print_findings
@@ -98,8 +113,12 @@ class WriteReport(Stage[None]):
         write_page(self)
 
     def status(self) -> str:
-        newer = Path(self.db).stat().st_mtime_ns > Path(self.output).stat().st_mtime_ns
-        return f"{self.db} has changed since" * newer
+        page = Path(self.output).read_bytes()
+        if b"\0" in page or not page.rstrip().endswith(b"</html>"):
+            return f"{self.output} is cut short or damaged"
+        if Path(self.db).stat().st_mtime_ns > Path(self.output).stat().st_mtime_ns:
+            return f"{self.db} has changed since"
+        return ""
 
     def show(self, result: None) -> None:
         from psc_eval.report.contents import print_findings

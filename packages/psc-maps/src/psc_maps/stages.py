@@ -62,7 +62,7 @@ class Training(kit.Settings):
     penalty: _Positive | None = None
     """The higher this is, the more ridge shrinks the weights. By default, the best value on the
     validation split is taken."""
-    epochs: kit.Count = 10
+    epochs: Annotated[kit.Count, Le(10_000)] = 10
     """A linear map or an MLP makes this many passes over the training split. The best is kept."""
     batch_size: kit.Count = 1024
     """A linear map or an MLP takes this many examples in one step."""
@@ -72,11 +72,11 @@ class Training(kit.Settings):
     """The learning rate is multiplied by this after each pass."""
     weight_decay: Annotated[float, Ge(0)] | None = None
     """This pulls the weights towards zero. The default is 1e-7 for linear, and 2e-5 for mlp."""
-    hidden: kit.Count = 8192
+    hidden: Annotated[kit.Count, Le(65_536)] = 8192
     """The MLP's two layers are this wide."""
     dropout: Annotated[float, Ge(0), Le(1)] = 0.05
     """In training, the MLP drops this share of its units."""
-    soft_prompt: Annotated[int, Ge(0)] = 0
+    soft_prompt: Annotated[int, Ge(0), Le(10_000)] = 0
     """Also train a soft prompt for the decoder guided, in this many passes. That runs the model.
     Try 2."""
     limit: kit.Count | None = None
@@ -118,7 +118,7 @@ class FitMap(Stage["Map"]):
     training: Training | None = None
     autoencoder: str | None = None
     """The map predicts this autoencoder's vectors. The default is sonar if that is installed, and
-    else keyword-writer."""
+    else keyword-writer, or nearest-paragraph for text that is not English."""
     options: kit.Options = None
     """Set an option of the autoencoder."""
     name: str | None = None
@@ -139,6 +139,7 @@ class FitMap(Stage["Map"]):
     def execute(self) -> "Map":
         from psc_maps.fit.pipeline import write_map
 
+        self.check()
         return write_map(self)
 
     def status(self) -> str:

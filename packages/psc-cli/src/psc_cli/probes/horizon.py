@@ -12,9 +12,12 @@ from psc_core import ModelSpec, PscError, Store
 from psc_core.kit import SPLITS, Row, digest, note, read_items
 
 _MAPS = {"map": "activations", "map-context": "context"}
+_MAX_AHEAD = 100
 
 
 def run_horizons(stage: ProbeHorizon) -> Path:
+    if stage.ahead > _MAX_AHEAD:
+        raise PscError(f"--ahead must be from 1 to {_MAX_AHEAD}.")
     source, folder, seed = Store(stage.store), Path(stage.output), {"seed": stage.seed}
     others = share_options(stage.decoders, stage.options or {}, {})
     fit: Row = seed | {"autoencoder": stage.autoencoder, "options": stage.autoencoder_options}

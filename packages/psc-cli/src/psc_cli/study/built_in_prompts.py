@@ -66,7 +66,9 @@ def _pick(choices: tuple, topic: str) -> str:
 
 def write_built_in_prompts(path: Path, name: str) -> None:
     text = "".join(json.dumps(row) + "\n" for row in built_in_prompts(name))
-    if not path.exists():
+    # A file that is missing, cut short or zeroed holds at most the start of the text.
+    held = path.read_bytes() if path.exists() else b""
+    if held != text.encode() and text.encode().startswith(held.rstrip(b"\0")):
         write_text(path, text)
-    elif path.read_bytes().splitlines() != text.encode().splitlines():
+    elif held.splitlines() != text.encode().splitlines():
         raise PscError(f"{path} holds other prompts. Use --prompts {path}, or another folder.")

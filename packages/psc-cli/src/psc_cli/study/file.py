@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from psc_cli.study.paths import StudyFolder
 from psc_core import PscError
 from psc_core.kit import unknown
 
@@ -56,6 +57,11 @@ class Study(BaseModel):
 
 def presets() -> list[str]:
     return sorted(file.stem for file in PRESETS.glob("*.toml"))
+
+
+def folder_of(source: str | Path) -> StudyFolder:
+    """Return the folder that a study's paths start from."""
+    return StudyFolder(None if str(source) in presets() else Path(source).parent)
 
 
 def load_runs(source: str | Path, overrides: Table) -> dict[str, Study]:
@@ -112,16 +118,21 @@ def _read(path: Path) -> Table:
 
 
 def _locate(table: Table, path: Path) -> None:
-    """Checks the keys, and makes the paths start from the file's folder."""
-    for key in table.keys() - Study.model_fields.keys():
-        raise PscError(f"{path}: {unknown('key', key, Study.model_fields)}")
-    given = [key for key in SOURCES if key in table]
-    if len(given) > 1:
-        raise PscError(f"{path} has both {given[0]} and {given[1]}. A study starts from one.")
-    for key in (*given, "model"):
-        if isinstance(table.get(key), str) and table[key] not in BUILT_IN:
-            beside = path.parent / Path(table[key]).expanduser()
-            table[key] = str(beside) if key != "model" or beside.is_dir() else table[key]
+    """Check the keys, and make the paths of the text and the model start from the file's folder."""
+    if strays := sorted(table.keys() - Study.model_fields.keys()):
+        raise PscError(f"{path}: {unknown('key', strays[0], Study.model_fields)}")
+    sources = [key for key in SOURCES if key in table]
+    if len(sources) > 1:
+        raise PscError(f"{path} has both {sources[0]} and {sources[1]}. A study starts from one.")
+    if path.parent == PRESETS:
+        return
+    folder = StudyFolder(path.parent)
+    for key in sources:
+        if isinstance(table[key], str) and table[key] not in BUILT_IN:
+            table[key] = str(folder.join(table[key]))
+    model = table.get("model")
+    if isinstance(model, str) and folder.names_path("model", model):
+        table["model"] = str(folder.join(model))
 
 
 def _merge(base: Table, changes: Table) -> Table:

@@ -16,14 +16,14 @@ from pathlib import Path
 from typing import Any
 
 from psc_cli.study.file import Study
+from psc_cli.study.paths import OUR_PACKAGES, StudyFolder
 from psc_cli.study.redo import reasons
 from psc_cli.study.steps import Step, show_results
 from psc_core import PscError, kit, plugins
 
-Runs = Mapping[str, Study]
+Runs = tuple[Mapping[str, Study], StudyFolder]
+"""The runs of a study, and the folder that their paths start from."""
 _RECORD = "finished.json"
-_OURS = ("psc-core", "psc-capture", "psc-maps", "psc-eval", "psc-cli")
-"""Another plugin may consult what psc cannot know of, so a study that uses one has no record."""
 _SELF_CONTAINED = ("report", "forecast")
 """The stages that can show their result without running."""
 _VARIABLES = ("OPENAI_BASE_URL", "NDIF_HOST", "CUDA_VISIBLE_DEVICES")
@@ -38,7 +38,7 @@ def record_if_finished(study: Runs, steps: list[Step], folder: Path) -> None:
             plugins().find("stage", step.name).load()
             for path in kit.paths_in([step.stage.flags(), step.stage.outputs()]):
                 kit.depends_on("path", str(path))
-        if _uses_others(found) or any(reasons(steps, ())) or _uses_others(found):
+        if _uses_others(found) or any(reasons(steps, (), folder)) or _uses_others(found):
             return
     dependencies = sorted((one for one in found if one[0] != "plugin"), key=str)
     with redirect_stdout(StringIO()) as printed:
@@ -58,7 +58,8 @@ def recorded_results(study: Runs, folder: Path) -> str | None:
 
 
 def _uses_others(found: set[Any]) -> bool:
-    return any(one[0] == "plugin" and one[1] not in _OURS for one in found)
+    """Another plugin may consult what psc cannot know of, so its study has no record."""
+    return any(one[0] == "plugin" and one[1] not in OUR_PACKAGES for one in found)
 
 
 def _state(study: Runs, folder: Path, printed: str, dependencies: Sequence[Any]) -> str:
@@ -66,7 +67,7 @@ def _state(study: Runs, folder: Path, printed: str, dependencies: Sequence[Any])
     machine = platform.node(), os.getcwd(), [os.environ.get(name) for name in _VARIABLES]
     versions = sorted(one.name for place in sys.path for one in Path(place).glob("*.*-info"))
     # In a clone, psc's code changes under one version.
-    specs = filter(None, (find_spec(name.replace("-", "_")) for name in _OURS))
+    specs = filter(None, (find_spec(name.replace("-", "_")) for name in OUR_PACKAGES))
     code = [list(_files(Path(spec.origin or "").parent)) for spec in specs]
     states = [_state_of(*one) for one in dependencies]
     # A study's stages stand in the order of its tables, which `digest` would sort.

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from psc_cli.study.file import BUILT_IN, SOURCES, Study, Table
+from psc_cli.study.paths import StudyFolder
 from psc_cli.study.steps import Step, report_step, scoring_step
 from psc_core import plugins
 from psc_core.kit import Recipe, digest, option_parameters, unknown
@@ -16,8 +17,9 @@ _OF_CORPUS = {"model", "model_options", "seed", *SOURCES, "write_prompts", "gene
 class Plan:
     """The steps of each run. Runs that would write the same corpus or store share the first's."""
 
-    def __init__(self, runs: Mapping[str, Study], folder: Path) -> None:
-        self.runs, self._folder, self._homes = runs, folder, dict[str, Path]()
+    def __init__(self, runs: Mapping[str, Study], folder: Path, source: StudyFolder) -> None:
+        self.runs = {name: _located(study, source) for name, study in runs.items()}
+        self._folder, self._homes = folder, dict[str, Path]()
         self.by_run = {name: self._plan(name) for name in runs}
 
     def _plan(self, run: str) -> list[Step]:
@@ -29,22 +31,37 @@ class Plan:
         steps = _steps(study, own, corpus, store / "activations", self._folder)
         return [replace(step, run=run) for step in steps]
 
-    def former_runs(self) -> list[str]:
-        """Those that the folder has predictions of, but that the study no longer names."""
-        homes = (
-            one.parent
-            for glob in ("predictions", "*/predictions")
-            for one in self._folder.glob(glob)
-        )
-        names = ("" if home == self._folder else home.name for home in homes)
-        return sorted(name or "default" for name in names if name not in self.runs)
-
     def steps(self, only: Sequence[str] = ()) -> list[Step]:
         """Those of some runs or of all, each once, and then the report."""
         steps: list[Step] = []
         for run in (run for run in self.runs if run in only or not only):
             steps += [step for step in self.by_run[run] if step not in steps]
         return steps + [report_step(self._folder)] * any(step.name == "eval" for step in steps)
+
+
+def _located(study: Study, source: StudyFolder) -> Study:
+    """Return the study with its tables' paths spelt in full, and `fit` and `decode` merged in."""
+    tables: Table = {
+        "model_options": source.locate("capture", study.model_options),
+        "write_prompts": source.locate("prompts", study.write_prompts),
+        "generate": source.locate("generate", study.generate),
+        "capture": source.locate("capture", study.capture),
+        "eval": source.locate("eval", study.eval),
+        "maps": {},
+        "trained": {},
+        "decoders": {},
+        "stages": {},
+    }
+    for name, table in study.maps.items():
+        tables["maps"][name] = source.locate("map fit", study.fit | table)
+    for name, table in study.trained.items():
+        tables["trained"][name] = source.locate("fit", {"decoder": name} | table)
+    for label, table in study.decoders.items():
+        defaults = {"decoder": label, "name": label} | study.decode
+        tables["decoders"][label] = source.locate("decode", defaults | table)
+    for label, table in study.stages.items():
+        tables["stages"][label] = source.locate(table.get("stage", label), table)
+    return study.model_copy(update=tables)
 
 
 def _steps(study: Study, folder: Path, texts: Path, store: Path, results: Path) -> list[Step]:
@@ -66,18 +83,14 @@ def _steps(study: Study, folder: Path, texts: Path, store: Path, results: Path) 
     device = {"device": spec.device}
     maps = {name: folder / "maps" / f"{name}.safetensors" for name in study.maps}
     for name, own in study.maps.items():
-        steps.append(Step.of("map fit", shared, device, study.fit, own, output=maps[name]))
+        steps.append(Step.of("map fit", shared, device, own, output=maps[name]))
     tables = [path.with_suffix(".losses.parquet") for path in maps.values()]
     trained = {name: folder / "trained" / f"{name}.safetensors" for name in study.trained}
     for name, own in study.trained.items():
         steps.append(Step.of("fit", shared, own, decoder=name, output=trained[name]))
     for label, own in study.decoders.items():
         tables.append(folder / "predictions" / f"{label}.parquet")
-        settings = _decoding(
-            {"decoder": label, "name": label} | study.decode | own,
-            {"map": maps, "trained": trained},
-            study,
-        )
+        settings = _decoding(dict(own), {"map": maps, "trained": trained}, study)
         steps.append(Step.of("decode", shared, study.model_options, settings, output=tables[-1]))
     scoring = scoring_step(results, tables, device | study.eval)
     steps += [scoring] * bool(tables)

@@ -1,13 +1,15 @@
 """`psc run`: a whole study."""
 
+from collections.abc import Sequence
 from os import fspath
 from pathlib import Path
 
 from psc_cli.stages import RunStudy
 from psc_cli.study.built_in_prompts import write_built_in_prompts
 from psc_cli.study.dry_run import print_plan
-from psc_cli.study.file import BUILT_IN, SOURCES, Table, load_runs
+from psc_cli.study.file import BUILT_IN, SOURCES, Table, folder_of, load_runs
 from psc_cli.study.finished import record_if_finished, recorded_results
+from psc_cli.study.labels import check_labels
 from psc_cli.study.plan import Plan
 from psc_cli.study.redo import discard, reasons
 from psc_cli.study.steps import execute_steps, show_results
@@ -17,38 +19,42 @@ from psc_core.kit import note, unknown
 
 def run(stage: RunStudy) -> Path:
     runs = load_runs(fspath(stage.study), _overrides(stage))
-    for name in set(stage.only) - runs.keys():
-        raise unknown("run", name, filter(None, runs))
+    source = folder_of(fspath(stage.study))
+    if strays := sorted(set(stage.only) - runs.keys()):
+        raise unknown("run", strays[0], filter(None, runs))
     folder = Path(stage.output or Path("runs", next(iter(runs.values())).name))
-    whole = not (stage.redo or stage.only)
-    if whole and not stage.dry_run and (printed := recorded_results(runs, folder)):
+    is_plain = not (stage.redo or stage.only or stage.dry_run)
+    if is_plain and (printed := recorded_results((runs, source), folder)):
         note(f"Nothing has changed since the study in {folder} was finished.")
         print(printed, end="")
         return folder
-    plan = Plan(runs, folder)
-    steps = plan.steps(stage.only)
+    plan = Plan(runs, folder, source)
+    steps, whole = plan.steps(stage.only), plan.steps()
     if stage.dry_run:
-        print_plan(plan, steps, reasons(steps, stage.redo))
+        _check_labels(plan, stage.only)
+        print_plan(plan, steps, reasons(steps, stage.redo, folder, whole))
         return folder
-    for study in (one for one in runs.values() if not (one.chunks or one.prompts or one.corpus)):
-        raise PscError(
-            f"The study {study.name!r} needs your text: add --chunks, --prompts or --corpus.\n"
-            "docs/studies.md says where to get one."
-        )
+    for study in runs.values():
+        if not (study.chunks or study.prompts or study.corpus):
+            raise PscError(
+                f"The study {study.name!r} needs your text: add --chunks, --prompts or --corpus.\n"
+                "docs/studies.md says where to get one."
+            )
     for step in steps:
         step.stage.check()
+    _check_labels(plan, stage.only)
     for name, study in runs.items():
         if study.prompts in BUILT_IN:
             write_built_in_prompts(plan.by_run[name][0].stage.prompts, str(study.prompts))
-    for name in plan.former_runs():
-        note(
-            f"Warning: the report still has the run {name}, which the study no longer names. To "
-            f"drop it, delete its predictions and {folder / 'results.duckdb'}."
-        )
-    results = execute_steps(discard(steps, stage.redo, folder, plan.steps()), folder, plan.steps())
-    record_if_finished(runs, plan.steps(), folder)
+    results = execute_steps(discard(steps, stage.redo, folder, whole), folder, whole)
+    record_if_finished((runs, source), whole, folder)
     show_results(results)
     return folder
+
+
+def _check_labels(plan: Plan, only: Sequence[str]) -> None:
+    for name in only or plan.runs:
+        check_labels(plan.runs[name], plan.by_run[name])
 
 
 def _overrides(stage: RunStudy) -> Table:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from psc_cli.study.checklist import Checklist
+from psc_cli.study.removed import take_out_removed
 from psc_core import PscError, kit, plugins
 
 
@@ -70,14 +71,15 @@ def execute_steps(steps: Sequence[Step], folder: Path, whole: Sequence[Step]) ->
     """
     for step in steps:
         step.stage.check()
+    take_out_removed(whole, folder)
+    kit.record_commands(folder, map(str, whole))
     results = []
     with Checklist(steps) as checklist:
         for step in steps:
-            if step.name == "report":
-                kit.record_commands(folder, map(str, whole))
             with checklist.doing():
                 result = step.execute()
-            results += [(step, result)] * step.shown
+            if step.shown:
+                results.append((step, result))
     for inner in (folder, *folder.glob("[!.]*/"), *folder.glob("[!.]*/[!.]*/")):
         kit.clear_locks(inner)
     return results

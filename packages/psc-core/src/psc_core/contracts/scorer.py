@@ -18,6 +18,8 @@ class Score:
     """A judge's raw answer."""
     input_tokens: int | None = None
     output_tokens: int | None = None
+    reason: str | None = None
+    """Why there is no value, where trying again would not help."""
 
 
 class Scorer(ABC):
@@ -36,6 +38,15 @@ class Scorer(ABC):
     @abstractmethod
     def score(self, texts: Sequence[str], references: Sequence[str]) -> Sequence[Score]:
         """One score for each guess, all with the same metrics."""
+
+    @classmethod
+    def defaults_for(cls, language: str) -> Mapping[str, Any]:
+        """Return the options whose defaults change where the references are not English.
+
+        None stands for an option that has no default in that language. Unless the user sets it,
+        the metrics that `better` names are NULL.
+        """
+        return {}
 
     def use_device(self, name: str) -> None:
         """psc calls it first, with `--device`. Put the models there when they load."""

@@ -15,7 +15,7 @@ from textwrap import dedent
 from types import UnionType
 from typing import Annotated, Any, Self, Union, get_args, get_origin, get_type_hints
 
-from annotated_types import Ge
+from annotated_types import Ge, Le
 
 from psc_core.contracts.errors import PscError, unknown
 
@@ -37,7 +37,7 @@ class Flag:
 
 Location = str | PathLike[str]
 Input = Annotated[Location, Flag(argument=True)]
-Count = Annotated[int, Ge(1)]
+Count = Annotated[int, Ge(1), Le(1_000_000_000)]
 Seed = Annotated[int, Flag(help="All randomness starts from this number.")]
 Device = Annotated[
     str,

@@ -10,7 +10,7 @@ from pydantic import ConfigDict
 from psc_core.contracts.errors import PscError
 from psc_core.contracts.model import ModelInfo
 from psc_core.formats.provenance import Provenance
-from psc_core.formats.tensors import read_header, read_tensors, write_tensors
+from psc_core.formats.tensors import clear_damaged_tensors, read_header, read_tensors, write_tensors
 
 Arrays = Mapping[str, np.ndarray]
 _PROMPTS = "psc.trained_on"
@@ -29,6 +29,7 @@ class Progress:
         self._path, self.header = path, _WithHistory(format=format, settings=wanted.settings)
         self.tensors: Arrays = {}
         """As they were when the fit started. Empty unless it is resumed."""
+        clear_damaged_tensors(path)
         if path.exists():
             self.tensors, text = read_tensors(path)
             self.header = _WithHistory.parse(text or "", path)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from importlib.metadata import distributions
@@ -131,5 +132,16 @@ def _differences(old: Any, new: Any, defaults: Any, key: str) -> Iterator[str]:
             default = defaults.get(name) if isinstance(defaults, dict) else None
             inner = f"{key} {name}".strip()
             yield from _differences(old.get(name, default), new.get(name), default, inner)
-    elif old != new and str(old) != str(new):  # An untyped option is text if it came as a flag.
+    elif not _is_same(old, new):
         yield f"{key} was {str(old)[:80]}, now {str(new)[:80]}"
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    if old == new or str(old) == str(new):  # An untyped option is text if it came as a flag.
+        return True
+    if not (isinstance(old, str) and isinstance(new, str) and old and new):
+        return False
+    # A study spells its paths in full, and a command may name the same folder from where it runs.
+    return os.path.isabs(old) != os.path.isabs(new) and os.path.realpath(old) == os.path.realpath(
+        new
+    )

@@ -9,17 +9,19 @@ import pyarrow as pa
 from psc_core.contracts.document import Document
 from psc_core.contracts.errors import PscError
 from psc_core.contracts.model import Floats, TokenizedDocument
-from psc_core.formats.shards import FORMAT_1, documents_file, write_shard
+from psc_core.formats.damage import is_damaged_parquet
+from psc_core.formats.shards import FORMAT_1, documents_file, read_boundaries, write_shard
 from psc_core.formats.store import MANIFEST, Manifest, read_manifest
 from psc_core.formats.table_reader import Row
 from psc_core.formats.table_writer import write_parquet
-from psc_core.formats.tensors import shard_file, write_tensors
+from psc_core.formats.tensors import is_damaged_tensors, shard_file, write_tensors
 from psc_core.jobs.files import clear_locks, lock, write_text
 
 
 def example_rows(document: Document, tokenized: TokenizedDocument, split: str) -> Iterator[Row]:
     """A row for each boundary of a document, as `Store.examples` gives them back."""
     previous, earlier = document.prompt, set()
+    finished = document.finished and not tokenized.too_long and not tokenized.ends_in_reasoning
     for paragraph, boundary in enumerate(tokenized.boundaries):
         yield {
             "example": f"{document.id}:{paragraph}",
@@ -33,11 +35,12 @@ def example_rows(document: Document, tokenized: TokenizedDocument, split: str) -
             "prompt": document.prompt,
             "previous": previous,
             "tokens": tokenized.tokens,
-            "finished": document.finished and not tokenized.too_long,
+            "finished": finished,
             "section": boundary.section,
             "turn": document.turn,
             "group": document.group or document.id,
             "text": tokenized.text,
+            "sections": tokenized.sections,
             "seen": boundary.seen,
             "labels": document.labels,
         }
@@ -59,6 +62,7 @@ class StoreOutput:
     ) -> None:
         self.path, self.manifest, self.part_size = path, manifest, part_size
         self._labels = pa.schema(labels or [])
+        self._intact: set[int] = set()
         self.earlier: Manifest | None = None
         """The manifest that the folder has already. A store is finished in the format of that."""
         require_store_or_nothing(path)
@@ -80,8 +84,20 @@ class StoreOutput:
 
     def has(self, part: int) -> bool:
         tensors = shard_file(self.path / self.manifest.tensors, part, "safetensors")
-        files = shard_file(self.path, part, "parquet"), tensors, documents_file(self.path, part)
-        return all(file.exists() for file in files[: 2 if self.version == 1 else 3])
+        tables = [shard_file(self.path, part, "parquet")]
+        if self.version > 1:
+            tables.append(documents_file(self.path, part))
+        if not all(file.exists() for file in (*tables, tensors)):
+            return False
+        if part not in self._intact:
+            if any(map(is_damaged_parquet, tables)) or is_damaged_tensors(tensors, thorough=False):
+                return False
+            self._intact.add(part)
+        return True
+
+    def boundaries(self, part: int) -> list[Row]:
+        """Where the examples of a shard that exists stand in their documents' tokens."""
+        return read_boundaries(self.path, part, self.version)
 
     def write(self, part: int, result: tuple[list[Row], Floats]) -> None:
         """Write rows and their `[examples, sites, d_model]` activations as one shard."""

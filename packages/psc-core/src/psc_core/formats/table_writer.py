@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from psc_core.contracts.errors import PscError, damaged
+from psc_core.formats.damage import is_damaged_json_lines, is_damaged_parquet, set_aside
 from psc_core.formats.file_types import python_rows
 from psc_core.formats.provenance import Provenance
 from psc_core.formats.table_reader import Row
@@ -17,6 +18,13 @@ from psc_core.jobs.files import atomic, lock, write_text
 
 _SUFFIXES = (".jsonl", ".jsonl.gz", ".parquet")
 _PARQUET = {"compression": "zstd", "write_page_checksum": True}
+
+
+class _Sidecar(Provenance):
+    """The file beside a table of JSON lines."""
+
+    table_rows: int | None = None
+    """How many rows were written, since a table that is cut at a line's end looks whole."""
 
 
 def read_provenance(path: Path) -> Provenance | None:
@@ -73,28 +81,60 @@ def write_table(
                 for piece in pieces:
                     writer.write_table(piece)
             return
-        write_text(_sidecar(path), provenance.model_dump_json(indent=2))
+        rows = 0
         with pa.output_stream(scratch, "gzip" if path.suffix == ".gz" else None) as file:
             for piece in pieces:
                 lines = (json.dumps(r, ensure_ascii=False, default=str) for r in python_rows(piece))
                 file.write("".join(f"{line}\n" for line in lines).encode())
+                rows += len(piece)
+        header = provenance.model_dump(mode="json") | {"table_rows": rows}
+        write_text(_sidecar(path), json.dumps(header, indent=2, ensure_ascii=False))
 
 
 def _sidecar(path: Path) -> Path:
     return path.with_name(f"{path.name}.provenance")
 
 
-def earlier_provenance(path: Path) -> Provenance | None:
-    """That of the table at `path`, or of its parts if it is unfinished."""
-    started = table_files(path)[2] / "provenance.json"
-    with suppress(FileNotFoundError):  # The parts go only after the whole table has come.
-        if not path.exists():
-            return Provenance.parse(started.read_bytes(), started)
-    if not path.exists():
+def _stamp(path: Path) -> tuple[int, int] | None:
+    """Tell a file from the one that another process may put in its place."""
+    try:
+        facts = path.stat()
+    except FileNotFoundError:
         return None
-    if not path.is_file() or not (found := read_provenance(path)):
+    return facts.st_ino, facts.st_mtime_ns
+
+
+def is_damaged_table(path: Path) -> bool:
+    """Return whether a table that psc wrote has been cut short, emptied or zeroed since."""
+    if not path.is_file():
+        return False
+    if path.suffix == ".parquet":
+        return is_damaged_parquet(path)
+    if not _sidecar(path).is_file():
+        return False
+    text = _sidecar(path).read_bytes()
+    try:
+        json.loads(text)
+    except ValueError:  # Without it, nothing says how the table was made.
+        return True
+    return is_damaged_json_lines(path, _Sidecar.parse(text, _sidecar(path)).table_rows)
+
+
+def earlier_provenance(path: Path) -> Provenance | None:
+    """Return the provenance of the table at `path`, or of its parts if it is unfinished.
+
+    A damaged table counts as one that is yet to be written.
+    """
+    started = table_files(path)[2] / "provenance.json"
+    is_damaged = is_damaged_table(path)
+    with suppress(FileNotFoundError):  # The parts go only after the whole table has come.
+        if is_damaged or not path.exists():
+            return Provenance.parse(started.read_bytes(), started)
+    if is_damaged or not path.exists():
+        return None
+    if not path.is_file() or not (provenance := read_provenance(path)):
         raise PscError(f"{path} exists, and psc did not write it. Choose another name.")
-    return found
+    return provenance
 
 
 class TableOutput:
@@ -106,6 +146,9 @@ class TableOutput:
         self.path, self._schema, self.provenance = path, schema, provenance
         self._folder, self.part_size = table_files(path)[2], part_size
         self._require_same()
+        stamp = _stamp(path)
+        self._remains = stamp if is_damaged_table(path) else None
+        """Identifies the damaged file that stood at `path`, if one did."""
 
     @property
     def _in_progress(self) -> Provenance:
@@ -132,14 +175,23 @@ class TableOutput:
 
     def has(self, part: int) -> bool:
         # In this order, because the parts go only after the whole table has come.
-        return self._part(part).exists() or self.path.exists()
+        with suppress(FileNotFoundError):
+            if not is_damaged_parquet(self._part(part)):
+                return True
+        return self.whole
 
     @property
     def whole(self) -> bool:
-        return self.path.exists()
+        stamp = _stamp(self.path)
+        return stamp is not None and stamp != self._remains
+
+    def _clear_if_damaged(self) -> None:
+        if self.path.exists() and not self.whole:
+            set_aside(self.path)
 
     def write(self, part: int, result: list[Row]) -> None:
         with lock(self.path):
+            self._clear_if_damaged()
             self._require_same()
             if self.has(part):
                 return
@@ -151,6 +203,7 @@ class TableOutput:
 
     def finish(self, parts: int) -> None:
         with lock(self.path):
+            self._clear_if_damaged()
             self._require_same()
             if not self.path.exists():
                 pieces = (self._read(part) for part in range(parts))

@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from psc_core.contracts.errors import damaged
+from psc_core.contracts.errors import PscError, damaged
 from psc_core.contracts.model import Floats
+from psc_core.formats.damage import set_aside
 from psc_core.jobs.files import atomic
 
 
@@ -40,6 +41,32 @@ def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], str | None]:
 def read_header(path: Path) -> str | None:
     with _opened(path) as (_, metadata):
         return metadata.get("psc")
+
+
+def is_damaged_tensors(path: Path, thorough: bool = True) -> bool:
+    """Return whether a file is cut short, or its values are not those that were written.
+
+    Unless `thorough`, only the last row of each tensor is read, which is quick at any size.
+    """
+    path.open("rb").close()  # A file that may not be read is not damaged.
+    try:
+        with _opened(path) as (file, metadata):
+            for name in file.keys():  # noqa: SIM118
+                tensor = file.get_slice(name)
+                shape = tensor.get_shape()
+                if thorough or len(shape) < 2 or 0 in shape:
+                    _verify(metadata, name, 0, file.get_tensor(name))
+                else:
+                    _verify(metadata, name, shape[0] - 1, tensor[shape[0] - 1 :])
+    except PscError:
+        return True
+    return False
+
+
+def clear_damaged_tensors(path: Path) -> None:
+    """Set a damaged file aside, so that the fit which writes it starts again."""
+    if path.is_file() and is_damaged_tensors(path):
+        set_aside(path)
 
 
 def gather(

@@ -1,14 +1,17 @@
 """Opens the results database: briefly, at the current schema, and with a clear word on locks."""
 
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import duckdb
 
 from psc_core import PscError
 from psc_core.kit import atomic, first_line, lock
+from psc_eval.database.interruption import interruptible
 
 Connection = duckdb.DuckDBPyConnection
 SQL = Path(__file__).with_name("sql")
@@ -26,6 +29,10 @@ _FAULTS = (
 
 class LockedError(PscError):
     """Another connection holds the database."""
+
+
+class DamagedError(PscError):
+    """The file cannot be read as a database."""
 
 
 @contextmanager
@@ -55,13 +62,35 @@ def is_migrated(path: Path) -> bool:
         return _version(connection, path) == len(_migrations())
 
 
+def holds_results(path: Path) -> bool:
+    if _is_absent(path):
+        return False
+    with _connect(path, read_only=True, wait=LOCK_WAIT) as connection:
+        return _version(connection, path) > 0
+
+
+def read_every_block(path: Path) -> None:
+    """Raise `DamagedError` now, where a later query would meet the damage."""
+    with _connect(path, read_only=True, wait=LOCK_WAIT) as connection:
+        try:
+            tables = connection.execute(
+                "SELECT table_name FROM duckdb_tables() WHERE starts_with(table_name, '_')"
+            )
+            for (table,) in tables.fetchall():
+                connection.table(table).aggregate("max(hash(COLUMNS(*)))").fetchall()
+        except (duckdb.Error, UnicodeError) as error:
+            if is_damage(error):
+                raise _damaged(path, error) from error
+
+
 @contextmanager
 def writing(path: Path, wait: float | None = None) -> Iterator[Connection]:
     """One transaction."""
     try:
         if _is_absent(path):
             _create(path)
-        with _connect(path, False, LOCK_WAIT if wait is None else wait) as connection:
+        wait = LOCK_WAIT if wait is None else wait
+        with _writable(path, wait) as file, _connect(file, False, wait) as connection:
             connection.begin()
             _migrate(connection, path)
             yield connection
@@ -72,6 +101,26 @@ def writing(path: Path, wait: float | None = None) -> Iterator[Connection]:
         if not isinstance(error, (*_FAULTS, duckdb.TransactionException)):
             raise
         raise PscError(f"Could not write {path}: {first_line(error)}") from error
+
+
+@contextmanager
+def _writable(path: Path, wait: float) -> Iterator[Path]:
+    """Yield the file for DuckDB to write: the database, or a copy that then takes its place.
+
+    DuckDB takes a `?` for the start of a URL's query, and so cannot find its log in such a folder.
+    """
+    if "?" not in str(path.resolve().parent):
+        yield path
+        return
+    path = path.resolve()
+    with lock(path), TemporaryDirectory() as folder:
+        with _connect(path, read_only=False, wait=wait):
+            copy = Path(shutil.copy(path, folder))
+        yield copy
+        with _connect(copy, read_only=False, wait=wait) as connection:
+            connection.execute("CHECKPOINT")  # Closing does so too, but hides a full disk.
+        with atomic(path) as scratch:
+            shutil.copyfile(copy, scratch)
 
 
 def _is_absent(path: Path) -> bool:
@@ -88,7 +137,7 @@ def _create(path: Path) -> None:
             with atomic(path) as scratch:
                 scratch.unlink()
                 try:
-                    duckdb.connect(scratch).close()
+                    duckdb.connect(scratch.absolute()).close()
                 finally:
                     scratch.with_name(f"{scratch.name}.wal").unlink(missing_ok=True)
 
@@ -108,18 +157,25 @@ def is_damage(error: Exception) -> bool:
     ) or any(sign in str(error) for sign in signs)
 
 
-def _damaged(path: Path, error: Exception) -> PscError:
-    return PscError(
+def _damaged(path: Path, error: Exception) -> DamagedError:
+    return DamagedError(
         f"{path} is damaged, or is no database: {first_line(error)}\n"
         "Restore it, or delete it and run `psc eval` on the predictions again."
     )
 
 
-def _connect(path: Path, read_only: bool, wait: float) -> Connection:
+@contextmanager
+def _connect(path: Path, read_only: bool, wait: float) -> Iterator[Connection]:
+    with _open(path, read_only, wait) as connection, interruptible(connection):
+        yield connection
+
+
+def _open(path: Path, read_only: bool, wait: float) -> Connection:
     deadline = time.monotonic() + wait
     while True:
         try:
-            connection = duckdb.connect(path, read_only=read_only)
+            # In full, since DuckDB reads a meaning into a start such as `~` or `md:`.
+            connection = duckdb.connect(path.absolute(), read_only=read_only)
             # In a notebook without ipywidgets the bar is off, and DuckDB refuses to set it.
             bar = connection.execute("SELECT current_setting('enable_progress_bar')").fetchall()
             if bar == [(True,)]:

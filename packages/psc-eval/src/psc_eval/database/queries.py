@@ -15,6 +15,7 @@ import duckdb
 from psc_core import PscError
 from psc_core.kit import note, print_table, printable
 from psc_eval.database.connection import Connection, is_damage, reading
+from psc_eval.database.interruption import is_interruption
 from psc_eval.statistics.summary import catch_up
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def _executed(db: Path, sql: str, parameters: Parameters) -> Iterator[Connection
                 raise PscError("The query is empty.")
             yield connection.execute(sql, parameters)
         except duckdb.Error as error:
-            if is_damage(error):
+            if is_damage(error) or is_interruption(error):
                 raise
             raise PscError("\n".join(str(error).partition("\n\n")[0].splitlines()[:2])) from error
 

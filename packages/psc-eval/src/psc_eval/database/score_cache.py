@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +11,16 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from psc_core import PscError, Score, Scorer
+from psc_core import PscError, Score, Scorer, plugins
 from psc_core.kit import (
+    ENGLISH,
+    NoDefaultError,
     Recipe,
     digest,
     encodable,
     lock,
     note,
+    options_for_language,
     package_versions,
     progress,
     read_parquet,
@@ -26,6 +29,8 @@ from psc_core.kit import (
 )
 from psc_eval.database.connection import Connection, LockedError, reading, writing
 
+NO_VALUE = "No value: "
+"""Opens the `error` of a score that is NULL for good, and so is not tried again."""
 _WAYS = ("higher", "lower", "neither")
 _CACHE_SCHEMA = pa.schema(
     {
@@ -40,6 +45,19 @@ _CACHE_SCHEMA = pa.schema(
 )
 
 
+class _Unscored(Scorer):
+    """Stands in for a scorer that has no model for the language of the references."""
+
+    batch_size = 65536
+
+    def __init__(self, name: str, reason: str) -> None:
+        self.better = getattr(plugins().find("scorer", name).load(), "better", {})
+        self._score = Score(dict.fromkeys(self.better or [name]), reason=reason)
+
+    def score(self, texts: Sequence[str], references: Sequence[str]) -> list[Score]:
+        return [self._score] * len(texts)
+
+
 @dataclass(frozen=True)
 class Scoring:
     name: str
@@ -47,12 +65,23 @@ class Scoring:
     settings: dict[str, Any]
 
     @classmethod
-    def of(cls, name: str, options: Mapping[str, Any], device: str) -> "Scoring":
+    def of(
+        cls, name: str, options: Mapping[str, Any], device: str, language: str = ENGLISH
+    ) -> "Scoring":
+        """Build a scorer with the user's options, and the defaults for the language."""
+        try:
+            options = options_for_language("scorer", name, options, language)
+        except NoDefaultError as error:
+            Recipe.of("scorer", name, options)  # A misspelt option is still an error.
+            settings = {"name": name, "no_model_for": language}
+            return cls(name, _Unscored(name, str(error)), settings)
         recipe = Recipe.of("scorer", name, options)
         scorer = recipe.build_on(device)
-        own = recipe.settings if scorer.settings is None else scorer.settings
-        settings = {"name": name, **own, "version": scorer.version}
-        return cls(name, scorer, settings | ({"files": recipe.files} if recipe.files else {}))
+        deciding = recipe.settings if scorer.settings is None else scorer.settings
+        settings = {"name": name, **deciding, "version": scorer.version}
+        if recipe.files:
+            settings["files"] = recipe.files
+        return cls(name, scorer, settings)
 
     @property
     def key(self) -> str:
@@ -120,15 +149,16 @@ def unscored(db: Path, run: str, decoders: list[str], scoring: Scoring) -> pa.Ta
             """SELECT DISTINCT content, text, reference, key IS NOT NULL AS tried FROM _predictions
             LEFT JOIN (FROM _cache WHERE key = ?) USING (content)
             WHERE run = ? AND decoder IN ? AND skipped IS NULL
-                AND (key IS NULL OR error IS NOT NULL)
+                AND (key IS NULL OR NOT starts_with(error, ?))
             ORDER BY tried, reference, content""",
-            params=[scoring.key, run, decoders],
+            params=[scoring.key, run, decoders, NO_VALUE],
         ).to_arrow_table()
 
 
 def score_missing(db: Path, run: str, decoders: list[str], scoring: Scoring) -> None:
     missing, empty = unscored(db, run, decoders, scoring), 0
     errors, size = [], scoring.scorer.batch_size
+    reasons: set[str] = set()
     with progress(scoring.name, len(missing)) as bar:
         for start in range(0, len(missing), size):
             batch = missing.slice(start, size).to_pydict()
@@ -140,6 +170,7 @@ def score_missing(db: Path, run: str, decoders: list[str], scoring: Scoring) -> 
                 )
             _keep(db, scoring.key, batch["content"], scores)
             errors += [score.error for score in scores if score.error]
+            reasons |= {score.reason for score in scores if score.reason}
             empty += sum(not one.error and None in _finite(one.values).values() for one in scores)
             # Guesses that failed before may be to blame themselves. With new ones, the scorer is.
             if not batch["tried"][0] and all(one.error and one.reply is None for one in scores):
@@ -148,9 +179,8 @@ def score_missing(db: Path, run: str, decoders: list[str], scoring: Scoring) -> 
                     "Mend the cause and run again: only what is missing is scored."
                 )
     if empty:
-        note(
-            f"{scoring.name} has no value for {empty:,} of {len(missing):,} guesses. They are NULL."
-        )
+        count = f"{scoring.name} has no value for {empty:,} of {len(missing):,} guesses."
+        note(" ".join([count, "They are NULL.", *sorted(reasons)[:1]]))
     if errors:
         note(
             f"{scoring.name} failed on {len(errors):,} of {len(missing):,} guesses ({errors[0]}). "
@@ -164,12 +194,15 @@ def _pending(db: Path) -> Path:
 
 def _keep(db: Path, key: str, contents: list[str], scores: list[Score]) -> None:
     """To a file first. If the database is locked just now, they wait there."""
-    rows = [
-        vars(score)
-        | {"key": key, "content": content, "metrics": _finite(score.values)}
-        | {name: encodable(v) for name in ("reply", "error") if (v := vars(score)[name])}
-        for content, score in zip(contents, scores, strict=True)
-    ]
+    rows = []
+    for content, score in zip(contents, scores, strict=True):
+        error = score.error
+        if score.reason and not error:
+            error = NO_VALUE + score.reason
+        row = vars(score) | {"key": key, "content": content, "metrics": _finite(score.values)}
+        row["error"] = encodable(error) if error else None
+        row["reply"] = score.reply and encodable(score.reply)
+        rows.append(row)
     with lock(_pending(db)):
         write_parquet(
             _pending(db) / f"{uuid4().hex}.parquet", pa.Table.from_pylist(rows, _CACHE_SCHEMA)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from psc_core import Division
-from psc_core.kit import Row
+from psc_core.kit import MULTILINGUAL_ENCODER, Row
 from psc_eval.database.queries import fetch
 from psc_eval.report import names, wording
 from psc_eval.statistics.cheat_tokens import OF_FORM
@@ -156,8 +156,20 @@ class Findings:
 
     def meaning(self, metric: str = "") -> str:
         metric = metric or self.metric
-        said = names.explain_metric(metric, self._metrics.get(metric, {}).get("scorer", ""))
-        return said + " Lower is better." * (self._better(metric) == "lower") if metric else ""
+        if not metric:
+            return ""
+        explanation = names.explain_metric(metric, self._metrics.get(metric, {}).get("scorer", ""))
+        direction = "Lower is better." if self._better(metric) == "lower" else ""
+        return wording.sentences(explanation, direction, self.encoder_remark(metric))
+
+    def encoder_remark(self, metric: str = "") -> str:
+        """Name the encoder behind a metric, if it is the one for other languages than English."""
+        scorer = self._metrics.get(metric or self.metric, {}).get("scorer")
+        for source in self.sources:
+            is_scorer = (source["kind"], source["name"]) == ("scorer", scorer)
+            if is_scorer and source["settings"].get("model") == MULTILINGUAL_ENCODER:
+                return f"The encoder of {scorer} is the multilingual {MULTILINGUAL_ENCODER}."
+        return ""
 
     @cached_property
     def warnings(self) -> list[str]:

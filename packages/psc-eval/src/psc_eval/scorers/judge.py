@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import openai
-from pydantic import Field, NonNegativeInt, PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from psc_core import PscError, Score, Scorer
 from psc_core.kit import ChatApi, digest, first_line
@@ -27,9 +27,9 @@ class Judge(Scorer):
         model: str = _DEFAULT,
         api_base: str | None = None,
         concurrency: Annotated[int, Field(ge=1, le=1024)] = 8,
-        retries: NonNegativeInt = 4,
+        retries: Annotated[int, Field(ge=0, le=100)] = 4,
         timeout: PositiveFloat = 120,
-        max_tokens: int = _MAX_TOKENS,
+        max_tokens: Annotated[int, Field(ge=1, le=100_000)] = _MAX_TOKENS,
         reasoning_effort: str | None = None,
     ) -> None:
         self.api_base = (api_base or os.environ.get("OPENAI_BASE_URL") or _OPENAI).rstrip("/")

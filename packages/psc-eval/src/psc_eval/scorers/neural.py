@@ -1,7 +1,7 @@
 """The scorers that run a model, and so need `psc-eval[models]`."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from importlib.util import find_spec
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 
 from psc_core import PscError, Score, Scorer
 from psc_core.kit import (
+    MULTILINGUAL_ENCODER,
     chunked,
     find_device,
     in_halves,
@@ -30,7 +31,6 @@ _ENGLISH = (
     "distilbert/distilgpt2",
     "openai-community/gpt2",
 )
-_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 def models_installed() -> bool:
@@ -46,20 +46,21 @@ class _Neural(Scorer):
         self.name, self._revision = model, revision_of(model)
         self.settings = {"model": model, "revision": self._revision}
 
-    def _readable(self, tokenizer: Any, texts: Sequence[str], advice: str) -> list[bool]:
+    @classmethod
+    def defaults_for(cls, language: str) -> Mapping[str, Any]:
+        return {"model": None}
+
+    def _score_if_readable(
+        self, metric: str, value: float | None, tokenizer: Any, text: str, advice: str
+    ) -> Score:
         """To a model of English, any two Thai sentences are the same row of unknown tokens."""
-
-        def reads(text: str) -> bool:
-            if text.isascii():
-                return True
-            tokens = tokenizer(text, add_special_tokens=False, verbose=False).input_ids
-            known = 2 * tokens.count(tokenizer.unk_token_id) <= len(tokens)
-            return known and (mostly_latin(text) or not self.name.startswith(_ENGLISH))
-
-        found = list(map(reads, texts))
-        if not all(found):
-            note(f"{self.name} cannot read the script of {found.count(False):,} texts. {advice}")
-        return found
+        if text.isascii():
+            return Score({metric: value})
+        tokens = tokenizer(text, add_special_tokens=False, verbose=False).input_ids
+        known = 2 * tokens.count(tokenizer.unk_token_id) <= len(tokens)
+        if known and (mostly_latin(text) or not self.name.startswith(_ENGLISH)):
+            return Score({metric: value})
+        return Score({metric: None}, reason=f"{self.name} cannot read the script. {advice}")
 
     def _pretrained(self, kind: str) -> tuple[Any, Any]:
         import torch
@@ -102,11 +103,12 @@ class Cosine(_Neural):
     def __init__(self, model: str = "sentence-transformers/all-mpnet-base-v2") -> None:
         super().__init__(model)
 
+    @classmethod
+    def defaults_for(cls, language: str) -> Mapping[str, Any]:
+        return {"model": MULTILINGUAL_ENCODER}
+
     def score(self, texts: Sequence[str], references: Sequence[str]) -> list[Score]:
         model = _sentence_transformer(self.name, self._revision, self._device_name)
-        readable = self._readable(
-            model.tokenizer, references, f"Use -O cosine.model={_MULTILINGUAL}."
-        )
         parts = {text: _windows(model, text) for text in {*texts, *references}}
         windows = sorted({window for own in parts.values() for window in own})
         encoded = _by_length(
@@ -120,13 +122,19 @@ class Cosine(_Neural):
             mean = sum((len(window) or 1) * vectors[window] for window in parts[text])
             return mean / np.linalg.norm(mean)
 
-        return [
-            Score({"cosine": float(vector(guess) @ vector(true)) if read else None})
-            for guess, true, read in zip(texts, references, readable, strict=True)
-        ]
+        advice = f"Use -O cosine.model={MULTILINGUAL_ENCODER}."
+        scores = []
+        for text, reference in zip(texts, references, strict=True):
+            cosine = float(vector(text) @ vector(reference))
+            scores.append(
+                self._score_if_readable("cosine", cosine, model.tokenizer, reference, advice)
+            )
+        return scores
 
 
 class Bleurt(_Neural):
+    better = {"bleurt": "higher"}
+
     def __init__(self, model: str = "Elron/bleurt-large-512") -> None:
         super().__init__(model)
 
@@ -150,12 +158,13 @@ class Bleurt(_Neural):
 
         pairs = list(zip(references, texts, strict=True))  # BLEURT takes the reference first.
         values = _by_length(pairs, lambda pair: sum(map(len, pair)), run)
-        readable = self._readable(tokenizer, references, "Use a multilingual bleurt.model.")
         sizes = map(len, tokenizer(list(references), list(texts), verbose=False).input_ids)
         if cut := sum(size > limit for size in sizes):  # A pair cannot be read in parts.
             note(f"Warning: {self.name} read only the first {limit} tokens of {cut:,} long pairs.")
+        advice = "Use a multilingual bleurt.model."
         return [
-            Score({"bleurt": v if read else None}) for v, read in zip(values, readable, strict=True)
+            self._score_if_readable("bleurt", value, tokenizer, reference, advice)
+            for value, reference in zip(values, references, strict=True)
         ]
 
 
@@ -193,11 +202,15 @@ class Fluency(_Neural):
 
         windows = [window for own in parts for window in own]
         losses = dict(zip(windows, _by_length(windows, len, run), strict=True))
-        readable = self._readable(tokenizer, texts, "Use a multilingual fluency.model.")
-        means = [
-            np.average([losses[w] for w in own], weights=list(map(len, own)))
-            if own and read
-            else np.nan
-            for own, read in zip(parts, readable, strict=True)
-        ]
-        return [Score({"perplexity": None if np.isnan(one) else math.exp(one)}) for one in means]
+        advice = "Use a multilingual fluency.model."
+        scores = []
+        for text, text_windows in zip(texts, parts, strict=True):
+            perplexity = None
+            if text_windows:
+                lengths = [len(window) for window in text_windows]
+                loss = np.average([losses[window] for window in text_windows], weights=lengths)
+                perplexity = math.exp(loss)
+            scores.append(
+                self._score_if_readable("perplexity", perplexity, tokenizer, text, advice)
+            )
+        return scores

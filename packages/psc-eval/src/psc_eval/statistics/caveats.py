@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from psc_core.kit import Row
 from psc_eval.database.connection import Connection
+from psc_eval.database.score_cache import NO_VALUE
 
 _OF_ANY_FIT = ("kind", "loss", "encoder", "limit")
 _OF_ADAM = ("epochs", "batch_size", "learning_rate", "decay", "weight_decay")
@@ -42,7 +43,38 @@ def caveats(connection: Connection, run: str) -> list[str]:
                 f"{name} is of an earlier release, whose shuffle took later boundaries too. Decode "
                 "it again."
             )
-    return list(dict.fromkeys([*found, *_unlike(recipes["map"]), *_unlike(recipes["decoder"])]))
+    found += _unlike(recipes["map"])
+    found += _unlike(recipes["decoder"])
+    found += _without_values(connection, run)
+    found += _fitted_to_scorer(connection, run, recipes["decoder"])
+    return list(dict.fromkeys(found))
+
+
+def _without_values(connection: Connection, run: str) -> Iterator[str]:
+    """Yield the reason of each scorer that gave NULL for guesses which it cannot judge."""
+    reasons = connection.execute(
+        """SELECT scorer, error, count(*)
+        FROM _predictions JOIN _scorings USING (run, decoder) JOIN _cache USING (key, content)
+        WHERE run = ? AND skipped IS NULL AND starts_with(error, ?) GROUP BY ALL ORDER BY ALL""",
+        [run, NO_VALUE],
+    )
+    for scorer, error, count in reasons.fetchall():
+        yield f"{scorer} is NULL for {count:,} guesses. {error.removeprefix(NO_VALUE)}"
+
+
+def _fitted_to_scorer(connection: Connection, run: str, recipes: dict[str, Row]) -> Iterator[str]:
+    """Yield a warning if maps predict the very vectors that their guesses are scored with."""
+    encoders = connection.execute(
+        "SELECT DISTINCT settings ->> 'model' FROM _scorings WHERE run = ? AND scorer = 'cosine'",
+        [run],
+    )
+    for (encoder,) in encoders.fetchall():
+        decoders = [name for name, recipe in recipes.items() if recipe.get("encoder") == encoder]
+        if decoders:
+            yield (
+                f"cosine uses {encoder}, which the maps of {', '.join(decoders)} were fitted to. "
+                "That flatters them beside other decoders. Name another with -O cosine.model=NAME."
+            )
 
 
 def _unlike(recipes: dict[str, Row]) -> Iterator[str]:

@@ -6,10 +6,10 @@ embedded again, and those that come nearest to the vector are kept.
 
 from collections.abc import Sequence
 from functools import cached_property, lru_cache, partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat
 
 from psc_core.kit import (
     Floats,
@@ -49,11 +49,11 @@ class KeywordWriter(SentenceEncoder):
         self,
         encoder: str = DEFAULT_ENCODER,
         writer: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
-        keywords: PositiveInt = 2,
-        beams: PositiveInt = 1,
-        proposals: PositiveInt = 6,
+        keywords: Annotated[int, Field(ge=1, le=50)] = 2,
+        beams: Annotated[int, Field(ge=1, le=64)] = 1,
+        proposals: Annotated[int, Field(ge=1, le=256)] = 6,
         fluency: NonNegativeFloat = 0.006,
-        max_new_tokens: PositiveInt = 40,
+        max_new_tokens: Annotated[int, Field(ge=1, le=100_000)] = 40,
         dtype: Literal["auto", "float32", "bfloat16"] = "auto",
     ) -> None:
         self.encoder, self.writer, self.keywords = encoder, writer, keywords

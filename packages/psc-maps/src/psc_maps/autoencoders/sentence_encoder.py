@@ -1,6 +1,6 @@
 """The encoding half of the open autoencoders."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -8,11 +8,17 @@ import numpy as np
 import torch
 
 from psc_core import Autoencoder
-from psc_core.kit import Floats, find_device, in_halves, revision_of, sentence_encoder
+from psc_core.kit import (
+    MULTILINGUAL_ENCODER,
+    Floats,
+    find_device,
+    in_halves,
+    revision_of,
+    sentence_encoder,
+)
 
 # Not all-mpnet-base-v2: that one scores, and nothing may be fitted to its own judge.
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _BATCH_CHARACTERS = 16384
 
 
@@ -23,6 +29,10 @@ def _load(name: str, revision: str, device: torch.device, dtype: torch.dtype) ->
 
 class SentenceEncoder(Autoencoder):
     encoder: str
+
+    @classmethod
+    def defaults_for(cls, language: str) -> Mapping[str, Any]:
+        return {"encoder": MULTILINGUAL_ENCODER}
 
     @cached_property
     def encoder_revision(self) -> str:  # type: ignore[override]

@@ -1,16 +1,53 @@
 """Meta's SONAR, the post's autoencoder. Its weights are for non-commercial use (CC-BY-NC-4.0)."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from importlib.util import find_spec
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
+from pydantic import Field
 
 from psc_core import Autoencoder, PscError
-from psc_core.kit import Floats, find_device, first_line, in_halves, report_progress
+from psc_core.kit import Count, Floats, find_device, first_line, in_halves, report_progress
+
+_LANGUAGES = {
+    "ar": "arb_Arab",
+    "bg": "bul_Cyrl",
+    "bn": "ben_Beng",
+    "ca": "cat_Latn",
+    "cs": "ces_Latn",
+    "da": "dan_Latn",
+    "de": "deu_Latn",
+    "el": "ell_Grek",
+    "es": "spa_Latn",
+    "fa": "pes_Arab",
+    "fi": "fin_Latn",
+    "fr": "fra_Latn",
+    "he": "heb_Hebr",
+    "hi": "hin_Deva",
+    "hu": "hun_Latn",
+    "id": "ind_Latn",
+    "it": "ita_Latn",
+    "ja": "jpn_Jpan",
+    "ko": "kor_Hang",
+    "nl": "nld_Latn",
+    "no": "nob_Latn",
+    "pl": "pol_Latn",
+    "pt": "por_Latn",
+    "ro": "ron_Latn",
+    "ru": "rus_Cyrl",
+    "sv": "swe_Latn",
+    "sw": "swh_Latn",
+    "th": "tha_Thai",
+    "tr": "tur_Latn",
+    "uk": "ukr_Cyrl",
+    "vi": "vie_Latn",
+    "zh": "zho_Hans",
+}
+"""SONAR's name for each of the commoner languages, by its ISO 639 code."""
 
 
 class Sonar(Autoencoder):
@@ -25,10 +62,10 @@ class Sonar(Autoencoder):
         encoder: str = "text_sonar_basic_encoder",
         decoder: str = "text_sonar_basic_decoder",
         language: str = "eng_Latn",
-        beam_size: int = 5,
-        max_new_tokens: int = 256,
-        no_repeat_ngram: int = 0,
-        batch_size: int = 32,
+        beam_size: Annotated[int, Field(ge=1, le=64)] = 5,
+        max_new_tokens: Annotated[int, Field(ge=1, le=100_000)] = 256,
+        no_repeat_ngram: Annotated[int, Field(ge=0, le=100_000)] = 0,
+        batch_size: Count = 32,
     ) -> None:
         if not find_spec("sonar"):
             raise PscError(
@@ -42,6 +79,10 @@ class Sonar(Autoencoder):
         }
         self.language, self.beam_size, self.batch_size = language, beam_size, batch_size
         self.max_new_tokens, self.no_repeat_ngram = max_new_tokens, no_repeat_ngram
+
+    @classmethod
+    def defaults_for(cls, language: str) -> Mapping[str, Any]:
+        return {"language": _LANGUAGES.get(language)}
 
     def _pipeline(self, kind: str) -> Any:
         try:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from psc_core import Autoencoder, Batch, Decoder, PscError, Skip, Subject
-from psc_core.kit import Floats, digest, note
-from psc_maps.autoencoders import default_autoencoder, load_autoencoder, remembered
+from psc_core.kit import MULTILINGUAL_ENCODER, Floats, digest, language_of, note
+from psc_maps.autoencoders import autoencoder_recipe, remembered
 from psc_maps.map.checkpoint import Map, load_map
 
 
@@ -83,10 +83,13 @@ class AutoDecoded(Decoder):
         if checkpoint:
             self._autoencoder = load_map(checkpoint).autoencoder_with(options)
         else:
-            self._autoencoder = load_autoencoder(autoencoder or default_autoencoder(), **options)
+            language = language_of(subject.training_paragraphs())
+            self._autoencoder = autoencoder_recipe(autoencoder, options, language).build()
         codec = self._autoencoder
         getattr(codec, "use_device", str)(subject.spec.device)
         self.provenance = {"autoencoder": codec.provenance, "encoder": codec.encoder_revision}
+        if not checkpoint and codec.encoder == MULTILINGUAL_ENCODER:
+            self.provenance |= {"encoder_name": codec.encoder}
 
     @cached_property
     def autoencoder(self) -> Autoencoder:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch.nn.functional import normalize
 
 from psc_core import (
@@ -65,6 +65,10 @@ class Oracle(TrainedDecoder):
         self._published: PublishedOracle | None = None
         self.sites = (all_sites if self._parts == 2 else block_sites)(subject.info.layers)
 
+    @classmethod
+    def defaults_for(cls, language: str) -> Mapping[str, Any]:
+        return {"encoder": kit.MULTILINGUAL_ENCODER}
+
     @cached_property
     def _codec(self) -> Any:
         recipe = kit.Recipe.of("autoencoder", "nearest-paragraph", {"encoder": self._encoder})
@@ -105,10 +109,10 @@ class Oracle(TrainedDecoder):
     def fit(
         self,
         lessons: Lessons,
-        epochs: PositiveInt = 1,
-        rank: NonNegativeInt = 32,
-        vectors: PositiveInt = 6,
-        tokens: PositiveInt = 32,
+        epochs: Annotated[int, Field(ge=1, le=10_000)] = 1,
+        rank: Annotated[int, Field(ge=0, le=1024)] = 32,
+        vectors: Annotated[int, Field(ge=1, le=64)] = 6,
+        tokens: Annotated[int, Field(ge=1, le=100_000)] = 32,
         learning_rate: PositiveFloat = 5e-4,
     ) -> dict[str, np.ndarray]:
         if self._asked != (None, None):

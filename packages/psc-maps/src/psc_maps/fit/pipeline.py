@@ -22,12 +22,15 @@ from psc_core import (
     all_sites,
 )
 from psc_core.kit import (
+    MULTILINGUAL_ENCODER,
     Progress,
     Provenance,
     Recipe,
     Split,
+    clear_damaged_tensors,
     find_device,
     is_out_of_memory,
+    language_of_store,
     lock,
     mostly_latin,
     note,
@@ -35,8 +38,8 @@ from psc_core.kit import (
     require_sites,
     write_table,
 )
-from psc_maps.autoencoders import default_autoencoder, remembered
-from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER, MULTILINGUAL
+from psc_maps.autoencoders import autoencoder_recipe, remembered
+from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER
 from psc_maps.data.context import VECTORS
 from psc_maps.data.dataset import Dataset, count_leaks, require_trainable
 from psc_maps.data.embeddings import Embeddings
@@ -64,6 +67,7 @@ def write_map(stage: FitMap) -> Map:
             "split. That leak flatters the map. A new capture splits by prompt, or by `group`."
         )
     with lock(output):
+        clear_damaged_tensors(output)
         if output.exists():
             fitted = replace(load_map(output), device=stage.device)
             fitted.header.require_same(wanted, output)
@@ -95,7 +99,7 @@ def map_status(stage: FitMap) -> str:
 
 def _plan(stage: FitMap) -> tuple[Store, Recipe, Provenance]:
     store = Store(stage.store)
-    recipe = Recipe.of("autoencoder", stage.autoencoder or default_autoencoder(), stage.options)
+    recipe = autoencoder_recipe(stage.autoencoder, stage.options, language_of_store(store))
     resolved = {"store": store.origin, "examples": store.id, "autoencoder": recipe}
     soft = stage.training and stage.training.soft_prompt
     observed = {
@@ -134,7 +138,7 @@ def _warn_of_other_scripts(references: list[str]) -> None:
     if foreign > len(references) / 100:
         note(
             f"Warning: the encoder reads English, and another script is in {foreign:,} of the "
-            f"{len(references):,} references. Use -O encoder={MULTILINGUAL}."
+            f"{len(references):,} references. Use -O encoder={MULTILINGUAL_ENCODER}."
         )
 
 
@@ -146,6 +150,8 @@ def _new_map(stage: FitMap, store: Store, recipe: Recipe, wanted: Provenance, le
     output, _, resume, soft_resume = stage.outputs()
     where = find_device(torch, stage.device)
     codec: Autoencoder = recipe.build_on(stage.device)
+    if codec.encoder == MULTILINGUAL_ENCODER and "encoder" not in (stage.options or {}):
+        note(f"The references are mostly not English, so {recipe.name} uses {codec.encoder}.")
     embeddings = _embeddings(store, codec, recipe, stage, len(VECTORS))
     if embeddings.truncated:
         note(f"The encoder reads only the start of {embeddings.truncated:,} long references.")

@@ -1,6 +1,6 @@
 """The built-in readers but for `words`, which has a module of its own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -23,6 +23,11 @@ class Embedded(Reader):
 
     def __init__(self, encoder: str = DEFAULT_ENCODER) -> None:
         self.encoder, self.provenance = encoder, {"revision": kit.revision_of(encoder)}
+
+    @classmethod
+    def defaults_for(cls, language: str) -> Mapping[str, str]:
+        """An encoder that cannot read the text would make the activations look better than it."""
+        return {"encoder": kit.MULTILINGUAL_ENCODER}
 
     def features(self, examples: Examples) -> Iterator[tuple[str, kit.Floats]]:
         yield "", examples.embeddings(self.encoder)

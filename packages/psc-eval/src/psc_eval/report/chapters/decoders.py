@@ -62,7 +62,8 @@ class Decoders(Chapter):
             for name in main or found.scores
         ]
         more = len(found.decoders) - len(rows)
-        remark = sentences(INTERVALS, f"The report has {more} more decoders." * (more > 1))
+        rest = f"The report has {more} more decoders." if more > 1 else ""
+        remark = sentences(INTERVALS, found.encoder_remark(), rest)
         return self._table("", "Scores", remark, ["decoder", "reads", found.titled(), "n"], rows)
 
     def headline(self) -> Table:

@@ -1,0 +1,131 @@
+"""Makes the paths among a study's settings and options start from the study's file."""
+
+import inspect
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from psc_core import PscError, kit, plugins
+
+OUR_PACKAGES = ("psc-core", "psc-capture", "psc-maps", "psc-eval", "psc-cli")
+_PLUGIN_KINDS = ("decoder", "autoencoder", "scorer", "reader")
+_MODEL_KEY = re.compile(r"(^|_)(model|encoder|writer|adapter|tokenizer|checkpoint|weights)s?$")
+_FOLDER_KEY = re.compile(r"(^|_)(path|file|folder|dir|directory|store)s?$")
+_MODEL_FILES = ("config.json", "adapter_config.json", "modules.json")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    """The folder of a study's file. A preset has none, and its settings stay as they are."""
+
+    path: Path | None
+
+    def locate(self, stage: str, table: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a stage's table with its paths, and those among its options, spelt in full."""
+        located = dict(table)
+        if self.path is None:
+            return located
+        registration = plugins().find("stage", stage)
+        settings = kit.flat_settings(registration.load())
+        is_ours = registration.plugin in OUR_PACKAGES
+        for key, value in table.items():
+            name = key.replace("-", "_")
+            setting = settings.get(name) or settings.get(name.removesuffix("s"))
+            if setting is None or setting.flag.choices:
+                continue
+            if Mapping in setting.parts:
+                located[key] = self._locate_options(setting.checked(value), table)
+            elif name == "model" and table.get("api_base"):
+                continue  # It is a server's name for the model.
+            elif _is_path_type(setting.hint) or _MODEL_KEY.search(name) or not is_ours:
+                located[key] = self._locate_value(name, value, setting.hint)
+        return located
+
+    def _locate_options(
+        self, options: Mapping[str, Any], table: Mapping[str, Any], owner: str = ""
+    ) -> dict[str, Any]:
+        """An option's owner is named in its key, by the table that holds it, or by the stage."""
+        located = {}
+        for key, value in options.items():
+            if isinstance(value, Mapping):
+                located[key] = self._locate_options(value, table, owner=key)
+                continue
+            prefix, _, name = key.replace("-", "_").rpartition(".")
+            parameters = _parameters(key.rpartition(".")[0] if prefix else owner, table)
+            if name == "model" and "api_base" in parameters:
+                located[key] = value  # It is a server's name for the model.
+            else:
+                hint = parameters[name].annotation if name in parameters else str
+                located[key] = self._locate_value(name, value, hint)
+        return located
+
+    def _locate_value(self, key: str, value: Any, hint: Any) -> Any:
+        if isinstance(value, list):
+            return [self._locate_value(key, item, hint) for item in value]
+        if isinstance(value, str) and self.names_path(key, value, hint):
+            return os.path.abspath(self.join(value))
+        return value
+
+    def join(self, value: str) -> Path:
+        return Path(self.path or "", os.path.expanduser(value))
+
+    def names_path(self, key: str, value: str, hint: Any = str) -> bool:
+        """Return whether a value is a path, and not plain text or a name on the hub."""
+        if not value or "://" in value or _is_choice(hint):
+            return False
+        is_model = bool(_MODEL_KEY.search(key))
+        if _is_path_type(hint):
+            may_be_on_hub = is_model and _HUB_NAME.fullmatch(value)
+            if not may_be_on_hub or value.endswith(".safetensors"):
+                return True
+        if value.startswith(("./", "../", "~/")) or _is_there(key, value, self.join(value)):
+            return True
+        if is_model and os.path.exists(value):
+            raise PscError(
+                f"{key} = {value!r} is in the working folder, but a study's paths start from its "
+                f"file, in {self.path}. Write {os.path.relpath(value, self.path)!r}."
+            )
+        return False
+
+
+def _is_there(key: str, value: str, path: Path) -> bool:
+    """A bare word is not taken for a path merely because some folder has that name."""
+    if os.path.isfile(path):
+        return True
+    if not os.path.isdir(path):
+        return False
+    if _MODEL_KEY.search(key) or _FOLDER_KEY.search(key) or "/" in value.lstrip("/"):
+        return True
+    return any((path / name).is_file() for name in _MODEL_FILES)
+
+
+def _parameters(owner: str, table: Mapping[str, Any]) -> dict[str, inspect.Parameter]:
+    """Return the options of the plugin `owner`, or else of every plugin that the table names."""
+    parameters: dict[str, inspect.Parameter] = {}
+    for kind in _PLUGIN_KINDS:
+        named = [owner] if owner else table.get(kind) or table.get(f"{kind}s") or []
+        names = named if isinstance(named, list) else [named]
+        for registration in plugins().of_kind(kind):
+            if registration.name in names:
+                parameters |= kit.option_parameters(kind, registration.name)
+                if kind == "decoder" and kit.is_trained(kind, registration.name):
+                    parameters |= kit.fit_parameters(registration.name)
+    return parameters
+
+
+def _types_in(hint: Any) -> Iterator[Any]:
+    yield get_origin(hint) or hint
+    for inner in get_args(hint):
+        yield from _types_in(inner)
+
+
+def _is_path_type(hint: Any) -> bool:
+    return any(isinstance(part, type) and issubclass(part, os.PathLike) for part in _types_in(hint))
+
+
+def _is_choice(hint: Any) -> bool:
+    return any(part is Literal for part in _types_in(hint))

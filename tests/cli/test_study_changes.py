@@ -1,0 +1,122 @@
+"""A finished study mends its damaged outputs, and drops what is taken out of it."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from psc_cli import run_study
+from psc_eval import evaluate, query
+from support.tables import rows_of, write_jsonl
+
+STUDY = """model = '{model}'
+corpus = '{corpus}'
+capture.held_out = 0.2
+eval.scorers = ['length', 'bleu']
+maps.ridge.autoencoder = 'hashed'
+maps.spare = {{ autoencoder = 'hashed', parts = 'mlp' }}
+decoders.mapped = {{ decoder = 'map', map = 'ridge' }}
+decoders.dropped.decoder = 'previous'
+stages.forecast = {{ target = 'remaining', no_context = true, steer = 2, max_new_tokens = 2 }}
+"""
+DB = "out/results.duckdb"
+DAMAGE = {
+    "cut": lambda content: content[: len(content) // 2],
+    "emptied": lambda content: b"",
+    "zeroed": lambda content: bytes(len(content)),
+}
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory, llama, corpus):
+    folder = tmp_path_factory.mktemp("finished")
+    (folder / "s.toml").write_text(STUDY.format(model=llama, corpus=corpus))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        run_study("s.toml", "out")
+    return folder
+
+
+@pytest.fixture
+def run(psc, original):
+    shutil.copytree(original, ".", dirs_exist_ok=True)
+    return lambda *flags: psc("run", "s.toml", "-o", "out", *flags)
+
+
+def pending(run):
+    return re.findall(r"# to do: (.*)", run("--dry-run").out)
+
+
+def results():
+    means = query(DB, "SELECT decoder, metric, mean FROM summary ORDER BY ALL")
+    forecasts = query("out/forecast/results.duckdb", "FROM forecasts ORDER BY ALL")
+    return means.round(4).to_csv(), forecasts.round(4).to_csv()
+
+
+def edit(old, new=""):
+    text, count = re.subn(old, new, Path("s.toml").read_text())
+    assert count
+    Path("s.toml").write_text(text)
+
+
+def test_a_dry_run_finds_any_damaged_output(run):
+    assert pending(run) == []
+    files = [path for path in Path("out").rglob("*.*") if "embeddings" not in path.parts]
+    outputs = [path for path in files if path.name not in ("finished.json", "psc-commands.txt")]
+    assert len(outputs) > 15
+    for number, path in enumerate(sorted(outputs)):
+        content = path.read_bytes()
+        path.write_bytes(list(DAMAGE.values())[number % 3](content))
+        assert pending(run), path
+        path.write_bytes(content)
+        for page in Path("out").rglob("report.html"):
+            page.touch()
+    assert pending(run) == []
+
+
+@pytest.mark.parametrize(
+    ("damage", "patterns"),
+    [
+        ("cut", ["**/*.parquet", "**/*.duckdb", "**/*.html", "activations/*.safetensors"]),
+        ("zeroed", ["**/*.*"]),
+        ("emptied", ["maps/ridge.safetensors", "forecast/forecast.safetensors", "*.duckdb"]),
+    ],
+)
+def test_damaged_outputs_are_made_again(run, damage, patterns):
+    expected = results()
+    for path in {path for pattern in patterns for path in Path("out").glob(pattern)}:
+        path.write_bytes(DAMAGE[damage](path.read_bytes()))
+    assert "Nothing has changed" not in run().err
+    assert results() == expected
+    assert "Nothing has changed" in run().err
+
+
+def test_what_is_taken_out_leaves_the_results_and_what_was_added_by_hand_stays(run):
+    rows = [row | {"decoder": "mine"} for row in rows_of("out/predictions/dropped.parquet")]
+    evaluate(write_jsonl(Path("mine.jsonl"), rows), DB, scorers=["repetition"])
+    for line in ("decoders.dropped.*", "maps.spare.*", ", 'bleu'", ", steer = 2.*= 2"):
+        edit(line)
+    assert "it still holds dropped, spare.losses, bleu" in pending(run)
+    printed = run().out
+    views = query(DB, "SELECT view_name FROM duckdb_views() WHERE NOT internal")["view_name"]
+    texts = [query(DB, f"FROM {view}").to_csv() for view in views]
+    page = re.sub(r"data:[^\"]+", "", Path("out/report.html").read_text())
+    for text in (printed, page, *texts):
+        assert not re.search(r"\b(dropped|spare|bleu)\b", text)
+    assert set(query(DB, "FROM summary")["decoder"]) == {"mapped", "mine"}
+    assert query("out/forecast/results.duckdb", "FROM steering").empty
+    assert pending(run) == []
+
+
+def test_a_study_that_has_lost_all_its_decoders_keeps_no_report_of_them(run):
+    edit("(decoders|maps).*")
+    assert "mapped" not in run().out
+    assert query(DB, "FROM runs").empty
+    assert not Path("out/report.html").exists()
+
+
+def test_a_forecast_that_is_taken_out_leaves_the_finding(run):
+    edit("stages.*")
+    assert "remaining" not in run().out
+    assert "psc forecast" not in Path("out/report.html").read_text()
