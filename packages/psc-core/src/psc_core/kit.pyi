@@ -152,7 +152,6 @@ from .formats.table_writer import read_parquet as read_parquet
 from .formats.table_writer import table_files as table_files
 from .formats.table_writer import write_parquet as write_parquet
 from .formats.table_writer import write_table as write_table
-from .formats.damage import is_blank as is_blank
 from .formats.damage import set_aside as set_aside
 from .formats.tensors import clear_damaged_tensors as clear_damaged_tensors
 from .formats.tensors import is_damaged_tensors as is_damaged_tensors
