@@ -20,6 +20,9 @@ pytestmark = [
     pytest.mark.skipif(not shutil.which("redis-server"), reason="NDIF's server needs redis-server"),
     pytest.mark.skipif(transformers.__version__ < "5", reason="NDIF needs transformers 5"),
 ]
+SHAPED = Sampling(
+    max_new_tokens=9, temperature=1, top_k=0, top_p=0.8, min_p=0.1, repetition_penalty=1.5
+)
 
 
 @pytest.fixture(scope="module")
@@ -56,12 +59,13 @@ def require_same_results(folder, where=True):
             model.unembed(stream[:, -1]),
             model.loss([Request([5, 6, 7], 0, [Transplant(moved.stream, 0)], {}, 1)]),
             model.generate(requests, Sampling(max_new_tokens=9, temperature=1)),
+            model.generate(requests, SHAPED),
         )
 
     here, there = results(load_model(str(folder))), results(load_model(str(folder), remote=where))
     for ours, theirs in zip(here[:3], there, strict=False):
         np.testing.assert_allclose(theirs, ours, atol=1e-4)
-    assert there[3] == here[3]
+    assert there[3:] == here[3:]
 
 
 @pytest.mark.parametrize("where", ["local", True])
@@ -76,8 +80,13 @@ def test_so_does_one_with_a_cap_or_factors_or_a_state(tmp_path, architecture):
     require_same_results(tmp_path)
 
 
-def test_so_does_an_adapter(llama, tmp_path):
+def test_a_remote_adapter_gives_local_activations(llama, tmp_path):
     require_same_results(tiny.save_adapter(tmp_path, llama))
+
+
+def test_a_token_beyond_the_vocabulary_is_not_sent_to_the_host(remote):
+    with pytest.raises(PscError, match="token id 9000 is beyond the vocabulary"):
+        remote.streams([[5, 9000]], [[1]])
 
 
 def test_the_sandbox_passes_no_gradient_and_that_is_said(remote):

@@ -7,6 +7,7 @@ import pytest
 import torch
 from accelerate.hooks import AlignDevicesHook, add_hook_to_module
 
+from psc_capture.model.batches import Batcher
 from psc_capture.model.hosted.batch import Batch
 from psc_core import Request, Sampling, Transplant, kit, load_model
 from psc_eval import query
@@ -98,7 +99,10 @@ def test_a_step_waits_for_the_device_once_and_copies_no_row_by_itself(llama, mon
         model.generate(requests[:1], Sampling(max_new_tokens=1))  # That runs the self-check.
         device.traffic.clear()
         steps.clear()
-        written = model.generate(requests, Sampling(max_new_tokens=8, temperature=1))
+        sampling = Sampling(
+            max_new_tokens=8, temperature=1, top_p=0.99, min_p=0.001, repetition_penalty=1.1
+        )
+        written = model.generate(requests, sampling)
         assert len({len(one.tokens) for one in written}) > 2
         return device.traffic.copy()
 
@@ -139,6 +143,36 @@ def test_a_model_spread_over_two_devices_gives_the_same(llama, monkeypatch, plai
     np.testing.assert_allclose(other, stream, atol=1e-5)
     assert theirs == written
     assert device.products
+
+
+def test_a_transplant_in_float64_reaches_a_device_that_has_none(llama):
+    model = load_model(llama, device=device.NAME)
+    stream = model.streams([[5, 6, 7]], [[-1]])[0, ::2]
+    narrow, wide = model.generate(
+        [Request([9], transplants=[Transplant(values)]) for values in (stream, np.double(stream))],
+        Sampling(max_new_tokens=3),
+    )
+    assert narrow == wide
+    np.testing.assert_allclose(model.unembed(np.double(stream)), model.unembed(stream))
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Invalid buffer size: 19.38 GiB",
+        "MPS backend out of memory (MPS allocated: 17.2 GB, other allocations: 1 GB)",
+        "Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+    ],
+)
+def test_each_way_of_running_out_of_memory_halves_the_batch(message):
+    def work(rows):
+        if len(rows) > 2:
+            raise RuntimeError(message)
+        return [len(rows)] * len(rows)
+
+    assert kit.in_halves(work, range(8)) == [2] * 8
+    assert [sizes for _, sizes in Batcher(8).run(work, range(8), [1] * 8, 8)] == [[2, 2]] * 4
 
 
 def test_a_fit_that_runs_out_of_memory_goes_on_and_ends_the_same(planted, tmp_path, capsys):

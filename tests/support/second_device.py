@@ -57,6 +57,8 @@ class Elsewhere(torch.Tensor):
             if type(one) is not cls and isinstance(one, torch.Tensor) and one.dim():
                 raise RuntimeError(f"{operation} got tensors on the CPU and on {NAME}.")
         leaves = settings.get("device") is not None and settings["device"].type == "cpu"
+        if settings.get("dtype") == torch.float64:
+            raise TypeError("This device cannot convert to float64, even for the CPU.")
         traffic["waits"] += leaves or _waits(operation, arguments)
         traffic["copies"] += operation is aten.copy_.default
         if "device" in settings:

@@ -21,11 +21,23 @@ class _Generating(Decoder):
     """A decoder whose guess is the unit that the studied model writes for some request."""
 
     def __init__(
-        self, subject: Subject, max_new_tokens: int = 128, temperature: float = 0.3, top_k: int = 50
+        self,
+        subject: Subject,
+        max_new_tokens: int = 128,
+        temperature: float = 0.3,
+        top_k: int = 50,
+        top_p: float = 1.0,
+        min_p: float = 0.0,
+        repetition_penalty: float = 1.0,
     ) -> None:
         self.subject = subject
         self.sampling = Sampling(
-            max_new_tokens=max_new_tokens, temperature=temperature, top_k=top_k
+            max_new_tokens=max_new_tokens,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            min_p=min_p,
+            repetition_penalty=repetition_penalty,
         )
         self.sites = block_sites(subject.info.layers)
 
@@ -52,8 +64,13 @@ class Continuation(_Generating):
         max_new_tokens: int = 128,
         temperature: float = 0.3,
         top_k: int = 50,
+        top_p: float = 1.0,
+        min_p: float = 0.0,
+        repetition_penalty: float = 1.0,
     ) -> None:
-        super().__init__(subject, max_new_tokens, temperature, top_k)
+        super().__init__(
+            subject, max_new_tokens, temperature, top_k, top_p, min_p, repetition_penalty
+        )
         self.carrier, self.prompt = carrier, prompt
 
     def requests(self, batch: Batch) -> Iterable[Request]:
@@ -77,10 +94,15 @@ class Cheat(_Generating):
         max_new_tokens: int = 128,
         temperature: float = 0.3,
         top_k: int = 50,
+        top_p: float = 1.0,
+        min_p: float = 0.0,
+        repetition_penalty: float = 1.0,
     ) -> None:
         if k < 0:
             raise PscError("The option k of the decoder 'cheat' must be 0 or more.")
-        super().__init__(subject, max_new_tokens, temperature, top_k)
+        super().__init__(
+            subject, max_new_tokens, temperature, top_k, top_p, min_p, repetition_penalty
+        )
         self.k, self.label = k, f"cheat-{k}"
 
     def requests(self, batch: Batch) -> Iterable[Request | Skip]:

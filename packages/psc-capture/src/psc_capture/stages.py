@@ -1,14 +1,14 @@
 """The settings of `psc prompts`, `psc generate`, `psc capture` and `psc intervene`."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any
 
 from annotated_types import Ge, Le, Lt
 
-from psc_core import Flag, Stage, Workers, kit
+from psc_core import Flag, ModelSpec, PscError, Sampling, Stage, Workers, kit
 from psc_core.kit import (
     ALONE,
     Count,
@@ -21,6 +21,21 @@ from psc_core.kit import (
     UnitName,
     as_function,
 )
+
+
+def _refuse(given: Mapping[str, Any], settings: Iterable[str], reason: str) -> None:
+    """Raise if any of these settings is among those given. `reason` says why it is of no use."""
+    flags = [f"--{name.replace('_', '-')}" for name in settings if name in given]
+    if flags:
+        raise PscError(f"{' and '.join(flags)} cannot take effect {reason}. Leave that out.")
+
+
+def _check_running(given: Mapping[str, Any]) -> None:
+    """Refuse the idle flags of a stage that works in parts and runs only the studied model."""
+    if given.get("remote"):
+        _refuse(given, ["device"], "with --remote, where the host places the model")
+    if "ray" not in given:
+        _refuse(given, ["ray_gpus"], "without --ray")
 
 
 class Planned(Stage[bool]):
@@ -46,12 +61,43 @@ class Writing(Planned):
     """Use only this many rows, from the first."""
     temperature: float = 0.3
     """The higher this is, the more freely the model samples. At 0 it takes the likeliest token."""
+    top_k: Annotated[int, Ge(0)] = 50
+    """Sample among this many of the likeliest tokens, or at 0 among all."""
+    top_p: float = 1.0
+    """Of those, keep the fewest that hold this share of the probability."""
+    min_p: float = 0.0
+    """Of those, keep the ones with at least this share of the likeliest token's probability."""
+    repetition_penalty: float = 1.0
+    """Lower by this factor the logit of each token that is in the prompt or the response so far."""
+    generation_config: bool = False
+    """Take the temperature, top-k, top-p, min-p and repetition penalty from the model's own
+    generation_config.json."""
     seed: Seed = 0
     api_base: Annotated[str | None, Flag(metavar="URL")] = None
     """Let this OpenAI-compatible server write."""
     concurrency: Count = 32
     """Send that server this many requests at one time."""
     workers: Workers = ALONE
+
+    @property
+    def distribution(self) -> dict[str, Any]:
+        """The fields of `Sampling` that the flags give."""
+        return {name: getattr(self, name) for name in Sampling.NEUTRAL}
+
+    def check(self) -> None:
+        Sampling(**self.distribution)
+        given = self.flags()
+        if self.generation_config:
+            _refuse(given, Sampling.NEUTRAL, "with --generation-config, which sets that itself")
+        if self.temperature == 0:
+            limits = [name for name in Sampling.TRUNCATIONS if given.get(name)]
+            _refuse(given, limits, "with --temperature 0, which does not sample")
+        if self.api_base:
+            running = [field.name for field in fields(ModelSpec) if field.name != "name"]
+            _refuse(given, running, "with --api-base, where the server decides how the model runs")
+        else:
+            _refuse(given, ["concurrency"], "without --api-base")
+        _check_running(given)
 
     def outputs(self) -> list[Path]:
         return kit.table_files(*super().outputs())
@@ -94,8 +140,6 @@ class Generate(Prompting, Writing):
     """Read the prompts from this column."""
     max_new_tokens: Count = 1024
     """Cut a response off after this many tokens."""
-    top_k: Count = 50
-    """Sample among this many of the likeliest tokens."""
     samples: Annotated[Count, Le(10_000)] = 1
     """Write this many responses to each prompt. They form one group, and so share a split."""
 
@@ -129,13 +173,15 @@ class Capture(Prompting, Dividing, Planned):
 
     def check(self) -> None:
         self.division  # noqa: B018
+        _check_running(self.flags())
 
     def require_own(self) -> None:
         kit.require_store_or_nothing(Path(self.output))
 
     def plan(self) -> Any:
-        from psc_capture.store import StorePlan
+        from psc_capture.store.plan import StorePlan
 
+        self.check()
         return StorePlan(self)
 
 

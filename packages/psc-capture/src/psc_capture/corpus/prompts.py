@@ -34,7 +34,7 @@ def plan_prompts(stage: WritePrompts) -> TablePlan:
         return islice(read_items(stage.chunks, stage.column), stage.limit)
 
     hashes = [digest(chunk.id, chunk.text) for chunk in chunks()]
-    writer = choose_writer(stage, Sampling(max_new_tokens=128, temperature=stage.temperature))
+    writer = choose_writer(stage, Sampling(max_new_tokens=128))
     return TablePlan.of(stage, writer, _SCHEMA, _prompts, chunks, hashes)
 
 
@@ -53,6 +53,8 @@ def _prompts(writer: Writer, seed: int, chunks: list[Item]) -> list[Row]:
     note(
         f"{len(chunks):,} chunks gave {len(rows):,} prompts, {in_form:,} of them in the full form."
     )
+    if refusals := [reply["server_error"] for reply in replies if reply.get("server_error")]:
+        note(f"The server refused {len(refusals):,} of the chunks: {refusals[0]}")
     if long := sum(len(chunk.text) > _CHUNK_CHARACTERS for chunk in chunks):
         note(f"Of {long:,} chunks, the model saw only the first {_CHUNK_CHARACTERS:,} characters.")
     return rows

@@ -25,6 +25,8 @@ _CONTEXT = pa.schema(
     }
 )
 """The columns that a corpus has only if some prompt needs them."""
+_SERVED = pa.schema({"reasoning": pa.string(), "server_error": pa.string()})
+"""The columns that it has only if a server wrote it."""
 
 
 @dataclass
@@ -48,13 +50,15 @@ class TablePlan:
         hashes: list[str],
         **observed: Any,
     ) -> "TablePlan":
-        keys = "max_new_tokens", "temperature", "top_k", "one_paragraph"
+        keys = "max_new_tokens", *Sampling.NEUTRAL, "one_paragraph"
         resolved = writer.settings | {key: getattr(writer.sampling, key) for key in keys}
         resolved |= {"rows": len(hashes), "input": kit.digest(hashes)}
         kind = "corpus" if isinstance(stage, Generate) else "prompts"
         provenance = kit.Provenance.of(stage, resolved, writer.content | observed, format=kind)
         size = stage.workers.part_size or _PART_SIZE
         output = kit.TableOutput(Path(stage.output), schema, provenance, size)
+        if stage.api_base and not output.whole:
+            _require_sampling_was_sent(output.path)
         return cls(stage, output, partial(work, writer, stage.seed), items, len(hashes))
 
     def status(self) -> str:
@@ -62,42 +66,79 @@ class TablePlan:
 
     def write(self) -> bool:
         label, workers = self.output.provenance.format, self.stage.workers
-        return kit.run_parts(label, self.work, self.items(), self.total, self.output, workers)
+        whole = kit.run_parts(label, self.work, self.items(), self.total, self.output, workers)
+        if whole and isinstance(self.stage, Generate):
+            _report_endings(self.stage)
+        return whole
+
+
+def _require_sampling_was_sent(path: Path) -> None:
+    """Parts that record no top-p were sampled with the server's own, and must not be mixed in."""
+    earlier = kit.earlier_provenance(path)
+    if earlier and "top_p" not in earlier.settings:
+        raise PscError(
+            f"{path} was begun with the server's own top-p, min-p and penalties.\n"
+            f"Choose another output, or delete {path}.parts. In a study, use --redo."
+        )
+
+
+def _report_endings(stage: Generate) -> None:
+    """Says how many responses of the whole corpus were cut off, and how many prompts refused."""
+    total, cut_off, refusals = 0, 0, []
+    for _, row in kit.read_rows(Path(stage.output), ["finished"]):
+        total += 1
+        if row.get("server_error"):
+            refusals.append(row["server_error"])
+        elif not row["finished"]:
+            cut_off += 1
+    if len(refusals) == total:
+        stage.discard()  # It holds no response, and would pass for a finished corpus.
+        raise PscError(f"The server at --api-base refused every prompt: {refusals[0]}")
+    if refusals:
+        kit.note(
+            f"The server refused {len(refusals):,} of {total:,} prompts. Their rows have no "
+            f"response, and the column server_error says why: {refusals[0]}"
+        )
+    summary = f"{cut_off:,} of {total - len(refusals):,} responses were cut off."
+    if cut_off:
+        summary += f" --max-new-tokens is {stage.max_new_tokens:,}."
+    kit.note(summary)
 
 
 def plan_corpus(stage: Generate) -> TablePlan:
+    stage.check()
     prompts = kit.Corpus(stage.prompts, stage.column, prompts=True)
 
     def documents() -> Iterator[Document]:
         for [prompt] in islice(prompts, stage.limit):
             for sample in range(1, stage.samples + 1):
-                name = prompt.id + f"~s{sample}" * (sample > 1)
+                name = prompt.id if sample == 1 else f"{prompt.id}~s{sample}"
                 yield stage.prompted(prompt).model_copy(update={"id": name})
 
     # The whole file is read first, so that a bad row is found before the model is.
     labels = prompts.labels.schema
-    sampling = Sampling(
-        max_new_tokens=stage.max_new_tokens,
-        temperature=stage.temperature,
-        top_k=stage.top_k,
-        one_paragraph=False,
+    writer = choose_writer(
+        stage, Sampling(max_new_tokens=stage.max_new_tokens, one_paragraph=False)
     )
-    writer = choose_writer(stage, sampling)
     hashes, needed = [], set[str]()
-    for one in documents():
+    for document in documents():
         # Now, since mending a prompt later would change the input and void the finished parts.
-        if fault := writer.fault(one):
-            raise PscError(f"{stage.prompts}: the prompt {one.prompt[:40]!r}... {fault}.")
-        context = {key: value for key, value in _context(one).items() if value}
+        if fault := writer.fault(document):
+            raise PscError(f"{stage.prompts}: the prompt {document.prompt[:40]!r}... {fault}.")
+        context = {key: value for key, value in _context(document).items() if value}
         needed |= context.keys()
         context.pop("group", None)
-        hashes.append(kit.digest(one.id, one.prompt, *[context] * bool(context)))
-    thoughts = [pa.field("reasoning", pa.string())] * bool(stage.api_base)
-    schema = [*kit.CORPUS_SCHEMA, *thoughts, *(f for f in _CONTEXT if f.name in needed), *labels]
-    extras = kit.digest_all((one.group, one.labels) for one in documents())
-    return TablePlan.of(
-        stage, writer, pa.schema(schema), _rows, documents, hashes, labels_and_groups=extras
-    )
+        if context:
+            hashes.append(kit.digest(document.id, document.prompt, context))
+        else:
+            hashes.append(kit.digest(document.id, document.prompt))
+    columns = list(kit.CORPUS_SCHEMA)
+    if stage.api_base:
+        columns += _SERVED
+    columns += [column for column in _CONTEXT if column.name in needed]
+    schema = pa.schema([*columns, *labels])
+    extras = kit.digest_all((document.group, document.labels) for document in documents())
+    return TablePlan.of(stage, writer, schema, _rows, documents, hashes, labels_and_groups=extras)
 
 
 def _context(document: Document) -> kit.Row:

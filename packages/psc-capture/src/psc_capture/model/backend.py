@@ -1,18 +1,19 @@
 """psc-core's `LanguageModel`, on nnsight: local, spread over devices, or remote."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
+from psc_capture.model import generation_config
 from psc_capture.model.batches import Batcher
 from psc_capture.model.files import ModelFiles
 from psc_capture.model.hosted import generation, losses, traces
 from psc_capture.model.hosted.prompts import Prompt, find_sources, longest_with_prefix
-from psc_capture.model.hosted.sampling import Job
-from psc_capture.model.ndif import Host
+from psc_capture.model.hosted.sampling import Distribution, Job
+from psc_capture.model.ndif import Host, NotDeployedError
 from psc_capture.model.structure import Structure
 from psc_capture.text.stopping import Writing
 from psc_capture.text.tokenizer import Tokenization
@@ -52,15 +53,20 @@ class NnsightModel:
         self._reading = Batcher(spec.batch_size or _MAX_ROWS)
         self._writing = Batcher(spec.batch_size or _MAX_ROWS)
         self._scoring = Batcher(spec.batch_size or _MAX_ROWS)
+        self._remote_commit = self._files.base.commit
+        self._has_written = False
 
     @cached_property
     def info(self) -> ModelInfo:
         dtype = self._structure.dtype if self.spec.remote else self._files.dtype
         if self.spec.dtype not in ("auto", dtype):
             raise PscError(f"The host runs {self.spec.name} in {dtype}. Leave --dtype out.")
+        revision = self._files.revision
+        if self._remote_commit != self._files.base.commit:
+            revision = f"unpinned-{revision}"
         return ModelInfo(
             name=self._files.name,
-            revision=self._files.revision,
+            revision=revision,
             layers=self._files.shape[0],
             d_model=self._files.shape[1],
             dtype=dtype,
@@ -79,7 +85,7 @@ class NnsightModel:
 
     @cached_property
     def _text(self) -> Tokenization:
-        end_tokens, _ = self._files.generation_settings()
+        end_tokens = generation_config.end_tokens(self._files.generation_config)
         words = Tokenization(self._files.tokenizer(), self._files.context, end_tokens)
         if not words.template.source:
             note(
@@ -114,7 +120,7 @@ class NnsightModel:
         """Call a function of `hosted` where the weights are."""
         try:
             if self.spec.remote:
-                return Host(self._envoy, self.spec).run(function, *arguments)
+                return Host(self._envoy, self.spec, self._remote_commit).run(function, *arguments)
             return function(self._envoy, *arguments)
         except FloatingPointError:
             raise PscError(f"The logits of {self.spec.name} are not finite. {_OVERFLOW}") from None
@@ -122,7 +128,20 @@ class NnsightModel:
     @cached_property
     def _structure(self) -> Structure:
         module, tokens = self._envoy._module, self.tokenize(_CHECK_TEXT)
-        return Structure(self.spec, module, self._files.shape, tokens, self._run)
+        self._require_known(tokens)
+        try:
+            return Structure(self.spec, module, self._files.shape, tokens, self._run)
+        except NotDeployedError:
+            if self.spec.revision or not self._remote_commit:
+                raise
+        # A host may keep a large model running, and have no room for a second copy of it.
+        commit, self._remote_commit = self._remote_commit, None
+        structure = Structure(self.spec, module, self._files.shape, tokens, self._run)
+        note(
+            f"Warning: the host cannot start {self.spec.name} at {commit:.12}, and does not say "
+            "which commit it runs. Outputs record the revision as unpinned."
+        )
+        return structure
 
     @property
     def _pass_tokens(self) -> int:
@@ -134,8 +153,8 @@ class NnsightModel:
         positions: Sequence[Sequence[int]],
         sites: Sequence[str] | None = None,
     ) -> Floats:
-        for site in set(sites or ()) - set(self.sites):
-            raise unknown(f"site of {self.spec.name}:", site, self.sites)
+        if absent := set(sites or ()) - set(self.sites):
+            raise unknown(f"site of {self.spec.name}:", min(absent), self.sites)
         indices = [site_index(site) for site in sites or self.sites]
         places = [
             [range(len(tokens))[place] for place in asked]
@@ -149,6 +168,8 @@ class NnsightModel:
 
         # A text that another begins with, such as an earlier turn, is read in that one's pass.
         texts = [list(tokens[:length]) for tokens, length in zip(sequences, lengths, strict=True)]
+        for text in texts:
+            self._require_known(text)
         readers: dict[int, list[int]] = {}
         for row, source in enumerate(longest_with_prefix(texts)):
             if lengths[row]:
@@ -177,7 +198,8 @@ class NnsightModel:
         self._structure.require_unembedding()
 
         def read(rows: list[int]) -> torch.Tensor:
-            return self._run(traces.unembed, self._structure.layout, torch.tensor(vectors[rows]))
+            given = torch.tensor(vectors[rows], dtype=torch.float32)
+            return self._run(traces.unembed, self._structure.layout, given)
 
         batches = self._reading.run(read, range(len(vectors)), [1] * len(vectors), _MAX_ROWS)
         return np.concatenate([_checked(got, (len(rows), got.shape[-1])) for rows, got in batches])
@@ -187,10 +209,10 @@ class NnsightModel:
             return []
         jobs = [self._job(request, sampling) for request in requests]
         self._structure.require_writing(any(job["transplants"] for job in jobs))
+        self._note_other_sampling(sampling)
         rules: generation.Rules = {
             "cache": self._structure.cache,
-            "temperature": sampling.temperature,
-            "top_k": sampling.top_k,
+            "distribution": cast(Distribution, sampling.distribution),
             "end_tokens": self._end_tokens,
             "pass_tokens": self._pass_tokens,
             "slots": 0,
@@ -275,13 +297,26 @@ class NnsightModel:
 
     @cached_property
     def _end_tokens(self) -> list[int]:
-        ends, ignored = self._files.generation_settings()
+        given = generation_config.end_tokens(self._files.generation_config)
+        tokens = {*given, self._text.tokenizer.eos_token_id}
+        return [token for token in tokens if token is not None]
+
+    def _note_other_sampling(self, sampling: Sampling) -> None:
+        """Says once what the model's makers ask for, beyond a temperature and top-k, in vain."""
+        if self._has_written:
+            return
+        self._has_written = True
+        config = self._files.generation_config
+        ignored = generation_config.not_followed(config)
+        asked = generation_config.sampling_settings(config)
+        for name in ("top_p", "min_p", "repetition_penalty"):
+            if sampling.distribution[name] == Sampling.NEUTRAL[name] != asked[name]:
+                ignored.append(f"{name}={asked[name]}")
         if ignored:
             note(
-                f"psc samples with a temperature and top-k alone. It does not follow {ignored} in "
-                f"the generation_config.json of {self.spec.name}."
+                f"This run does not follow {', '.join(ignored)} in the generation_config.json of "
+                f"{self.spec.name}. See --generation-config in `psc generate --help`."
             )
-        return list({*ends, self._text.tokenizer.eos_token_id} - {None})
 
     def _cache_tokens(self) -> int:
         """How many tokens' keys and values a batch may hold."""
@@ -298,15 +333,42 @@ class NnsightModel:
                 f"({self._text.context:,}). Shorten it."
             )
 
+    def require_vocabulary(self, tokens: Collection[int]) -> None:
+        """An early check, which loads the weights only for a token that the configuration lacks."""
+        if max(tokens, default=0) >= getattr(self._files.text_config, "vocab_size", 0):
+            self._require_known(tokens)
+
+    def _require_known(self, tokens: Collection[int]) -> None:
+        """On a GPU, a token without an embedding would abort the process with no word of why."""
+        self._envoy  # noqa: B018  The embedding is measured as the model is opened.
+        size = self._files.vocabulary
+        for token in (min(tokens, default=0), max(tokens, default=0)):
+            if not 0 <= token < size:
+                raise PscError(self._unknown_token(int(token), size))
+
+    def _unknown_token(self, token: int, size: int) -> str:
+        beyond = f"is beyond the vocabulary of {self.spec.name}, which embeds {size:,} tokens"
+        if 0 <= token < len(self._text.tokenizer):
+            return (
+                f"The token {self.detokenize([token])!r} (id {token}) {beyond}: use the tokeniser "
+                "that the model was trained with, or resize its embeddings."
+            )
+        return (
+            f"The token id {token} {beyond}: if a corpus has another model's prompt_ids or "
+            "completion_ids, remove those columns."
+        )
+
     def _prompt(self, request: Request) -> Prompt:
         tokens = [int(token) for token in request.tokens]
         if not tokens:
             raise PscError("A request needs at least one token. Start from `model.carrier()`.")
         self._require_fit(len(tokens))
+        self._require_known(tokens)
         transplants = [self._transplant(one, len(tokens)) for one in request.transplants]
         return {"tokens": tokens, "transplants": transplants}
 
     def _job(self, request: Request, sampling: Sampling) -> Job:
+        self._require_known(request.bias)
         steps = min(sampling.max_new_tokens, self._text.context + 1 - len(request.tokens))
         return {
             **self._prompt(request),
@@ -323,7 +385,7 @@ class NnsightModel:
                 f"{len(sites)} sites, all from `block_sites`, but has the shape {one.stream.shape}."
             )
         depths = [site_index(site) // 2 for site in sites]
-        return range(length)[one.position], depths, torch.tensor(one.stream)
+        return range(length)[one.position], depths, torch.tensor(one.stream, dtype=torch.float32)
 
 
 def _checked(result: Any, shape: tuple[int, ...]) -> Floats:

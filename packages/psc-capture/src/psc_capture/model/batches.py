@@ -66,3 +66,5 @@ class Batcher:
                 continue
             gc.collect()  # Only here has the exception let go of the failed batch's tensors.
             torch.cuda.empty_cache()
+            if torch.backends.mps.is_available():
+                torch.mps.empty_cache()

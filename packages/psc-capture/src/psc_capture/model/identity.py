@@ -5,6 +5,8 @@ from typing import Any
 
 from psc_core import ModelInfo, ModelSpec
 
+_COMMIT_LENGTH = 40
+
 
 def model_settings(info: ModelInfo) -> dict[str, Any]:
     return {key: asdict(info)[key] for key in ("name", "revision", "dtype")}
@@ -17,4 +19,8 @@ def model_content(info: ModelInfo) -> dict[str, Any]:
 
 def pinned(spec: ModelSpec, info: ModelInfo) -> ModelSpec:
     """The spec with its choices made, so that workers on other hardware make the same."""
-    return spec if spec.remote else replace(spec, dtype=info.dtype, revision=info.revision)
+    if spec.remote:
+        return spec
+    # An adapter's revision is a digest of its own and its base's, which the hub does not know.
+    is_commit = len(info.revision) == _COMMIT_LENGTH
+    return replace(spec, dtype=info.dtype, revision=info.revision if is_commit else spec.revision)

@@ -19,7 +19,7 @@ from nnsight.util import to_import_path
 from psc_capture.model import hosted
 from psc_capture.model.hosted.traces import run_on_host
 from psc_core import ModelSpec, PscError
-from psc_core.kit import first_line, note
+from psc_core.kit import first_line, is_out_of_memory, note
 
 _PAUSES = (1, 4, 16)
 """Seconds to wait before each further attempt."""
@@ -29,10 +29,16 @@ _TRY_LATER = re.compile(
 )
 
 
+class NotDeployedError(PscError):
+    """The host does not run this model, at this revision, and could not start it."""
+
+
 class Host:
-    def __init__(self, model: Any, spec: ModelSpec) -> None:
+    """The host is asked for the model at `commit`. With None, it chooses the revision itself."""
+
+    def __init__(self, model: Any, spec: ModelSpec, commit: str | None) -> None:
         nnsight.register(hosted)  # Else it is sent by name, and the host does not have it.
-        self._model, self._spec = model, spec
+        self._model, self._spec, self._commit = model, spec, commit
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self._spec.remote == "local":
@@ -43,11 +49,14 @@ class Host:
 
     def _key(self) -> str:
         model = self._model
-        if not Path(model.repo_id).is_dir():
-            return model.to_model_key()
-        # nnsight would look a folder up on the hub. A host of your own may well have that folder.
-        described = {"repo_id": model.repo_id, "revision": None, "task": model.task}
-        return f"{to_import_path(type(model))}:{json.dumps(described)}"
+        if Path(model.repo_id).is_dir():
+            # nnsight would look a folder up on the hub. A host of your own may well have it.
+            kind = to_import_path(type(model))
+            described = {"repo_id": model.repo_id, "revision": None, "task": model.task}
+        else:
+            kind, _, text = model.to_model_key().partition(":")
+            described = json.loads(text) | {"revision": self._commit}
+        return f"{kind}:{json.dumps(described)}"
 
 
 class _Backend(RemoteBackend):
@@ -99,14 +108,14 @@ class _Backend(RemoteBackend):
         reason = first_line(error)
         if isinstance(error, RemoteError) and error.__cause__ is None:  # A traceback from the host.
             reason = (str(error).strip().splitlines() or [reason])[-1][:300]
-            if "out of memory" in str(error).lower():
+            if is_out_of_memory(error):
                 return MemoryError(reason)
             if "FloatingPointError" in reason:
                 return FloatingPointError(reason)
             if "execution timeout" in reason:
                 return MemoryError(reason)
             if _NOT_DEPLOYED.search(str(error)):
-                return PscError(
+                return NotDeployedError(
                     f"{self.host} could not start the model: {first_line(error)}\n"
                     "`nnsight.status()` lists the models that are deployed there."
                 )

@@ -13,7 +13,7 @@ from psc_capture.model.hosted.self_check import check_unembedding, check_writing
 from psc_capture.model.hosted.strips import gains
 from psc_capture.model.hosted.traces import Layout
 from psc_core import ModelSpec, PscError
-from psc_core.kit import first_line, note
+from psc_core.kit import first_line, is_out_of_memory, note
 
 _ATTENDING = ("attention", "mlp", "moe", "dense", "sparse")
 """Parts of the names in `layer_types` that stand for a layer without a running state."""
@@ -61,6 +61,11 @@ class Structure:
         except PscError:
             raise
         except Exception as error:  # Any model's own code, on input that it may not take.
+            if is_out_of_memory(error):
+                raise PscError(
+                    f"Out of memory on a few tokens of {self._spec.name}: {first_line(error)}\n"
+                    "Try --dtype bfloat16, a lower --max-memory, more GPUs, or --remote."
+                ) from error
             raise self._refusal(
                 f"a plain pass raised {type(error).__name__}: {first_line(error)}"
             ) from error

@@ -4,6 +4,7 @@ The core imports no torch, so a caller hands over its own.
 """
 
 import gc
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -11,6 +12,13 @@ from psc_core.console.terminal import note
 from psc_core.contracts.errors import PscError, first_line
 
 T = TypeVar("T")
+
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|allocate memory|not enough memory|bad_alloc|_ALLOC_FAILED"
+    # MPS also refuses any one tensor beyond the size of a Metal buffer, or of a 32-bit index.
+    r"|invalid buffer size|insufficient memory|failed to allocate|larger than INT_MAX",
+    re.IGNORECASE,
+)
 
 
 def find_device(torch: Any, name: str = "auto") -> Any:
@@ -42,8 +50,7 @@ def has_dtype(torch: Any, device: Any, dtype: Any) -> bool:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    text = str(error)
-    return isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def in_halves(work: Callable[[Any], Sequence[T]], items: Any) -> list[T]:

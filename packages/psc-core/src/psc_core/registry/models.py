@@ -1,6 +1,7 @@
 """Opens the studied model through the backend that its spec names."""
 
 import gc
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,10 @@ _OF_MODEL = (".safetensors", ".bin", ".json", ".jinja", ".model")
 
 def load_model(model: str | ModelSpec, **settings: Any) -> LanguageModel:
     """Open a model by its spec, or by name with `ModelSpec`'s fields. Weights load on first use."""
-    spec = ModelSpec(name=model, **settings) if isinstance(model, str) else model
+    if isinstance(model, str):
+        spec = ModelSpec.of(ModelSpec(name=model, **settings))
+    else:
+        spec = replace(model, **settings)
     # A notebook may save other weights into a folder that it has already opened.
     files = sorted(Path(spec.name).iterdir()) if spec.name and Path(spec.name).is_dir() else []
     state = tuple(

@@ -8,7 +8,7 @@ import torch
 
 from psc_capture.model.hosted.batch import Batch
 from psc_capture.model.hosted.own_generate import run_generate
-from psc_capture.model.hosted.sampling import Job, Sampler
+from psc_capture.model.hosted.sampling import Distribution, Job, Sampler
 from psc_capture.model.hosted.traces import Layout
 
 _REFILL_SHARE = 8
@@ -16,8 +16,7 @@ _REFILL_SHARE = 8
 
 
 class Rules(TypedDict):
-    temperature: float
-    top_k: int
+    distribution: Distribution
     end_tokens: list[int]
     pass_tokens: int
     cache: str | None
@@ -71,7 +70,7 @@ class _Written:
 
     def __init__(self, jobs: list[Job], rules: Rules, stop: Any, report: Any) -> None:
         self.jobs, self.ends, self.stop, self.report = jobs, rules["end_tokens"], stop, report
-        self.sampler = Sampler(jobs, rules["temperature"], rules["top_k"])
+        self.sampler = Sampler(jobs, rules["distribution"])
         self.outputs: list[list[int]] = [[] for _ in jobs]
         self.finished, self.last = [False] * len(jobs), [job["tokens"][-1] for job in jobs]
         self.limits = [len(job["draws"]) for job in jobs]

@@ -27,7 +27,7 @@ def examine(model: Any, hints: dict[str, Any], tokens: list[int]) -> dict[str, A
     shape, dtype = list(found[0].shape), found[0].dtype
     if ROWS not in shape or TOKENS not in shape:
         return {"fault": "its blocks do not return a value for each token of each text"}
-    seen, order, logits = _watch(model, hints, tokens, dtype)
+    seen, order, logits = _watch(model, hints, tokens, found[0])
     if not logits.isfinite().all():
         raise FloatingPointError("the logits are not finite")
     if any(not isinstance(_output(seen, block.path), torch.Tensor) for block in blocks):
@@ -57,16 +57,20 @@ def examine(model: Any, hints: dict[str, Any], tokens: list[int]) -> dict[str, A
     return {"layout": layout, "dtype": str(dtype).removeprefix("torch."), "width": alone.shape[-1]}
 
 
-def _watch(model: Any, hints: dict[str, Any], tokens: list[int], dtype: torch.dtype) -> Any:
+def _watch(model: Any, hints: dict[str, Any], tokens: list[int], stream: torch.Tensor) -> Any:
     """Each module's inputs and output, the modules in the order that they ran, and the logits."""
     outside = [model.get(path).path for path in (*hints["entries"], hints["head"]) if path]
     paths = [one.path for block in model.get(hints["blocks"]) for one in (block, *block)]
-    # Another precision forces a copy, and some blocks go on to change their children's outputs.
-    wider = torch.float64 if dtype == torch.float32 else torch.float32
+    # Some blocks go on to change their children's outputs, so each must be copied. Another device
+    # or another precision forces that. MPS cannot convert to float64, even on the way to the CPU.
+    device: torch.device | None = torch.device("cpu")
+    wider = torch.float32
+    if stream.device.type == "cpu" and stream.dtype == torch.float32:
+        device, wider = None, torch.float64
     views = []
     with torch.no_grad():
         with model.trace(input_ids=torch.tensor([tokens]), use_cache=False) as tracer:
-            views.append(tracer.cache(modules=outside + paths, include_inputs=True, dtype=wider))
+            views.append(tracer.cache(outside + paths, device, wider, include_inputs=True))
             views.append(model.output.logits.cpu().to(wider))
     return views[0], list(views[0].keys()), views[1]
 
@@ -84,7 +88,9 @@ def _factors(target: torch.Tensor, terms: list[Any], rounding: float, base: Any 
     if not all(isinstance(one, torch.Tensor) and one.numel() == target.numel() for one in terms):
         return None
     columns = torch.stack([one.flatten() for one in terms], 1).double()
-    rest, size = (target - base).flatten().double(), (target.abs() + abs(base)).flatten()
+    target = target.double()
+    rest = (target - base).flatten()
+    size = (target.abs() + abs(base)).flatten()
     fitted = torch.linalg.lstsq(columns, rest[:, None], driver="gelsd").solution[:, 0]
     for factors in (torch.ones_like(fitted), fitted):
         allowed = rounding * (size + (columns * factors).abs().sum(1)) + 1e-7

@@ -66,7 +66,7 @@ def check_writing(
             try:
                 got = way(model, layout, [prompts[row] for row in rows], following)
             except _FAULTS as error:
-                if "out of memory" in str(error):
+                if "out of memory" in str(error) or "Invalid buffer size" in str(error):
                     raise
                 return False
             pairs = zip(rows, got, strict=True)
