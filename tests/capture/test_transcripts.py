@@ -405,3 +405,46 @@ def test_a_documents_tokens_and_text_are_stored_once(tmp_path, llama):
     assert last["text"][: last["seen"]] == load_model(llama).detokenize(
         last["tokens"][: last["position"] + 1]
     )
+
+
+def test_a_trace_that_never_closes_is_cut_off_whatever_its_row_says(psc, llama):
+    rows = [
+        {"prompt": "a", "completion": "<think>\nFog.\n\nGulls.\n</think>\n\nTide."},
+        {"prompt": "b", "completion": "<think>\nFog.\n\nGulls and"},
+        {"prompt": "c", "completion": "", "finished": False, "server_error": "Too long."},
+    ]
+    corpus = write_jsonl(Path("c.jsonl"), rows)
+    said = psc("capture", corpus, "-m", llama, "-o", "s", "--section", "reasoning").err
+    assert "1 of the documents have reasoning that never closes" in said
+    assert "1 of the documents hold no response, because the server refused" in said
+    examples = Store("s").examples(0)
+    assert [(row["reference"], row["finished"]) for row in examples] == [
+        ("Fog.", True),
+        ("Gulls.", True),
+        ("Fog.", False),
+    ]
+
+
+@pytest.mark.parametrize("recorded", [True, False], ids=["recorded", "from an older store"])
+def test_an_example_says_where_its_documents_answer_is(tmp_path, smollm3, recorded):
+    row = {"prompt": "a", "reasoning": "It is 5, or `</think>`.", "completion": "Six."}
+    capture(write_jsonl(tmp_path / "c.jsonl", [row]), smollm3, tmp_path / "s", section="reasoning")
+    if not recorded:
+        file = tmp_path / "s/documents/000000.parquet"
+        pq.write_table(pq.read_table(file).drop_columns("section_spans"), file)
+    [example] = Store(tmp_path / "s").examples(0)
+    texts = {name: example["text"][start:end].strip() for name, start, end in example["sections"]}
+    assert texts == {"reasoning": row["reasoning"], "answer": "Six."}
+
+
+def test_a_store_that_was_begun_with_other_tokens_is_not_finished(psc, llama, corpus):
+    words = "capture", corpus, "-m", llama, "-o", "s", "--part-size", 20
+    psc(*words)
+    file = Path("s/documents/000000.parquet")
+    documents = pq.read_table(file)
+    shifted = [[1, *tokens[1:]] for tokens in documents["tokens"].to_pylist()]
+    column = documents.column_names.index("tokens")
+    pq.write_table(documents.set_column(column, "tokens", pa.array(shifted)), file)
+    assert "an earlier release found other boundaries" in psc(*words).err
+    Path("s/000001.parquet").unlink()
+    assert "Cannot finish" in psc(*words, fails=True).err

@@ -46,11 +46,8 @@ def spells_prompt(spelt: str, rendered: str, document: Document, markers: Marker
 
 def _is_framed_alike(text: str, spelt: str, rendered: str) -> bool:
     """False where the ids' message goes on beyond the text, as after an edit of the row."""
-    return not set(_frames(text, spelt)).isdisjoint(_last_frame(text, rendered))
-
-
-def _last_frame(text: str, prompt: str) -> list[tuple[str, str]]:
-    return list(_frames(text, prompt))[-1:]
+    *_, frame = _frames(text, rendered)
+    return frame in _frames(text, spelt)
 
 
 def _frames(text: str, prompt: str) -> Iterator[tuple[str, str]]:

@@ -1,7 +1,7 @@
-"""Finds the markers of a model's reasoning and the ends of its responses, by trying its template."""
+"""Finds a model's markers of reasoning and its ends of a response, by trying its template."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from os.path import commonprefix
 from typing import Any
 
@@ -15,15 +15,8 @@ from psc_capture.text.template import (
     Template,
     TemplateError,
 )
-from psc_core.kit import Markers
+from psc_core.kit import Markers, markers_named_in
 
-_OPENING_TAG = re.compile(r"(?i)([<\[])([\w:]*(?:think|thought|reason)\w*)([>\]])")
-_UNLIKE_PAIRS = (
-    Markers("<|START_THINKING|>", "<|END_THINKING|>"),
-    Markers("<|channel>thought", "<channel|>"),
-    Markers("\u25c1think\u25b7", "\u25c1/think\u25b7"),
-)
-"""Markers whose closing one cannot be told from the opening one."""
 _TOKEN = re.compile(r"<[^<>]+>")
 _LEADING_TOKENS = re.compile(r"(?:\s*<[^<>]+>)*")
 
@@ -31,7 +24,7 @@ _LEADING_TOKENS = re.compile(r"(?:\s*<[^<>]+>)*")
 def find_markers(template: Template, tokenizer: Any) -> Markers | None:
     """Those that the template writes or names, or else those among the tokeniser's added tokens."""
     vocabulary = " ".join(tokenizer.get_added_vocab())
-    named = [*_pairs_named_in(template.source), *_pairs_named_in(vocabulary)]
+    named = [*markers_named_in(template.source), *markers_named_in(vocabulary)]
     return _written_markers(template, named) or next(iter(named), None)
 
 
@@ -53,14 +46,6 @@ def _tokens_after_answer(transcript: str) -> list[str]:
     return _TOKEN.findall(leading[0]) if leading else []
 
 
-def _pairs_named_in(text: str) -> Iterator[Markers]:
-    tags = _OPENING_TAG.finditer(text)
-    pairs = [Markers(tag[0], f"{tag[1]}/{tag[2]}{tag[3]}") for tag in tags]
-    for markers in (*pairs, *_UNLIKE_PAIRS):
-        if markers.open in text and markers.close in text:
-            yield markers
-
-
 def _written_markers(template: Template, named: list[Markers]) -> Markers | None:
     """What the template writes around reasoning, if it has a place for that."""
     trace = template.transcript([USER_STAND_IN, TRACE_STAND_IN], {}).partition(QUESTION)[2]
@@ -79,7 +64,7 @@ def _written_markers(template: Template, named: list[Markers]) -> Markers | None
         return None
     plain = template.transcript([USER_STAND_IN, ANSWER_STAND_IN], {}).partition(QUESTION)[2]
     before_answer = plain.partition(ANSWER)[0]
-    turn_start = len(commonprefix([asking, before_reasoning, before_answer]))
+    turn_start = len(commonprefix([asking, before_reasoning, before_answer]))  # noqa: RUF071
     opening = before_reasoning[turn_start:]
     answer_header = before_answer[turn_start:]
 

@@ -1,17 +1,42 @@
 """A response as a list of parts: its reasoning, its answer and the markup around them."""
 
-from dataclasses import replace
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from psc_core.kit import Markers, find_sections
+from psc_capture.text.literals import Literals
+from psc_core.kit import Markers, Section, find_sections
 
-MARKUP: Literal["markup"] = "markup"
+MARKUP = "markup"
 
 
 class Part(NamedTuple):
     kind: str
     """`reasoning`, `answer` or `markup`."""
     text: str
+
+
+@dataclass
+class WrittenResponse:
+    """A document up to its response's end. `prompt` has the guards of `Literals` in it."""
+
+    prompt: str
+    parts: list[Part]
+    remarks: list[str] = field(default_factory=list)
+
+    def guarded_text(self, literals: Literals) -> str:
+        texts = [text if kind == MARKUP else literals.guard(text) for kind, text in self.parts]
+        return self.prompt + "".join(texts)
+
+    def sections(self) -> list[Section]:
+        """Their places count characters without the guards."""
+        sections = []
+        position = len(Literals.unguard(self.prompt))
+        for kind, text in self.parts:
+            end = position + len(Literals.unguard(text))
+            if kind != MARKUP:
+                sections.append(Section(kind, position, end))
+            position = end
+        return sections
 
 
 def split_response(text: str, markers: Markers, opened: bool = False) -> list[Part]:

@@ -1,4 +1,4 @@
-"""Writes all that a model reads before a response, and checks that the template loses none of it."""
+"""Writes what a model reads before a response, and checks that the template loses none of it."""
 
 import json
 import re

@@ -15,6 +15,7 @@ from psc_capture.text.markup import find_ends, find_markers
 from psc_capture.text.prompts import PromptWriter
 from psc_capture.text.responses import ResponseWriter
 from psc_capture.text.template import Template
+from psc_capture.text.turns import Turns
 from psc_core import Division, Document, Rendering, TokenizedDocument
 from psc_core.kit import Markers, Section, find_boundaries, find_sections
 
@@ -50,7 +51,7 @@ class Tokenization:
 
     @cached_property
     def _responses(self) -> ResponseWriter:
-        return ResponseWriter(self.template, self._prompts)
+        return ResponseWriter(self._prompts, Turns(self.template, self._prompts))
 
     def tokenize(self, text: str) -> list[int]:
         return self._literals.encode(text).tokens

@@ -13,6 +13,8 @@ from psc_core.contracts.errors import damaged
 from psc_core.formats.table_reader import Row
 from psc_core.formats.table_writer import read_parquet, reading_parquet, write_parquet
 from psc_core.formats.tensors import shard_file
+from psc_core.text.markers import Markers, markers_named_in
+from psc_core.text.sections import Section, find_sections
 
 FORMAT_1 = pa.schema(
     {
@@ -45,6 +47,13 @@ EXAMPLES = pa.schema(
     ]
 )
 _DOCUMENTS = pa.schema([*map(FORMAT_1.field, _OF_DOCUMENT), ("text", pa.string())])
+SECTIONS = pa.field(
+    "section_spans",
+    pa.list_(pa.struct({"name": pa.string(), "start": pa.int32(), "end": pa.int32()})),
+)
+_GPT_OSS = Markers(
+    "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"
+)
 
 
 def documents_file(folder: Path, shard: int) -> Path:
@@ -63,8 +72,11 @@ def write_shard(folder: Path, shard: int, rows: Sequence[Row], labels: pa.Schema
             previous = None if row["previous"] == before else row["previous"]
             own = {"section": "answer", "turn": 0, "group": row["document"]} | row
             examples.append(own | {"previous": previous, "source": len(documents)})
-        documents.append(same[0] | same[0].get("labels", {}))
-    schema = pa.schema([*_DOCUMENTS, *labels])
+        spans = [section._asdict() for section in same[0].get("sections", ())]
+        documents.append(same[0] | {SECTIONS.name: spans} | same[0].get("labels", {}))
+    # In a store from before this column, a label may have its name.
+    sections = [] if SECTIONS.name in labels.names else [SECTIONS]
+    schema = pa.schema([*_DOCUMENTS, *sections, *labels])
     write_parquet(documents_file(folder, shard), pa.Table.from_pylist(documents, schema))
     write_parquet(shard_file(folder, shard, "parquet"), pa.Table.from_pylist(examples, EXAMPLES))
 
@@ -74,6 +86,27 @@ def read_columns(file: Path, columns: Sequence[str]) -> pa.Table:
     if missing := set(columns) - set(table.column_names):
         raise damaged(file, f"it lacks the column {min(missing)}")
     return table
+
+
+def read_boundaries(folder: Path, shard: int, version: int) -> list[Row]:
+    """Each example's place and reference, with its document's tokens, in either format."""
+    file = shard_file(folder, shard, "parquet")
+    if version == 1:
+        examples, documents = documents_of_format_1(file)
+        examples = [row | {"section": "answer"} for row in examples]
+    else:
+        columns = ["document", "position", "end", "reference", "section", "source"]
+        examples = read_columns(file, columns).to_pylist()
+        documents = read_columns(documents_file(folder, shard), ["tokens"]).to_pylist()
+    return [row | {"tokens": documents[row["source"]]["tokens"]} for row in examples]
+
+
+def read_documents(folder: Path, shard: int, labels: Sequence[str]) -> pa.Table:
+    """Every column of a shard's documents. Older shards have no sections."""
+    file = documents_file(folder, shard)
+    with reading_parquet(file) as opened:
+        optional = {SECTIONS.name} & set(opened.schema_arrow.names)
+    return read_columns(file, [*_DOCUMENTS.names, *(optional - set(labels)), *labels])
 
 
 def fill_previous(examples: list[Row], prompts: Sequence[str]) -> None:
@@ -103,13 +136,15 @@ def documents_of_format_1(file: Path) -> tuple[list[Row], list[Row]]:
     return examples, documents
 
 
-def joined(examples: list[Row], documents: dict[int, Row], labels: Sequence[str]) -> Iterator[Row]:
-    """Each example with its document's tokens, text and labels, which are shared and not copied."""
+def joined(
+    examples: list[Row], documents: dict[int, Row], labels: Sequence[str], markers: str | None
+) -> Iterator[Row]:
+    """Each example with its document's tokens, text, sections and labels, shared and not copied."""
     for source, members in groupby(examples, lambda row: row["source"]):
         if source not in documents:
             continue
         rows, document = list(members), documents[source]
-        shared = {key: document.get(key) for key in (*_OF_DOCUMENT, "text")}
+        shared: Row = {key: document.get(key) for key in (*_OF_DOCUMENT, "text")}
         shared["labels"] = {name: document[name] for name in labels}
         if shared["text"] is None:  # Format 1 kept only the prompt and the paragraphs.
             pieces = [f"{row['previous']}\n\n" for row in rows]
@@ -118,4 +153,21 @@ def joined(examples: list[Row], documents: dict[int, Row], labels: Sequence[str]
             shared["text"] = "".join(pieces) + rows[-1]["reference"]
             for row, seen in zip(rows, accumulate(map(len, pieces)), strict=True):
                 row["seen"] = seen
+        spans = None if SECTIONS.name in labels else document.get(SECTIONS.name)
+        if spans:
+            shared["sections"] = [Section(**span) for span in spans]
+        else:
+            shared["sections"] = _sections_from_text(shared["text"], rows[0], markers)
         yield from (row | shared for row in rows)
+
+
+def _sections_from_text(text: str, first_example: Row, named: str | None) -> list[Section]:
+    """The sections from the first example on, for a store that has not recorded them."""
+    start = first_example["seen"]
+    if named:
+        markers = Markers.parse(named)
+    else:
+        candidates = [*markers_named_in(text), _GPT_OSS]
+        closing = (pair for pair in candidates if pair.close in text[start:])
+        markers = next(closing, Markers())
+    return find_sections(text, start, markers, opened=first_example["section"] == "reasoning")

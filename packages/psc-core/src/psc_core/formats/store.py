@@ -274,7 +274,8 @@ class Store(Displayed):
         """A shard's rows, or some by their `row`, as dictionaries with every column.
 
         Unlike `rows`, those of a document share its `tokens`, its `labels` and its `text`, of which
-        the model had `seen` so many characters.
+        the model had `seen` so many characters. `sections` says where the response's reasoning and
+        answer lie in that text.
         """
         file = shard_file(self.path, shard, "parquet")
         if self.manifest.version == 1:
@@ -283,15 +284,14 @@ class Store(Displayed):
             documents = dict(enumerate(held))
         else:
             examples = layout.read_columns(file, layout.EXAMPLES.names).to_pylist()
-            columns = ["document", "prompt", "tokens", "text", *self.manifest.labels]
-            table = layout.read_columns(layout.documents_file(self.path, shard), columns)
+            table = layout.read_documents(self.path, shard, self.manifest.labels)
             layout.fill_previous(examples, table["prompt"].to_pylist())
             needed = sorted(
                 {row["source"] for row in examples if rows is None or row["row"] in rows}
             )
             chosen = table.take(pa.array(needed, pa.int32())).to_pylist()
             documents = dict(zip(needed, chosen, strict=True))
-        whole = layout.joined(examples, documents, self.manifest.labels)
+        whole = layout.joined(examples, documents, self.manifest.labels, self.division.markers)
         return [row for row in whole if rows is None or row["row"] in rows]
 
     def read(

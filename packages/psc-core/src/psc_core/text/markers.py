@@ -1,5 +1,6 @@
 """Markers: what a model writes around its reasoning and its answer, and belongs to neither."""
 
+import re
 from dataclasses import dataclass
 
 from psc_core.contracts.errors import PscError
@@ -63,3 +64,19 @@ class Markers:
             if not matches:
                 return text[:length]
             length = last - max(matches)
+
+
+_OPENING_TAG = re.compile(r"(?i)([<\[])([\w:]*(?:think|thought|reason)\w*)([>\]])")
+_UNLIKE_PAIRS = (
+    Markers("<|START_THINKING|>", "<|END_THINKING|>"),
+    Markers("<|channel>thought", "<channel|>"),
+    Markers("\u25c1think\u25b7", "\u25c1/think\u25b7"),
+)
+"""Markers whose closing one cannot be told from the opening one."""
+
+
+def markers_named_in(text: str) -> list[Markers]:
+    """The pairs of markers that a text spells, such as a template's source or a whole response."""
+    tags = _OPENING_TAG.finditer(text)
+    pairs = dict.fromkeys(Markers(tag[0], f"{tag[1]}/{tag[2]}{tag[3]}") for tag in tags)
+    return [pair for pair in (*pairs, *_UNLIKE_PAIRS) if pair.open in text and pair.close in text]

@@ -12,7 +12,7 @@ _QUOTATION = re.compile(
     r"| \u201c.*?\u201d | \u2018.*?\u2019 | \u00ab.*?\u00bb | \u300c.*?\u300d | <code>.*?</code>",
     re.VERBOSE,
 )
-_OPENING_QUOTE = re.compile(r"""(?:^|[\s(\[{=,:])[rfb]?(?:`+|["'])\Z|[\u201c\u2018\u300c]\Z""")
+_OPENING_QUOTE = re.compile(r"""(?:^|[\s(\[{=,:])[rfb]?(?:`+|\*+|["'])\Z|[\u201c\u2018\u300c]\Z""")
 _UNFINISHED_CLAUSE = re.compile(r"(?:[\w,:] +|[(\[])\Z")
 _REST_OF_CLAUSE = re.compile(r" +[a-z]|[.,;:)\]]")
 _FENCE_LINE = re.compile(r"(?m)^[ \t>]*(?:```|~~~)")
@@ -51,6 +51,15 @@ class Tag:
         return not self.before.strip()
 
     @property
+    def in_code_block(self) -> bool:
+        indented = self.starts_line and ("\t" in self.before or len(self.before) >= 4)
+        return self.fenced or indented
+
+    @property
+    def touches_word(self) -> bool:
+        return self.before[-1:].isalnum()
+
+    @property
     def interrupts_clause(self) -> bool:
         """Whether the words before it have not ended their sentence."""
         return bool(_UNFINISHED_CLAUSE.search(self.before))
@@ -83,20 +92,22 @@ def find_tags(text: str, markers: Markers) -> Iterator[Tag]:
 
 
 def real_opening(answer: str, markers: Markers) -> Tag | None:
-    """The marker that opens reasoning at the start of an answer, or at the start of a later line."""
+    """The marker that opens reasoning at the start of an answer or of a later line."""
     for tag in find_tags(answer, markers):
         if not tag.opens or tag.fenced or not tag.starts_line:
             continue
         if not answer[: tag.start].strip():
             return tag
-        indented_as_code = "\t" in tag.before or len(tag.before) >= 4
-        if not indented_as_code and not tag.clause_goes_on:
+        if not tag.in_code_block and not tag.clause_goes_on:
             return tag
     return None
 
 
 def real_closing(reasoning: str, markers: Markers) -> Tag | None:
-    """The marker that ends a text which starts inside the reasoning. None if it never closes."""
+    """The marker that ends a text which starts inside the reasoning. None if it never closes.
+
+    One that stands between sentences is taken before one that stands inside a sentence.
+    """
     doubtful: list[Tag] = []
     fenced: list[Tag] = []
     for tag in _closing_candidates(reasoning, markers):
@@ -105,6 +116,8 @@ def real_closing(reasoning: str, markers: Markers) -> Tag | None:
                 break
         elif tag.fenced:
             fenced.append(tag)
+        elif tag.touches_word:
+            doubtful.append(tag)
         elif not tag.interrupts_clause:
             return tag
         elif not tag.clause_goes_on or "\n" not in reasoning[: tag.start]:
@@ -149,7 +162,7 @@ def _closing_candidates(text: str, markers: Markers) -> Iterator[Tag]:
 
 def _are_a_pair(opening: Tag, closing: Tag, text: str) -> bool:
     """Whether two markers show the format together: in code, or inside one line."""
-    if opening.fenced and closing.fenced:
+    if opening.in_code_block and closing.in_code_block:
         return True
     if opening.starts_line or opening.quoted:
         return False

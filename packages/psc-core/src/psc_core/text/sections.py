@@ -36,8 +36,10 @@ def find_sections(
     response = markers.before_ends(text[start:])
     if markers.channels:
         sections = _sections_under_headers(response, markers, opened)
-    else:
+    elif any(spelling in response for spelling in markers.spellings):
         sections = _sections_between_markers(response, markers, opened)
+    else:
+        sections = [Section("reasoning" if opened else "answer", 0, len(response))]
     return [Section(name, start + first, start + last) for name, first, last in sections]
 
 
@@ -94,7 +96,7 @@ def _header_pattern(markers: Markers) -> re.Pattern[str]:
     last_token = _last_token_pattern(markers)
     rest_of_header = rf"{_HEADER_TEXT}(?:{last_token}|\Z)"
 
-    shared_start = commonprefix([markers.open, markers.answer_header]).strip()
+    shared_start = commonprefix([markers.open, markers.answer_header]).strip()  # noqa: RUF071
     starts = "|".join(re.escape(start) for start in (shared_start, "to=") if start)
     first_header = rf"\A\s*(?:[\w.]*{last_token}|(?:{starts}){rest_of_header})"
 
@@ -111,5 +113,5 @@ def _last_token_pattern(markers: Markers) -> str:
     of_answer = _TOKEN.findall(markers.answer_header)[-1]
     if of_reasoning == of_answer:
         return re.escape(of_answer)
-    family = re.sub(r"[^\W_]*\Z", "", commonprefix([of_reasoning, of_answer]))
+    family = re.sub(r"[^\W_]*\Z", "", commonprefix([of_reasoning, of_answer]))  # noqa: RUF071
     return rf"{re.escape(family)}[^<>]*>"

@@ -1,0 +1,1 @@
+"""Captures a corpus into a store."""

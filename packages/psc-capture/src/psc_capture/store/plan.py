@@ -1,0 +1,190 @@
+"""`psc capture`: from a corpus to a store."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from psc_capture.model.identity import model_content, model_settings, pinned
+from psc_capture.stages import Capture
+from psc_capture.store.survey import Survey, fingerprint, tokenized
+from psc_core import Division, Document, ModelSpec, PscError, all_sites, kit, load_model, split_of
+
+_SHARD_ROWS, _SHARD_BYTES = 256, 2**28
+
+
+class StorePlan:
+    """What a store will hold, and what of that is still to be written."""
+
+    def __init__(self, stage: Capture) -> None:
+        self.stage = stage
+        self.corpus = kit.Corpus(stage.corpus, stage.column)
+        content = kit.digest_all(document.content() for row in self._rows() for document in row)
+        labels_and_groups = kit.digest_all(
+            (document.group, document.labels) for row in self.corpus for document in row
+        )
+        self.spec = ModelSpec.of(stage.model)
+        self.info = load_model(self.spec).info
+        layers = stage.layers and kit.parse_layers(stage.layers, self.info.layers)
+        earlier = kit.read_manifest(Path(stage.output))
+        self.survey = self._survey(takes_fingerprints=earlier is not None)
+
+        # Which sites a model has shows only once its weights are there. A store has recorded them.
+        if earlier:
+            model_sites, parameters = earlier.sites, earlier.parameters
+        else:
+            model = load_model(self.spec)
+            model_sites, parameters = kit.sites_of(model), getattr(model, "parameters", None)
+        depth = self.info.layers
+        chosen = kit.sites_of_layers(layers, depth) if layers else all_sites(depth)
+        sites = [site for site in chosen if site in model_sites] or model_sites
+
+        example_size = len(sites) * self.info.d_model * kit.storage_dtype(self.info).itemsize
+        self.size = self.survey.counts["examples"] * example_size
+        part_size = self._part_size(earlier)
+        resolved = {
+            "model": model_settings(self.info),
+            "corpus": content,
+            "part_size": part_size,
+            "layers": layers,
+        }
+        label_schema = self.corpus.labels.schema
+        manifest = kit.Manifest.of(
+            stage,
+            resolved,
+            model_content(self.info) | {"labels_and_groups": labels_and_groups},
+            model=self.info,
+            sites=sites,
+            shards=-(-self.survey.rows // part_size),
+            counts={**self.survey.counts, "groups": self.survey.groups},
+            labels=label_schema.names,
+            parameters=parameters,
+        )
+        self.output = kit.StoreOutput(Path(stage.output), manifest, part_size, label_schema)
+
+    def _rows(self) -> Iterator[list[Document]]:
+        """A conversation's turns stay together, so that they can share a forward pass."""
+        return (list(map(self.stage.prompted, row)) for row in self.corpus)
+
+    def _survey(self, takes_fingerprints: bool) -> Survey:
+        division = self.stage.division
+        survey = Survey(division, self.stage.held_out, takes_fingerprints)
+        model = load_model(self.spec)
+        for documents in self._rows():
+            survey.add_row(model, documents)
+        if not survey.counts["examples"]:
+            other = "reasoning" if division.section == "answer" else "answer"
+            causes = [line for line in survey.remark_lines() if survey.wanted not in line]
+            raise PscError(
+                f"{self.corpus.path} has no {survey.wanted} that fits the model. "
+                f"{' '.join([*causes, survey.left_out])}\n"
+                f"If its responses are all {other}, use --section all, or name their --markers."
+            )
+        return survey
+
+    def _part_size(self, earlier: kit.Manifest | None) -> int:
+        if self.stage.workers.part_size:
+            return self.stage.workers.part_size
+        rows_that_fit = _SHARD_BYTES * self.survey.rows // self.size
+        usual = max(1, min(_SHARD_ROWS, rows_that_fit))
+        return earlier.settings.get("part_size", usual) if earlier else usual
+
+    @cached_property
+    def _has_other_boundaries(self) -> bool:
+        """Whether the shards that exist hold other tokens or units than today's rules give."""
+        earlier = self.output.earlier
+        if not earlier:
+            return False
+        if any(
+            earlier.counts.get(key, 0) != self.survey.counts[key] for key in ("examples", "cut")
+        ):
+            return True
+        for shard in filter(self.output.has, range(earlier.shards)):
+            for document_id, rows in groupby(self.output.boundaries(shard), _document_of):
+                examples = list(rows)
+                stored = fingerprint(document_id, examples[0]["tokens"], examples)
+                if stored not in self.survey.fingerprints:
+                    return True
+        return False
+
+    @property
+    def _outdated(self) -> str:
+        """Why today's rules would give another store than the one that an earlier release began."""
+        if self._has_other_boundaries:
+            return "an earlier release found other boundaries in this corpus"
+        if not self.output.earlier or self.output.earlier.version > 1:
+            return ""
+        if self.survey.groups < self.survey.rows - self.survey.empty_documents:
+            return "an earlier release split it by document, so a prompt may stand in two splits"
+        if self.corpus.labels.schema:
+            return "an earlier release kept no labels"
+        return ""
+
+    def status(self) -> str:
+        return kit.parts_left(self.output, self.survey.rows) or self._outdated
+
+    def write(self) -> bool:
+        stage, output, manifest = self.stage, self.output, self.output.manifest
+        reason = self._outdated
+        if self._has_other_boundaries and not output.whole:
+            raise PscError(f"Cannot finish {output.path}: {reason}. Delete it to start again.")
+        if reason:
+            kit.note(f"Warning: {output.path} stays as it is, but {reason}. Capture it anew.")
+        self._describe((output.earlier or manifest).counts)
+
+        missing = sum(not output.has(shard) for shard in range(manifest.shards))
+        kit.require_space(output.path, self.size * missing // manifest.shards)
+        spec = pinned(self.spec, self.info) if stage.workers.ray else self.spec
+        work = _Capture(spec, manifest.sites, stage.division, stage.held_out, output.version == 1)
+        return kit.run_parts("capture", work, self._rows(), self.survey.rows, output, stage.workers)
+
+    def _describe(self, counts: dict[str, int]) -> None:
+        survey = self.survey
+        splits = ", ".join(f"{counts.get(split, 0):,} {split}" for split in kit.SPLITS)
+        groups = "1 group" if survey.groups == 1 else f"{survey.groups:,} groups"
+        kit.note(
+            f"{counts['examples']:,} examples ({splits}) from {counts['documents']:,} documents "
+            f"in {groups}, at {len(self.output.manifest.sites)} sites: "
+            f"{decimal(self.size)}. {survey.left_out}".strip()
+        )
+        for line in survey.remark_lines():
+            kit.note(line)
+        for column, name in self.corpus.labels.renamed.items():
+            kit.note(f"psc has a column `{column}` of its own, so that label is called `{name}`.")
+        largest_group = max(survey.group_sizes.values())
+        if counts["documents"] >= 10 and 2 * largest_group >= survey.counts["examples"]:
+            kit.note(
+                "Warning: one group holds at least half of the examples, and a group is never "
+                "split. Documents are grouped by their first prompt, or by a column `group` if "
+                "there is one."
+            )
+
+
+def _document_of(example: kit.Row) -> str:
+    return example["document"]
+
+
+@dataclass(frozen=True)
+class _Capture:
+    spec: ModelSpec
+    sites: list[str]
+    division: Division
+    held_out: float
+    split_by_id: bool
+    """As format 1 did. A store that was begun so is finished so."""
+
+    def __call__(self, rows: list[list[Document]]) -> tuple[list[kit.Row], kit.Floats]:
+        model = load_model(self.spec)
+        examples: list[kit.Row] = []
+        sequences: list[list[int]] = []
+        positions: list[list[int]] = []
+        for document in (document for row in rows for document in row):
+            divided = tokenized(model, document, self.division)
+            split = split_of(document.id if self.split_by_id else document.group, self.held_out)
+            examples += kit.example_rows(document, divided, split)
+            sequences.append(divided.tokens)
+            positions.append([boundary.position for boundary in divided.boundaries])
+        return examples, model.streams(sequences, positions, self.sites)

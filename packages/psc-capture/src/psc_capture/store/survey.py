@@ -1,0 +1,87 @@
+"""What a corpus will give as a store, from a pass over it that needs no weights."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from psc_core import Division, Document, LanguageModel, TokenizedDocument, kit, split_of
+
+_REFUSED = "hold no response, because the server refused their prompts"
+_UNCLOSED = "have reasoning that never closes, so they count as cut off"
+
+
+def tokenized(model: LanguageModel, document: Document, division: Division) -> TokenizedDocument:
+    """A document's tokens and boundaries. One whose prompt a server refused has neither."""
+    if document.server_error is not None:
+        return TokenizedDocument([], [], remarks=[_REFUSED])
+    return kit.divide(model, document, division)
+
+
+def fingerprint(document_id: str, tokens: Sequence[int], examples: Iterable[kit.Row]) -> int:
+    """A hash of what decides a document's examples, to compare within one process."""
+    places = [(row["position"], row["end"], row["reference"], row["section"]) for row in examples]
+    tokens_read = tuple(tokens[: places[-1][1]])
+    return hash((document_id, tokens_read, *places))
+
+
+class Survey:
+    def __init__(self, division: Division, held_out: float, takes_fingerprints: bool) -> None:
+        self._division = division
+        self._held_out = held_out
+        self._takes_fingerprints = takes_fingerprints
+        self.rows = 0
+        self.counts = Counter[str]()
+        """Of documents, examples, each split's examples, and the units that are left out."""
+        self.remarks = Counter[str]()
+        self.group_sizes = Counter[str]()
+        self.fingerprints: set[int] = set()
+        """Of the documents that have examples."""
+        self.empty_documents = 0
+
+    def add_row(self, model: LanguageModel, documents: list[Document]) -> None:
+        self.rows += 1
+        for document in documents:
+            self._add_document(document, tokenized(model, document, self._division))
+
+    def _add_document(self, document: Document, divided: TokenizedDocument) -> None:
+        examples = len(divided.boundaries)
+        split = split_of(document.group, self._held_out)
+        self.counts.update(
+            documents=1, examples=examples, cut=divided.cut, too_long=divided.too_long
+        )
+        self.counts[split] += examples
+        self.group_sizes[document.group] += examples
+
+        self.remarks.update(divided.remarks)
+        if document.finished and divided.ends_in_reasoning:
+            self.remarks[_UNCLOSED] += 1
+        if not examples:
+            self.empty_documents += 1
+            if document.server_error is None:
+                self.remarks[f"have no {self.wanted}"] += 1
+        elif self._takes_fingerprints:
+            rows = kit.example_rows(document, divided, split)
+            self.fingerprints.add(fingerprint(document.id, divided.tokens, rows))
+
+    @property
+    def groups(self) -> int:
+        """How many groups have examples."""
+        return sum(size > 0 for size in self.group_sizes.values())
+
+    @property
+    def wanted(self) -> str:
+        """What an example is made of, such as "whole sentence in the reasoning"."""
+        unit = f"whole {self._division.noun}"
+        if self._division.section == "all":
+            return unit
+        return f"{unit} in the {self._division.section}"
+
+    @property
+    def left_out(self) -> str:
+        reasons = {"cut": "cut off by the token limit", "too_long": "beyond the model's context"}
+        parts = [f"{self.counts[key]:,} {why}" for key, why in reasons.items() if self.counts[key]]
+        if not parts:
+            return ""
+        return f"{self._division.noun.title()}s left out: {', '.join(parts)}."
+
+    def remark_lines(self) -> list[str]:
+        return [f"{count:,} of the documents {remark}." for remark, count in self.remarks.items()]

@@ -1,0 +1,101 @@
+"""Which markers in a response are real, and which it only mentions."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from psc_core import Division
+from psc_core.kit import Draft, Markers, find_sections
+
+MARKERS = Markers(ends=("<|im_end|>",))
+
+
+def sections(text, opened=False):
+    spans = find_sections(text, 0, MARKERS, opened)
+    texts = [(span.name, text[span.start : span.end].strip()) for span in spans]
+    return [(name, body) for name, body in texts if body]
+
+
+MENTIONS = [
+    "Split at `</think>` once.",
+    "Split at ``</think>`` once.",
+    'Call text.split("</think>")[-1] on it.',
+    "Call text.split('</think>') on it.",
+    'It looks like "<think>steps</think>answer" there.',
+    "Write **</think>** last.",
+    "It looks like <think>...</think> there.",
+    "It ends with \u201c</think>\u201d as a rule.",
+    "The pattern `<think>.*?</think>` finds it.",
+    "First:\nThe tag </think> ends it.",
+    "First:\nThe closing tag is </think>. It is short.",
+    "First:\nIt has two tags (</think> is one).",
+    "Write it so:\n```xml\n<think>\nsteps\n</think>\n```\nThen go on.",
+    "Write it so:\n~~~\n</think>\n~~~\nThen go on.",
+    "Write it so:\n```python\nend = x.find(\n</think>\n)\n```",
+]
+
+
+@pytest.mark.parametrize("mention", MENTIONS)
+def test_a_mentioned_marker_is_text_in_every_section(mention):
+    assert sections(mention) == [("answer", mention)]
+    assert sections(f"<think>\n{mention}") == [("reasoning", mention)]
+    both = [("reasoning", mention), ("answer", mention)]
+    assert sections(f"<think>\n{mention}\n</think>\n\n{mention}") == both
+    assert sections(f"{mention}\n</think>\n\n{mention}", opened=True) == both
+
+
+@pytest.mark.parametrize(
+    ("reasoning", "closing", "answer"),
+    [
+        ("Seven divides it.", "</think>", "No."),
+        ("Seven divides it.", " </think> ", "no, it is not"),
+        ("so it is 42", " </think> ", "42"),
+        ("so it is 42", "</think>", "it is 42"),
+        ('I say "yes"', "</think>", '"Yes" it is.'),
+        ("Use `x`", "</think>", "Use `x` here."),
+        ("It's the dogs' bone.", "</think>", "It's theirs."),
+        ("```python\nx = 1\n```", "</think>", "Use `x`."),
+        ("```python\nx = 1", "\n</think>\n", "Done."),
+        ("```python\nx = 1", "\n</think>\n", "```python\nx = 2\n```"),
+        ("\u7528</think>\u6807\u7b7e\u3002", "\n</think>\n", "\u597d\u3002"),
+        ("I avoid <think> tags.", "</think>", "Fine."),
+        ("I end with </think>\nand go on.", "\n</think>\n", "Fine."),
+    ],
+)
+@pytest.mark.parametrize("opening", ["<think>", "<think>\n", ""])
+def test_a_real_closing_marker_may_stand_anywhere(opening, reasoning, closing, answer):
+    text = opening + reasoning + closing + answer
+    assert sections(text) == [("reasoning", reasoning), ("answer", answer)]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "There are two.\n<think> opens it, and\n</think> closes it.",
+        "It ends with </think>",
+        "Write:\n\n    <think>\n    steps\n    </think>\n\nThen answer.",
+    ],
+)
+def test_an_answer_about_markers_has_no_reasoning(answer):
+    assert sections(answer) == [("answer", answer)]
+
+
+def test_end_tokens_belong_to_no_section():
+    assert sections("A <|im_end|> b.<|im_end|>\n<|im_end|>") == [("answer", "A <|im_end|> b.")]
+
+
+def test_a_quoted_marker_does_not_end_reasoning_that_is_being_written():
+    text = "Split at `</think>` once.\n\nGo on.\n</think>\n\nDone."
+    draft = Draft("<think>\n", Division(section="answer"), MARKERS)
+    for length in range(text.index("Done") + 1):
+        assert not list(draft.pieces(text[:length], range(1, length + 1)))
+
+
+@given(st.lists(st.sampled_from(["<think>", "</think>", "\n", "```", "`", '"', " ", "a", "."])))
+def test_sections_lose_nothing_but_markers(pieces):
+    text = "".join(pieces)
+    position = 0
+    for section in find_sections(text, 0, MARKERS):
+        assert text[position : section.start].strip() in ("", "<think>", "</think>")
+        position = section.end
+    assert position == len(text)
