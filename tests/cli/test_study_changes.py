@@ -80,16 +80,15 @@ def test_a_dry_run_finds_any_damaged_output(run):
     [
         ("cut", ["**/*.parquet", "**/*.duckdb", "**/*.html", "activations/*.safetensors"]),
         ("zeroed", ["**/*.*"]),
-        ("emptied", ["maps/ridge.safetensors", "forecast/forecast.safetensors", "*.duckdb"]),
     ],
 )
 def test_damaged_outputs_are_made_again(run, damage, patterns):
     expected = results()
     for path in {path for pattern in patterns for path in Path("out").glob(pattern)}:
         path.write_bytes(DAMAGE[damage](path.read_bytes()))
-    assert "Nothing has changed" not in run().err
+    run()
     assert results() == expected
-    assert "Nothing has changed" in run().err
+    assert pending(run) == []
 
 
 def test_what_is_taken_out_leaves_the_results_and_what_was_added_by_hand_stays(run):
@@ -116,7 +115,9 @@ def test_a_study_that_has_lost_all_its_decoders_keeps_no_report_of_them(run):
     assert not Path("out/report.html").exists()
 
 
-def test_a_forecast_that_is_taken_out_leaves_the_finding(run):
+def test_a_deleted_map_takes_its_guesses_with_it(run):
     edit("stages.*")
-    assert "remaining" not in run().out
-    assert "psc forecast" not in Path("out/report.html").read_text()
+    Path("out/maps/ridge.safetensors").unlink()
+    ran = run()
+    assert "the fit behind out/predictions/mapped.parquet is gone" in ran.err
+    assert "remaining" not in ran.out

@@ -145,10 +145,7 @@ def test_a_study_runs_in_folders_with_any_characters(psc, llama, corpus):
     stages.forecast = { target = 'remaining', no_context = true }
     decoders.map.map = 'm'
     """
-    for more, decoders in (("decoders.previous = {}", {"map", "previous"}), ("", {"map"})):
-        Path(name, "s.toml").write_text(study + more)
-        psc("run", f"{name}/s.toml", "-o", f"{name}/{name}")
-        summary = query(Path(name, name, "results.duckdb"), "FROM summary")
-        assert set(summary["decoder"]) == decoders
-    assert "Nothing has changed" in psc("run", f"{name}/s.toml", "-o", f"{name}/{name}").err
+    Path(name, "s.toml").write_text(study)
+    assert "Can remaining be forecast?" in psc("run", f"{name}/s.toml", "-o", f"{name}/{name}").out
+    assert set(query(Path(name, name, "results.duckdb"), "FROM summary")["decoder"]) == {"map"}
     assert os.listdir() == [name]

@@ -45,6 +45,14 @@ def _why_it_must_start_again(step: Step, folder: Path) -> str:
     return ""
 
 
+def _is_orphaned(step: Step, whole: Sequence[Step]) -> bool:
+    """Return whether a decoder's guesses are of a map or checkpoint that has been deleted."""
+    if step.name != "decode" or not any(path.exists() for path in step.stage.outputs()):
+        return False
+    fits = [other for other in whole if other.name in ("map fit", "fit") and step.needs(other)]
+    return any(not fit.stage.outputs()[0].exists() for fit in fits)
+
+
 def _is_json(path: Path) -> bool:
     try:
         json.loads(path.read_bytes())
@@ -58,7 +66,10 @@ def discard(steps: list[Step], names: Sequence[str], folder: Path, whole: list[S
     chosen = to_redo(steps, names, whole)
     for step in whole:
         is_in_folder = all(folder.resolve() in p.resolve().parents for p in step.stage.outputs())
-        if is_in_folder and (reason := _why_it_must_start_again(step, folder)):
+        reason = _why_it_must_start_again(step, folder)
+        if _is_orphaned(step, whole):
+            reason = f"the fit behind {step.stage.output} is gone"
+        if reason and is_in_folder:
             note(f"Starting `psc {step.name}` again: {reason}.")
             chosen.append(step)
     chosen = _with_dependents(chosen, whole)

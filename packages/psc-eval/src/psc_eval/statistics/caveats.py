@@ -72,8 +72,9 @@ def _fitted_to_scorer(connection: Connection, run: str, recipes: dict[str, Row])
         decoders = [name for name, recipe in recipes.items() if recipe.get("encoder") == encoder]
         if decoders:
             yield (
-                f"cosine uses {encoder}, which the maps of {', '.join(decoders)} were fitted to. "
-                "That flatters them beside other decoders. Name another with -O cosine.model=NAME."
+                f"cosine uses {encoder}, whose vectors these decoders were fitted to: "
+                f"{', '.join(decoders)}. That flatters them beside the others. Name another "
+                "encoder with -O cosine.model=NAME."
             )
 
 
