@@ -213,6 +213,7 @@ def test_a_response_may_be_empty(read):
         ({"finish_reason": {"type": "length", "length": 8}}, False),
         ({"finish_reason": "FinishReason.MAX_TOKENS"}, False),
         ({"finishReason": "SAFETY"}, False),
+        ({"Finish Reason": "Length"}, False),
         ({"stop_reason": "max_tokens"}, False),
         ({"stop_reason": "model_length"}, False),
         ({"incomplete_details": {"reason": "max_output_tokens"}}, False),

@@ -72,7 +72,8 @@ class RowReader:
             if "id" not in row:
                 row["id"] = row.pop("index", None)
         elif all(row.get(name) is not None for name in self._other_conversations if name in row):
-            raise no_column(self.path, self.layouts, list(row))
+            fault = no_column(self.path, self.layouts, list(row))
+            raise PscError(f"{fault}\nA conversation must be a list of messages, or its JSON.")
         return row
 
     def _conversation_column(self, row: Row) -> str | None:

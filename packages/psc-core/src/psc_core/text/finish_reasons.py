@@ -4,16 +4,17 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-FINISH_FIELDS = (
+_FIELD_NAMES = (
     "finish_reason",
-    "finishreason",
     "native_finish_reason",
     "stop_reason",
-    "stopreason",
     "done_reason",
     "incomplete_details",
 )
-"""The names of the field in lower case, as the columns of a table have them."""
+FINISH_FIELDS = frozenset(
+    name.replace("_", joint) for name in _FIELD_NAMES for joint in ("_", "", " ", "-")
+)
+"""The field's names in lower case, as a table has `finishReason` or `Finish Reason`."""
 
 _LIMITS = """length max_length model_length max_tokens max_new_tokens max_output_tokens
     max_completion_tokens max_messages token_limit limit context_length context_length_exceeded

@@ -70,7 +70,7 @@ _FORMULA_STOP = regex.compile(
 
 
 def respell_formula(formula: str) -> str:
-    """A formula or code as a number between dollar signs, with the full stop that it ends in, if any."""
+    """A formula or code as a number between dollar signs, with its closing stop if it has one."""
     ending = ".$" if _FORMULA_STOP.search(formula[-_AFTER:]) else "$"
     return "$".ljust(len(formula) - len(ending), "0") + ending
 
