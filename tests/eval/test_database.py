@@ -149,6 +149,15 @@ def test_a_large_result_shows_its_first_rows_and_its_count(psc, scored, db):
     assert "The first 200 of 300,000 rows" in shown
 
 
+def test_a_class_has_one_spelling_in_the_views(scored):
+    labels = [("yes", "1"), ("Yes ", "true"), ("yes", "NA"), ("Maybe", "0.0"), ("NA", "0")]
+    sql = scored([{"text": "1", "said": said, "ok": ok} for said, ok in labels])
+    counts = sql("SELECT said, count(*) FROM predictions GROUP BY 1 ORDER BY 1")
+    assert counts.to_numpy().tolist() == [["Maybe", 1], ["NA", 1], ["yes", 3]]
+    counts = sql("SELECT ok, count(*) FROM predictions WHERE ok IS NOT NULL GROUP BY 1 ORDER BY 1")
+    assert counts.to_numpy().tolist() == [["false", 2], ["true", 2]]
+
+
 def test_no_label_can_take_the_name_of_a_views_column(scored):
     sql = scored([{"text": "1", "value": "mine", "level": 3}])
     for view in ("predictions", "scores", "example_scores", "map_losses"):

@@ -28,7 +28,7 @@ def measure(tmp_path_factory, smollm3):
         psc_capture.capture(folder / "c.jsonl", smollm3, folder / section, section=section)
         store = Store(folder / section)
         own = [row for row in store.examples(0) if row["prompt"] == f"Go {document}"]
-        return [built_in(target).measure(one)[0] for one in futures(own, store.division)]
+        return [built_in(target).measure(one)[0] for one in futures(own)]
 
     return values
 
@@ -69,11 +69,12 @@ def test_the_answer_is_graded_and_never_the_reasoning(measure, section):
 
 
 def test_a_trace_that_never_closes_has_no_answer():
-    assert answer_text("It is 4.\n\nSurely.", "reasoning", kit.Markers()) is None
+    text = "<think>\nIt is 4.\n\nSurely."
+    assert answer_text(text, kit.find_sections(text, 0, kit.Markers())) is None
 
 
 def test_a_store_of_format_1_has_its_last_paragraph_among_the_text_to_come():
     store = Store(ROOT / "tests/releases/1/store")
     first = store.examples(0)[0]["document"]
     rows = [row for row in store.examples(0) if row["document"] == first]
-    assert all(one.text.endswith(rows[-1]["reference"]) for one in futures(rows, store.division))
+    assert all(one.text.endswith(rows[-1]["reference"]) for one in futures(rows))

@@ -8,7 +8,7 @@ from typing import Any
 
 import regex
 
-from psc_core import Division, PscError, kit
+from psc_core import PscError, kit
 from psc_maps.forecasts.grading.grader import Grader
 from psc_maps.forecasts.labels import require_label
 
@@ -101,31 +101,24 @@ def _correct(grader: Grader, label: str, future: Future) -> Outcome:
     return grade, None if grade is None else future.tokens
 
 
-def answer_text(response: str, first_section: str, markers: kit.Markers) -> str | None:
-    """The text of a response that is graded, or None if its reasoning never closes.
-
-    `response` starts at a boundary, which lies in `first_section`.
-    """
-    opening = markers.open if first_section == "reasoning" else ""
-    text = opening + response
-    sections = kit.find_sections(text, len(opening), markers)
+def answer_text(text: str, sections: Sequence[kit.Section]) -> str | None:
+    """The text of a response that is graded, or None if its reasoning never closes."""
     if sections[-1].name == "reasoning":
         return None
     answers = [section for section in sections if section.name == "answer"]
     return "\n\n".join(text[section.start : section.end] for section in answers)
 
 
-def futures(rows: Sequence[kit.Row], division: Division) -> Iterator[Future]:
+def futures(rows: Sequence[kit.Row]) -> Iterator[Future]:
     """For each of one document's examples, as `Store.examples` gives them."""
     start, finished = rows[0]["seen"], bool(rows[0]["finished"])
     text = rows[0]["text"][start:]
-    markers = division.markers_or(kit.Markers())
-    answer = answer_text(text, rows[0]["section"], markers) if finished else None
+    sections = rows[0]["sections"]
+    answer = answer_text(rows[0]["text"], sections) if finished else None
     for section, members in groupby(rows, lambda row: row["section"]):
         section_rows = list(members)
         final = section_rows[-1]
-        after = text[final["seen"] - start :].partition(final["reference"])[2].lstrip()
-        reasoning_closes = section == "reasoning" and after.startswith(markers.close)
+        reasoning_closes = section == "reasoning" and sections[-1].name == "answer"
         closed = final is not rows[-1] or reasoning_closes
         for row in section_rows:
             yield Future(

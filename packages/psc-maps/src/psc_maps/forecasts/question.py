@@ -91,7 +91,7 @@ class Question:
         )
         values, ahead, held = [], [], []
         for rows in self.documents():
-            for row, future in zip(rows, futures(rows, self.store.division), strict=True):
+            for row, future in zip(rows, futures(rows), strict=True):
                 if target.built_in:
                     value, tokens = target.built_in.measure(future)
                 else:

@@ -185,8 +185,11 @@ class _Steer:
             takewhile(lambda one: one.section == row["section"], draft.pieces(text, ends, True))
         )
         before = row["text"][row["start"] : row["seen"]]
+        response = before + text
+        in_reasoning = row["first_section"] == "reasoning"
+        sections = kit.find_sections(response, 0, markers, opened=in_reasoning)
         return Future(
-            text=before + text,
+            text=response,
             seen=len(before),
             unit=text[pieces[0].start : pieces[0].end] if pieces else "",
             index=row["paragraph"],
@@ -195,7 +198,7 @@ class _Steer:
             tokens=len(ends),
             closed=True,
             finished=True,
-            answer=answer_text(before + text, row["first_section"], markers) or "",
+            answer=answer_text(response, sections) or "",
             labels=row["labels"],
         )
 

@@ -104,8 +104,10 @@ def _checks(answer: str) -> list[Check]:
         return [partial(words.is_right_truth, _TRUTH_VALUES[bare.lower()])]
     if choice := _CHOICE.fullmatch(bare):
         checks: list[Check] = [partial(words.is_right_choice, choice["letter"])]
-        if choice["text"]:
+        if choice["text"] and bare[1] == ".":  # The letter may be part of a name, as in E. coli.
             checks.append(partial(words.is_right_phrase, bare))
+        elif choice["text"]:
+            checks += _checks(choice["text"])
         elif bare.islower() and len(bare) == 1:  # It may be a constant, such as e or i.
             checks.append(partial(mathematics.is_right, bare))
         return checks

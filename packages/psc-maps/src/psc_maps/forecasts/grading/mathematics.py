@@ -6,8 +6,14 @@ from decimal import Decimal
 import regex
 
 from psc_maps.forecasts.grading import math_process
-from psc_maps.forecasts.grading.numbers import DIGITS, SCALE, are_same_number, number_values
-from psc_maps.forecasts.grading.statements import statements, without_markup
+from psc_maps.forecasts.grading.numbers import (
+    DIGITS,
+    NUMBER_WORDS,
+    SCALE,
+    are_same_number,
+    number_values,
+)
+from psc_maps.forecasts.grading.statements import Statement, statements, without_markup
 
 _ENDING = 4000
 """The characters at the end of a response in which an unmarked result is sought."""
@@ -51,6 +57,11 @@ _CONCLUSION = regex.compile(r"[,;:=]\s|\b(?:so|and|but|then|which|or|is|are|leav
 _CONJUNCTION = regex.compile(r",? (?:and|or) (?:[a-z] ?= ?)?")
 _COMMA = regex.compile(r", (?:[a-z] ?= ?)?")
 _SENTENCE_END = regex.compile(r"[.!?]\**\s|[\n\u3002]")
+_DENIED = regex.compile(r"(?<=\b(?:not|rather than|instead of) )")
+_CONFIDENCE = regex.compile(r"^\W*confidence\b.*", regex.I | regex.M)
+_CHOICE_WITH_VALUE = regex.compile(r"\([A-E]\)(?:\s|\\ )+(?P<value>[^-+*/^].*|-\d.*)")
+_NUMBER_WORD = regex.compile(rf"\b(?!one\b)(?:{'|'.join(NUMBER_WORDS)})(?![\w-])(?<!-\w+)")
+"""The word "one" is more often a pronoun."""
 _SIGNS = {
     "\u03c0": r"\pi ",
     "\u00d7": r"\times ",
@@ -81,6 +92,7 @@ def is_right(gold: str, response: str) -> bool:
 
 def _as_latex(text: str) -> str:
     text = regex.sub(r"<<[^<>\n]*>>", "", text)  # GSM8K's calls of a calculator.
+    text = regex.sub(r"(?<!(?:\d|plus or) )\b(?:minus|negative) (?=\d)", "-", text)
     text = regex.sub(r"\u221a(\d+|\([^()]*\))", r"\\sqrt{\1}", text)
     text = regex.sub(
         r"[\u207b\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+",
@@ -102,7 +114,9 @@ def _result(response: str, gold: str) -> str | None:
     marked = statements(response)
     has_enclosed = any(statement.enclosed for statement in marked)
     for statement in marked:
-        if _is_only_a_result(statement.text, gold):
+        if labelled := _CHOICE_WITH_VALUE.fullmatch(without_markup(statement.text)):
+            return labelled["value"]
+        if _is_only_a_result(statement):
             return without_markup(statement.text)
         results = _results(statement.text, gold)
         if statement.enclosed:
@@ -112,19 +126,23 @@ def _result(response: str, gold: str) -> str | None:
         if results and not has_enclosed:
             return _chosen(statement.text, results, gold)
 
-    ending = response[-_ENDING:].strip()
+    ending = _CONFIDENCE.sub("", response[-_ENDING:]).strip()
     if "\n" not in ending and number_values(ending):
         return ending
-    results = _results(ending, gold)
-    return _chosen(ending, results, gold) if results else None
+    if results := _results(ending, gold):
+        return _chosen(ending, results, gold)
+    spelt_out = _NUMBER_WORD.findall(ending)
+    return spelt_out[-1] if spelt_out else None
 
 
-def _is_only_a_result(text: str, gold: str) -> bool:
+def _is_only_a_result(statement: Statement) -> bool:
+    text = statement.text
     bare = without_markup(text)
     if number_values(bare):
         return True
     has_a_remark = regex.search(r"[\d%] \(", bare)  # As in "0.75 (75%)".
-    return bool(bare) and is_formula(bare) and not has_a_remark
+    is_exclaimed = regex.fullmatch(r"\d+!", bare) and not statement.enclosed and bare == text
+    return bool(bare) and is_formula(bare) and not (has_a_remark or is_exclaimed)
 
 
 def _leads(before: str) -> bool:
@@ -174,7 +192,7 @@ def _results(text: str, gold: str) -> list[tuple[int, str]]:
     previous_end = 0
     for match in (_NUMBERS if wants_number else _FORMULAS).finditer(text):
         result = _as_result(match, wants_number)
-        if not result:
+        if not result or _DENIED.match(text, match.start()):
             continue
         between = text[previous_end : match.start()]
         is_joined = _CONJUNCTION.fullmatch(between) or (wants_list and _COMMA.fullmatch(between))

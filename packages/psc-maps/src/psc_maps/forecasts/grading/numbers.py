@@ -10,6 +10,8 @@ from psc_maps.forecasts.grading.statements import without_markup
 _SEPARATOR = r"(?:,\\!\s?|\{,\}|\\,|[,\u00a0\u2009\u202f ])"
 DIGITS = (
     rf"(?:[1-9]\d{{0,2}}(?:{_SEPARATOR}\d{{3}}(?!\d))+(?:\.\d+)?"
+    r"|[1-9]\d?(?:,\d\d)+,\d{3}(?!\d)(?:\.\d+)?"  # As in India: 1,00,000.
+    r"|[1-9]\d{0,2}(?:\.\d{3})+,\d{1,2}(?!\d)"  # As in Germany: 1.000,50.
     r"|(?<!\d,)\d+,\d{1,2}(?!\d|,\d)"
     r"|\d+(?:\.\d+)?(?:[eE][-+]?\d{1,3}(?!\d))?"
     r"|(?<![\w.])\.\d+)"
@@ -30,8 +32,8 @@ _QUANTITY = regex.compile(
     (?:(?:\s|\\[,;\ ]|~)*{_UNIT}(?:[\ /]{_UNIT}){{0,2}}(?:\^\{{?[23]\}}?)?)?""",
     regex.X,
 )
-_WORDS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
-fifteen sixteen seventeen eighteen nineteen twenty""".split()  # noqa: SIM905
+NUMBER_WORDS = """zero one two three four five six seven eight nine ten eleven twelve thirteen
+fourteen fifteen sixteen seventeen eighteen nineteen twenty""".split()  # noqa: SIM905
 
 
 def number_values(text: str) -> list[Decimal]:
@@ -40,12 +42,14 @@ def number_values(text: str) -> list[Decimal]:
     50% is 0.5 or 50, and 4 million is 4000000 or 4, since a question may ask for either.
     """
     text = without_markup(text)
-    if text.lower() in _WORDS:
-        return [Decimal(_WORDS.index(text.lower()))]
+    if text.lower() in NUMBER_WORDS:
+        return [Decimal(NUMBER_WORDS.index(text.lower()))]
     quantity = _QUANTITY.fullmatch(text)
     if not quantity:
         return []
-    digits = regex.sub(r",(?=\d{1,2}$)", ".", quantity["digits"])
+    digits = quantity["digits"]
+    if regex.search(r",\d{1,2}$", digits):
+        digits = digits.replace(".", "").replace(",", ".")
     value = Decimal(regex.sub(_SEPARATOR, "", digits))
     if "-" in (quantity["sign"], quantity["sign_after"]):
         value = value.copy_negate()

@@ -24,7 +24,7 @@ _PHRASE = regex.compile(
     r"""(?:
         \b(?:the|my|our|final|correct|right|best)\ (?:answer|choice|option)
             (?:\ (?:to|for)\ [^\n.:]{1,60}?)?\**\ (?:is|would\ be|should\ be|must\ be)\b
-        | (?<!\b(?:incorrect|wrong|your|the)\ )\banswer\**[ \t]*[:=]
+        | (?<!\b(?:incorrect|wrong|your|the)\ )(?:\b|_)answer[*"]*[ \t]*[:=]
         | \b(?:correct|right|best)\ (?:choice|option)\**[ \t]*:
         | ^[#*\ ]*(?:final\ )?answer[*\ \r]*$
         | \u7b54\u6848[\u662f\u4e3a:]  # Chinese for "the answer is".

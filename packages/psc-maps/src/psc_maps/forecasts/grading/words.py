@@ -12,6 +12,7 @@ _ENDING = 4000
 _LETTER = (
     r"(?:[([](?P<letter>[A-Ja-j])[)\]]"
     r"|(?<![\p{Latin}\d'\u2019-]|\w\.)(?P<letter>[A-J])(?![\p{Latin}\d'\u2019+#-]|\.\w)"
+    r"(?!\)? is (?:wrong|incorrect|not)\b)"
     # The article and the pronoun are no choices.
     r"(?!(?<=I) (?!is\b)\p{Ll}|(?<=(?:^|[.!?:]\s+|\n)A) (?!(?:is|or|and|because)\b)\p{L}))"
 )
