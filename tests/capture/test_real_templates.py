@@ -118,6 +118,23 @@ def test_a_response_stands_where_its_template_writes_it(name):
         ("olmo3_think", {"reasoning": "R", "completion": "A"}, "\n<think>R\n</think>\n\nA"),
         ("gptoss", {"completion": "A<|return|>"}, "<|start|>assistant<|channel|>final<|message|>A"),
         ("cohere2", {"completion": "A<|END_RESPONSE|><|END_OF_TURN_TOKEN|>"}, "START_RESPONSE|>A"),
+        (
+            "gptoss",
+            {"completion": "analysisR.assistantfinalA"},
+            "R.<|end|><|start|>assistant<|channel|>final<|message|>A",
+        ),
+        ("gptoss", {"completion": "to=5"}, "<|message|>to=5"),
+        ("mistral", {"completion": "<s>old</s>"}, "[/INST] <s>old</s>"),
+        (
+            "qwen3",
+            {"reasoning": "R", "completion": "So:\n<think>\n</think>"},
+            "So:\n<think>\n</think>",
+        ),
+        (
+            "qwen3_5_nothink",
+            {"completion": "<think>\n\n</think>\nA"},
+            "t\n<think>\n\n</think>\n\nA",
+        ),
         ("phi3", {"completion": "A<|end|>\n</s>"}, "<|assistant|>\nA"),
         ("laguna", {"completion": "A</assistant>\n"}, "</think>\nA"),
     ],
@@ -170,6 +187,7 @@ GOES_ON = "<|end|><|start|>assistant"
             ["reasoning R", "answer {}"],
         ),
         ("gptoss", f"{THINKS}{GOES_ON}<|channel|>fin", ["reasoning R"]),
+        ("gptoss", f'{THINKS}"{GOES_ON}<|channel|>final<|message|>A', ['reasoning R"', "answer A"]),
         ("gptoss", f"{THINKS}<|end|><|start|>", ["reasoning R"]),
         ("gptoss", "<|channel|>analy", []),
         (
@@ -231,6 +249,31 @@ def test_exact_ids_are_kept_where_the_template_printed_another_day(name, system)
 def test_a_message_that_the_template_would_lose_is_refused(name, history, role):
     with pytest.raises(PscError, match=f"leave out the {role} message 'Lost.'"):
         words_of(name).render(Document(history=history, completion="A"))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [{"completion": "A.\n\nB."}, {"history": ONE_TURN}, {"prompt": "a", "history": None}],
+    ids=["response", "earlier turns", "prompt"],
+)
+def test_ids_are_not_used_once_their_row_is_edited(edit):
+    words = words_of("llama3_2")
+    history = {"history": SEVERAL_TURNS} if edit.get("history") else {"prompt": "b"}
+    edited = with_ids(words, "A. B.", **history).model_copy(update=edit)
+    assert "token ids that do not spell" in words.render(edited).remarks[0]
+
+
+def test_a_template_that_wants_a_calls_arguments_as_text_gets_them_so():
+    text = words_of("deepseekv3").render(Document(history=long_chat(5), completion="A")).text
+    assert '{"day": 4}' in text
+
+
+def test_an_answers_tags_belong_to_no_unit_where_the_template_asks_for_them():
+    tokenizer = real_templates.tokenizer("qwen2")
+    asks = "Use <think></think> and <response></response>."
+    tokenizer.chat_template = asks + tokenizer.chat_template
+    document = Document(prompt="Q", completion="<think>R</think><response>A</response>")
+    assert units(Tokenization(tokenizer, 999), document) == [("reasoning", "R"), ("answer", "A")]
 
 
 def long_chat(turns):

@@ -22,6 +22,13 @@ MENTIONS = [
     'Call text.split("</think>")[-1] on it.',
     "Call text.split('</think>') on it.",
     'It looks like "<think>steps</think>answer" there.',
+    "Tags:\n- <think>\n- </think>\nFine.",
+    "| tag | use |\n| </think> | ends |",
+    "Es ist \u201e</think>\u201c hier.",
+    "\u6807\u7b7e\uff08</think>\uff09\u3002",
+    "Use r'<think>(.*?)</think>' on it.",
+    "Code:\n    x = 1  # </think>\nFine.",
+    "First:\n\u0422\u0435\u0433 </think> \u0437\u0430\u043a\u0440\u044b\u0442.",
     "Write **</think>** last.",
     "It looks like <think>...</think> there.",
     "It ends with \u201c</think>\u201d as a rule.",
@@ -58,6 +65,11 @@ def test_a_mentioned_marker_is_text_in_every_section(mention):
         ("```python\nx = 1", "\n</think>\n", "Done."),
         ("```python\nx = 1", "\n</think>\n", "```python\nx = 2\n```"),
         ("\u7528</think>\u6807\u7b7e\u3002", "\n</think>\n", "\u597d\u3002"),
+        ("So (x^2)' = 2x.", "</think>", "We get (x^2)' = 2x."),
+        ("Er sagt \u201eja\u201c", "</think>", "Ja."),
+        ("It is 6 *", "</think>", "Six."),
+        ("Use `a` or `b`. " * 40 + "Done.", "</think>", "Use `a`."),
+        ("Then:\n</think> closes it.", "\n</think>\n", "Fine."),
         ("I avoid <think> tags.", "</think>", "Fine."),
         ("I end with </think>\nand go on.", "\n</think>\n", "Fine."),
     ],
@@ -84,8 +96,11 @@ def test_end_tokens_belong_to_no_section():
     assert sections("A <|im_end|> b.<|im_end|>\n<|im_end|>") == [("answer", "A <|im_end|> b.")]
 
 
-def test_a_quoted_marker_does_not_end_reasoning_that_is_being_written():
-    text = "Split at `</think>` once.\n\nGo on.\n</think>\n\nDone."
+@pytest.mark.parametrize(
+    "mention", ["Split at `</think>` once.", "The tag </think> ends it.", "```\n</think>\nx\n```"]
+)
+def test_a_mentioned_marker_does_not_end_reasoning_that_is_being_written(mention):
+    text = f"{mention}\n\nGo on.\n</think>\n\nDone."
     draft = Draft("<think>\n", Division(section="answer"), MARKERS)
     for length in range(text.index("Done") + 1):
         assert not list(draft.pieces(text[:length], range(1, length + 1)))

@@ -148,7 +148,10 @@ def _context(document: Document) -> kit.Row:
         "system": document.system or None,
         "templated": document.templated,
         "group": document.group or None,
-        **{key: json.dumps(v, ensure_ascii=False) if v else None for key, v in spelt.items()},
+        **{
+            key: json.dumps(v, ensure_ascii=False, default=str) if v else None
+            for key, v in spelt.items()
+        },
     }
 
 

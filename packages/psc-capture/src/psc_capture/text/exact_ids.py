@@ -16,38 +16,47 @@ def spells_response(spelt: str, document: Document, markers: Markers, opened: bo
     """A server takes the markers and the end token out of the text, but not out of the ids."""
     if spelt == document.completion and not document.reasoning:
         return True
-    saved = _words(document.reasoning, markers, True) + _words(document.completion, markers, False)
-    return _words(spelt, markers, opened) == saved
+    reasoning = _section_texts(document.reasoning, markers, opened=True)
+    completion = _section_texts(document.completion, markers, opened=False)
+    return _section_texts(spelt, markers, opened) == reasoning + completion
 
 
-def _words(response: str, markers: Markers, opened: bool) -> str:
+def _section_texts(response: str, markers: Markers, opened: bool) -> str:
     parts = split_response(response, markers, opened)
-    return "".join(word for part in parts if part.kind != MARKUP for word in part.text.split())
+    return "".join(part.text.strip() for part in parts if part.kind != MARKUP)
 
 
-def spells_prompt(spelt: str, rendered: str, document: Document, markers: Markers) -> bool:
+def spells_prompt(
+    spelt: str, rendered: str, asking: str, document: Document, markers: Markers
+) -> bool:
     """Whether the ids' text holds the document's messages, each as the template frames it.
 
-    Ids from a server may have another date, a system message that their row lacks, or thinking
-    switched the other way.
+    `rendered` is the template's prompt, which ends with `asking`. Ids from a server may have
+    another date, a system message that their row lacks, or thinking switched the other way.
     """
-    if spelt == rendered:
-        return True
-    last_text = document.prompt.strip()
-    if not last_text or last_text not in rendered:
+    header = markers.before_markers(asking)
+    if not header or spelt.count(header) != rendered.count(header):
         return False
-    texts = [message["content"].strip() for message in document.messages]
-    for text in texts:
-        if text and text in rendered and not _is_framed_alike(text, spelt, rendered):
-            return False
-    asking = _without_markers(rendered.rpartition(last_text)[2], markers)
-    return _without_markers(spelt.rpartition(last_text)[2], markers) == asking
+    spelt_messages, _, spelt_end = spelt.rpartition(header)
+    rendered_messages = rendered.removesuffix(asking)
+    if spelt_end.replace(markers.open, "").replace(markers.close, "").strip():
+        return False
+
+    last_text = document.prompt.strip()
+    last_start = rendered_messages.rfind(last_text)
+    if not last_text or last_start < 0:
+        return False
+    last_message = rendered_messages[max(0, last_start - _BESIDE) :]
+    if not spelt_messages.endswith(last_message):
+        return False
+    texts = [message["content"].strip() for message in document.messages[:-1]]
+    shown = [text for text in texts if text and text in rendered]
+    return all(_is_framed_alike(text, spelt, rendered) for text in shown)
 
 
 def _is_framed_alike(text: str, spelt: str, rendered: str) -> bool:
     """False where the ids' message goes on beyond the text, as after an edit of the row."""
-    *_, frame = _frames(text, rendered)
-    return frame in _frames(text, spelt)
+    return set(_frames(text, rendered)) <= set(_frames(text, spelt))
 
 
 def _frames(text: str, prompt: str) -> Iterator[tuple[str, str]]:
@@ -57,9 +66,7 @@ def _frames(text: str, prompt: str) -> Iterator[tuple[str, str]]:
         end = start + len(text)
         before = prompt[max(0, start - _BESIDE) : start]
         after = prompt[end : end + _BESIDE]
-        yield _DIGIT.sub("0", before), _DIGIT.sub("0", after)
+        is_inside_a_word = before[-1:].isalnum() or after[:1].isalnum()
+        if not is_inside_a_word:
+            yield _DIGIT.sub("0", before), _DIGIT.sub("0", after)
         start = prompt.find(text, end)
-
-
-def _without_markers(text: str, markers: Markers) -> str:
-    return "".join(text.replace(markers.open, "").replace(markers.close, "").split())

@@ -39,18 +39,18 @@ class ChatRenderer:
             return last.text
 
         extended = self._extend(last, messages)
-        if extended is not None and len(messages) < last.next_check:
-            return self._keep(messages, options, extended, last.next_check)
-        whole = self._render(messages, options)
         if extended is None:
-            return self._keep(messages, options, whole, last.next_check)
-        if extended == whole:
-            return self._keep(messages, options, whole, next_check=2 * len(messages))
+            return self._keep(messages, options, self._render(messages, options), last.next_check)
+        if len(messages) < last.next_check:
+            return self._keep(messages, options, extended, last.next_check)
 
-        self._excerpts_serve = False
-        if last.next_check:
-            raise TemplateError("it rewrites the early messages of a long chat.")
-        return self._keep(messages, options, whole, next_check=0)
+        whole = self._render(messages, options)
+        if extended != whole:
+            self._excerpts_serve = False
+            has_trusted_excerpts = last.next_check > 0
+            if has_trusted_excerpts:
+                raise TemplateError("it rewrites the early messages of a long chat.")
+        return self._keep(messages, options, whole, next_check=2 * len(messages))
 
     def _keep(self, messages: list[Message], options: Options, text: str, next_check: int) -> str:
         self._last = _Rendered(list(map(dict, messages)), dict(options), text, next_check)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from os.path import commonprefix
 from typing import Any
 
@@ -25,7 +26,19 @@ def find_markers(template: Template, tokenizer: Any) -> Markers | None:
     """Those that the template writes or names, or else those among the tokeniser's added tokens."""
     vocabulary = " ".join(tokenizer.get_added_vocab())
     named = [*markers_named_in(template.source), *markers_named_in(vocabulary)]
-    return _written_markers(template, named) or next(iter(named), None)
+    if written := _written_markers(template, named):
+        return written
+    if not named:
+        return None
+    return replace(named[0], answer_header=_answer_tag(template))
+
+
+def _answer_tag(template: Template) -> str:
+    """Some templates, such as Granite's, tell the model to put its answer between tags."""
+    for name in ("response", "answer"):
+        if f"<{name}>" in template.source and f"</{name}>" in template.source:
+            return f"<{name}>"
+    return ""
 
 
 def find_ends(template: Template, tokenizer: Any, end_tokens: Sequence[int]) -> tuple[str, ...]:
@@ -38,6 +51,7 @@ def find_ends(template: Template, tokenizer: Any, end_tokens: Sequence[int]) -> 
     ends.update(_tokens_after_answer(last_turn))
     earlier_turn = template.transcript([USER_STAND_IN, ANSWER_STAND_IN, USER_STAND_IN], {})
     ends.update(_tokens_after_answer(earlier_turn)[:1])
+    ends.add(_answer_tag(template).replace("<", "</"))
     return tuple(sorted(end for end in ends if len(end.strip()) > 1))
 
 
@@ -57,7 +71,11 @@ def _written_markers(template: Template, named: list[Markers]) -> Markers | None
         if markers.open in before_reasoning and markers.close in between:
             answer_header = between.partition(markers.close)[2].strip()
             return Markers(markers.open, markers.close, answer_header)
+    return _unnamed_markers(template, before_reasoning, between)
 
+
+def _unnamed_markers(template: Template, before_reasoning: str, between: str) -> Markers | None:
+    """Markers of no known spelling: where a trace differs from a prompt and from a bare answer."""
     try:
         asking = template.prompt([USER_STAND_IN], {}).partition(QUESTION)[2]
     except TemplateError:

@@ -1,5 +1,6 @@
 """A response as a list of parts: its reasoning, its answer and the markup around them."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -7,6 +8,8 @@ from psc_capture.text.literals import Literals
 from psc_core.kit import Markers, Section, find_sections
 
 MARKUP = "markup"
+_TOKEN = re.compile(r"<\|\w+\|>")
+_HEADER_LENGTH = 30
 
 
 class Part(NamedTuple):
@@ -64,12 +67,28 @@ def with_text(parts: list[Part]) -> list[Part]:
     return [part for part in parts if part.kind != MARKUP and part.text.strip()]
 
 
-def split_think_tags(text: str, markers: Markers) -> list[Part] | None:
-    """The parts of a response that opens with `<think>`, although its model has other markers.
+def split_foreign_markers(text: str, markers: Markers) -> list[Part] | None:
+    """The parts of a response that was saved with other markers than its model's, or else None.
 
-    Many tools save any model's reasoning so. None stands for a response that was not saved so.
+    Many tools save any model's reasoning in `<think>` tags. Others leave out the special tokens,
+    so that gpt-oss's headers become the words `analysis` and `assistantfinal`.
     """
     think = replace(Markers(), ends=markers.ends)
-    if markers.open == think.open or not text.lstrip().startswith(think.open):
+    if markers.open != think.open and text.lstrip().startswith(think.open):
+        return split_response(text, think)
+    if markers.channels and not _TOKEN.search(text[:_HEADER_LENGTH]):
+        return _split_bare_headers(markers.before_ends(text), markers)
+    return None
+
+
+def _split_bare_headers(text: str, markers: Markers) -> list[Part] | None:
+    opening = _TOKEN.sub("", markers.open)
+    closing = _TOKEN.sub("", markers.close + markers.answer_header)
+    if not opening or not text.startswith(opening):
         return None
-    return split_response(text, think)
+    reasoning, closed, answer = text.removeprefix(opening).partition(closing)
+    trace = [Part(MARKUP, opening), Part("reasoning", reasoning)]
+    if closed:
+        return [*trace, Part(MARKUP, closing), Part("answer", answer)]
+    starts_a_sentence = reasoning[:1].isupper()
+    return trace if starts_a_sentence else None

@@ -10,8 +10,8 @@ from psc_capture.text.parts import (
     MARKUP,
     Part,
     has_markup,
+    split_foreign_markers,
     split_response,
-    split_think_tags,
     text_of,
 )
 from psc_capture.text.template import (
@@ -87,7 +87,7 @@ class PromptWriter:
         if message["role"] != "assistant":
             return self._literals.guard(message)
         markers = self._markers
-        foreign_parts = split_think_tags(message["content"], markers)
+        foreign_parts = split_foreign_markers(message["content"], markers)
         parts = foreign_parts or split_response(message["content"], markers)
         guarded = self._literals.guard(message)
         if foreign_parts or (markers.channels and has_markup(parts)):

@@ -11,8 +11,8 @@ from psc_capture.text.parts import (
     Part,
     WrittenResponse,
     has_markup,
+    split_foreign_markers,
     split_response,
-    split_think_tags,
     text_of,
     with_text,
 )
@@ -46,15 +46,31 @@ class ResponseWriter:
         turn = self._turns.after(document, prompt)
         if document.reasoning.strip():
             return self._write_fields(document, turn, prompt, markers)
-        if think_parts := split_think_tags(document.completion, markers):
-            return self._write_fields(_as_fields(document, think_parts), turn, prompt, markers)
+        if foreign_parts := split_foreign_markers(document.completion, markers):
+            return self._write_fields(_as_fields(document, foreign_parts), turn, prompt, markers)
 
         parts = split_response(document.completion, markers)
+        *earlier, last = parts
+        has_empty_reasoning = bool(earlier) and last.kind == "answer" and not with_text(earlier)
+        if has_empty_reasoning and _is_closed_after(prompt, markers):  # The prompt has that too.
+            parts = [Part("answer", last.text.lstrip())]
         if not markers.are_open_after(prompt):
             return self._write_inline(document, turn, prompt, parts, markers)
+        return self._write_after_opening(document, turn, prompt, parts, markers)
 
-        # The prompt has opened the reasoning. A response without any marker is then either a trace
-        # that was cut off, or an answer that was saved without its reasoning.
+    def _write_after_opening(
+        self,
+        document: Document,
+        turn: Turn | None,
+        prompt: str,
+        parts: list[Part],
+        markers: Markers,
+    ) -> WrittenResponse:
+        """A response to a prompt that has opened the reasoning.
+
+        Without any marker it is either a trace that was cut off, or an answer that was saved
+        without its reasoning.
+        """
         if has_markup(parts) or not document.finished or turn is None:
             parts = split_response(document.completion, markers, opened=True)
             return self._write_inline(document, turn, prompt, parts, markers)
@@ -127,11 +143,12 @@ class ResponseWriter:
 
 def _verbatim(prompt: str, parts: list[Part], markers: Markers) -> WrittenResponse:
     """The response straight after its prompt, as the model wrote it."""
-    if markers.channels and not has_markup(parts) and parts[0].kind == "answer":
+    is_bare_answer = [part.kind for part in parts] == ["answer"]
+    if markers.channels and is_bare_answer and with_text(parts):
         return WrittenResponse(prompt, [Part(MARKUP, markers.answer_header), *parts])
     if not markers.are_open_after(prompt):
         return WrittenResponse(prompt, parts)
-    if [part.kind for part in parts] == ["answer"]:
+    if is_bare_answer:
         _, before_close, after_close = markers.spacing
         closing = before_close + markers.close + after_close + markers.answer_header
         return WrittenResponse(prompt, [Part(MARKUP, closing), *parts])
@@ -176,13 +193,19 @@ def _fields_of(document: Document, markers: Markers) -> tuple[str, str | None]:
         reasoning = reasoning.rstrip().removesuffix(markers.close)
 
     answer = markers.before_ends(document.completion)
-    inline = split_think_tags(answer, markers) or split_response(answer, markers)
-    if text_of(inline, "reasoning").strip() in ("", reasoning.strip()):
-        # Some servers repeat the reasoning, or its closing marker, in the content.
-        answer = text_of(inline, "answer")
+    answer = _without_repeated_reasoning(answer, reasoning, markers)
     if not answer.strip() and not document.finished:
         return reasoning, None
     return reasoning, answer
+
+
+def _without_repeated_reasoning(content: str, reasoning: str, markers: Markers) -> str:
+    """Some servers repeat the reasoning, or only its closing marker, before the answer."""
+    *earlier, last = split_foreign_markers(content, markers) or split_response(content, markers)
+    texts_before = [part.text.strip() for part in with_text(earlier)]
+    if last.kind == "answer" and texts_before in ([], [reasoning.strip()]):
+        return last.text
+    return content
 
 
 def _as_fields(document: Document, parts: list[Part]) -> Document:

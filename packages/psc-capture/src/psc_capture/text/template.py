@@ -1,5 +1,6 @@
 """A model's chat template, given messages in the form that it reads."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from datetime import date
@@ -64,6 +65,10 @@ class Template:
         text_parts = [{"type": "text", "text": content}]
         if self._wants_text_parts:
             message = message | {"content": text_parts}
+        if message.get("tool_calls") and self._wants_arguments_as_text:
+            message = message | {
+                "tool_calls": list(map(_with_json_arguments, message["tool_calls"]))
+            }
         reasoning = message.get("reasoning_content")
         if not reasoning:
             return message
@@ -92,6 +97,17 @@ class Template:
         prints_the_list = '"thinking"' in text
         return REASONING in text and not prints_the_list
 
+    @cached_property
+    def _wants_arguments_as_text(self) -> bool:
+        """DeepSeek's templates join a tool call's arguments to other text."""
+
+        def shows(call: Message) -> bool:
+            calling = {"role": "assistant", "content": "", "tool_calls": [call]}
+            return ANSWER in self._attempt([USER_STAND_IN, calling], {})
+
+        call = {"type": "function", "id": "call", "function": {"name": ANSWER, "arguments": {}}}
+        return not shows(call) and shows(_with_json_arguments(call))
+
     def _attempt(self, messages: list[Message], options: Options) -> str:
         try:
             return self._apply(messages, options, asks=False)
@@ -112,3 +128,11 @@ class Template:
             )
         except Exception as error:  # A template is a program, and may raise anything.
             raise TemplateError(first_line(error)) from error
+
+
+def _with_json_arguments(call: Message) -> Message:
+    function = call.get("function", {})
+    arguments = function.get("arguments", {})
+    if isinstance(arguments, str):
+        return call
+    return call | {"function": function | {"arguments": json.dumps(arguments, ensure_ascii=False)}}

@@ -51,7 +51,11 @@ class Tokenization:
 
     @cached_property
     def _responses(self) -> ResponseWriter:
-        return ResponseWriter(self._prompts, Turns(self.template, self._prompts))
+        return ResponseWriter(self._prompts, self._turns)
+
+    @cached_property
+    def _turns(self) -> Turns:
+        return Turns(self.template, self._prompts)
 
     def tokenize(self, text: str) -> list[int]:
         return self._literals.encode(text).tokens
@@ -149,10 +153,13 @@ class Tokenization:
         spellings = self.detokenize(response_ids), plain
         if not any(spells_response(text, document, markers, opened) for text in spellings):
             return False
-        rendered = self.detokenize(self.tokenize_prompt(document))
-        if not self.template.source:
-            return prompt == rendered
-        return spells_prompt(prompt, rendered, document, markers)
+        guarded = self._prompts.write(document)
+        rendered = self.detokenize(self._open_ended(guarded))
+        bos = self.tokenizer.bos_token or ""
+        if prompt.removeprefix(bos) in (rendered, rendered.removeprefix(bos)):
+            return True
+        turn = self._turns.after(document, guarded)
+        return turn is not None and spells_prompt(prompt, rendered, turn.asking, document, markers)
 
     def _is_end(self, token: int, markers: Markers) -> bool:
         return token in self._added_tokens and self._added_tokens[token] in markers.ends

@@ -51,18 +51,19 @@ class Turn:
         if not texts:
             return None
         written = self.answering({"role": "assistant", "content": "".join(map(_stand_in, parts))})
-        follows_prompt = written.startswith(self.asking)
         if has_markup(parts) or texts[0].kind == "reasoning":
-            # Some templates put empty reasoning before content that already holds its own.
-            lead = _STAND_IN.split(written)[0]
-            wanted_closes = 1 if texts[0].kind == "answer" else 0
-            if lead.count(markers.open) != 1 or lead.count(markers.close) != wanted_closes:
-                return None
-            if not follows_prompt:
-                return None
-        elif not follows_prompt and not markers.are_open_after(self.asking):
-            return None
-        return self._filled(written, parts, markers)
+            is_sound = self._keeps_inline_reasoning(written, texts[0], markers)
+        else:
+            # Where the prompt opens the reasoning, a bare answer stands in place of that opening.
+            is_sound = written.startswith(self.asking) or markers.are_open_after(self.asking)
+        return self._filled(written, parts, markers) if is_sound else None
+
+    def _keeps_inline_reasoning(self, written: str, first_text: Part, markers: Markers) -> bool:
+        """False if the template has put its own empty reasoning before the content's, or none."""
+        lead = _STAND_IN.split(written)[0]
+        wanted_closes = 1 if first_text.kind == "answer" else 0
+        has_one_block = lead.count(markers.open) == 1 and lead.count(markers.close) == wanted_closes
+        return has_one_block and written.startswith(self.asking)
 
     def in_fields(
         self, reasoning: str, answer: str | None, markers: Markers
@@ -99,7 +100,7 @@ class Turn:
         stand_ins = _STAND_IN.findall(written)
         if stand_ins[: len(texts)] != [_STAND_IN_OF[part.kind] for part in texts]:
             return None
-        if not written.startswith(_before_markers(self.asking, markers)):
+        if not written.startswith(markers.before_markers(self.asking)):
             return None
 
         lead, *gaps = _STAND_IN.split(written)
@@ -172,8 +173,3 @@ def _stand_in(part: Part) -> str:
     if part.kind == MARKUP or not part.text.strip():
         return part.text
     return leading_space(part.text) + _STAND_IN_OF[part.kind] + trailing_space(part.text)
-
-
-def _before_markers(asking: str, markers: Markers) -> str:
-    """The start of a turn, without the markers that a prompt may add to open or skip reasoning."""
-    return asking.partition(markers.open)[0].partition(markers.close)[0].rstrip()

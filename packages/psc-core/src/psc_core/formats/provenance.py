@@ -17,7 +17,7 @@ from psc_core.jobs.dependencies import depends_on
 
 FORMAT_VERSION = 2
 _LIBRARIES = {"torch", "transformers", "nnsight", "sentence-transformers", "sonar-space"}
-_LIBRARIES |= {"duckdb", "sacrebleu", "rouge-score"}
+_LIBRARIES |= {"duckdb", "sacrebleu", "rouge-score", "math-verify"}
 
 
 @cache

@@ -22,12 +22,14 @@ class Draft:
         if self.markers and not over:
             text = _without_begun_marker(text, self.markers)
         markers = self.markers or Markers()
-        sections = find_sections(text, 0, markers, opened=markers.are_open_after(self.opening))
+        sections = find_sections(text, 0, markers, markers.are_open_after(self.opening), over)
         return self.division.pieces(text, ends, sections)
 
 
 def _without_begun_marker(text: str, markers: Markers) -> str:
     """What may yet become a marker is no text of a unit."""
+    if markers.channels and " to=".startswith(text):  # The header of a tool's call starts so.
+        return ""
     begun = [
         spelling[:length]
         for spelling in markers.spellings

@@ -53,14 +53,24 @@ class Markers:
         """Whether a prompt ends inside the reasoning, because its template has opened that."""
         return prompt.rstrip().endswith(self.open)
 
+    def before_markers(self, text: str) -> str:
+        """A turn's start without the markers that a prompt may add to open or skip reasoning."""
+        if self.channels:
+            return text.rstrip()
+        return text.partition(self.open)[0].partition(self.close)[0].rstrip()
+
     def before_ends(self, text: str) -> str:
         """A response without the end tokens that some tools save with it."""
+        # Mistral's end token, `</s>`, also closes HTML's `<s>`.
+        ends = [end for end in self.ends if not (end[:2] == "</" and f"<{end[2:]}" in text)]
+        if self.answer_header:
+            ends += [end for end in self.ends if end == self.answer_header.replace("<", "</")]
         length = len(text)
         while True:
             last = length
             while last > 0 and text[last - 1].isspace():
                 last -= 1
-            matches = [len(end) for end in self.ends if text.endswith(end, 0, last)]
+            matches = [len(end) for end in ends if text.endswith(end, 0, last)]
             if not matches:
                 return text[:length]
             length = last - max(matches)

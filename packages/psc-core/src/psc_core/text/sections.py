@@ -24,12 +24,13 @@ def ends_in_reasoning(sections: Sequence[Section]) -> bool:
 
 
 def find_sections(
-    text: str, start: int, markers: Markers, opened: bool | None = None
+    text: str, start: int, markers: Markers, opened: bool | None = None, over: bool = True
 ) -> list[Section]:
     """The sections of the response `text[start:]`. Markers, headers and ends lie outside them.
 
     `opened` says whether the response starts inside the reasoning. By default the text before it
-    shows that. The last section is reasoning only if the reasoning never closes.
+    shows that. Unless the response is `over`, more may follow. The last section is reasoning only
+    if the reasoning has not closed.
     """
     if opened is None:
         opened = markers.are_open_after(text[:start])
@@ -37,22 +38,24 @@ def find_sections(
     if markers.channels:
         sections = _sections_under_headers(response, markers, opened)
     elif any(spelling in response for spelling in markers.spellings):
-        sections = _sections_between_markers(response, markers, opened)
+        sections = _sections_between_markers(response, markers, opened, over)
     else:
         sections = [Section("reasoning" if opened else "answer", 0, len(response))]
     return [Section(name, start + first, start + last) for name, first, last in sections]
 
 
-def _sections_between_markers(response: str, markers: Markers, opened: bool) -> list[Section]:
+def _sections_between_markers(
+    response: str, markers: Markers, opened: bool, over: bool
+) -> list[Section]:
     sections: list[Section] = []
     position = 0
-    in_reasoning = opened or _lacks_its_opening(response, markers)
+    in_reasoning = opened or _lacks_its_opening(response, markers, over)
     if in_reasoning:
         position = _skip(markers.open, response, position)
     while True:
         if in_reasoning:
             name = "reasoning"
-            tag = real_closing(response[position:], markers)
+            tag = real_closing(response[position:], markers, over)
         else:
             name = "answer"
             position = _skip(markers.answer_header, response, position)
@@ -64,11 +67,11 @@ def _sections_between_markers(response: str, markers: Markers, opened: bool) -> 
         in_reasoning = not in_reasoning
 
 
-def _lacks_its_opening(response: str, markers: Markers) -> bool:
+def _lacks_its_opening(response: str, markers: Markers, over: bool) -> bool:
     """A transcript may lack the opening marker, which the template had written into the prompt."""
     opening = real_opening(response, markers)
     before_opening = response[: opening.start] if opening else response
-    return lone_closing(before_opening, markers) is not None
+    return lone_closing(before_opening, markers, over) is not None
 
 
 def _skip(spelling: str, text: str, position: int) -> int:
@@ -96,15 +99,17 @@ def _header_pattern(markers: Markers) -> re.Pattern[str]:
     last_token = _last_token_pattern(markers)
     rest_of_header = rf"{_HEADER_TEXT}(?:{last_token}|\Z)"
 
-    shared_start = commonprefix([markers.open, markers.answer_header]).strip()  # noqa: RUF071
-    starts = "|".join(re.escape(start) for start in (shared_start, "to=") if start)
-    first_header = rf"\A\s*(?:[\w.]*{last_token}|(?:{starts}){rest_of_header})"
+    # The first header names a channel or a recipient, or is a tool's name and its last token.
+    shared_start = commonprefix([markers.open, markers.answer_header])  # noqa: RUF071
+    starts = [" to=[a-z]", re.escape(shared_start)] if shared_start.strip() else [" to=[a-z]"]
+    first_headers = [rf"\A\s*(?:to={_HEADER_TEXT}|[\w.]*){last_token}"]
+    first_headers += [rf"\A(?:{start}){rest_of_header}" for start in starts]
 
     # A response that stops between two messages ends with some of the tokens of `close`.
-    cut_closes = [markers.close[: token.end()] for token in _TOKEN.finditer(markers.close)]
-    cut_close = "|".join(rf"{re.escape(spelling)}\Z" for spelling in cut_closes)
-    later_header = rf"(?<![`\"']){re.escape(markers.close)}{rest_of_header}"
-    return re.compile("|".join(filter(None, [first_header, later_header, cut_close])))
+    later_header = re.escape(markers.close) + rest_of_header
+    token_ends = [token.end() for token in _TOKEN.finditer(markers.close)]
+    cut_closes = [re.escape(markers.close[:end]) + r"\Z" for end in token_ends]
+    return re.compile("|".join([*first_headers, later_header, *cut_closes]))
 
 
 def _last_token_pattern(markers: Markers) -> str:
