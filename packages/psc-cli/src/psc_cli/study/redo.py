@@ -7,8 +7,8 @@ from pathlib import Path
 
 from psc_cli.study.removed import find_removals, has_lost_its_steering
 from psc_cli.study.steps import Step
-from psc_core import PscError
-from psc_core.kit import FORECAST_FILE, first_line, is_damaged_tensors, note, unknown
+from psc_core import PscError, kit
+from psc_core.kit import first_line, note, unknown
 
 
 def to_redo(steps: list[Step], names: Sequence[str], whole: Sequence[Step] = ()) -> list[Step]:
@@ -36,8 +36,8 @@ def _why_it_must_start_again(step: Step, folder: Path) -> str:
     if has_lost_its_steering(step, folder):
         return "its steering has been taken out of the study"
     for output in step.stage.outputs()[:1]:
-        fitted = output / FORECAST_FILE if step.name == "forecast" else output
-        if fitted.suffix == ".safetensors" and fitted.is_file() and is_damaged_tensors(fitted):
+        fitted = output / kit.FORECAST_FILE if step.name == "forecast" else output
+        if fitted.suffix == ".safetensors" and fitted.is_file() and kit.is_damaged_tensors(fitted):
             return f"{fitted} is cut short or damaged"
         manifest = output / "manifest.json"
         if step.name == "capture" and manifest.is_file() and not _is_json(manifest):

@@ -73,12 +73,11 @@ class Scoring:
             options = options_for_language("scorer", name, options, language)
         except NoDefaultError as error:
             Recipe.of("scorer", name, options)  # A misspelt option is still an error.
-            settings = {"name": name, "no_model_for": language}
-            return cls(name, _Unscored(name, str(error)), settings)
+            return cls(name, _Unscored(name, str(error)), {"name": name, "no_model_for": language})
         recipe = Recipe.of("scorer", name, options)
         scorer = recipe.build_on(device)
         deciding = recipe.settings if scorer.settings is None else scorer.settings
-        settings = {"name": name, **deciding, "version": scorer.version}
+        settings: dict[str, Any] = {"name": name, **deciding, "version": scorer.version}
         if recipe.files:
             settings["files"] = recipe.files
         return cls(name, scorer, settings)
