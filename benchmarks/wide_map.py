@@ -15,9 +15,9 @@ import numpy as np
 
 import psc_core
 from measuring import measure
-from psc_core.contracts.sites import sites_of_layers
-from psc_core.formats.store import Manifest
-from psc_core.formats.store_writer import StoreOutput
+from psc_core.model.sites import sites_of_layers
+from psc_core.store.reader import Manifest
+from psc_core.store.writer import StoreOutput
 
 MODEL = psc_core.ModelInfo(name="planted", revision="0", layers=28, d_model=3072, dtype="bfloat16")
 SITES = sites_of_layers(range(16, 28), 28)

@@ -13,9 +13,9 @@ import click
 import duckdb
 
 from psc_core import ModelSpec, Workers, kit
-from psc_core.console.commands import find_command
 from psc_core.registry.installed import plugins
 from psc_core.registry.recipes import option_parameters
+from psc_core.stages.commands import find_command
 from psc_eval.database.connection import SQL
 
 MARK = "<!-- docs/write_reference.py writes the rest of this page. -->\n"

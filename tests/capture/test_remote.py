@@ -11,7 +11,7 @@ import pytest
 import transformers
 
 from psc_core import PscError, Request, Sampling, Store, Transplant, block_sites, load_model
-from psc_core.registry.models import unload_model
+from psc_core.model.loading import unload_model
 from support import ndif_server, tiny
 from support.shrunk import save_shrunk
 from support.tables import rows_of

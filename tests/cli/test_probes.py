@@ -6,7 +6,7 @@ import pytest
 from psc_capture.probes import pairs
 from psc_capture.probes.topics import Topics, read_topics
 from psc_core import Division, PscError, Request, Sampling, Store, Transplant, load_model, peek
-from psc_core.formats.provenance import derive_seed
+from psc_core.io.provenance import derive_seed
 from psc_core.registry.recipes import Recipe
 from psc_eval import query
 from support import tiny

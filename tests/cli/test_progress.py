@@ -1,7 +1,7 @@
 from psc_cli.study.checklist import Checklist
 from psc_cli.study.steps import Step
 from psc_core import kit
-from psc_core.console import terminal
+from psc_core.base import terminal
 
 
 def test_the_time_left_is_told_once_the_first_rows_are_past(monkeypatch, capsys):

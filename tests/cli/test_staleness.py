@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from psc_capture.model.files import ModelFiles
 from psc_core import Decoder, Score, Scorer, hookimpl, plugins
-from psc_core.registry.models import unload_model
+from psc_core.model.loading import unload_model
 from psc_eval import query
 from support import tiny
 from support.tables import rows_of, write_jsonl

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from psc_core import PscError, Store, Workers, decode, split_of
-from psc_core.formats.table_writer import read_provenance
+from psc_core.io.table_writer import read_provenance
 from support.tables import rows_of
 
 

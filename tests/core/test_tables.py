@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from psc_core import PscError, read_corpus, read_predictions, split_of
-from psc_core.formats.corpus import read_items
+from psc_core.corpus.reader import read_items
 
 CLEAN = [("007", "Write a; b, c"), ("2024-01-02", 'Say "\u6f6e"\nagain')]
 BODY = '007,"Write a; b, c"\n2024-01-02,"Say ""\u6f6e""\nagain"\n'

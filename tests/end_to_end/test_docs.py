@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from psc_cli import run_study
-from psc_core.console.commands import find_command
+from psc_core.stages.commands import find_command
 from psc_eval import query
 from support.manual import ROOT, blocks
 from support.tables import write_jsonl

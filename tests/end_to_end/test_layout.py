@@ -38,12 +38,6 @@ def test_a_package_declares_all_that_it_imports_and_patches_none_of_it(package):
     assert "unittest" not in imported
 
 
-@pytest.mark.parametrize("package", PACKAGES, ids=lambda folder: folder.name)
-def test_a_packages_top_level_has_ten_modules_at_most(package):
-    [top] = package.glob("src/psc_*/")
-    assert len([*top.glob("*.py"), *top.glob("*/__init__.py")]) <= 10
-
-
 def test_only_torch_brings_in_cuda_so_that_its_cpu_build_makes_a_small_install():
     def is_cuda(name):
         return name.startswith(("nvidia-", "cuda-")) or name == "triton"

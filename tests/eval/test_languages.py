@@ -6,7 +6,7 @@ import pytest
 from sentence_transformers import SentenceTransformer
 
 from psc_core import PscError, kit
-from psc_core.formats.store import Store
+from psc_core.store.reader import Store
 from psc_eval import Results, evaluate
 from psc_eval.stages import Evaluate
 from psc_maps import fit_map

@@ -23,7 +23,7 @@ from psc_core import (
     read_predictions,
 )
 from psc_core.decoding.guesses import decoder_recipe
-from psc_core.formats.checkpoints import read_checkpoint
+from psc_core.store.checkpoints import read_checkpoint
 from support import tiny
 from support.manual import blocks
 

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from psc_core import ModelInfo, Store, block_sites, split_of
-from psc_core.formats.store import Manifest
-from psc_core.formats.store_writer import StoreOutput
+from psc_core.store.reader import Manifest
+from psc_core.store.writer import StoreOutput
 from support.tiny import WORDS
 
 LABELS = pa.schema(

@@ -5,8 +5,8 @@ import zlib
 import numpy as np
 
 from psc_core import Autoencoder, Decoder, ModelInfo, Store, all_sites, hookimpl, split_of
-from psc_core.formats.store import Manifest
-from psc_core.formats.store_writer import StoreOutput
+from psc_core.store.reader import Manifest
+from psc_core.store.writer import StoreOutput
 
 WIDTH = 6
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from psc_core.formats.table_reader import read_rows
+from psc_core.io.table_reader import read_rows
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from psc_core.contracts.errors import PscError
-from psc_core.contracts.model import Floats, LanguageModel, ModelInfo
-from psc_core.contracts.model_spec import ModelSpec
-from psc_core.formats.store import Store
-from psc_core.registry.models import load_model
-from psc_core.text.carriers import following
+from psc_core.base.errors import PscError
+from psc_core.model.carriers import following
+from psc_core.model.loading import load_model
+from psc_core.model.protocol import Floats, LanguageModel, ModelInfo
+from psc_core.model.spec import ModelSpec
+from psc_core.store.reader import Store
 from psc_core.text.division import Division
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from psc_core.contracts.decoder import Context
-from psc_core.contracts.model import Floats
+from psc_core.model.protocol import Floats
 
 
 class Examples(Protocol):

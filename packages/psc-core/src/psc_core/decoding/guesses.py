@@ -5,15 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from psc_core.base.errors import PscError, unknown
 from psc_core.contracts.decoder import READS, Batch, Context, Decoder, Reference, Skip, Subject
-from psc_core.contracts.errors import PscError, unknown
-from psc_core.contracts.model import Floats
-from psc_core.contracts.sites import require_sites
-from psc_core.formats.checkpoints import read_checkpoint, read_checkpoint_header
-from psc_core.formats.provenance import digest
-from psc_core.formats.table_reader import Row
+from psc_core.io.provenance import digest
+from psc_core.io.table_reader import Row
+from psc_core.model.protocol import Floats
+from psc_core.model.sites import require_sites
 from psc_core.registry.installed import plugins
 from psc_core.registry.recipes import Recipe, is_trained
+from psc_core.store.checkpoints import read_checkpoint, read_checkpoint_header
 from psc_core.text.scripts import encodable
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from psc_core.contracts.decoder import Batch
-from psc_core.contracts.model import Floats
 from psc_core.decoding.guesses import hand_over
-from psc_core.formats.checkpoints import Progress
-from psc_core.formats.provenance import derive_seed
-from psc_core.formats.store import Store
-from psc_core.formats.table_reader import Row
+from psc_core.io.provenance import derive_seed
+from psc_core.io.table_reader import Row
+from psc_core.model.protocol import Floats
+from psc_core.store.checkpoints import Progress
+from psc_core.store.reader import Store
 
 Sites = Sequence[str] | None
 

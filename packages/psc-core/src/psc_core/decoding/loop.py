@@ -9,20 +9,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from psc_core.console.terminal import note
+from psc_core.base.terminal import note
 from psc_core.contracts.decoder import READS, Decoder, Skip, Subject
 from psc_core.decoding.guesses import build_decoder, decoder_recipe, guess
 from psc_core.decoding.selection import Place, Selected, count_leaks, select
 from psc_core.decoding.stages import Decode
-from psc_core.formats.predictions import PLACE_IN_TEXT, PREDICTIONS_SCHEMA, place_in_text
-from psc_core.formats.provenance import Provenance, derive_seed
-from psc_core.formats.shards import PLACE_IN_CORPUS
-from psc_core.formats.store import Store
-from psc_core.formats.table_reader import Row
-from psc_core.formats.table_writer import TableOutput, earlier_provenance, table_files
-from psc_core.jobs.files import lock
-from psc_core.jobs.parts import chunked, parts_left, run_parts
+from psc_core.io.files import lock
+from psc_core.io.provenance import Provenance, derive_seed
+from psc_core.io.table_reader import Row
+from psc_core.io.table_writer import TableOutput, earlier_provenance, table_files
 from psc_core.registry.recipes import Recipe
+from psc_core.stages.parts import chunked, parts_left, run_parts
+from psc_core.store.predictions import PLACE_IN_TEXT, PREDICTIONS_SCHEMA, place_in_text
+from psc_core.store.reader import Store
+from psc_core.store.shards import PLACE_IN_CORPUS
 
 _PART_ROWS, _PART_BYTES = 512, 2**29
 _CONTEXT_TOKENS = 2**20

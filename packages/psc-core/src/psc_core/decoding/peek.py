@@ -5,22 +5,22 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from psc_core.console.notebook import Displayed
-from psc_core.console.terminal import note
+from psc_core.base.errors import PscError
+from psc_core.base.notebook import Displayed
+from psc_core.base.terminal import note
 from psc_core.contracts.decoder import Skip, Subject
-from psc_core.contracts.document import Document
-from psc_core.contracts.errors import PscError
-from psc_core.contracts.model import Floats, Generation, LanguageModel, sites_of
-from psc_core.contracts.model_spec import ModelSpec
 from psc_core.contracts.scorer import Scorer
-from psc_core.contracts.sites import site_index
+from psc_core.corpus.document import Document
 from psc_core.decoding.guesses import build_decoder, decoder_recipe, guess
 from psc_core.decoding.response import Response
 from psc_core.decoding.stages import Peek
-from psc_core.formats.forecast import Value, load_forecast
-from psc_core.formats.provenance import derive_seed
-from psc_core.registry.models import load_model
+from psc_core.io.provenance import derive_seed
+from psc_core.model.loading import load_model
+from psc_core.model.protocol import Floats, Generation, LanguageModel, sites_of
+from psc_core.model.sites import site_index
+from psc_core.model.spec import ModelSpec
 from psc_core.registry.recipes import Recipe
+from psc_core.store.forecast import Value, load_forecast
 
 
 class Glimpse(Displayed):

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from psc_core.contracts.document import Document
-from psc_core.contracts.model import Generation, LanguageModel, Request
-from psc_core.contracts.sampling import Sampling
+from psc_core.corpus.document import Document
 from psc_core.decoding.stages import Peek
-from psc_core.formats.provenance import derive_seed
-from psc_core.text.boundaries import prompt_tokens
+from psc_core.io.provenance import derive_seed
+from psc_core.model.boundaries import prompt_tokens
+from psc_core.model.protocol import Generation, LanguageModel, Request
+from psc_core.model.sampling import Sampling
 from psc_core.text.division import Piece
 from psc_core.text.draft import Draft, tokens_before
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psc_core.contracts.errors import PscError
-from psc_core.formats.provenance import derive_seed, digest
-from psc_core.formats.store import Store
+from psc_core.base.errors import PscError
+from psc_core.io.provenance import derive_seed, digest
+from psc_core.store.reader import Store
 
 
 class Place(NamedTuple):

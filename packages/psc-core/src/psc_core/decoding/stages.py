@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import click
 
-from psc_core.contracts.errors import PscError
-from psc_core.contracts.model_spec import Model, StoreModel
-from psc_core.contracts.settings import Count, Flag, Input, Location, Options, Seed
-from psc_core.contracts.stage import Stage, as_function
-from psc_core.jobs.workers import ALONE, Workers
-from psc_core.text.stages import Dividing, Prompting
+from psc_core.base.errors import PscError
+from psc_core.base.settings import Count, Flag, Input, Location, Options, Seed
+from psc_core.model.spec import Model, StoreModel
+from psc_core.stages.stage import Stage, as_function
+from psc_core.stages.text_settings import Dividing, Prompting
+from psc_core.stages.workers import ALONE, Workers
 
 if TYPE_CHECKING:
     from psc_core.decoding.peek import Glimpse
@@ -113,12 +113,12 @@ class Decode(Stage[bool]):
         return predictions_status(self)
 
     def outputs(self) -> list[Path]:
-        from psc_core.formats.table_writer import table_files
+        from psc_core.io.table_writer import table_files
 
         return table_files(Path(self.output))
 
     def require_own(self) -> None:
-        from psc_core.formats.table_writer import earlier_provenance
+        from psc_core.io.table_writer import earlier_provenance
 
         earlier_provenance(Path(self.output))
 
@@ -155,8 +155,8 @@ class Peek(Prompting, Dividing, Stage[Iterator["Glimpse"]]):
         return glimpses(self)
 
     def show(self, result: Iterator["Glimpse"]) -> None:
-        from psc_core.console.terminal import printable
-        from psc_core.formats.forecast import load_forecast
+        from psc_core.base.terminal import printable
+        from psc_core.store.forecast import load_forecast
 
         def line(label: object, text: str, **style: Any) -> None:
             width = 8 if self.forecast else 7

@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from psc_core.console.terminal import note
+from psc_core.base.errors import PscError
+from psc_core.base.terminal import note
 from psc_core.contracts.decoder import Subject, TrainedDecoder
-from psc_core.contracts.errors import PscError
 from psc_core.decoding.guesses import build_untrained
 from psc_core.decoding.lessons import Lessons, Split
 from psc_core.decoding.stages import FitDecoder
-from psc_core.formats.checkpoints import (
+from psc_core.io.files import lock
+from psc_core.io.provenance import Provenance, digest
+from psc_core.registry.recipes import Recipe, bind, fit_parameters, option_parameters
+from psc_core.store.checkpoints import (
     Arrays,
     CheckpointHeader,
     Progress,
     read_checkpoint,
     write_checkpoint,
 )
-from psc_core.formats.provenance import Provenance, digest
-from psc_core.formats.store import Store
-from psc_core.jobs.files import lock
-from psc_core.registry.recipes import Recipe, bind, fit_parameters, option_parameters
+from psc_core.store.reader import Store
 
 
 def divide_options(name: str, options: Mapping[str, Any] | None) -> tuple[dict[str, Any], Recipe]:

@@ -9,10 +9,10 @@ from typing import Any
 
 import pluggy
 
-from psc_core.contracts.errors import PscError, first_line, unknown
-from psc_core.jobs.dependencies import depends_on
+from psc_core.base.dependencies import depends_on
+from psc_core.base.errors import PscError, first_line, unknown
+from psc_core.base.missing_package import not_installed
 from psc_core.registry import hooks
-from psc_core.registry.missing_package import not_installed
 
 KINDS = ("stage", "command", "decoder", "autoencoder", "scorer", "reader", "unit", "model")
 

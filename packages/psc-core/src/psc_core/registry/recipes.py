@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from psc_core.contracts.errors import PscError, unknown
-from psc_core.contracts.settings import typed
-from psc_core.formats.provenance import file_digest
+from psc_core.base.errors import PscError, unknown
+from psc_core.base.settings import typed
+from psc_core.io.provenance import file_digest
 from psc_core.registry.installed import plugins
 
 _CHECKPOINT = inspect.Parameter(

@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
+from psc_core.base.errors import PscError
 from psc_core.contracts.decoder import Decoder, Skip, Subject
-from psc_core.contracts.document import Document
-from psc_core.contracts.errors import PscError
-from psc_core.contracts.model import Floats
-from psc_core.contracts.model_spec import ModelSpec
-from psc_core.contracts.sites import all_sites
+from psc_core.corpus.document import Document
 from psc_core.decoding.guesses import build_decoder, build_untrained, decoder_recipe, guess
 from psc_core.decoding.lessons import Lessons, Split
 from psc_core.decoding.training import divide_options, learn
-from psc_core.formats.checkpoints import Arrays, Progress
-from psc_core.formats.provenance import Provenance
-from psc_core.formats.store import Store
-from psc_core.formats.store_writer import example_rows
-from psc_core.formats.table_reader import Row
+from psc_core.io.provenance import Provenance
+from psc_core.io.table_reader import Row
+from psc_core.model.protocol import Floats
+from psc_core.model.sites import all_sites
+from psc_core.model.spec import ModelSpec
 from psc_core.registry.recipes import Recipe, is_trained
+from psc_core.store.checkpoints import Arrays, Progress
+from psc_core.store.reader import Store
+from psc_core.store.writer import example_rows
 from psc_core.testing.toy_model import ToyModel
 
 _EXAMPLES = 4

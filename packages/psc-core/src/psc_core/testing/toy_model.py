@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from psc_core import Boundary, Generation, ModelInfo, Request, Sampling, TokenizedDocument
-from psc_core.contracts.document import Document
-from psc_core.contracts.model import Floats
-from psc_core.contracts.sites import all_sites, block_sites, site_index
+from psc_core.corpus.document import Document
+from psc_core.model.protocol import Floats
+from psc_core.model.sites import all_sites, block_sites, site_index
 
 _PIECES = ["", "\n\n", ".", " tide", " gull", " rope", " salt", " mast", " wind", " fog", " oar"]
 _PIECE = re.compile("|".join(map(re.escape, _PIECES[1:])))

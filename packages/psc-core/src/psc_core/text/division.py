@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from psc_core.contracts.errors import PscError
-from psc_core.contracts.unit import Unit
+from psc_core.base.errors import PscError
 from psc_core.text.markers import Markers
 from psc_core.text.sections import Section, find_sections
+from psc_core.text.unit import Unit
 
 
 class Piece(NamedTuple):

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from psc_core.contracts.errors import PscError
+from psc_core.base.errors import PscError
 
 _SPACING = {"<think>": ("\n", "\n", "\n\n"), "<|channel>thought": ("\n", "\n", "")}
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from sentencex import get_sentence_boundaries
 
-from psc_core.contracts.unit import Unit
 from psc_core.text.stops import respell_formula, respell_stops
+from psc_core.text.unit import Unit
 from psc_core.text.units import Span, fenced_code, outside
 
 # A formula stops at the next opening of its kind, so that unclosed ones are not read over and over.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from pydantic import PositiveInt
 
-from psc_core.contracts.unit import Unit
+from psc_core.text.unit import Unit
 
 _BREAK = re.compile(r"\n[^\S\n]*\n")
 """A blank line: it may hold spaces, or the carriage return of a Windows line end."""

@@ -1,1 +1,0 @@
-"""The command line: commands made from stages, progress and tables."""

@@ -1,0 +1,70 @@
+"""A document: one response, with all that the model saw before it."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, NonNegativeInt, SkipValidation
+
+from psc_core.corpus.messages import Message
+from psc_core.io.file_types import parse_json
+from psc_core.io.table_reader import Record, Text
+
+InCell = BeforeValidator(lambda value: parse_json(value) if isinstance(value, str) else value)
+"""A list or an object may be spelt as JSON, as it must be in CSV."""
+_Tokens = Annotated[list[NonNegativeInt], InCell]
+_FORMAT_1 = {"id", "prompt", "completion", "finished", "templated", "prompt_ids", "completion_ids"}
+
+
+class Document(Record):
+    """One response of the model, with all that it saw before."""
+
+    id: str = ""
+    prompt: Text = ""
+    """In a conversation, the latest message of the user or a tool."""
+    completion: Text = ""
+    finished: bool = True
+    """False if the response was cut off, which makes its last unit no example."""
+    server_error: Text | None = None
+    """Why a server refused the prompt. The document then has no response, not an empty one."""
+    templated: bool = False
+    """True if `prompt` already holds the chat template."""
+    prompt_ids: _Tokens | None = None
+    completion_ids: _Tokens | None = None
+    reasoning: Text = ""
+    """The thinking before `completion`, where it does not stand inside it between markers."""
+    system: Text = ""
+    """The system message, unless `history` has one."""
+    history: SkipValidation[list[Message] | None] = None
+    """In a conversation, every message before the response."""
+    template_options: Annotated[dict[str, Any], InCell] = {}
+    """Variables of the chat template, such as `enable_thinking` and `tools`."""
+    turn: int = 0
+    """How many responses come before it in its conversation."""
+    group: str = ""
+    """Shared by the documents of one conversation or prompt. It decides the split."""
+    labels: SkipValidation[dict[str, Any]] = {}
+    """The other columns of its row."""
+
+    @property
+    def messages(self) -> list[Message]:
+        """All that the model saw, as a chat template takes it."""
+        said = [{"role": "user", "content": self.prompt}] if self.history is None else self.history
+        needs_system = self.system and not (said and said[0]["role"] == "system")
+        return [{"role": "system", "content": self.system}, *said] if needs_system else said
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is no more than a prompt and a completion."""
+        return self.content().keys() == _FORMAT_1
+
+    def content(self) -> dict[str, Any]:
+        """What decides its tokens. A field that format 1 lacked stands only where it is used."""
+        later = "reasoning", "system", "history", "template_options"
+        return {key: v for key, v in vars(self).items() if key in _FORMAT_1 or (v and key in later)}
+
+    def prompted(self, system: str | None, options: Mapping[str, Any] | None) -> Self:
+        """With a system message and template options, where it has none of its own."""
+        filled = {**(options or {}), **self.template_options}
+        return self.model_copy(
+            update={"system": self.system or system or "", "template_options": filled}
+        )

@@ -1,0 +1,169 @@
+"""One message as APIs and logs spell it, in the shape that chat templates take."""
+
+from typing import Any
+
+from psc_core.corpus.finish_reasons import FINISH_FIELDS, is_cut_off
+from psc_core.corpus.message_parts import (
+    Content,
+    as_json,
+    key_names,
+    parse_arguments,
+    read_content,
+    reasoning_text,
+    tool_call,
+    without_nulls,
+)
+
+Message = dict[str, Any]
+"""`role` and `content`, perhaps `reasoning_content`, and whatever else the message came with."""
+
+REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(
+        ("assistant", "gpt", "chatgpt", "bard", "bing", "bot", "ai", "model", "function_call"),
+        "assistant",
+    ),
+    **dict.fromkeys(("tool", "function", "function_response", "observation", "ipython"), "tool"),
+}
+_CONTENT_FIELDS = ("content", "value", "parts", "text")
+_REASONING_LISTS = ("reasoning_details", "thinking_blocks")
+"""OpenRouter's and LiteLLM's fields, which mostly repeat one of `REASONING_FIELDS`."""
+_MEDIA_FIELDS = ("images", "audio")
+_METADATA = {"id", "name", "type", "status", "model", "source", "metadata", "weight", "index"}
+
+
+def read_message(entry: dict[str, Any], cut_off: bool) -> list[Message]:
+    """An entry is one message, after one more for each tool's result among its parts.
+
+    A row without an id is named after its messages, so every field that is not read stays as it is.
+    A response that was `cut_off` may lack its content. A fault is a `ValueError`.
+    """
+    fields = unwrapped(entry)
+    role = _pop_role(fields)
+    has_content = any(key in fields for key in _CONTENT_FIELDS)
+    content = _pop_content(fields, role)
+    _pop_reasoning(fields, content)
+    _pop_tool_calls(fields, content)
+    _refuse_media(fields)
+    if content.tool_results and not (content.text or content.thoughts or content.tool_calls):
+        return content.tool_results
+
+    message = fields | {"role": role, "content": content.text}
+    if content.reasoning:
+        message["reasoning_content"] = content.reasoning
+    if content.tool_calls:
+        message["tool_calls"] = content.tool_calls
+
+    if role == "user":
+        may_be_empty = False
+    elif has_content or content.thoughts or content.tool_calls:
+        may_be_empty = True
+    elif _holds_unread_text(fields):
+        may_be_empty = False
+    else:
+        is_null = any(key in entry for key in _CONTENT_FIELDS)
+        may_be_empty = is_null or cut_off or not is_finished(message)
+    if not content.text and not may_be_empty:
+        raise ValueError(
+            f"({role}) has no text that psc recognises: it holds {key_names(entry)}. "
+            "Put its text under `content`, or remove it"
+        )
+    return [*content.tool_results, message]
+
+
+def is_finished(message: Message) -> bool:
+    """Whether nothing in an assistant's message says that it was cut off."""
+    incomplete = message.get("status") in ("incomplete", "in_progress")
+    return not (incomplete or message.get("finished") is False or is_cut_off(message))
+
+
+def unwrapped(entry: dict[str, Any]) -> dict[str, Any]:
+    """OpenAI's choice and Gemini's candidate hold the message, with its finish reason beside it."""
+    fields = without_nulls(entry)
+    if "role" in fields or "from" in fields:
+        return fields
+    for key in ("message", "content"):
+        if isinstance(fields.get(key), dict):
+            inner = fields.pop(key)
+            fields.pop("logprobs", None)
+            return fields | without_nulls(inner)
+    return fields
+
+
+def _pop_role(fields: dict[str, Any]) -> str:
+    default = "user" if "parts" in fields else ""  # Gemini lets a user's message go without one.
+    role = str(fields.pop("role", None) or fields.pop("from", default)).strip().lower()
+    if not role:
+        raise ValueError(f"has no `role`: it holds {key_names(fields)}")
+    if role not in _ROLES:
+        raise ValueError(f"has the unknown role {role[:60]!r}. Use system, user, assistant or tool")
+    return _ROLES[role]
+
+
+def _pop_content(fields: dict[str, Any], role: str) -> Content:
+    content = Content()
+    for key in _CONTENT_FIELDS:
+        value = fields.pop(key, "")
+        if value in ("", [], {}):
+            continue
+        if role == "tool" and isinstance(value, dict) and value.keys().isdisjoint({"type", "text"}):
+            value = as_json(value)
+        content = read_content(value)
+        break
+    refusal = fields.get("refusal")
+    if isinstance(refusal, str) and refusal not in content.text:
+        if content.text:
+            content.texts.append("\n\n")
+        content.texts.append(fields.pop("refusal"))
+    error = fields.get("error")
+    if role == "tool" and not content.text and isinstance(error, dict):  # Inspect's failed call.
+        content.add(error.get("message") or "")
+    return content
+
+
+def _pop_reasoning(fields: dict[str, Any], content: Content) -> None:
+    """Servers repeat the reasoning under several names, so only the first of them counts."""
+    values = [fields.pop(key) for key in REASONING_FIELDS if key in fields]
+    values += [fields[key] for key in _REASONING_LISTS if key in fields]
+    for value in values:
+        if reasoning := reasoning_text(value):
+            if reasoning != content.reasoning:
+                content.thoughts.insert(0, reasoning)
+            return
+
+
+def _pop_tool_calls(fields: dict[str, Any], content: Content) -> None:
+    calls = parse_arguments(fields.get("tool_calls") or [])
+    if not isinstance(calls, list):
+        raise ValueError("has `tool_calls` that are not a list")
+    if calls:
+        content.tool_calls = [_read_tool_call(call) for call in calls]
+    elif isinstance(fields.get("function_call"), dict):
+        function = fields.pop("function_call")
+        content.tool_calls.append(tool_call(None, function.get("name"), function.get("arguments")))
+
+
+def _read_tool_call(call: Any) -> Any:
+    function = call.get("function") if isinstance(call, dict) else None
+    if isinstance(function, str):  # Inspect has the name there, and the arguments beside it.
+        return tool_call(call.get("id"), function, call.get("arguments"))
+    if isinstance(function, dict) and "arguments" in function:
+        arguments = parse_arguments(function["arguments"])
+        return call | {"function": function | {"arguments": arguments}}
+    return call
+
+
+def _refuse_media(fields: dict[str, Any]) -> None:
+    for key in _MEDIA_FIELDS:
+        if fields.get(key):
+            raise ValueError(f"has the field {key!r}, and psc reads only text")
+
+
+def _holds_unread_text(fields: dict[str, Any]) -> bool:
+    known = {*_METADATA, *_REASONING_LISTS, *FINISH_FIELDS, "tool_call_id", "function"}
+    return any(
+        value and isinstance(value, str | list | dict) and key.lower() not in known
+        for key, value in fields.items()
+    )

@@ -1,1 +1,0 @@
-"""The files through which the packages meet."""

@@ -1,1 +1,0 @@
-"""Work that survives a kill and can be shared: parts, locks, devices and Ray."""

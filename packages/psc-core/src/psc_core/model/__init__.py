@@ -1,0 +1,1 @@
+"""The studied model as the rest of psc sees it, whichever package runs it."""

@@ -1,0 +1,86 @@
+"""Predictions: one row for each guess."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import pyarrow as pa
+from pydantic import Field
+
+from psc_core.io.table_reader import Record, Row, Text, check_row, read_rows
+
+PREDICTION_COLUMNS = ("example", "decoder", "text", "reference")
+
+PREDICTIONS_SCHEMA = pa.schema(
+    {
+        "example": pa.string(),
+        "decoder": pa.string(),
+        "text": pa.string(),
+        "reference": pa.string(),
+        "document": pa.string(),
+        "sample": pa.int32(),
+        "skipped": pa.string(),
+        "condition": pa.string(),
+        "x": pa.float64(),
+        "paragraph": pa.int32(),
+        "repeats": pa.bool_(),
+        "method": pa.string(),
+        "reads": pa.string(),
+        "shuffle": pa.string(),
+    }
+)
+
+PLACE_IN_TEXT = pa.schema({"seen_characters": pa.int32(), "document_text": pa.string()})
+"""The columns from which the report shows each unit in its transcript."""
+
+LOSS_COLUMNS = ("map", "example", "split", "loss")
+"""The columns by which `psc eval` knows a table of a map's held-out losses."""
+
+_NOT_SKIPPED = ("", "false", "0", "0.0", "no", "na", "nan", "null", "none")
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Prediction(Record):
+    """A row of a predictions table."""
+
+    example: str
+    decoder: str
+    text: Text = ""
+    reference: Text
+    document: str | None = None
+    sample: _Count = 0
+    skipped: str | None = None
+    """Why the decoder gave no answer."""
+    condition: str | None = None
+    """With `x`, the curve and the point on it that a probe's row belongs to."""
+    x: float | None = None
+    paragraph: _Count | None = None
+    repeats: bool | None = None
+    """Whether the reference copies an earlier paragraph of its document."""
+    method: str | None = None
+    """The registered decoder behind the label in `decoder`."""
+    reads: str | None = None
+    """What the decoder declared, such as `activations+context`, or `nothing`."""
+    shuffle: str | None = None
+
+
+def place_in_text(example: Row, first: bool) -> Row:
+    """`PLACE_IN_TEXT` for a store's example. Only the first row of a document has the text."""
+    if example["targets"]:  # A probe's reference is not what follows in its text.
+        return {}
+    return {"seen_characters": example["seen"], "document_text": example["text"] if first else None}
+
+
+def read_predictions(path: str | Path) -> Iterator[Prediction]:
+    """The rows of a predictions table, checked."""
+    for number, row in read_rows(Path(path), PREDICTION_COLUMNS):
+        yield check_prediction(row, Path(path), number)
+
+
+def check_prediction(row: Row, path: Path, number: int) -> Prediction:
+    # The column holds a reason, but other tools write a flag there.
+    if str(row.get("skipped")).strip().lower() in _NOT_SKIPPED:
+        row["skipped"] = None
+    elif row.get("skipped") is True:
+        row["skipped"] = "skipped"
+    return check_row(Prediction, row, path, number)
