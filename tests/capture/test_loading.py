@@ -40,6 +40,13 @@ def test_auto_finds_the_models_own_precision(tmp_path, monkeypatch, saved, whole
     assert load_model(str(tmp_path)).info.dtype == expected
 
 
+def test_python_may_spell_a_precision_as_torch_does(llama):
+    assert load_model(llama, dtype=torch.bfloat16).info.dtype == "bfloat16"
+    assert load_model(llama, dtype="half").info.dtype == "float16"
+    with pytest.raises(PscError, match="Unknown dtype 'bf16'"):
+        load_model(llama, dtype="bf16").info  # noqa: B018
+
+
 @pytest.mark.parametrize("token", [-1, 9000])
 def test_a_token_beyond_the_vocabulary_is_an_error_on_every_path(llama, token):
     model = load_model(llama)

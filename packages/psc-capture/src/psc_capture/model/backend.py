@@ -59,7 +59,7 @@ class NnsightModel:
     @cached_property
     def info(self) -> ModelInfo:
         dtype = self._structure.dtype if self.spec.remote else self._files.dtype
-        if self.spec.dtype not in ("auto", dtype):
+        if self.spec.dtype != "auto" and self._files.dtype != dtype:
             raise PscError(f"The host runs {self.spec.name} in {dtype}. Leave --dtype out.")
         revision = self._files.revision
         if self._remote_commit != self._files.base.commit:

@@ -26,7 +26,7 @@ from psc_capture.model import placement
 from psc_capture.model.packed_weights import pack_weights
 from psc_capture.model.source import ADAPTER_CONFIG, OTHER_FILES, WEIGHTS, Source
 from psc_core import ModelSpec, PscError
-from psc_core.kit import digest, find_device, has_bfloat16, loading, pretrained
+from psc_core.kit import digest, find_device, has_bfloat16, loading, pretrained, unknown
 
 if TYPE_CHECKING:
     from psc_capture.model.saved_adapter import SavedAdapter
@@ -124,7 +124,7 @@ class ModelFiles:
     def dtype(self) -> str:
         """The precision that was asked for; else the model's own, where the hardware has it."""
         if self.spec.dtype != "auto":
-            return self.spec.dtype
+            return _dtype_name(self.spec.dtype)
         native = {}
         if self.device.type != "cpu":
             native[torch.float16] = "float16"
@@ -245,6 +245,14 @@ class ModelFiles:
     def _adapted_vocabulary(self, adapter: "SavedAdapter", module: Any) -> int:
         has_tokenizer = adapter.source.file("tokenizer_config.json")
         return adapter.vocabulary(module, len(self.tokenizer()) if has_tokenizer else 0)
+
+
+def _dtype_name(given: object) -> str:
+    """The usual name of a precision, which Python may also give as `torch.half` or "half"."""
+    dtype = getattr(torch, str(given).removeprefix("torch."), None)
+    if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
+        raise unknown("dtype", str(given), ("auto", "float32", "bfloat16", "float16"))
+    return str(dtype).removeprefix("torch.")
 
 
 def _find_adapter(source: Source) -> "SavedAdapter | None":
