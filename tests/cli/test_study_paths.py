@@ -96,6 +96,7 @@ SCORED = "decoders.blank = {}\neval.scorers = ['listed', 'cosine', 'rubric']\nev
         (SCORED + "{ 'listed.rules' = 'rules' }", "listed.rules=HOME/rules"),
         (SCORED + "{ listed.words = 'words.txt' }", "listed.words=HOME/words.txt"),
         # What is no path stays as it is.
+        ("sampling.top_p = 0.9\ndecoders.oracle = {}", "top_p=0.9"),
         (SCORED + "{ listed.topic = 'context' }", "listed.topic=context"),
         (SCORED + "{ rubric.model = 'local' }", "rubric.model=local"),
         (SCORED + "{ cosine.model = 'org/encoder' }", "cosine.model=org/encoder"),

@@ -14,7 +14,7 @@ from psc_core.kit import unknown
 PRESETS = Path(__file__).with_name("presets")
 SOURCES = ("chunks", "prompts", "corpus")
 BUILT_IN = ("built-in", "built-in-questions", "built-in-arithmetic")
-_SAMPLING = ("max_new_tokens", "temperature", "top_k")
+_SAMPLING = ("max_new_tokens", "temperature", "top_k", "top_p", "min_p")
 Table = dict[str, Any]
 
 

@@ -16,8 +16,8 @@ def is_damaged(db: Path) -> bool:
         start = file.read(_MAGIC.stop)
     if not b"DUCK".startswith(start[_MAGIC].rstrip(b"\0")):
         return False
-    if len(start) < _MAGIC.stop:  # Too short to tell, unless it holds nothing.
-        return not start.strip(b"\0")
+    if len(start) < _MAGIC.stop:  # What is left of a header is its checksum, which is no text.
+        return not start.strip(b"\0") or not start.isascii()
     try:
         read_every_block(db)
     except DamagedError:

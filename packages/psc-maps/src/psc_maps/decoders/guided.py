@@ -53,6 +53,8 @@ class Guided(Decoder):
         max_new_tokens: int = 64,
         temperature: float = 0.3,
         top_k: int = 50,
+        top_p: float = 1.0,
+        min_p: float = 0.0,
     ) -> None:
         self.subject, self.map = subject, load_map_of(subject, checkpoint)
         if self.map.header.inputs.reads != "activations":
@@ -60,7 +62,11 @@ class Guided(Decoder):
         self.provenance, self.trained_on = provenance_of(self.map, None), self.map.trained_on
         self.drafts, self.keywords, self.bias = drafts, keywords, bias
         self.sampling = Sampling(
-            max_new_tokens=max_new_tokens, temperature=temperature, top_k=top_k
+            max_new_tokens=max_new_tokens,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            min_p=min_p,
         )
         self._blocks = block_sites(subject.info.layers)
         needed = all_sites(subject.info.layers) if self.map.soft_prompt else self.map.header.sites

@@ -41,7 +41,7 @@ _TOPIC_WIDTH, _TOPIC_ROWS, _PIECE = 8192, 20_000, 512
 
 
 class Oracle(TrainedDecoder):
-    adjustable = ("drafts", "max_new_tokens", "temperature", "top_k")
+    adjustable = ("drafts", "max_new_tokens", "temperature", "top_k", "top_p", "min_p")
 
     def __init__(
         self,
@@ -54,12 +54,18 @@ class Oracle(TrainedDecoder):
         max_new_tokens: int = 64,
         temperature: float = 0.5,
         top_k: int = 50,
+        top_p: float = 1.0,
+        min_p: float = 0.0,
     ) -> None:
         self.subject, self.reads, self.drafts = subject, (inputs,), drafts
         self.label = "oracle-context" if inputs == "context" else None
         self._parts = 2 if any(site.startswith("attn") for site in subject.sites) else 1
         self.sampling = Sampling(
-            max_new_tokens=max_new_tokens, temperature=temperature, top_k=top_k
+            max_new_tokens=max_new_tokens,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            min_p=min_p,
         )
         self._encoder, self._asked = encoder, (question, layer)
         self._published: PublishedOracle | None = None
