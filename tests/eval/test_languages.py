@@ -105,3 +105,18 @@ def test_sonar_is_told_the_language_or_asks_for_it():
     assert autoencoder_recipe("sonar", {}, "en").options["language"] == "eng_Latn"
     with pytest.raises(PscError, match="-O language=NAME"):
         autoencoder_recipe("sonar", {}, "cy")
+
+
+def test_a_forecast_and_the_oracle_read_french_with_the_multilingual_encoder(psc, llama):
+    rows = [{"prompt": f"Sujet {n}", "completion": FRENCH[n % 2], "rain": n % 2} for n in range(80)]
+    psc("capture", write_jsonl(Path("c.jsonl"), rows), "-m", llama, "-o", "s", "--held-out", 0.25)
+    forecast = "forecast", "s", "--target", "rain", "-o", "f"
+    oracle = "fit", "s", "-d", "oracle", "-O", "rank=0", "-O", "tokens=2", "-o", "o.safetensors"
+    assert MULTILINGUAL in psc(*forecast).out
+    psc(*oracle)
+    for command, option in ((forecast, "context.encoder"), (oracle, "encoder")):
+        refusal = psc(*command, "-O", f"{option}={DEFAULT_ENCODER}", fails=True).err
+        assert f"encoder was {MULTILINGUAL}" in refusal
+    for command, file in ((forecast, "f/forecast.safetensors"), (oracle, "o.safetensors")):
+        Path(file).write_bytes(bytes(100))
+        assert "Making it again" in psc(*command).err

@@ -75,7 +75,7 @@ class Writing(Planned):
     seed: Seed = 0
     api_base: Annotated[str | None, Flag(metavar="URL")] = None
     """Let this OpenAI-compatible server write."""
-    concurrency: Count = 32
+    concurrency: Annotated[Count, Le(1024)] = 32
     """Send that server this many requests at one time."""
     workers: Workers = ALONE
 
@@ -208,7 +208,7 @@ class Intervene(Stage[list[Path]]):
     """Also use the pairs that the model failed."""
     limit: Count | None = None
     """Use only this many of the usable pairs."""
-    window: Count = 10
+    window: Annotated[Count, Le(10_000)] = 10
     """Look at this many tokens on each side of the boundary."""
     step: Count | None = None
     """Put a curve's points this far apart. The default is 1, and 2 for breaks."""

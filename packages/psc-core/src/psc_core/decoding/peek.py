@@ -19,8 +19,10 @@ from psc_core.decoding.response import Response
 from psc_core.decoding.stages import Peek
 from psc_core.formats.forecast import Value, load_forecast
 from psc_core.formats.provenance import derive_seed
+from psc_core.registry.language_defaults import NoDefaultError, options_for_language
 from psc_core.registry.models import load_model
 from psc_core.registry.recipes import Recipe
+from psc_core.text.languages import language_of
 
 
 class Glimpse(Displayed):
@@ -90,7 +92,7 @@ def glimpses(stage: Peek) -> Iterator[Glimpse]:
     elif limit is not None:
         raise PscError("--stop-above needs a --forecast to compare with.")
     scorer = stage.scorer if recipe and stage.scorer != "none" else None
-    measure = Recipe.of("scorer", scorer).build_on(spec.device) if scorer else None
+    measure = _build_scorer(scorer, stage.prompt, spec.device) if scorer else None
     subject = Subject(studied.info, sites_of(studied), spec, division=division)
     decoder = build_decoder(recipe, subject) if recipe else None
     if decoder and "reference" in decoder.reads:
@@ -120,6 +122,19 @@ def glimpses(stage: Peek) -> Iterator[Glimpse]:
         note(
             f"The response has no {division.section}. Try --section all, or more --max-new-tokens."
         )
+
+
+def _build_scorer(name: str, prompt: str, device: str) -> Scorer | None:
+    """The response is not written yet, so the prompt has to tell its language."""
+    language = language_of([prompt])
+    try:
+        options = options_for_language("scorer", name, None, language)
+    except NoDefaultError:
+        note(f"The prompt is not English ({language}), and {name} has no model for it.")
+        return None
+    if options.get("model"):
+        note(f"The prompt is not English ({language}), so {name} uses {options['model']}.")
+    return Recipe.of("scorer", name, options).build_on(device)
 
 
 def _streams(

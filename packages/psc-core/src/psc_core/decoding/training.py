@@ -22,7 +22,9 @@ from psc_core.formats.checkpoints import (
 )
 from psc_core.formats.provenance import Provenance, digest
 from psc_core.formats.store import Store
+from psc_core.formats.tensors import clear_damaged_tensors
 from psc_core.jobs.files import lock
+from psc_core.registry.language_defaults import language_of_store, options_for_language
 from psc_core.registry.recipes import Recipe, bind, fit_parameters, option_parameters
 
 
@@ -49,10 +51,18 @@ def learn(decoder: TrainedDecoder, lessons: Lessons, options: Mapping[str, Any])
     return weights
 
 
+def _options_for_store(stage: FitDecoder, store: Store) -> tuple[dict[str, Any], Recipe]:
+    language = language_of_store(store)
+    options = options_for_language("decoder", stage.decoder, stage.options, language)
+    return divide_options(stage.decoder, options)
+
+
 def write_decoder(stage: FitDecoder) -> None:
     output, resume = stage.outputs()
-    store, (own, training) = Store(stage.store), divide_options(stage.decoder, stage.options)
+    store = Store(stage.store)
+    own, training = _options_for_store(stage, store)
     with lock(output):
+        clear_damaged_tensors(output)
         if not fit_status(stage):
             resume.unlink(missing_ok=True)
             return
@@ -92,7 +102,8 @@ def fit_status(stage: FitDecoder) -> str:
 
 
 def _plan(stage: FitDecoder) -> Provenance:
-    store, (own, training) = Store(stage.store), divide_options(stage.decoder, stage.options)
+    store = Store(stage.store)
+    own, training = _options_for_store(stage, store)
     recipe = Recipe.of("decoder", stage.decoder, own)
     resolved = {"store": store.origin, "examples": store.id, "decoder": recipe}
     resolved |= {"fit": training.settings, "files": recipe.files | training.files}

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated
 
-from pydantic import PositiveInt
+from annotated_types import Gt
 
 from psc_core.contracts.unit import Unit
 
@@ -59,7 +60,7 @@ class Turn(Unit):
 class Tokens(Unit):
     stripped = False
 
-    def __init__(self, count: PositiveInt) -> None:
+    def __init__(self, count: Annotated[int, Gt(0)]) -> None:
         self.count = count
 
     def cuts(self, text: str, token_ends: Sequence[int]) -> Iterable[int]:

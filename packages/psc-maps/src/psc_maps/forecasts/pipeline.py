@@ -28,6 +28,7 @@ def write_forecast(stage: FitForecast) -> Forecast:
     require_own_folder(stage)
     steering.check(stage)
     with kit.lock(folder / kit.FORECAST_FILE):
+        kit.clear_damaged_tensors(folder / kit.FORECAST_FILE)
         if not _is_fitted(stage, wanted):
             _fit(stage, wanted)
     forecast = load_forecast(folder)
@@ -66,7 +67,7 @@ def _plan(stage: FitForecast) -> kit.Provenance:
         "layers": stage.layers and kit.parse_layers(stage.layers, store.model.layers),
         "readers": {
             one.name: one.settings | one.files | dict(one.build().provenance or {})
-            for one in stage.recipes()
+            for one in stage.recipes(kit.language_of_store(store))
         },
     }
     return kit.Provenance.of(stage, resolved | reading_rules(stage, store), format="forecast")
@@ -125,7 +126,13 @@ def _fit_readers(
     stage: FitForecast, question: Question, tuner: Tuner
 ) -> tuple[dict[str, Fit], dict[str, str]]:
     """Each reader's best fit, and what it has read."""
-    readers = {recipe.name: recipe.build() for recipe in stage.recipes()}
+    recipes = stage.recipes(kit.language_of_store(question.store))
+    readers = {recipe.name: recipe.build() for recipe in recipes}
+    for recipe in recipes:
+        if recipe.options.get("encoder") == kit.MULTILINGUAL_ENCODER:
+            remark = f"The reader {recipe.name} uses {kit.MULTILINGUAL_ENCODER}."
+            kit.note(remark)
+            question.remarks.append(remark)
     for name, reader in readers.items():
         if name in ("both", "against") or not reader.reads or set(reader.reads) - set(_READS):
             raise PscError(

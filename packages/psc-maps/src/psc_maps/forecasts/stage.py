@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from annotated_types import Ge, Gt
+from annotated_types import Ge, Gt, Le
 
 from psc_core import Flag, PscError, Stage, kit, plugins
 
@@ -24,7 +24,7 @@ class Steering(kit.Settings):
     """Measure this built-in target after each push. The default is --target, or else remaining."""
     strength: Annotated[float, Gt(0)] = 1.0
     """Push this many times as far as the stream usually lies from its mean."""
-    random_directions: Annotated[int, Ge(2)] = 4
+    random_directions: Annotated[int, Ge(2), Le(1024)] = 4
     """As a control, push both ways along this many random directions too."""
     max_new_tokens: kit.Count = 256
     """The model writes at most this many tokens after a push."""
@@ -74,7 +74,7 @@ class FitForecast(Stage["Forecast"]):
     seed: kit.Seed = 0
     model: kit.StoreModel = None
 
-    def recipes(self) -> list["kit.Recipe"]:
+    def recipes(self, language: str = "en") -> list["kit.Recipe"]:
         names = list(
             dict.fromkeys(
                 [
@@ -89,7 +89,11 @@ class FitForecast(Stage["Forecast"]):
         options = kit.options_by_name(self.options, self.readers, "reader")
         for name in options.keys() - set(names):
             raise PscError(f"There are options for the reader {name!r}, but no --reader {name}.")
-        return [kit.Recipe.of("reader", name, options.get(name)) for name in names]
+        recipes = []
+        for name in names:
+            chosen = kit.options_for_language("reader", name, options.get(name), language)
+            recipes.append(kit.Recipe.of("reader", name, chosen))
+        return recipes
 
     def tables(self) -> list[Path]:
         names = "forecasts", "tuning", "steering"
