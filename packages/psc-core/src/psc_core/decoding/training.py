@@ -10,11 +10,13 @@ import numpy as np
 from psc_core.base.errors import PscError
 from psc_core.base.terminal import note
 from psc_core.contracts.decoder import Subject, TrainedDecoder
+from psc_core.contracts.language_defaults import language_of_store, options_for_language
 from psc_core.decoding.guesses import build_untrained
 from psc_core.decoding.lessons import Lessons, Split
 from psc_core.decoding.stages import FitDecoder
 from psc_core.io.files import lock
 from psc_core.io.provenance import Provenance, digest
+from psc_core.io.tensors import clear_damaged_tensors
 from psc_core.registry.recipes import Recipe, bind, fit_parameters, option_parameters
 from psc_core.store.checkpoints import (
     Arrays,
@@ -49,10 +51,18 @@ def learn(decoder: TrainedDecoder, lessons: Lessons, options: Mapping[str, Any])
     return weights
 
 
+def _options_for_store(stage: FitDecoder, store: Store) -> tuple[dict[str, Any], Recipe]:
+    language = language_of_store(store)
+    options = options_for_language("decoder", stage.decoder, stage.options, language)
+    return divide_options(stage.decoder, options)
+
+
 def write_decoder(stage: FitDecoder) -> None:
     output, resume = stage.outputs()
-    store, (own, training) = Store(stage.store), divide_options(stage.decoder, stage.options)
+    store = Store(stage.store)
+    own, training = _options_for_store(stage, store)
     with lock(output):
+        clear_damaged_tensors(output)
         if not fit_status(stage):
             resume.unlink(missing_ok=True)
             return
@@ -92,7 +102,8 @@ def fit_status(stage: FitDecoder) -> str:
 
 
 def _plan(stage: FitDecoder) -> Provenance:
-    store, (own, training) = Store(stage.store), divide_options(stage.decoder, stage.options)
+    store = Store(stage.store)
+    own, training = _options_for_store(stage, store)
     recipe = Recipe.of("decoder", stage.decoder, own)
     resolved = {"store": store.origin, "examples": store.id, "decoder": recipe}
     resolved |= {"fit": training.settings, "files": recipe.files | training.files}
