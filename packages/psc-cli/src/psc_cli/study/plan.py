@@ -71,11 +71,14 @@ def _steps(study: Study, folder: Path, texts: Path, store: Path, results: Path) 
     steps = []
     if not study.corpus and not study.prompts:
         files = {"chunks": study.chunks or "CHUNKS", "output": prompts}
-        steps.append(Step.of("prompts", files, model, seed, study.write_prompts))
+        writer = _model_for(study, study.write_prompts)
+        steps.append(Step.of("prompts", files, writer, seed, study.write_prompts))
     if not study.corpus:
         files = {"prompts": prompts, "output": corpus}
-        steps.append(Step.of("generate", files, model, seed, study.generate))
-    steps.append(Step.of("capture", model, study.capture, corpus=corpus, output=store))
+        writer = _model_for(study, study.generate)
+        steps.append(Step.of("generate", files, writer, seed, study.generate))
+    reader = _model_for(study, study.capture)
+    steps.append(Step.of("capture", reader, study.capture, corpus=corpus, output=store))
 
     # Whole, since a stage's own flag, such as a fit's --batch-size, may hide the model's.
     spec = Step.of("capture", model, corpus=corpus, output=store).stage.model
@@ -103,6 +106,16 @@ def _steps(study: Study, folder: Path, texts: Path, store: Path, results: Path) 
         step = Step.of(name, {key: offered[key] for key in offered.keys() & wanted}, own)
         steps.append(replace(step, shown=True))
     return steps
+
+
+def _model_for(study: Study, table: Table) -> Table:
+    """Return the study's model, with those of its options that can take effect in one stage."""
+    if table.get("api_base"):
+        return {"model": study.model}
+    options = dict(study.model_options)
+    if table.get("remote", options.get("remote")):
+        options.pop("device", None)  # It still places the encoders, the fits and the scorers.
+    return {"model": study.model, **options}
 
 
 def _decoding(settings: Table, files: dict[str, dict[str, Path]], study: Study) -> Table:

@@ -35,6 +35,8 @@ class Workers(Settings):
         index, count = self.shard
         if not 0 <= index <= count or count < 1:
             raise PscError(f"There is no shard {index}/{count}: I/N needs I from 0 to N.")
+        if self.ray_gpus != Workers.ray_gpus and not self.ray:
+            raise PscError("--ray-gpus cannot take effect without --ray. Leave that out.")
 
 
 ALONE = Workers()
