@@ -55,6 +55,7 @@ class Continuation(_Generating):
     """With a `carrier` text, and perhaps a `prompt` before it, this is a general Patchscope."""
 
     reads = ("activations",)
+    description = "has the model write on from the activations alone"
 
     def __init__(
         self,
@@ -80,6 +81,9 @@ class Continuation(_Generating):
 
 
 class Blank(_Generating):
+    description = "has the model write unaided"
+    true_tokens = 0
+
     def requests(self, batch: Batch) -> Iterable[Request]:
         return [Request(self.subject.model.carrier(), seed) for seed in batch.seeds]
 
@@ -104,6 +108,9 @@ class Cheat(_Generating):
             subject, max_new_tokens, temperature, top_k, top_p, min_p, repetition_penalty
         )
         self.k, self.label = k, f"cheat-{k}"
+        self.true_tokens = k
+        start = "first true token" if k == 1 else f"first {k} true tokens"
+        self.description = f"has the model write on from the {start}" if k else Blank.description
 
     def requests(self, batch: Batch) -> Iterable[Request | Skip]:
         carrier = self.subject.model.carrier()
@@ -116,6 +123,7 @@ class Cheat(_Generating):
 
 class Regenerated(_Generating):
     reads = ("context",)
+    description = "has the model write again from all the visible text"
 
     def requests(self, batch: Batch) -> Iterable[Request]:
         for seed, context in zip(batch.seeds, batch.contexts, strict=True):
@@ -124,6 +132,7 @@ class Regenerated(_Generating):
 
 class Steered(_Generating):
     reads = ("activations", "context")
+    description = "has the model write on from the visible text, with altered activations"
 
     def requests(self, batch: Batch) -> Iterable[Request]:
         for seed, context, stream in zip(
@@ -134,6 +143,7 @@ class Steered(_Generating):
 
 class Previous(Decoder):
     reads = ("context",)
+    description = "copies the previous {noun}"
 
     def __init__(self, subject: Subject) -> None:
         """It needs nothing of the model."""

@@ -133,6 +133,8 @@ from .store.forecast import FORECAST_FILE as FORECAST_FILE
 from .store.forecast import FORECASTS_SCHEMA as FORECASTS_SCHEMA
 from .store.forecast import ForecastHeader as ForecastHeader
 from .store.forecast import probabilities as probabilities
+from .io.methods import Controlled as Controlled
+from .io.methods import Method as Method
 from .io.provenance import Provenance as Provenance
 from .io.provenance import derive_seed as derive_seed
 from .io.provenance import digest as digest

@@ -76,7 +76,8 @@ def write_stores(stage: Intervene) -> list[Path]:
         shards=-(-len(used) // _PAIRS_IN_A_SHARD),
     )
     for name, intervention in stores.items():
-        output = kit.StoreOutput(folder / name, manifest, _PAIRS_IN_A_SHARD)
+        marked = manifest.model_copy(update={"random_control": name == "activations-random"})
+        output = kit.StoreOutput(folder / name, marked, _PAIRS_IN_A_SHARD)
         kit.run_parts(name, partial(_shard, studied, intervention), used, len(used), output)
     return [folder / name for name in stores]
 

@@ -126,6 +126,11 @@ class Decoder(ABC):
     """The sites to be handed, in this order. By default, all that the store has."""
     label: str | None = None
     """The name in the results, if not the registered one: `cheat-5` for `cheat`."""
+    description: str | None = None
+    """What it does, in words that can follow its name in a report: "copies the previous {noun}".
+    By default the report quotes the help that it was registered with."""
+    true_tokens: int | None = None
+    """How many of the reference's tokens it is given, if it is a point on the curve of cheats."""
     provenance: Mapping[str, Any] | None = None
     """What else decides its guesses than its options and the files that they name, as JSON."""
     trained_on: Collection[str] = ()

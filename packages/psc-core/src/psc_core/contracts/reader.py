@@ -39,6 +39,8 @@ class Reader(ABC):
 
     reads: Collection[str] = ()
     """`activations`, `context`, or both. One that reads only the second is a control."""
+    description: str | None = None
+    """What it reads, in words that can follow "reads" in a report: "the last ten words"."""
     provenance: Mapping[str, Any] | None = None
     """What else decides its features than its options and the files that they name, as JSON."""
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from psc_core.base.terminal import note
 from psc_core.contracts.decoder import READS, Decoder, Skip, Subject
 from psc_core.decoding.guesses import build_decoder, decoder_recipe, guess
+from psc_core.decoding.roles import describe_decoder
 from psc_core.decoding.selection import Place, Selected, count_leaks, select
 from psc_core.decoding.stages import Decode
 from psc_core.io.files import lock
@@ -95,7 +96,10 @@ def _plan(stage: Decode) -> tuple["_Work", list[Selected], TableOutput]:
     }
     row_bytes = 4 * len(store.sites) * store.model.d_model
     size = stage.workers.part_size or max(1, min(_PART_ROWS, _PART_BYTES // row_bytes))
-    provenance = Provenance.of(stage, resolved, observed, format="predictions")
+    method = describe_decoder(work.decoder, recipe, stage.shuffle, store.manifest.random_control)
+    provenance = Provenance.of(
+        stage, resolved, observed, format="predictions", methods={work.label: method}
+    )
     schema = pa.schema([*PREDICTIONS_SCHEMA, *PLACE_IN_CORPUS, *store.labels, *PLACE_IN_TEXT])
     return work, selected, _Predictions(path, schema, provenance, size)
 

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from psc_core.base.dependencies import depends_on
 from psc_core.base.errors import PscError, damaged
+from psc_core.io.methods import Method
 from psc_core.stages.stage import Stage
 
 FORMAT_VERSION = 2
@@ -72,6 +73,8 @@ class Provenance(BaseModel):
     settings: dict[str, Any]
     """All that decides the content. A resumed run must have the same."""
     packages: dict[str, str] = Field(default_factory=package_versions)
+    methods: dict[str, Method] = Field(default={}, exclude_if=lambda methods: not methods)
+    """In a table of results, each decoder, map or reader by its name. It decides no content."""
     defaults: dict[str, Any] = Field(default={}, exclude=True)
     """What an output that was made before a setting existed has in its place."""
     observed: tuple[str, ...] = Field(default=(), exclude=True)

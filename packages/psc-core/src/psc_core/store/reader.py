@@ -54,11 +54,19 @@ class Manifest(Provenance):
     """The user's own columns."""
     parameters: int | None = None
     """The size of the model, if its backend tells."""
+    random_control: bool = False
+    """Whether a probe pushed these activations in random directions, as its control."""
 
 
 def read_manifest(folder: Path) -> Manifest | None:
     file = folder / MANIFEST
-    return Manifest.parse(file.read_bytes(), file) if file.is_file() else None
+    if not file.is_file():
+        return None
+    manifest = Manifest.parse(file.read_bytes(), file)
+    if "random_control" not in manifest.model_fields_set and manifest.settings.get("probe"):
+        # Earlier releases marked a probe's control only by the name of its folder.
+        manifest.random_control = folder.name == "activations-random"
+    return manifest
 
 
 class Store(Displayed):

@@ -42,6 +42,7 @@ _ROWS = 64
 
 class Guided(Decoder):
     reads = ("activations",)
+    description = "has the model write on from the activations, steered by a map"
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ from psc_core import Autoencoder, Batch, Decoder, PscError, Skip, Subject
 from psc_core.kit import MULTILINGUAL_ENCODER, Floats, digest, language_of, note
 from psc_maps.autoencoders import autoencoder_recipe, remembered
 from psc_maps.map.checkpoint import Map, load_map
+from psc_maps.map.roles import describe_map
 
 
 def load_map_of(subject: Subject, checkpoint: Path) -> Map:
@@ -58,6 +59,7 @@ class MapDecoder(Decoder):
         self.sites, self.trained_on = header.sites, self.map.trained_on
         self.provenance = provenance_of(self.map, self.autoencoder)
         self.label = "map" if reads == "activations" else f"map-{reads}"
+        self.description = describe_map(reads).description
 
     def decode(self, batch: Batch) -> list[str | Skip]:
         activations = batch.activations if "activations" in self.reads else None
@@ -69,6 +71,7 @@ class AutoDecoded(Decoder):
     """Takes the autoencoder of a `checkpoint`, or a named one. Other options go to it."""
 
     reads = ("reference",)
+    description = "puts the true {noun} through a map's autoencoder: the best a map could do"
 
     def __init__(
         self,

@@ -59,6 +59,8 @@ class Oracle(TrainedDecoder):
     ) -> None:
         self.subject, self.reads, self.drafts = subject, (inputs,), drafts
         self.label = "oracle-context" if inputs == "context" else None
+        source = "the visible text" if inputs == "context" else "the activations"
+        self.description = f"is the model itself, trained to write the {{noun}} from {source}"
         self._parts = 2 if any(site.startswith("attn") for site in subject.sites) else 1
         self.sampling = Sampling(
             max_new_tokens=max_new_tokens,

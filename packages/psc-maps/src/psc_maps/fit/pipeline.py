@@ -50,6 +50,7 @@ from psc_maps.fit.ridge import fit_ridge, gram_bytes
 from psc_maps.fit.streamed_ridge import stream_ridge
 from psc_maps.fit.through_model import Course, train_prompt
 from psc_maps.map.checkpoint import History, Map, MapHeader, encoder_identity, load_map
+from psc_maps.map.roles import describe_map
 from psc_maps.map.soft_prompt import SoftPrompt
 from psc_maps.stages import FitMap, Inputs, Training
 
@@ -273,5 +274,6 @@ def _write_losses(tables: list[pa.Table], stage: FitMap, header: MapHeader, leak
     table = table.add_column(0, "map", pa.repeat(stage.label, len(table)))
     settings = header.settings | header.recipe | {"leaked": leaked}
     settings["model"] = {"name": header.model.name, "revision": header.model.revision}
-    provenance = Provenance(format="losses", settings=settings)
+    methods = {stage.label: describe_map(header.inputs.reads)}
+    provenance = Provenance(format="losses", settings=settings, methods=methods)
     write_table(stage.outputs()[1], [table], table.schema, provenance)

@@ -13,6 +13,7 @@ from psc_maps.autoencoders import remembered
 from psc_maps.forecasts import steering
 from psc_maps.forecasts.examples import StoreExamples
 from psc_maps.forecasts.question import Question
+from psc_maps.forecasts.roles import describe_readers
 from psc_maps.forecasts.stage import FitForecast
 from psc_maps.forecasts.target import reading_rules
 from psc_maps.forecasts.tuning import Fit, Tuner
@@ -199,7 +200,9 @@ def _write_forecasts(
             found[name] = places[name] if reader == "activations" else [None] * len(rows)
         return pa.table(found | shared, schema)
 
-    header = header.model_copy(update={"format": "forecasts"})
+    readers = {recipe.name: recipe.build() for recipe in stage.recipes()}
+    methods = describe_readers(readers, has_peer=bool(question.against))
+    header = header.model_copy(update={"format": "forecasts", "methods": methods})
     kit.write_table(stage.tables()[0], map(table, fits), schema, header)
 
 

@@ -13,6 +13,7 @@ _FIRST_UNITS = 12
 
 class Activations(Reader):
     reads = ("activations",)
+    description = "the stream after one layer"
 
     def features(self, examples: Examples) -> Iterator[tuple[str, kit.Floats]]:
         return ((site, examples.activations(site)) for site in examples.sites)
@@ -20,6 +21,7 @@ class Activations(Reader):
 
 class Embedded(Reader):
     reads = ("context",)
+    description = "embeddings of all the visible text"
 
     def __init__(self, encoder: str = DEFAULT_ENCODER) -> None:
         self.encoder, self.provenance = encoder, {"revision": kit.revision_of(encoder)}
@@ -37,6 +39,7 @@ class Position(Reader):
     """A piecewise linear curve in each measure, and a level for each of the first units."""
 
     reads = ("context",)
+    description = "only how far the response has come"
 
     def features(self, examples: Examples) -> Iterator[tuple[str, kit.Floats]]:
         places = examples.places()

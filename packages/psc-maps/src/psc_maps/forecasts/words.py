@@ -39,6 +39,7 @@ def _ending(context: Context) -> list[str]:
 
 class Words(Reader):
     reads = ("context",)
+    description = "the words of all the visible text"
 
     def features(self, examples: Examples) -> Iterator[tuple[str, LinearOperator]]:
         starts, prompts, latest = list[bool](), list[int](), list[int]()
