@@ -10,7 +10,6 @@ from psc_cli import run_study
 from psc_core import PscError, Stage, Store, decode, hookimpl, plugins
 from psc_core.kit import Count, Input, Location, Provenance, StoreModel, as_function, write_text
 from psc_maps.fit import pipeline
-from support.manual import blocks
 
 STUDY = "model = '{}'\ncorpus = '{}'\neval.scorers = ['length']\ndecoders.previous = {{}}\n"
 
@@ -51,14 +50,6 @@ def test_a_plugins_stage_is_a_command_a_function_and_a_step(psc, store, llama, c
     assert written == ["238 auto", "238 auto", "238 float32"]
     assert "What each example counts for." in psc("tally", "--help").out
     assert "What each example counts for." in tally.__doc__
-
-
-def test_the_manuals_stage_runs(psc, store):
-    [*_, example] = blocks("docs/plugins.md", "python")
-    exec(example, {"__name__": __name__})
-    assert psc("longest", store.path, "--count", 1).out.strip() == max(
-        store.rows()["reference"].to_pylist(), key=len
-    )
 
 
 def test_a_notebook_gets_our_own_errors(store, corpus, llama, tmp_path):

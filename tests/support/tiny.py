@@ -119,6 +119,24 @@ def save_chat_model(folder, name):
     return str(folder)
 
 
+def save_encoder(folder, width=16):
+    """A tiny random BERT, which sentence-transformers opens as a sentence encoder."""
+    words = tokenizer()
+    words.pad_token, words.model_max_length = words.eos_token, 512
+    config = transformers.BertConfig(
+        vocab_size=len(words),
+        hidden_size=width,
+        intermediate_size=width,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        pad_token_id=words.pad_token_id,
+    )
+    torch.manual_seed(0)
+    transformers.BertModel(config).save_pretrained(folder)
+    words.save_pretrained(folder)
+    return str(folder)
+
+
 def save_adapter(folder, base, seed=0):
     import peft
 
