@@ -187,7 +187,7 @@ def test_the_example_of_a_unit_cuts_clauses(manual, psc, llama):
 @since_release_2
 def test_the_example_of_a_reader_is_fitted(manual, psc, store):
     run_plugin(manual, "(Reader)")
-    psc("forecast", store, "--target", "remaining", "-o", "forecast")
+    psc("forecast", store, "--target", "remaining", "--reader", "hedges", "-o", "forecast")
     assert "hedges" in set(query("forecast/results.duckdb", "FROM forecasts")["reader"])
 
 
@@ -217,8 +217,9 @@ def test_the_example_of_a_monitor_prints_its_readings(manual, psc, store, capsys
 
 
 @since_release_2
-def test_the_tutorial_goes_from_chats_to_a_paper(manual, psc):
+def test_the_tutorial_goes_from_chats_to_a_paper(manual, psc, llama):
     Path("examples").mkdir()
+    link_models(Path("examples"), {tiny.SMOLLM2: llama})  # A study's paths start from its file.
     shutil.copy(manual / "examples/chats.toml", "examples")
     write_chats(Path("examples/chats.jsonl"))
     finding, by_form, forecast, _ = run_commands(psc, commands("docs/tutorial.md", manual))
