@@ -7,66 +7,30 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import ml_dtypes  # noqa: F401  Teaches numpy bfloat16.
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import ArrayLike
-from pydantic import Field
 
 from psc_core.base.errors import PscError, unknown
 from psc_core.base.notebook import Displayed
-from psc_core.corpus.groups import SPLITS, find_groups, prompt_key
-from psc_core.io.provenance import Provenance, digest
-from psc_core.io.table_reader import Row
-from psc_core.io.table_writer import reading_parquet
-from psc_core.io.tensors import gather, shard_file
+from psc_core.corpus.groups import SPLITS
+from psc_core.io.provenance import digest
+from psc_core.io.tensors import gather
 from psc_core.model.protocol import Floats, ModelInfo
 from psc_core.model.sites import require_sites
-from psc_core.store import shards as layout
+from psc_core.store.example import Example
+from psc_core.store.manifest import MANIFEST, read_manifest
+from psc_core.store.old_formats import open_shards, with_text_and_sections
+from psc_core.store.shards import COLUMNS
 from psc_core.text.division import Division
 
 if TYPE_CHECKING:
     import pandas
 
-MANIFEST = "manifest.json"
-_IN_FRAME = (
+_FRAME_COLUMNS = (
     *("example", "document", "group", "split", "turn", "section", "paragraph"),
     *("prompt", "previous", "reference", "repeats", "finished"),
 )
-
-
-def storage_dtype(model: ModelInfo) -> np.dtype:
-    """The model's own precision, except float16, whose range a residual stream can pass."""
-    return np.dtype("bfloat16" if model.dtype == "bfloat16" else "float32")
-
-
-class Manifest(Provenance):
-    format: str = "store"
-    model: ModelInfo
-    sites: list[str]
-    dtype: str = Field(default_factory=lambda given: storage_dtype(given["model"]).name)
-    shards: int
-    counts: dict[str, int] = {}
-    tensors: str = "."
-    """The folder of the safetensors files, from this one. Another store's, if it shares them."""
-    labels: list[str] = []
-    """The user's own columns."""
-    parameters: int | None = None
-    """The size of the model, if its backend tells."""
-    random_control: bool = False
-    """Whether a probe pushed these activations in random directions, as its control."""
-
-
-def read_manifest(folder: Path) -> Manifest | None:
-    file = folder / MANIFEST
-    if not file.is_file():
-        return None
-    manifest = Manifest.parse(file.read_bytes(), file)
-    if "random_control" not in manifest.model_fields_set and manifest.settings.get("probe"):
-        # Earlier releases marked a probe's control only by the name of its folder.
-        manifest.random_control = folder.name == "activations-random"
-    return manifest
 
 
 class Store(Displayed):
@@ -74,16 +38,22 @@ class Store(Displayed):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        if not (manifest := read_manifest(self.path)):
+        manifest = read_manifest(self.path)
+        if manifest is None:
             fault = f"has no {MANIFEST}" if self.path.exists() else "does not exist"
             raise PscError(f"{self.path} {fault}. A store is the folder that `psc capture` writes.")
         self.manifest = manifest
-        self._tensors = self.path / self.manifest.tensors
-        held = set(os.listdir(self.path))
-        missing = sum(shard_file(self.path, s, "parquet").name not in held for s in self.shards)
+        self._tensors = self.path / manifest.tensors
+        self._tables = open_shards(self.path, manifest)
+        self._require_all_shards()
+
+    def _require_all_shards(self) -> None:
+        present = set(os.listdir(self.path))
+        expected = {self._tables.examples_file(shard).name for shard in self.shards}
+        missing = expected - present
         if missing:
             raise PscError(
-                f"{self.path} lacks {missing} of its {len(self.shards)} shards. "
+                f"{self.path} lacks {len(missing)} of its {len(expected)} shards. "
                 "Run the command that made it again, to finish it."
             )
 
@@ -131,22 +101,22 @@ class Store(Displayed):
     @cached_property
     def labels(self) -> pa.Schema:
         """The names and types of the user's own columns."""
-        if not self.manifest.labels:
-            return pa.schema([])
-        with reading_parquet(layout.documents_file(self.path, 0)) as file:
-            return pa.schema(map(file.schema_arrow.field, self.manifest.labels))
+        return self._tables.label_schema()
 
     def facts(self) -> dict[str, str]:
-        rows, model = self.rows(["document", "group", "split"]), self.model
-        splits = Counter(rows["split"].to_pylist())
+        table = self.rows(["document", "group", "split"])
+        sizes = Counter(table["split"].to_pylist())
+        by_split = ", ".join(f"{sizes[split]:,} {split}" for split in SPLITS)
+        documents = len(table["document"].unique())
+        groups = len(table["group"].unique())
+        site_range = f"from {self.sites[0]} to {self.sites[-1]}"
         return {
             "folder": str(self.path),
-            "model": f"{model.name}, in {model.dtype}",
+            "model": f"{self.model.name}, in {self.model.dtype}",
             "unit": f"{self.division.unit}, in the section {self.division.section}",
-            "examples": f"{len(rows):,}: " + ", ".join(f"{splits[s]:,} {s}" for s in SPLITS),
-            "documents": "{:,}, in {:,} groups".format(*(len(c.unique()) for c in rows.columns)),
-            "sites": f"{len(self.sites)} of width {model.d_model:,}, from {self.sites[0]} to "
-            f"{self.sites[-1]}",
+            "examples": f"{len(table):,}: {by_split}",
+            "documents": f"{documents:,}, in {groups:,} groups",
+            "sites": f"{len(self.sites)} of width {self.model.d_model:,}, {site_range}",
             "labels": ", ".join(self.manifest.labels) or "none",
         }
 
@@ -154,8 +124,10 @@ class Store(Displayed):
         self, columns: Sequence[str] | None = None, *, split: str = "all"
     ) -> "pandas.DataFrame":
         """A row for each example, with its text, its place and your labels."""
-        usual = [*_IN_FRAME, *["x"] * ("probe" in self.manifest.settings), *self.manifest.labels]
-        return self.rows(usual if columns is None else columns, split=split).to_pandas()
+        if columns is None:
+            probe_columns = ["x"] if "probe" in self.manifest.settings else []
+            columns = [*_FRAME_COLUMNS, *probe_columns, *self.manifest.labels]
+        return self.rows(columns, split=split).to_pandas()
 
     def activations(
         self,
@@ -169,36 +141,45 @@ class Store(Displayed):
         A number stands for the stream after that layer, and -1 for the last. The rows are in the
         order of `frame(split=split)`, or of `examples`: some rows of a frame, or their ids.
         """
-        rows = self.rows(["example", "x", "shard", "row"], split=split)
+        table = self.rows(["example", "x", "shard", "row"], split=split)
         if examples is not None:
-            rows = rows.take(pa.array(self._find(rows, examples), pa.int64()))
+            table = table.take(pa.array(self._indices_of(examples, table), pa.int64()))
         if isinstance(sites, str | int | np.integer):
-            return self.read(rows["shard"], rows["row"], [self._site(sites)])[:, 0]
-        names = None if sites is None else list(map(self._site, sites))
-        return self.read(rows["shard"], rows["row"], names)
+            return self.read(table["shard"], table["row"], [self._site_name(sites)])[:, 0]
+        names = None if sites is None else [self._site_name(site) for site in sites]
+        return self.read(table["shard"], table["row"], names)
 
-    def _site(self, site: int | str) -> str:
+    def _site_name(self, site: int | str) -> str:
         if isinstance(site, str):
             return site
-        if not -(layers := self.model.layers) <= site < layers:
+        layers = self.model.layers
+        if not -layers <= site < layers:
             raise PscError(f"There is no layer {site}: {self.model.name} has 0 to {layers - 1}.")
         return f"mlp.{site % layers}"
 
-    def _find(self, rows: pa.Table, examples: "pandas.DataFrame | Sequence[str]") -> list[int]:
-        """In a probe's store an id comes once at each `x`."""
+    def _indices_of(
+        self, examples: "pandas.DataFrame | Sequence[str]", table: pa.Table
+    ) -> list[int]:
+        """The rows of `table` that hold the examples which a user names."""
         import pandas
 
         if not isinstance(examples, pandas.DataFrame):
             ids = [examples] if isinstance(examples, str) else list(examples)
             examples = pandas.DataFrame({"example": ids}, dtype=str)
-        keys = ["example", *["x"] * (len(rows["example"].unique()) < len(rows))]
-        if missing := set(keys) - set(examples.columns):
-            raise PscError(f"To name examples of {self.path}, give a frame with `{min(missing)}`.")
-        held = pandas.MultiIndex.from_frame(rows.select(keys).to_pandas())
-        found = held.get_indexer(pandas.MultiIndex.from_frame(examples[keys]))
-        for name in examples["example"][found < 0]:
-            raise PscError(f"{self.path} has no example {name!r}, or has it in another split.")
-        return found.tolist()
+        # In a probe's store an id comes once at each `x`.
+        ids_repeat = len(table["example"].unique()) < len(table)
+        keys = ["example", "x"] if ids_repeat else ["example"]
+        missing_keys = set(keys) - set(examples.columns)
+        if missing_keys:
+            raise PscError(
+                f"To name examples of {self.path}, give a frame with `{min(missing_keys)}`."
+            )
+        stored = pandas.MultiIndex.from_frame(table.select(keys).to_pandas())
+        indices = stored.get_indexer(pandas.MultiIndex.from_frame(examples[keys]))
+        absent = examples["example"][indices < 0].tolist()
+        if absent:
+            raise PscError(f"{self.path} has no example {absent[0]!r}, or has it in another split.")
+        return indices.tolist()
 
     def rows(
         self,
@@ -213,94 +194,38 @@ class Store(Displayed):
         """
         if split not in (*SPLITS, "all"):
             raise unknown("split", split, (*SPLITS, "all"))
-        known = [*layout.FORMAT_1.names, *layout.PLACE_IN_CORPUS.names, *self.manifest.labels]
-        wanted = known if columns is None else list(columns)
-        for name in set(wanted) - set(known):
-            raise unknown("column", name, known)
-        read = self._columns if self.manifest.version > 1 else self._columns_of_format_1
-        chosen = self.shards if shards is None else shards
-        return pa.concat_tables(read(shard, wanted, split).select(wanted) for shard in chosen)
+        known = [*COLUMNS.names, *self.manifest.labels]
+        names = known if columns is None else list(columns)
+        for name in names:
+            if name not in known:
+                raise unknown("column", name, known)
+        if shards is None:
+            shards = self.shards
+        tables = (self._tables.columns(shard, names, split).select(names) for shard in shards)
+        return pa.concat_tables(tables)
 
-    def _columns(self, shard: int, wanted: list[str], split: str) -> pa.Table:
-        own = {"split", "source", *(set(wanted) & set(layout.EXAMPLES.names))}
-        derived = {"reference", "prompt"} if "previous" in own else set()
-        file = shard_file(self.path, shard, "parquet")
-        table = layout.read_columns(file, sorted(own | derived - {"prompt"}))
-        others = sorted({*wanted, *derived} - set(table.column_names))
-        if not others:
-            return _of_split(table, split)
-        documents = layout.read_columns(layout.documents_file(self.path, shard), others)
-        if derived:
-            rows = table.select(["previous", "reference", "source"]).to_pylist()
-            layout.fill_previous(rows, documents["prompt"].to_pylist())
-            filled = pa.array([row["previous"] for row in rows], pa.string())
-            table = table.drop_columns("previous").append_column("previous", filled)
-        table = _of_split(table, split)
-        for name in set(others) & set(wanted):
-            table = table.append_column(name, documents[name].take(table["source"]))
-        return table
+    def examples(self, shard: int, rows: Collection[int] | None = None) -> list[Example]:
+        """A shard's examples, or those with one of the `rows`, in the store's order.
 
-    def _columns_of_format_1(self, shard: int, wanted: list[str], split: str) -> pa.Table:
-        held = {"split", "document", *(set(wanted) & set(layout.FORMAT_1.names))}
-        file = shard_file(self.path, shard, "parquet")
-        table = _of_split(layout.read_columns(file, sorted(held)), split)
-        for field in (field for field in layout.PLACE_IN_CORPUS if field.name in wanted):
-            values = [self._placed(one)[field.name] for one in table["document"].to_pylist()]
-            table = table.append_column(field, pa.array(values, field.type))
-        return table
-
-    def _placed(self, document: str) -> Row:
-        return {"section": "answer", "turn": 0, "group": self._groups_of_format_1[document]}
-
-    @cached_property
-    def _groups_of_format_1(self) -> dict[str, str]:
-        keys = self.prompt_keys()
-        return dict(zip(keys, find_groups(keys.items()), strict=True))
+        The examples of a document share its tokens and its text, so long documents cost little.
+        """
+        markers = self.division.markers
+        examples = []
+        for document in self._tables.documents(shard, rows):
+            examples += with_text_and_sections(document, markers)
+        if rows is None:
+            return examples
+        return [example for example in examples if example.row in rows]
 
     def prompt_keys(self) -> dict[str, str]:
-        """By document, a hash of its prompt. Later turns have none: anyone may say "Go on"."""
-        keys: dict[str, str] = {}
-        for shard in self.shards:
-            if self.manifest.version == 1:
-                table = self.rows(["document", "prompt"], shards=[shard])
-                table = table.group_by(table.column_names, use_threads=False).aggregate([])
-            else:
-                file = layout.documents_file(self.path, shard)
-                table = layout.read_columns(file, ["document", "prompt"])
-            keys |= {row["document"]: prompt_key(row["prompt"]) for row in table.to_pylist()}
-        if self.manifest.version > 1:
-            turns = self.rows(["document", "turn"]).filter(pc.field("turn") > 0)
-            keys |= dict.fromkeys(turns["document"].to_pylist(), "")
-        return keys
+        """By document, a hash of its prompt. It is empty for the later turns of a conversation."""
+        return self._tables.prompt_keys()
 
     def training_prompts(self) -> frozenset[str]:
         """The `prompt_keys` of the training split."""
-        keys, trained = self.prompt_keys(), self.rows(["document"], split="train")["document"]
-        return frozenset(keys[document] for document in trained.to_pylist()) - {""}
-
-    def examples(self, shard: int, rows: Collection[int] | None = None) -> list[Row]:
-        """A shard's rows, or some by their `row`, as dictionaries with every column.
-
-        Unlike `rows`, those of a document share its `tokens`, its `labels` and its `text`, of which
-        the model had `seen` so many characters. `sections` says where the response's reasoning and
-        answer lie in that text.
-        """
-        file = shard_file(self.path, shard, "parquet")
-        if self.manifest.version == 1:
-            examples, held = layout.documents_of_format_1(file)
-            examples = [row | self._placed(row["document"]) for row in examples]
-            documents = dict(enumerate(held))
-        else:
-            examples = layout.read_columns(file, layout.EXAMPLES.names).to_pylist()
-            table = layout.read_documents(self.path, shard, self.manifest.labels)
-            layout.fill_previous(examples, table["prompt"].to_pylist())
-            needed = sorted(
-                {row["source"] for row in examples if rows is None or row["row"] in rows}
-            )
-            chosen = table.take(pa.array(needed, pa.int32())).to_pylist()
-            documents = dict(zip(needed, chosen, strict=True))
-        whole = layout.joined(examples, documents, self.manifest.labels, self.division.markers)
-        return [row for row in whole if rows is None or row["row"] in rows]
+        keys = self.prompt_keys()
+        documents = self.rows(["document"], split="train")["document"].to_pylist()
+        return frozenset(keys[document] for document in documents if keys[document])
 
     def read(
         self, shards: ArrayLike, rows: ArrayLike, sites: Sequence[str] | None = None
@@ -310,6 +235,10 @@ class Store(Displayed):
         require_sites(sites, self.sites, "Reading")
         return gather(self._tensors, shards, rows, sites, self.model.d_model)
 
-
-def _of_split(table: pa.Table, split: str) -> pa.Table:
-    return table if split == "all" else table.filter(pc.field("split") == split)
+    def activations_of(
+        self, examples: Sequence[Example], sites: Sequence[str] | None = None
+    ) -> Floats:
+        """`[examples, sites, d_model]` for some of this store's examples."""
+        shards = [example.shard for example in examples]
+        rows = [example.row for example in examples]
+        return self.read(shards, rows, sites)

@@ -1,173 +1,240 @@
-"""The two tables of a store's shard: its examples, and its documents' tokens and text, held once.
+"""The two tables of each shard of a store: its examples, and its documents.
 
-Format 1 had one table, in which every example held a copy of its document. It is read as the two.
+A document's prompt, tokens and text are stored once, however many examples it has. The column
+`source` of an example is the row of its document.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, groupby
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter, itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from psc_core.base.errors import damaged
+from psc_core.corpus.groups import prompt_key
 from psc_core.io.table_reader import Row
 from psc_core.io.table_writer import read_parquet, reading_parquet, write_parquet
 from psc_core.io.tensors import shard_file
-from psc_core.text.markers import Markers, markers_named_in
-from psc_core.text.sections import Section, find_sections
+from psc_core.model.protocol import Boundary
+from psc_core.store.example import Example
+from psc_core.text.sections import Section
 
-FORMAT_1 = pa.schema(
-    {
-        "example": pa.string(),
-        "document": pa.string(),
-        "paragraph": pa.int32(),
-        "split": pa.string(),
-        "position": pa.int32(),
-        "end": pa.int32(),
-        "reference": pa.string(),
-        "repeats": pa.bool_(),
-        "prompt": pa.string(),
-        "previous": pa.string(),
-        "tokens": pa.list_(pa.int32()),
-        "finished": pa.bool_(),
-        "x": pa.float64(),
-        "targets": pa.list_(pa.struct({"condition": pa.string(), "reference": pa.string()})),
-        "shard": pa.int32(),
-        "row": pa.int32(),
-    }
-)
 PLACE_IN_CORPUS = pa.schema({"section": pa.string(), "turn": pa.int32(), "group": pa.string()})
-_OF_DOCUMENT = ("document", "prompt", "tokens")
-EXAMPLES = pa.schema(
+COLUMNS = pa.schema(
     [
-        *(field for field in FORMAT_1 if field.name not in _OF_DOCUMENT[1:]),
+        ("example", pa.string()),
+        ("document", pa.string()),
+        ("paragraph", pa.int32()),
+        ("split", pa.string()),
+        ("position", pa.int32()),
+        ("end", pa.int32()),
+        ("reference", pa.string()),
+        ("repeats", pa.bool_()),
+        ("prompt", pa.string()),
+        ("previous", pa.string()),
+        ("tokens", pa.list_(pa.int32())),
+        ("finished", pa.bool_()),
+        ("x", pa.float64()),
+        ("targets", pa.list_(pa.struct({"condition": pa.string(), "reference": pa.string()}))),
+        ("shard", pa.int32()),
+        ("row", pa.int32()),
         *PLACE_IN_CORPUS,
-        ("seen", pa.int32()),
-        ("source", pa.int32()),
     ]
 )
-_DOCUMENTS = pa.schema([*map(FORMAT_1.field, _OF_DOCUMENT), ("text", pa.string())])
-SECTIONS = pa.field(
+"""The columns that `Store.rows` can give, besides the labels."""
+
+_EXAMPLE_COLUMNS = [column for column in COLUMNS if column.name not in ("prompt", "tokens")]
+_EXAMPLES = pa.schema([*_EXAMPLE_COLUMNS, ("seen", pa.int32()), ("source", pa.int32())])
+_DOCUMENTS = pa.schema([*map(COLUMNS.field, ("document", "prompt", "tokens")), ("text", "string")])
+_SECTIONS = pa.field(
     "section_spans",
     pa.list_(pa.struct({"name": pa.string(), "start": pa.int32(), "end": pa.int32()})),
 )
-_GPT_OSS = Markers(
-    "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"
-)
 
 
-def documents_file(folder: Path, shard: int) -> Path:
-    return shard_file(folder / "documents", shard, "parquet")
+class StoredBoundaries(NamedTuple):
+    """Where a stored document was divided."""
+
+    document: str
+    tokens: Sequence[int]
+    boundaries: list[Boundary]
 
 
-def write_shard(folder: Path, shard: int, rows: Sequence[Row], labels: pa.Schema) -> None:
-    """The examples are written last, so their file marks the shard as whole."""
-    examples: list[Row] = []
-    documents: list[Row] = []
-    # A probe's document has other tokens at each point of its curve.
-    for _, members in groupby(rows, lambda row: [row[key] for key in _OF_DOCUMENT]):
-        same = list(members)
-        usual = [same[0]["prompt"], *(row["reference"] for row in same)]
-        for row, before in zip(same, usual, strict=False):
-            previous = None if row["previous"] == before else row["previous"]
-            own = {"section": "answer", "turn": 0, "group": row["document"]} | row
-            examples.append(own | {"previous": previous, "source": len(documents)})
-        spans = [section._asdict() for section in same[0].get("sections", ())]
-        documents.append(same[0] | {SECTIONS.name: spans} | same[0].get("labels", {}))
-    # In a store from before this column, a label may have its name.
-    sections = [] if SECTIONS.name in labels.names else [SECTIONS]
-    schema = pa.schema([*_DOCUMENTS, *sections, *labels])
-    write_parquet(documents_file(folder, shard), pa.Table.from_pylist(documents, schema))
-    write_parquet(shard_file(folder, shard, "parquet"), pa.Table.from_pylist(examples, EXAMPLES))
+class Shards:
+    """Reads and writes the tables of one store's shards, in the current format."""
+
+    def __init__(self, folder: Path, count: int, labels: Sequence[str]) -> None:
+        self.folder = folder
+        self.count = count
+        self.labels = labels
+
+    def examples_file(self, shard: int) -> Path:
+        return shard_file(self.folder, shard, "parquet")
+
+    def documents_file(self, shard: int) -> Path:
+        return shard_file(self.folder / "documents", shard, "parquet")
+
+    def files(self, shard: int) -> list[Path]:
+        return [self.examples_file(shard), self.documents_file(shard)]
+
+    def label_schema(self) -> pa.Schema:
+        if not self.labels:
+            return pa.schema([])
+        with reading_parquet(self.documents_file(0)) as file:
+            return pa.schema([file.schema_arrow.field(name) for name in self.labels])
+
+    def columns(self, shard: int, names: Collection[str], split: str) -> pa.Table:
+        """A table with a row for each example of a split, and at least the named columns."""
+        of_examples = {name for name in names if name in _EXAMPLES.names}
+        of_documents = sorted(set(names) - of_examples)
+        of_examples |= {"split", "source"}
+        if "previous" in of_examples:
+            of_examples.add("reference")
+        table = self._read_examples(shard, sorted(of_examples))
+        table = rows_of_split(table, split)
+        if of_documents:
+            documents = read_columns(self.documents_file(shard), of_documents)
+            for name in of_documents:
+                table = table.append_column(name, documents[name].take(table["source"]))
+        return table
+
+    def documents(self, shard: int, rows: Collection[int] | None) -> Iterator[list[Example]]:
+        """The examples of each document, or only of the documents that have one of the `rows`."""
+        records = self._read_examples(shard, _EXAMPLES.names).to_pylist()
+        documents = self._read_documents(shard)
+        for source, members in groupby(records, itemgetter("source")):
+            document_records = list(members)
+            if rows is None or any(record["row"] in rows for record in document_records):
+                [document] = documents.slice(source, 1).to_pylist()
+                yield self._join(document_records, document)
+
+    def boundaries(self, shard: int) -> Iterator[StoredBoundaries]:
+        """The boundaries of each document. The store's other shards need not exist yet."""
+        names = ["position", "end", "reference", "section", "source"]
+        records = self._read_examples(shard, names).to_pylist()
+        documents = read_columns(self.documents_file(shard), ["document", "tokens"]).to_pylist()
+        for source, members in groupby(records, itemgetter("source")):
+            boundaries = [
+                Boundary(record["position"], record["end"], record["reference"], record["section"])
+                for record in members
+            ]
+            document = documents[source]
+            yield StoredBoundaries(document["document"], document["tokens"], boundaries)
+
+    def prompt_keys(self) -> dict[str, str]:
+        """By document, a hash of its prompt. Later turns have none: anyone may say "Go on"."""
+        keys: dict[str, str] = {}
+        for shard in range(self.count):
+            documents = read_columns(self.documents_file(shard), ["document", "prompt"])
+            for document in documents.to_pylist():
+                keys[document["document"]] = prompt_key(document["prompt"])
+            turns = self._read_examples(shard, ["document", "turn"])
+            for document_id in turns.filter(pc.field("turn") > 0)["document"].to_pylist():
+                keys[document_id] = ""
+        return keys
+
+    def write(self, shard: int, examples: Sequence[Example], labels: pa.Schema) -> None:
+        """Write a shard's tables. The examples come last, so their file marks it as whole."""
+        records: list[Row] = []
+        documents: list[Row] = []
+        # A probe's document has other tokens at each point of its curve.
+        for _, members in groupby(examples, attrgetter("document", "prompt", "tokens")):
+            document_examples = list(members)
+            records += _example_records(document_examples, source=len(documents))
+            documents.append(_document_record(document_examples[0]))
+        columns = list(_DOCUMENTS)
+        if _SECTIONS.name not in labels.names:
+            columns.append(_SECTIONS)
+        schema = pa.schema([*columns, *labels])
+        write_parquet(self.documents_file(shard), pa.Table.from_pylist(documents, schema))
+        write_parquet(self.examples_file(shard), pa.Table.from_pylist(records, _EXAMPLES))
+
+    def _read_examples(self, shard: int, names: Sequence[str]) -> pa.Table:
+        table = read_columns(self.examples_file(shard), names)
+        if "previous" not in names:
+            return table
+        prompts = read_columns(self.documents_file(shard), ["prompt"])["prompt"].to_pylist()
+        previous = pa.array(_previous_units(table, prompts), pa.string())
+        return table.drop_columns("previous").append_column("previous", previous)
+
+    def _read_documents(self, shard: int) -> pa.Table:
+        file = self.documents_file(shard)
+        names = [*_DOCUMENTS.names, *self.labels]
+        # The sections are optional: a store may lack the column, or have a label of its name.
+        with reading_parquet(file) as opened:
+            if _SECTIONS.name in opened.schema_arrow.names and _SECTIONS.name not in names:
+                names.append(_SECTIONS.name)
+        return read_columns(file, names)
+
+    def _join(self, records: list[Row], document: Row) -> list[Example]:
+        """The examples of one document, from their rows and the document's row."""
+        labels = {name: document[name] for name in self.labels}
+        sections = []
+        if _SECTIONS.name not in labels:
+            sections = [Section(**span) for span in document.get(_SECTIONS.name) or ()]
+        examples = []
+        for record in records:
+            del record["source"]
+            example = Example(
+                id=record.pop("example"),
+                prompt=document["prompt"],
+                tokens=document["tokens"],
+                text=document["text"] or "",
+                sections=sections,
+                labels=labels,
+                **record,
+            )
+            examples.append(example)
+        return examples
 
 
-def read_columns(file: Path, columns: Sequence[str]) -> pa.Table:
-    table = read_parquet(file, columns)
-    if missing := set(columns) - set(table.column_names):
+def read_columns(file: Path, names: Sequence[str]) -> pa.Table:
+    table = read_parquet(file, names)
+    missing = set(names) - set(table.column_names)
+    if missing:
         raise damaged(file, f"it lacks the column {min(missing)}")
     return table
 
 
-def read_boundaries(folder: Path, shard: int, version: int) -> list[Row]:
-    """Each example's place and reference, with its document's tokens, in either format."""
-    file = shard_file(folder, shard, "parquet")
-    if version == 1:
-        examples, documents = documents_of_format_1(file)
-        examples = [row | {"section": "answer"} for row in examples]
-    else:
-        columns = ["document", "position", "end", "reference", "section", "source"]
-        examples = read_columns(file, columns).to_pylist()
-        documents = read_columns(documents_file(folder, shard), ["tokens"]).to_pylist()
-    return [row | {"tokens": documents[row["source"]]["tokens"]} for row in examples]
+def rows_of_split(table: pa.Table, split: str) -> pa.Table:
+    if split == "all":
+        return table
+    return table.filter(pc.field("split") == split)
 
 
-def read_documents(folder: Path, shard: int, labels: Sequence[str]) -> pa.Table:
-    """Every column of a shard's documents. Older shards have no sections."""
-    file = documents_file(folder, shard)
-    with reading_parquet(file) as opened:
-        optional = {SECTIONS.name} & set(opened.schema_arrow.names)
-    return read_columns(file, [*_DOCUMENTS.names, *(optional - set(labels)), *labels])
+def _example_records(examples: list[Example], source: int) -> Iterator[Row]:
+    """The rows of one document's examples. `previous` is left out where it can be inferred."""
+    inferred = examples[0].prompt
+    for example in examples:
+        record = {column.name: example[column.name] for column in _EXAMPLE_COLUMNS}
+        record.update(seen=example.seen, source=source)
+        if example.previous == inferred:
+            record["previous"] = None
+        yield record
+        inferred = example.reference
 
 
-def fill_previous(examples: list[Row], prompts: Sequence[str]) -> None:
-    """`previous` is stored only where it is neither the reference before nor the prompt."""
-    for before, row in zip([{}, *examples], examples, strict=False):
-        if row["previous"] is None:
-            follows = before.get("source") == row["source"]
-            row["previous"] = before["reference"] if follows else prompts[row["source"]]
+def _document_record(example: Example) -> Row:
+    return {
+        "document": example.document,
+        "prompt": example.prompt,
+        "tokens": example.tokens,
+        "text": example.text or None,
+        _SECTIONS.name: [section._asdict() for section in example.sections],
+        **example.labels,
+    }
 
 
-def documents_of_format_1(file: Path) -> tuple[list[Row], list[Row]]:
-    """Examples and documents. The copies are dropped as they come, a few rows at a time."""
-    examples: list[Row] = []
-    documents: list[Row] = []
-    with reading_parquet(file) as opened:
-        last = None
-        for batch in opened.iter_batches(16):
-            rows = batch.drop_columns(["tokens"]).to_pylist()
-            for row, tokens in zip(rows, batch["tokens"], strict=True):
-                key = row["document"], row.pop("prompt"), tokens.values
-                if key != last:
-                    documents.append(
-                        dict(zip(_OF_DOCUMENT, (*key[:2], tokens.as_py()), strict=True))
-                    )
-                examples.append(row | {"source": len(documents) - 1})
-                last = key
-    return examples, documents
-
-
-def joined(
-    examples: list[Row], documents: dict[int, Row], labels: Sequence[str], markers: str | None
-) -> Iterator[Row]:
-    """Each example with its document's tokens, text, sections and labels, shared and not copied."""
-    for source, members in groupby(examples, lambda row: row["source"]):
-        if source not in documents:
-            continue
-        rows, document = list(members), documents[source]
-        shared: Row = {key: document.get(key) for key in (*_OF_DOCUMENT, "text")}
-        shared["labels"] = {name: document[name] for name in labels}
-        if shared["text"] is None:  # Format 1 kept only the prompt and the paragraphs.
-            pieces = [f"{row['previous']}\n\n" for row in rows]
-            if rows[0]["previous"] != document["prompt"]:
-                pieces[0] = f"{document['prompt']}\n\n{pieces[0]}"
-            shared["text"] = "".join(pieces) + rows[-1]["reference"]
-            for row, seen in zip(rows, accumulate(map(len, pieces)), strict=True):
-                row["seen"] = seen
-        spans = None if SECTIONS.name in labels else document.get(SECTIONS.name)
-        if spans:
-            shared["sections"] = [Section(**span) for span in spans]
-        else:
-            shared["sections"] = _sections_from_text(shared["text"], rows[0], markers)
-        yield from (row | shared for row in rows)
-
-
-def _sections_from_text(text: str, first_example: Row, named: str | None) -> list[Section]:
-    """The sections from the first example on, for a store that has not recorded them."""
-    start = first_example["seen"]
-    if named:
-        markers = Markers.parse(named)
-    else:
-        candidates = [*markers_named_in(text), _GPT_OSS]
-        closing = (pair for pair in candidates if pair.close in text[start:])
-        markers = next(closing, Markers())
-    return find_sections(text, start, markers, opened=first_example["section"] == "reasoning")
+def _previous_units(examples: pa.Table, prompts: Sequence[str]) -> list[str]:
+    """A null `previous` stands for the reference before it, or for the prompt if there is none."""
+    units = []
+    records = examples.select(["previous", "reference", "source"]).to_pylist()
+    for source, members in groupby(records, itemgetter("source")):
+        inferred = prompts[source]
+        for record in members:
+            units.append(inferred if record["previous"] is None else record["previous"])
+            inferred = record["reference"]
+    return units

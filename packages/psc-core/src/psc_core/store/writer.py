@@ -1,51 +1,21 @@
 """Writes a store, one shard at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from psc_core.base.errors import PscError
-from psc_core.corpus.document import Document
 from psc_core.io.damage import is_damaged_parquet
 from psc_core.io.files import clear_locks, lock, write_text
-from psc_core.io.table_reader import Row
-from psc_core.io.table_writer import write_parquet
 from psc_core.io.tensors import is_damaged_tensors, shard_file, write_tensors
-from psc_core.model.protocol import Floats, TokenizedDocument
-from psc_core.store.reader import MANIFEST, Manifest, read_manifest
-from psc_core.store.shards import FORMAT_1, documents_file, read_boundaries, write_shard
-
-
-def example_rows(document: Document, tokenized: TokenizedDocument, split: str) -> Iterator[Row]:
-    """A row for each boundary of a document, as `Store.examples` gives them back."""
-    previous, earlier = document.prompt, set()
-    finished = document.finished and not tokenized.too_long and not tokenized.ends_in_reasoning
-    for paragraph, boundary in enumerate(tokenized.boundaries):
-        yield {
-            "example": f"{document.id}:{paragraph}",
-            "document": document.id,
-            "paragraph": paragraph,
-            "split": split,
-            "position": boundary.position,
-            "end": boundary.end,
-            "reference": boundary.reference,
-            "repeats": boundary.reference in earlier,
-            "prompt": document.prompt,
-            "previous": previous,
-            "tokens": tokenized.tokens,
-            "finished": finished,
-            "section": boundary.section,
-            "turn": document.turn,
-            "group": document.group or document.id,
-            "text": tokenized.text,
-            "sections": tokenized.sections,
-            "seen": boundary.seen,
-            "labels": document.labels,
-        }
-        previous = boundary.reference
-        earlier.add(previous)
+from psc_core.model.protocol import Floats
+from psc_core.store.example import Example
+from psc_core.store.manifest import MANIFEST, Manifest, read_manifest
+from psc_core.store.old_formats import open_shards
+from psc_core.store.shards import Shards, StoredBoundaries
 
 
 def require_store_or_nothing(path: Path) -> None:
@@ -55,24 +25,19 @@ def require_store_or_nothing(path: Path) -> None:
 
 
 class StoreOutput:
-    """A shard's rows are written after its tensors, so their file marks the shard as whole."""
+    """A store that is being written. Its parts are its shards, which may come in any order."""
 
     def __init__(
         self, path: Path, manifest: Manifest, part_size: int = 1, labels: pa.Schema | None = None
     ) -> None:
-        self.path, self.manifest, self.part_size = path, manifest, part_size
+        self.path = path
+        self.manifest = manifest
+        self.part_size = part_size
         self._labels = pa.schema(labels or [])
-        self._intact: set[int] = set()
-        self.earlier: Manifest | None = None
-        """The manifest that the folder has already. A store is finished in the format of that."""
+        self._intact_shards: set[int] = set()
         require_store_or_nothing(path)
-        self._require_same()
-
-    def _require_same(self) -> bool:
-        if earlier := read_manifest(self.path):
-            earlier.require_same(self.manifest, self.path)
-        self.earlier = earlier
-        return earlier is not None
+        self.earlier = self._read_earlier_manifest()
+        """The manifest that the folder has already. A store is finished in the format of that."""
 
     @property
     def version(self) -> int:
@@ -80,57 +45,66 @@ class StoreOutput:
 
     @property
     def whole(self) -> bool:
-        return all(map(self.has, range(self.manifest.shards)))
+        return all(self.has(shard) for shard in range(self.manifest.shards))
 
     def has(self, part: int) -> bool:
+        """Whether all the files of a shard are there, and none of them is damaged."""
         tensors = shard_file(self.path / self.manifest.tensors, part, "safetensors")
-        tables = [shard_file(self.path, part, "parquet")]
-        if self.version > 1:
-            tables.append(documents_file(self.path, part))
+        tables = self._tables.files(part)
         if not all(file.exists() for file in (*tables, tensors)):
             return False
-        if part not in self._intact:
+        if part not in self._intact_shards:
             if any(map(is_damaged_parquet, tables)) or is_damaged_tensors(tensors, thorough=False):
                 return False
-            self._intact.add(part)
+            self._intact_shards.add(part)
         return True
 
-    def boundaries(self, part: int) -> list[Row]:
-        """Where the examples of a shard that exists stand in their documents' tokens."""
-        return read_boundaries(self.path, part, self.version)
+    def boundaries(self, part: int) -> Iterator[StoredBoundaries]:
+        """Where the documents of a shard that exists were divided."""
+        return self._tables.boundaries(part)
 
-    def write(self, part: int, result: tuple[list[Row], Floats]) -> None:
-        """Write rows and their `[examples, sites, d_model]` activations as one shard."""
-        rows, streams = result
-        faulty = np.flatnonzero(~np.isfinite(streams).all(axis=(1, 2)))
-        if len(faulty):
+    def write(self, part: int, result: tuple[Sequence[Example], Floats]) -> None:
+        """Write examples and their `[examples, sites, d_model]` activations as one shard."""
+        examples, activations = result
+        not_finite = np.flatnonzero(~np.isfinite(activations).all(axis=(1, 2)))
+        if len(not_finite):
             raise PscError(
-                f"The activations of example {rows[faulty[0]]['example']} are not finite. "
+                f"The activations of example {examples[not_finite[0]].id} are not finite. "
                 "If the model runs in float16, use --dtype bfloat16 or float32."
             )
-        self._claim()
+        self._claim_folder()
         tensors = {
-            site: np.ascontiguousarray(streams[:, index], dtype=self.manifest.dtype)
+            site: np.ascontiguousarray(activations[:, index], dtype=self.manifest.dtype)
             for index, site in enumerate(self.manifest.sites)
         }
+        # The tables are written after the tensors, so that they mark the shard as whole.
         write_tensors(shard_file(self.path, part, "safetensors"), tensors)
-        self.write_rows(part, [row | {"shard": part, "row": i} for i, row in enumerate(rows)])
+        placed = [replace(example, shard=part, row=row) for row, example in enumerate(examples)]
+        self.write_examples(part, placed)
 
-    def write_rows(self, part: int, rows: list[Row]) -> None:
-        """Write rows that point to tensors which exist already."""
-        self._claim()
-        if self.version == 1:
-            table = pa.Table.from_pylist(rows, FORMAT_1)
-            write_parquet(shard_file(self.path, part, "parquet"), table)
-        else:
-            write_shard(self.path, part, rows, self._labels)
-
-    def _claim(self) -> None:
-        with lock(self.path / MANIFEST):
-            if not self._require_same():
-                write_text(self.path / MANIFEST, self.manifest.model_dump_json(indent=2))
+    def write_examples(self, part: int, examples: Sequence[Example]) -> None:
+        """Write examples whose `shard` and `row` point to tensors that exist already."""
+        self._claim_folder()
+        self._tables.write(part, examples, self._labels)
 
     def finish(self, parts: int) -> None:
-        """The shards are the store: there is nothing to join."""
+        """Remove the lock files. The shards are the store, so there is nothing to join."""
         for folder in (self.path, self.path / "documents", *self.path.glob("embeddings/*/*")):
             clear_locks(folder)
+
+    @property
+    def _tables(self) -> Shards:
+        return open_shards(self.path, self.earlier or self.manifest)
+
+    def _read_earlier_manifest(self) -> Manifest | None:
+        earlier = read_manifest(self.path)
+        if earlier:
+            earlier.require_same(self.manifest, self.path)
+        return earlier
+
+    def _claim_folder(self) -> None:
+        """Write the manifest, unless this or another process has written the same one."""
+        with lock(self.path / MANIFEST):
+            self.earlier = self._read_earlier_manifest()
+            if self.earlier is None:
+                write_text(self.path / MANIFEST, self.manifest.model_dump_json(indent=2))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -11,24 +12,26 @@ from typing import Any
 import numpy as np
 
 from psc_core.base.errors import PscError
+from psc_core.contracts.batch import Sites
 from psc_core.contracts.decoder import Decoder, Skip, Subject
+from psc_core.contracts.lessons import Lessons, Split
 from psc_core.corpus.document import Document
 from psc_core.decoding.guesses import build_decoder, build_untrained, decoder_recipe, guess
-from psc_core.decoding.lessons import Lessons, Split
 from psc_core.decoding.training import divide_options, learn
 from psc_core.io.provenance import Provenance
-from psc_core.io.table_reader import Row
 from psc_core.model.protocol import Floats
 from psc_core.model.sites import all_sites
 from psc_core.model.spec import ModelSpec
 from psc_core.registry.recipes import Recipe, is_trained
 from psc_core.store.checkpoints import Arrays, Progress
+from psc_core.store.example import Example, examples_of
 from psc_core.store.reader import Store
-from psc_core.store.writer import example_rows
 from psc_core.testing.toy_model import ToyModel
 
-_EXAMPLES = 4
-_TEXT = "tide gull rope.\n\nsalt mast wind fog oar gull rope salt tide mast.\n\nfog.\n\noar wind."
+_STORED_EXAMPLES = 4
+_TOY_RESPONSE = (
+    "tide gull rope.\n\nsalt mast wind fog oar gull rope salt tide mast.\n\nfog.\n\noar wind."
+)
 
 
 def check_decoder(
@@ -42,26 +45,19 @@ def check_decoder(
     A `TrainedDecoder` with no `checkpoint` is first trained on those few examples. It must learn
     the same a second time, and again when it is interrupted and resumed.
     """
-    subject, rows, streams = _stored(Store(store)) if store else _made_up()
-
-    def read(chosen: Sequence[Row], sites: Sequence[str] | None) -> Floats:
-        held = list(subject.sites)
-        return streams[list(map(rows.index, chosen))][:, [held.index(one) for one in sites or held]]
-
+    trial = _trial_on_store(Store(store)) if store else _trial_on_toy_model()
     if "checkpoint" not in (options or {}) and is_trained("decoder", name):
-        build = _check_fit(name, options, subject, partial(Split, rows, read))
+        build = _check_training(name, options, trial)
     else:
-        build = partial(build_decoder, decoder_recipe(name, options), subject)
+        build = partial(build_decoder, decoder_recipe(name, options), trial.subject)
 
-    def ask(decoder: Decoder, chosen: Sequence[int]) -> list[str | Skip]:
-        some = [rows[row] for row in chosen]
-        return list(guess(decoder, some, chosen, partial(read, some)))
-
-    decoder, everything = build(), range(len(rows))
-    guesses = ask(decoder, everything)
-    if ask(build(), everything) != guesses:
+    decoder = build()
+    indices = range(len(trial.examples))
+    guesses = trial.decode(decoder, indices)
+    if trial.decode(build(), indices) != guesses:
         raise PscError(f"{name} gives other guesses a second time. Draw only from `batch.seeds`.")
-    if [ask(decoder, [row])[0] for row in reversed(everything)] != guesses[::-1]:
+    singly_backwards = [trial.decode(decoder, [index])[0] for index in reversed(indices)]
+    if singly_backwards != guesses[::-1]:
         raise PscError(
             f"A guess of {name} depends on the other examples in its batch, or on earlier batches. "
             "It would change with --limit, --shard and a resume."
@@ -69,66 +65,95 @@ def check_decoder(
     return guesses
 
 
-class _Interruption(BaseException):
-    pass
+@dataclass(frozen=True)
+class _Trial:
+    """The few examples that a decoder is tried on."""
 
+    subject: Subject
+    examples: list[Example]
+    activations: Floats
+    """`[examples, sites, d_model]`, at all the subject's sites."""
 
-class _Interrupted(Progress):
-    def save(self, tensors: Arrays) -> None:
-        super().save(tensors)
-        raise _Interruption
+    def read_activations(self, examples: Sequence[Example], sites: Sites) -> Floats:
+        rows = [self.examples.index(example) for example in examples]
+        columns = [self.subject.sites.index(site) for site in sites or self.subject.sites]
+        return self.activations[rows][:, columns]
 
-
-def _check_fit(
-    name: str, options: Mapping[str, Any] | None, subject: Subject, split: Callable[..., Split]
-) -> Callable[[], Decoder]:
-    """Returns what builds the trained decoder."""
-    own, training = divide_options(name, options)
-    build = partial(build_untrained, Recipe.of("decoder", name, own), subject)
-    header = Provenance(format="check", settings={})
-
-    def fit(path: Path, kind: type[Progress] = Progress) -> Arrays:
-        decoder = build()
-        train, validation = (split(decoder.reads, decoder.sites) for _ in range(2))
-        lessons = Lessons(train, validation, 0, kind(path, header, "check"))
-        return learn(decoder, lessons, training.options)
-
-    def same(other: Arrays) -> bool:
-        alike = (np.allclose(one, other[key], 1e-3, 1e-5) for key, one in weights.items())
-        return other.keys() == weights.keys() and all(alike)
-
-    with TemporaryDirectory() as folder:
-        weights = fit(Path(folder, "first"))
-        if not same(fit(Path(folder, "second"))):
-            raise PscError(f"{name} learns other weights a second time. Draw from `lessons.seed`.")
-        with suppress(_Interruption):
-            fit(Path(folder, "third"), _Interrupted)
-        if not same(fit(Path(folder, "third"))):
-            raise PscError(f"{name} learns other weights if it resumes from `lessons.progress`.")
-
-    def trained() -> Decoder:
-        decoder = build()
-        decoder.load({key: one.copy() for key, one in weights.items()})
-        return decoder
-
-    return trained
+    def decode(self, decoder: Decoder, indices: Sequence[int]) -> list[str | Skip]:
+        """The decoder's guesses for some of the examples. An example's index is its seed."""
+        examples = [self.examples[index] for index in indices]
+        return guess(decoder, examples, indices, partial(self.read_activations, examples))
 
 
 class _ToySubject(Subject):
     model: Any = ToyModel()
 
 
-def _made_up() -> tuple[Subject, list[Row], Floats]:
-    model, document = ToyModel(), Document(id="toy", prompt=" tide salt", completion=_TEXT)
-    rows = list(example_rows(document, model.tokenize_document(document), "test"))
+def _trial_on_toy_model() -> _Trial:
+    model = ToyModel()
+    document = Document(id="toy", prompt=" tide salt", completion=_TOY_RESPONSE)
+    tokenized = model.tokenize_document(document)
+    examples = list(examples_of(document, tokenized, "test"))
     sites = all_sites(model.info.layers)
-    subject = _ToySubject(model.info, sites, ModelSpec(name="toy"), lambda: _TEXT.split("\n\n"))
-    return subject, rows, model.streams([rows[0]["tokens"]], [[row["position"] for row in rows]])
+    paragraphs = partial(_TOY_RESPONSE.split, "\n\n")
+    subject = _ToySubject(model.info, sites, ModelSpec(name="toy"), paragraphs)
+    activations = model.streams([tokenized.tokens], [[example.position for example in examples]])
+    return _Trial(subject, examples, activations)
 
 
-def _stored(store: Store) -> tuple[Subject, list[Row], Floats]:
-    rows = list(islice((row for shard in store.shards for row in store.examples(shard)), _EXAMPLES))
+def _trial_on_store(store: Store) -> _Trial:
+    every_example = (example for shard in store.shards for example in store.examples(shard))
+    examples = list(islice(every_example, _STORED_EXAMPLES))
     # In a lower precision, rounding alone makes a guess depend on its batch.
     spec = ModelSpec(name=store.model.name, dtype="float32")
-    streams = store.read([row["shard"] for row in rows], [row["row"] for row in rows])
-    return Subject.of(store, spec), rows, streams
+    return _Trial(Subject.of(store, spec), examples, store.activations_of(examples))
+
+
+class _Interruption(BaseException):
+    """Stands in for a kill, which a decoder's `except Exception` does not catch either."""
+
+
+class _InterruptingProgress(Progress):
+    """Stops a fit as soon as it has saved its state."""
+
+    def save(self, tensors: Arrays) -> None:
+        super().save(tensors)
+        raise _Interruption
+
+
+def _check_training(
+    name: str, options: Mapping[str, Any] | None, trial: _Trial
+) -> Callable[[], Decoder]:
+    """Check that a decoder's `fit` can be repeated. Returns a function that builds it, trained."""
+    decoder_options, training = divide_options(name, options)
+    recipe = Recipe.of("decoder", name, decoder_options)
+    header = Provenance(format="check", settings={})
+
+    def fit(resume_file: Path, progress_class: type[Progress] = Progress) -> Arrays:
+        decoder = build_untrained(recipe, trial.subject)
+        train = Split(trial.examples, trial.read_activations, decoder.reads, decoder.sites)
+        validation = Split(trial.examples, trial.read_activations, decoder.reads, decoder.sites)
+        progress = progress_class(resume_file, header, "check")
+        return learn(decoder, Lessons(train, validation, 0, progress), training.options)
+
+    with TemporaryDirectory() as folder:
+        weights = fit(Path(folder, "first"))
+        if not _are_close(weights, fit(Path(folder, "second"))):
+            raise PscError(f"{name} learns other weights a second time. Draw from `lessons.seed`.")
+        with suppress(_Interruption):
+            fit(Path(folder, "resumed"), _InterruptingProgress)
+        if not _are_close(weights, fit(Path(folder, "resumed"))):
+            raise PscError(f"{name} learns other weights if it resumes from `lessons.progress`.")
+
+    def build_trained() -> Decoder:
+        decoder = build_untrained(recipe, trial.subject)
+        decoder.load({key: array.copy() for key, array in weights.items()})
+        return decoder
+
+    return build_trained
+
+
+def _are_close(weights: Arrays, others: Arrays) -> bool:
+    if weights.keys() != others.keys():
+        return False
+    return all(np.allclose(weights[key], others[key], rtol=1e-3, atol=1e-5) for key in weights)

@@ -1,0 +1,78 @@
+"""What a decoder learns from: the training and validation splits, and never the test split."""
+
+from array import array
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from psc_core.contracts.batch import Batch, Sites
+from psc_core.io.provenance import derive_seed
+from psc_core.model.protocol import Floats
+from psc_core.store.checkpoints import Progress
+from psc_core.store.example import Example
+from psc_core.store.reader import Store
+
+
+class Split:
+    """The examples of one split, by index. Activations are read when a batch asks for them."""
+
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        read_activations: Callable[[Sequence[Example], Sites], Floats],
+        reads: Collection[str],
+        sites: Sites,
+    ) -> None:
+        self._examples = examples
+        self._read_activations = read_activations
+        self._reads = reads
+        self._sites = sites
+        self.repeats = [bool(example.repeats) for example in examples]
+        """Whether each reference copies an earlier unit of its document."""
+
+    @classmethod
+    def of(cls, store: Store, split: str, reads: Collection[str], sites: Sites) -> "Split":
+        examples: list[Example] = []
+        for shard in store.shards:
+            in_split = [example for example in store.examples(shard) if example.split == split]
+            examples += _compacted(in_split)
+        return cls(examples, store.activations_of, reads, sites)
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def batch(self, indices: Iterable[int]) -> Batch:
+        """What `decode` would be handed for these examples, and their `references` too."""
+        examples = [self._examples[index] for index in indices]
+        seeds = [derive_seed(example.id) for example in examples]
+        read_activations = partial(self._read_activations, examples, self._sites)
+        return Batch.of(examples, {*self._reads, "reference"}, seeds, read_activations)
+
+    def following(self, index: int) -> list[int]:
+        """A reference's tokens and up to two more: the break, which teaches where to stop."""
+        example = self._examples[index]
+        return list(example.tokens[example.position + 1 : example.end + 2])
+
+
+def _compacted(examples: list[Example]) -> list[Example]:
+    """The examples without labels, and with tokens in arrays, which take far less than lists."""
+    compacted = []
+    shared_tokens = None
+    for example in examples:
+        if example.tokens is not shared_tokens:
+            shared_tokens = example.tokens
+            token_array = array("i", shared_tokens)
+        compacted.append(replace(example, tokens=token_array, labels={}))
+    return compacted
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """All that `TrainedDecoder.fit` is handed."""
+
+    train: Split
+    validation: Split
+    seed: int
+    """The source of all the fit's randomness."""
+    progress: Progress
+    """`save` the state there now and then, and start from its `tensors` if it has any."""

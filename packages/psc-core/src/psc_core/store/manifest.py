@@ -1,0 +1,41 @@
+"""A store's manifest: the model, the sites and the settings that made it."""
+
+from pathlib import Path
+
+import ml_dtypes  # noqa: F401  Teaches numpy bfloat16.
+import numpy as np
+from pydantic import Field
+
+from psc_core.io.provenance import Provenance
+from psc_core.model.protocol import ModelInfo
+
+MANIFEST = "manifest.json"
+
+
+def storage_dtype(model: ModelInfo) -> np.dtype:
+    """Activations are stored in the model's precision, except float16, which they can overflow."""
+    return np.dtype("bfloat16" if model.dtype == "bfloat16" else "float32")
+
+
+class Manifest(Provenance):
+    """The content of a store's `manifest.json`."""
+
+    format: str = "store"
+    model: ModelInfo
+    sites: list[str]
+    dtype: str = Field(default_factory=lambda given: storage_dtype(given["model"]).name)
+    shards: int
+    counts: dict[str, int] = {}
+    tensors: str = "."
+    """The folder of the safetensors files, from this one. Another store's, if it shares them."""
+    labels: list[str] = []
+    """The user's own columns."""
+    parameters: int | None = None
+    """The size of the model, if its backend tells."""
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    file = folder / MANIFEST
+    if not file.is_file():
+        return None
+    return Manifest.parse(file.read_bytes(), file)
