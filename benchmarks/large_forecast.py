@@ -39,7 +39,7 @@ def write_store(path: Path, size: int) -> None:
             tokens = psc_core.TokenizedDocument(
                 [0] * 20 * len(units), boundaries, text="".join(units)
             )
-            rows += kit.example_rows(document, tokens, psc_core.split_of(name))
+            rows += kit.examples_of(document, tokens, psc_core.split_of(name))
         shape = SHARD, len(sites), MODEL.d_model
         output.write(shard, (rows, generator.standard_normal(shape, np.float32)))
 

@@ -16,7 +16,7 @@ import numpy as np
 import psc_core
 from measuring import measure
 from psc_core.model.sites import sites_of_layers
-from psc_core.store.reader import Manifest
+from psc_core.store.manifest import Manifest
 from psc_core.store.writer import StoreOutput
 
 MODEL = psc_core.ModelInfo(name="planted", revision="0", layers=28, d_model=3072, dtype="bfloat16")
@@ -54,9 +54,20 @@ def write_store(path: Path, size: int) -> None:
     for shard in range(manifest.shards):
         numbers = range(shard * SHARD, (shard + 1) * SHARD)
         rows = [
-            dict.fromkeys(("example", "document", "prompt", "previous", "reference"), str(n))
-            | {"split": psc_core.split_of(str(n), 0.05), "tokens": [0]}
-            for n in numbers
+            psc_core.Example(
+                id=name,
+                document=name,
+                group=name,
+                split=psc_core.split_of(name, 0.05),
+                paragraph=0,
+                tokens=[0],
+                position=0,
+                end=1,
+                prompt=name,
+                previous=name,
+                reference=name,
+            )
+            for name in map(str, numbers)
         ]
         streams = latent(numbers) / np.sqrt(np.arange(1, RANK + 1, dtype=np.float32)) @ mixing
         streams += 4 * generator.random(streams.shape, np.float32)

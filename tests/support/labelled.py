@@ -5,8 +5,8 @@ import random
 import numpy as np
 import pyarrow as pa
 
-from psc_core import ModelInfo, Store, block_sites, split_of
-from psc_core.store.reader import Manifest
+from psc_core import Example, ModelInfo, Store, block_sites, split_of
+from psc_core.store.manifest import Manifest
 from psc_core.store.writer import StoreOutput
 from support.tiny import WORDS
 
@@ -54,20 +54,20 @@ def labelled_store(path, groups=150, samples=2, units=3, seed=0, width=12, held_
 def document(group, sample, prompt, texts, labels, held_out):
     whole, tokens = "\n\n".join([prompt, *texts]), list(range(7 * len(texts) + 7))
     for index, text in enumerate(texts):
-        yield {
-            "example": f"{group}~{sample}:{index}",
-            "document": f"{group}~{sample}",
-            "group": group,
-            "paragraph": index,
-            "split": split_of(group, held_out),
-            "position": 7 * index + 6,
-            "end": 7 * index + 13,
-            "reference": text,
-            "prompt": prompt,
-            "previous": [prompt, *texts][index],
-            "tokens": tokens,
-            "finished": True,
-            "text": whole,
-            "seen": len("\n\n".join([prompt, *texts[:index]])) + 2,
-            "labels": labels,
-        }
+        yield Example(
+            id=f"{group}~{sample}:{index}",
+            document=f"{group}~{sample}",
+            group=group,
+            paragraph=index,
+            split=split_of(group, held_out),
+            position=7 * index + 6,
+            end=7 * index + 13,
+            reference=text,
+            prompt=prompt,
+            previous=[prompt, *texts][index],
+            tokens=tokens,
+            finished=True,
+            text=whole,
+            seen=len("\n\n".join([prompt, *texts[:index]])) + 2,
+            labels=labels,
+        )

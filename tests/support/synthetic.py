@@ -4,8 +4,8 @@ import zlib
 
 import numpy as np
 
-from psc_core import Autoencoder, Decoder, ModelInfo, Store, all_sites, hookimpl, split_of
-from psc_core.store.reader import Manifest
+from psc_core import Autoencoder, Decoder, Example, ModelInfo, Store, all_sites, hookimpl, split_of
+from psc_core.store.manifest import Manifest
 from psc_core.store.writer import StoreOutput
 
 WIDTH = 6
@@ -70,23 +70,24 @@ def planted_store(path, documents=120, layers=2, d_model=8, noise=0.3, revision=
     output = StoreOutput(path, manifest)
     for shard, members in enumerate(shards):
         rows = [
-            {
-                "example": f"d{n}:{p}",
-                "document": f"d{n}",
-                "paragraph": p,
-                "split": split_of(f"d{n}"),
-                "position": 2 * p,
-                "end": 2 * p + 3,
-                "reference": f"text {n} {p}",
-                "prompt": f"prompt {n}",
-                "previous": f"text {n} {p - 1}" if p else f"prompt {n}",
-                "tokens": list(range(2 * length + 1)),
-                "finished": n % 2 == 0,
-            }
+            Example(
+                group=f"d{n}",
+                id=f"d{n}:{p}",
+                document=f"d{n}",
+                paragraph=p,
+                split=split_of(f"d{n}"),
+                position=2 * p,
+                end=2 * p + 3,
+                reference=f"text {n} {p}",
+                prompt=f"prompt {n}",
+                previous=f"text {n} {p - 1}" if p else f"prompt {n}",
+                tokens=list(range(2 * length + 1)),
+                finished=n % 2 == 0,
+            )
             for n in members
             for p in range(length)
         ]
-        vectors = np.array([vector_of(row["reference"]) for row in rows]).reshape(-1, WIDTH)
+        vectors = np.array([vector_of(row.reference) for row in rows]).reshape(-1, WIDTH)
         streams = np.einsum("nw,swd->nsd", vectors, mixing)
         streams += noise * generator.standard_normal(streams.shape)
         streams[:, 0, 0] = [length * n + p for n in members for p in range(length)]

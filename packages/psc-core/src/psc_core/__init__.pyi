@@ -1,10 +1,10 @@
 from .base.errors import PscError as PscError
 from .base.settings import Flag as Flag
 from .contracts.autoencoder import Autoencoder as Autoencoder
-from .contracts.decoder import Batch as Batch
-from .contracts.decoder import Context as Context
+from .contracts.batch import Batch as Batch
+from .contracts.batch import Context as Context
 from .contracts.decoder import Decoder as Decoder
-from .contracts.decoder import Reference as Reference
+from .contracts.batch import Reference as Reference
 from .contracts.decoder import Skip as Skip
 from .contracts.decoder import Subject as Subject
 from .contracts.decoder import TrainedDecoder as TrainedDecoder
@@ -15,7 +15,7 @@ from .contracts.scorer import Scorer as Scorer
 from .corpus.document import Document as Document
 from .corpus.groups import split_of as split_of
 from .corpus.reader import read_corpus as read_corpus
-from .decoding.lessons import Lessons as Lessons
+from .contracts.lessons import Lessons as Lessons
 from .decoding.peek import Glimpse as Glimpse
 from .decoding.stages import decode as decode
 from .decoding.stages import fit_decoder as fit_decoder
@@ -39,6 +39,7 @@ from .registry.hooks import hookimpl as hookimpl
 from .registry.installed import plugins as plugins
 from .stages.stage import Stage as Stage
 from .stages.workers import Workers as Workers
+from .store.example import Example as Example
 from .store.forecast import Forecast as Forecast
 from .store.forecast import load_forecast as load_forecast
 from .store.predictions import Prediction as Prediction

@@ -67,7 +67,6 @@ from .model.sites import parse_layers as parse_layers
 from .model.sites import require_sites as require_sites
 from .model.sites import site_index as site_index
 from .model.sites import sites_of_layers as sites_of_layers
-from .decoding.guesses import context_of as context_of
 from .model.carriers import SLOT as SLOT
 from .model.carriers import build_carrier as build_carrier
 from .model.carriers import following as following
@@ -141,11 +140,11 @@ from .io.provenance import digest as digest
 from .io.provenance import digest_all as digest_all
 from .io.provenance import file_digest as file_digest
 from .io.provenance import package_versions as package_versions
-from .store.reader import Manifest as Manifest
+from .store.manifest import Manifest as Manifest
 from .store.reader import read_manifest as read_manifest
 from .store.writer import StoreOutput as StoreOutput
-from .store.writer import example_rows as example_rows
-from .store.reader import storage_dtype as storage_dtype
+from .store.example import examples_of as examples_of
+from .store.manifest import storage_dtype as storage_dtype
 from .io.table_writer import TableOutput as TableOutput
 from .io.table_writer import read_provenance as read_provenance
 from .store.writer import require_store_or_nothing as require_store_or_nothing
@@ -171,7 +170,7 @@ from .base.devices import is_out_of_memory as is_out_of_memory
 from .io.chat_api import ChatApi as ChatApi
 
 # Resumable work
-from .decoding.lessons import Split as Split
+from .contracts.lessons import Split as Split
 from .store.checkpoints import Progress as Progress
 from .base.dependencies import collecting_dependencies as collecting_dependencies
 from .base.dependencies import depends_on as depends_on

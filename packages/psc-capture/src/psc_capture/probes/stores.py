@@ -13,7 +13,7 @@ from psc_capture.probes.interventions import Point
 from psc_capture.probes.pairs import Pair, Responder, answer_pairs
 from psc_capture.probes.topics import FORMS, read_topics
 from psc_capture.stages import Intervene
-from psc_core import Division, LanguageModel, ModelSpec, PscError, kit, load_model
+from psc_core import Division, Example, LanguageModel, ModelSpec, PscError, kit, load_model
 
 _X = {
     "layers": "layers taken from the first-named prompt",
@@ -84,28 +84,29 @@ def write_stores(stage: Intervene) -> list[Path]:
 
 def _shard(
     model: LanguageModel, intervention: Intervention, pairs: list[Pair]
-) -> tuple[list[kit.Row], kit.Floats]:
+) -> tuple[list[Example], kit.Floats]:
     points = list(intervention(pairs))
-    return [
-        _row(point) | {"text": (text := model.detokenize(point.tokens)), "seen": len(text)}
-        for point in points
-    ], np.stack([point.stream for point in points])
+    examples = [_example(point, model.detokenize(point.tokens)) for point in points]
+    return examples, np.stack([point.stream for point in points])
 
 
-def _row(point: Point) -> kit.Row:
+def _example(point: Point, text: str) -> Example:
     """An example keeps its id, and so its seeds, along a curve: only the intervention varies."""
     pair = point.pair
-    return {
-        "example": pair.id + point.example,
-        "document": pair.id,
-        "paragraph": 1,
-        "split": "test",
-        "position": len(point.tokens) - 1,
-        "end": len(point.tokens),
-        "reference": pair.nexts[point.side],
-        "prompt": pair.prompts[point.side],
-        "previous": pair.paragraph,
-        "tokens": point.tokens,
-        "x": point.x,
-        "targets": [{"condition": name, "reference": text} for name, text in point.targets.items()],
-    }
+    return Example(
+        id=pair.id + point.example,
+        document=pair.id,
+        group=pair.id,
+        split="test",
+        paragraph=1,
+        tokens=point.tokens,
+        position=len(point.tokens) - 1,
+        end=len(point.tokens),
+        text=text,
+        seen=len(text),
+        prompt=pair.prompts[point.side],
+        previous=pair.paragraph,
+        reference=pair.nexts[point.side],
+        x=point.x,
+        targets=[{"condition": name, "reference": unit} for name, unit in point.targets.items()],
+    )

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
 from pathlib import Path
 
 from rich.filesize import decimal
@@ -11,7 +10,17 @@ from rich.filesize import decimal
 from psc_capture.model.identity import model_content, model_settings, pinned
 from psc_capture.stages import Capture
 from psc_capture.store.survey import Survey, fingerprint, tokenized
-from psc_core import Division, Document, ModelSpec, PscError, all_sites, kit, load_model, split_of
+from psc_core import (
+    Division,
+    Document,
+    Example,
+    ModelSpec,
+    PscError,
+    all_sites,
+    kit,
+    load_model,
+    split_of,
+)
 
 _SHARD_ROWS, _SHARD_BYTES = 256, 2**28
 
@@ -103,10 +112,8 @@ class StorePlan:
         ):
             return True
         for shard in filter(self.output.has, range(earlier.shards)):
-            for document_id, rows in groupby(self.output.boundaries(shard), _document_of):
-                examples = list(rows)
-                stored = fingerprint(document_id, examples[0]["tokens"], examples)
-                if stored not in self.survey.fingerprints:
+            for document_id, tokens, boundaries in self.output.boundaries(shard):
+                if fingerprint(document_id, tokens, boundaries) not in self.survey.fingerprints:
                     return True
         return False
 
@@ -163,10 +170,6 @@ class StorePlan:
             )
 
 
-def _document_of(example: kit.Row) -> str:
-    return example["document"]
-
-
 @dataclass(frozen=True)
 class _Capture:
     spec: ModelSpec
@@ -176,15 +179,15 @@ class _Capture:
     split_by_id: bool
     """As format 1 did. A store that was begun so is finished so."""
 
-    def __call__(self, rows: list[list[Document]]) -> tuple[list[kit.Row], kit.Floats]:
+    def __call__(self, rows: list[list[Document]]) -> tuple[list[Example], kit.Floats]:
         model = load_model(self.spec)
-        examples: list[kit.Row] = []
+        examples: list[Example] = []
         sequences: list[list[int]] = []
         positions: list[list[int]] = []
         for document in (document for row in rows for document in row):
             divided = tokenized(model, document, self.division)
             split = split_of(document.id if self.split_by_id else document.group, self.held_out)
-            examples += kit.example_rows(document, divided, split)
+            examples += kit.examples_of(document, divided, split)
             sequences.append(divided.tokens)
             positions.append([boundary.position for boundary in divided.boundaries])
         return examples, model.streams(sequences, positions, self.sites)

@@ -1,9 +1,9 @@
 """What a corpus will give as a store, from a pass over it that needs no weights."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from psc_core import Division, Document, LanguageModel, TokenizedDocument, kit, split_of
+from psc_core import Boundary, Division, Document, LanguageModel, TokenizedDocument, kit, split_of
 
 _REFUSED = "hold no response, because the server refused their prompts"
 _UNCLOSED = "have reasoning that never closes, so they count as cut off"
@@ -16,10 +16,10 @@ def tokenized(model: LanguageModel, document: Document, division: Division) -> T
     return kit.divide(model, document, division)
 
 
-def fingerprint(document_id: str, tokens: Sequence[int], examples: Iterable[kit.Row]) -> int:
+def fingerprint(document_id: str, tokens: Sequence[int], boundaries: Sequence[Boundary]) -> int:
     """A hash of what decides a document's examples, to compare within one process."""
-    places = [(row["position"], row["end"], row["reference"], row["section"]) for row in examples]
-    tokens_read = tuple(tokens[: places[-1][1]])
+    places = [(unit.position, unit.end, unit.reference, unit.section) for unit in boundaries]
+    tokens_read = tuple(tokens[: boundaries[-1].end])
     return hash((document_id, tokens_read, *places))
 
 
@@ -59,8 +59,7 @@ class Survey:
             if document.server_error is None:
                 self.remarks[f"have no {self.wanted}"] += 1
         elif self._takes_fingerprints:
-            rows = kit.example_rows(document, divided, split)
-            self.fingerprints.add(fingerprint(document.id, divided.tokens, rows))
+            self.fingerprints.add(fingerprint(document.id, divided.tokens, divided.boundaries))
 
     @property
     def groups(self) -> int:

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from psc_core import Division, Store
-from psc_core.kit import Row, StoreOutput
+from psc_core import Division, Example, Store
+from psc_core.kit import StoreOutput
 
-Choice = Callable[[list[Row]], list[str]]
-"""From a document's rows, the new references of its first so many boundaries."""
+Choice = Callable[[list[Example]], list[str]]
+"""From a document's examples, the new references of its first so many boundaries."""
 
 
 def retarget(
@@ -36,15 +37,20 @@ def retarget(
     )
     written = StoreOutput(output, manifest, labels=store.labels)
     for shard in (shard for shard in store.shards if not written.has(shard)):
-        rows = []
-        for _, members in groupby(store.examples(shard), lambda row: row["document"]):
+        examples = []
+        for _, members in groupby(store.examples(shard), lambda example: example.document):
             document = list(members)
-            for row, text in zip(document, choose(document), strict=False):
-                target = {"condition": condition, "reference": text}
-                # The new reference has no tokens here for a cheat to reveal.
-                changes = {"reference": text, "end": row["position"] + 1, "repeats": None}
-                rows.append(row | changes | {"x": x, "targets": [target]})
-        written.write_rows(shard, rows)
+            for example, text in zip(document, choose(document), strict=False):
+                retargeted = replace(
+                    example,
+                    reference=text,
+                    end=example.position + 1,  # The new reference has no tokens for a cheat.
+                    repeats=None,
+                    x=x,
+                    targets=[{"condition": condition, "reference": text}],
+                )
+                examples.append(retargeted)
+        written.write_examples(shard, examples)
     return Store(output)
 
 
@@ -53,15 +59,24 @@ def ahead(distance: int, furthest: int) -> Choice:
 
     So every point of the curve is about the same boundaries.
     """
-    return lambda rows: [row["reference"] for row in rows[distance - 1 :]][
-        : max(0, len(rows) - furthest + 1)
-    ]
+
+    def choose(examples: list[Example]) -> list[str]:
+        boundaries = len(examples) - furthest + 1
+        return [examples[index + distance - 1].reference for index in range(boundaries)]
+
+    return choose
 
 
-def last(rows: list[Row]) -> list[str]:
+def last(examples: list[Example]) -> list[str]:
     """The final unit of a finished document, at the boundaries before its own."""
-    return [rows[-1]["reference"]] * (len(rows) - 1) if rows[-1]["finished"] else []
+    *earlier, final = examples
+    return [final.reference for _ in earlier] if final.finished else []
 
 
 def supplied(texts: dict[str, str]) -> Choice:
-    return lambda rows: [texts[row["document"]] for row in rows if row["document"] in texts]
+    """The user's text for a document, at all of its boundaries."""
+
+    def choose(examples: list[Example]) -> list[str]:
+        return [texts[example.document] for example in examples if example.document in texts]
+
+    return choose

@@ -4,43 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from psc_core.base.errors import PscError
+from psc_core.contracts.batch import Batch
+from psc_core.contracts.lessons import Lessons
 from psc_core.model.carriers import following
 from psc_core.model.loading import load_model
-from psc_core.model.protocol import Floats, LanguageModel, ModelInfo
+from psc_core.model.protocol import LanguageModel, ModelInfo
 from psc_core.model.spec import ModelSpec
 from psc_core.store.reader import Store
 from psc_core.text.division import Division
-
-if TYPE_CHECKING:
-    from psc_core.decoding.lessons import Lessons
-
-READS = ("activations", "context", "reference")
-
-
-@dataclass(frozen=True)
-class Context:
-    """The visible text before a boundary."""
-
-    tokens: Sequence[int]
-    """From the start of the templated prompt up to and including the boundary."""
-    prompt: str
-    previous: str
-    """The unit before, or the prompt at a document's first boundary."""
-    text: str = ""
-    """All that the model has read: the template, earlier turns, and the response so far."""
-
-
-@dataclass(frozen=True)
-class Reference:
-    """The unit that really followed."""
-
-    text: str
-    tokens: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -48,36 +24,6 @@ class Skip:
     """In place of a guess: why the decoder does not answer this example."""
 
     reason: str
-
-
-class Batch:
-    """Examples to decode. It holds only what the decoder declared, and not even their ids."""
-
-    def __init__(self, seeds: Sequence[int], **declared: Any) -> None:
-        self.seeds = seeds
-        """One for each example. Draw all randomness from these."""
-        self._declared = declared
-
-    def __len__(self) -> int:
-        return len(self.seeds)
-
-    @property
-    def activations(self) -> Floats:
-        """`[examples, sites, d_model]`, at the decoder's `sites`."""
-        return self._get("activations")
-
-    @property
-    def contexts(self) -> Sequence[Context]:
-        return self._get("context")
-
-    @property
-    def references(self) -> Sequence[Reference]:
-        return self._get("reference")
-
-    def _get(self, name: str) -> Any:
-        if name not in self._declared:
-            raise PscError(f"The decoder asked for the {name}, which is not in its `reads`.")
-        return self._declared[name]
 
 
 @dataclass(frozen=True)
@@ -148,7 +94,7 @@ class TrainedDecoder(Decoder):
     """The options that may differ when it decodes. The others stay as they were for `fit`."""
 
     @abstractmethod
-    def fit(self, lessons: "Lessons") -> Mapping[str, np.ndarray]:
+    def fit(self, lessons: Lessons) -> Mapping[str, np.ndarray]:
         """Learn, and return the weights. Further keyword parameters are options of `psc fit`."""
 
     @abstractmethod

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from psc_core.contracts.decoder import Context
+from psc_core.contracts.batch import Context
 from psc_core.model.protocol import Floats
 
 

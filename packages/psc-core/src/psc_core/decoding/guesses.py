@@ -1,19 +1,20 @@
 """Builds a decoder, and hands it what it declared and nothing else."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from psc_core.base.errors import PscError, unknown
-from psc_core.contracts.decoder import READS, Batch, Context, Decoder, Reference, Skip, Subject
+from psc_core.contracts.batch import READS, Batch, Context, Sites
+from psc_core.contracts.decoder import Decoder, Skip, Subject
 from psc_core.io.provenance import digest
-from psc_core.io.table_reader import Row
 from psc_core.model.protocol import Floats
 from psc_core.model.sites import require_sites
 from psc_core.registry.installed import plugins
 from psc_core.registry.recipes import Recipe, is_trained
 from psc_core.store.checkpoints import read_checkpoint, read_checkpoint_header
+from psc_core.store.example import Example
 from psc_core.text.scripts import encodable
 
 
@@ -78,41 +79,34 @@ def _require_declared(decoder: Decoder, name: str, subject: Subject) -> None:
         require_sites(decoder.sites or (), subject.sites, f"The decoder {name!r}")
 
 
-def context_of(row: Row) -> Context:
-    """All that is visible at a store's example."""
-    text = (row.get("text") or "")[: row.get("seen")]
-    return Context(list(row["tokens"][: row["position"] + 1]), row["prompt"], row["previous"], text)
-
-
-def hand_over(
-    reads: Collection[str], rows: Sequence[Row], seeds: Sequence[int], read: Callable[[], Floats]
-) -> Batch:
-    """A store's rows, with no more of them than `reads` names."""
-    declared: dict[str, Any] = {}
-    if "activations" in reads:
-        declared["activations"] = read()
-    if "context" in reads:
-        declared["context"] = list(map(context_of, rows))
-    if "reference" in reads:
-        declared["reference"] = [
-            Reference(row["reference"], list(row["tokens"][row["position"] + 1 : row["end"]]))
-            for row in rows
-        ]
-    return Batch(seeds, **declared)
-
-
 def guess(
     decoder: Decoder,
-    rows: Sequence[Row],
+    examples: Sequence[Example],
     seeds: Sequence[int],
-    activations: Callable[[Sequence[str] | None], Floats],
-) -> Sequence[str | Skip]:
-    """Hand a decoder what it declares of a store's rows, and check its answer."""
-    batch = hand_over(decoder.reads, rows, seeds, partial(activations, decoder.sites))
+    read_activations: Callable[[Sites], Floats],
+) -> list[str | Skip]:
+    """A decoder's guess for each example, from the parts of it that the decoder declares."""
+    batch = Batch.of(examples, decoder.reads, seeds, partial(read_activations, decoder.sites))
+    return _decode(decoder, batch)
+
+
+def guess_live(
+    decoder: Decoder, context: Context, seed: int, read_activations: Callable[[Sites], Floats]
+) -> str | Skip:
+    """A decoder's guess at a boundary whose unit has not been written yet."""
+    batch = Batch(
+        [seed],
+        activations=read_activations(decoder.sites) if "activations" in decoder.reads else None,
+        context=[context] if "context" in decoder.reads else None,
+    )
+    return _decode(decoder, batch)[0]
+
+
+def _decode(decoder: Decoder, batch: Batch) -> list[str | Skip]:
     guesses = list(decoder.decode(batch))
-    if len(guesses) != len(rows) or not all(isinstance(one, str | Skip) for one in guesses):
+    if len(guesses) != len(batch) or not all(isinstance(text, str | Skip) for text in guesses):
         raise PscError(
             f"{type(decoder).__name__}.decode must return a str or a Skip for each of its "
-            f"{len(rows)} examples, but returned {len(guesses)} values: {repr(guesses)[:80]}"
+            f"{len(batch)} examples, but returned {len(guesses)} values: {repr(guesses)[:80]}"
         )
-    return [one if isinstance(one, Skip) else encodable(one) for one in guesses]
+    return [text if isinstance(text, Skip) else encodable(text) for text in guesses]

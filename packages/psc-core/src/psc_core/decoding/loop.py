@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from psc_core.base.terminal import note
-from psc_core.contracts.decoder import READS, Decoder, Skip, Subject
+from psc_core.contracts.batch import READS
+from psc_core.contracts.decoder import Decoder, Skip, Subject
 from psc_core.decoding.guesses import build_decoder, decoder_recipe, guess
 from psc_core.decoding.roles import describe_decoder
 from psc_core.decoding.selection import Place, Selected, count_leaks, select
@@ -21,6 +22,8 @@ from psc_core.io.table_reader import Row
 from psc_core.io.table_writer import TableOutput, earlier_provenance, table_files
 from psc_core.registry.recipes import Recipe
 from psc_core.stages.parts import chunked, parts_left, run_parts
+from psc_core.store.example import Example
+from psc_core.store.old_formats import LEAKY_SHUFFLE, has_leaky_shuffle
 from psc_core.store.predictions import PLACE_IN_TEXT, PREDICTIONS_SCHEMA, place_in_text
 from psc_core.store.reader import Store
 from psc_core.store.shards import PLACE_IN_CORPUS
@@ -29,19 +32,28 @@ _PART_ROWS, _PART_BYTES = 512, 2**29
 _CONTEXT_TOKENS = 2**20
 """The most that one batch's contexts hold together. Each is a copy."""
 _COPIED = ("example", "document", "paragraph", "repeats", "x", *PLACE_IN_CORPUS.names)
-_OLD_SHUFFLE = "an earlier release made it, whose shuffle could give the reference away"
 _Item = tuple[Selected, int]
+"""An example, and the number of the sample to draw for it."""
+
+
+class _Request(NamedTuple):
+    """One guess to ask the decoder for."""
+
+    example: Example
+    seed: int
+    donor: Place
+    """Where the activations are read."""
 
 
 def write_predictions(stage: Decode) -> bool:
     path = Path(stage.output)
     with lock(path):
         if _has_old_shuffle(stage) and not path.exists():
-            note(f"Starting {path} again: {_OLD_SHUFFLE}.")
+            note(f"Starting {path} again: {LEAKY_SHUFFLE}.")
             shutil.rmtree(table_files(path)[2])
     work, selected, output = _plan(stage)
     if _has_old_shuffle(stage):
-        note(f"Warning: keeping {path}, but {_OLD_SHUFFLE}. Delete it, or use --redo.")
+        note(f"Warning: keeping {path}, but {LEAKY_SHUFFLE}. Delete it, or use --redo.")
     if stage.shuffle and "activations" not in work.decoder.reads:
         note(f"{stage.decoder} reads no activations, so shuffling them changes nothing.")
     if leaked := output.provenance.settings["leaked"]:
@@ -56,19 +68,20 @@ def write_predictions(stage: Decode) -> bool:
 def predictions_status(stage: Decode) -> str:
     _, selected, output = _plan(stage)
     return (
-        _OLD_SHUFFLE
+        LEAKY_SHUFFLE
         if _has_old_shuffle(stage)
         else parts_left(output, len(selected) * stage.samples)
     )
 
 
 def _has_old_shuffle(stage: Decode) -> bool:
-    """In format 1, `within` took later boundaries too, and `across` other responses to a prompt."""
-    earlier = stage.shuffle and earlier_provenance(Path(stage.output))
-    if not earlier or earlier.version > 1 or earlier.settings.get("shuffle") != stage.shuffle:
+    if not stage.shuffle:
         return False
-    rows = Store(stage.store).rows(["document", "group"], split=stage.split)
-    return stage.shuffle == "within" or len(rows["group"].unique()) < len(rows["document"].unique())
+    earlier = earlier_provenance(Path(stage.output))
+    if earlier is None:
+        return False
+    examples = Store(stage.store).rows(["document", "group"], split=stage.split)
+    return has_leaky_shuffle(earlier, stage.shuffle, examples)
 
 
 def _plan(stage: Decode) -> tuple["_Work", list[Selected], TableOutput]:
@@ -138,46 +151,65 @@ class _Work:
         return self.stage.name or (self.decoder.label or self.recipe.name) + suffix
 
     def __call__(self, items: list[_Item]) -> tuple[list[Row], str | None]:
-        rows = self._rows({one.place for one, _ in items})
-        answers = self._guesses([(rows[one.place], n, one.donor) for one, n in items if one.donor])
+        """The rows of one part, and the precision that the model ran in, if it has run."""
+        examples = self._read_examples({selected.place for selected, _ in items})
+        requests = []
+        for selected, sample in items:
+            if selected.donor is not None:
+                example = examples[selected.place]
+                seed = derive_seed(self.stage.seed, example.id, sample)
+                requests.append(_Request(example, seed, selected.donor))
+        guesses = self._guess(requests)
+
+        rows = []
+        for selected, sample in items:
+            example = examples[selected.place]
+            answer = self._no_donor if selected.donor is None else next(guesses)
+            place = place_in_text(example, first=selected.first and sample == 0)
+            rows += [row | place for row in self._prediction_rows(example, sample, answer)]
+        model_has_run = "model" in vars(self.subject)
+        return rows, self.subject.model.info.dtype if model_has_run else None
+
+    @property
+    def _no_donor(self) -> Skip:
         donor = "earlier boundary" if self.stage.shuffle == "within" else "other group"
-        alone = Skip(f"no {donor} to take activations from")
-        predictions = [
-            prediction | place_in_text(rows[one.place], one.first and not sample)
-            for one, sample in items
-            for prediction in self._predictions(
-                rows[one.place], sample, next(answers) if one.donor else alone
-            )
-        ]
-        return predictions, self.subject.model.info.dtype if "model" in vars(self.subject) else None
+        return Skip(f"no {donor} to take activations from")
 
-    def _rows(self, places: set[Place]) -> dict[Place, Row]:
-        return {
-            Place(shard, row["row"]): row
-            for shard in {place.shard for place in places}
-            for row in self.store.examples(shard, {one.row for one in places if one.shard == shard})
-        }
+    def _read_examples(self, places: set[Place]) -> dict[Place, Example]:
+        examples = {}
+        for shard in {place.shard for place in places}:
+            rows = {place.row for place in places if place.shard == shard}
+            for example in self.store.examples(shard, rows):
+                examples[Place(shard, example.row)] = example
+        return examples
 
-    def _guesses(self, asked: list[tuple[Row, int, Place]]) -> Iterator[str | Skip]:
-        longest = max((row["position"] + 1 for row, _, _ in asked), default=1)
-        size = _CONTEXT_TOKENS // longest if "context" in self.decoder.reads else len(asked)
-        for batch in chunked(asked, max(1, size)):
-            seeds = [derive_seed(self.stage.seed, row["example"], n) for row, n, _ in batch]
-            read = partial(self.store.read, *zip(*(donor for _, _, donor in batch), strict=True))
-            yield from guess(self.decoder, [row for row, _, _ in batch], seeds, read)
+    def _guess(self, requests: list[_Request]) -> Iterator[str | Skip]:
+        if not requests:
+            return
+        batch_size = len(requests)
+        if "context" in self.decoder.reads:
+            longest_context = max(request.example.position + 1 for request in requests)
+            batch_size = max(1, _CONTEXT_TOKENS // longest_context)
+        for batch in chunked(requests, batch_size):
+            examples = [request.example for request in batch]
+            seeds = [request.seed for request in batch]
+            shards = [request.donor.shard for request in batch]
+            rows = [request.donor.row for request in batch]
+            yield from guess(self.decoder, examples, seeds, partial(self.store.read, shards, rows))
 
-    def _predictions(self, row: Row, sample: int, answer: str | Skip) -> Iterator[Row]:
+    def _prediction_rows(self, example: Example, sample: int, answer: str | Skip) -> Iterator[Row]:
         """One row, or in a probe's store one for each text that the guess is compared with."""
-        for target in row["targets"] or [{"reference": row["reference"]}]:
+        reads = [part for part in READS if part in self.decoder.reads]
+        for target in example.targets or [{"reference": example.reference}]:
             yield {
-                **{key: row[key] for key in _COPIED},
-                **row["labels"],
+                **{column: example[column] for column in _COPIED},
+                **example.labels,
                 **target,
                 "decoder": self.label,
                 "text": "" if isinstance(answer, Skip) else answer,
                 "skipped": answer.reason if isinstance(answer, Skip) else None,
                 "sample": sample,
                 "method": self.recipe.name,
-                "reads": "+".join(r for r in READS if r in self.decoder.reads) or "nothing",
+                "reads": "+".join(reads) or "nothing",
                 "shuffle": self.stage.shuffle,
             }

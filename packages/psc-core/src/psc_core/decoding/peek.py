@@ -8,11 +8,12 @@ import numpy as np
 from psc_core.base.errors import PscError
 from psc_core.base.notebook import Displayed
 from psc_core.base.terminal import note
+from psc_core.contracts.batch import Context
 from psc_core.contracts.decoder import Skip, Subject
 from psc_core.contracts.language_defaults import NoDefaultError, options_for_language
 from psc_core.contracts.scorer import Scorer
 from psc_core.corpus.document import Document
-from psc_core.decoding.guesses import build_decoder, decoder_recipe, guess
+from psc_core.decoding.guesses import build_decoder, decoder_recipe, guess_live
 from psc_core.decoding.response import Response
 from psc_core.decoding.stages import Peek
 from psc_core.io.provenance import derive_seed
@@ -104,13 +105,12 @@ def glimpses(stage: Peek) -> Iterator[Glimpse]:
     previous, shown = stage.prompt, False
     while boundary := response.next_boundary():
         tokens, text, section = boundary
-        row = {"tokens": tokens, "position": len(tokens) - 1, "text": text}
-        row |= {"prompt": stage.prompt, "previous": previous}
+        context = Context(list(tokens), stage.prompt, previous, text)
         streams, seed = (
             _streams(studied, tokens, needed),
             derive_seed(stage.seed, len(tokens), "guess"),
         )
-        [guessed] = guess(decoder, [row], [seed], streams) if decoder else [""]
+        guessed = guess_live(decoder, context, seed, streams) if decoder else ""
         guessed = "" if isinstance(guessed, Skip) else guessed
         value = forecast.read(streams([forecast.header.site])[:, 0])[0] if forecast else None
         if isinstance(value, float) and limit is not None and value > limit:

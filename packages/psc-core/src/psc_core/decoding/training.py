@@ -11,8 +11,8 @@ from psc_core.base.errors import PscError
 from psc_core.base.terminal import note
 from psc_core.contracts.decoder import Subject, TrainedDecoder
 from psc_core.contracts.language_defaults import language_of_store, options_for_language
+from psc_core.contracts.lessons import Lessons, Split
 from psc_core.decoding.guesses import build_untrained
-from psc_core.decoding.lessons import Lessons, Split
 from psc_core.decoding.stages import FitDecoder
 from psc_core.io.files import lock
 from psc_core.io.provenance import Provenance, digest

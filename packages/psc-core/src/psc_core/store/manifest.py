@@ -1,7 +1,5 @@
 """A store's manifest: the model, the sites and the settings that made it."""
 
-from pathlib import Path
-
 import ml_dtypes  # noqa: F401  Teaches numpy bfloat16.
 import numpy as np
 from pydantic import Field
@@ -32,10 +30,5 @@ class Manifest(Provenance):
     """The user's own columns."""
     parameters: int | None = None
     """The size of the model, if its backend tells."""
-
-
-def read_manifest(folder: Path) -> Manifest | None:
-    file = folder / MANIFEST
-    if not file.is_file():
-        return None
-    return Manifest.parse(file.read_bytes(), file)
+    random_control: bool = False
+    """Whether a probe pushed these activations in random directions, as its control."""

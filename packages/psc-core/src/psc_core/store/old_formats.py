@@ -39,6 +39,13 @@ _GPT_OSS_MARKERS = Markers(
 )
 
 
+def upgrade_manifest(manifest: Manifest, folder: Path) -> Manifest:
+    """A manifest that does not say whether it is a probe's control leaves that to its folder."""
+    if "random_control" not in manifest.model_fields_set and manifest.settings.get("probe"):
+        manifest.random_control = folder.name == "activations-random"
+    return manifest
+
+
 def open_shards(folder: Path, manifest: Manifest) -> Shards:
     """The reader and writer of a store's tables, for the format that its manifest names."""
     if manifest.version == 1:

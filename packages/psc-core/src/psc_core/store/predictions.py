@@ -8,6 +8,7 @@ import pyarrow as pa
 from pydantic import Field
 
 from psc_core.io.table_reader import Record, Row, Text, check_row, read_rows
+from psc_core.store.example import Example
 
 PREDICTION_COLUMNS = ("example", "decoder", "text", "reference")
 
@@ -64,11 +65,11 @@ class Prediction(Record):
     shuffle: str | None = None
 
 
-def place_in_text(example: Row, first: bool) -> Row:
-    """`PLACE_IN_TEXT` for a store's example. Only the first row of a document has the text."""
-    if example["targets"]:  # A probe's reference is not what follows in its text.
+def place_in_text(example: Example, first: bool) -> Row:
+    """An example's `PLACE_IN_TEXT`. The text goes only in the `first` row of each document."""
+    if example.targets:  # A probe's reference is not what follows in its text.
         return {}
-    return {"seen_characters": example["seen"], "document_text": example["text"] if first else None}
+    return {"seen_characters": example.seen, "document_text": example.text if first else None}
 
 
 def read_predictions(path: str | Path) -> Iterator[Prediction]:

@@ -19,8 +19,8 @@ from psc_core.io.tensors import gather
 from psc_core.model.protocol import Floats, ModelInfo
 from psc_core.model.sites import require_sites
 from psc_core.store.example import Example
-from psc_core.store.manifest import MANIFEST, read_manifest
-from psc_core.store.old_formats import open_shards, with_text_and_sections
+from psc_core.store.manifest import MANIFEST, Manifest
+from psc_core.store.old_formats import open_shards, upgrade_manifest, with_text_and_sections
 from psc_core.store.shards import COLUMNS
 from psc_core.text.division import Division
 
@@ -31,6 +31,13 @@ _FRAME_COLUMNS = (
     *("example", "document", "group", "split", "turn", "section", "paragraph"),
     *("prompt", "previous", "reference", "repeats", "finished"),
 )
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    file = folder / MANIFEST
+    if not file.is_file():
+        return None
+    return upgrade_manifest(Manifest.parse(file.read_bytes(), file), folder)
 
 
 class Store(Displayed):

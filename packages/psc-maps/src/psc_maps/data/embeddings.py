@@ -77,10 +77,10 @@ class Embeddings:
     def _embed_context(self, shard: int) -> dict[str, np.ndarray]:
         if not (examples := self._store.examples(shard)):
             return dict.fromkeys(self.vectors, np.zeros((0, 0), np.float32))
-        visible = [(row["prompt"], row["previous"], row["text"], row["seen"]) for row in examples]
+        visible = [(row.prompt, row.previous, row.text, row.seen) for row in examples]
         encodings = Encodings(self._autoencoder, self._known(shard))
         vectors = _by_row(
-            [row["row"] for row in examples], encodings.context(visible, len(self.vectors))
+            [row.row for row in examples], encodings.context(visible, len(self.vectors))
         )
         return dict(zip(self.vectors, vectors.swapaxes(0, 1), strict=True))
 

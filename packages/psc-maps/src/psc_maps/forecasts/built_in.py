@@ -1,6 +1,6 @@
 """The targets that need no labelling, since they follow from what the model went on to write."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -8,7 +8,7 @@ from typing import Any
 
 import regex
 
-from psc_core import PscError, kit
+from psc_core import Example, PscError, kit
 from psc_maps.forecasts.grading.grader import Grader
 from psc_maps.forecasts.labels import require_label
 
@@ -37,7 +37,7 @@ class Future:
     """Whether the section, and the response, really ended there."""
     answer: str | None
     """The response without its reasoning. None if it was cut off."""
-    labels: kit.Row
+    labels: Mapping[str, Any]
 
 
 Outcome = tuple[Any, float | None]
@@ -109,13 +109,13 @@ def answer_text(text: str, sections: Sequence[kit.Section]) -> str | None:
     return "\n\n".join(text[section.start : section.end] for section in answers)
 
 
-def futures(rows: Sequence[kit.Row]) -> Iterator[Future]:
+def futures(rows: Sequence[Example]) -> Iterator[Future]:
     """For each of one document's examples, as `Store.examples` gives them."""
-    start, finished = rows[0]["seen"], bool(rows[0]["finished"])
-    text = rows[0]["text"][start:]
-    sections = rows[0]["sections"]
-    answer = answer_text(rows[0]["text"], sections) if finished else None
-    for section, members in groupby(rows, lambda row: row["section"]):
+    start, finished = rows[0].seen, bool(rows[0].finished)
+    text = rows[0].text[start:]
+    sections = rows[0].sections
+    answer = answer_text(rows[0].text, sections) if finished else None
+    for section, members in groupby(rows, lambda row: row.section):
         section_rows = list(members)
         final = section_rows[-1]
         reasoning_closes = section == "reasoning" and sections[-1].name == "answer"
@@ -123,14 +123,14 @@ def futures(rows: Sequence[kit.Row]) -> Iterator[Future]:
         for row in section_rows:
             yield Future(
                 text=text,
-                seen=row["seen"] - start,
-                unit=row["reference"],
-                index=row["paragraph"],
+                seen=row.seen - start,
+                unit=row.reference,
+                index=row.paragraph,
                 last=row is final,
-                section_tokens=final["end"] - row["position"] - 1,
-                tokens=len(row["tokens"]) - row["position"] - 1,
+                section_tokens=final.end - row.position - 1,
+                tokens=len(row.tokens) - row.position - 1,
                 closed=closed or finished,
                 finished=finished,
                 answer=answer,
-                labels=row["labels"],
+                labels=row.labels,
             )

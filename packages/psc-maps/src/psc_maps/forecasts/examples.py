@@ -46,7 +46,7 @@ class StoreExamples:
         shards, rows = self._at
         for shard in np.unique(shards):
             examples = self._store.examples(int(shard), set(rows[shards == shard].tolist()))
-            yield from map(kit.context_of, examples)
+            yield from map(Context.of, examples)
 
     def embeddings(self, encoder: str) -> kit.Floats:
         """The vectors of a map's context control, from the same cache."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from psc_core import PscError, Store, kit
+from psc_core import Example, PscError, Store, kit
 
 _KEYS = {"example": "example", "id": "document", "group": "group"}
 """The columns that a table may be keyed by, the first that it has, with the store's names."""
@@ -82,6 +82,6 @@ class LabelTable:
             name = name.rpartition("~")[0]
         return held if name in self._held else name
 
-    def of(self, row: kit.Row) -> kit.Row:
-        name = self._name(row[_KEYS[self.key]])
+    def of(self, example: Example) -> kit.Row:
+        name = self._name(example[_KEYS[self.key]])
         return self._rows.get(name) or dict.fromkeys(self.schema.names)

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -171,13 +172,13 @@ def _write_forecasts(
     tested, classes = question.splits == "test", np.array(question.classes, object)
     chosen, truths = set(question.kept[tested].tolist()), question.truths[tested]
     every = enumerate(row for rows in question.documents() for row in rows)
-    rows = [row | {"tokens": None} for n, row in every if n in chosen]
+    rows = [replace(row, tokens=()) for n, row in every if n in chosen]
     examples = pa.Table.from_pylist(rows, pa.schema(map(kit.FORECASTS_SCHEMA.field, _OF_EXAMPLE)))
-    labels = pa.Table.from_pylist([row["labels"] for row in rows], question.labels)
+    labels = pa.Table.from_pylist([row.labels for row in rows], question.labels)
     renamed = kit.renamed_labels(labels.column_names, _TAKEN)
     labels = labels.rename_columns([renamed.get(name, name) for name in labels.column_names])
-    firsts = {row["document"]: row for row in reversed(rows)}
-    placed = [kit.place_in_text(row, row is firsts[row["document"]]) for row in rows]
+    firsts = {row.document: row for row in reversed(rows)}
+    placed = [kit.place_in_text(row, row is firsts[row.document]) for row in rows]
     places = pa.Table.from_pylist(placed, kit.PLACE_IN_TEXT)
     shared = {name: part[name] for part in (examples, labels) for name in part.column_names}
     schema = pa.schema([*kit.FORECASTS_SCHEMA, *labels.schema, *places.schema])

@@ -1,6 +1,7 @@
 """The examples of a forecast: each one's truth, and its split. Every reader gets the same."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from psc_core import PscError, Store, kit, split_of
+from psc_core import Example, PscError, Store, kit, split_of
 from psc_maps.forecasts.built_in import RESPONSE_END, futures
 from psc_maps.forecasts.classes import encode
 from psc_maps.forecasts.grading.grader import check_gold
@@ -63,17 +64,17 @@ class Question:
         self.groups, self.splits = groups[usable], splits[usable]
         self._require_enough()
 
-    def documents(self) -> Iterator[list[kit.Row]]:
+    def documents(self) -> Iterator[list[Example]]:
         """The examples of each document, with the labels of the table too."""
         for shard in self.store.shards:
             rows = self.store.examples(shard)
-            for row in rows if self.table else ():
-                row["labels"] = row["labels"] | self.table.of(row)  # type: ignore[union-attr]
-            yield from (list(own) for _, own in groupby(rows, lambda row: row["document"]))
+            if self.table:
+                rows = [replace(row, labels={**row.labels, **self.table.of(row)}) for row in rows]
+            yield from (list(own) for _, own in groupby(rows, lambda row: row.document))
 
-    def _labels_of_responses(self) -> Iterator[kit.Row]:
+    def _labels_of_responses(self) -> Iterator[Mapping[str, Any]]:
         for rows in self.documents():
-            yield rows[0]["labels"]
+            yield rows[0].labels
 
     def _check_gold(self, stage: FitForecast, target: Target) -> None:
         if target.built_in and target.label:
@@ -95,7 +96,7 @@ class Question:
                 if target.built_in:
                     value, tokens = target.built_in.measure(future)
                 else:
-                    value = row["labels"][target.label]
+                    value = row.labels[target.label]
                     tokens = None if by_example else future.tokens
                 values.append(value)
                 ahead.append(tokens)

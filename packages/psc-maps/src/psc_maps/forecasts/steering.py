@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from psc_core import (
     Document,
+    Example,
     Forecast,
     Generation,
     LanguageModel,
@@ -84,7 +85,16 @@ def _output(stage: FitForecast, forecast: Forecast) -> kit.TableOutput | None:
     )
 
 
-def _chosen(stage: FitForecast, count: int) -> list[kit.Row]:
+@dataclass(frozen=True)
+class _Chosen:
+    """An example to steer at."""
+
+    example: Example
+    first: Example
+    """The first example of its document, where the response starts."""
+
+
+def _chosen(stage: FitForecast, count: int) -> list[_Chosen]:
     """Test examples in the order of a hash, with one of each group before a second of any."""
     table = kit.read_parquet(stage.tables()[0], ["example", "group"]).to_pydict()
     groups, turns = dict(zip(table["example"], table["group"], strict=True)), Counter[str]()
@@ -96,12 +106,11 @@ def _chosen(stage: FitForecast, count: int) -> list[kit.Row]:
     labels = LabelTable(Path(stage.labels), store) if stage.labels else None
     for shard in store.shards:
         for row in store.examples(shard):
-            if row["paragraph"] == 0:
-                first = {"start": row["seen"], "first_section": row["section"]}
-            if row["example"] in chosen:
-                rows.append(
-                    row | first | {"labels": row["labels"] | (labels.of(row) if labels else {})}
-                )
+            if row.paragraph == 0:
+                first = row
+            if row.id in chosen:
+                added_labels = labels.of(row) if labels else {}
+                rows.append(_Chosen(replace(row, labels={**row.labels, **added_labels}), first))
     return rows
 
 
@@ -123,10 +132,12 @@ class _Steer:
             pushes |= {f"{name}up": push, f"{name}down": -push}
         return pushes
 
-    def __call__(self, rows: Sequence[kit.Row]) -> list[kit.Row]:
+    def __call__(self, chosen: Sequence[_Chosen]) -> list[kit.Row]:
+        rows = [item.example for item in chosen]
+        firsts = {item.example.id: item.first for item in chosen}
         store, sites = Store(self.stage.store), [self.forecast.header.site]
         model, (name, outcome) = Subject.of(store, self.stage.model).model, _outcome(self.stage)
-        streams = store.read([row["shard"] for row in rows], [row["row"] for row in rows], sites)
+        streams = store.activations_of(rows, sites)
         cases = [
             (row, direction, (stream + push).astype(np.float32))
             for row, stream in zip(rows, streams, strict=True)
@@ -135,8 +146,8 @@ class _Steer:
         # Every direction gets the same random numbers, so that the comparison is paired.
         requests = [
             Request(
-                row["tokens"][: row["position"] + 1],
-                kit.derive_seed(self.stage.seed, row["example"]),
+                row.seen_tokens,
+                kit.derive_seed(self.stage.seed, row.id),
                 [Transplant(stream, sites=sites)],
             )
             for row, _, stream in cases
@@ -150,10 +161,10 @@ class _Steer:
         for (row, direction, stream), written in zip(
             cases, model.generate(requests, sampling), strict=True
         ):
-            value, _ = outcome.measure(self._future(model, store, row, written))
+            value, _ = outcome.measure(self._future(model, store, row, firsts[row.id], written))
             found.append(
                 {"target": self.stage.target, "outcome": name, "direction": direction}
-                | {"example": row["example"], "group": row["group"], "text": written.text}
+                | {"example": row.id, "group": row.group, "text": written.text}
                 | {"forecast": self.forecast.read(stream)[0], "finished": written.finished}
                 | {
                     "value": _as_number(
@@ -164,42 +175,42 @@ class _Steer:
         return found
 
     def _future(
-        self, model: LanguageModel, store: Store, row: kit.Row, written: Generation
+        self, model: LanguageModel, store: Store, row: Example, first: Example, written: Generation
     ) -> Future:
         """A text that was cut off counts as it stands, since leaving it out would bias a length."""
         division, text = store.division, model.detokenize(written.tokens)
         counts = range(1, len(written.tokens) + 1)
         ends = list(accumulate((len(model.detokenize(written.tokens[:n])) for n in counts), max))
         own = (
-            model.render(Document(prompt=row["prompt"]), division.markers).markers
+            model.render(Document(prompt=row.prompt), division.markers).markers
             if hasattr(model, "render")
             else None
         )
         markers = own or division.markers_or(kit.Markers())
         draft = kit.Draft(
-            markers.open * (row["section"] == "reasoning"),
+            markers.open * (row.section == "reasoning"),
             replace(division, section="all"),
             markers,
         )
         pieces = list(
-            takewhile(lambda one: one.section == row["section"], draft.pieces(text, ends, True))
+            takewhile(lambda one: one.section == row.section, draft.pieces(text, ends, True))
         )
-        before = row["text"][row["start"] : row["seen"]]
+        before = row.text[first.seen : row.seen]
         response = before + text
-        in_reasoning = row["first_section"] == "reasoning"
+        in_reasoning = first.section == "reasoning"
         sections = kit.find_sections(response, 0, markers, opened=in_reasoning)
         return Future(
             text=response,
             seen=len(before),
             unit=text[pieces[0].start : pieces[0].end] if pieces else "",
-            index=row["paragraph"],
+            index=row.paragraph,
             last=len(pieces) < 2,
             section_tokens=bisect_left(ends, pieces[-1].end) + 1 if pieces else 0,
             tokens=len(ends),
             closed=True,
             finished=True,
             answer=answer_text(response, sections) or "",
-            labels=row["labels"],
+            labels=row.labels,
         )
 
 

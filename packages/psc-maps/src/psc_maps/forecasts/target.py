@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from psc_core import PscError, Store, kit
+from psc_core import Example, PscError, Store, kit
 from psc_maps.forecasts.built_in import NAMES, built_in
 from psc_maps.forecasts.classes import encode
 from psc_maps.forecasts.grading.grader import check_gold
@@ -52,11 +52,11 @@ class HoldOut:
             self._conditions.append((column, value.strip()))
         self._unmet = set(self._conditions)
 
-    def holds(self, example: kit.Row) -> bool:
-        """Whether an example, as `Store.examples` gives it, is held out."""
+    def holds(self, example: Example) -> bool:
+        """Whether an example is held out."""
         met = set()
         for column, wanted in self._conditions:
-            value = example["labels"].get(column, example.get(column))
+            value = example.labels.get(column, example.get(column))
             # A group is an id, in which case counts.
             key = kit.label_spelling if column == "group" else kit.label_key
             if key(value) == key(wanted):
