@@ -95,7 +95,7 @@ def test_thinking_is_context_and_has_no_boundaries(words):
 
 def test_the_carrier_is_a_break_as_running_text_has_it(words):
     running = words.tokenize("a\n\nb")
-    assert words.carrier == [words.tokenizer.bos_token_id, *running[1:-1]]
+    assert words.carrier() == [words.tokenizer.bos_token_id, *running[1:-1]]
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,20 @@
 """A forecast at each boundary while a user's own transformers model generates."""
 
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
-from tokenizers.decoders import DecodeStream
 
+from psc_capture.model.generation_config import end_tokens
 from psc_capture.model.hosted.traces import stream_of
 from psc_capture.model.structure import find_blocks
 from psc_core import Document, Forecast, ModelSpec, PscError, kit, load_forecast, load_model
 
-_OPENING = 32
-"""The last tokens of a prompt, which show whether it has opened the reasoning."""
+_PROMPT_TAIL = 32
+"""So many of a prompt's last tokens show whether it has opened the reasoning."""
 
 
 @dataclass(frozen=True)
@@ -27,20 +28,21 @@ class Reading:
 
 
 @dataclass
-class _Row:
+class _Response:
+    """What one row of the batch has written so far."""
+
     draft: kit.Draft
-    stream: DecodeStream
-    text: str = ""
-    ends: list[int] = field(default_factory=list)
-    over: bool = False
+    written: kit.TokenText
+    is_over: bool = False
 
 
 class Monitor:
-    """Open it around one `generate`, and pass it among the `stopping_criteria`.
+    """Reads a forecast at each boundary of transformers' `generate`, as a stopping criterion.
 
-    It reads the passes that generating makes anyway. A unit shows by its first character that it
-    has begun, so a stopped row holds that too. `name` is the model as psc knows it, by default
-    where it was loaded from.
+    Open it around one `generate`, and pass it among the `stopping_criteria`. It reads the passes
+    that generating makes anyway. A unit shows by its first character that it has begun, so a
+    stopped row holds that too. `name` is the model as psc knows it, by default where it was loaded
+    from.
     """
 
     def __init__(
@@ -53,35 +55,39 @@ class Monitor:
         name: str | ModelSpec | None = None,
     ) -> None:
         self._forecast = forecast if isinstance(forecast, Forecast) else load_forecast(forecast)
-        header, self._tokenizer, self._limit = self._forecast.header, tokenizer, stop_above
-        if name is None and getattr(model, "peft_config", None):
-            raise PscError("This model has an adapter. Give the adapter's folder as `name`.")
-        commit = getattr(model.config, "_commit_hash", None)
-        known = load_model(name or ModelSpec(name=model.name_or_path, revision=commit))
-        self._forecast.require_use(known.info, header.division, stop_above)
-        self._markers = known.render(Document(prompt="."), header.division.markers).markers
+        self._tokenizer = tokenizer
+        self._stop_above = stop_above
+        header = self._forecast.header
+        studied = load_model(name or _spec_of(model))
+        self._forecast.require_use(studied.info, header.division, stop_above)
+        self._markers = studied.render(Document(prompt="."), header.division.markers).markers
         self._blocks = model.get_submodule(find_blocks(model, header.model.layers))
-        given = model.generation_config.eos_token_id
-        self._ends = {*(given if isinstance(given, list) else [given]), tokenizer.eos_token_id}
+        self._end_tokens = {*end_tokens(model.generation_config), tokenizer.eos_token_id}
         self._hooks = ExitStack()
-        self._start()
+        self._reset()
 
-    def _start(self) -> None:
+    def _reset(self) -> None:
         self.readings: list[list[Reading]] = []
         """For each row of the batch, its boundaries so far."""
         self.stopped: list[bool] = []
         """For each row, whether its last reading passed `stop_above`."""
-        self._rows: list[_Row] = []
+        self._responses: list[_Response] = []
         self._streams: list[torch.Tensor] = []
-        self._tokens: torch.Tensor | None = None
+        """For each pass, `[rows, d_model]` at its last token."""
+        self._previous_ids: torch.Tensor | None = None
         self._steps = 0
 
     def __enter__(self) -> Self:
-        self._start()
-        if depth := kit.site_index(self._forecast.header.site) // 2:
-            hook = self._blocks[depth - 1].register_forward_hook(lambda _, x, y: self._keep(y))
+        self._reset()
+        depth = kit.site_index(self._forecast.header.site) // 2
+        if depth == 0:
+            hook = self._blocks[0].register_forward_pre_hook(
+                lambda block, inputs: self._keep_stream(inputs)
+            )
         else:
-            hook = self._blocks[0].register_forward_pre_hook(lambda _, x: self._keep(x))
+            hook = self._blocks[depth - 1].register_forward_hook(
+                lambda block, inputs, output: self._keep_stream(output)
+            )
         self._hooks.enter_context(hook)
         return self
 
@@ -89,54 +95,69 @@ class Monitor:
         self._hooks.close()
         self._streams = []
 
-    def _keep(self, output: Any) -> None:
-        stream = stream_of(output)
+    def _keep_stream(self, values: Any) -> None:
+        stream = stream_of(values)
         if stream.dim() != 3 or stream.shape[-1] != self._forecast.header.model.d_model:
             raise PscError("A monitor needs a model with one stream. Use `peek` for this one.")
         self._streams.append(stream[:, -1].detach().to("cpu", copy=True))
 
     def __call__(self, input_ids: torch.Tensor, scores: Any = None, **others: Any) -> torch.Tensor:
-        before, self._tokens = self._tokens, input_ids
-        if before is None:
+        """Take the token that each row has just got. Returns which rows must stop."""
+        if self._previous_ids is None:
             self._begin(input_ids[:, :-1].tolist())
         self._steps += 1
-        follows = before is None or before.equal(input_ids[:, :-1])
-        if (
-            not follows
-            or len(self._streams) != self._steps
-            or len(self._streams[-1]) != len(input_ids)
-        ):
+        self._require_single_step(input_ids)
+        self._previous_ids = input_ids
+        for row, token in enumerate(input_ids[:, -1].tolist()):
+            response = self._responses[row]
+            if self.stopped[row] or token in self._end_tokens:
+                response.is_over = True
+            if not response.is_over:
+                response.written.add(token)
+                self._read_new_boundaries(row)
+        return torch.tensor(self.stopped, device=input_ids.device)
+
+    def _require_single_step(self, input_ids: torch.Tensor) -> None:
+        adds_one_token = self._previous_ids is None or self._previous_ids.equal(input_ids[:, :-1])
+        one_pass_a_step = len(self._streams) == self._steps
+        if not (adds_one_token and one_pass_a_step and len(self._streams[-1]) == len(input_ids)):
             raise PscError(
                 "A monitor must be opened with `with`, around one generate that adds one token to "
                 "each row at each step. So it cannot follow beams or an assistant model."
             )
-        for index, token in enumerate(input_ids[:, -1].tolist()):
-            row = self._rows[index]
-            row.over = row.over or self.stopped[index] or token in self._ends
-            if not row.over:
-                self._add(index, token)
-        return torch.tensor(self.stopped, device=input_ids.device)
 
     def _begin(self, prompts: list[list[int]]) -> None:
         self._streams = self._streams[-1:]  # A prompt may be read in several passes.
         for prompt in prompts:
-            opening = self._tokenizer.decode(prompt[-_OPENING:])
-            draft = kit.Draft(opening, self._forecast.header.division, self._markers)
-            self._rows.append(_Row(draft, DecodeStream(skip_special_tokens=False)))
-        self.readings, self.stopped = [[] for _ in prompts], [False] * len(prompts)
+            prompt_tail = self._tokenizer.decode(prompt[-_PROMPT_TAIL:])
+            draft = kit.Draft(prompt_tail, self._forecast.header.division, self._markers)
+            self._responses.append(_Response(draft, kit.TokenText(self._detokenize)))
+            self.readings.append([])
+            self.stopped.append(False)
 
-    def _add(self, index: int, token: int) -> None:
-        row, readings = self._rows[index], self.readings[index]
-        try:
-            text = row.stream.step(self._tokenizer.backend_tokenizer, token) or ""
-        except Exception:  # With byte fallback, a stray byte changes text that was already given.
-            row.stream, text = DecodeStream(skip_special_tokens=False), "\ufffd"
-        row.text += text
-        row.ends.append(len(row.text) + (not text))  # Part of a character has begun it.
-        for piece in list(row.draft.pieces(row.text, row.ends))[len(readings) :]:
-            written = kit.tokens_before(piece, row.ends)
-            [value] = self._forecast.read(self._streams[written][index, None].float().numpy())
-            readings.append(Reading(written, piece.section, value))
-            if isinstance(value, float) and self._limit is not None and value > self._limit:
-                self.stopped[index] = True
+    def _detokenize(self, tokens: Sequence[int]) -> str:
+        return self._tokenizer.backend_tokenizer.decode(tokens, skip_special_tokens=False)
+
+    def _read_new_boundaries(self, row: int) -> None:
+        response, readings = self._responses[row], self.readings[row]
+        ends = response.written.ends
+        units = list(response.draft.pieces(response.written.complete_text, ends))
+        for unit in units[len(readings) :]:
+            written = kit.tokens_before(unit, ends)
+            [value] = self._forecast.read(self._streams[written][row, None].float().numpy())
+            readings.append(Reading(written, unit.section, value))
+            if self._passes_limit(value):
+                self.stopped[row] = True
                 break
+
+    def _passes_limit(self, value: float | dict[str, float]) -> bool:
+        if self._stop_above is None or not isinstance(value, float):
+            return False
+        return value > self._stop_above
+
+
+def _spec_of(model: Any) -> ModelSpec:
+    """Where transformers has loaded a model from."""
+    if getattr(model, "peft_config", None):
+        raise PscError("This model has an adapter. Give the adapter's folder as `name`.")
+    return ModelSpec(name=model.name_or_path, revision=getattr(model.config, "_commit_hash", None))

@@ -62,7 +62,6 @@ from .registry.recipes import option_parameters as option_parameters
 
 # Sites, text and carriers
 from .model.protocol import Floats as Floats
-from .model.protocol import sites_of as sites_of
 from .model.sites import parse_layers as parse_layers
 from .model.sites import require_sites as require_sites
 from .model.sites import site_index as site_index
@@ -70,9 +69,8 @@ from .model.sites import sites_of_layers as sites_of_layers
 from .model.carriers import SLOT as SLOT
 from .model.carriers import build_carrier as build_carrier
 from .model.carriers import following as following
-from .model.boundaries import divide as divide
-from .model.boundaries import find_boundaries as find_boundaries
-from .model.boundaries import prompt_tokens as prompt_tokens
+from .model.token_text import TokenText as TokenText
+from .text.division import Piece as Piece
 from .text.draft import Draft as Draft
 from .text.draft import tokens_before as tokens_before
 from .text.kinds import kind_of as kind_of

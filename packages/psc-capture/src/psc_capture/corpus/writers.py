@@ -21,11 +21,9 @@ from psc_core.kit import (
     ChatApi,
     Markers,
     Row,
-    divide,
     ends_in_reasoning,
     find_sections,
     note,
-    prompt_tokens,
 )
 
 _CONTROL_PROMPT = "Say OK."
@@ -48,17 +46,15 @@ class LocalWriter:
         """Why the model cannot answer this prompt, if it cannot."""
         model = load_model(self.spec)
         answered = prompt.model_copy(update={"completion": "A"})
-        section = "all" if hasattr(model, "render") else "answer"
-        divided = divide(model, answered, Division(section=section))
-        if hasattr(model, "require_vocabulary"):
-            model.require_vocabulary(divided.tokens)
+        divided = model.tokenize_document(answered, Division(section="all"))
+        model.require_vocabulary(divided.tokens)
         return "is too long for the model" if divided.too_long else None
 
     def write(self, prompts: list[Document], seeds: list[int], opening: str = "") -> list[Row]:
         """A corpus row's `completion`, `finished` and token ids. Each starts with `opening`."""
         model = load_model(self.spec)
         given = model.tokenize(opening)
-        starts = [prompt_tokens(model, prompt) for prompt in prompts]
+        starts = [model.tokenize_prompt(prompt) for prompt in prompts]
         requests = [
             Request(start + given, seed, written=len(given))
             for start, seed in zip(starts, seeds, strict=True)
@@ -84,8 +80,6 @@ class LocalWriter:
 
 
 def _markers_of(model: LanguageModel, prompt: Document) -> Markers | None:
-    if not hasattr(model, "render"):
-        return None
     return model.render(prompt.model_copy(update={"completion": "A"})).markers
 
 

@@ -8,11 +8,11 @@ import peft
 import torch
 
 from psc_capture.model.backend import NnsightModel
-from psc_core import ModelSpec, PscError
+from psc_core import Adapted, ModelSpec, PscError
 from psc_core.kit import Floats
 
 
-class AdaptedModel(NnsightModel):
+class AdaptedModel(NnsightModel, Adapted):
     """The adapter computes in the model's precision. The caller holds its weights in float32."""
 
     def __init__(self, spec: ModelSpec, rank: int, seed: int) -> None:

@@ -15,19 +15,19 @@ from psc_capture.model.hosted.prompts import Prompt, find_sources, longest_with_
 from psc_capture.model.hosted.sampling import Distribution, Job
 from psc_capture.model.ndif import Host, NotDeployedError
 from psc_capture.model.structure import Structure
-from psc_capture.text.stopping import Writing
+from psc_capture.text.stopping import StopRule
 from psc_capture.text.tokenizer import Tokenization
 from psc_core import (
     Adapted,
     Document,
     Generation,
+    LanguageModel,
     ModelInfo,
     ModelSpec,
     PscError,
     Rendering,
     Request,
     Sampling,
-    TokenizedDocument,
     Transplant,
     all_sites,
     block_sites,
@@ -46,7 +46,7 @@ _RESULT_BYTES = 2**28
 _PASS_TOKENS = {"cpu": 1536, "other": 16384}
 
 
-class NnsightModel:
+class NnsightModel(LanguageModel):
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
         self._files = ModelFiles(spec)
@@ -103,14 +103,11 @@ class NnsightModel:
     def tokenize_prompt(self, prompt: str | Document) -> list[int]:
         return self._text.tokenize_prompt(prompt)
 
-    def tokenize_document(self, document: Document) -> TokenizedDocument:
-        return self._text.tokenize_document(document)
-
     def render(self, document: Document, markers: str | None = None) -> Rendering:
         return self._text.render(document, markers)
 
     def carrier(self) -> list[int]:
-        return list(self._text.carrier)
+        return self._text.carrier()
 
     @cached_property
     def _envoy(self) -> Any:
@@ -207,6 +204,7 @@ class NnsightModel:
     def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[Generation]:
         if not requests:
             return []
+        self.require_abilities(requests, sampling)
         jobs = [self._job(request, sampling) for request in requests]
         self._structure.require_writing(any(job["transplants"] for job in jobs))
         self._note_other_sampling(sampling)
@@ -227,7 +225,7 @@ class NnsightModel:
                 jobs[row]["tokens"][len(jobs[row]["tokens"]) - requests[row].written :]
                 for row in rows
             ]
-            writings = [Writing(self._text, sampling, tokens) for tokens in given]
+            writings = [StopRule(self._text, sampling, tokens) for tokens in given]
             arguments = (
                 self._structure.layout,
                 [jobs[row] for row in rows],
@@ -241,7 +239,9 @@ class NnsightModel:
                 outputs = self._run(
                     generation.generate, *arguments, lambda row, one: writings[row].add(one), report
                 )
-            return [one.result(ended) for one, (_, ended) in zip(writings, outputs, strict=True)]
+            return [
+                one.generation(ended) for one, (_, ended) in zip(writings, outputs, strict=True)
+            ]
 
         widths = [len(job["tokens"]) + len(job["draws"]) for job in jobs]
         sources, kinds, budget = list(range(len(jobs))), [0] * len(jobs), self._cache_tokens()

@@ -56,9 +56,6 @@ class Responder:
             document, text = Document(history=[{"role": r, "content": c} for r, c in said]), ""
         completion = self._without_thinking(document) + (text + self.gap) * bool(text) + "A"
         document = document.model_copy(update={"completion": completion})
-        if not hasattr(self.model, "render"):
-            found = kit.divide(self.model, document, self.division)
-            return found.tokens[: found.boundaries[-1].position + 1]
         whole = self.model.render(document)
         if len(whole.tokens) > whole.context:
             raise PscError("A two-topic prompt and its first part do not fit the model's context.")
@@ -66,8 +63,6 @@ class Responder:
 
     def _without_thinking(self, document: Document) -> str:
         """What a reasoning model's response must open with, for it to answer at once."""
-        if not hasattr(self.model, "render"):
-            return ""
         answered = self.model.render(document.model_copy(update={"completion": "A"}))
         markers = answered.markers
         if markers is None or markers.channels:

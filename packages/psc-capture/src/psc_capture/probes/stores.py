@@ -72,7 +72,7 @@ def write_stores(stage: Intervene) -> list[Path]:
         {"probe": settings, "model": model_settings(info), "pairs": content},
         model_content(info),
         model=info,
-        sites=kit.sites_of(studied),
+        sites=studied.sites,
         shards=-(-len(used) // _PAIRS_IN_A_SHARD),
     )
     for name, intervention in stores.items():

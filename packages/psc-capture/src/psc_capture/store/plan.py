@@ -46,7 +46,7 @@ class StorePlan:
             model_sites, parameters = earlier.sites, earlier.parameters
         else:
             model = load_model(self.spec)
-            model_sites, parameters = kit.sites_of(model), getattr(model, "parameters", None)
+            model_sites, parameters = model.sites, model.parameters
         depth = self.info.layers
         chosen = kit.sites_of_layers(layers, depth) if layers else all_sites(depth)
         sites = [site for site in chosen if site in model_sites] or model_sites

@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from psc_core import Boundary, Division, Document, LanguageModel, TokenizedDocument, kit, split_of
+from psc_core import Boundary, Division, Document, TokenizedDocument, Tokenizer, split_of
 
 _REFUSED = "hold no response, because the server refused their prompts"
 _UNCLOSED = "have reasoning that never closes, so they count as cut off"
 
 
-def tokenized(model: LanguageModel, document: Document, division: Division) -> TokenizedDocument:
+def tokenized(tokenizer: Tokenizer, document: Document, division: Division) -> TokenizedDocument:
     """A document's tokens and boundaries. One whose prompt a server refused has neither."""
     if document.server_error is not None:
         return TokenizedDocument([], [], remarks=[_REFUSED])
-    return kit.divide(model, document, division)
+    return tokenizer.tokenize_document(document, division)
 
 
 def fingerprint(document_id: str, tokens: Sequence[int], boundaries: Sequence[Boundary]) -> int:
@@ -37,10 +37,10 @@ class Survey:
         """Of the documents that have examples."""
         self.empty_documents = 0
 
-    def add_row(self, model: LanguageModel, documents: list[Document]) -> None:
+    def add_row(self, tokenizer: Tokenizer, documents: list[Document]) -> None:
         self.rows += 1
         for document in documents:
-            self._add_document(document, tokenized(model, document, self._division))
+            self._add_document(document, tokenized(tokenizer, document, self._division))
 
     def _add_document(self, document: Document, divided: TokenizedDocument) -> None:
         examples = len(divided.boundaries)

@@ -1,41 +1,54 @@
-"""Follows what one row writes, and says when it has written enough."""
+"""Follows the text that one request gets, and says when it is enough."""
 
 from collections.abc import Sequence
-from itertools import accumulate
-from typing import Any
 
 from psc_capture.text.tokenizer import Tokenization
 from psc_core import Generation, Sampling
+from psc_core.kit import Piece, TokenText
 
 
-class Writing:
-    """On text, not ids: a break may be two tokens, or the tail of one."""
+class StopRule:
+    """Decides on text and not on ids, since a break may be two tokens, or the tail of one.
 
-    def __init__(self, words: Tokenization, sampling: Sampling, given: Sequence[int]) -> None:
-        self._words, self._sampling = words, sampling
-        self._tokens, self._given = list(given), len(given)
-        self._watched = sampling.one_paragraph or sampling.until is not None
-        counts = range(1, len(given) + 1) if self._watched else ()
-        self._ends = list(accumulate((len(words.detokenize(given[:n])) for n in counts), max))
-        self._stopped = False
+    `given` are the tokens of the request that count as output already.
+    """
+
+    def __init__(self, tokenizer: Tokenization, sampling: Sampling, given: Sequence[int]) -> None:
+        self._tokenizer = tokenizer
+        self._sampling = sampling
+        self._given = list(given)
+        self._new_tokens: list[int] = []
+        self._output = TokenText(tokenizer.detokenize, given)
+        """Kept up only if the sampling stops on text."""
+        self._has_stopped = False
 
     def add(self, token: int) -> bool:
-        """Returns whether the row is done. Tokens that come after that are dropped."""
-        if not self._stopped:
-            self._tokens.append(token)
-            if self._watched:
-                text, until = self._words.detokenize(self._tokens), self._sampling.until
-                self._ends.append(max([len(text), *self._ends[-1:]]))
-                first = self._first(text) if self._sampling.one_paragraph else None
-                self._stopped = bool((first and first.whole) or (until and until(text, self._ends)))
-        return self._stopped
+        """Take a token, and return whether the text is enough. Any after that are dropped."""
+        if self._has_stopped:
+            return True
+        self._new_tokens.append(token)
+        if self._sampling.stops_on_text:
+            self._output.add(token)
+            self._has_stopped = self._is_enough(self._output.text)
+        return self._has_stopped
 
-    def _first(self, text: str) -> Any:
-        return self._sampling.division.first(text, self._ends, self._words.markers)
-
-    def result(self, ended: bool) -> Generation:
-        text = self._words.detokenize(self._tokens)
+    def _is_enough(self, text: str) -> bool:
         if self._sampling.one_paragraph:
-            first = self._first(text)
-            text = text[first.start : first.end] if first else ""
-        return Generation(text, self._tokens[self._given :], ended or self._stopped)
+            unit = self._first_unit(text)
+            if unit and unit.whole:
+                return True
+        until = self._sampling.until
+        return until is not None and bool(until(text, self._output.ends))
+
+    def _first_unit(self, text: str) -> Piece | None:
+        return self._sampling.division.first(text, self._output.ends, self._tokenizer.markers)
+
+    def generation(self, model_ended: bool) -> Generation:
+        """What was written, cut to its first unit if the sampling asks for that."""
+        if self._sampling.one_paragraph:
+            whole_text = self._output.text
+            unit = self._first_unit(whole_text)
+            text = whole_text[unit.start : unit.end] if unit else ""
+        else:
+            text = self._tokenizer.detokenize(self._given + self._new_tokens)
+        return Generation(text, self._new_tokens, model_ended or self._has_stopped)

@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from tokenizers.decoders import DecodeStream
-
 from psc_capture.text.encoder import Encoder
 from psc_capture.text.exact_ids import spells_prompt, spells_response
 from psc_capture.text.literals import Literals
@@ -16,8 +14,8 @@ from psc_capture.text.prompts import PromptWriter
 from psc_capture.text.responses import ResponseWriter
 from psc_capture.text.template import Template
 from psc_capture.text.turns import Turns
-from psc_core import Division, Document, Rendering, TokenizedDocument
-from psc_core.kit import Markers, Section, find_boundaries, find_sections
+from psc_core import Document, Rendering, Tokenizer
+from psc_core.kit import Markers, Section, TokenText, find_sections
 
 _ANY_TEMPLATE = re.compile(
     r"\s*(<s>|<bos>)?\s*(<\|\w+\|>|<start_of_turn>|\[INST]).*(assistant|model|INST])\W*(<\|\w+\|>)?\s*",
@@ -25,7 +23,9 @@ _ANY_TEMPLATE = re.compile(
 )
 
 
-class Tokenization:
+class Tokenization(Tokenizer):
+    """A `Tokenizer` on a fast tokeniser of transformers and its chat template."""
+
     def __init__(self, tokenizer: Any, context: int, end_tokens: Sequence[int] = ()) -> None:
         """`end_tokens` are those of the model's generation config."""
         self.tokenizer = tokenizer
@@ -78,16 +78,16 @@ class Tokenization:
             return continued.tokens[:-1]
         return self.tokenize(text)
 
-    @cached_property
     def carrier(self) -> list[int]:
+        return list(self._carrier)
+
+    @cached_property
+    def _carrier(self) -> list[int]:
         word = self.tokenize("a")
         paragraph_break = self._open_ended("a\n\n")[len(word) :]
         # Without a BOS the end-of-text token stands in: the first position is an attention sink.
         starts = [self.tokenizer.bos_token_id, self.tokenizer.eos_token_id]
         return [token for token in starts if token is not None][:1] + paragraph_break
-
-    def tokenize_document(self, document: Document) -> TokenizedDocument:
-        return find_boundaries(self.render(document), Division(), document.finished)
 
     def render(self, document: Document, markers: str | None = None) -> Rendering:
         chosen = self._chosen_markers(markers)
@@ -135,7 +135,7 @@ class Tokenization:
             return None
 
         text = "".join(pieces)
-        ends = _ends(pieces)
+        ends = _ends_of_whole_characters(pieces)
         start = sum(map(len, pieces[: len(document.prompt_ids)]))
         sections = find_sections(text, start, markers)
         for index in range(len(document.prompt_ids), len(tokens)):
@@ -176,12 +176,11 @@ class Tokenization:
 
     def _pieces(self, tokens: list[int]) -> list[str]:
         """The text that each token completes: none, if it stops inside a character."""
-        stream, backend = DecodeStream(skip_special_tokens=False), self.tokenizer.backend_tokenizer
-        try:
-            pieces = [stream.step(backend, token) or "" for token in tokens]
-        except Exception:  # With byte fallback, a stray byte changes text that was already given.
+        decoded = TokenText(self.detokenize, tokens)
+        if decoded.was_revised:
             return []
-        # What the stream still holds back at the end is a broken character, and what came with it.
+        pieces = decoded.completed
+        # What is still incomplete at the end is a broken character, and what came with it.
         pieces[-1] += self.detokenize(tokens)[sum(map(len, pieces)) :]
         return pieces
 
@@ -198,7 +197,7 @@ class Tokenization:
         return []
 
 
-def _ends(pieces: list[str]) -> list[int]:
+def _ends_of_whole_characters(pieces: list[str]) -> list[int]:
     """A token that completes nothing has read into the text that the next piece ends with."""
     ends, read = [], sum(map(len, pieces))
     end = read

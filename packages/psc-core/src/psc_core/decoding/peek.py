@@ -17,8 +17,10 @@ from psc_core.decoding.guesses import build_decoder, decoder_recipe, guess_live
 from psc_core.decoding.response import Response
 from psc_core.decoding.stages import Peek
 from psc_core.io.provenance import derive_seed
+from psc_core.model.generator import Generation
 from psc_core.model.loading import load_model
-from psc_core.model.protocol import Floats, Generation, LanguageModel, sites_of
+from psc_core.model.protocol import Floats, LanguageModel
+from psc_core.model.sampling import Sampling
 from psc_core.model.sites import site_index
 from psc_core.model.spec import ModelSpec
 from psc_core.registry.recipes import Recipe
@@ -94,17 +96,19 @@ def glimpses(stage: Peek) -> Iterator[Glimpse]:
         raise PscError("--stop-above needs a --forecast to compare with.")
     scorer = stage.scorer if recipe and stage.scorer != "none" else None
     measure = _build_scorer(scorer, stage.prompt, spec.device) if scorer else None
-    subject = Subject(studied.info, sites_of(studied), spec, division=division)
+    subject = Subject(studied.info, studied.sites, spec, division=division)
     decoder = build_decoder(recipe, subject) if recipe else None
     if decoder and "reference" in decoder.reads:
         raise PscError(f"{stage.decoder} reads the reference, which has not been written yet.")
     needed = [forecast.header.site] if forecast else []
     if decoder and "activations" in decoder.reads:
         needed += decoder.sites or subject.sites
-    response = Response(studied, stage.prompted(Document(prompt=stage.prompt)), stage)
+    document = stage.prompted(Document(prompt=stage.prompt))
+    sampling = Sampling(max_new_tokens=stage.max_new_tokens, temperature=stage.temperature)
+    response = Response(studied, document, division, sampling, stage.seed)
     previous, shown = stage.prompt, False
     while boundary := response.next_boundary():
-        tokens, text, section = boundary
+        tokens, text, section = boundary.tokens, boundary.text, boundary.section
         context = Context(list(tokens), stage.prompt, previous, text)
         streams, seed = (
             _streams(studied, tokens, needed),
@@ -143,4 +147,4 @@ def _streams(
     """Gives the last token's stream at any of the `needed` sites, all from one pass."""
     read = sorted(set(needed), key=site_index)
     found = model.streams([tokens], [[-1]], read) if read else np.empty((1, 0, 0), np.float32)
-    return lambda sites: found[:, [read.index(site) for site in sites or sites_of(model)]]
+    return lambda sites: found[:, [read.index(site) for site in sites or model.sites]]

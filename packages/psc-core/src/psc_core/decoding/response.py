@@ -1,80 +1,120 @@
 """A response that the model writes one unit at a time."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from psc_core.corpus.document import Document
-from psc_core.decoding.stages import Peek
 from psc_core.io.provenance import derive_seed
-from psc_core.model.boundaries import prompt_tokens
-from psc_core.model.protocol import Generation, LanguageModel, Request
+from psc_core.model.generator import Generation
+from psc_core.model.protocol import LanguageModel
+from psc_core.model.request import Request
 from psc_core.model.sampling import Sampling
-from psc_core.text.division import Piece
+from psc_core.model.token_text import TokenText
+from psc_core.text.division import Division, Piece
 from psc_core.text.draft import Draft, tokens_before
 
 
-class Response:
-    def __init__(self, model: LanguageModel, document: Document, stage: Peek) -> None:
-        self._model, self._stage, self._division = model, stage, stage.division
-        self._prompt = prompt_tokens(model, document)
-        self._opening = model.detokenize(self._prompt)
-        own = model.render(document, stage.markers).markers if hasattr(model, "render") else None
-        self._draft = Draft(self._opening, self._division, own)
-        self._tokens: list[int] = []
-        self._text, self._ends = "", list[int]()
-        self._shown = 0
-        """The characters up to the end of the last unit that was handed out."""
-        self._over = self._ended = False
+@dataclass(frozen=True)
+class LiveBoundary:
+    """All that the model has read before a unit, and the section that the unit is in."""
 
-    def next_boundary(self) -> tuple[list[int], str, str] | None:
-        """The tokens and the text up to the next unit, and its section. None after the last."""
+    tokens: list[int]
+    text: str
+    section: str
+
+
+class Response:
+    """Call `next_boundary` and `next_unit` in turn. Each has the model write as little as it can.
+
+    Of `sampling`, `max_new_tokens` is the limit of the whole response.
+    """
+
+    def __init__(
+        self,
+        model: LanguageModel,
+        document: Document,
+        division: Division,
+        sampling: Sampling,
+        seed: int,
+    ) -> None:
+        self._model = model
+        self._sampling = sampling
+        self._seed = seed
+        self._prompt = model.tokenize_prompt(document)
+        self._prompt_text = model.detokenize(self._prompt)
+        markers = model.render(document, division.markers).markers
+        self._draft = Draft(self._prompt_text, division, markers)
+        self._written = TokenText(model.detokenize)
+        self._handed_out = 0
+        """The characters up to the end of the last unit that `next_unit` returned."""
+        self._model_ended = False
+        """Whether the model has ended the response by itself."""
+        self._is_over = False
+        """Whether nothing more can be written, for that reason or for the token limit."""
+
+    def next_boundary(self) -> LiveBoundary | None:
+        """The boundary before the next unit, or None if the response has no more."""
+        written = self._written
         # After a break the next unit must follow, unless a marker may come first.
-        certain = not self._draft.markers and self._division.section != "reasoning"
-        if certain and not self._over and not self._next(self._text, self._ends):
-            return self._prompt + self._tokens, self._opening + self._text, "answer"
-        self._write_until(lambda piece: True)
-        if not (piece := self._next(self._text, self._ends)):
+        unit_must_follow = not self._draft.markers and self._draft.division.section != "reasoning"
+        if unit_must_follow and not self._is_over and self._upcoming_unit() is None:
+            text = self._prompt_text + written.text
+            return LiveBoundary(self._prompt + written.tokens, text, "answer")
+
+        self._write_until(lambda unit: True)
+        unit = self._upcoming_unit()
+        if unit is None:
             return None
-        count = tokens_before(piece, self._ends)
-        seen = self._text[: self._ends[count - 1]] if count else ""
-        return self._prompt + self._tokens[:count], self._opening + seen, piece.section
+        count = tokens_before(unit, written.ends)
+        seen = written.text[: written.ends[count - 1]] if count else ""
+        tokens = self._prompt + written.tokens[:count]
+        return LiveBoundary(tokens, self._prompt_text + seen, unit.section)
 
     def next_unit(self) -> Generation:
-        self._write_until(lambda piece: piece.whole)
-        if not (piece := self._next(self._text, self._ends)):
-            return Generation("", [], self._ended)
-        self._shown = piece.end
-        return Generation(self._text[piece.start : piece.end], [], piece.whole or self._ended)
+        """The text of the next unit, which is empty if the response ends instead."""
+        self._write_until(lambda unit: unit.whole)
+        unit = self._upcoming_unit()
+        if unit is None:
+            return Generation("", [], self._model_ended)
+        self._handed_out = unit.end
+        text = self._written.text[unit.start : unit.end]
+        return Generation(text, [], unit.whole or self._model_ended)
 
-    def _next(self, text: str, ends: Sequence[int]) -> Piece | None:
-        """The first unit that has not been handed out."""
-        for piece in self._draft.pieces(text, ends, self._over):
-            if rest := text[max(piece.start, self._shown) : piece.end].lstrip():
-                # Later text, such as a closing quote, can join a unit to one that was handed out.
-                return (
-                    piece
-                    if piece.start >= self._shown
-                    else piece._replace(start=piece.end - len(rest))
-                )
+    def _upcoming_unit(self) -> Piece | None:
+        return self._first_new_unit(self._written.text, self._written.ends)
+
+    def _first_new_unit(self, text: str, ends: Sequence[int]) -> Piece | None:
+        """The first unit of a response's text that has not been handed out."""
+        for unit in self._draft.pieces(text, ends, self._is_over):
+            new_text = text[max(unit.start, self._handed_out) : unit.end].lstrip()
+            if not new_text:
+                continue
+            if unit.start >= self._handed_out:
+                return unit
+            # Later text, such as a closing quote, has joined a unit that was handed out.
+            return unit._replace(start=unit.end - len(new_text))
         return None
 
-    def _write_until(self, enough: Callable[[Piece], bool]) -> None:
-        def done(text: str, ends: Sequence[int]) -> bool:
-            piece = self._next(text, ends)
-            return piece is not None and enough(piece)
+    def _write_until(self, is_enough: Callable[[Piece], bool]) -> None:
+        """Have the model write until the upcoming unit `is_enough`, or the response is over."""
 
-        stage, model = self._stage, self._model
-        sampling = Sampling(temperature=stage.temperature, until=done)
-        while not self._over and not done(self._text, self._ends):
-            tokens, left = self._prompt + self._tokens, stage.max_new_tokens - len(self._tokens)
-            request = Request(
-                tokens, derive_seed(stage.seed, len(tokens)), written=len(self._tokens)
+        def is_done(text: str, ends: Sequence[int]) -> bool:
+            unit = self._first_new_unit(text, ends)
+            return unit is not None and is_enough(unit)
+
+        written = self._written
+        while not self._is_over and not is_done(written.text, written.ends):
+            tokens = self._prompt + written.tokens
+            tokens_left = self._sampling.max_new_tokens - len(written.tokens)
+            seed = derive_seed(self._seed, len(tokens))
+            request = Request(tokens, seed, written=len(written.tokens))
+            sampling = replace(
+                self._sampling, max_new_tokens=tokens_left, one_paragraph=False, until=is_done
             )
-            rules = replace(sampling, max_new_tokens=left, one_paragraph=False)
-            [written] = model.generate([request], rules)
-            for token in written.tokens:
-                self._tokens.append(token)
-                self._text = model.detokenize(self._tokens)
-                self._ends.append(max([len(self._text), *self._ends[-1:]]))
-            self._ended = written.finished and not done(self._text, self._ends)
-            self._over = self._ended or not written.finished or len(written.tokens) >= left
+            [generation] = self._model.generate([request], sampling)
+            for token in generation.tokens:
+                written.add(token)
+
+            self._model_ended = generation.finished and not is_done(written.text, written.ends)
+            ran_out = not generation.finished or len(generation.tokens) >= tokens_left
+            self._is_over = self._model_ended or ran_out

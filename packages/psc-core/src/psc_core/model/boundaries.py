@@ -1,65 +1,111 @@
-"""Where the boundaries are, in tokens."""
+"""Where the units of a response start and end, in tokens."""
 
 from bisect import bisect_left, bisect_right
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
-from psc_core.base.errors import PscError
-from psc_core.corpus.document import Document
-from psc_core.model.protocol import Boundary, LanguageModel, Rendering, TokenizedDocument
 from psc_core.text.division import Division, Piece
 from psc_core.text.draft import tokens_before
-from psc_core.text.sections import ends_in_reasoning
+from psc_core.text.markers import Markers
+from psc_core.text.sections import Section, ends_in_reasoning
 
 
-def divide(model: LanguageModel, document: Document, division: Division) -> TokenizedDocument:
+@dataclass(frozen=True)
+class Rendering:
+    """A document as the model reads it, not yet divided into units."""
+
+    text: str
+    tokens: list[int]
+    ends: list[int]
+    """For each token, how many characters have been read with it, if only in part."""
+    sections: list[Section]
+    """Where the response's reasoning and answer lie in `text`."""
+    context: int
+    """The most tokens that the model takes."""
+    markers: Markers | None = None
+    """The markers of its reasoning, if the model or the user has any."""
+    remarks: Sequence[str] = ()
+    """What its user should know, in words that can follow a count of documents."""
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """Where a unit starts and ends, in tokens."""
+
+    position: int
+    """The last token before the unit."""
+    end: int
+    """One past the unit's last token."""
+    reference: str
+    """The unit's text."""
+    section: str = "answer"
+    seen: int = 0
+    """How many characters of the document's text the model has read at `position`."""
+
+
+@dataclass(frozen=True)
+class TokenizedDocument:
     """A document's tokens, and the boundary of each whole unit."""
-    if division == Division() and document.is_bare:
-        return model.tokenize_document(document)
-    _require_rendering(model)
-    return find_boundaries(model.render(document, division.markers), division, document.finished)
 
+    tokens: list[int]
+    boundaries: list[Boundary]
+    cut: int = 0
+    """Units left out because generation stopped inside them."""
+    too_long: int = 0
+    """Units left out because they pass the end of the model's context."""
+    text: str | None = None
+    """The whole document as the model reads it, template and all."""
+    remarks: Sequence[str] = field(default=(), compare=False)
+    """What its user should know, in words that can follow a count of documents."""
+    sections: Sequence[Section] = ()
+    """Where the response's reasoning and answer lie in `text`."""
 
-def prompt_tokens(model: LanguageModel, document: Document) -> list[int]:
-    """The tokens of all that comes before a document's response."""
-    if document.is_bare and not document.templated:
-        return model.tokenize_prompt(document.prompt)
-    _require_rendering(model)
-    return model.tokenize_prompt(document)
-
-
-def _require_rendering(model: LanguageModel) -> None:
-    if not hasattr(model, "render"):
-        raise PscError(
-            f"The backend {type(model).__name__} has no `render`, so it reads only the paragraphs "
-            "of an answer to a bare prompt."
-        )
+    @property
+    def ends_in_reasoning(self) -> bool:
+        """Whether the reasoning never closes, which means that the response was cut off."""
+        return ends_in_reasoning(self.sections)
 
 
 def find_boundaries(rendering: Rendering, division: Division, finished: bool) -> TokenizedDocument:
+    """Divide a rendered document into units. If it is not `finished`, the last may be cut off."""
     text, ends = rendering.text, rendering.ends
-    pieces = list(division.pieces(text, ends, rendering.sections))
-    finished = finished and not ends_in_reasoning(rendering.sections)
-    cut = bool(pieces) and not (finished or pieces[-1].whole)
+    units = list(division.pieces(text, ends, rendering.sections))
+    was_cut_off = not finished or ends_in_reasoning(rendering.sections)
+    cut = 0
+    if was_cut_off and units and not units[-1].whole:
+        units.pop()
+        cut = 1
+
     boundaries: list[Boundary] = []
-    too_long = start = 0
-    for piece in pieces[:-1] if cut else pieces:
-        position = position_before(rendering, piece)
-        # The last character may take several tokens, the last of which may run into the break.
-        end = min(len(ends), max(bisect_right(ends, piece.end), bisect_left(ends, piece.end) + 1))
+    too_long = 0
+    reference_start = 0
+    for unit in units:
+        position = tokens_before(unit, ends) - 1
+        end = _end_token(unit, ends)
         if end > rendering.context:
             too_long += 1
         elif boundaries and position == boundaries[-1].position:
-            # No boundary lies between two units that start in one token, so they are one.
-            boundaries[-1] = replace(boundaries[-1], end=end, reference=text[start : piece.end])
+            # No boundary lies between two units that start in one token, so they are joined.
+            joined = text[reference_start : unit.end]
+            boundaries[-1] = replace(boundaries[-1], end=end, reference=joined)
         elif position >= 0:
-            start, reference = piece.start, text[piece.start : piece.end]
-            boundaries.append(Boundary(position, end, reference, piece.section, ends[position]))
-    tokens = rendering.tokens[: rendering.context]
+            reference_start = unit.start
+            reference = text[unit.start : unit.end]
+            boundaries.append(Boundary(position, end, reference, unit.section, ends[position]))
     return TokenizedDocument(
-        tokens, boundaries, int(cut), too_long, text, rendering.remarks, rendering.sections
+        tokens=rendering.tokens[: rendering.context],
+        boundaries=boundaries,
+        cut=cut,
+        too_long=too_long,
+        text=text,
+        remarks=rendering.remarks,
+        sections=rendering.sections,
     )
 
 
-def position_before(rendering: Rendering, piece: Piece) -> int:
-    """The last token that holds no text of a unit."""
-    return tokens_before(piece, rendering.ends) - 1
+def _end_token(unit: Piece, ends: Sequence[int]) -> int:
+    """One past a unit's last token."""
+    # The last character may take several tokens, the last of which may run into the break.
+    ended_within = bisect_right(ends, unit.end)
+    through_last_character = bisect_left(ends, unit.end) + 1
+    return min(len(ends), max(ended_within, through_last_character))

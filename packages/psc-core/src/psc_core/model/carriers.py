@@ -2,59 +2,85 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from psc_core.base.errors import PscError
-from psc_core.model.protocol import Generation, LanguageModel, Request
+from psc_core.model.generator import Generation
+from psc_core.model.protocol import LanguageModel
+from psc_core.model.request import Request
 from psc_core.model.sampling import Sampling
+from psc_core.model.tokenizer import Tokenizer
 from psc_core.text.division import Division
 
 SLOT = "{}"
+"""Stands in a carrier's text for a break that takes the stream."""
+
+AnyModel = TypeVar("AnyModel", bound=LanguageModel)
 
 
-def following(model: LanguageModel, division: Division) -> LanguageModel:
+def following(model: AnyModel, division: Division) -> AnyModel:
     """The model with a unit's carrier and stopping rule, so that any decoder works for any unit."""
-    bound: Any = _Following(model, division)
-    return model if replace(division, section="answer") == Division() else bound
+    if division.unit == "paragraph" and division.markers is None:
+        return model
+    return cast(AnyModel, _ModelForUnit(model, division))
 
 
-class _Following:
+class _ModelForUnit:
+    """Stands in for a model, and changes only `carrier` and `generate`."""
+
     def __init__(self, model: LanguageModel, division: Division) -> None:
-        self._model, self._division = model, division
+        self._model = model
+        self._division = division
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)
 
     def carrier(self) -> list[int]:
-        model, separator = self._model, self._division.splitter.separator
-        if self._division.unit == "turn":  # Nothing but the template says that a response begins.
-            return model.tokenize_prompt("")
-        if separator == "\n\n":
-            return model.carrier()
-        # A space belongs to the token after it.
-        own = model.tokenize(f"a{separator.rstrip(' ')}")[len(model.tokenize("a")) :]
-        return model.carrier()[:-1][:1] + own if own else model.carrier()
+        return _carrier_of_unit(self._model, self._division)
 
-    def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[Generation]:
+    def generate(self, requests: Sequence[Request], sampling: Sampling) -> Sequence[Generation]:
         return self._model.generate(requests, replace(sampling, division=self._division))
 
 
+def _carrier_of_unit(tokenizer: Tokenizer, division: Division) -> list[int]:
+    """A start token, then what stands between two such units."""
+    if division.unit == "turn":  # Nothing but the template says that a response begins.
+        return tokenizer.tokenize_prompt("")
+    if division.splitter.separator == "\n\n":
+        return tokenizer.carrier()
+    separator = division.splitter.separator.rstrip(" ")  # A space belongs to the token after it.
+    word_length = len(tokenizer.tokenize("a"))
+    separator_tokens = tokenizer.tokenize(f"a{separator}")[word_length:]
+    if not separator_tokens:
+        return tokenizer.carrier()
+    start, _ = _start_and_separator(tokenizer.carrier())
+    return start + separator_tokens
+
+
+def _start_and_separator(carrier: list[int]) -> tuple[list[int], list[int]]:
+    """The two parts of a blank carrier. A carrier of one token has no start token."""
+    if len(carrier) == 1:
+        return [], carrier
+    return carrier[:1], carrier[1:]
+
+
 def build_carrier(
-    model: LanguageModel, text: str = SLOT, prompt: str | None = None
+    tokenizer: Tokenizer, text: str = SLOT, prompt: str | None = None
 ) -> tuple[list[int], list[int]]:
-    """Its tokens, and the positions that take the stream: a unit's separator for each `{}`.
+    """A carrier's tokens, and the positions that take the stream: a separator for each `{}`.
 
     `text` follows a start token or, as the start of its response, a `prompt`.
     """
     if SLOT not in text:
         raise PscError("A carrier needs a {} for each break that takes the stream.")
-    blank = model.carrier()
-    start, separator = blank[:-1][:1], blank[1:] or blank
-    first, *others = text.split(SLOT)
-    tokens = (model.tokenize_prompt(prompt) if prompt else start) + model.tokenize(first)
+    start, separator = _start_and_separator(tokenizer.carrier())
+    if prompt:
+        start = tokenizer.tokenize_prompt(prompt)
+    before_first_slot, *after_slots = text.split(SLOT)
+    tokens = start + tokenizer.tokenize(before_first_slot)
     positions = []
-    for piece in others:
+    for following_text in after_slots:
         tokens += separator
         positions.append(len(tokens) - 1)
-        tokens += model.tokenize(piece)
+        tokens += tokenizer.tokenize(following_text)
     return tokens, positions

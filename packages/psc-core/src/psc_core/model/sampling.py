@@ -57,6 +57,11 @@ class Sampling:
             raise PscError("repetition_penalty must be a number above 0. At 1 it does nothing.")
 
     @property
+    def stops_on_text(self) -> bool:
+        """Whether a row may stop before the model ends it, because of what it has written."""
+        return self.one_paragraph or self.until is not None
+
+    @property
     def distribution(self) -> dict[str, Any]:
         """The settings that shape a token's probabilities, by name."""
         return {name: getattr(self, name) for name in self.NEUTRAL}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, TypedDict
 
 from psc_core.corpus.document import Document
-from psc_core.model.protocol import TokenizedDocument
+from psc_core.model.boundaries import TokenizedDocument
 from psc_core.text.sections import Section
 
 

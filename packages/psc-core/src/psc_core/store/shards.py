@@ -18,7 +18,7 @@ from psc_core.corpus.groups import prompt_key
 from psc_core.io.table_reader import Row
 from psc_core.io.table_writer import read_parquet, reading_parquet, write_parquet
 from psc_core.io.tensors import shard_file
-from psc_core.model.protocol import Boundary
+from psc_core.model.boundaries import Boundary
 from psc_core.store.example import Example
 from psc_core.text.sections import Section
 

@@ -101,10 +101,6 @@ class Oracle(TrainedDecoder):
     def _parts_of(self, vectors: int, rank: int, seed: int) -> tuple[Prompt, Any]:
         """An untrained prompt, and the model that it is for."""
         model, info = self.subject.model, self.subject.info
-        if rank and not hasattr(model, "with_adapter"):
-            raise PscError(
-                f"The backend {self.subject.spec.backend} has no adapters. Use -O rank=0."
-            )
         model = (
             kit.following(model.with_adapter(rank, seed), self.subject.division) if rank else model
         )

@@ -53,7 +53,7 @@ class PublishedOracle:
         """Its tokens, the place of the ` ?`, and the stream there, which no vector can change."""
         model, text = self._model, f"{self._opening} \n{self._question}"
         asked = Document(prompt=text, template_options={"enable_thinking": False})
-        tokens = kit.prompt_tokens(model, asked)
+        tokens = model.tokenize_prompt(asked)
         ends = (
             n
             for n in range(len(tokens))

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, takewhile
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -178,14 +178,10 @@ class _Steer:
         self, model: LanguageModel, store: Store, row: Example, first: Example, written: Generation
     ) -> Future:
         """A text that was cut off counts as it stands, since leaving it out would bias a length."""
-        division, text = store.division, model.detokenize(written.tokens)
-        counts = range(1, len(written.tokens) + 1)
-        ends = list(accumulate((len(model.detokenize(written.tokens[:n])) for n in counts), max))
-        own = (
-            model.render(Document(prompt=row.prompt), division.markers).markers
-            if hasattr(model, "render")
-            else None
-        )
+        division = store.division
+        decoded = kit.TokenText(model.detokenize, written.tokens)
+        text, ends = decoded.text, decoded.ends
+        own = model.render(Document(prompt=row.prompt), division.markers).markers
         markers = own or division.markers_or(kit.Markers())
         draft = kit.Draft(
             markers.open * (row.section == "reasoning"),
