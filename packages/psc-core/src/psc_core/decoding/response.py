@@ -9,7 +9,7 @@ from psc_core.model.generator import Generation
 from psc_core.model.protocol import LanguageModel
 from psc_core.model.request import Request
 from psc_core.model.sampling import Sampling
-from psc_core.model.token_text import TokenText
+from psc_core.model.token_text import BROKEN_CHARACTER, TokenText
 from psc_core.text.division import Division, Piece
 from psc_core.text.draft import Draft, tokens_before
 
@@ -57,7 +57,8 @@ class Response:
         written = self._written
         # After a break the next unit must follow, unless a marker may come first.
         unit_must_follow = not self._draft.markers and self._draft.division.section != "reasoning"
-        if unit_must_follow and not self._is_over and self._upcoming_unit() is None:
+        is_at_break = self._upcoming_unit() is None and written.text == written.complete_text
+        if unit_must_follow and is_at_break and not self._is_over:
             text = self._prompt_text + written.text
             return LiveBoundary(self._prompt + written.tokens, text, "answer")
 
@@ -85,6 +86,8 @@ class Response:
 
     def _first_new_unit(self, text: str, ends: Sequence[int]) -> Piece | None:
         """The first unit of a response's text that has not been handed out."""
+        if not self._is_over:
+            text = text.rstrip(BROKEN_CHARACTER)  # The next token may complete that character.
         for unit in self._draft.pieces(text, ends, self._is_over):
             new_text = text[max(unit.start, self._handed_out) : unit.end].lstrip()
             if not new_text:

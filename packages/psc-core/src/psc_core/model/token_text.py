@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-_BROKEN = "\ufffd"
+BROKEN_CHARACTER = "\ufffd"
 """What a tokeniser gives for bytes that are not a whole character."""
 
 
@@ -49,9 +49,9 @@ class TokenText:
         window = self._detokenize(self.tokens[self._window_start :])
         extends_known_text = window.startswith(self._known_text)
         new_text = window[len(self._known_text) :]
-        if window.endswith(_BROKEN):
+        if window.endswith(BROKEN_CHARACTER):
             # With byte fallback, a begun character also garbles the whole ones just before it.
-            self._hold_back(new_text if extends_known_text else _BROKEN)
+            self._hold_back(new_text if extends_known_text else BROKEN_CHARACTER)
         elif not extends_known_text:
             self._decode_anew()
         elif new_text:
