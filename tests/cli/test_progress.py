@@ -1,5 +1,5 @@
-from psc_cli.study.checklist import Checklist
-from psc_cli.study.steps import Step
+from psc_cli.runner.checklist import Checklist
+from psc_cli.runner.step import Step
 from psc_core import kit
 from psc_core.base import terminal
 
@@ -21,7 +21,7 @@ def test_one_slow_step_does_not_set_a_checklists_time_left(monkeypatch, capsys):
     steps = [Step.of("decode", {"store": "s", "decoder": "blank", "output": "p.jsonl"})] * 5
     with Checklist(steps) as checklist:
         for seconds in (900, 60, 60):
-            with checklist.doing():
+            with checklist.doing_next_step():
                 now += seconds
     assert capsys.readouterr().err.splitlines()[-2:] == [
         "  p (2 of 5)",

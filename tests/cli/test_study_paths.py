@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from psc_cli.study.file import folder_of, load_runs
-from psc_cli.study.plan import Plan
+from psc_cli.study.layout import Layout
 from psc_core import PscError, Score, Scorer, Stage, hookimpl, plugins
 from psc_eval import query
 from support.tables import rows_of, write_jsonl
@@ -63,7 +63,7 @@ def commands(tmp_path, monkeypatch):
     def plan(text):
         Path("project/s.toml").write_text(f"model = 'org/m'\ncorpus = 'c.jsonl'\n{text}")
         runs = load_runs("project/s.toml", {})
-        steps = Plan(runs, Path("out"), folder_of("project/s.toml")).steps()
+        steps = Layout(runs, Path("out"), folder_of("project/s.toml")).steps()
         return "\n".join(map(str, steps)).replace(str(Path("project").absolute()), "HOME") + " "
 
     return plan

@@ -8,7 +8,8 @@ from sentence_transformers import SentenceTransformer
 from psc_core import PscError, kit
 from psc_core.store.reader import Store
 from psc_eval import Results, evaluate
-from psc_eval.stages import Evaluate
+from psc_eval.settings import Evaluate
+from psc_eval.stages import EvaluatePlan
 from psc_maps import fit_map
 from psc_maps.autoencoders import autoencoder_recipe
 from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER
@@ -78,7 +79,7 @@ def test_a_scorer_without_a_multilingual_model_gives_null_and_says_why(scored, d
     assert f"-O {scorer}.model=NAME" in scores["error"][0]
     assert "not English (fr)" in ask("FROM warnings")["warning"][0]
     files = [db.with_name("predictions.jsonl")]
-    assert Evaluate(files, db, scorers=[scorer, "length"]).status() == ""
+    assert EvaluatePlan(Evaluate(files, db, scorers=[scorer, "length"])).status() == ""
 
 
 def test_the_language_is_that_of_the_whole_run(scored, db, tmp_path):

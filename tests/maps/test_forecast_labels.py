@@ -10,7 +10,8 @@ import psc_eval
 import psc_maps
 from psc_core import PscError, kit, load_forecast, read_corpus
 from psc_maps.forecasts.classes import encode
-from psc_maps.forecasts.stage import FitForecast, Steering
+from psc_maps.forecasts.settings import FitForecast, Steering
+from psc_maps.stages.forecast import ForecastPlan
 from support.labelled import labelled_store
 
 
@@ -141,7 +142,7 @@ ROWS = [{"answer": "#### 4", "reference": "B", "last": n, "note": None} for n in
 
 @pytest.mark.parametrize("target", ["correct:Answer", "correct:reference", "last", "label_last"])
 def test_a_study_accepts_labels_that_will_serve(target):
-    assert FitForecast("store", target, "out").check_labels(iter(ROWS)) is None
+    assert ForecastPlan(FitForecast("store", target, "out")).check_labels(iter(ROWS)) is None
 
 
 @pytest.mark.parametrize(
@@ -159,11 +160,15 @@ def test_a_study_accepts_labels_that_will_serve(target):
 )
 def test_a_study_refuses_labels_that_will_not_serve(target, settings, message):
     with pytest.raises(PscError, match=message):
-        FitForecast("store", target, "out", **settings).check_labels(iter(ROWS))
+        ForecastPlan(FitForecast("store", target, "out", **settings)).check_labels(iter(ROWS))
 
 
 def test_a_study_finds_the_gold_answers_in_a_labels_file(tmp_path):
     (tmp_path / "l.jsonl").write_text(json.dumps({"id": "a", "gold": 4, "odd": {"score": 1}}))
-    FitForecast("store", "correct:gold", "out", labels=tmp_path / "l.jsonl").check_labels(ROWS)
+    ForecastPlan(
+        FitForecast("store", "correct:gold", "out", labels=tmp_path / "l.jsonl")
+    ).check_labels(ROWS)
     with pytest.raises(PscError, match="No gold answer can be read"):
-        FitForecast("store", "correct:odd", "out", labels=tmp_path / "l.jsonl").check_labels(ROWS)
+        ForecastPlan(
+            FitForecast("store", "correct:odd", "out", labels=tmp_path / "l.jsonl")
+        ).check_labels(ROWS)

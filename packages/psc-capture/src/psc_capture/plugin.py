@@ -5,13 +5,30 @@ from psc_core import Register, hookimpl
 
 @hookimpl
 def register_stages(register: Register) -> None:
-    for name, help, stage in (
-        ("prompts", "Turn chunks of web text into writing prompts.", "WritePrompts"),
-        ("generate", "Have a model write responses to your prompts.", "Generate"),
-        ("capture", "Store a model's activations before each paragraph or sentence.", "Capture"),
-        ("intervene", "Store the altered activations of a probe, to decode yourself.", "Intervene"),
-    ):
-        register(name, help, f"psc_capture.stages:{stage}")
+    register(
+        "prompts",
+        "Turn chunks of web text into writing prompts.",
+        "psc_capture.settings:WritePrompts",
+        plan="psc_capture.stages:WritePromptsPlan",
+    )
+    register(
+        "generate",
+        "Have a model write responses to your prompts.",
+        "psc_capture.settings:Generate",
+        plan="psc_capture.stages:GeneratePlan",
+    )
+    register(
+        "capture",
+        "Store a model's activations before each paragraph or sentence.",
+        "psc_capture.settings:Capture",
+        plan="psc_capture.stages:CapturePlan",
+    )
+    register(
+        "intervene",
+        "Store the altered activations of a probe, to decode yourself.",
+        "psc_capture.settings:Intervene",
+        plan="psc_capture.stages:IntervenePlan",
+    )
 
 
 @hookimpl

@@ -1,237 +1,115 @@
-"""The settings of `psc prompts`, `psc generate`, `psc capture` and `psc intervene`."""
+"""The plans and Python functions of `psc prompts`, `generate`, `capture` and `intervene`."""
 
-from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TypeVar
 
-from annotated_types import Ge, Le, Lt
+from psc_capture.corpus.prompts import plan_prompts
+from psc_capture.corpus.responses import plan_corpus
+from psc_capture.probes.stores import write_stores
+from psc_capture.settings import Capture, Generate, Intervene, WritePrompts
+from psc_capture.store.plan import StorePlan
+from psc_core import kit
 
-from psc_core import Flag, ModelSpec, PscError, Sampling, Stage, Workers, kit
-from psc_core.kit import (
-    ALONE,
-    Count,
-    Dividing,
-    Input,
-    Location,
-    Model,
-    Prompting,
-    Seed,
-    UnitName,
-    as_function,
-)
+Writing = TypeVar("Writing", WritePrompts, Generate)
 
-
-def _refuse(given: Mapping[str, Any], settings: Iterable[str], reason: str) -> None:
-    """Raise if any of these settings is among those given. `reason` says why it is of no use."""
-    flags = [f"--{name.replace('_', '-')}" for name in settings if name in given]
-    if flags:
-        raise PscError(f"{' and '.join(flags)} cannot take effect {reason}. Leave that out.")
+# Rough sizes on disk, for a dry run.
+_BYTES_PER_PROMPT = 200
+_BYTES_PER_DOCUMENT = 600
+_BYTES_PER_UNIT = 440
+_BYTES_PER_STORED_ROW = 500
 
 
-def _check_running(given: Mapping[str, Any]) -> None:
-    """Refuse the idle flags of a stage that works in parts and runs only the studied model."""
-    if given.get("remote"):
-        _refuse(given, ["device"], "with --remote, where the host places the model")
-    if "ray" not in given:
-        _refuse(given, ["ray_gpus"], "without --ray")
-
-
-class Planned(Stage[bool]):
-    """A stage that works in parts, and can say what is left without doing any."""
-
-    @abstractmethod
-    def plan(self) -> Any: ...
-
-    def execute(self) -> bool:
-        return self.plan().write()
-
-    def status(self) -> str:
-        return self.plan().status()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Writing(Planned):
-    """The settings of a stage that has a model answer each row of a table."""
-
-    unrecorded = ("column", "limit", "api_base", "concurrency")
-
-    limit: Count | None = None
-    """Use only this many rows, from the first."""
-    temperature: float = 0.3
-    """The higher this is, the more freely the model samples. At 0 it takes the likeliest token."""
-    top_k: Annotated[int, Ge(0)] = 50
-    """Sample among this many of the likeliest tokens, or at 0 among all."""
-    top_p: float = 1.0
-    """Of those, keep the fewest that hold this share of the probability."""
-    min_p: float = 0.0
-    """Of those, keep the ones with at least this share of the likeliest token's probability."""
-    repetition_penalty: float = 1.0
-    """Lower by this factor the logit of each token that is in the prompt or the response so far."""
-    generation_config: bool = False
-    """Take the temperature, top-k, top-p, min-p and repetition penalty from the model's own
-    generation_config.json."""
-    seed: Seed = 0
-    api_base: Annotated[str | None, Flag(metavar="URL")] = None
-    """Let this OpenAI-compatible server write."""
-    concurrency: Annotated[Count, Le(1024)] = 32
-    """Send that server this many requests at one time."""
-    workers: Workers = ALONE
-
-    @property
-    def distribution(self) -> dict[str, Any]:
-        """The fields of `Sampling` that the flags give."""
-        return {name: getattr(self, name) for name in Sampling.NEUTRAL}
-
-    def check(self) -> None:
-        Sampling(**self.distribution)
-        given = self.flags()
-        if self.generation_config:
-            _refuse(given, Sampling.NEUTRAL, "with --generation-config, which sets that itself")
-        if self.temperature == 0:
-            limits = [name for name in Sampling.TRUNCATIONS if given.get(name)]
-            _refuse(given, limits, "with --temperature 0, which does not sample")
-        if self.api_base:
-            running = [field.name for field in fields(ModelSpec) if field.name != "name"]
-            _refuse(given, running, "with --api-base, where the server decides how the model runs")
-        else:
-            _refuse(given, ["concurrency"], "without --api-base")
-        _check_running(given)
+class _WritingPlan(kit.Plan[Writing, bool]):
+    """The plan of a stage that writes one table, in parts."""
 
     def outputs(self) -> list[Path]:
-        return kit.table_files(*super().outputs())
+        return kit.table_files(Path(self.settings.output))
 
     def require_own(self) -> None:
-        kit.earlier_provenance(self.outputs()[0])
+        kit.earlier_provenance(Path(self.settings.output))  # It raises for somebody else's file.
 
 
-@dataclass(frozen=True)
-class WritePrompts(Writing):
-    """Have a model turn the start of each chunk of web text into a writing prompt."""
+class WritePromptsPlan(_WritingPlan[WritePrompts]):
+    """The plan of `psc prompts`."""
 
-    chunks: Input
-    model: Model
-    output: Location
-    """The prompts are written to this .jsonl or .parquet file."""
-    _: KW_ONLY
-    column: str = "text"
-    """Read the chunks from this column."""
+    title = "Turn the chunks into prompts"
 
-    def plan(self) -> Any:
-        from psc_capture.corpus.prompts import plan_prompts
+    def run(self) -> bool:
+        return plan_prompts(self.settings).write()
 
-        return plan_prompts(self)
+    def work_left(self) -> str:
+        return plan_prompts(self.settings).status()
+
+    def estimate_bytes(self, size: kit.StudySize) -> int:
+        return _BYTES_PER_PROMPT * size.documents
 
 
-@dataclass(frozen=True)
-class Generate(Prompting, Writing):
-    """Have a model write a response to each prompt. Run it again to resume.
+class GeneratePlan(_WritingPlan[Generate]):
+    """The plan of `psc generate`."""
 
-    Returns whether the corpus is complete, which it is unless other shards have yet to finish.
-    """
+    title = "Have the model write its responses"
 
-    prompts: Input
-    model: Model
-    output: Location
-    """The responses are written to this .jsonl or .parquet file."""
-    _: KW_ONLY
-    column: str = "prompt"
-    """Read the prompts from this column."""
-    max_new_tokens: Count = 1024
-    """Cut a response off after this many tokens."""
-    samples: Annotated[Count, Le(10_000)] = 1
-    """Write this many responses to each prompt. They form one group, and so share a split."""
+    def run(self) -> bool:
+        return plan_corpus(self.settings).write()
 
-    def plan(self) -> Any:
-        from psc_capture.corpus.responses import plan_corpus
+    def work_left(self) -> str:
+        return plan_corpus(self.settings).status()
 
-        return plan_corpus(self)
+    def estimate_bytes(self, size: kit.StudySize) -> int:
+        return _BYTES_PER_DOCUMENT * size.documents + _BYTES_PER_UNIT * size.examples
 
 
-@dataclass(frozen=True)
-class Capture(Prompting, Dividing, Planned):
-    """Store the residual stream at every boundary of a corpus. Run it again to resume.
+class CapturePlan(kit.Plan[Capture, bool]):
+    """The plan of `psc capture`."""
 
-    Returns whether the store is complete, which it is unless other shards have yet to finish.
-    """
+    title = "Store its activations at each boundary"
 
-    unrecorded = ("column",)
+    def outputs(self) -> list[Path]:
+        return [Path(self.settings.output)]
 
-    corpus: Input
-    model: Model
-    output: Location
-    """The store is written into this folder."""
-    _: KW_ONLY
-    layers: str | None = None
-    """Keep only these layers, counted from 0, such as 0,4,16-27."""
-    held_out: Annotated[float, Ge(0), Lt(0.5)] = 0.1
-    """Keep this share of the prompts for the test split, and as many again for validation."""
-    column: str = "prompt"
-    """Read the prompts from this column."""
-    workers: Workers = ALONE
+    def run(self) -> bool:
+        return StorePlan(self.settings).write()
 
-    def check(self) -> None:
-        self.division  # noqa: B018
-        _check_running(self.flags())
-
-    def require_own(self) -> None:
-        kit.require_store_or_nothing(Path(self.output))
-
-    def plan(self) -> Any:
-        from psc_capture.store.plan import StorePlan
-
+    def work_left(self) -> str:
         self.check()
-        return StorePlan(self)
+        return StorePlan(self.settings).status()
+
+    def damage(self) -> str:
+        manifest = Path(self.settings.output, "manifest.json")
+        if not manifest.is_file():
+            return ""
+        try:
+            json.loads(manifest.read_bytes())
+        except ValueError:
+            return f"{manifest} is cut short or damaged"
+        return ""
+
+    def require_own(self) -> None:
+        kit.require_store_or_nothing(Path(self.settings.output))
+
+    def estimate_bytes(self, size: kit.StudySize) -> int:
+        layers = kit.parse_layers(self.settings.layers or f"0-{size.layers - 1}", size.layers)
+        activations = len(kit.sites_of_layers(layers, size.layers)) * size.d_model
+        return size.examples * (activations * size.bytes_per_activation + _BYTES_PER_STORED_ROW)
 
 
-@dataclass(frozen=True)
-class Intervene(Stage[list[Path]]):
-    """Write the store of a probe (layers, tokens, breaks or steer), to decode it yourself.
+class IntervenePlan(kit.Plan[Intervene, list[Path]]):
+    """The plan of `psc intervene`."""
 
-    Returns `output/activations`, and for `steer` its control beside it.
-    """
+    title = "Alter the activations, and store them"
 
-    unrecorded = ("probe", "form", "keep_all", "limit", "window", "step", "strengths", "scorer")
+    def outputs(self) -> list[Path]:
+        return [Path(self.settings.output)]
 
-    probe: Annotated[str, Flag(argument=True, choices=("layers", "tokens", "breaks", "steer"))]
-    model: Model
-    output: Location
-    """This folder gets the prompts, the store and all that follows from them."""
-    _: KW_ONLY
-    pairs: Location | None = None
-    """Take the pairs of topics from this table, with the columns first and second."""
-    form: Annotated[str, Flag(choices=("auto", "unnamed", "named"))] = "auto"
-    """Say whether the model may name its topics. With auto it may not, unless it then fails most of
-    the pairs."""
-    keep_all: bool = False
-    """Also use the pairs that the model failed."""
-    limit: Count | None = None
-    """Use only this many of the usable pairs."""
-    window: Annotated[Count, Le(10_000)] = 10
-    """Look at this many tokens on each side of the boundary."""
-    step: Count | None = None
-    """Put a curve's points this far apart. The default is 1, and 2 for breaks."""
-    strengths: Annotated[Sequence[float], Flag("strength")] = (0, 0.5, 1, 2)
-    """Move the activations this far towards the other prompt's. At 1 they are swapped."""
-    scorer: str = "cosine"
-    """Measure similarity with this scorer, which also decides whether the model followed a
-    prompt."""
-    scorer_options: Annotated[Mapping[str, Any] | None, Flag("scorer_option")] = None
-    """Set an option of that scorer."""
-    unit: UnitName = "paragraph"
-    seed: Seed = 0
-
-    def execute(self) -> list[Path]:
-        from psc_capture.probes.stores import write_stores
-
-        return write_stores(self)
+    def run(self) -> list[Path]:
+        return write_stores(self.settings)
 
     def show(self, result: list[Path]) -> None:
         print(*result, sep="\n")
 
 
-write_prompts = as_function(WritePrompts, "write_prompts")
-generate = as_function(Generate, "generate")
-capture = as_function(Capture, "capture")
-intervene = as_function(Intervene, "intervene")
+write_prompts = kit.as_function(WritePrompts, "write_prompts", WritePromptsPlan)
+generate = kit.as_function(Generate, "generate", GeneratePlan)
+capture = kit.as_function(Capture, "capture", CapturePlan)
+intervene = kit.as_function(Intervene, "intervene", IntervenePlan)

@@ -14,9 +14,16 @@ from .base.settings import as_options as as_options
 from .base.settings import flat_settings as flat_settings
 from .base.settings import options_by_name as options_by_name
 from .stages.stage import as_function as as_function
-from .decoding.stages import Decode as Decode
-from .decoding.stages import FitDecoder as FitDecoder
-from .decoding.stages import Peek as Peek
+from .stages.stage import plan_stage as plan_stage
+from .stages.plan import Leftover as Leftover
+from .stages.plan import Plan as Plan
+from .stages.plan import StudySize as StudySize
+from .decoding.settings import Decode as Decode
+from .decoding.settings import FitDecoder as FitDecoder
+from .decoding.settings import Peek as Peek
+from .decoding.stages import DecodePlan as DecodePlan
+from .decoding.stages import FitDecoderPlan as FitDecoderPlan
+from .decoding.stages import PeekPlan as PeekPlan
 from .stages.text_settings import Dividing as Dividing
 from .stages.text_settings import Prompting as Prompting
 from .stages.text_settings import UnitName as UnitName
@@ -55,9 +62,10 @@ from .registry.installed import KINDS as KINDS
 from .model.loading import unload_model as unload_model
 from .registry.recipes import Recipe as Recipe
 from .registry.recipes import fit_parameters as fit_parameters
-from .registry.recipes import is_input as is_input
+from .io.paths import is_input as is_input
 from .registry.recipes import is_trained as is_trained
-from .registry.recipes import paths_in as paths_in
+from .io.paths import paths_in as paths_in
+from .io.paths import remove_paths as remove_paths
 from .registry.recipes import option_parameters as option_parameters
 
 # Sites, text and carriers
@@ -170,6 +178,7 @@ from .io.chat_api import ChatApi as ChatApi
 # Resumable work
 from .contracts.lessons import Split as Split
 from .store.checkpoints import Progress as Progress
+from .base.dependencies import Dependency as Dependency
 from .base.dependencies import collecting_dependencies as collecting_dependencies
 from .base.dependencies import depends_on as depends_on
 from .io.files import atomic as atomic

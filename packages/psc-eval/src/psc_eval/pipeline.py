@@ -19,7 +19,7 @@ from psc_eval.database.score_cache import (
 )
 from psc_eval.database.sources import Source, add_source, forget_changed, forget_run, read_source
 from psc_eval.scorers.neural import models_installed
-from psc_eval.stages import Evaluate
+from psc_eval.settings import Evaluate
 from psc_eval.statistics.summary import catch_up, summarize, withdraw
 
 
@@ -124,6 +124,14 @@ def take_out_of_run(stage: Evaluate, files: Collection[str], scorers: Collection
         summarize(db, run)
 
 
+def scorer_names(stage: Evaluate) -> list[str]:
+    """Return the scorers that were asked for, or else the default ones."""
+    if stage.scorers:
+        return list(dict.fromkeys(stage.scorers))
+    without_models = ["bleu", "rouge", "length", "repetition"]
+    return ["cosine", *without_models] if models_installed() else without_models
+
+
 def _language(db: Path, run: str, sources: list[Source], replaced: list[str]) -> str:
     """Return the language of all the references that the run has once the sources are in."""
     references = set()
@@ -143,7 +151,7 @@ def _language(db: Path, run: str, sources: list[Source], replaced: list[str]) ->
 
 def _scorings(stage: Evaluate, language: str) -> list[Scoring]:
     options = stage.options_by_scorer()
-    names = stage.scorer_names()
+    names = scorer_names(stage)
     if not stage.scorers and not models_installed():
         note("Scoring without cosine, which needs psc-eval[models].")
     if unused := sorted(options.keys() - set(names)):

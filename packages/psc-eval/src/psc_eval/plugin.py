@@ -5,8 +5,25 @@ from psc_core import Register, hookimpl
 
 @hookimpl
 def register_stages(register: Register) -> None:
-    register("eval", "Score the guesses, and say what they show.", "psc_eval.stages:Evaluate")
-    register("report", "Write the results as one HTML file.", "psc_eval.stages:WriteReport")
+    register(
+        "eval",
+        "Score the guesses, and say what they show.",
+        "psc_eval.settings:Evaluate",
+        plan="psc_eval.stages:EvaluatePlan",
+    )
+    register(
+        "report",
+        "Write the results as one HTML file.",
+        "psc_eval.settings:WriteReport",
+        plan="psc_eval.stages:WriteReportPlan",
+    )
+
+
+@hookimpl
+def register_follow_ups(register: Register) -> None:
+    register(
+        "forecast", "Score its tables, and write a report.", "psc_eval.stages:FolderReportPlan"
+    )
 
 
 @hookimpl

@@ -1,131 +1,149 @@
-"""The settings of `psc eval` and `psc report`."""
+"""The plans and Python functions of `psc eval` and `psc report`."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any, Self
 
-from psc_core import Flag, Stage, plugins
-from psc_core.kit import Device, Location, Options, as_function, options_by_name
+from psc_core import kit, plugins
+from psc_eval.pipeline import add_to_run, drop_run, run_status, scorer_names, take_out_of_run
+from psc_eval.report.contents import print_findings
+from psc_eval.report.page import write_page
+from psc_eval.results import Results
+from psc_eval.settings import Evaluate, WriteReport
 
-if TYPE_CHECKING:
-    from psc_eval.results import Results
+# The names of the database and the report in the folder of a study, a probe or a forecast.
+_DATABASE = "results.duckdb"
+_REPORT = "report.html"
 
-Database = Annotated[Location, Flag(help="The results are in this DuckDB file.")]
+# Rough sizes on disk, for a dry run.
+_EMPTY_DATABASE_BYTES = 4_000_000
+_BYTES_PER_SCORED_GUESS = 800
+_REPORT_BYTES = 4_000_000
 
 
-@dataclass(frozen=True)
-class Evaluate(Stage["Results"]):
-    """Score tables of guesses, add them to the results database, and say what they show. It also
-    takes the tables that `psc map fit` and `psc forecast` write.
+class EvaluatePlan(kit.Plan[Evaluate, Results]):
+    """The plan of `psc eval`, whose output is one run of a database."""
 
-    In Python, `options` can also be by scorer: `{"cosine": {"model": ...}}`.
-    """
-
-    files: Annotated[Sequence[Location], Flag(argument=True, metavar="PREDICTIONS...")]
-    db: Database = "results.duckdb"
-    _: KW_ONLY
-    scorers: Annotated[Sequence[str], Flag("scorer")] = ()
-    """Use this scorer, from those that `psc plugins` lists. Repeat the flag for more. The defaults
-    are cosine, bleu, rouge, length and repetition."""
-    options: Options = None
-    """Set an option of a scorer, such as rubric.model=NAME."""
-    run: str = "default"
-    """Add the results to the run of this name. Runs in one database are compared."""
-    replace: bool = False
-    """Drop the run's earlier rows of these decoders. Without it, a changed guess is an error."""
-    rescore: bool = False
-    """Compute the scores again, even those that are cached."""
-    device: Device = "auto"
-    quiet: bool = False
-    """Do not print the comparison at the command line."""
-
-    def options_by_scorer(self) -> dict[str, dict[str, Any]]:
-        return options_by_name(self.options, self.scorers, "scorer")
-
-    def scorer_names(self) -> list[str]:
-        """Return the scorers that were asked for, or else the default ones."""
-        from psc_eval.scorers.neural import models_installed
-
-        if self.scorers:
-            return list(dict.fromkeys(self.scorers))
-        light = ["bleu", "rouge", "length", "repetition"]
-        return ["cosine", *light] if models_installed() else light
-
-    def check(self) -> None:
-        for scorer in (*self.scorers, *self.options_by_scorer()):
-            plugins().find("scorer", scorer)
-
-    def execute(self) -> "Results":
-        from psc_eval.pipeline import add_to_run
-        from psc_eval.results import Results
-
-        add_to_run(self)
-        return Results(self.db, self.run)
-
-    def status(self) -> str:
-        from psc_eval.pipeline import run_status
-
-        return run_status(self)
+    title = "Score the results"
+    needs_free_memory = True
 
     def outputs(self) -> list[Path]:
-        return [Path(self.db)]
+        return [Path(self.settings.db)]
+
+    def check(self) -> None:
+        for scorer in (*self.settings.scorers, *self.settings.options_by_scorer()):
+            plugins().find("scorer", scorer)
+
+    def run(self) -> Results:
+        add_to_run(self.settings)
+        return Results(self.settings.db, self.settings.run)
+
+    def show(self, result: Results) -> None:
+        if not self.settings.quiet:
+            print_findings(Path(self.settings.db), self.settings.run, brief=False)
+
+    def work_left(self) -> str:
+        return run_status(self.settings)
 
     def discard(self) -> None:
-        """Only this run goes. The database keeps its others, and the scores that were paid for."""
-        from psc_eval.pipeline import drop_run
+        """Remove only this run. The database keeps its other runs, and its cached scores."""
+        drop_run(self.settings)
 
-        drop_run(self)
+    def without_caches(self) -> Self:
+        return type(self)(replace(self.settings, rescore=True))
 
-    def take_out(self, files: Collection[str], scorers: Collection[str]) -> None:
-        """Remove from the run what came from some files, by their names, and from some scorers."""
-        from psc_eval.pipeline import take_out_of_run
+    def estimate_bytes(self, size: kit.StudySize) -> int:
+        guesses = size.test_examples * len(self.settings.files)
+        return _EMPTY_DATABASE_BYTES + _BYTES_PER_SCORED_GUESS * guesses
 
-        take_out_of_run(self, files, scorers)
+    def leftovers(self, successors: Sequence[Evaluate], folder: Path) -> list[kit.Leftover]:
+        """The files and scorers that have been taken out of a run are still in the database."""
+        same_run = [successor for successor in successors if successor.run == self.settings.run]
+        files = _file_names(self.settings)
+        scorers = set(scorer_names(self.settings))
+        for successor in same_run:
+            files -= _file_names(successor)
+            scorers -= set(scorer_names(successor))
+        if not files and not scorers:
+            return []
+        names = [file.removesuffix(".parquet") for file in sorted(files)] + sorted(scorers)
+        description = ", ".join(names)
 
-    def show(self, result: "Results") -> None:
-        from psc_eval.report.contents import print_findings
+        def remove() -> None:
+            run = self.settings.run
+            kit.note(f"Taking out of the run {run!r} what is no longer named: {description}.")
+            # First, so that an interruption leaves no page that still shows them.
+            (folder / _REPORT).unlink(missing_ok=True)
+            take_out_of_run(Evaluate([], folder / _DATABASE, run=run), files, scorers)
 
-        if not self.quiet:
-            print_findings(Path(self.db), self.run, brief=False)
+        holder = same_run[0] if same_run else None
+        return [kit.Leftover(description, folder / _DATABASE, holder, remove)]
 
 
-@dataclass(frozen=True)
-class WriteReport(Stage[None]):
-    """Write the results as one HTML file that opens offline."""
+def _file_names(settings: Evaluate) -> set[str]:
+    return {Path(file).name for file in settings.files}
 
-    db: Database = "results.duckdb"
-    output: Location = "report.html"
-    """The report is written to this .html file."""
-    _: KW_ONLY
-    run: str | None = None
-    """Show only this run. By default all are shown, and compared."""
-    figures: Location | None = None
-    """Also save each figure in this folder, as PDF, SVG and PNG, with its data as CSV."""
-    tables: Location | None = None
-    """Also save each table in this folder, as LaTeX and Markdown."""
-    finding: bool = False
-    """Also print the finding in a few sentences, with a small table."""
 
-    def execute(self) -> None:
-        from psc_eval.report.page import write_page
+class WriteReportPlan(kit.Plan[WriteReport, None]):
+    """The plan of `psc report`."""
 
-        write_page(self)
+    title = "Write the report"
 
-    def status(self) -> str:
-        page = Path(self.output).read_bytes()
-        if b"\0" in page or not page.rstrip().endswith(b"</html>"):
-            return f"{self.output} is cut short or damaged"
-        if Path(self.db).stat().st_mtime_ns > Path(self.output).stat().st_mtime_ns:
-            return f"{self.db} has changed since"
-        return ""
+    def outputs(self) -> list[Path]:
+        return [Path(self.settings.output)]
+
+    def run(self) -> None:
+        write_page(self.settings)
 
     def show(self, result: None) -> None:
-        from psc_eval.report.contents import print_findings
+        if self.settings.finding:
+            print_findings(Path(self.settings.db), self.settings.run, brief=True)
+            print(f"\nThe report is {self.settings.output}")
+        else:
+            print(self.settings.output)
 
-        if self.finding:
-            print_findings(Path(self.db), self.run, brief=True)
-        print(f"\nThe report is {self.output}" if self.finding else self.output)
+    def work_left(self) -> str:
+        report = Path(self.settings.output)
+        database = Path(self.settings.db)
+        page = report.read_bytes()
+        if b"\0" in page or not page.rstrip().endswith(b"</html>"):
+            return f"{report} is cut short or damaged"
+        if database.stat().st_mtime_ns > report.stat().st_mtime_ns:
+            return f"{database} has changed since"
+        return ""
+
+    def estimate_bytes(self, size: kit.StudySize) -> int:
+        return _REPORT_BYTES
 
 
-evaluate, write_report = as_function(Evaluate, "evaluate"), as_function(WriteReport, "write_report")
+class FolderReportPlan(kit.Plan[WriteReport, None]):
+    """A follow-up that gives the folder of another stage's tables a database and a report."""
+
+    def __init__(self, stage: kit.Plan[Any, Any]) -> None:
+        self._stage = stage
+        self._folder = stage.outputs()[0]
+        report = WriteReport(self._folder / _DATABASE, self._folder / _REPORT, finding=True)
+        super().__init__(report)
+
+    def outputs(self) -> list[Path]:
+        return [Path(self.settings.output), Path(self.settings.db)]
+
+    def run(self) -> None:
+        self._scoring().execute()
+        WriteReportPlan(self.settings).execute()
+        kit.clear_locks(self._folder)
+
+    def show(self, result: None) -> None:
+        WriteReportPlan(self.settings).show(None)
+
+    def work_left(self) -> str:
+        return self._scoring().status() or WriteReportPlan(self.settings).status()
+
+    def _scoring(self) -> EvaluatePlan:
+        """Return the plan that scores the tables that the stage has written by now."""
+        return EvaluatePlan(Evaluate(self._stage.result_tables(), self.settings.db, replace=True))
+
+
+evaluate = kit.as_function(Evaluate, "evaluate", EvaluatePlan)
+write_report = kit.as_function(WriteReport, "write_report", WriteReportPlan)

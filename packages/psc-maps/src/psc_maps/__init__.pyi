@@ -1,9 +1,9 @@
 from .autoencoders import load_autoencoder as load_autoencoder
 from .fit.sweep import sweep_maps as sweep_maps
-from .forecasts.stage import Steering as Steering
-from .forecasts.stage import forecast as forecast
+from .forecasts.settings import Steering as Steering
 from .map.checkpoint import Map as Map
 from .map.checkpoint import load_map as load_map
-from .stages import Inputs as Inputs
-from .stages import Training as Training
-from .stages import fit_map as fit_map
+from .settings import Inputs as Inputs
+from .settings import Training as Training
+from .stages.fit_map import fit_map as fit_map
+from .stages.forecast import forecast as forecast

@@ -1,4 +1,7 @@
-"""`psc map sweep` and `psc map info`."""
+"""`psc map sweep` and `psc map info`.
+
+Their `--help` imports this module, so the modules that need torch are imported when they run.
+"""
 
 import json
 from pathlib import Path
@@ -6,30 +9,27 @@ from typing import Any
 
 import click
 
-import psc_maps
-from psc_core import plugins
-from psc_core.kit import parameters_of
-from psc_maps.stages import FitMap
+from psc_core import kit, plugins
+from psc_maps.settings import FitMap
 
 _PATH = click.Path(path_type=Path)
-_SWEPT = {"inputs": "reads"} | {key: key for key in ("form", "parts", "layers", "kind", "loss")}
-"""The flags that a sweep takes several times, with their fields."""
+_SWEPT_FIELDS = {
+    "inputs": "reads",
+    "form": "form",
+    "parts": "parts",
+    "layers": "layers",
+    "kind": "kind",
+    "loss": "loss",
+}
+"""The flags that a sweep takes several times, with the fields that they set."""
+_FIT_PARAMETERS = [
+    parameter
+    for key, parameter in kit.parameters_of(FitMap, many=_SWEPT_FIELDS).items()
+    if key not in ("output", "name")
+]
 
 
-def print_headers(headers: dict[Path, Any]) -> None:
-    from psc_core.kit import note, print_table
-
-    keys = "train_loss", "validation_loss", "validation_retrieval", "retrieval_candidates"
-    rows = ([p.stem, h.training.kind, *map(vars(h).get, keys)] for p, h in headers.items())
-    print_table(["map", "kind", "train loss", "validation loss", "retrieval", "among"], rows)
-    if all(header.validation_loss >= 1 for header in headers.values()):
-        note("A loss of 1 is about what guessing the mean gives. More documents would help.")
-
-
-_fitting = parameters_of(FitMap, many=_SWEPT)
-
-
-@click.command(params=[one for key, one in _fitting.items() if key not in ("output", "name")])
+@click.command(params=_FIT_PARAMETERS)
 @click.option(
     "-o", "--output", type=_PATH, required=True, help="The maps are written into this folder."
 )
@@ -37,14 +37,26 @@ _fitting = parameters_of(FitMap, many=_SWEPT)
 @click.option("--run", default="default", help="Add them to the run of this name.")
 def sweep(db: Path | None, run: str, **flags: Any) -> None:
     """Fit a map for every combination of the choices that are given more than once."""
-    evaluate = plugins().find("stage", "eval").load() if db else None
-    choices = {key: flags.pop(key) for key in _SWEPT}
-    fit = FitMap.from_flags(flags | {key: v[0] for key, v in choices.items() if len(v) == 1})
-    grid = {_SWEPT[key]: values for key, values in choices.items() if len(values) > 1}
-    headers = psc_maps.sweep_maps(grid=grid, **vars(fit))
-    print_headers(headers)
-    if evaluate:
-        evaluate([FitMap(fit.store, one).outputs()[1] for one in headers], db, run=run).execute()
+    from psc_maps.fit.sweep import sweep_maps
+    from psc_maps.stages.fit_map import FitMapPlan, print_losses
+
+    evaluation = plugins().find("stage", "eval") if db else None  # Before the long work.
+    grid = {}
+    for key, field in _SWEPT_FIELDS.items():
+        values = flags.pop(key)
+        if len(values) == 1:
+            flags[key] = values[0]
+        elif values:
+            grid[field] = values
+    shared = FitMap.from_flags(flags)
+    headers = sweep_maps(grid=grid, **vars(shared))
+    print_losses(headers)
+    if evaluation:
+        tables = []
+        for path in headers:
+            tables += FitMapPlan(FitMap(shared.store, path)).result_tables()
+        settings = evaluation.load()(tables, db, run=run)
+        kit.plan_stage(evaluation.name, settings).execute()
 
 
 @click.command()
@@ -59,20 +71,26 @@ def sweep(db: Path | None, run: str, **flags: Any) -> None:
 @click.option("--figure", type=_PATH, help="Draw the weights' norm by layer: .svg, .png or .pdf.")
 def info(checkpoint: str, form: str, figure: Path | None) -> None:
     """Show what a MAP was fitted on, its losses, and which layers it leans on."""
-    from psc_core.kit import print_table
+    from psc_maps.map.checkpoint import load_map
     from psc_maps.map.weight_norms import draw_weight_norms, weight_norms
 
-    fitted = psc_maps.load_map(checkpoint)
-    header, norms = fitted.header, weight_norms(fitted)
+    fitted = load_map(checkpoint)
+    header = fitted.header
+    norms = weight_norms(fitted)
     if figure:
         draw_weight_norms(norms, figure)
     if form == "json":
         click.echo(json.dumps(header.model_dump(mode="json") | {"weight_norms": norms}, indent=2))
         return
-    print_table(["map", checkpoint], fitted.facts().items())
-    for title, history in ("Losses", header.history), ("Soft prompt", header.soft_prompt_history):
-        if history:
-            print_table(list(history[0]), (list(row.values()) for row in history), f"\n{title}")
-    if norms:
-        rows = ([layer, *parts.values()] for layer, parts in norms.items())
-        print_table(["layer", *next(iter(norms.values()))], rows, "\nFrobenius norm of the weights")
+    kit.print_table(["map", checkpoint], fitted.facts().items())
+    _print_records("Losses", header.history)
+    _print_records("Soft prompt", header.soft_prompt_history)
+    norms_by_layer = [{"layer": layer, **parts} for layer, parts in norms.items()]
+    _print_records("Frobenius norm of the weights", norms_by_layer)
+
+
+def _print_records(title: str, records: list[dict[str, Any]]) -> None:
+    """Print records that have the same keys as a table, if there are any."""
+    if records:
+        rows = [list(record.values()) for record in records]
+        kit.print_table(list(records[0]), rows, f"\n{title}")

@@ -5,9 +5,18 @@ from psc_core import Register, hookimpl
 
 @hookimpl
 def register_stages(register: Register) -> None:
-    register("map fit", "Fit a map on a store's training split.", "psc_maps.stages:FitMap")
-    help = "Forecast what the model will do, beside what the text gives."
-    register("forecast", help, "psc_maps.forecasts.stage:FitForecast")
+    register(
+        "map fit",
+        "Fit a map on a store's training split.",
+        "psc_maps.settings:FitMap",
+        plan="psc_maps.stages.fit_map:FitMapPlan",
+    )
+    register(
+        "forecast",
+        "Forecast what the model will do, beside what the text gives.",
+        "psc_maps.forecasts.settings:FitForecast",
+        plan="psc_maps.stages.forecast:ForecastPlan",
+    )
 
 
 @hookimpl

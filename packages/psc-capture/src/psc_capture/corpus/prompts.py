@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from psc_capture.corpus.responses import TablePlan
 from psc_capture.corpus.writers import Writer, choose_writer
-from psc_capture.stages import WritePrompts
+from psc_capture.settings import WritePrompts
 from psc_core import Document, Sampling
 from psc_core.kit import Item, Row, derive_seed, digest, note, read_items
 

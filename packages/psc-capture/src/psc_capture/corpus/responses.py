@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from psc_capture.corpus.writers import Writer, choose_writer
-from psc_capture.stages import Generate, WritePrompts
+from psc_capture.settings import Generate, WritePrompts
 from psc_core import Document, PscError, Sampling, kit
 
 _PART_SIZE = 512
@@ -92,7 +92,8 @@ def _report_endings(stage: Generate) -> None:
         elif not row["finished"]:
             cut_off += 1
     if len(refusals) == total:
-        stage.discard()  # It holds no response, and would pass for a finished corpus.
+        # It holds no response, and would pass for a finished corpus.
+        kit.remove_paths(kit.table_files(Path(stage.output)))
         raise PscError(f"The server at --api-base refused every prompt: {refusals[0]}")
     if refusals:
         kit.note(

@@ -6,7 +6,7 @@ from typing import Any
 from psc_capture.corpus.server import ServerWriter
 from psc_capture.model import generation_config
 from psc_capture.model.identity import model_content, model_settings, pinned
-from psc_capture.stages import Generate, WritePrompts
+from psc_capture.settings import Generate, WritePrompts
 from psc_core import (
     Division,
     Document,

@@ -12,7 +12,7 @@ from psc_capture.probes import interventions
 from psc_capture.probes.interventions import Point
 from psc_capture.probes.pairs import Pair, Responder, answer_pairs
 from psc_capture.probes.topics import FORMS, read_topics
-from psc_capture.stages import Intervene
+from psc_capture.settings import Intervene
 from psc_core import Division, Example, LanguageModel, ModelSpec, PscError, kit, load_model
 
 _X = {

@@ -1,22 +1,34 @@
 """A two-topic probe is an intervention's store, decoded, scored and reported as a study's is."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from psc_cli.study.plan import decoder_options
-from psc_cli.study.steps import Step, report_step, run_steps, scoring_step
-from psc_core import ModelSpec, PscError
-from psc_core.kit import option_parameters, unknown
+from psc_cli.runner.execute import run_steps
+from psc_cli.runner.step import Step
+from psc_cli.study.layout import decoder_options
+from psc_cli.study.results import report_step, scoring_step
+from psc_core import ModelSpec, PscError, kit
 
-DEFAULTS = {
-    "layers": (["continuation"], 4),
-    "tokens": (["continuation"], 4),
-    "breaks": (["continuation", "regenerated"], 2),
-    "steer": (["steered"], 4),
+
+@dataclass(frozen=True)
+class _Decoding:
+    """How a probe is decoded, unless the user says otherwise."""
+
+    decoders: tuple[str, ...]
+    samples: int
+    store_suffixes: tuple[str, ...] = ("",)
+    """What follows `activations` in the name of each store that the intervention writes."""
+
+
+_DECODING = {
+    "layers": _Decoding(("continuation",), samples=4),
+    "tokens": _Decoding(("continuation",), samples=4),
+    "breaks": _Decoding(("continuation", "regenerated"), samples=2),
+    "steer": _Decoding(("steered",), samples=4, store_suffixes=("", "-random")),
 }
-"""Each probe's decoders and samples."""
-SAMPLING = {"max_new_tokens": 24}
+_SAMPLING = {"max_new_tokens": 24}
 """A probe asks for the topic, which the first words give away."""
 
 
@@ -37,34 +49,50 @@ def probe(
 
     `options` go to the decoders that have them, and `intervention` to `psc intervene`.
     """
-    if name not in DEFAULTS:
-        raise unknown("probe", name, DEFAULTS)
-    folder, usual = Path(output), DEFAULTS[name]
-    scoring: dict[str, Any] = {"scorer": scorer, "options": scorer_options}
-    own = {"probe": name, "seed": seed, "scorer": scorer, "scorer_options": scorer_options}
-    first = Step.of("intervene", own, intervention, model=ModelSpec.of(model), output=folder)
-    shared = {"model": first.stage.model, "seed": seed, "samples": samples or usual[1]}
-    steps, tables = [first], []
-    for decoder, own in share_options(decoders or usual[0], options or {}, SAMPLING).items():
-        for control in ("", "-random") if name == "steer" else ("",):
-            tables.append(folder / "predictions" / f"{decoder}{control}.parquet")
-            files = {"store": folder / f"activations{control}", "output": tables[-1]}
-            steps.append(
-                Step.of(
-                    "decode", shared, files, decoder=decoder, options=own, name=decoder + control
-                )
+    if name not in _DECODING:
+        raise kit.unknown("probe", name, _DECODING)
+    folder = Path(output)
+    usual = _DECODING[name]
+    intervene = Step.of(
+        "intervene",
+        intervention,
+        probe=name,
+        model=ModelSpec.of(model),
+        output=folder,
+        scorer=scorer,
+        scorer_options=scorer_options,
+        seed=seed,
+    )
+    spec = intervene.settings.model
+    steps = [intervene]
+    options_by_decoder = share_options(decoders or usual.decoders, options or {}, _SAMPLING)
+    for decoder, options_of_decoder in options_by_decoder.items():
+        for suffix in usual.store_suffixes:
+            decode = Step.of(
+                "decode",
+                store=folder / f"activations{suffix}",
+                output=folder / "predictions" / f"{decoder}{suffix}.parquet",
+                decoder=decoder,
+                options=options_of_decoder,
+                name=decoder + suffix,
+                samples=samples or usual.samples,
+                seed=seed,
+                model=spec,
             )
-    scoring |= {"run": name, "device": first.stage.model.device}
-    run_steps([*steps, scoring_step(folder, tables, scoring), report_step(folder)], folder)
+            steps.append(decode)
+    scoring = {"scorer": scorer, "options": scorer_options, "run": name, "device": spec.device}
+    run_steps([*steps, scoring_step(folder, steps, scoring), report_step(folder)], folder)
     return folder
 
 
 def share_options(
     decoders: Sequence[str], options: Mapping[str, Any], defaults: Mapping[str, Any]
 ) -> dict[str, dict[str, Any]]:
-    """Each decoder gets the options that it has. One that none has goes to all, to be refused."""
+    """Give each decoder those of the options that it takes. Raises for one that none takes."""
     if options and not decoders:
         raise PscError("-O sets an option of a decoder, and there is no -d.")
-    known = {key for decoder in decoders for key in option_parameters("decoder", decoder)}
-    others = {key: value for key, value in options.items() if key not in known}
-    return {one: decoder_options(one, others, {**defaults, **options}) for one in decoders}
+    known = {key for decoder in decoders for key in kit.option_parameters("decoder", decoder)}
+    # A decoder refuses these by name, unless it takes any keyword.
+    unclaimed = {key: value for key, value in options.items() if key not in known}
+    shared = {**defaults, **options}
+    return {decoder: decoder_options(decoder, unclaimed, shared) for decoder in decoders}

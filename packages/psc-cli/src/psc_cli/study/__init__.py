@@ -1,1 +1,1 @@
-"""A study: its file, its presets, and the stages that it runs."""
+"""Turns a study file into steps, and runs them."""

@@ -1,110 +1,117 @@
 """`psc run --dry-run`: a study's steps, roughly how much each will write, and which are current."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import click
 from rich.filesize import decimal
 
+from psc_cli.runner.step import Step
 from psc_cli.study.built_in_prompts import built_in_prompts
-from psc_cli.study.file import BUILT_IN, Study
-from psc_cli.study.plan import Plan
-from psc_cli.study.steps import Step
+from psc_cli.study.file import BUILT_IN
+from psc_cli.study.layout import Layout, Run
 from psc_core import Division, Document, ModelSpec, PscError, kit, load_model, read_corpus
 
-_PARAGRAPH_TOKENS, _PARAGRAPHS = 44, 10
-"""The mean paragraph of SmolLM2-135M-Instruct, and the mean response in the post."""
-_UNIT_TOKENS = {"paragraph": _PARAGRAPH_TOKENS, "line": 30, "sentence": 20}
-_EMBEDDING = 1024
-"""SONAR's width, the largest of the built-in autoencoders."""
+_TOKENS_PER_UNIT = {"paragraph": 44, "line": 30, "sentence": 20}
+"""The paragraph is the mean one of SmolLM2-135M-Instruct."""
+_PARAGRAPHS_PER_RESPONSE = 10
+"""The mean response in the ParaScopes post."""
+_CHARACTERS_PER_TOKEN = 4
 
 
-def print_plan(plan: Plan, steps: list[Step], reasons: list[str]) -> None:
-    found = {run: _estimates(plan, run) for run in plan.runs if run in {step.run for step in steps}}
-    total = 0
-    for step, reason in zip(steps, reasons, strict=True):
-        size = _size(step, *found.get(step.run, found[steps[0].run]))
-        total += size or 0
+class _ModelShape(NamedTuple):
+    layers: int
+    d_model: int
+    dtype: str
+
+
+def print_steps(layout: Layout, steps: Sequence[Step], statuses: Sequence[str]) -> None:
+    """Print each step as a command, between its size and its status, and then the totals."""
+    names_of_runs = {step.run for step in steps}
+    sizes = {name: _size(run) for name, run in layout.runs.items() if name in names_of_runs}
+    first_size = sizes[steps[0].run]  # For the report, which belongs to no single run.
+    total_bytes = 0
+    for step, reason in zip(steps, statuses, strict=True):
+        estimate = step.plan.estimate_bytes(sizes.get(step.run, first_size))
+        total_bytes += estimate or 0
+        disk_use = "unknown" if estimate is None else decimal(estimate)
         status = f"to do: {reason}" if reason else "current"
-        spelt = "unknown" if size is None else decimal(size)
-        click.echo(kit.printable(f"{spelt:>9}  {step}  # {status}"))
-    documents, examples = map(sum, zip(*(one[1:3] for one in found.values()), strict=True))
+        click.echo(kit.printable(f"{disk_use:>9}  {step}  # {status}"))
+    documents = sum(size.documents for size in sizes.values())
+    examples = sum(size.examples for size in sizes.values())
     click.echo(
-        f"{decimal(total):>9}  in all, for {documents:,} documents and about {examples:,} examples"
+        f"{decimal(total_bytes):>9}  in all, for {documents:,} documents and about "
+        f"{examples:,} examples"
     )
 
 
-def _estimates(plan: Plan, run: str) -> tuple[Any, int, int, tuple[int, int, int]]:
-    """A run's capture stage, its documents, its examples and the shape of its model."""
-    study, given = plan.runs[run], {step.name: step.stage for step in reversed(plan.by_run[run])}
-    capture = given["capture"]
-    return capture, *_counts(study, given), _shape(study, ModelSpec.of(capture.model))
+def _size(run: Run) -> kit.StudySize:
+    capture = run.capture.settings
+    if run.study.corpus:
+        corpus = read_corpus(run.study.corpus, capture.column)
+        unit_counts = [_count_units(document, capture.division) for document in corpus]
+        documents = len(unit_counts)
+        examples = sum(unit_counts)
+    else:
+        generate = run.writing[-1].settings
+        documents = _count_prompts(run) * generate.samples
+        examples = _expected_units(documents, generate.max_new_tokens, capture.division)
+    shape = _model_shape(run)
+    return kit.StudySize(
+        documents=documents,
+        examples=examples,
+        test_examples=int(examples * capture.held_out),
+        layers=shape.layers,
+        d_model=shape.d_model,
+        bytes_per_activation=2 if shape.dtype == "bfloat16" else 4,
+    )
 
 
-def _counts(study: Study, given: dict[str, Any]) -> tuple[int, int]:
-    division = given["capture"].division
-    if study.corpus:
-        sizes = [
-            _units(one, division) for one in read_corpus(study.corpus, given["capture"].column)
-        ]
-        return len(sizes), sum(sizes)
-    first = given.get("prompts", given["generate"])
-    limits = [one.limit for one in (first, given["generate"]) if one.limit]
+def _count_prompts(run: Run) -> int:
+    """Return how many prompts will be answered, or 0 if the study has no text and no limit."""
+    study = run.study
+    column = run.writing[0].settings.column
+    limits = [step.settings.limit for step in run.writing if step.settings.limit]
     if study.prompts in BUILT_IN:
         limits.append(len(built_in_prompts(str(study.prompts))))
     elif study.prompts:
-        limits.append(sum(1 for _ in kit.Corpus(study.prompts, first.column, prompts=True)))
+        limits.append(sum(1 for _ in kit.Corpus(study.prompts, column, prompts=True)))
     elif study.chunks:
-        limits.append(sum(1 for _ in kit.read_items(Path(study.chunks), first.column)))
-    documents = min(limits, default=0) * given["generate"].samples
-    tokens = min(_PARAGRAPHS * _PARAGRAPH_TOKENS, given["generate"].max_new_tokens)
+        limits.append(sum(1 for _ in kit.read_items(Path(study.chunks), column)))
+    return min(limits, default=0)
+
+
+def _expected_units(documents: int, max_new_tokens: int, division: Division) -> int:
+    """Return roughly how many units there will be in responses that are yet to be written."""
+    usual_length = _PARAGRAPHS_PER_RESPONSE * _TOKENS_PER_UNIT["paragraph"]
+    response_length = min(usual_length, max_new_tokens)
     name, _, count = division.unit.partition(":")
-    each = int(count) if name == "tokens" else _UNIT_TOKENS.get(name, tokens)
-    return documents, round(documents * tokens / each)
+    unit_length = int(count) if name == "tokens" else _TOKENS_PER_UNIT.get(name, response_length)
+    return round(documents * response_length / unit_length)
 
 
-def _units(document: Document, division: Division) -> int:
-    """Without the model's tokeniser, a token is taken for four characters."""
-    markers, text = division.markers_or(kit.Markers()), document.completion
+def _count_units(document: Document, division: Division) -> int:
+    """Count a document's units without the model's tokeniser, from tokens of a typical length."""
+    markers = division.markers_or(kit.Markers())
+    text = document.completion
     if document.reasoning:
         text = f"{markers.open}{document.reasoning}\n{markers.close}{text}"
     sections = kit.find_sections(text, 0, markers)
-    return len(list(division.pieces(text, range(4, len(text), 4), sections)))
+    token_ends = range(_CHARACTERS_PER_TOKEN, len(text), _CHARACTERS_PER_TOKEN)
+    return len(list(division.pieces(text, token_ends, sections)))
 
 
-def _shape(study: Study, spec: ModelSpec) -> tuple[int, int, int]:
+def _model_shape(run: Run) -> _ModelShape:
+    """Read the shape from the model's configuration, or else from the study's `estimate`."""
+    spec = ModelSpec.of(run.capture.settings.model)
     try:
-        shape = vars(load_model(replace(spec, remote=False)).info)
+        info = load_model(replace(spec, remote=False)).info
     except PscError as error:
-        if study.estimate.keys() != {"layers", "d_model"}:
+        stated = run.study.estimate
+        if stated.keys() != {"layers", "d_model"}:
             raise
         kit.note(f"{kit.first_line(error)}\nUsing the shape that the study states.")
-        shape = {"dtype": spec.dtype, **study.estimate}
-    return shape["layers"], shape["d_model"], 2 if shape["dtype"] == "bfloat16" else 4
-
-
-def _size(
-    step: Step, capture: Any, documents: int, examples: int, shape: tuple[int, int, int]
-) -> int | None:
-    """None where a plugin decides what is written, as a trained decoder does."""
-    given, (layers, d_model, itemsize) = step.stage, shape
-    if step.name == "capture":
-        kept = kit.parse_layers(given.layers or f"0-{layers - 1}", layers)
-        return examples * (len(kit.sites_of_layers(kept, layers)) * d_model * itemsize + 500)
-    if step.name == "map fit":
-        context, hidden = given.flags().get("inputs") == "context", given.training.hidden
-        width = 4 * _EMBEDDING if context else layers * 6 // 7 * d_model
-        mlp = (width + hidden + _EMBEDDING) * hidden
-        weights = mlp if given.training.kind == "mlp" else width * _EMBEDDING
-        return 4 * (weights + examples * _EMBEDDING)  # With a set of cached embeddings.
-    held_out = int(examples * capture.held_out)
-    if step.name == "decode":
-        return 400 * given.samples * min(given.limit or held_out, held_out)
-    if step.name == "eval":
-        return 4_000_000 + 800 * held_out * len(given.files)
-    return {
-        "prompts": 200 * documents,
-        "generate": 600 * documents + 10 * _PARAGRAPH_TOKENS * examples,
-        "report": 4_000_000,
-    }.get(step.name)
+        return _ModelShape(stated["layers"], stated["d_model"], spec.dtype)
+    return _ModelShape(info.layers, info.d_model, info.dtype)

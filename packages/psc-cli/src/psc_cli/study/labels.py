@@ -1,19 +1,19 @@
 """Shows each stage the labels of a study's text, before any time is spent on that text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from psc_cli.study.built_in_prompts import built_in_prompts
 from psc_cli.study.file import BUILT_IN, Study
-from psc_cli.study.steps import Step
+from psc_cli.study.layout import Run
 from psc_core import kit
 
 
 @dataclass(frozen=True)
 class _SourceLabels:
-    """A mapping for each row of the prompts or the corpus. The table is read on every pass."""
+    """The labels of each row of the prompts or the corpus. The table is read on every pass."""
 
     study: Study
     column: str
@@ -32,14 +32,18 @@ class _SourceLabels:
             yield documents[-1].labels
 
 
-def check_labels(study: Study, steps: Sequence[Step]) -> None:
-    """Let the steps of one run refuse its labels. Chunks of text bring none."""
-    if not (study.corpus or study.prompts):
-        return
-    source = steps[0].stage
-    labels = _SourceLabels(study, source.column, getattr(source, "limit", None))
-    capture = next(step.stage for step in steps if step.name == "capture")
-    for step in steps:
-        store = getattr(step.stage, "store", capture.output)
-        if Path(store).resolve() == Path(capture.output).resolve():
-            step.stage.check_labels(labels)
+def check_labels(run: Run) -> None:
+    """Let the steps of a run refuse the labels of its prompts or its corpus."""
+    if run.study.corpus:
+        labels = _SourceLabels(run.study, run.capture.settings.column, limit=None)
+    elif run.study.prompts:
+        generate = run.writing[-1].settings
+        labels = _SourceLabels(run.study, generate.column, generate.limit)
+    else:
+        return  # Chunks of text have no labels.
+    store_of_run = Path(run.capture.settings.output).resolve()
+    for step in run.steps:
+        store = step.settings.flags().get("store")
+        reads_another_store = store is not None and Path(store).resolve() != store_of_run
+        if not reads_another_store:
+            step.plan.check_labels(labels)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+from psc_cli.plugin import OUR_PACKAGES
 from psc_core import PscError, kit, plugins
 
-OUR_PACKAGES = ("psc-core", "psc-capture", "psc-maps", "psc-eval", "psc-cli")
 _PLUGIN_KINDS = ("decoder", "autoencoder", "scorer", "reader")
 _MODEL_KEY = re.compile(r"(^|_)(model|encoder|writer|adapter|tokenizer|checkpoint|weights)s?$")
 _FOLDER_KEY = re.compile(r"(^|_)(path|file|folder|dir|directory|store)s?$")

@@ -1,64 +1,91 @@
 """`psc run`: a whole study."""
 
-from collections.abc import Sequence
 from os import fspath
 from pathlib import Path
 
-from psc_cli.stages import RunStudy
+from psc_cli.runner.execute import execute_steps, show_results
+from psc_cli.runner.finished import record_if_finished, recorded_results
+from psc_cli.runner.history import History
+from psc_cli.runner.redo import named_steps, start_again, with_dependents, without_caches
+from psc_cli.runner.status import statuses
+from psc_cli.settings import RunStudy
 from psc_cli.study.built_in_prompts import write_built_in_prompts
-from psc_cli.study.dry_run import print_plan
+from psc_cli.study.dry_run import print_steps
 from psc_cli.study.file import BUILT_IN, SOURCES, Table, folder_of, load_runs
-from psc_cli.study.finished import record_if_finished, recorded_results
 from psc_cli.study.labels import check_labels
-from psc_cli.study.plan import Plan
-from psc_cli.study.redo import discard, reasons
-from psc_cli.study.steps import execute_steps, show_results
-from psc_core import PscError
-from psc_core.kit import note, unknown
+from psc_cli.study.layout import Layout, is_of_a_study
+from psc_core import PscError, kit
 
 
-def run(stage: RunStudy) -> Path:
-    runs = load_runs(fspath(stage.study), _overrides(stage))
-    source = folder_of(fspath(stage.study))
-    if strays := sorted(set(stage.only) - runs.keys()):
-        raise unknown("run", strays[0], filter(None, runs))
-    folder = Path(stage.output or Path("runs", next(iter(runs.values())).name))
-    is_plain = not (stage.redo or stage.only or stage.dry_run)
-    if is_plain and (printed := recorded_results((runs, source), folder)):
-        note(f"Nothing has changed since the study in {folder} was finished.")
-        print(printed, end="")
-        return folder
-    plan = Plan(runs, folder, source)
-    steps, whole = plan.steps(stage.only), plan.steps()
-    if stage.dry_run:
-        _check_labels(plan, stage.only)
-        print_plan(plan, steps, reasons(steps, stage.redo, folder, whole))
-        return folder
-    for study in runs.values():
-        if not (study.chunks or study.prompts or study.corpus):
-            raise PscError(
-                f"The study {study.name!r} needs your text: add --chunks, --prompts or --corpus.\n"
-                "docs/studies.md says where to get one."
-            )
-    for step in steps:
-        step.stage.check()
-    _check_labels(plan, stage.only)
-    for name, study in runs.items():
-        if study.prompts in BUILT_IN:
-            write_built_in_prompts(plan.by_run[name][0].stage.prompts, str(study.prompts))
-    results = execute_steps(discard(steps, stage.redo, folder, whole), folder, whole)
-    record_if_finished((runs, source), whole, folder)
-    show_results(results)
+def run_or_describe(settings: RunStudy) -> Path:
+    """Run a study, or in a dry run describe it. Returns its folder."""
+    studies = load_runs(fspath(settings.study), _overrides(settings))
+    source = folder_of(fspath(settings.study))
+    unknown_runs = sorted(set(settings.only) - studies.keys())
+    if unknown_runs:
+        raise kit.unknown("run", unknown_runs[0], [name for name in studies if name])
+    first_study = next(iter(studies.values()))
+    folder = Path(settings.output or Path("runs", first_study.name))
+    # As text, since the order of the tables is that of the stages, and a digest would sort them.
+    description = repr((studies, source))
+
+    if not (settings.redo or settings.only or settings.dry_run):
+        printed = recorded_results(description, folder)
+        if printed:
+            kit.note(f"Nothing has changed since the study in {folder} was finished.")
+            print(printed, end="")
+            return folder
+
+    layout = Layout(studies, folder, source)
+    if settings.dry_run:
+        _describe(layout, settings, folder)
+    else:
+        _run(layout, settings, folder, description)
     return folder
 
 
-def _check_labels(plan: Plan, only: Sequence[str]) -> None:
-    for name in only or plan.runs:
-        check_labels(plan.runs[name], plan.by_run[name])
+def _describe(layout: Layout, settings: RunStudy, folder: Path) -> None:
+    for run in layout.chosen_runs(settings.only):
+        check_labels(run)
+    steps = layout.steps(settings.only)
+    redone = with_dependents(named_steps(steps, settings.redo), steps)
+    history = History(folder)
+    leftovers = history.leftovers(layout.steps(), supersedes=is_of_a_study(history))
+    print_steps(layout, steps, statuses(steps, redone, leftovers))
 
 
-def _overrides(stage: RunStudy) -> Table:
-    given: Table = {key: fspath(one) for key in ("model", *SOURCES) if (one := vars(stage)[key])}
-    if len(given.keys() & SOURCES) > 1:
+def _run(layout: Layout, settings: RunStudy, folder: Path, description: str) -> None:
+    all_steps = layout.steps()
+    chosen_steps = layout.steps(settings.only)
+    for run in layout.runs.values():
+        if not (run.study.chunks or run.study.prompts or run.study.corpus):
+            raise PscError(
+                f"The study {run.study.name!r} needs your text: add --chunks, --prompts or "
+                "--corpus.\ndocs/studies.md says where to get one."
+            )
+    for step in chosen_steps:
+        step.plan.check()
+    for run in layout.chosen_runs(settings.only):
+        check_labels(run)
+
+    for run in layout.runs.values():
+        if run.study.prompts in BUILT_IN:
+            write_built_in_prompts(run.prompts_file, str(run.study.prompts))
+    start_again(named_steps(chosen_steps, settings.redo), all_steps, folder)
+    history = History(folder)
+    history.update(all_steps, history.leftovers(all_steps, supersedes=is_of_a_study(history)))
+
+    results = execute_steps(without_caches(chosen_steps, settings.redo), folder)
+    record_if_finished(description, all_steps, results, folder)
+    show_results(results)
+
+
+def _overrides(settings: RunStudy) -> Table:
+    """Return the keys of the study's file that the command's flags replace."""
+    flags = settings.flags()
+    overrides: Table = {key: fspath(flags[key]) for key in ("model", *SOURCES) if flags.get(key)}
+    if len(overrides.keys() & SOURCES) > 1:
         raise PscError("A study starts from one of --chunks, --prompts and --corpus.")
-    return given | ({"model_options": {"device": stage.device}} if stage.device else {})
+    if settings.device:
+        overrides["model_options"] = {"device": settings.device}
+    return overrides

@@ -1,24 +1,38 @@
-"""What a piece of work consulted besides its settings, so that a change in it can be noticed."""
+"""Collects what some work consulted besides its settings, so that a change can be noticed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any, Literal, NamedTuple
 
-Dependency = tuple[str | None, ...]
-"""`path` and a path; `plugin` and a name; or `hub` and the arguments of `hub_file`."""
-_found: ContextVar[set[Dependency] | None] = ContextVar("dependencies", default=None)
+Kind = Literal["path", "plugin", "hub"]
+
+
+class Dependency(NamedTuple):
+    """A file or folder, a plugin, or a file of a model on the hub."""
+
+    kind: Kind
+    name: str
+    details: tuple[Any, ...]
+    """For the hub, the arguments that `hub_file` took after the model's name."""
+
+
+_collected: ContextVar[set[Dependency] | None] = ContextVar("dependencies", default=None)
 
 
 @contextmanager
 def collecting_dependencies() -> Iterator[set[Dependency]]:
-    found: set[Dependency] = set()
-    token = _found.set(found)
+    """Give a set, which `depends_on` fills until the block ends."""
+    dependencies: set[Dependency] = set()
+    token = _collected.set(dependencies)
     try:
-        yield found
+        yield dependencies
     finally:
-        _found.reset(token)
+        _collected.reset(token)
 
 
-def depends_on(*dependency: str | None) -> None:
-    if (found := _found.get()) is not None:
-        found.add(dependency)
+def depends_on(kind: Kind, name: str, *details: str | None) -> None:
+    """Say that the running code consults this. It has no effect while nobody is collecting."""
+    dependencies = _collected.get()
+    if dependencies is not None:
+        dependencies.add(Dependency(kind, name, details))

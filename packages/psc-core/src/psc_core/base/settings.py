@@ -13,7 +13,7 @@ from itertools import pairwise
 from os import PathLike
 from textwrap import dedent
 from types import UnionType
-from typing import Annotated, Any, Self, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, Self, Union, get_args, get_origin, get_type_hints
 
 from annotated_types import Ge, Le
 
@@ -175,6 +175,10 @@ def _docstrings(kind: type) -> dict[str, str]:
 class Settings:
     """The base of a frozen dataclass whose values are checked when it is made."""
 
+    unrecorded: ClassVar[tuple[str, ...]] = ()
+    """The fields that do not decide the output's content, or that the stage records as it resolves
+    them. Paths, options, `model` and `workers` need no mention."""
+
     def __post_init__(self) -> None:
         for one in own_settings(type(self)):
             if (value := getattr(self, one.name)) is not one.default:
@@ -214,3 +218,16 @@ class Settings:
             if value != one.default:
                 found[key] = value
         return found
+
+    def check(self) -> None:
+        """Raise if the values do not go together. A stage is checked before anything runs."""
+
+    def recorded(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The values that decide the output's content, and their defaults."""
+        values, defaults, given = {}, {}, self.flags()
+        for key, one in flat_settings(type(self)).items():
+            plain = PathLike not in one.parts and Mapping not in one.parts
+            if plain and (one.within or one.name) not in ("model", "workers", *self.unrecorded):
+                values[one.name] = given.get(key, one.default)
+                defaults[one.name] = None if one.default is MISSING else one.default
+        return values, defaults

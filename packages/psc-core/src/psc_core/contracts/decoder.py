@@ -15,6 +15,7 @@ from psc_core.model.carriers import following
 from psc_core.model.loading import load_model
 from psc_core.model.protocol import LanguageModel, ModelInfo
 from psc_core.model.spec import ModelSpec
+from psc_core.registry.recipes import Trainable
 from psc_core.store.reader import Store
 from psc_core.text.division import Division
 
@@ -87,7 +88,7 @@ class Decoder(ABC):
         """One guess for each example."""
 
 
-class TrainedDecoder(Decoder):
+class TrainedDecoder(Decoder, Trainable):
     """A decoder that `psc fit` trains. psc adds the option `checkpoint`, and checks its file."""
 
     adjustable: ClassVar[Collection[str]] = ()

@@ -15,7 +15,7 @@ from psc_core.contracts.decoder import Decoder, Skip, Subject
 from psc_core.decoding.guesses import build_decoder, decoder_recipe, guess
 from psc_core.decoding.roles import describe_decoder
 from psc_core.decoding.selection import Place, Selected, count_leaks, select
-from psc_core.decoding.stages import Decode
+from psc_core.decoding.settings import Decode
 from psc_core.io.files import lock
 from psc_core.io.provenance import Provenance, derive_seed
 from psc_core.io.table_reader import Row

@@ -15,7 +15,7 @@ from psc_core.contracts.scorer import Scorer
 from psc_core.corpus.document import Document
 from psc_core.decoding.guesses import build_decoder, decoder_recipe, guess_live
 from psc_core.decoding.response import Response
-from psc_core.decoding.stages import Peek
+from psc_core.decoding.settings import Peek
 from psc_core.io.provenance import derive_seed
 from psc_core.model.generator import Generation
 from psc_core.model.loading import load_model

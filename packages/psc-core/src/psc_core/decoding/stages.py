@@ -1,186 +1,95 @@
-"""The settings of `psc fit`, `psc decode` and `psc peek`."""
+"""The plans and Python functions of `psc fit`, `psc decode` and `psc peek`."""
 
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
 
-import click
+from psc_core.decoding.guesses import decoder_recipe
+from psc_core.decoding.loop import predictions_status, write_predictions
+from psc_core.decoding.peek import Glimpse, glimpses
+from psc_core.decoding.peek_display import print_glimpses
+from psc_core.decoding.settings import Decode, FitDecoder, Peek
+from psc_core.decoding.training import divide_options, fit_status, write_decoder
+from psc_core.io.table_writer import earlier_provenance, table_files
+from psc_core.io.tensors import is_damaged_tensors
+from psc_core.stages.plan import Plan, StudySize
+from psc_core.stages.stage import as_function
 
-from psc_core.base.errors import PscError
-from psc_core.base.settings import Count, Flag, Input, Location, Options, Seed
-from psc_core.model.spec import Model, StoreModel
-from psc_core.stages.stage import Stage, as_function
-from psc_core.stages.text_settings import Dividing, Prompting
-from psc_core.stages.workers import ALONE, Workers
-
-if TYPE_CHECKING:
-    from psc_core.decoding.peek import Glimpse
-
-_MAX_SAMPLES = 10_000
+_BYTES_PER_GUESS = 400
 
 
-@dataclass(frozen=True)
-class FitDecoder(Stage[Path]):
-    """Train a decoder on the training and validation splits of a store. Run it again to resume.
+class FitDecoderPlan(Plan[FitDecoder, Path]):
+    """The plan of `psc fit`, which trains a decoder and writes its checkpoint."""
 
-    Returns the checkpoint's path.
-    """
-
-    store: Input
-    decoder: str
-    """Train this decoder, such as oracle."""
-    output: Location
-    """What it learns is written to this .safetensors file."""
-    _: KW_ONLY
-    options: Options = None
-    """Set an option of the decoder or of its training, such as epochs=2."""
-    seed: Seed = 0
-    model: StoreModel = None
-
-    def check(self) -> None:
-        from psc_core.decoding.training import divide_options
-
-        divide_options(self.decoder, self.options)
-        if Path(self.output).suffix != ".safetensors":
-            raise PscError(f"Cannot write {self.output}: the name must end in .safetensors.")
-
-    def execute(self) -> Path:
-        from psc_core.decoding.training import write_decoder
-
-        self.check()
-        write_decoder(self)
-        return Path(self.output)
-
-    def status(self) -> str:
-        from psc_core.decoding.training import fit_status
-
-        return fit_status(self)
+    title = "Train {count} decoder{s}"
+    is_reproducible = False
 
     def outputs(self) -> list[Path]:
-        return [Path(self.output), Path(f"{self.output}.resume")]
+        return [Path(self.settings.output), self.settings.resume_file]
+
+    def check(self) -> None:
+        divide_options(self.settings.decoder, self.settings.options)
+        super().check()
+
+    def run(self) -> Path:
+        write_decoder(self.settings)
+        return Path(self.settings.output)
 
     def show(self, result: Path) -> None:
         print(result)
 
+    def work_left(self) -> str:
+        return fit_status(self.settings)
 
-@dataclass(frozen=True)
-class Decode(Stage[bool]):
-    """Guess the unit after each held-out boundary of a store. Run it again to resume.
+    def damage(self) -> str:
+        checkpoint = Path(self.settings.output)
+        if checkpoint.is_file() and is_damaged_tensors(checkpoint):
+            return f"{checkpoint} is cut short or damaged"
+        return ""
 
-    Returns whether the output is complete, which it is unless other shards have yet to finish.
-    """
 
-    store: Input
-    decoder: str
-    """Guess with this decoder, from those that `psc plugins` lists."""
-    output: Location
-    """The guesses are written to this .parquet or .jsonl file."""
-    _: KW_ONLY
-    options: Options = None
-    """Set an option of the decoder, such as k=5 or checkpoint=MAP."""
-    name: str | None = None
-    """Call the decoder by this name in the results."""
-    split: Annotated[str, Flag(choices=("test", "validation", "train", "all"))] = "test"
-    """Decode the examples of this split."""
-    limit: Count | None = None
-    """Decode only this many examples, the same for every decoder."""
-    samples: Count = 1
-    """Make this many guesses for each example."""
-    shuffle: Annotated[str | None, Flag(choices=("within", "across"))] = None
-    """As a control, hand over the wrong activations: those of an earlier boundary of the same
-    response (within), or those of another prompt's response (across)."""
-    seed: Seed = 0
-    model: StoreModel = None
-    workers: Workers = ALONE
+class DecodePlan(Plan[Decode, bool]):
+    """The plan of `psc decode`, which writes a table of guesses."""
 
-    def check(self) -> None:
-        from psc_core.decoding.guesses import decoder_recipe
-
-        decoder_recipe(self.decoder, self.options)
-        if self.samples > _MAX_SAMPLES:
-            raise PscError(f"--samples must be from 1 to {_MAX_SAMPLES:,}.")
-
-    def execute(self) -> bool:
-        from psc_core.decoding.loop import write_predictions
-
-        self.check()
-        return write_predictions(self)
-
-    def status(self) -> str:
-        from psc_core.decoding.loop import predictions_status
-
-        return predictions_status(self)
+    title = "Guess what follows, with {count} decoder{s}"
+    aliases = ("decoders",)
 
     def outputs(self) -> list[Path]:
-        from psc_core.io.table_writer import table_files
+        return table_files(Path(self.settings.output))
 
-        return table_files(Path(self.output))
+    def result_tables(self) -> list[Path]:
+        return [Path(self.settings.output)]
+
+    def check(self) -> None:
+        decoder_recipe(self.settings.decoder, self.settings.options)
+        super().check()
+
+    def run(self) -> bool:
+        return write_predictions(self.settings)
+
+    def work_left(self) -> str:
+        return predictions_status(self.settings)
 
     def require_own(self) -> None:
-        from psc_core.io.table_writer import earlier_provenance
+        earlier_provenance(Path(self.settings.output))  # It raises for somebody else's file.
 
-        earlier_provenance(Path(self.output))
-
-
-@dataclass(frozen=True)
-class Peek(Prompting, Dividing, Stage[Iterator["Glimpse"]]):
-    """Answer a prompt, with a guess at each unit before the model writes it.
-
-    Yields a `Glimpse` for each boundary.
-    """
-
-    prompt: Annotated[str, Flag(argument=True)]
-    model: Model
-    decoder: str = "continuation"
-    """Guess with this decoder, from those that `psc plugins` lists, or with none."""
-    _: KW_ONLY
-    options: Options = None
-    """Set an option of the decoder."""
-    scorer: str | None = "cosine"
-    """Measure similarity with this scorer, or with none."""
-    max_new_tokens: Count = 512
-    """Cut a response off after this many tokens."""
-    temperature: float = 0.3
-    """The model writes its response at this temperature."""
-    forecast: Location | None = None
-    """Also show this forecast at each boundary: a folder that `psc forecast` wrote."""
-    stop_above: Annotated[float | None, Flag(metavar="P")] = None
-    """Stop before the first unit at whose boundary the forecast is above this."""
-    seed: Seed = 0
-
-    def execute(self) -> Iterator["Glimpse"]:
-        from psc_core.decoding.peek import glimpses
-
-        return glimpses(self)
-
-    def show(self, result: Iterator["Glimpse"]) -> None:
-        from psc_core.base.terminal import printable
-        from psc_core.store.forecast import load_forecast
-
-        def line(label: object, text: str, **style: Any) -> None:
-            width = 8 if self.forecast else 7
-            lines = printable(text).replace("\n", "\n " + " " * width)
-            click.echo(click.style(f"{label:{width}} ", bold=True) + click.style(lines, **style))
-
-        section, forecast = "answer", load_forecast(self.forecast) if self.forecast else None
-        for glimpse in result:
-            if glimpse.section != section:
-                click.secho(f"In the {(section := glimpse.section)}:\n", bold=True)
-            if forecast and glimpse.forecast is not None:
-                line("forecast", forecast.describe(glimpse.forecast), fg="yellow")
-            if self.decoder != "none":
-                line("guess", glimpse.guess, fg="cyan")
-            if glimpse.stopped:
-                line("stopped", f"The forecast is above {self.stop_above:g}.", fg="red")
-                continue
-            line("wrote", glimpse.paragraph or "(the response ended)")
-            if glimpse.cut:
-                line("", "(cut off by --max-new-tokens or the model's context)", dim=True)
-            if (similarity := glimpse.similarity) is not None:
-                line(self.scorer, f"{similarity:.2f}")
-            click.echo()
+    def estimate_bytes(self, size: StudySize) -> int:
+        examples = min(self.settings.limit or size.test_examples, size.test_examples)
+        return _BYTES_PER_GUESS * self.settings.samples * examples
 
 
-fit_decoder = as_function(FitDecoder, "fit_decoder")
-decode, peek = as_function(Decode, "decode"), as_function(Peek, "peek")
+class PeekPlan(Plan[Peek, Iterator[Glimpse]]):
+    """The plan of `psc peek`, which writes no file."""
+
+    def outputs(self) -> list[Path]:
+        return []
+
+    def run(self) -> Iterator[Glimpse]:
+        return glimpses(self.settings)
+
+    def show(self, result: Iterator[Glimpse]) -> None:
+        print_glimpses(result, self.settings)
+
+
+fit_decoder = as_function(FitDecoder, "fit_decoder", FitDecoderPlan)
+decode = as_function(Decode, "decode", DecodePlan)
+peek = as_function(Peek, "peek", PeekPlan)

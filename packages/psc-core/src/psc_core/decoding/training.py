@@ -13,7 +13,7 @@ from psc_core.contracts.decoder import Subject, TrainedDecoder
 from psc_core.contracts.language_defaults import language_of_store, options_for_language
 from psc_core.contracts.lessons import Lessons, Split
 from psc_core.decoding.guesses import build_untrained
-from psc_core.decoding.stages import FitDecoder
+from psc_core.decoding.settings import FitDecoder
 from psc_core.io.files import lock
 from psc_core.io.provenance import Provenance, digest
 from psc_core.io.tensors import clear_damaged_tensors
@@ -58,7 +58,7 @@ def _options_for_store(stage: FitDecoder, store: Store) -> tuple[dict[str, Any],
 
 
 def write_decoder(stage: FitDecoder) -> None:
-    output, resume = stage.outputs()
+    output, resume = Path(stage.output), stage.resume_file
     store = Store(stage.store)
     own, training = _options_for_store(stage, store)
     with lock(output):

@@ -13,8 +13,8 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from psc_core.base.dependencies import depends_on
 from psc_core.base.errors import PscError, damaged
+from psc_core.base.settings import Settings
 from psc_core.io.methods import Method
-from psc_core.stages.stage import Stage
 
 FORMAT_VERSION = 2
 _LIBRARIES = {"torch", "transformers", "nnsight", "sentence-transformers", "sonar-space"}
@@ -83,7 +83,7 @@ class Provenance(BaseModel):
     @classmethod
     def of(
         cls,
-        stage: Stage,
+        stage: Settings,
         resolved: Mapping[str, Any],
         observed: Mapping[str, Any] | None = None,
         **fields: Any,

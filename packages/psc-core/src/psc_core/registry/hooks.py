@@ -8,20 +8,31 @@ import pluggy
 hookspec = pluggy.HookspecMarker("psc")
 hookimpl = pluggy.HookimplMarker("psc")
 
+Factory = str | Callable[..., Any]
+
 
 class Register(Protocol):
     """Adds one name, with a line of help and a factory.
 
     A factory is a callable, or a `"module:object"` string that is imported only when it is used.
     Its keyword parameters are the options that users set with `-O key=value`.
+    `plan` is only for a stage whose factory is its settings alone: it takes those, and returns a
+    `Plan`.
     """
 
-    def __call__(self, name: str, help: str, factory: str | Callable[..., Any]) -> None: ...
+    def __call__(
+        self, name: str, help: str, factory: Factory, plan: Factory | None = None
+    ) -> None: ...
 
 
 @hookspec
 def register_stages(register: Register) -> None:
-    """Add stages, each of which is a command too. The factory is a subclass of `Stage`."""
+    """Add stages, each of which is a command too. The factory is a `Stage`, or has a `plan`."""
+
+
+@hookspec
+def register_follow_ups(register: Register) -> None:
+    """Add work that follows the stage of that name. The factory takes its `Plan`, and gives one."""
 
 
 @hookspec

@@ -1,6 +1,5 @@
 """Finds the installed plugins, and looks their registrations up by name."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import entry_points
@@ -13,8 +12,11 @@ from psc_core.base.dependencies import depends_on
 from psc_core.base.errors import PscError, first_line, unknown
 from psc_core.base.missing_package import not_installed
 from psc_core.registry import hooks
+from psc_core.registry.hooks import Factory
 
 KINDS = ("stage", "command", "decoder", "autoencoder", "scorer", "reader", "unit", "model")
+"""The kinds of thing that a user chooses by name."""
+_HOOKED_KINDS = (*KINDS, "follow_up")
 
 # Where the built-in names come from, so that a missing one gets the line that installs it.
 _BUILT_IN = {
@@ -29,19 +31,29 @@ _BUILT_IN = {
 
 @dataclass(frozen=True)
 class Registration:
+    """One name that a plugin has registered."""
+
     kind: str
     name: str
     help: str
     plugin: str
-    factory: str | Callable[..., Any]
+    factory: Factory
+    plan: Factory | None
 
     def load(self) -> Any:
         """Import the factory."""
+        return self._import(self.factory)
+
+    def load_plan(self) -> Any:
+        """Import the function that plans a stage. Returns None if none was registered."""
+        return self._import(self.plan) if self.plan else None
+
+    def _import(self, factory: Factory) -> Any:
         depends_on("plugin", self.plugin)
-        if not isinstance(self.factory, str):
-            return self.factory
+        if not isinstance(factory, str):
+            return factory
         try:
-            return resolve_name(self.factory)
+            return resolve_name(factory)
         except (ImportError, AttributeError) as error:
             raise PscError(
                 f"The {self.kind} {self.name!r} of {self.plugin} failed to import: "
@@ -63,46 +75,56 @@ class Registry:
         manager.add_hookspecs(hooks)
         manager.register(plugin, source)
         manager.check_pending()
-        found: list[Registration] = []
+        added: list[Registration] = []  # Kept apart, so that a plugin that fails adds nothing.
 
-        def register(kind: str, /, name: str, help: str, factory: Any) -> None:
-            for role in ("stage", "command") if kind == "stage" else (kind,):
-                found.append(Registration(role, name, help, source, factory))
+        def register(
+            kind: str, /, name: str, help: str, factory: Factory, plan: Factory | None = None
+        ) -> None:
+            added.append(Registration(kind, name, help, source, factory, plan))
+            if kind == "stage":
+                added.append(Registration("command", name, help, source, factory, plan))
 
-        for kind in KINDS:
-            getattr(manager.hook, f"register_{kind}s")(register=partial(register, kind))
-        self.registrations += found
+        for kind in _HOOKED_KINDS:
+            call_hook = getattr(manager.hook, f"register_{kind}s")
+            call_hook(register=partial(register, kind))
+        self.registrations += added
         self._sources.add(source)
 
     def of_kind(self, kind: str) -> list[Registration]:
+        """Return the registrations of one kind, such as `decoder`."""
         return [entry for entry in self.registrations if entry.kind == kind]
 
     def problems(self) -> list[tuple[str, str]]:
-        """The plugins that failed to load, and the names that cannot be used, with the reasons."""
-        found = {name: f"Failed to load: {reason}" for name, reason in self.failures.items()}
-        for entry in self.registrations:
-            try:
-                self.find(entry.kind, entry.name)
-            except PscError as error:
-                found[entry.name] = str(error)
-        return list(found.items())
+        """Return the plugins that failed to load and the unusable names, each with its reason."""
+        reasons = {name: f"Failed to load: {reason}" for name, reason in self.failures.items()}
+        for kind in KINDS:
+            for entry in self.of_kind(kind):
+                try:
+                    self.find(kind, entry.name)
+                except PscError as error:
+                    reasons[entry.name] = str(error)
+        return list(reasons.items())
 
     def find(self, kind: str, name: str) -> Registration:
+        """Return the registration of a name. Raises unless there is exactly one."""
         matches = [entry for entry in self.of_kind(kind) if entry.name == name]
+        if not matches:
+            raise self._missing(kind, name)
         if len(matches) > 1:
-            plugins = " and ".join(entry.plugin for entry in matches)
-            raise PscError(f"The {kind} {name!r} is registered by both {plugins}. Remove one.")
-        if matches:
-            return matches[0]
+            sources = " and ".join(entry.plugin for entry in matches)
+            raise PscError(f"The {kind} {name!r} is registered by both {sources}. Remove one.")
+        return matches[0]
+
+    def _missing(self, kind: str, name: str) -> PscError:
         for package, names in _BUILT_IN.items():
-            if name in names.split(", ") and package not in {*self.failures, *self._sources}:
-                raise not_installed(f"The {kind} {name!r}", package)
+            is_installed = package in self._sources or package in self.failures
+            if name in names.split(", ") and not is_installed:
+                return not_installed(f"The {kind} {name!r}", package)
         error = unknown(kind, name, {entry.name for entry in self.of_kind(kind)})
         if self.failures:
-            raise PscError(
-                f"{error}\n{', '.join(self.failures)} failed to load: see `psc plugins`."
-            )
-        raise error
+            failed = ", ".join(self.failures)
+            return PscError(f"{error}\n{failed} failed to load: see `psc plugins`.")
+        return error
 
 
 @cache

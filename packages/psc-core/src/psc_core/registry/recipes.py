@@ -1,20 +1,24 @@
 """Builds a registered decoder, autoencoder or scorer from the options that a user gave."""
 
 import inspect
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from psc_core.base.errors import PscError, unknown
 from psc_core.base.settings import typed
+from psc_core.io.paths import is_input, paths_in
 from psc_core.io.provenance import file_digest
 from psc_core.registry.installed import plugins
 
 _CHECKPOINT = inspect.Parameter(
     "checkpoint", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Path | None
 )
+
+
+class Trainable:
+    """Marks a class that learns with `fit`. psc gives it the option `checkpoint`."""
 
 
 @dataclass(frozen=True)
@@ -86,10 +90,8 @@ def bind(
 
 
 def is_trained(kind: str, name: str) -> bool:
-    from psc_core.contracts.decoder import TrainedDecoder
-
     factory = plugins().find(kind, name).load()
-    return isinstance(factory, type) and issubclass(factory, TrainedDecoder)
+    return isinstance(factory, type) and issubclass(factory, Trainable)
 
 
 def fit_parameters(name: str) -> dict[str, inspect.Parameter]:
@@ -106,20 +108,6 @@ def option_parameters(kind: str, name: str) -> dict[str, inspect.Parameter]:
     parameters = list(signature.parameters.values())[kind == "decoder" :]
     parameters += [_CHECKPOINT] * is_trained(kind, name)
     return {p.name: p for p in parameters if p.kind is not p.VAR_POSITIONAL}
-
-
-def paths_in(value: Any) -> Iterator[Path]:
-    """Whatever in a setting's value could name a file."""
-    if isinstance(value, str | os.PathLike):
-        yield Path(os.path.expanduser(value))
-    elif isinstance(value, Mapping | list | tuple):
-        for inner in value.values() if isinstance(value, Mapping) else value:
-            yield from paths_in(inner)
-
-
-def is_input(path: Path) -> bool:
-    """A folder that holds the working directory holds the outputs too. And `.` may be just text."""
-    return os.path.exists(path) and not Path.cwd().is_relative_to(path.resolve())
 
 
 def _setting(value: Any) -> Any:

@@ -14,7 +14,7 @@ from annotated_types import Ge
 
 from psc_core.base.settings import Setting, Settings, flat_settings
 from psc_core.registry.installed import plugins
-from psc_core.stages.stage import Stage
+from psc_core.stages.stage import plan_stage
 
 COMMANDS_FILE = "psc-commands.txt"
 _WORDS = {
@@ -67,10 +67,10 @@ def _type(one: Setting) -> Any:
     return kind if least is None else (click.IntRange if kind is int else click.FloatRange)(least)
 
 
-def command_of(kind: type[Stage], name: str) -> click.Command:
+def command_of(kind: type[Settings], name: str) -> click.Command:
     def run(**flags: Any) -> None:
-        stage = kind.from_flags(flags)
-        stage.show(stage.execute())
+        plan = plan_stage(name, kind.from_flags(flags))
+        plan.present(plan.execute())
 
     help = (inspect.getdoc(kind) or "").partition("\n\n")[0]
     parameters = [*parameters_of(kind).values()]
@@ -139,6 +139,6 @@ def find_command(name: str) -> click.Command:
         group = CommandGroup(name, help=entry.help)
         group.prefix = f"{name} "
         return group
-    if isinstance(factory, type) and issubclass(factory, Stage):
+    if isinstance(factory, type) and issubclass(factory, Settings):
         return command_of(factory, name)
     return factory if isinstance(factory, click.Command) else factory()

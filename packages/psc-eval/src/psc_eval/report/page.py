@@ -17,7 +17,7 @@ from psc_eval.report.contents import chapters, find_runs
 from psc_eval.report.figures.plate import FORMS, Plate, styled
 from psc_eval.report.tables import Table, cell
 from psc_eval.report.transcripts import as_json
-from psc_eval.stages import WriteReport
+from psc_eval.settings import WriteReport
 
 _TRANSCRIPT_BYTES = 2_800_000
 _TYPES = {

@@ -12,7 +12,7 @@ from psc_core import PscError, Store
 from psc_core.kit import SPLITS, digest, progress, require_sites
 from psc_maps.data.embeddings import Embeddings
 from psc_maps.data.features import Normalizer, build_features, fit_normalizers
-from psc_maps.stages import Inputs
+from psc_maps.settings import Inputs
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 _PASS_BYTES = 2**26

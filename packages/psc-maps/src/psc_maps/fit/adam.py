@@ -11,7 +11,7 @@ from psc_maps.data.dataset import Dataset
 from psc_maps.fit.resume import ADAM, run_epochs
 from psc_maps.map.checkpoint import History
 from psc_maps.map.networks import build_network, loss_of, predict
-from psc_maps.stages import Training
+from psc_maps.settings import Training
 
 
 def train(

@@ -52,7 +52,7 @@ from psc_maps.fit.through_model import Course, train_prompt
 from psc_maps.map.checkpoint import History, Map, MapHeader, encoder_identity, load_map
 from psc_maps.map.roles import describe_map
 from psc_maps.map.soft_prompt import SoftPrompt
-from psc_maps.stages import FitMap, Inputs, Training
+from psc_maps.settings import FitMap, Inputs, Training
 
 _TRAIN_LOSS_ROWS = 4096
 _OLD_CONTEXT = "an earlier release fitted it, on only the start of the prompt and the previous unit"

@@ -8,8 +8,9 @@ from typing import Any
 
 from psc_core import PscError, Store
 from psc_core.kit import note, unknown
+from psc_maps.fit.pipeline import write_map
 from psc_maps.map.checkpoint import MapHeader
-from psc_maps.stages import Inputs, Training, fit_map
+from psc_maps.settings import FitMap, Inputs, Training
 
 
 def sweep_maps(
@@ -44,5 +45,6 @@ def sweep_maps(
     headers = {}
     for number, (path, (reading, fitting)) in enumerate(plans.items(), 1):
         note(f"Map {number} of {len(plans)}: {path.stem}")
-        headers[path] = fit_map(store, path, inputs=reading, training=fitting, **shared).header
+        settings = FitMap(store, path, inputs=reading, training=fitting, **shared)
+        headers[path] = write_map(settings).header
     return dict(sorted(headers.items(), key=lambda item: item[1].validation_loss))

@@ -1,4 +1,4 @@
-"""`psc forecast`: from a store and a target to a forecast, its tables and its report."""
+"""`psc forecast`: from a store and a target to a forecast and its tables."""
 
 import re
 from contextlib import suppress
@@ -15,7 +15,7 @@ from psc_maps.forecasts import steering
 from psc_maps.forecasts.examples import StoreExamples
 from psc_maps.forecasts.question import Question
 from psc_maps.forecasts.roles import describe_readers
-from psc_maps.forecasts.stage import FitForecast
+from psc_maps.forecasts.settings import FitForecast
 from psc_maps.forecasts.target import reading_rules
 from psc_maps.forecasts.tuning import Fit, Tuner
 
@@ -36,8 +36,6 @@ def write_forecast(stage: FitForecast) -> Forecast:
     forecast = load_forecast(folder)
     steering.steer(stage, forecast)
     kit.record_commands(folder, [kit.command_line("forecast", stage)])
-    for closing in stage.closing():
-        closing.execute()
     kit.clear_locks(folder)
     return forecast
 
@@ -45,8 +43,7 @@ def write_forecast(stage: FitForecast) -> Forecast:
 def forecast_status(stage: FitForecast) -> str:
     if not _is_fitted(stage, _plan(stage)):
         return "its fit is not finished"
-    unsteered = steering.status(stage, load_forecast(stage.output))
-    return unsteered or next(filter(None, (one.status() for one in stage.closing())), "")
+    return steering.status(stage, load_forecast(stage.output))
 
 
 def require_own_folder(stage: FitForecast) -> None:

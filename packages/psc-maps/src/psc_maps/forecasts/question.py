@@ -14,7 +14,7 @@ from psc_maps.forecasts.built_in import RESPONSE_END, futures
 from psc_maps.forecasts.classes import encode
 from psc_maps.forecasts.grading.grader import check_gold
 from psc_maps.forecasts.labels import LabelTable
-from psc_maps.forecasts.stage import FitForecast
+from psc_maps.forecasts.settings import FitForecast
 from psc_maps.forecasts.target import HoldOut, Target, check_steering
 
 _LEAST_GROUPS = {"train": 2, "validation": 1, "test": 4}

@@ -27,7 +27,7 @@ from psc_core import (
 )
 from psc_maps.forecasts.built_in import NAMES, BuiltIn, Future, answer_text, built_in
 from psc_maps.forecasts.labels import LabelTable
-from psc_maps.forecasts.stage import FitForecast, Steering
+from psc_maps.forecasts.settings import FitForecast, Steering
 
 _PART = 32
 _SCHEMA = pa.schema(

@@ -10,7 +10,7 @@ from psc_maps.forecasts.built_in import NAMES, built_in
 from psc_maps.forecasts.classes import encode
 from psc_maps.forecasts.grading.grader import check_gold
 from psc_maps.forecasts.labels import find_label, read_label_rows, require_label
-from psc_maps.forecasts.stage import FitForecast
+from psc_maps.forecasts.settings import FitForecast
 
 _STORE_COLUMNS = ("section", "turn", "group")
 """The columns that --hold-out may name besides the labels."""

@@ -30,7 +30,7 @@ from psc_maps.data.context import Encodings
 from psc_maps.data.features import Normalizer, build_features
 from psc_maps.map.networks import build_network, predict
 from psc_maps.map.soft_prompt import SoftPrompt
-from psc_maps.stages import Inputs, Training
+from psc_maps.settings import Inputs, Training
 
 Tensors = dict[str, torch.Tensor]
 History = list[dict[str, int | float]]

@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn import functional
 
 from psc_core.kit import in_halves
-from psc_maps.stages import Training
+from psc_maps.settings import Training
 
 _CONTRASTIVE_TEMPERATURE = 0.07
 

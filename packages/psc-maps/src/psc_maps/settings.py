@@ -2,14 +2,11 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from annotated_types import Ge, Gt, Le
 
-from psc_core import Flag, PscError, Stage, all_sites, kit
-
-if TYPE_CHECKING:
-    from psc_maps.map.checkpoint import Map
+from psc_core import Flag, PscError, all_sites, kit
 
 _Positive = Annotated[float, Gt(0)]
 
@@ -102,7 +99,7 @@ class Training(kit.Settings):
 
 
 @dataclass(frozen=True)
-class FitMap(Stage["Map"]):
+class FitMap(kit.Settings):
     """Fit a map on the training split of a store. Run it again to resume.
 
     The losses on held-out examples go to a table beside `output`, for `psc eval` to take in.
@@ -130,37 +127,17 @@ class FitMap(Stage["Map"]):
     model: kit.StoreModel = None
     """How to run the store's model, which only a soft prompt needs."""
 
-    def check(self) -> None:
-        from psc_maps.autoencoders import load_autoencoder
-
-        if self.autoencoder:
-            load_autoencoder(self.autoencoder, **self.options or {})
-
-    def execute(self) -> "Map":
-        from psc_maps.fit.pipeline import write_map
-
-        self.check()
-        return write_map(self)
-
-    def status(self) -> str:
-        from psc_maps.fit.pipeline import map_status
-
-        return map_status(self)
+    @property
+    def label(self) -> str:
+        """The map's name in the results."""
+        return self.name or Path(self.output).stem
 
     def outputs(self) -> list[Path]:
         """The map, its losses, and the files that its two fits resume from."""
         path = Path(self.output)
-        resumes = (path.with_name(f"{path.name}.{suffix}") for suffix in ("resume", "soft"))
-        return [path, path.with_suffix(".losses.parquet"), *resumes]
-
-    @property
-    def label(self) -> str:
-        return self.name or Path(self.output).stem
-
-    def show(self, result: "Map") -> None:
-        from psc_maps.commands import print_headers
-
-        print_headers({Path(self.output): result.header})
-
-
-fit_map = kit.as_function(FitMap, "fit_map")
+        return [
+            path,
+            path.with_suffix(".losses.parquet"),
+            Path(f"{path}.resume"),
+            Path(f"{path}.soft"),
+        ]

@@ -1,16 +1,13 @@
 """The settings of `psc forecast`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from annotated_types import Ge, Gt, Le
 
-from psc_core import Flag, PscError, Stage, kit, plugins
-
-if TYPE_CHECKING:
-    from psc_core import Forecast
+from psc_core import Flag, PscError, kit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +30,7 @@ class Steering(kit.Settings):
 
 
 @dataclass(frozen=True)
-class FitForecast(Stage["Forecast"]):
+class FitForecast(kit.Settings):
     """Forecast a target at each boundary of a store, from the activations and from the text.
 
     It says whether the target can be forecast, and whether the activations beat the text.
@@ -75,20 +72,17 @@ class FitForecast(Stage["Forecast"]):
     model: kit.StoreModel = None
 
     def recipes(self, language: str = "en") -> list["kit.Recipe"]:
-        names = list(
-            dict.fromkeys(
-                [
-                    "activations",
-                    "words",
-                    *["context"] * (not self.no_context),
-                    "position",
-                    *self.readers,
-                ]
-            )
-        )
+        """Return the readers to fit: the built-in ones, and those that were added."""
+        names = ["activations", "words", "context", "position"]
+        if self.no_context:
+            names.remove("context")
+        names = list(dict.fromkeys([*names, *self.readers]))
         options = kit.options_by_name(self.options, self.readers, "reader")
-        for name in options.keys() - set(names):
-            raise PscError(f"There are options for the reader {name!r}, but no --reader {name}.")
+        for name in options:
+            if name not in names:
+                raise PscError(
+                    f"There are options for the reader {name!r}, but no --reader {name}."
+                )
         recipes = []
         for name in names:
             chosen = kit.options_for_language("reader", name, options.get(name), language)
@@ -96,47 +90,6 @@ class FitForecast(Stage["Forecast"]):
         return recipes
 
     def tables(self) -> list[Path]:
+        """Return the paths of the tables of forecasts, of tuning and of steering."""
         names = "forecasts", "tuning", "steering"
         return [Path(self.output, f"{name}.parquet") for name in names]
-
-    def closing(self) -> list[Stage]:
-        """The stages that score its tables and write its report."""
-        db, files = Path(self.output, "results.duckdb"), list(filter(Path.exists, self.tables()))
-        return [
-            plugins().find("stage", "eval").load()(files, db, replace=True),
-            plugins()
-            .find("stage", "report")
-            .load()(db, Path(self.output, "report.html"), finding=True),
-        ]
-
-    def check(self) -> None:
-        from psc_maps.forecasts.built_in import built_in
-
-        self.recipes(), self.closing(), built_in(self.target)
-
-    def check_labels(self, labels: Iterable[Mapping[str, Any]]) -> None:
-        from psc_maps.forecasts.target import check_labels
-
-        check_labels(self, labels)
-
-    def execute(self) -> "Forecast":
-        from psc_maps.forecasts.pipeline import write_forecast
-
-        self.check()
-        return write_forecast(self)
-
-    def status(self) -> str:
-        from psc_maps.forecasts.pipeline import forecast_status
-
-        return forecast_status(self)
-
-    def require_own(self) -> None:
-        from psc_maps.forecasts.pipeline import require_own_folder
-
-        require_own_folder(self)
-
-    def show(self, result: "Forecast") -> None:
-        self.closing()[-1].show(None)
-
-
-forecast = kit.as_function(FitForecast, "forecast")

@@ -1,0 +1,1 @@
+"""Runs a list of steps, whichever stages they are. Studies and probes are such lists."""

@@ -1,0 +1,215 @@
+"""Turns a study into steps: which stage each of its tables sets, and where each output goes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from psc_cli.runner.history import History
+from psc_cli.runner.step import Step
+from psc_cli.study.file import BUILT_IN, SOURCES, Study, Table
+from psc_cli.study.paths import StudyFolder
+from psc_cli.study.results import report_step, scoring_step
+from psc_core import ModelSpec, kit, plugins
+
+_KEYS_OF_CORPUS = {"model", "model_options", "seed", *SOURCES, "write_prompts", "generate"}
+_KEYS_OF_STORE = _KEYS_OF_CORPUS | {"capture"}
+
+
+@dataclass(frozen=True)
+class _Folders:
+    """Where one run of a study writes."""
+
+    results: Path
+    """The study's folder, which has the database and the report of all its runs."""
+    run: Path
+    texts: Path
+    """The folder of the prompts and the corpus, which may be an earlier run's."""
+    store: Path
+    """The store, which may be an earlier run's."""
+
+
+class Run:
+    """The steps of one run of a study, in `steps`."""
+
+    def __init__(self, name: str, study: Study, folders: _Folders) -> None:
+        self.study = study
+        self._folders = folders
+        self.prompts_file = folders.texts / "prompts.jsonl"
+        """The place of the prompts that psc writes or ships."""
+        self._corpus = study.corpus or folders.texts / "corpus.jsonl"
+
+        self.writing = self._writing_steps()
+        """The steps that make the corpus, of which the last generates the responses."""
+        self.capture = self._capture_step(self._model_flags(study.capture), study.capture)
+        # As a whole spec, since a stage's own flag, such as --batch-size, may hide the model's.
+        all_options = {"model": study.model, **study.model_options}
+        self._model: ModelSpec = self._capture_step(all_options).settings.model
+
+        maps = self._map_steps()
+        trained = self._training_steps()
+        decoders = self._decoding_steps(maps, trained)
+        scored = [*maps.values(), *decoders]
+        scoring = scoring_step(folders.results, scored, {"device": self._model.device} | study.eval)
+
+        steps = [*self.writing, self.capture, *maps.values(), *trained.values(), *decoders]
+        if scored:
+            steps.append(scoring)
+        steps += self._further_steps(scoring.settings.db)
+        self.steps = [replace(step, run=name) for step in steps]
+        self.has_scores = any(step.name == scoring.name for step in steps)
+
+    def _writing_steps(self) -> list[Step]:
+        study = self.study
+        if study.corpus:
+            return []
+        steps = []
+        if not study.prompts:
+            # A dry run can do without the chunks, and shows this word in their place.
+            files: Table = {"chunks": study.chunks or "CHUNKS", "output": self.prompts_file}
+            steps.append(self._writing_step("prompts", files, study.write_prompts))
+        is_users_file = study.prompts and study.prompts not in BUILT_IN
+        prompts = study.prompts if is_users_file else self.prompts_file
+        files = {"prompts": prompts, "output": self._corpus}
+        steps.append(self._writing_step("generate", files, study.generate))
+        return steps
+
+    def _writing_step(self, stage: str, files: Table, table: Table) -> Step:
+        return Step.of(stage, files, self._model_flags(table), {"seed": self.study.seed}, table)
+
+    def _capture_step(self, *tables: Table) -> Step:
+        return Step.of("capture", *tables, corpus=self._corpus, output=self._folders.store)
+
+    def _model_flags(self, table: Table) -> Table:
+        """Return the study's model, with those of its options that can take effect in one stage."""
+        if table.get("api_base"):
+            return {"model": self.study.model}
+        options = dict(self.study.model_options)
+        if table.get("remote", options.get("remote")):
+            options.pop("device", None)  # It still places the encoders, the fits and the scorers.
+        return {"model": self.study.model, **options}
+
+    def _store_flags(self) -> Table:
+        """Return the flags of every stage that reads the store, which names its model itself."""
+        model = replace(self._model, name="")
+        return {"seed": self.study.seed, "store": self._folders.store, "model": model}
+
+    def _map_steps(self) -> dict[str, Step]:
+        shared = self._store_flags() | {"device": self._model.device}
+        steps = {}
+        for name, table in self.study.maps.items():
+            output = self._folders.run / "maps" / f"{name}.safetensors"
+            steps[name] = Step.of("map fit", shared, table, output=output)
+        return steps
+
+    def _training_steps(self) -> dict[str, Step]:
+        steps = {}
+        for name, table in self.study.trained.items():
+            output = self._folders.run / "trained" / f"{name}.safetensors"
+            steps[name] = Step.of("fit", self._store_flags(), table, output=output)
+        return steps
+
+    def _decoding_steps(self, maps: Mapping[str, Step], trained: Mapping[str, Step]) -> list[Step]:
+        steps = []
+        for label, table in self.study.decoders.items():
+            flags = dict(table)
+            options = dict(flags.pop("options", {}))
+            for key, fits in (("map", maps), ("trained", trained)):
+                name = flags.pop(key, None)
+                if not name:
+                    continue
+                if name not in fits:
+                    raise kit.unknown(key, name, fits)
+                options["checkpoint"] = Path(fits[name].settings.output)
+            flags["options"] = decoder_options(flags["decoder"], options, self.study.sampling)
+            output = self._folders.run / "predictions" / f"{label}.parquet"
+            shared = [self._store_flags(), self.study.model_options]
+            steps.append(Step.of("decode", *shared, flags, output=output))
+        return steps
+
+    def _further_steps(self, database: Path) -> list[Step]:
+        """Return the steps of `[stages]`. Each gets the study's values that it can take."""
+        offered = self._store_flags() | {
+            "model": self._model,
+            "device": self._model.device,
+            "corpus": self._corpus,
+            "db": database,
+        }
+        steps = []
+        for label, table in self.study.stages.items():
+            flags = dict(table)
+            stage = flags.pop("stage", label)
+            offered["output"] = self._folders.run / label
+            field_names = {field.name for field in fields(plugins().find("stage", stage).load())}
+            taken = {key: value for key, value in offered.items() if key in field_names}
+            steps.append(replace(Step.of(stage, taken, flags), is_shown=True))
+        return steps
+
+
+class Layout:
+    """The runs of a study. Runs that would write the same corpus or store share the first's."""
+
+    def __init__(self, studies: Mapping[str, Study], folder: Path, source: StudyFolder) -> None:
+        self._folder = folder
+        self.runs: dict[str, Run] = {}
+        first_writers: dict[str, Path] = {}
+        for name, study in studies.items():
+            located = _locate_paths(study, source)
+            run_folder = folder / name
+            corpus_key = kit.digest(located.model_dump(include=_KEYS_OF_CORPUS))
+            store_key = kit.digest(located.model_dump(include=_KEYS_OF_STORE))
+            texts = first_writers.setdefault(corpus_key, run_folder)
+            store = first_writers.setdefault(store_key, run_folder) / "activations"
+            self.runs[name] = Run(name, located, _Folders(folder, run_folder, texts, store))
+
+    def chosen_runs(self, only: Sequence[str]) -> list[Run]:
+        """Return the runs that `--only` names, or all if it names none."""
+        return [run for name, run in self.runs.items() if name in only or not only]
+
+    def steps(self, only: Sequence[str] = ()) -> list[Step]:
+        """Return the steps of some runs or of all, each once, and then the report."""
+        runs = self.chosen_runs(only)
+        steps: list[Step] = []
+        for run in runs:
+            steps += [step for step in run.steps if step not in steps]
+        if any(run.has_scores for run in runs):
+            steps.append(report_step(self._folder))
+        return steps
+
+
+def is_of_a_study(history: History) -> bool:
+    """Return whether a study last ran in a folder. A probe may share it, and captures no store."""
+    return history.ran("capture")
+
+
+def _locate_paths(study: Study, source: StudyFolder) -> Study:
+    """Return the study with its tables' paths spelt in full, and `fit` and `decode` merged in."""
+    tables: Table = {
+        "model_options": source.locate("capture", study.model_options),
+        "write_prompts": source.locate("prompts", study.write_prompts),
+        "generate": source.locate("generate", study.generate),
+        "capture": source.locate("capture", study.capture),
+        "eval": source.locate("eval", study.eval),
+        "maps": {},
+        "trained": {},
+        "decoders": {},
+        "stages": {},
+    }
+    for name, table in study.maps.items():
+        tables["maps"][name] = source.locate("map fit", study.fit | table)
+    for name, table in study.trained.items():
+        tables["trained"][name] = source.locate("fit", {"decoder": name} | table)
+    for label, table in study.decoders.items():
+        defaults = {"decoder": label, "name": label} | study.decode
+        tables["decoders"][label] = source.locate("decode", defaults | table)
+    for label, table in study.stages.items():
+        tables["stages"][label] = source.locate(table.get("stage", label), table)
+    return study.model_copy(update=tables)
+
+
+def decoder_options(decoder: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Table:
+    """Return a decoder's options, checked, with those of `shared` that it has a parameter for."""
+    parameters = kit.option_parameters("decoder", decoder)
+    options = {key: value for key, value in shared.items() if key in parameters} | dict(given)
+    kit.Recipe.of("decoder", decoder, options)  # It raises for a wrong option.
+    return options

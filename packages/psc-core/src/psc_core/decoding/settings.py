@@ -1,0 +1,103 @@
+"""The settings of `psc fit`, `psc decode` and `psc peek`."""
+
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated
+
+from psc_core.base.errors import PscError
+from psc_core.base.settings import Count, Flag, Input, Location, Options, Seed, Settings
+from psc_core.model.spec import Model, StoreModel
+from psc_core.stages.text_settings import Dividing, Prompting
+from psc_core.stages.workers import ALONE, Workers
+
+_MAX_SAMPLES = 10_000
+
+
+@dataclass(frozen=True)
+class FitDecoder(Settings):
+    """Train a decoder on the training and validation splits of a store. Run it again to resume.
+
+    Returns the checkpoint's path.
+    """
+
+    store: Input
+    decoder: str
+    """Train this decoder, such as oracle."""
+    output: Location
+    """What it learns is written to this .safetensors file."""
+    _: KW_ONLY
+    options: Options = None
+    """Set an option of the decoder or of its training, such as epochs=2."""
+    seed: Seed = 0
+    model: StoreModel = None
+
+    @property
+    def resume_file(self) -> Path:
+        """The file from which an interrupted fit goes on."""
+        return Path(f"{self.output}.resume")
+
+    def check(self) -> None:
+        if Path(self.output).suffix != ".safetensors":
+            raise PscError(f"Cannot write {self.output}: the name must end in .safetensors.")
+
+
+@dataclass(frozen=True)
+class Decode(Settings):
+    """Guess the unit after each held-out boundary of a store. Run it again to resume.
+
+    Returns whether the output is complete, which it is unless other shards have yet to finish.
+    """
+
+    store: Input
+    decoder: str
+    """Guess with this decoder, from those that `psc plugins` lists."""
+    output: Location
+    """The guesses are written to this .parquet or .jsonl file."""
+    _: KW_ONLY
+    options: Options = None
+    """Set an option of the decoder, such as k=5 or checkpoint=MAP."""
+    name: str | None = None
+    """Call the decoder by this name in the results."""
+    split: Annotated[str, Flag(choices=("test", "validation", "train", "all"))] = "test"
+    """Decode the examples of this split."""
+    limit: Count | None = None
+    """Decode only this many examples, the same for every decoder."""
+    samples: Count = 1
+    """Make this many guesses for each example."""
+    shuffle: Annotated[str | None, Flag(choices=("within", "across"))] = None
+    """As a control, hand over the wrong activations: those of an earlier boundary of the same
+    response (within), or those of another prompt's response (across)."""
+    seed: Seed = 0
+    model: StoreModel = None
+    workers: Workers = ALONE
+
+    def check(self) -> None:
+        if self.samples > _MAX_SAMPLES:
+            raise PscError(f"--samples must be from 1 to {_MAX_SAMPLES:,}.")
+
+
+@dataclass(frozen=True)
+class Peek(Prompting, Dividing, Settings):
+    """Answer a prompt, with a guess at each unit before the model writes it.
+
+    Yields a `Glimpse` for each boundary.
+    """
+
+    prompt: Annotated[str, Flag(argument=True)]
+    model: Model
+    decoder: str = "continuation"
+    """Guess with this decoder, from those that `psc plugins` lists, or with none."""
+    _: KW_ONLY
+    options: Options = None
+    """Set an option of the decoder."""
+    scorer: str | None = "cosine"
+    """Measure similarity with this scorer, or with none."""
+    max_new_tokens: Count = 512
+    """Cut a response off after this many tokens."""
+    temperature: float = 0.3
+    """The model writes its response at this temperature."""
+    forecast: Location | None = None
+    """Also show this forecast at each boundary: a folder that `psc forecast` wrote."""
+    stop_above: Annotated[float | None, Flag(metavar="P")] = None
+    """Stop before the first unit at whose boundary the forecast is above this."""
+    seed: Seed = 0

@@ -1,0 +1,35 @@
+"""Finds the files that a setting's value names, and removes a stage's outputs."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+
+def paths_in(value: object) -> Iterator[Path]:
+    """Yield whatever could name a file in a setting's value, which may be a list or a mapping."""
+    if isinstance(value, str | os.PathLike):
+        yield Path(os.path.expanduser(value))
+    elif isinstance(value, Mapping):
+        yield from paths_in(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from paths_in(item)
+
+
+def is_input(path: Path) -> bool:
+    """Return whether a path exists, and can be something that a stage reads.
+
+    The working folder and those above it do not count: they hold the outputs too, and a value such
+    as `.` may be just text.
+    """
+    return os.path.exists(path) and not Path.cwd().is_relative_to(path.resolve())
+
+
+def remove_paths(paths: Sequence[Path]) -> None:
+    """Remove those of the files and folders that exist, the last first."""
+    for path in reversed(paths):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,58 @@
+"""The settings of `psc eval` and `psc report`."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any
+
+from psc_core import Flag
+from psc_core.kit import Device, Location, Options, Settings, options_by_name
+
+Database = Annotated[Location, Flag(help="The results are in this DuckDB file.")]
+
+
+@dataclass(frozen=True)
+class Evaluate(Settings):
+    """Score tables of guesses, add them to the results database, and say what they show. It also
+    takes the tables that `psc map fit` and `psc forecast` write.
+
+    In Python, `options` can also be by scorer: `{"cosine": {"model": ...}}`.
+    """
+
+    files: Annotated[Sequence[Location], Flag(argument=True, metavar="PREDICTIONS...")]
+    db: Database = "results.duckdb"
+    _: KW_ONLY
+    scorers: Annotated[Sequence[str], Flag("scorer")] = ()
+    """Use this scorer, from those that `psc plugins` lists. Repeat the flag for more. The defaults
+    are cosine, bleu, rouge, length and repetition."""
+    options: Options = None
+    """Set an option of a scorer, such as rubric.model=NAME."""
+    run: str = "default"
+    """Add the results to the run of this name. Runs in one database are compared."""
+    replace: bool = False
+    """Drop the run's earlier rows of these decoders. Without it, a changed guess is an error."""
+    rescore: bool = False
+    """Compute the scores again, even those that are cached."""
+    device: Device = "auto"
+    quiet: bool = False
+    """Do not print the comparison at the command line."""
+
+    def options_by_scorer(self) -> dict[str, dict[str, Any]]:
+        return options_by_name(self.options, self.scorers, "scorer")
+
+
+@dataclass(frozen=True)
+class WriteReport(Settings):
+    """Write the results as one HTML file that opens offline."""
+
+    db: Database = "results.duckdb"
+    output: Location = "report.html"
+    """The report is written to this .html file."""
+    _: KW_ONLY
+    run: str | None = None
+    """Show only this run. By default all are shown, and compared."""
+    figures: Location | None = None
+    """Also save each figure in this folder, as PDF, SVG and PNG, with its data as CSV."""
+    tables: Location | None = None
+    """Also save each table in this folder, as LaTeX and Markdown."""
+    finding: bool = False
+    """Also print the finding in a few sentences, with a small table."""

@@ -1,0 +1,1 @@
+"""The plans and Python functions of `psc map fit` and `psc forecast`."""
