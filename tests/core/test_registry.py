@@ -1,32 +1,34 @@
+"""Plugins are found by name, and a missing or broken one gets a clear error."""
+
 from importlib.metadata import EntryPoint, entry_points
 
 import pytest
 
 from psc_core import PscError, plugins
-from psc_core.registry import installed as registry
+from psc_core.registry import installed
 from support.synthetic import Plugin
 
 
 def test_a_plugin_that_fails_to_import_breaks_nothing_else(monkeypatch):
     points = [EntryPoint("broken", "no_such_module", "psc"), *entry_points(group="psc")]
-    monkeypatch.setattr(registry, "entry_points", lambda group: points)
-    found = plugins.__wrapped__()
-    assert found.problems() == [
+    monkeypatch.setattr(installed, "entry_points", lambda group: points)
+    registry = plugins.__wrapped__()
+    assert registry.problems() == [
         ("broken", "Failed to load: ModuleNotFoundError: No module named 'no_such_module'")
     ]
-    assert found.find("decoder", "continuation").plugin == "psc-capture"
+    assert registry.find("decoder", "continuation").plugin == "psc-capture"
 
 
-def test_a_duplicate_name_is_an_error_that_names_both():
-    found = registry.Registry()
-    found.add("one", Plugin())
-    found.add("other", Plugin())
+def test_a_name_registered_twice_is_an_error_that_names_both_plugins():
+    registry = installed.Registry()
+    registry.add("one", Plugin())
+    registry.add("other", Plugin())
     with pytest.raises(PscError, match="registered by both one and other"):
-        found.find("decoder", "echo")
+        registry.find("decoder", "echo")
 
 
 def test_every_built_in_that_is_missing_gets_the_line_that_installs_it():
-    for entry in plugins().registrations:
+    for entry in (entry for kind in installed.KINDS for entry in plugins().of_kind(kind)):
         if entry.plugin in ("psc-capture", "psc-maps", "psc-eval") and " " not in entry.name:
             with pytest.raises(PscError, match=f"pip install .*/packages/{entry.plugin}$"):
-                registry.Registry().find(entry.kind, entry.name)
+                installed.Registry().find(entry.kind, entry.name)
