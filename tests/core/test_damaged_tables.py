@@ -38,7 +38,7 @@ def test_a_damaged_part_is_written_again(planted, tmp_path):
     assert len(list(read_predictions(table))) == len(planted.rows(split="test"))
 
 
-def test_a_table_that_was_only_edited_stays(planted, tmp_path):
+def test_a_table_that_was_only_edited_is_not_written_again(planted, tmp_path):
     table = tmp_path / "p.jsonl"
     decode(planted, "echo", table)
     edited = table.read_text().replace('"echo"', '"mine"').rstrip()

@@ -57,7 +57,7 @@ def test_samples_have_their_own_seeds_whatever_the_limit(decoded):
     assert set(some) < set(every)
 
 
-def test_a_documents_text_stands_once_however_the_work_is_cut(store, tmp_path):
+def test_predictions_hold_each_documents_text_once_whatever_the_part_size(store, tmp_path):
     whole, cut = tmp_path / "whole.jsonl", tmp_path / "cut.jsonl"
     decode(store, "previous", whole, samples=2)
     decode(store, "previous", cut, samples=2, workers=Workers(part_size=3))
@@ -83,7 +83,7 @@ def test_somebody_elses_file_is_not_overwritten(decoded, tmp_path):
     assert (tmp_path / "out.jsonl").read_text() == "mine"
 
 
-def test_a_misspelt_option_gets_the_right_one(decoded):
+def test_the_error_for_a_misspelt_option_suggests_the_right_name(decoded):
     with pytest.raises(PscError, match="Did you mean 'peek'"):
         decoded(options={"peak": "x"})
 

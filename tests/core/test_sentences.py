@@ -44,7 +44,7 @@ def test_a_symbol_or_a_short_word_ends_a_sentence(marked):
         "Pick one: a. Paris b. Rome c. Oslo",
     ],
 )
-def test_initials_abbreviations_and_numbers_of_items_end_none(marked):
+def test_initials_abbreviations_and_item_numbers_end_no_sentence(marked):
     assert_ends_at_bars(marked)
 
 

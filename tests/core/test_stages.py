@@ -52,7 +52,7 @@ def test_a_plugins_stage_is_a_command_a_function_and_a_step(psc, store, llama, c
     assert "What each example counts for." in tally.__doc__
 
 
-def test_a_notebook_gets_our_own_errors(store, corpus, llama, tmp_path):
+def test_a_bad_argument_in_python_raises_psc_error(store, corpus, llama, tmp_path):
     with pytest.raises(PscError, match="limit: 'few' is not a valid integer"):
         decode(store, "previous", tmp_path / "p.jsonl", limit="few")
     with pytest.raises(PscError, match="Did you mean 'within'"):
@@ -83,7 +83,7 @@ def test_an_output_that_lacks_a_new_setting_has_its_default():
         earlier.require_same(Provenance.of(Tally("a", "b", times=2), {}, format="tally"), Path("b"))
 
 
-def test_so_has_one_that_lacks_a_decoders_new_option(planted, tmp_path):
+def test_predictions_that_lack_a_decoders_new_option_have_its_default(planted, tmp_path):
     decode(planted, "echo", output := tmp_path / "p.jsonl")
     record = tmp_path / "p.jsonl.provenance"
     earlier = Provenance.model_validate_json(record.read_text())

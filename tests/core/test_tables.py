@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from psc_core import PscError, read_corpus, read_predictions, split_of
 from psc_core.corpus.reader import read_items
+from psc_core.io.table_reader import read_rows
 
 CLEAN = [("007", "Write a; b, c"), ("2024-01-02", 'Say "\u6f6e"\nagain')]
 BODY = '007,"Write a; b, c"\n2024-01-02,"Say ""\u6f6e""\nagain"\n'
@@ -44,7 +45,7 @@ def items(path, content=None):
         ("bom.jsonl", "\ufeff" + "\n".join(map(json.dumps, OBJECTS))),
     ],
 )
-def test_every_form_gives_the_clean_result(tmp_path, name, content):
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, name, content):
     assert items(tmp_path / name, content) == CLEAN
 
 
@@ -130,8 +131,24 @@ def test_an_empty_guess_is_a_row_and_a_false_flag_is_no_skip(tmp_path):
         ("far.json", json.dumps([{"id": None, "prompt": " " * 200_000}, *OBJECTS])),
     ],
 )
-def test_further_forms_give_the_clean_result(tmp_path, name, content):
+def test_titles_pretty_printing_and_long_empty_rows_change_no_row(tmp_path, name, content):
     assert items(tmp_path / name, content) == CLEAN
+
+
+def test_json_keeps_the_numbers_that_python_writes(tmp_path):
+    rows = [{"n": 10**30}, {"n": float("-inf")}, {"n": 0.1}]
+    (tmp_path / "a.jsonl").write_text("".join(map(json.dumps, rows)))
+    assert [row for _, row in read_rows(tmp_path / "a.jsonl", ["n"])] == rows
+
+
+def test_a_long_array_on_one_line_is_read_in_flat_memory(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps([{"prompt": "x" * 1000}] * 10_000))
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in read_rows(tmp_path / "a.json", ["prompt"])) == 10_000
+        assert tracemalloc.get_traced_memory()[1] < 10**6
+    finally:
+        tracemalloc.stop()
 
 
 def test_nan_is_an_empty_cell(tmp_path):
@@ -158,6 +175,8 @@ def test_nan_is_an_empty_cell(tmp_path):
         ),
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": "b"\n{"prompt": "c"}\n', "line 2"),
         ("a.json", '[{"prompt": "a"},\n{"prompt": "b"}', "expected , or ]"),
+        ("a.jsonl", '{"prompt": "a"}\n{"prompt": "b", "ids": [1 200]}', "line 2: Expecting ','"),
+        ("a.jsonl", '{"prompt": "a"}\n{"prompt":\n"b", "c"', "line 3: Expecting ':'"),
         pytest.param("a.jsonl", '{"prompt": ' + "[" * 100_000, "nested too deeply", id="nested"),
         pytest.param(
             "a.json", '{"prompt": "a", "b": ' + "[" * 300 + "]" * 300 + "}", "nested", id="deep"

@@ -32,7 +32,7 @@ def units(text, unit, section="all", opening=""):
         ["It's five.", "Let's see.", "Don't stop.", "That's all."],
     ],
 )
-def test_sentences_survive_what_traces_hold(sentences):
+def test_the_sentences_of_a_reasoning_trace_are_kept_whole(sentences):
     assert units(" ".join(sentences), "sentence") == sentences
 
 
@@ -98,7 +98,7 @@ def test_the_units_of_a_section_cover_its_text_once(unit, pieces):
         ("", "Write <think> and </think> in it", [], ["Write <think> and </think> in it"]),
     ],
 )
-def test_sections(opening, text, reasoning, answer):
+def test_reasoning_and_answer_are_told_apart_by_their_markers(opening, text, reasoning, answer):
     assert [units(text, "turn", one, opening) for one in ("reasoning", "answer")] == [
         reasoning,
         answer,
@@ -114,6 +114,6 @@ def test_sections(opening, text, reasoning, answer):
         ("line:2", "nothing after"),
     ],
 )
-def test_a_wrong_unit_is_explained(unit, message):
+def test_an_unknown_or_misspelt_unit_gets_an_error_that_says_how_to_write_it(unit, message):
     with pytest.raises(PscError, match=message):
         units("a", unit)

@@ -155,9 +155,9 @@ from .io.table_writer import TableOutput as TableOutput
 from .io.table_writer import read_provenance as read_provenance
 from .store.writer import require_store_or_nothing as require_store_or_nothing
 from .io.table_writer import earlier_provenance as earlier_provenance
-from .io.table_writer import read_parquet as read_parquet
+from .io.parquet import read_parquet as read_parquet
 from .io.table_writer import table_files as table_files
-from .io.table_writer import write_parquet as write_parquet
+from .io.parquet import write_parquet as write_parquet
 from .io.table_writer import write_table as write_table
 from .io.damage import set_aside as set_aside
 from .io.tensors import clear_damaged_tensors as clear_damaged_tensors

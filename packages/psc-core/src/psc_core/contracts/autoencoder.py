@@ -18,13 +18,13 @@ class Autoencoder(ABC):
     """Stands for the encoder's weights. By default, the content of the files that options name."""
     provenance: Mapping[str, Any] | None = None
     """What else decides its texts than its options, such as a precision that it chose, as JSON."""
-    _device_name = "auto"
     memory: int = 0
     """How many training paragraphs `fit` wants. With 0 it is never called."""
+    _device_name = "auto"
 
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> Floats:
-        """`[texts, width]`"""
+        """A vector for each text, as `[texts, width]`."""
 
     @abstractmethod
     def decode(self, vectors: Floats, seeds: Sequence[int]) -> list[str]:
@@ -43,5 +43,5 @@ class Autoencoder(ABC):
         self.state = state
 
     def use_device(self, name: str) -> None:
-        """psc calls it first, with `--device`. Put the models there when they load."""
+        """Take the value of `--device`, before any other call. Put models there when they load."""
         self._device_name = name

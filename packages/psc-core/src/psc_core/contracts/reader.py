@@ -15,23 +15,23 @@ class Examples(Protocol):
 
     @property
     def training(self) -> np.ndarray:
-        """Which of them are of the training split, the only one that statistics may come from."""
+        """Whether each example is in the training split. Only those may give statistics."""
 
     @property
     def sites(self) -> Sequence[str]:
-        """Where `activations` can be asked for."""
+        """The sites that `activations` can be asked for."""
 
     def activations(self, site: str) -> Floats:
-        """`[examples, d_model]`. It needs `activations` in the reader's `reads`."""
+        """`[examples, d_model]` at a site. The reader's `reads` must have `activations`."""
 
     def contexts(self) -> Iterator[Context]:
-        """The visible text of each. This and the two below need `context`."""
+        """The visible text of each example. The reader's `reads` must have `context`."""
 
     def embeddings(self, encoder: str) -> Floats:
-        """`[examples, width]`: all the visible text, through a sentence encoder."""
+        """`[examples, width]`: a sentence encoder's view of the visible text. Needs `context`."""
 
     def places(self) -> Mapping[str, np.ndarray]:
-        """How far each lies into its document, by several measures."""
+        """How far each example lies into its document, by several measures. Needs `context`."""
 
 
 class Reader(ABC):

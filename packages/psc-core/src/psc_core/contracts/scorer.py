@@ -11,7 +11,7 @@ class Score:
     """The result for one guess."""
 
     values: Mapping[str, float | None]
-    """By metric. None where there is no value; never 0 in its place."""
+    """The value of each metric. It is None where there is none, and never 0 in its place."""
     error: str | None = None
     """Why scoring failed. The next run tries such a guess again."""
     reply: str | None = None
@@ -29,7 +29,7 @@ class Scorer(ABC):
     """Guesses in one call of `score`. The scores are saved after each call."""
     _device_name = "auto"
     version: int = 1
-    """Raise it when the values change, so that cached scores are computed again."""
+    """A number to raise when the values change, so that cached scores are computed again."""
     settings: Mapping[str, Any] | None = None
     """What decides the values, and so keys the cache and is stored. By default, all the options."""
     better: Mapping[str, Literal["higher", "lower", "neither"]] = {}
@@ -49,5 +49,5 @@ class Scorer(ABC):
         return {}
 
     def use_device(self, name: str) -> None:
-        """psc calls it first, with `--device`. Put the models there when they load."""
+        """Take the value of `--device`, before any other call. Put models there when they load."""
         self._device_name = name

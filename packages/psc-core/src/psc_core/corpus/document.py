@@ -6,13 +6,17 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, NonNegativeInt, SkipValidation
 
 from psc_core.corpus.messages import Message
-from psc_core.io.file_types import parse_json
+from psc_core.io.json_rows import parse_json
 from psc_core.io.table_reader import Record, Text
 
 InCell = BeforeValidator(lambda value: parse_json(value) if isinstance(value, str) else value)
 """A list or an object may be spelt as JSON, as it must be in CSV."""
 _Tokens = Annotated[list[NonNegativeInt], InCell]
-_FORMAT_1 = {"id", "prompt", "completion", "finished", "templated", "prompt_ids", "completion_ids"}
+_ALWAYS_IN_CONTENT = (
+    *("id", "prompt", "completion", "finished", "templated"),
+    *("prompt_ids", "completion_ids"),
+)
+_IN_CONTENT_IF_SET = ("reasoning", "system", "history", "template_options")
 
 
 class Document(Record):
@@ -48,23 +52,29 @@ class Document(Record):
     @property
     def messages(self) -> list[Message]:
         """All that the model saw, as a chat template takes it."""
-        said = [{"role": "user", "content": self.prompt}] if self.history is None else self.history
-        needs_system = self.system and not (said and said[0]["role"] == "system")
-        return [{"role": "system", "content": self.system}, *said] if needs_system else said
-
-    @property
-    def is_bare(self) -> bool:
-        """Whether it is no more than a prompt and a completion."""
-        return self.content().keys() == _FORMAT_1
+        messages = self.history
+        if messages is None:
+            messages = [{"role": "user", "content": self.prompt}]
+        has_system = bool(messages) and messages[0]["role"] == "system"
+        if self.system and not has_system:
+            return [{"role": "system", "content": self.system}, *messages]
+        return messages
 
     def content(self) -> dict[str, Any]:
-        """What decides its tokens. A field that format 1 lacked stands only where it is used."""
-        later = "reasoning", "system", "history", "template_options"
-        return {key: v for key, v in vars(self).items() if key in _FORMAT_1 or (v and key in later)}
+        """The fields that decide the document's tokens. A store records a hash of them.
+
+        Some are there only when they are set, which keeps the hash of a corpus without them.
+        """
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name in _ALWAYS_IN_CONTENT or (name in _IN_CONTENT_IF_SET and value)
+        }
 
     def prompted(self, system: str | None, options: Mapping[str, Any] | None) -> Self:
-        """With a system message and template options, where it has none of its own."""
-        filled = {**(options or {}), **self.template_options}
-        return self.model_copy(
-            update={"system": self.system or system or "", "template_options": filled}
-        )
+        """A copy with a system message and template options, where it has none of its own."""
+        defaults = {
+            "system": self.system or system or "",
+            "template_options": {**(options or {}), **self.template_options},
+        }
+        return self.model_copy(update=defaults)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
 from psc_core.io.provenance import digest
 
@@ -10,13 +11,21 @@ SPLITS = ("train", "validation", "test")
 
 def split_of(document: str, held_out: float = 0.1) -> str:
     """The split of a group's name. `held_out` is the share of test, and again of validation."""
-    place = int(digest(document.partition("~")[0]), 16) / 16**16
-    return "test" if place < held_out else "validation" if place >= 1 - held_out else "train"
+    stem = document.partition("~")[0]
+    fraction = int(digest(stem), 16) / 16**16
+    if fraction < held_out:
+        return "test"
+    if fraction >= 1 - held_out:
+        return "validation"
+    return "train"
 
 
 def prompt_key(prompt: str) -> str:
-    """Stands for a prompt, however it is spaced. An empty prompt is shared with no other."""
-    return digest(" ".join(prompt.split()))[:12] if prompt.strip() else ""
+    """A hash of a prompt, however it is spaced. An empty prompt has an empty key."""
+    words = prompt.split()
+    if not words:
+        return ""
+    return digest(" ".join(words))[:12]
 
 
 def find_groups(rows: Iterable[tuple[str, str]]) -> list[str]:
@@ -25,23 +34,52 @@ def find_groups(rows: Iterable[tuple[str, str]]) -> list[str]:
     Rows are joined by their prompts, and by what their ids have before a `~`. A group takes the
     name of its one id, or else of its prompt, so that it keeps its split in any file.
     """
-    parents: dict[tuple[str, str], tuple[str, str]] = {}
+    links = _Links()
+    key_of_row = []
+    for row_id, prompt in rows:
+        keys = []
+        if row_id:
+            keys.append(_Key("id", row_id.partition("~")[0]))
+        if prompt:
+            keys.append(_Key("prompt", prompt))
+        links.join(keys[0], keys[-1])
+        key_of_row.append(keys[0])
+    names = {root: _group_name(keys) for root, keys in links.groups().items()}
+    return [names[links.root(key)] for key in key_of_row]
 
-    def root(node: tuple[str, str]) -> tuple[str, str]:
-        while parents.setdefault(node, node) != node:
-            parents[node] = parents[parents[node]]
-            node = parents[node]
-        return node
 
-    firsts = []
-    for name, prompt in rows:
-        nodes = [("id", name.partition("~")[0])] * bool(name) + [("prompt", prompt)] * bool(prompt)
-        parents[root(nodes[0])] = root(nodes[-1])
-        firsts.append(nodes[0])
-    members: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for kind, name in list(parents):
-        members[root((kind, name))][kind].append(name)
-    names = {
-        top: min(own["id" if len(own["id"]) == 1 else "prompt"]) for top, own in members.items()
-    }
-    return [names[root(node)] for node in firsts]
+class _Key(NamedTuple):
+    """Something that rows can share."""
+
+    kind: Literal["id", "prompt"]
+    name: str
+
+
+def _group_name(keys: list[_Key]) -> str:
+    ids = [key.name for key in keys if key.kind == "id"]
+    if len(ids) == 1:
+        return ids[0]
+    return min(key.name for key in keys if key.kind == "prompt")
+
+
+class _Links:
+    """Keys that are joined into groups, by union-find. A group is known by its root."""
+
+    def __init__(self) -> None:
+        self._parents: dict[_Key, _Key] = {}
+
+    def join(self, first: _Key, second: _Key) -> None:
+        self._parents[self.root(first)] = self.root(second)
+
+    def root(self, key: _Key) -> _Key:
+        while self._parents.setdefault(key, key) != key:
+            grandparent = self._parents[self._parents[key]]
+            self._parents[key] = grandparent  # This halves the path for the next search.
+            key = grandparent
+        return key
+
+    def groups(self) -> dict[_Key, list[_Key]]:
+        members = defaultdict(list)
+        for key in list(self._parents):
+            members[self.root(key)].append(key)
+        return members

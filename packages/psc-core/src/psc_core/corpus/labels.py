@@ -3,14 +3,13 @@
 import json
 import re
 from collections.abc import Collection
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from psc_core.corpus.label_values import is_missing_among_numbers
-from psc_core.io.table_reader import DELIMITED, Row, file_type
+from psc_core.io.table_reader import Row, is_csv
 
 RESULT_COLUMNS = frozenset(
     """example document paragraph split position end reference repeats prompt previous tokens
@@ -22,7 +21,7 @@ RESULT_COLUMNS = frozenset(
 """The names that stores, predictions and views use themselves."""
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?([eE][+-]?\d{1,2})?")
-_PLAIN = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
+_ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 _NUMBERS_OR_TRUTH = (pa.bool_(), pa.int64(), pa.float64())
 
 
@@ -42,47 +41,59 @@ def renamed_labels(names: Collection[str], taken: Collection[str]) -> dict[str, 
 class Labels:
     """Learns each label's type from one pass over a table, and then converts its rows.
 
-    The columns in `own` are no labels. A label whose name is `taken` becomes `label_NAME`. Among
+    The `excluded` columns are no labels. A label whose name is `taken` becomes `label_NAME`. Among
     numbers or truth values, a word such as NA is a missing value, and leaves their type as it is.
     """
 
-    def __init__(self, path: Path, own: Collection[str], taken: Collection[str]) -> None:
-        self._own, self._taken, self._typeless = own, taken, file_type(path) in DELIMITED
+    def __init__(self, path: Path, excluded: Collection[str], taken: Collection[str]) -> None:
+        self._excluded = excluded
+        self._taken = taken
+        self._is_csv = is_csv(path)
         self._types: dict[str, pa.DataType] = {}
-        self._spellings: dict[str, dict[Any, str]] = {}
+        self._float_spellings: dict[tuple[str, float], str] = {}
+        """By column and value, how a CSV file first spelt it."""
         self._columns_with_missing_words: set[str] = set()
+        self._renamed: dict[str, str] | None = None
 
     def learn(self, row: Row) -> None:
-        vars(self).pop("renamed", None)
+        """Widen each label's type, if need be, to hold this row's value."""
+        self._renamed = None
         for column, value in row.items():
-            if column in self._own:
+            if column in self._excluded:
                 continue
-            known = self._types.setdefault(column, pa.null())
-            if value is None or known == pa.string():
+            known_type = self._types.setdefault(column, pa.null())
+            if value is None or known_type == pa.string():
                 continue
             if _is_missing_word(value):
                 self._columns_with_missing_words.add(column)
                 continue
-            kind = self._type_of_cell(column, value) if self._typeless else _type_of(value)
-            if kind != known:
-                self._types[column] = _wider(known, kind)
+            value_type = self._type_of_cell(column, value) if self._is_csv else _type_of(value)
+            if value_type != known_type:
+                self._types[column] = _wider(known_type, value_type)
 
     def _type_of_cell(self, column: str, text: str) -> pa.DataType:
         """CSV has no types. `007` is no number, and neither is `1.10` in a column with `1.1`."""
-        value = _spelt(text)
+        value = _parse_cell(text)
         if type(value) is float:
-            first = self._spellings.setdefault(column, {}).setdefault(value, text.strip())
-            return pa.float64() if first == text.strip() else pa.string()
-        return _PLAIN[type(value)]
+            first_spelling = self._float_spellings.setdefault((column, value), text.strip())
+            if first_spelling != text.strip():
+                return pa.string()
+        return _ARROW_TYPES[type(value)]
 
     def _column_type(self, column: str) -> pa.DataType:
-        kind = self._types[column]
-        holds_words = column in self._columns_with_missing_words and kind not in _NUMBERS_OR_TRUTH
-        return pa.string() if holds_words or kind == pa.null() else kind
+        learnt_type = self._types[column]
+        if learnt_type == pa.null():
+            return pa.string()
+        if column in self._columns_with_missing_words and learnt_type not in _NUMBERS_OR_TRUTH:
+            return pa.string()
+        return learnt_type
 
-    @cached_property
+    @property
     def renamed(self) -> dict[str, str]:
-        return renamed_labels(self._types, self._taken)
+        """The new name of each column whose own is taken."""
+        if self._renamed is None:
+            self._renamed = renamed_labels(self._types, self._taken)
+        return self._renamed
 
     @property
     def schema(self) -> pa.Schema:
@@ -98,43 +109,49 @@ class Labels:
             labels[name] = self._converted(row.get(column), self._column_type(column))
         return labels
 
-    def _converted(self, value: Any, kind: pa.DataType) -> Any:
+    def _converted(self, value: Any, column_type: pa.DataType) -> Any:
         if value is None:
             return None
-        if kind == pa.string() and not isinstance(value, bool | list | dict):
+        if column_type == pa.string() and not isinstance(value, bool | list | dict):
             return str(value)
-        if kind in (pa.string(), pa.json_()):
+        if column_type in (pa.string(), pa.json_()):
             return json.dumps(value, ensure_ascii=False, default=str)
         if _is_missing_word(value):
             return None
-        return _spelt(value) if self._typeless else value
+        return _parse_cell(value) if self._is_csv else value
 
 
 def _is_missing_word(value: Any) -> bool:
     return isinstance(value, str) and is_missing_among_numbers(value)
 
 
-def _spelt(text: str) -> bool | int | float | str:
+def _parse_cell(text: str) -> bool | int | float | str:
+    """The truth value or the number that a cell of CSV spells, or else its text."""
     word = text.strip().lower()
-    return json.loads(word) if word in ("true", "false") or _NUMBER.fullmatch(word) else text
+    if word in ("true", "false") or _NUMBER.fullmatch(word):
+        return json.loads(word)
+    return text
 
 
 def _type_of(value: Any) -> pa.DataType:
-    if type(value) in _PLAIN:
-        return pa.string() if type(value) is int and abs(value) >= 2**63 else _PLAIN[type(value)]
-    inner = value if isinstance(value, list) else []
-    if isinstance(value, dict) or any(isinstance(one, dict | list) for one in inner):
+    """The type of the narrowest column that holds a value. What is nested is kept as JSON."""
+    if type(value) is int and abs(value) >= 2**63:
+        return pa.string()
+    if type(value) in _ARROW_TYPES:
+        return _ARROW_TYPES[type(value)]
+    items = value if isinstance(value, list) else []
+    if isinstance(value, dict) or any(isinstance(item, dict | list) for item in items):
         return pa.json_()
     try:
         return pa.scalar(value).type
     except (pa.ArrowException, OverflowError):
-        return pa.json_() if inner else pa.string()
+        return pa.json_() if items else pa.string()
 
 
-def _wider(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+def _wider(first: pa.DataType, second: pa.DataType) -> pa.DataType:
     """The type that holds both. Values that have none in common become text."""
     try:
-        schemas = [pa.schema({"": one}), pa.schema({"": other})]
+        schemas = [pa.schema({"": first}), pa.schema({"": second})]
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     except pa.ArrowException:
         return pa.string()

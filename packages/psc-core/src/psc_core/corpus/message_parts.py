@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from psc_core.io.file_types import parse_json
+from psc_core.io.json_rows import parse_json
 
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _REASONING_TYPES = (

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -41,7 +41,8 @@ class Item(Record):
 
 def read_items(path: str | PathLike[str], column: str) -> Iterator[Item]:
     """The texts in one column of a table, with their ids."""
-    path, column = Path(path), column.strip().lower()
+    path = Path(path)
+    column = column.strip().lower()
     ids = _Ids(path)
     for number, row in read_rows(path, [column]):
         if row[column] is None:
@@ -56,6 +57,13 @@ def read_corpus(path: str | PathLike[str], column: str = "prompt") -> Iterator[D
         yield from documents
 
 
+class _ParsedRow(NamedTuple):
+    cells: Row
+    documents: list[Document]
+    ids: list[str]
+    """The id that each of the documents is to have."""
+
+
 class Corpus:
     """A user's table, as a list of documents for each row. It is read anew on every pass.
 
@@ -63,7 +71,8 @@ class Corpus:
     """
 
     def __init__(self, path: str | PathLike[str], column: str = "prompt", prompts: bool = False):
-        self.path, self._prompts = Path(path), prompts
+        self.path = Path(path)
+        self._prompts = prompts
         self._reader = RowReader(self.path, column.strip().lower(), prompts)
         columns = {self._reader.column, *OWN_COLUMNS}
         if prompts:
@@ -76,53 +85,58 @@ class Corpus:
 
     @cached_property
     def _groups(self) -> list[str]:
-        """The first pass, which finds any bad row and learns the labels' types too."""
-        keys, given_groups = [], []
-        for row, documents, ids in self._rows():
-            self._labels.learn(row)
-            key = prompt_key(first_prompt(documents[-1].messages))
-            joins_by_id = row.get("id") is not None or not key
-            keys.append((ids[-1] if joins_by_id else "", key))
-            given_groups.append(documents[-1].group)
+        """The group of each row. This first pass also finds any bad row, and the labels' types."""
+        keys = []
+        given_groups = []
+        for row in self._parsed_rows():
+            self._labels.learn(row.cells)
+            last = row.documents[-1]
+            prompt = prompt_key(first_prompt(last.messages))
+            joins_by_id = row.cells.get("id") is not None or not prompt
+            keys.append((row.ids[-1] if joins_by_id else "", prompt))
+            given_groups.append(last.group)
         groups = zip(given_groups, find_groups(keys), strict=True)
         return [given or derived for given, derived in groups]
 
     @property
     def labels(self) -> Labels:
-        self._groups  # noqa: B018
+        _ = self._groups  # The first pass learns them.
         return self._labels
 
     def __iter__(self) -> Iterator[list[Document]]:
-        for group, (row, documents, ids) in zip(self._groups, self._rows(), strict=True):
-            shared: Row = {"labels": self._labels.of(row)}
+        for group, row in zip(self._groups, self._parsed_rows(), strict=True):
+            shared: Row = {"labels": self._labels.of(row.cells)}
             if not self._prompts:  # `psc generate` passes on only the groups that were given.
                 shared["group"] = group
             yield [
-                document.model_copy(update=shared | {"id": name})
-                for document, name in zip(documents, ids, strict=True)
+                document.model_copy(update=shared | {"id": document_id})
+                for document, document_id in zip(row.documents, row.ids, strict=True)
             ]
 
-    def _rows(self) -> Iterator[tuple[Row, list[Document], list[str]]]:
-        """Each row, with its documents and the ids that they are to have."""
+    def _parsed_rows(self) -> Iterator[_ParsedRow]:
         ids = _Ids(self.path)
-        for number, cells in read_rows(self.path, *self._reader.layouts):
-            row = self._reader.with_own_names(cells)
+        for number, raw_cells in read_rows(self.path, *self._reader.layouts):
+            cells = self._reader.with_own_names(raw_cells)
             try:
-                documents = self._reader.documents(row, number)
+                documents = self._reader.documents(cells, number)
             except ValueError as error:
                 raise PscError(f"{self.path}, row {number}: {error}.") from None
             last = documents[-1]
-            content: list[Any] = [last.prompt]
-            if not self._prompts:
-                content.append(last.completion)
-            if last.history:
-                content.append(last.history)
-            name = ids.assign(last.id, number, *content)
+            row_id = ids.assign(last.id, number, *self._naming_content(last))
             if len(documents) == 1:
-                yield row, documents, [name]
+                yield _ParsedRow(cells, documents, [row_id])
             else:
-                turns = [ids.assign(f"{name}~t{document.turn}", number) for document in documents]
-                yield row, documents, turns
+                turn_ids = [f"{row_id}~t{document.turn}" for document in documents]
+                yield _ParsedRow(cells, documents, [ids.assign(name, number) for name in turn_ids])
+
+    def _naming_content(self, document: Document) -> list[Any]:
+        """What a row without an id is named after, given its last document."""
+        content: list[Any] = [document.prompt]
+        if not self._prompts:
+            content.append(document.completion)
+        if document.history:
+            content.append(document.history)
+        return content
 
 
 class _Ids:

@@ -11,8 +11,8 @@ from psc_core.corpus.finish_reasons import is_cut_off
 from psc_core.corpus.message_parts import as_json, plain_text
 from psc_core.corpus.messages import Message, is_finished
 from psc_core.corpus.transcripts import as_entries, last_prompt, read_entries, read_messages
-from psc_core.io.file_types import no_column
 from psc_core.io.table_reader import MAX_CHARACTERS, Record, Row, Text, check_row
+from psc_core.io.text_rows import missing_columns
 
 _CONVERSATION = ("messages", "conversations")
 _CONVERSATION_OR_LABEL = ("conversation", "contents")
@@ -72,7 +72,7 @@ class RowReader:
             if "id" not in row:
                 row["id"] = row.pop("index", None)
         elif all(row.get(name) is not None for name in self._other_conversations if name in row):
-            fault = no_column(self.path, self.layouts, list(row))
+            fault = missing_columns(self.path, self.layouts, list(row))
             raise PscError(f"{fault}\nA conversation must be a list of messages, or its JSON.")
         return row
 

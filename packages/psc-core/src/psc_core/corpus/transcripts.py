@@ -10,7 +10,7 @@ from psc_core.corpus.message_parts import (
     without_nulls,
 )
 from psc_core.corpus.messages import Message, is_finished, read_message, unwrapped
-from psc_core.io.file_types import parse_json
+from psc_core.io.json_rows import parse_json
 from psc_core.io.table_reader import MAX_CHARACTERS
 
 MAX_MESSAGES = 10_000
@@ -44,14 +44,15 @@ def as_entries(cell: Any, role: str) -> list[dict[str, Any]]:
 def read_messages(entries: list[dict[str, Any]], cut_off: bool = False) -> list[Message]:
     """The messages of a conversation. A fault, or too great a size, is a `ValueError`.
 
-    `cut_off` says that the last response was, so that it may lack its content.
+    If the last response was `cut_off`, it may lack its content.
     """
     if len(entries) > MAX_MESSAGES:
         raise ValueError(
             f"the conversation has {len(entries):,} messages, and may have at most {MAX_MESSAGES:,}"
         )
     messages: list[Message] = []
-    size, previous_type = 0, None
+    size = 0
+    previous_type = None
     for number, entry in enumerate(entries, 1):
         item_type = _item_type(entry)
         try:
@@ -110,7 +111,8 @@ def _read_item(item: dict[str, Any]) -> Message:
         arguments = item.get("arguments") or item.get("input")
         message["tool_calls"] = [tool_call(item.get("call_id"), item.get("name"), arguments)]
     elif kind == "reasoning":
-        if reasoning := reasoning_text(item):
+        reasoning = reasoning_text(item)
+        if reasoning:
             message["reasoning_content"] = reasoning
     else:
         raise ValueError(f"has no role, and psc reads no item of the type {repr(kind)[:60]}")

@@ -19,38 +19,59 @@ from psc_core.text.scripts import encodable
 
 
 def decoder_recipe(name: str, options: Mapping[str, Any] | None) -> Recipe:
-    """With the options that a trained decoder was fitted with."""
-    path = Path((options or {}).get("checkpoint") or "") if is_trained("decoder", name) else Path()
-    if path.suffix != ".safetensors" or not path.is_file():
+    """A decoder's name and options. Those that it was trained with come from its checkpoint."""
+    options = options or {}
+    checkpoint = Path(str(options.get("checkpoint", "")))
+    is_psc_checkpoint = checkpoint.suffix == ".safetensors" and checkpoint.is_file()
+    if not (is_psc_checkpoint and is_trained("decoder", name)):
         return Recipe.of("decoder", name, options)
-    header = read_checkpoint_header(path)
+
+    header = read_checkpoint_header(checkpoint)
     if header.decoder != name:
-        raise PscError(f"{path} was trained for the decoder {header.decoder}, and not for {name}.")
-    fitted = Recipe.of("decoder", name, header.options).options
-    recipe = Recipe.of("decoder", name, {**header.options, **(options or {})})
-    for key in header.options.keys() - set(plugins().find("decoder", name).load().adjustable):
-        if recipe.options[key] != fitted[key]:
-            raise PscError(f"{path} was trained with {key}={fitted[key]}. Leave that option out.")
+        raise PscError(
+            f"{checkpoint} was trained for the decoder {header.decoder}, and not for {name}."
+        )
+    trained_with = Recipe.of("decoder", name, header.options).options
+    recipe = Recipe.of("decoder", name, {**header.options, **options})
+    adjustable = plugins().find("decoder", name).load().adjustable
+    for key in header.options:
+        if key not in adjustable and recipe.options[key] != trained_with[key]:
+            raise PscError(
+                f"{checkpoint} was trained with {key}={trained_with[key]}. Leave that option out."
+            )
     return recipe
 
 
 def build_decoder(recipe: Recipe, subject: Subject) -> Decoder:
-    """The decoder, with what it has learnt, if that fits the subject."""
+    """A decoder that is ready to decode: with its checkpoint loaded, if it is one that learns."""
     if not recipe.is_trained:
         return build_untrained(recipe, subject)
-    if not (path := recipe.options["checkpoint"]):
+    checkpoint = recipe.options["checkpoint"]
+    if not checkpoint:
         raise PscError(
             f"The decoder {recipe.name!r} has to be trained. Run `psc fit`, and add "
             "-O checkpoint=FILE."
         )
-    if path.suffix != ".safetensors":
-        decoder = recipe.build(subject)
-        decoder.load_published(str(path))
-        _require_declared(decoder, recipe.name, subject)
-        return decoder
+    if checkpoint.suffix == ".safetensors":
+        return _build_from_checkpoint(recipe, subject, checkpoint)
+    decoder = recipe.build(subject)
+    decoder.load_published(str(checkpoint))  # Published weights may decide the sites.
+    _check_declarations(decoder, recipe.name, subject)
+    return decoder
+
+
+def build_untrained(recipe: Recipe, subject: Subject) -> Any:
+    decoder = recipe.build(subject)
+    _check_declarations(decoder, recipe.name, subject)
+    return decoder
+
+
+def _build_from_checkpoint(recipe: Recipe, subject: Subject, path: Path) -> Decoder:
+    """Load what `psc fit` wrote, unless it was trained for another model, unit or set of sites."""
     header, weights, prompts = read_checkpoint(path)
     header.model.require_same(subject.info, str(path), "what is to be decoded")
-    if header.unit != (unit := subject.division.unit):
+    unit = subject.division.unit
+    if header.unit != unit:
         raise PscError(f"{path} was trained for the unit {header.unit}, and not for {unit}.")
     require_sites(header.sites, subject.sites, str(path))
     decoder = build_untrained(recipe, subject)
@@ -65,16 +86,11 @@ def build_decoder(recipe: Recipe, subject: Subject) -> Decoder:
     return decoder
 
 
-def build_untrained(recipe: Recipe, subject: Subject) -> Any:
-    decoder = recipe.build(subject)
-    _require_declared(decoder, recipe.name, subject)
-    return decoder
-
-
-def _require_declared(decoder: Decoder, name: str, subject: Subject) -> None:
-    """That what it declares can be handed to it."""
-    for read in set(decoder.reads) - set(READS):
-        raise unknown(f"entry in the `reads` of the decoder {name!r}:", read, READS)
+def _check_declarations(decoder: Decoder, name: str, subject: Subject) -> None:
+    """Refuse a decoder whose `reads` or `sites` name something that cannot be handed to it."""
+    for part in decoder.reads:
+        if part not in READS:
+            raise unknown(f"entry in the `reads` of the decoder {name!r}:", part, READS)
     if "activations" in decoder.reads:
         require_sites(decoder.sites or (), subject.sites, f"The decoder {name!r}")
 

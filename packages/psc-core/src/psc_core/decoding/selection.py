@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import cycle, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,15 @@ from psc_core.store.reader import Store
 
 
 class Place(NamedTuple):
+    """Where an example and its activations are in a store."""
+
     shard: int
     row: int
 
 
 class Selected(NamedTuple):
+    """An example that is to be decoded."""
+
     place: Place
     donor: Place | None
     """Where its activations are read. None if the shuffle has nothing to swap them with."""
@@ -31,28 +36,34 @@ def select(
     """The examples in store order. A limit takes the same ones for every decoder and seed."""
     columns = ["example", "document", "group", "position", "shard", "row"]
     table = store.rows(columns, split=split).to_pydict()
-    examples = table["example"]
-    if not examples:
+    ids = table["example"]
+    if not ids:
         raise PscError(
             f"{store.path} has no examples in the split {split!r}. "
             "Capture more documents, or use --split all."
         )
     places = list(map(Place, table["shard"], table["row"]))
-    donors: Sequence[int | None] = range(len(places))
+
+    # Donors are drawn before the limit applies, so that an example's does not depend on it.
     generator = np.random.default_rng(derive_seed(seed, shuffle))
+    donors: Sequence[int | None]
     if shuffle == "within":
-        donors = _earlier(table["document"], table["position"], generator)
+        donors = _earlier_donors(table["document"], table["position"], generator)
     elif shuffle:
-        donors = _of_other_groups(table["group"], generator)
-    kept = set(sorted(set(examples), key=digest)[:limit])
-    selected, begun = [], set()
-    for example, document, place, donor in zip(
-        examples, table["document"], places, donors, strict=True
-    ):
-        if example in kept:
-            source = None if donor is None else places[donor]
-            selected.append(Selected(place, source, document not in begun))
-            begun.add(document)
+        donors = _donors_from_other_groups(table["group"], generator)
+    else:
+        donors = range(len(places))
+
+    kept_ids = set(sorted(set(ids), key=digest)[:limit])
+    selected = []
+    documents_begun = set()
+    for index, donor in enumerate(donors):
+        if ids[index] not in kept_ids:
+            continue
+        document = table["document"][index]
+        donor_place = None if donor is None else places[donor]
+        selected.append(Selected(places[index], donor_place, document not in documents_begun))
+        documents_begun.add(document)
     return selected
 
 
@@ -60,38 +71,46 @@ def count_leaks(store: Store, selected: list[Selected], trained_on: Collection[s
     """How many of the examples answer a prompt that a decoder has learnt from."""
     if not trained_on:
         return 0
-    keys = store.prompt_keys()
-    rows = store.rows(["shard", "row", "document"]).to_pydict()
-    documents = dict(zip(map(Place, rows["shard"], rows["row"]), rows["document"], strict=True))
-    return sum(keys[documents[one.place]] in trained_on for one in selected)
+    prompt_keys = store.prompt_keys()
+    table = store.rows(["shard", "row", "document"]).to_pydict()
+    places = map(Place, table["shard"], table["row"])
+    document_at = dict(zip(places, table["document"], strict=True))
+    return sum(prompt_keys[document_at[example.place]] in trained_on for example in selected)
 
 
-def _members(keys: list[str]) -> list[list[int]]:
-    members = defaultdict(list)
+def _indices_by_key(keys: list[str]) -> list[list[int]]:
+    """For each distinct key, in order of appearance, the indices at which it stands."""
+    indices = defaultdict(list)
     for index, key in enumerate(keys):
-        members[key].append(index)
-    return list(members.values())
+        indices[key].append(index)
+    return list(indices.values())
 
 
-def _earlier(
+def _earlier_donors(
     documents: list[str], positions: list[int], generator: np.random.Generator
 ) -> list[int | None]:
     """For each example, an earlier one of its document. A later one has read its reference."""
     donors: list[int | None] = [None] * len(documents)
-    for members in _members(documents):
-        members.sort(key=positions.__getitem__)
-        for index in members:
-            if before := bisect_left(members, positions[index], key=positions.__getitem__):
-                donors[index] = members[generator.integers(before)]
+    for indices in _indices_by_key(documents):
+        indices.sort(key=lambda index: positions[index])
+        sorted_positions = [positions[index] for index in indices]
+        for index in indices:
+            earlier_count = bisect_left(sorted_positions, positions[index])
+            if earlier_count > 0:
+                donors[index] = indices[generator.integers(earlier_count)]
     return donors
 
 
-def _of_other_groups(groups: list[str], generator: np.random.Generator) -> list[int | None]:
-    orders = [generator.permutation(order).tolist() for order in _members(groups)]
+def _donors_from_other_groups(
+    groups: list[str], generator: np.random.Generator
+) -> list[int | None]:
+    """For each example, one of another group: in a random ring, each takes from the next."""
+    shuffled = [generator.permutation(indices).tolist() for indices in _indices_by_key(groups)]
     donors: list[int | None] = [None] * len(groups)
-    if len(orders) > 1:
-        ring = [orders[index] for index in generator.permutation(len(orders))]
-        for order, other in zip(ring, ring[1:] + ring[:1], strict=True):
-            for place, index in enumerate(order):
-                donors[index] = other[place % len(other)]
+    if len(shuffled) < 2:
+        return donors
+    ring = [shuffled[group] for group in generator.permutation(len(shuffled))]
+    for receivers, givers in pairwise([*ring, ring[0]]):
+        for receiver, giver in zip(receivers, cycle(givers)):
+            donors[receiver] = giver
     return donors

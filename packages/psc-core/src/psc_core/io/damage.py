@@ -38,7 +38,8 @@ def is_damaged_parquet(path: Path) -> bool:
 
 def is_damaged_json_lines(path: Path, rows_written: int | None) -> bool:
     """Return whether a file of JSON lines has lost rows, or part of one."""
-    rows, last_line = 0, b""
+    rows = 0
+    last_line = b""
     try:
         with pa.input_stream(path, "gzip" if path.suffix == ".gz" else None) as file:
             while block := file.read(_BLOCK_BYTES):

@@ -13,31 +13,35 @@ from safetensors import SafetensorError
 from psc_core.base.errors import PscError, first_line
 
 
-def hidden(path: Path, suffix: str) -> Path:
-    """The name of a working file that belongs to `path`."""
+def _working_file(path: Path, suffix: str) -> Path:
+    """A hidden file beside `path` that belongs to it."""
     return path.with_name(f".{path.name}.{suffix}")
 
 
 @contextmanager
 def lock(path: Path, wait: bool = True) -> Iterator[None]:
-    """The lock on `path`. The system releases it when its holder dies."""
+    """Hold the lock on `path`. The system releases it when its holder dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(hidden(path, "lock"), is_singleton=True).acquire(blocking=wait) as held:
+    lock_file = _working_file(path, "lock")
+    with FileLock(lock_file, is_singleton=True).acquire(blocking=wait) as held:
         try:
             yield
         finally:
-            # While it is held. A waiter that gets the removed file notices, and makes a new one.
-            if held.lock_counter == 1:
+            # The file is removed while it is held. A waiter notices that, and makes a new one.
+            is_outermost = held.lock_counter == 1
+            if is_outermost:
                 with suppress(OSError):
-                    hidden(path, "lock").unlink()
+                    lock_file.unlink()
 
 
 def clear_locks(folder: Path) -> None:
     """Remove the lock files that killed processes left in a folder."""
     for file in folder.glob(".?*.lock"):
+        locked_path = file.with_name(file.stem.removeprefix("."))
         with suppress(OSError):  # It is held, or has just gone.
-            if not file.stat().st_size:
-                with lock(file.with_name(file.stem[1:]), wait=False):
+            # A file with content is some other program's. Releasing one of ours removes it.
+            if file.stat().st_size == 0:
+                with lock(locked_path, wait=False):
                     pass
 
 
@@ -47,14 +51,14 @@ def atomic(path: Path) -> Iterator[Path]:
 
     The scratch name is fixed, so what a killed process left there is overwritten by the next.
     """
-    scratch = hidden(path, "tmp")
+    scratch = _working_file(path, "tmp")
     with lock(path):
         try:
             scratch.unlink(missing_ok=True)
             scratch.touch()
-            usual = scratch.stat().st_mode
+            usual_mode = scratch.stat().st_mode
             yield scratch
-            scratch.chmod(usual)  # safetensors makes its files private.
+            scratch.chmod(usual_mode)  # safetensors makes its files private.
             with scratch.open("r+b") as file:
                 os.fsync(file.fileno())
             scratch.replace(path)
@@ -74,10 +78,9 @@ def write_text(path: Path, text: str) -> None:
 
 def require_space(path: Path, size: int) -> None:
     """Refuse at the start what would fill the disk on the way."""
-    existing = next(
-        folder for folder in (path.resolve(), *path.resolve().parents) if folder.exists()
-    )
-    free = shutil.disk_usage(existing).free
+    resolved = path.resolve()
+    nearest_existing = next(folder for folder in (resolved, *resolved.parents) if folder.exists())
+    free = shutil.disk_usage(nearest_existing).free
     if size > free:
         raise PscError(
             f"{path} needs {decimal(size)} more, but its disk has {decimal(free)} free.\n"

@@ -1,4 +1,4 @@
-"""Fetches a model: which one it is, whether all its weights came, and one message if it fails."""
+"""Loads models from the Hugging Face hub or a folder, whole or with a clear error."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,19 +22,22 @@ def loading(name: str) -> Iterator[None]:
     except PscError:
         raise
     except Exception as error:  # The hub, its HTTP client and transformers share no base class.
-        causes: list[BaseException] = [error]
-        while cause := causes[-1].__cause__:
-            causes.append(cause)
-        kinds = {type(cause).__name__ for cause in causes}
-        if "GatedRepoError" in kinds:
-            raise PscError(
+        raise PscError(_why_not_loaded(name, error)) from error
+
+
+def _why_not_loaded(name: str, error: Exception) -> str:
+    cause: BaseException | None = error
+    while cause is not None:
+        if type(cause).__name__ == "GatedRepoError":  # The hub's library is optional.
+            return (
                 f"{name} is gated. Accept its licence at https://huggingface.co/{name}, "
                 f"then {_LOG_IN}."
-            ) from error
-        advice = f"\nCheck the name and the network. If it is gated or private, {_LOG_IN}."
-        raise PscError(
-            f"Could not load {name}: {first_line(error)}" + ("" if Path(name).exists() else advice)
-        ) from error
+            )
+        cause = cause.__cause__
+    message = f"Could not load {name}: {first_line(error)}"
+    if not Path(name).exists():
+        message += f"\nCheck the name and the network. If it is gated or private, {_LOG_IN}."
+    return message
 
 
 def hub_file(name: str, file: str, revision: str | None = None) -> Path:
@@ -54,23 +57,22 @@ def revision_of(name: str) -> str:
         return hub_file(name, "config.json").parent.name
 
 
-def pretrained(kind: Any, name: str, **options: Any) -> Any:
-    """`kind.from_pretrained`, which by itself would make up the weights that it does not find."""
+def pretrained(model_class: Any, name: str, **options: Any) -> Any:
+    """Load a model of transformers, and refuse one whose missing weights that would make up."""
     with loading(name):
-        model, report = kind.from_pretrained(name, output_loading_info=True, **options)
+        model, report = model_class.from_pretrained(name, output_loading_info=True, **options)
     # No sentence encoder uses BERT's pooler, and many are saved without it.
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
-        other = min(report["unexpected_keys"], default=None)
-        raise PscError(
-            f"{name} lacks {len(missing)} of its weights, such as {missing[0]}, which would be "
-            "random."
-            + (
-                f"\nIt has others, such as {other}. Save it under the model's own names."
-                if other
-                else ""
-            )
-        )
-    return model
+    missing = [key for key in report["missing_keys"] if not key.startswith("pooler.")]
+    if not missing:
+        return model
+    message = (
+        f"{name} lacks {len(missing)} of its weights, such as {min(missing)}, which would be "
+        "random."
+    )
+    if report["unexpected_keys"]:
+        unexpected = min(report["unexpected_keys"])
+        message += f"\nIt has others, such as {unexpected}. Save it under the model's own names."
+    raise PscError(message)
 
 
 def sentence_encoder(name: str, device: Any) -> Any:
@@ -79,6 +81,8 @@ def sentence_encoder(name: str, device: Any) -> Any:
         from sentence_transformers import SentenceTransformer
 
         encoder = SentenceTransformer(name, device=str(device))
-    if (inner := getattr(encoder[0], "auto_model", None)) and Path(name, "config.json").is_file():
-        pretrained(type(inner), name)  # The library itself does not say what it failed to find.
+    transformer = getattr(encoder[0], "auto_model", None)  # A static embedding has none.
+    if transformer and Path(name, "config.json").is_file():
+        # sentence-transformers does not say which weights it failed to find, so load them again.
+        pretrained(type(transformer), name)
     return encoder

@@ -10,13 +10,19 @@ import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from psc_core.base.errors import PscError, first_line
-from psc_core.io.file_types import csv_rows, json_rows, lines, no_column, parquet_rows
+from psc_core.io.csv_rows import csv_rows
+from psc_core.io.json_rows import json_rows
+from psc_core.io.parquet import parquet_rows
+from psc_core.io.text_rows import Layouts, bounded_lines, missing_columns
 
 MAX_CHARACTERS = 1_000_000
 Text = Annotated[str, StringConstraints(max_length=MAX_CHARACTERS)]
 Row = dict[str, Any]
+"""A row of a table whose columns are known only when it is read."""
 
-DELIMITED, _JSON = (".csv", ".tsv"), (".jsonl", ".ndjson", ".json")
+_CSV_SUFFIXES = (".csv", ".tsv")
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_PLAIN_TEXT_SUFFIXES = (".txt", ".text", ".md", "")
 
 
 class Record(BaseModel):
@@ -35,20 +41,18 @@ def read_rows(path: Path, *layouts: Sequence[str]) -> Iterator[tuple[int, Row]]:
     column, which takes the first layout's name. An empty cell is None, and so is NaN.
     """
     if not path.is_file():
-        raise PscError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
-    seen = False
+        fault = "is not a file" if path.exists() else "does not exist"
+        raise PscError(f"{path} {fault}.")
+    has_rows = False
     try:
-        for number, raw in _raw_rows(path, layouts):
-            if not isinstance(raw, dict):
-                raise PscError(f"{path}, row {number}: expected an object with named fields.")
-            row = {key.strip().lower(): None if v == "" or v != v else v for key, v in raw.items()}
-            if len(row) < len(raw):
-                raise PscError(f"{path} has two columns of one name: {', '.join(raw)}.")
-            if all(v is None or (isinstance(v, str) and v.isspace()) for v in row.values()):
+        for number, cells in _raw_rows(path, layouts):
+            row = _tidied(cells, path, number)
+            if all(map(_is_blank, row.values())):
                 continue
             if not any(row.keys() >= set(layout) for layout in layouts):
-                raise no_column(f"{path}, row {number}," if seen else path, layouts, list(raw))
-            seen = True
+                where = f"{path}, row {number}," if has_rows else path
+                raise missing_columns(where, layouts, list(cells))
+            has_rows = True
             yield number, row
     except UnicodeError:
         raise PscError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
@@ -56,14 +60,15 @@ def read_rows(path: Path, *layouts: Sequence[str]) -> Iterator[tuple[int, Row]]:
         raise PscError(
             f"Could not read {path}: {first_line(error)}\nIf it is damaged, save or make it again."
         ) from None
-    if not seen:
+    if not has_rows:
         raise PscError(f"{path} has no rows.")
 
 
 def check_row(record: type[R], row: Row, path: Path, number: int) -> R:
     """A row as a record, or an error that names the row and the column."""
+    filled = {name: value for name, value in row.items() if value is not None}
     try:
-        return record.model_validate({key: v for key, v in row.items() if v is not None})
+        return record.model_validate(filled)
     except ValidationError as error:
         fault = error.errors()[0]
         where = f"{path}, row {number}, column {fault['loc'][0]!r}"
@@ -72,23 +77,30 @@ def check_row(record: type[R], row: Row, path: Path, number: int) -> R:
         raise PscError(f"{where}: {fault['msg']}, got {repr(fault['input'])[:60]}.") from None
 
 
-def file_type(path: Path) -> str:
+def is_csv(path: Path) -> bool:
+    """Whether a table is CSV or TSV, in which every value is text."""
+    return _suffix(path) in _CSV_SUFFIXES
+
+
+def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _raw_rows(path: Path, layouts: Sequence[Sequence[str]]) -> Iterator[tuple[int, Any]]:
-    suffix = file_type(path)
-    plain = suffix in (".txt", ".text", ".md", "") and len(layouts[0]) == 1
+def _raw_rows(path: Path, layouts: Layouts) -> Iterator[tuple[int, Any]]:
+    suffix = _suffix(path)
     if suffix == ".parquet":
         yield from enumerate(parquet_rows(path), 1)
-    elif plain or suffix in _JSON + DELIMITED:
-        with _open(path) as file:
-            if plain:
-                yield from enumerate(({layouts[0][0]: x.strip()} for x in lines(path, file)), 1)
-            else:
-                yield from (
-                    json_rows(path, file) if suffix in _JSON else csv_rows(path, file, layouts)
-                )
+    elif suffix in _JSON_SUFFIXES:
+        with _open_text(path) as file:
+            yield from json_rows(path, file)
+    elif suffix in _CSV_SUFFIXES:
+        with _open_text(path) as file:
+            yield from csv_rows(path, file, layouts)
+    elif suffix in _PLAIN_TEXT_SUFFIXES and len(layouts[0]) == 1:
+        [column] = layouts[0]
+        with _open_text(path) as file:
+            for number, line in enumerate(bounded_lines(path, file), 1):
+                yield number, {column: line.strip()}
     else:
         raise PscError(
             f"Cannot read {path} as a table with the columns {', '.join(layouts[0])}. "
@@ -96,6 +108,23 @@ def _raw_rows(path: Path, layouts: Sequence[Sequence[str]]) -> Iterator[tuple[in
         )
 
 
-def _open(path: Path) -> IO[str]:
+def _open_text(path: Path) -> IO[str]:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     return opener(path, "rt", encoding="utf-8-sig", newline="")
+
+
+def _tidied(cells: Any, path: Path, number: int) -> Row:
+    """A row under lower-case names, with None for each empty cell."""
+    if not isinstance(cells, dict):
+        raise PscError(f"{path}, row {number}: expected an object with named fields.")
+    row = {}
+    for name, value in cells.items():
+        is_nan = value != value
+        row[name.strip().lower()] = None if value == "" or is_nan else value
+    if len(row) < len(cells):
+        raise PscError(f"{path} has two columns of one name: {', '.join(cells)}.")
+    return row
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value.isspace())

@@ -8,14 +8,16 @@ from typing import Any
 
 import ml_dtypes  # noqa: F401  Teaches numpy bfloat16.
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from psc_core.base.errors import PscError, damaged
 from psc_core.io.damage import set_aside
 from psc_core.io.files import atomic
-from psc_core.model.protocol import Floats
+
+_CHECKSUMS = "sums."
+"""With a tensor's name after it, the key of its checksums in a file's metadata."""
 
 
 def shard_file(folder: Path, shard: int, suffix: str) -> Path:
@@ -23,18 +25,25 @@ def shard_file(folder: Path, shard: int, suffix: str) -> Path:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, np.ndarray], header: str | None = None) -> None:
-    arrays = {name: np.asarray(one, order="C") for name, one in tensors.items()}
-    metadata = {f"sums.{name}": b64encode(_sums(one)).decode() for name, one in arrays.items()}
+    arrays = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
+    metadata = {
+        _CHECKSUMS + name: b64encode(_checksums(array)).decode() for name, array in arrays.items()
+    }
+    if header:
+        metadata["psc"] = header
     with atomic(path) as scratch:
-        save_file(arrays, scratch, metadata | ({"psc": header} if header else {}))
+        save_file(arrays, scratch, metadata)
 
 
 def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], str | None]:
     """All the tensors of a file, and its header."""
     with _opened(path) as (file, metadata):
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        for name in {key.removeprefix("sums.") for key in metadata if key.startswith("sums.")}:
-            _verify(metadata, name, 0, tensors[name])
+        # Going by the checksums finds a tensor that is missing, too.
+        for key in metadata:
+            if key.startswith(_CHECKSUMS):
+                name = key.removeprefix(_CHECKSUMS)
+                _verify(metadata, name, 0, tensors[name])
         return tensors, metadata.get("psc")
 
 
@@ -57,7 +66,8 @@ def is_damaged_tensors(path: Path, thorough: bool = True) -> bool:
                 if thorough or len(shape) < 2 or 0 in shape:
                     _verify(metadata, name, 0, file.get_tensor(name))
                 else:
-                    _verify(metadata, name, shape[0] - 1, tensor[shape[0] - 1 :])
+                    last_row = shape[0] - 1
+                    _verify(metadata, name, last_row, tensor[last_row:])
     except PscError:
         return True
     return False
@@ -71,23 +81,28 @@ def clear_damaged_tensors(path: Path) -> None:
 
 def gather(
     folder: Path, shards: ArrayLike, rows: ArrayLike, names: Sequence[str], width: int
-) -> Floats:
-    """`[rows, names, width]` from a folder of safetensors shards."""
+) -> NDArray[np.float32]:
+    """`[rows, names, width]`: the named tensors at each pair of a shard and a row in it."""
     shards, rows = np.asarray(shards), np.asarray(rows)
-    out = np.empty((len(rows), len(names), width), np.float32)
+    gathered = np.empty((len(rows), len(names), width), np.float32)
     for shard in np.unique(shards):
-        places = np.flatnonzero(shards == shard)
-        places = places[np.argsort(rows[places], kind="stable")]
-        runs = np.split(places, np.flatnonzero(np.diff(rows[places]) != 1) + 1)
+        runs = _consecutive_runs(np.flatnonzero(shards == shard), rows)
         with _opened(shard_file(folder, int(shard), "safetensors")) as (file, metadata):
-            for index, name in enumerate(names):
+            for column, name in enumerate(names):
                 tensor = file.get_slice(name)
                 for run in runs:
-                    start = int(rows[run[0]])
-                    out[run, index] = _verify(
-                        metadata, name, start, tensor[start : start + len(run)]
-                    )
-    return out
+                    first_row = int(rows[run[0]])
+                    values = tensor[first_row : first_row + len(run)]
+                    _verify(metadata, name, first_row, values)
+                    gathered[run, column] = values
+    return gathered
+
+
+def _consecutive_runs(indices: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    """Some indices of `rows`, in runs whose rows follow each other and can be read at once."""
+    by_row = indices[np.argsort(rows[indices], kind="stable")]
+    run_starts = np.flatnonzero(np.diff(rows[by_row]) != 1) + 1
+    return np.split(by_row, run_starts)
 
 
 @contextmanager
@@ -99,8 +114,8 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[str, str]]]:
         raise damaged(path, error) from error
 
 
-def _sums(tensor: np.ndarray) -> bytes:
-    """Two bytes for each row. Any one changed byte changes them."""
+def _checksums(tensor: np.ndarray) -> bytes:
+    """A checksum of two bytes for each row, which any one changed byte changes."""
     rows = np.atleast_1d(tensor)
     words = rows.view(np.uint16 if rows.itemsize > 1 else np.uint8)
     if rows.ndim == 1:
@@ -108,10 +123,11 @@ def _sums(tensor: np.ndarray) -> bytes:
     return words.sum(tuple(range(1, words.ndim)), dtype=np.uint16).astype("<u2").tobytes()
 
 
-def _verify(metadata: dict[str, str], name: str, start: int, rows: np.ndarray) -> np.ndarray:
-    """A file of format 1, or one that another tool has saved, has no sums."""
-    if (recorded := metadata.get(f"sums.{name}")) is not None:
-        found = _sums(rows)
-        if b64decode(recorded)[2 * start :][: len(found)] != found:
-            raise ValueError(f"the values of {name} have changed since they were written")
-    return rows
+def _verify(metadata: dict[str, str], name: str, first_row: int, rows: np.ndarray) -> None:
+    """Raise `ValueError` if some rows of a tensor do not have their recorded checksums."""
+    recorded = metadata.get(_CHECKSUMS + name)
+    if recorded is None:  # A file of format 1, or one that another tool has saved.
+        return
+    checksums = _checksums(rows)
+    if not b64decode(recorded).startswith(checksums, 2 * first_row):
+        raise ValueError(f"the values of {name} have changed since they were written")

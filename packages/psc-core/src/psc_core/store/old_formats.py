@@ -14,9 +14,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from psc_core.corpus.groups import find_groups, prompt_key
+from psc_core.io.parquet import reading_parquet, write_parquet
 from psc_core.io.provenance import Provenance
 from psc_core.io.table_reader import Row
-from psc_core.io.table_writer import reading_parquet, write_parquet
 from psc_core.model.boundaries import Boundary
 from psc_core.store.example import Example
 from psc_core.store.manifest import Manifest

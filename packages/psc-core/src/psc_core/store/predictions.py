@@ -1,4 +1,4 @@
-"""Predictions: one row for each guess."""
+"""The columns of a table of predictions, which has a row for each guess, and its reader."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +11,7 @@ from psc_core.io.table_reader import Record, Row, Text, check_row, read_rows
 from psc_core.store.example import Example
 
 PREDICTION_COLUMNS = ("example", "decoder", "text", "reference")
+"""The columns that a table needs, whichever tool has written it."""
 
 PREDICTIONS_SCHEMA = pa.schema(
     {
@@ -79,7 +80,8 @@ def read_predictions(path: str | Path) -> Iterator[Prediction]:
 
 
 def check_prediction(row: Row, path: Path, number: int) -> Prediction:
-    # The column holds a reason, but other tools write a flag there.
+    """A row as a `Prediction`, or an error that names the row and the column."""
+    # The column `skipped` holds a reason, but other tools write a flag there.
     if str(row.get("skipped")).strip().lower() in _NOT_SKIPPED:
         row["skipped"] = None
     elif row.get("skipped") is True:

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 
 from psc_core.base.errors import damaged
 from psc_core.corpus.groups import prompt_key
+from psc_core.io.parquet import read_parquet, reading_parquet, write_parquet
 from psc_core.io.table_reader import Row
-from psc_core.io.table_writer import read_parquet, reading_parquet, write_parquet
 from psc_core.io.tensors import shard_file
 from psc_core.model.boundaries import Boundary
 from psc_core.store.example import Example

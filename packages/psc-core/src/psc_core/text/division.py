@@ -4,16 +4,18 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from psc_core.base.errors import PscError
+from psc_core.registry.recipes import Recipe, option_parameters
 from psc_core.text.markers import Markers
 from psc_core.text.sections import Section, find_sections
 from psc_core.text.unit import Unit
 
 
 class Piece(NamedTuple):
-    """One unit, in characters."""
+    """Where one unit stands in a text, in characters."""
 
     section: str
     start: int
@@ -54,39 +56,48 @@ class Division:
     def first(self, text: str, ends: Sequence[int], markers: Markers) -> Piece | None:
         """The first unit of a guess, in whichever section."""
         sections = find_sections(text, 0, self.markers_or(markers))
-        closed = (section is not sections[-1] for section in sections)
-        found = (self._cut(text, ends, *pair) for pair in zip(sections, closed, strict=True))
-        return next((piece for pieces in found for piece in pieces), None)
+        for section in sections:
+            pieces = self._cut(text, ends, section, closed=section is not sections[-1])
+            if pieces:
+                return pieces[0]
+        return None
 
     def _cut(self, text: str, ends: Sequence[int], section: Section, closed: bool) -> list[Piece]:
+        """The units of one section. If that is `closed`, its last unit is whole too."""
+        splitter = self.splitter
         body = text[section.start : section.end].lstrip()
-        start, unit = section.end - len(body), self.splitter
-        inside = ends[bisect_right(ends, start) : bisect_right(ends, section.end)]
-        given = unit.cuts(body, [end - start for end in inside])
-        cuts = sorted({cut for cut in given if 0 < cut <= len(body)})
+        offset = section.end - len(body)
+        ends_in_body = ends[bisect_right(ends, offset) : bisect_right(ends, section.end)]
+        proposed = splitter.cuts(body, [end - offset for end in ends_in_body])
+        cuts = sorted({offset + cut for cut in proposed if 0 < cut <= len(body)})
+
         pieces: list[Piece] = []
-        for first, last in zip([0, *cuts], [*cuts, len(body)], strict=True):
-            own, whole = body[first:last], closed or (bool(cuts) and last <= cuts[-1])
-            if unit.stripped:
-                first, last = last - len(own.lstrip()), first + len(own.rstrip())
-            if own.strip():
-                pieces.append(Piece(section.name, start + first, start + last, whole))
-            elif pieces and not unit.stripped:
-                pieces[-1] = pieces[-1]._replace(end=start + last)
+        for start, end in pairwise([offset, *cuts, section.end]):
+            unit = text[start:end]
+            whole = closed or (bool(cuts) and end <= cuts[-1])
+            if not unit.strip():
+                if pieces and not splitter.stripped:  # White space alone joins the unit before.
+                    pieces[-1] = pieces[-1]._replace(end=end)
+            elif splitter.stripped:
+                stripped_start = end - len(unit.lstrip())
+                stripped_end = start + len(unit.rstrip())
+                pieces.append(Piece(section.name, stripped_start, stripped_end, whole))
+            else:
+                pieces.append(Piece(section.name, start, end, whole))
         return pieces
 
 
 @cache
 def _load_unit(spelling: str) -> Unit:
-    """What follows a colon, as in `tokens:16`, is the first option of the unit's factory."""
-    from psc_core.registry.recipes import Recipe, option_parameters
-
+    """Build a registered unit. What follows a colon, as in `tokens:16`, is its first option."""
     name, colon, argument = spelling.partition(":")
-    first = next(iter(option_parameters("unit", name).values()), None)
-    if colon and not first:
-        raise PscError(f"The unit {name!r} takes nothing after a colon.")
-    if first and not colon and first.default is first.empty:
+    option = next(iter(option_parameters("unit", name).values()), None)
+    if colon:
+        if option is None:
+            raise PscError(f"The unit {name!r} takes nothing after a colon.")
+        return Recipe.of("unit", name, {option.name: argument}).build()
+    if option is not None and option.default is option.empty:
         raise PscError(
-            f"The unit {name!r} needs its {first.name}: write {name}:{first.name.upper()}."
+            f"The unit {name!r} needs its {option.name}: write {name}:{option.name.upper()}."
         )
-    return Recipe.of("unit", name, {first.name: argument} if first and colon else {}).build()
+    return Recipe.of("unit", name).build()

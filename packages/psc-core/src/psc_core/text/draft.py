@@ -11,23 +11,26 @@ from psc_core.text.sections import find_sections
 
 @dataclass(frozen=True)
 class Draft:
+    """Finds the units of a response that a model is still writing."""
+
     opening: str
     """All that the model read before the response."""
     division: Division
     markers: Markers | None
-    """Those of the model's reasoning, if it has any."""
+    """The markers around the model's reasoning, if it has any."""
 
     def pieces(self, text: str, ends: Sequence[int], over: bool = False) -> Iterator[Piece]:
-        """`ends` says where each token of `text` ends. Unless it is `over`, more may follow."""
+        """The units of `text`, whose tokens end at `ends`. Unless it is `over`, more may follow."""
         if self.markers and not over:
             text = _without_begun_marker(text, self.markers)
         markers = self.markers or Markers()
-        sections = find_sections(text, 0, markers, markers.are_open_after(self.opening), over)
+        in_reasoning = markers.are_open_after(self.opening)
+        sections = find_sections(text, 0, markers, in_reasoning, over)
         return self.division.pieces(text, ends, sections)
 
 
 def _without_begun_marker(text: str, markers: Markers) -> str:
-    """What may yet become a marker is no text of a unit."""
+    """The text without an ending that may yet become a marker, which would be in no unit."""
     if markers.channels and " to=".startswith(text):  # The header of a tool's call starts so.
         return ""
     begun = [

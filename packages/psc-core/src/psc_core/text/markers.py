@@ -62,7 +62,7 @@ class Markers:
     def before_ends(self, text: str) -> str:
         """A response without the end tokens that some tools save with it."""
         # Mistral's end token, `</s>`, also closes HTML's `<s>`.
-        ends = [end for end in self.ends if not (end[:2] == "</" and f"<{end[2:]}" in text)]
+        ends = [end for end in self.ends if not _closes_a_tag_in(text, end)]
         if self.answer_header:
             ends += [end for end in self.ends if end == self.answer_header.replace("<", "</")]
         length = len(text)
@@ -74,6 +74,10 @@ class Markers:
             if not matches:
                 return text[:length]
             length = last - max(matches)
+
+
+def _closes_a_tag_in(text: str, end: str) -> bool:
+    return end.startswith("</") and f"<{end[2:]}" in text
 
 
 _OPENING_TAG = re.compile(r"(?i)([<\[])([\w:]*(?:think|thought|reason)\w*)([>\]])")

@@ -109,7 +109,8 @@ def real_closing(reasoning: str, markers: Markers, over: bool) -> Tag | None:
 
     Unless the text is `over`, a surer marker may follow, so a doubtful one is not taken.
     """
-    best, best_rank = None, _Rank.MENTION if over else _Rank.LAST_RESORT
+    best = None
+    best_rank = _Rank.MENTION if over else _Rank.LAST_RESORT
     opening: Tag | None = None
     for tag in _find_tags(reasoning, markers):
         if tag.opens:

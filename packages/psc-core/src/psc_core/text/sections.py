@@ -14,6 +14,8 @@ _TOKEN = re.compile(r"<[^<>]+>")
 
 
 class Section(NamedTuple):
+    """Where a stretch of `reasoning` or of `answer` stands in a text, in characters."""
+
     name: str
     start: int
     end: int
@@ -101,7 +103,9 @@ def _header_pattern(markers: Markers) -> re.Pattern[str]:
 
     # The first header names a channel or a recipient, or is a tool's name and its last token.
     shared_start = commonprefix([markers.open, markers.answer_header])  # noqa: RUF071
-    starts = [" to=[a-z]", re.escape(shared_start)] if shared_start.strip() else [" to=[a-z]"]
+    starts = [" to=[a-z]"]
+    if shared_start.strip():
+        starts.append(re.escape(shared_start))
     first_headers = [rf"\A\s*(?:to={_HEADER_TEXT}|[\w.]*){last_token}"]
     first_headers += [rf"\A(?:{start}){rest_of_header}" for start in starts]
 

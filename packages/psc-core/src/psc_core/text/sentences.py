@@ -60,7 +60,9 @@ class Sentence(Unit):
 
 
 def _blanked(text: str, spans: list[Span]) -> str:
-    pieces, done = [], 0
+    """The text with spaces in place of the spans."""
+    pieces = []
+    done = 0
     for start, end in spans:
         pieces += [text[done:start], " " * len(text[start:end])]
         done = end

@@ -10,19 +10,22 @@ from psc_core.text.unit import Unit
 
 _BREAK = re.compile(r"\n[^\S\n]*\n")
 """A blank line: it may hold spaces, or the carriage return of a Windows line end."""
-_FENCE = re.compile(r"(?m)^[ \t>]*(?:(?:[-*+]|\d+[.)]) +)?(`{3,}(?=[^`\n]*$)|~{3,})(.*)")
+_FENCE = re.compile(
+    r"(?m)^[ \t>]*(?:(?:[-*+]|\d+[.)]) +)?(?P<mark>`{3,}(?=[^`\n]*$)|~{3,})(?P<rest>.*)"
+)
 
 Span = tuple[int, int]
+"""The start and the end of a stretch of text."""
 
 
 def fenced_code(text: str) -> Iterator[Span]:
-    """As in Markdown, a block that is never closed runs on past the end."""
+    """The spans of fenced code. As in Markdown, a block that is never closed runs past the end."""
     opening = None
     for fence in _FENCE.finditer(text):
         if opening is None:
             opening = fence
-        elif fence[1].startswith(opening[1]) and not fence[2].strip():
-            yield opening.start(), fence.end(1)
+        elif fence["mark"].startswith(opening["mark"]) and not fence["rest"].strip():
+            yield opening.start(), fence.end("mark")
             opening = None
     if opening:
         yield opening.start(), len(text) + 1
@@ -30,15 +33,18 @@ def fenced_code(text: str) -> Iterator[Span]:
 
 def outside(cuts: Iterable[int], spans: Iterable[Span]) -> Iterator[int]:
     """The cuts that would divide none of the spans."""
-    waiting = sorted(spans, reverse=True)
+    later_spans = iter(sorted(spans))
+    span = next(later_spans, None)
     for cut in sorted(cuts):
-        while waiting and waiting[-1][1] <= cut:
-            waiting.pop()
-        if not waiting or cut <= waiting[-1][0]:
+        while span is not None and span[1] <= cut:
+            span = next(later_spans, None)
+        if span is None or cut <= span[0]:
             yield cut
 
 
 class Paragraph(Unit):
+    """Ends at a blank line that is not inside fenced code."""
+
     separator = "\n\n"
 
     def cuts(self, text: str, token_ends: Sequence[int]) -> Iterable[int]:
@@ -51,6 +57,8 @@ class Line(Unit):
 
 
 class Turn(Unit):
+    """A whole section of a response."""
+
     separator = "\n\n"
 
     def cuts(self, text: str, token_ends: Sequence[int]) -> Iterable[int]:
@@ -58,6 +66,8 @@ class Turn(Unit):
 
 
 class Tokens(Unit):
+    """A fixed number of tokens."""
+
     stripped = False
 
     def __init__(self, count: Annotated[int, Gt(0)]) -> None:
