@@ -174,6 +174,8 @@ from .base.devices import has_dtype as has_dtype
 from .base.devices import in_halves as in_halves
 from .base.devices import is_out_of_memory as is_out_of_memory
 from .io.chat_api import ChatApi as ChatApi
+from .io.chat_api import ChatError as ChatError
+from .io.chat_api import without_api_key as without_api_key
 
 # Resumable work
 from .contracts.lessons import Split as Split

@@ -1,31 +1,30 @@
 """Has an OpenAI-compatible server answer prompts, sampling as a local run would."""
 
 import json
-import os
-import re
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from psc_core import Document, PscError, Sampling
 from psc_core.kit import (
     REASONING_FIELDS,
     ChatApi,
+    ChatError,
     Markers,
     Row,
     encodable,
     ends_in_reasoning,
     find_sections,
-    first_line,
     is_cut_off,
     note,
     read_message,
     report_progress,
+    without_api_key,
 )
 
-_RETRIES, _TIMEOUT = 5, 600
+RETRIES = 5
+TIMEOUT_SECONDS = 600
 _REFUSING_STATUSES = (400, 403, 413, 422)
 """Those with which servers refuse one prompt, such as for its length or by a filter."""
 _SAMPLERS = ["penalties", "temperature", "top_k", "top_p", "min_p"]
@@ -38,7 +37,6 @@ _WHOLE_TEXT = 2**20
 class ServerWriter:
     model: str
     sampling: Sampling
-    api_base: str
     concurrency: int
     api: ChatApi
     control: Document
@@ -59,27 +57,18 @@ class ServerWriter:
 
     def write(self, prompts: list[Document], seeds: list[int], opening: str = "") -> list[Row]:
         """A corpus row's texts, and its ids if the server has them. The API takes no `opening`."""
-        import openai
-
-        client = openai.OpenAI(
-            base_url=self.api_base,
-            api_key=os.environ.get("OPENAI_API_KEY") or "none",
-            max_retries=_RETRIES,
-            timeout=_TIMEOUT,
-        )
         rows = []
         try:
-            with client, ThreadPoolExecutor(self.concurrency) as pool:
-                self.api.warn_of_shutdown(client)
-                for row in pool.map(partial(self._ask_or_pass, client), prompts, seeds):
+            with self.api.connected(), ThreadPoolExecutor(self.concurrency) as pool:
+                for row in pool.map(self._ask_or_pass, prompts, seeds):
                     rows.append(row)
                     report_progress(len(rows) / len(prompts))
                 # A fault of the key or the settings refuses every prompt from some point on.
                 if rows[-1].get("server_error"):
-                    self._ask(client, self._answerable(prompts, rows), seeds[0])
-        except openai.OpenAIError as error:
+                    self._ask(self._answerable(prompts, rows), seeds[0])
+        except ChatError as error:
             raise PscError(
-                f"The server at --api-base failed: {_message_of(error)}\n"
+                f"The server at --api-base failed: {encodable(error.server_message)}\n"
                 "Check it, -m and OPENAI_API_KEY, then run again. Finished parts are kept."
             ) from error
         return _mended(rows)
@@ -90,25 +79,22 @@ class ServerWriter:
                 return prompt
         return self.control
 
-    def _ask_or_pass(self, client: Any, prompt: Document, seed: int) -> Row:
+    def _ask_or_pass(self, prompt: Document, seed: int) -> Row:
         """One prompt that the server will never take must not hold up all the others."""
-        import openai
-
         try:
-            return self._ask(client, prompt, seed)
-        except openai.APIStatusError as error:
-            if error.status_code not in _REFUSING_STATUSES:
+            return self._ask(prompt, seed)
+        except ChatError as error:
+            if error.status not in _REFUSING_STATUSES:
                 raise
-            return _refused(_message_of(error))
+            return _refused(encodable(error.server_message))
 
-    def _ask(self, client: Any, prompt: Document, seed: int) -> Row:
+    def _ask(self, prompt: Document, seed: int) -> Row:
         options = dict(prompt.template_options)
         tools = options.pop("tools", None)
         needed = _needed(self.sampling)
         if options:
             needed["Leave --template-option out"] = ["chat_template_kwargs"]
         reply = self.api.complete(
-            client,
             list(map(_as_sent, prompt.messages)),
             needed,
             **_sampling_parameters(self.sampling),
@@ -160,7 +146,7 @@ def _row_of(reply: Any) -> Row:
     choices = getattr(reply, "choices", None)
     if not choices or choices[0].message is None:
         said = getattr(reply, "error", None)
-        reason = f": {_without_key(str(said)):.300}" if said else "."
+        reason = f": {without_api_key(str(said)):.300}" if said else "."
         raise PscError(f"The server at --api-base did not answer with a chat completion{reason}")
     choice = choices[0]
     completion, reasoning = _texts_of(choice.message)
@@ -192,20 +178,6 @@ def _texts_of(message: Any) -> tuple[str, str]:
 
 def _refused(message: str) -> Row:
     return {"completion": "", "finished": False, "server_error": message}
-
-
-def _message_of(error: Exception) -> str:
-    """The server's own words, on one line."""
-    body = getattr(error, "body", None)
-    said = body.get("message") if isinstance(body, dict) else None
-    text = " ".join(said.split()) if isinstance(said, str) else ""
-    return encodable(_without_key(text or str(error)).partition("\n")[0][:500]) or first_line(error)
-
-
-def _without_key(text: str) -> str:
-    """Servers echo the key, and a corpus is passed around."""
-    key = os.environ.get("OPENAI_API_KEY", "")
-    return re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text) if key else text
 
 
 def _mended(rows: list[Row]) -> list[Row]:

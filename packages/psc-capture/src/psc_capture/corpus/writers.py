@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from psc_capture.corpus.server import ServerWriter
+from psc_capture.corpus.server import RETRIES, TIMEOUT_SECONDS, ServerWriter
 from psc_capture.model import generation_config
 from psc_capture.model.identity import model_content, model_settings, pinned
 from psc_capture.settings import Generate, WritePrompts
@@ -96,8 +96,8 @@ def choose_writer(stage: Generate | WritePrompts, sampling: Sampling) -> Writer:
         control = Document(prompt=_CONTROL_PROMPT)
         if isinstance(stage, Generate):
             control = stage.prompted(control)
-        api = ChatApi(spec.name)
-        return ServerWriter(spec.name, sampling, stage.api_base, stage.concurrency, api, control)
+        api = ChatApi(spec.name, stage.api_base, retries=RETRIES, timeout=TIMEOUT_SECONDS)
+        return ServerWriter(spec.name, sampling, stage.concurrency, api, control)
     if stage.workers.ray:
         spec = pinned(spec, load_model(spec).info)
     return LocalWriter(spec, sampling)

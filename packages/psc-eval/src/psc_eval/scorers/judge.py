@@ -4,32 +4,39 @@ import json
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-import openai
 from pydantic import Field, PositiveFloat
 
 from psc_core import PscError, Score, Scorer
-from psc_core.kit import ChatApi, digest, first_line
-from psc_eval.scorers.rubric import AXES, INSTRUCTIONS, SCHEMA, has_thought, read_reply
+from psc_core.kit import ChatApi, ChatError, digest, first_line, without_api_key
+from psc_eval.scorers.rubric import AXES, INSTRUCTIONS, SCHEMA, has_finished_thinking, read_reply
 
 _OPENAI = "https://api.openai.com/v1"
-_DEFAULT, _MAX_TOKENS = "gpt-6-luna", 1200
+_DEFAULT_MODEL = "gpt-6-luna"
+_DEFAULT_MAX_TOKENS = 1200
+_RESPONSE_FORMAT = {
+    "type": "json_schema",
+    "json_schema": {"name": "grades", "strict": True, "schema": SCHEMA},
+}
+_NOT_A_COMPLETION = (ValueError, AttributeError, LookupError, TypeError)
+"""The client does not validate a reply, so these are what a body of another shape raises."""
 
 
 class Judge(Scorer):
+    """Grades each guess on every axis of the rubric, with one request for each guess."""
+
     better = {"rubric_complexity": "neither"}
 
     def __init__(
         self,
-        model: str = _DEFAULT,
+        model: str = _DEFAULT_MODEL,
         api_base: str | None = None,
         concurrency: Annotated[int, Field(ge=1, le=1024)] = 8,
         retries: Annotated[int, Field(ge=0, le=100)] = 4,
         timeout: PositiveFloat = 120,
-        max_tokens: Annotated[int, Field(ge=1, le=100_000)] = _MAX_TOKENS,
+        max_tokens: Annotated[int, Field(ge=1, le=100_000)] = _DEFAULT_MAX_TOKENS,
         reasoning_effort: str | None = None,
     ) -> None:
         self.api_base = (api_base or os.environ.get("OPENAI_BASE_URL") or _OPENAI).rstrip("/")
@@ -38,76 +45,81 @@ class Judge(Scorer):
             raise PscError(
                 "The judge's address is stored, so it may hold no secret. Use OPENAI_API_KEY."
             )
-        self.model, self.concurrency, self.max_tokens = model, concurrency, max_tokens
-        self.retries, self.timeout = retries, timeout
+        if not reasoning_effort and model == _DEFAULT_MODEL:
+            reasoning_effort = "none"  # It would otherwise spend its tokens on thinking.
+        self.model = model
+        self.concurrency = concurrency
+        self.max_tokens = max_tokens
+        self.reasoning_effort = reasoning_effort or None
         self.batch_size = 4 * concurrency
-        self.settings: dict[str, Any] = {
-            "model": model,
+        self.settings = self._recorded_settings()
+        self._api = ChatApi(model, self.api_base, retries=retries, timeout=timeout)
+
+    def _recorded_settings(self) -> dict[str, Any]:
+        """Stored judgements are found by these, so a key that is added would void paid ones."""
+        settings: dict[str, Any] = {
+            "model": self.model,
             "api_base": self.api_base,
             "rubric": digest(INSTRUCTIONS),
         }
-        if (
-            max_tokens != _MAX_TOKENS
-        ):  # Only then, so that judgements which were paid for stay valid.
-            self.settings |= {"max_tokens": max_tokens}
-        # The default model would otherwise spend its tokens on thinking.
-        self._effort = reasoning_effort or ("none" if model == _DEFAULT else None)
-        self.settings |= {"reasoning_effort": self._effort} if self._effort else {}
-        self._api = ChatApi(model)
+        if self.max_tokens != _DEFAULT_MAX_TOKENS:
+            settings["max_tokens"] = self.max_tokens
+        if self.reasoning_effort:
+            settings["reasoning_effort"] = self.reasoning_effort
+        return settings
 
     def score(self, texts: Sequence[str], references: Sequence[str]) -> list[Score]:
-        key = os.environ.get("OPENAI_API_KEY")
-        if not key and self.api_base == _OPENAI:
+        if self.api_base == _OPENAI and not os.environ.get("OPENAI_API_KEY"):
             raise PscError(
                 "The rubric judge needs OPENAI_API_KEY, or your own server: -O rubric.api_base=URL."
             )
-        client = openai.OpenAI(
-            base_url=self.api_base,
-            api_key=key or "none",
-            max_retries=self.retries,
-            timeout=self.timeout,
-        )
-        with client, ThreadPoolExecutor(self.concurrency) as pool:
-            self._api.warn_of_shutdown(client)
-            return list(pool.map(partial(self._judge, client, key), texts, references))
+        with self._api.connected(), ThreadPoolExecutor(self.concurrency) as pool:
+            return list(pool.map(self._judge, texts, references))
 
-    def _judge(self, client: openai.OpenAI, key: str | None, text: str, reference: str) -> Score:
-        question = json.dumps({"REFERENCE": reference, "GUESS": text}, ensure_ascii=False)
+    def _judge(self, text: str, reference: str) -> Score:
         try:
-            answer = self._api.complete(
-                client,
-                [
-                    {"role": "system", "content": INSTRUCTIONS},
-                    {"role": "user", "content": question},
-                ],
-                response_format={
-                    "type": "json_schema",
-                    "json_schema": {"name": "grades", "strict": True, "schema": SCHEMA},
-                },
-                temperature=0,
-                max_tokens=self.max_tokens,
-                reasoning_effort=self._effort,
-            )
-            reply = answer.choices[0].message.content or ""
-            cut = answer.choices[0].finish_reason == "length"
-        except openai.NotFoundError as error:
-            raise PscError(
-                f"{self.api_base} has no model {self.model}. It may have been shut down.\n"
-                "Choose one that it serves, with -O rubric.model=NAME."
-            ) from error
-        # The others are what a body that is no chat completion raises.
-        except (openai.OpenAIError, ValueError, AttributeError, LookupError, TypeError) as error:
-            reason = str(error).replace(key, "[key]") if key else str(error)  # Servers echo it.
-            failure = f"{type(error).__name__}: {first_line(Exception(reason))}"
-            return Score({f"rubric_{name}": None for name in AXES}, error=failure)
-        # A template may open the thinking itself, and then a cut reply shows no marker at all.
-        thinking = cut and not has_thought(reply) and not reply.lstrip().startswith(("{", "`"))
-        scores = read_reply("" if thinking else reply)
-        unread = [name for name, score in scores.items() if score is None]
+            completion = self._ask(text, reference)
+            choice = completion.choices[0]
+            reply = choice.message.content or ""
+        except ChatError as error:
+            if error.status == 404:
+                raise PscError(
+                    f"{self.api_base} has no model {self.model}. It may have been shut down.\n"
+                    "Choose one that it serves, with -O rubric.model=NAME."
+                ) from error
+            return _failed(str(error))
+        except _NOT_A_COMPLETION as error:
+            return _failed(without_api_key(f"{type(error).__name__}: {first_line(error)}"))
+
+        if choice.finish_reason == "length" and _may_be_thinking(reply):
+            grades: dict[str, int | None] = dict.fromkeys(AXES)
+        else:
+            grades = read_reply(reply)
+        ungraded = [axis for axis, grade in grades.items() if grade is None]
         return Score(
-            {f"rubric_{name}": score for name, score in scores.items()},
-            error=f"no valid score for {', '.join(unread)}" if unread else None,
+            {f"rubric_{axis}": grade for axis, grade in grades.items()},
+            error=f"no valid score for {', '.join(ungraded)}" if ungraded else None,
             reply=reply,
-            input_tokens=getattr(answer.usage, "prompt_tokens", None),
-            output_tokens=getattr(answer.usage, "completion_tokens", None),
+            input_tokens=getattr(completion.usage, "prompt_tokens", None),
+            output_tokens=getattr(completion.usage, "completion_tokens", None),
         )
+
+    def _ask(self, text: str, reference: str) -> Any:
+        question = json.dumps({"REFERENCE": reference, "GUESS": text}, ensure_ascii=False)
+        return self._api.complete(
+            [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": question}],
+            response_format=_RESPONSE_FORMAT,
+            temperature=0,
+            max_tokens=self.max_tokens,
+            reasoning_effort=self.reasoning_effort,
+        )
+
+
+def _may_be_thinking(reply: str) -> bool:
+    """A template may open the thinking itself, and then a reply that was cut shows no marker."""
+    starts_as_json = reply.lstrip().startswith(("{", "`"))
+    return not starts_as_json and not has_finished_thinking(reply)
+
+
+def _failed(reason: str) -> Score:
+    return Score({f"rubric_{axis}": None for axis in AXES}, error=reason)
