@@ -96,3 +96,14 @@ def test_a_damaged_or_newer_store_is_explained(decoded, planted):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 9}))
     with pytest.raises(PscError, match=r"format version 9\. Upgrade psc"):
         Store(planted.path)
+
+
+def test_an_example_is_also_its_row_of_the_store(planted):
+    rows = planted.rows(shards=[1]).to_pylist()
+    examples = planted.examples(1)
+    assert [{column: example[column] for column in rows[0]} for example in examples] == rows
+    assert [(example.id, example.reference) for example in examples[:2]] == [
+        ("d40:0", "text 40 0"),
+        ("d40:1", "text 40 1"),
+    ]
+    assert planted.examples(1, rows={4}) == [examples[4]]

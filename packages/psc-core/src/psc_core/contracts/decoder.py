@@ -1,4 +1,4 @@
-"""What a decoder is, and what it is handed."""
+"""What a decoder is, and what it may know of the study."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -55,7 +55,8 @@ class Subject:
     @cached_property
     def model(self) -> LanguageModel:
         """The studied model, opened when it is first asked for."""
-        spec, model = self.spec, load_model(self.spec)
+        spec = self.spec
+        model = load_model(spec)
         # The hub may have moved on since. NDIF serves only the revision that it has deployed.
         if model.info.revision != self.info.revision and not (spec.revision or spec.remote):
             pinned = self.info.revision if spec.name == self.info.name else None
@@ -68,7 +69,7 @@ class Decoder(ABC):
     """Turns examples into guesses at the next unit."""
 
     reads: Collection[str] = ()
-    """Any of `activations`, `context` and `reference`. A ParaScope reads only the first."""
+    """What it is handed: any of `activations`, `context` and `reference`."""
     sites: Sequence[str] | None = None
     """The sites to be handed, in this order. By default, all that the store has."""
     label: str | None = None

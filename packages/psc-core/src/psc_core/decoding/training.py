@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from inspect import Parameter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,89 +28,129 @@ from psc_core.store.checkpoints import (
 from psc_core.store.reader import Store
 
 
-def divide_options(name: str, options: Mapping[str, Any] | None) -> tuple[dict[str, Any], Recipe]:
-    """Those of the decoder itself, and those of its `fit`. One that both take goes to both."""
-    of_fit, own = fit_parameters(name), option_parameters("decoder", name)
-    del own["checkpoint"]
-    given = bind("decoder", name, own | of_fit, options)
+class DividedOptions(NamedTuple):
+    """The options of `psc fit`, by who takes them. One that both take is in both."""
 
-    def share(mine: Mapping[str, Parameter], theirs: Mapping[str, Parameter]) -> dict[str, Any]:
-        takes_any = any(one.kind is one.VAR_KEYWORD for one in mine.values())
-        return {k: v for k, v in given.items() if k in mine or (takes_any and k not in theirs)}
+    of_decoder: dict[str, Any]
+    """For the decoder's factory. The checkpoint records them."""
+    of_fit: Recipe
+    """For the decoder's `fit`."""
 
-    return share(own, of_fit), Recipe("decoder", name, share(of_fit, own))
+
+def divide_options(name: str, options: Mapping[str, Any] | None) -> DividedOptions:
+    """Check the options for training a decoder, and share them out."""
+    of_fit = fit_parameters(name)
+    of_decoder = option_parameters("decoder", name)
+    del of_decoder["checkpoint"]
+    values = bind("decoder", name, of_decoder | of_fit, options)
+    return DividedOptions(
+        _taken_by(of_decoder, values, others=of_fit),
+        Recipe("decoder", name, _taken_by(of_fit, values, others=of_decoder)),
+    )
+
+
+def _taken_by(
+    parameters: Mapping[str, Parameter], values: Mapping[str, Any], others: Mapping[str, Parameter]
+) -> dict[str, Any]:
+    """The values that a function takes. Its `**options` get those that are none of the `others`."""
+    takes_any = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values())
+    return {
+        key: value
+        for key, value in values.items()
+        if key in parameters or (takes_any and key not in others)
+    }
 
 
 def learn(decoder: TrainedDecoder, lessons: Lessons, options: Mapping[str, Any]) -> Arrays:
-    weights, name = decoder.fit(lessons, **options), type(decoder).__name__
-    arrays = weights.values() if isinstance(weights, Mapping) else [None]
-    if not all(isinstance(one, np.ndarray) and one.dtype.kind in "biuf" for one in arrays):
+    """Call a decoder's `fit`, and check the weights that it returns."""
+    name = type(decoder).__name__
+    weights = decoder.fit(lessons, **options)
+    if not isinstance(weights, Mapping) or not all(map(_is_numeric_array, weights.values())):
         raise PscError(f"{name}.fit must return numpy arrays of numbers, by name.")
-    for key in (key for key, one in weights.items() if not np.isfinite(one).all()):
-        raise PscError(f"{name}.fit has diverged: its weights {key!r} hold NaN or infinity.")
+    for key, array in weights.items():
+        if not np.isfinite(array).all():
+            raise PscError(f"{name}.fit has diverged: its weights {key!r} hold NaN or infinity.")
     return weights
 
 
-def _options_for_store(stage: FitDecoder, store: Store) -> tuple[dict[str, Any], Recipe]:
+def _is_numeric_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+
+
+def write_decoder(stage: FitDecoder) -> None:
+    """Train a decoder and write its checkpoint, unless that is there already."""
+    output = Path(stage.output)
+    store = Store(stage.store)
+    options = _options_for_store(stage, store)
+    with lock(output):
+        clear_damaged_tensors(output)
+        if fit_status(stage):
+            _train(stage, store, options)
+        stage.resume_file.unlink(missing_ok=True)
+
+
+def fit_status(stage: FitDecoder) -> str:
+    """Why the checkpoint is not current, or nothing if it is. Other settings are an error."""
+    output = Path(stage.output)
+    if not output.exists():
+        return "its fit is not finished"
+    header, _, _ = read_checkpoint(output)
+    store = Store(stage.store)
+    header.require_same(_provenance(stage, store, _options_for_store(stage, store)), output)
+    return ""
+
+
+def _train(stage: FitDecoder, store: Store, options: DividedOptions) -> None:
+    provenance = _provenance(stage, store, options)
+    recipe = Recipe.of("decoder", stage.decoder, options.of_decoder)
+    decoder = build_untrained(recipe, Subject.of(store, stage.model))
+    train = Split.of(store, "train", decoder.reads, decoder.sites)
+    validation = Split.of(store, "validation", decoder.reads, decoder.sites)
+    if len(train) < 2 or len(validation) == 0:
+        raise PscError(
+            f"{store.path} is too small to train on: it has {len(train)} training and "
+            f"{len(validation)} validation examples. Capture more, or use a larger --held-out."
+        )
+    note(f"Training on {len(train):,} examples, with {len(validation):,} for validation.")
+
+    progress = Progress(stage.resume_file, provenance, "decoder in training")
+    lessons = Lessons(train, validation, stage.seed, progress)
+    weights = learn(decoder, lessons, options.of_fit.options)
+
+    sites = list(decoder.sites or store.sites) if "activations" in decoder.reads else []
+    header = CheckpointHeader(
+        settings=provenance.settings,
+        history=progress.history,
+        decoder=stage.decoder,
+        options=options.of_decoder,
+        made_with=digest(decoder.provenance) if decoder.provenance else None,
+        model=store.model,
+        sites=sites,
+        unit=store.division.unit,
+    )
+    write_checkpoint(Path(stage.output), header, weights, store.training_prompts())
+
+
+def _options_for_store(stage: FitDecoder, store: Store) -> DividedOptions:
+    """The stage's options, with the decoder's defaults for the language of the store."""
     language = language_of_store(store)
     options = options_for_language("decoder", stage.decoder, stage.options, language)
     return divide_options(stage.decoder, options)
 
 
-def write_decoder(stage: FitDecoder) -> None:
-    output, resume = Path(stage.output), stage.resume_file
-    store = Store(stage.store)
-    own, training = _options_for_store(stage, store)
-    with lock(output):
-        clear_damaged_tensors(output)
-        if not fit_status(stage):
-            resume.unlink(missing_ok=True)
-            return
-        wanted, subject = _plan(stage), Subject.of(store, stage.model)
-        decoder = build_untrained(Recipe.of("decoder", stage.decoder, own), subject)
-        train, validation = (
-            Split.of(store, split, decoder.reads, decoder.sites)
-            for split in ("train", "validation")
-        )
-        if len(train) < 2 or not len(validation):
-            raise PscError(
-                f"{store.path} is too small to train on: it has {len(train)} training and "
-                f"{len(validation)} validation examples. Capture more, or use a larger --held-out."
-            )
-        note(f"Training on {len(train):,} examples, with {len(validation):,} for validation.")
-        progress = Progress(resume, wanted, "decoder in training")
-        weights = learn(decoder, Lessons(train, validation, stage.seed, progress), training.options)
-        header = CheckpointHeader(
-            settings=wanted.settings,
-            history=progress.history,
-            decoder=stage.decoder,
-            options=own,
-            made_with=digest(decoder.provenance) if decoder.provenance else None,
-            model=store.model,
-            sites=list(decoder.sites or store.sites) * ("activations" in decoder.reads),
-            unit=store.division.unit,
-        )
-        write_checkpoint(output, header, weights, store.training_prompts())
-        resume.unlink(missing_ok=True)
-
-
-def fit_status(stage: FitDecoder) -> str:
-    if not Path(stage.output).exists():
-        return "its fit is not finished"
-    read_checkpoint(Path(stage.output))[0].require_same(_plan(stage), Path(stage.output))
-    return ""
-
-
-def _plan(stage: FitDecoder) -> Provenance:
-    store = Store(stage.store)
-    own, training = _options_for_store(stage, store)
-    recipe = Recipe.of("decoder", stage.decoder, own)
-    resolved = {"store": store.origin, "examples": store.id, "decoder": recipe}
-    resolved |= {"fit": training.settings, "files": recipe.files | training.files}
-    wanted = Provenance.of(stage, resolved, format="decoder")
-    wanted.defaults["fit"] = {
-        key: one.default
-        for key, one in fit_parameters(stage.decoder).items()
-        if one.default is not one.empty
+def _provenance(stage: FitDecoder, store: Store, options: DividedOptions) -> Provenance:
+    recipe = Recipe.of("decoder", stage.decoder, options.of_decoder)
+    resolved = {
+        "store": store.origin,
+        "examples": store.id,
+        "decoder": recipe,
+        "fit": options.of_fit.settings,
+        "files": recipe.files | options.of_fit.files,
     }
-    return wanted
+    provenance = Provenance.of(stage, resolved, format="decoder")
+    provenance.defaults["fit"] = {
+        key: parameter.default
+        for key, parameter in fit_parameters(stage.decoder).items()
+        if parameter.default is not Parameter.empty
+    }
+    return provenance

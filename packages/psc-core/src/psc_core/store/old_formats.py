@@ -3,7 +3,8 @@
 - A store of format 1 has one table a shard, in which every example holds a copy of its document.
   It has no labels, groups, turns, sections or rendered text.
 - A store of format 2 may lack its documents' sections, and their text.
-- Predictions of format 1 were shuffled in ways that could give the reference away.
+- Predictions of format 1 do not say whether the model ran, and were shuffled in ways that could
+  give the reference away.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -159,6 +160,13 @@ def _find_sections(first: Example, markers_setting: str | None) -> list[Section]
         candidates = [*markers_named_in(first.text), _GPT_OSS_MARKERS]
         markers = next((pair for pair in candidates if pair.close in response), Markers())
     return find_sections(first.text, first.seen, markers, opened=first.section == "reasoning")
+
+
+def precision_run_in(predictions: Provenance) -> str | None:
+    """The precision of the model, if a decoder ran it. Format 1 recorded only what was asked."""
+    if predictions.version == 1:
+        return None
+    return predictions.settings.get("dtype")
 
 
 def has_leaky_shuffle(predictions: Provenance, shuffle: str, examples: pa.Table) -> bool:

@@ -125,8 +125,8 @@ def _check_training(
     name: str, options: Mapping[str, Any] | None, trial: _Trial
 ) -> Callable[[], Decoder]:
     """Check that a decoder's `fit` can be repeated. Returns a function that builds it, trained."""
-    decoder_options, training = divide_options(name, options)
-    recipe = Recipe.of("decoder", name, decoder_options)
+    divided = divide_options(name, options)
+    recipe = Recipe.of("decoder", name, divided.of_decoder)
     header = Provenance(format="check", settings={})
 
     def fit(resume_file: Path, progress_class: type[Progress] = Progress) -> Arrays:
@@ -134,7 +134,7 @@ def _check_training(
         train = Split(trial.examples, trial.read_activations, decoder.reads, decoder.sites)
         validation = Split(trial.examples, trial.read_activations, decoder.reads, decoder.sites)
         progress = progress_class(resume_file, header, "check")
-        return learn(decoder, Lessons(train, validation, 0, progress), training.options)
+        return learn(decoder, Lessons(train, validation, 0, progress), divided.of_fit.options)
 
     with TemporaryDirectory() as folder:
         weights = fit(Path(folder, "first"))
