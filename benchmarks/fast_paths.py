@@ -26,32 +26,32 @@ def write(model: LanguageModel, prompts: list[list[int]], tokens: int) -> None:
 SHORT = [text[:4] for text in TEXTS]
 CASES: dict[str, tuple[str, Any, Callable[[LanguageModel], Any]]] = {
     "packed weights, 4 rows": (
-        "files.pack_weights",
+        "model.weights.pack_weights",
         lambda model: None,
         partial(write, prompts=SHORT[:4], tokens=24),
     ),
     "packed weights, 16 rows": (
-        "files.pack_weights",
+        "model.weights.pack_weights",
         lambda model: None,
         partial(write, prompts=SHORT[:16], tokens=24),
     ),
     "shared opening, 24 of 56 tokens, and 32 written": (
-        "hosted.batch._LEAST_OPENING",
+        "engine.runner._MIN_SHARED_PREFIX",
         10**9,
         partial(write, prompts=[TEXTS[0][:24] + text[:32] for text in TEXTS[1:17]], tokens=32),
     ),
     "attention in bags, 16 rows with 200 to 500 tokens of context": (
-        "hosted.kv_cache.BAGS_ON",
+        "engine.cache._DECODE_ATTENTION_DEVICE",
         "no device",
         partial(write, prompts=[TEXTS[0][: 200 + 20 * row] for row in range(16)], tokens=48),
     ),
     "attention in strips, reading 8 texts of 500 tokens": (
-        "structure.gains",
+        "tracing.cpu_prefill_attention.is_faster_here",
         lambda: False,
         lambda model: model.streams([text[:500] for text in TEXTS[:8]], [[-1]] * 8),
     ),
     "refilling, 48 uneven rows in 16 slots": (
-        "hosted.generation._REFILL_SHARE",
+        "engine.scheduler._REFILL_SHARE",
         1,
         partial(write_unevenly, prompts=SHORT[:48], median=20),
     ),
@@ -68,7 +68,7 @@ def timed(name: str, work: Callable[[LanguageModel], Any]) -> float:
 
 def main(name: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
     for label, (switch, off, work) in CASES.items():
-        with patch(f"psc_capture.model.{switch}", off):
+        with patch(f"psc_capture.{switch}", off):
             without = timed(name, work)
         print(f"{label}: {without / timed(name, work):.2f} times", flush=True)
 

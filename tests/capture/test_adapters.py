@@ -120,7 +120,7 @@ def test_an_adapter_on_an_offloaded_model_gives_the_same(llama, tmp_path):
     tuned = train(tiny.plain(llama)[0], peft.LoraConfig(**TARGETS), tmp_path)
     model = load_model(str(tmp_path), max_memory="cpu=90KB")
     require_same(model, tuned)
-    assert "disk" in model._envoy._module.hf_device_map.values()
+    assert "disk" in model.runtime.module.hf_device_map.values()
 
 
 def test_an_adapter_of_a_multimodal_model_gives_what_peft_gives(tmp_path):

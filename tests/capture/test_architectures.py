@@ -10,7 +10,8 @@ import torch
 import transformers
 from torch.nn.functional import cross_entropy
 
-from psc_capture.model.hosted.batch import Batch
+from psc_capture.engine.cache import KVCache
+from psc_capture.engine.runner import Runner
 from psc_core import PscError, Request, Sampling, Store, Transplant, block_sites, load_model
 from support import tiny
 from support.shrunk import save_shrunk
@@ -100,16 +101,17 @@ def test_a_transplant_matches_an_independent_one_in_every_layer(folder):
     model = load_model(folder)
     context, carrier, second = model.tokenize(TEXTS[1]), model.carrier(), 40
     stream = model.streams([context], [[-1]], block_sites(3))[0]
-    job = model._job(Request(carrier, transplants=[Transplant(stream)]), GREEDY)
+    prompt = model.runtime.prompt_of(Request(carrier, transplants=[Transplant(stream)]))
     with torch.no_grad():
-        structure = model._structure
-        batch = Batch(model._envoy, structure.layout, structure.cache, 1, len(carrier), 2)
-        batch.add([job], 100)
-        found = [batch.step([token])[0] for token in (carrier[-1], second)]
+        structure = model.runtime.structure
+        cache = KVCache(layers=3, slots=1, max_prompt=len(carrier), max_steps=2)
+        runner = Runner(model.runtime.envoy, structure.layout, structure.cache_argument, cache)
+        runner.prefill([prompt], 100)
+        found = [runner.decode([token])[0] for token in (carrier[-1], second)]
     torch.testing.assert_close(found[0], hooked(folder, context)[1][-1], atol=1e-4, rtol=0)
     logits, layers = transplant_by_hooks(folder, carrier, stream, range(4), second)
     torch.testing.assert_close(found[1], logits[1], atol=1e-4, rtol=0)
-    for ours, theirs in zip(batch.layers, layers, strict=True):
+    for ours, theirs in zip(cache.layers, layers, strict=True):
         torch.testing.assert_close(ours.values, theirs.values, atol=1e-4, rtol=0)
         torch.testing.assert_close(ours.keys, theirs.keys, atol=1e-4, rtol=0)
     only_last, _ = transplant_by_hooks(folder, carrier, stream, [3], second)
@@ -136,9 +138,9 @@ def test_a_mixed_batch_writes_what_transformers_writes_one_at_a_time(folder):
 
 def test_rows_that_come_and_go_write_what_they_write_alone(folder, monkeypatch):
     """With uneven prompts and ends, a shared opening, transplants, and a cache that runs full."""
-    for module in ("bags", "kv_cache"):
-        monkeypatch.setattr(f"psc_capture.model.hosted.{module}.PAGE", 16)
-    monkeypatch.setattr("psc_capture.model.hosted.batch._SPARE_COLUMNS", 2)
+    for module in ("cpu_decode_attention", "cache"):
+        monkeypatch.setattr(f"psc_capture.engine.{module}.PAGE", 16)
+    monkeypatch.setattr("psc_capture.engine.cache._SPARE_COLUMNS", 2)
     draw = np.random.default_rng(0)
     moved = load_model(folder).streams([[5, 6, 7]], [[-1]], block_sites(3))[0]
     requests = [
@@ -227,8 +229,8 @@ def test_the_plain_way_writes_what_the_fast_way_does(llama):
     sampling = Sampling(max_new_tokens=30, temperature=1)
     fast, plain = (load_model(llama, plain=one) for one in (False, True))
     assert fast.generate(requests, sampling) == plain.generate(requests, sampling)
-    assert fast._structure.cache
-    assert not plain._structure.cache
+    assert fast.runtime.structure.cache_argument
+    assert not plain.runtime.structure.cache_argument
 
 
 def test_a_model_without_attention_sites_goes_through_a_whole_study(psc, tmp_path, corpus):
@@ -269,7 +271,7 @@ def test_a_model_that_sees_later_tokens_is_refused(tmp_path):
 
 
 def test_a_model_that_ignores_transplants_is_captured_and_no_more(tmp_path, monkeypatch):
-    monkeypatch.setattr("psc_capture.model.hosted.traces.overwrite", lambda *given: None)
+    monkeypatch.setattr("psc_capture.tracing.passes.overwrite", lambda *given: None)
     model = load_model(tiny.save_model(tmp_path))
     stream = model.streams([[5]], [[0]], block_sites(3))[0]
     with pytest.raises(PscError, match="a transplant does not give the original logits"):

@@ -5,8 +5,9 @@ import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from psc_capture.model.hosted import bags, strips
-from psc_capture.model.hosted.kv_cache import Extent, LayerCache
+from psc_capture.engine import cpu_decode_attention
+from psc_capture.engine.cache import Extent, LayerCache
+from psc_capture.tracing import cpu_prefill_attention
 from psc_core import Request, Sampling, Transplant, load_model
 from support import tiny
 
@@ -20,7 +21,7 @@ def results(model):
 
 
 def is_packed(model):
-    return not any(type(one) is torch.nn.Linear for one in model._envoy._module.modules())
+    return not any(type(one) is torch.nn.Linear for one in model.runtime.module.modules())
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "gpt_neox"])
@@ -48,7 +49,7 @@ def test_attention_in_strips_is_torchs_and_declines_scores_too_large_to_round(si
     key, value = torch.randn(2, 2, 2, 150 + offset, 8).bfloat16()
     mask = torch.ones(1, 1, 150, 150 + offset, dtype=torch.bool).tril(offset)
     rules = {"attn_mask": mask} if offset else {"is_causal": True}
-    found = strips._attend(query, key, value, enable_gqa=True, **rules)
+    found = cpu_prefill_attention.attend(query, key, value, enable_gqa=True, **rules)
     if size > 1:
         assert found is None
     else:
@@ -64,11 +65,13 @@ def test_attention_in_bags_is_torchs_across_pages_with_uneven_rows(dtype, error)
     for extent.end in range(200):
         layer.update(*torch.randn(2, 3, 2, 1, 8, dtype=dtype))
     extent.starts, extent.first, extent.end = [70, 131, 200], 70, 200
-    extent.bags = bags.Bags(extent.starts, extent.end, extent.columns)
+    extent.step_plan = cpu_decode_attention.StepPlan(extent.starts, extent.end, extent.columns)
     keys, values = layer.update(*torch.randn(2, 3, 2, 1, 8, dtype=dtype))
     mask = (torch.arange(70, 201) >= torch.tensor(extent.starts)[:, None])[:, None, None]
     query = torch.randn(3, 6, 1, 8, dtype=dtype)
     expected = exact(query, layer.keys, values, attn_mask=mask, enable_gqa=True)
-    found = bags._attend(query, keys, values, mask)
+    found = cpu_decode_attention.attend(query, keys, values, mask)
     np.testing.assert_allclose(found.double(), expected, atol=error)
-    assert (bags._attend(200 * query, keys, values, mask) is None) == (dtype == torch.bfloat16)
+    assert (cpu_decode_attention.attend(200 * query, keys, values, mask) is None) == (
+        dtype == torch.bfloat16
+    )

@@ -4,8 +4,8 @@ import torch
 from scipy.stats import chisquare
 
 import psc_capture
-from psc_capture.model.hosted import generation
-from psc_capture.model.hosted.sampling import Sampler
+from psc_capture.engine import generation
+from psc_capture.engine.sampler import Sampler
 from psc_core import ModelSpec, PscError, Request, Sampling, Transplant, Workers, decode, load_model
 from support import tiny
 from support.chat_server import chat_server
@@ -136,7 +136,7 @@ def test_a_model_offloaded_to_disk_gives_the_same(llama):
     stream, written = results(load_model(llama))
     offloaded = load_model(llama, max_memory="cpu=90KB")
     other_stream, other_written = results(offloaded)
-    assert "disk" in offloaded._envoy._module.hf_device_map.values()
+    assert "disk" in offloaded.runtime.module.hf_device_map.values()
     np.testing.assert_allclose(other_stream, stream, atol=1e-5)
     assert other_written == written
 

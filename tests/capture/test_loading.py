@@ -9,7 +9,7 @@ import torch
 import transformers
 from nnsight.intervention.backends.remote import RemoteBackend, RemoteError
 
-from psc_capture.model.ndif import NotDeployedError
+from psc_capture.backends.ndif import NotDeployedError
 from psc_core import PscError, Request, Sampling, kit, load_model
 from support import tiny
 from support.tables import write_jsonl
@@ -123,7 +123,7 @@ def test_a_revision_that_the_host_chose_is_not_recorded_as_a_commit(monkeypatch)
             raise faults.pop()
         return SimpleNamespace(dtype="bfloat16")
 
-    monkeypatch.setattr("psc_capture.model.backend.Structure", structure)
+    monkeypatch.setattr("psc_capture.backends.runtime.Structure", structure)
     kit.unload_model()
     there = load_model(tiny.SMOLLM2, remote=True).info
     assert there.revision.startswith("unpinned-")

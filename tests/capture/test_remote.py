@@ -8,6 +8,7 @@ import httpx
 import nnsight
 import numpy as np
 import pytest
+import tenacity
 import transformers
 
 from psc_core import PscError, Request, Sampling, Store, Transplant, block_sites, load_model
@@ -36,7 +37,7 @@ def host(address, monkeypatch):
     """Points nnsight at the server, and returns a way to script its faults."""
     monkeypatch.setattr(nnsight.CONFIG.API, "HOST", address)
     monkeypatch.setattr(nnsight.CONFIG.API, "APIKEY", ndif_server.KEY)
-    monkeypatch.setattr("psc_capture.model.ndif._PAUSES", (0, 0, 0))
+    monkeypatch.setattr("psc_capture.backends.ndif._WAIT", tenacity.wait_none())
     unload_model()
     yield lambda *faults: httpx.post(f"{address}/script", json=faults)
     httpx.post(f"{address}/script", json=[])
@@ -96,7 +97,7 @@ def test_the_sandbox_passes_no_gradient_and_that_is_said(remote):
 
 
 def test_no_weights_are_here_and_only_boundary_rows_come_back(remote, address):
-    assert {weights.device.type for weights in remote._envoy._module.parameters()} == {"meta"}
+    assert {weights.device.type for weights in remote.runtime.module.parameters()} == {"meta"}
     streams = remote.streams([list(range(5, 205))], [[-1]])
     assert httpx.get(f"{address}/sizes").json()[-1] < streams.nbytes + 2000
 

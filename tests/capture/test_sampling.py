@@ -10,7 +10,7 @@ import torch
 import transformers
 
 import psc_capture
-from psc_capture.model.hosted.sampling import Sampler
+from psc_capture.engine.sampler import Sampler
 from psc_core import PscError, Request, Sampling, decode, kit, load_model
 from support import tiny
 from support.tables import rows_of, write_jsonl

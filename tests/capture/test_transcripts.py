@@ -13,7 +13,7 @@ import torch
 from transformers import AutoTokenizer
 
 from psc_capture import capture
-from psc_capture.model.hosted import traces
+from psc_capture.tracing import passes as forward_passes
 from psc_core import (
     PscError,
     Request,
@@ -103,9 +103,9 @@ def test_every_activation_is_that_of_a_plain_pass_over_the_templates_rendering(
 
 def test_turns_share_one_pass(tmp_path, smollm2, monkeypatch):
     load_model(smollm2).streams([[1]], [[0]])
-    passes, real = [], traces.read_streams
+    passes, real = [], forward_passes.read_streams
     monkeypatch.setattr(
-        traces, "read_streams", lambda *given: passes.extend(given[2]) or real(*given)
+        forward_passes, "read_streams", lambda *given: passes.extend(given[2]) or real(*given)
     )
     capture(write_jsonl(tmp_path / "c.jsonl", [{"messages": CHAT}]), smollm2, tmp_path / "s")
     assert len(passes) == 1
@@ -374,10 +374,10 @@ def test_peek_passes_over_the_reasoning_or_shows_it(smollm3, monkeypatch, psc):
         for token in left:
             written.append(token)
             if stop(0, token):
-                return [(written, True)]
-        return [(written, len(left) < len(jobs[0]["draws"]))]
+                return [{"tokens": written, "ended": True}]
+        return [{"tokens": written, "ended": len(left) < len(jobs[0]["draws"])}]
 
-    monkeypatch.setattr("psc_capture.model.hosted.generation.generate", scripted)
+    monkeypatch.setattr("psc_capture.engine.generation.generate", scripted)
 
     def seen(**settings):
         found = peek("Add.", smollm3, "previous", scorer=None, unit="sentence", **settings)

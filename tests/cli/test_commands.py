@@ -65,7 +65,7 @@ def test_help_imports_nothing_heavy(words):
 
 
 def test_our_argv_does_not_reach_nnsight():
-    check = "import psc_capture.model.backend, nnsight; assert not nnsight.CONFIG.APP.DEBUG"
+    check = "import psc_capture.backends.nnsight_model, nnsight; assert not nnsight.CONFIG.APP.DEBUG"
     assert subprocess.run([sys.executable, "-c", check, "-v"]).returncode == 0
 
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 from accelerate.hooks import AlignDevicesHook, add_hook_to_module
 
-from psc_capture.model.batches import Batcher
-from psc_capture.model.hosted.batch import Batch
+from psc_capture.backends.batches import Batcher
+from psc_capture.engine.runner import Runner
 from psc_core import Request, Sampling, Transplant, kit, load_model
 from psc_eval import query
 from psc_maps import Training, fit_map
@@ -42,7 +42,7 @@ def fresh(monkeypatch):
         """transformers loads straight onto only the types of device that it knows."""
         return kit.pretrained(kind, name, **options).to(device_map)
 
-    monkeypatch.setattr("psc_capture.model.files.pretrained", pretrained)
+    monkeypatch.setattr("psc_capture.model.weights.pretrained", pretrained)
     device.products.clear()
     yield
     device.limits["rows"] = None
@@ -106,8 +106,8 @@ def test_a_step_waits_for_the_device_once_and_copies_no_row_by_itself(llama, mon
         assert len({len(one.tokens) for one in written}) > 2
         return device.traffic.copy()
 
-    steps, step = [], Batch.step
-    monkeypatch.setattr(Batch, "step", lambda *given: steps.append(1) or step(*given))
+    steps, step = [], Runner.decode
+    monkeypatch.setattr(Runner, "decode", lambda *given: steps.append(1) or step(*given))
     assert counted(slots=8, rows=40)["waits"] == len(steps) > 8
     assert counted(slots=256, rows=256)["copies"] < 256
 
@@ -138,7 +138,7 @@ def test_a_model_spread_over_two_devices_gives_the_same(llama, monkeypatch, plai
         return add_hook_to_module(model, AlignDevicesHook(io_same_device=True))
 
     stream, written = results(load_model(llama))
-    monkeypatch.setattr("psc_capture.model.files.pretrained", spread)
+    monkeypatch.setattr("psc_capture.model.weights.pretrained", spread)
     other, theirs = results(load_model(llama, device=device.NAME, plain=plain))
     np.testing.assert_allclose(other, stream, atol=1e-5)
     assert theirs == written

@@ -17,7 +17,7 @@ from support.synthetic import Plugin
 _children = multiprocessing.get_context("forkserver")
 _children.set_forkserver_preload(
     [
-        "psc_capture.model.backend",
+        "psc_capture.backends.nnsight_model",
         "psc_maps.fit.pipeline",
         "psc_eval.pipeline",
         "transformers.models.llama.modeling_llama",

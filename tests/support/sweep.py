@@ -25,7 +25,7 @@ def compare(folder, plain):
     model = load_model(str(folder), dtype="float32")
     sites = block_sites(model.info.layers)
     streams = model.streams([LONG], [range(len(LONG))], sites)
-    blocks, seen = plain.get_submodule(model._structure.layout["blocks"]), []
+    blocks, seen = plain.get_submodule(model.runtime.structure.layout["blocks"]), []
     hooks = [
         one.register_forward_hook(lambda *call: seen.append(by_token(call[2]))) for one in blocks
     ]
@@ -52,5 +52,5 @@ def compare(folder, plain):
             model.unembed(streams[:, -1]), logits, atol=1e-3 * logits.abs().max()
         )
     except PscError as error:
-        return [*model._structure.remarks, str(error).partition(": ")[2].rstrip(".")]
-    return model._structure.remarks
+        return [*model.runtime.structure.remarks, str(error).partition(": ")[2].rstrip(".")]
+    return model.runtime.structure.remarks

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import torch
 
+from psc_capture.backends.structure import find_blocks
 from psc_capture.model.generation_config import end_tokens
-from psc_capture.model.hosted.traces import stream_of
-from psc_capture.model.structure import find_blocks
+from psc_capture.tracing.layout import stream_of
 from psc_core import Document, Forecast, ModelSpec, PscError, kit, load_forecast, load_model
 
 _PROMPT_TAIL = 32

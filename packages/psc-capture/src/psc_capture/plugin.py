@@ -47,4 +47,4 @@ def register_decoders(register: Register) -> None:
 @hookimpl
 def register_models(register: Register) -> None:
     help = "A transformers model through nnsight, here or on NDIF."
-    register("nnsight", help, "psc_capture.model.backend:NnsightModel")
+    register("nnsight", help, "psc_capture.backends.nnsight_model:NnsightModel")

@@ -171,6 +171,7 @@ from .io.tensors import write_tensors as write_tensors
 from .base.devices import find_device as find_device
 from .base.devices import has_bfloat16 as has_bfloat16
 from .base.devices import has_dtype as has_dtype
+from .base.devices import halve_until_it_fits as halve_until_it_fits
 from .base.devices import in_halves as in_halves
 from .base.devices import is_out_of_memory as is_out_of_memory
 from .io.chat_api import ChatApi as ChatApi

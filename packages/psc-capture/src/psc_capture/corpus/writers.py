@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from psc_capture.backends.identity import model_content, model_settings, pinned
 from psc_capture.corpus.server import RETRIES, TIMEOUT_SECONDS, ServerWriter
 from psc_capture.model import generation_config
-from psc_capture.model.identity import model_content, model_settings, pinned
 from psc_capture.settings import Generate, WritePrompts
 from psc_core import (
     Division,

@@ -1,1 +1,1 @@
-"""Loads the studied model and runs it, here or on NDIF."""
+"""A model's files, and how its weights are loaded and placed."""

@@ -29,6 +29,7 @@ _TRANSFORMERS_DEFAULTS = {"temperature": 1.0, "top_k": 50, "top_p": 1.0, "min_p"
 
 
 def end_tokens(config: Any) -> list[int]:
+    """The tokens with which the model ends a response."""
     tokens = config.eos_token_id
     if tokens is None:
         return []

@@ -9,30 +9,39 @@ from typing import Any
 import torch
 
 _USUAL_ROWS = 64
+"""The size of batch that the packing is tuned for."""
 
 
 def pack_weights(model: Any) -> None:
-    """torch otherwise reorders a weight in every product: most of a small batch's time."""
-    if torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability():
-        dtypes = [torch.float32, *[torch.bfloat16] * torch.ops.mkldnn._is_mkldnn_bf16_supported()]
-        for name in [name for name, one in model.named_modules() if type(one) is torch.nn.Linear]:
-            if (layer := model.get_submodule(name)).weight.dtype in dtypes and ".lora_" not in name:
-                model.set_submodule(name, _PackedLinear(layer))
+    """Replace the model's linear layers by packed ones, if this CPU gains from that.
+
+    torch otherwise reorders a weight in every product, which is most of a small batch's time.
+    """
+    has_avx = "AVX" in torch.backends.cpu.get_cpu_capability()
+    if not (torch.backends.mkldnn.is_available() and has_avx):
+        return
+    dtypes = [torch.float32]
+    if torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        dtypes.append(torch.bfloat16)
+    # Only the names are listed, so that each plain layer is freed as it is replaced.
+    names = [name for name, part in model.named_modules() if type(part) is torch.nn.Linear]
+    for name in names:
+        layer = model.get_submodule(name)
+        if layer.weight.dtype in dtypes and ".lora_" not in name:
+            model.set_submodule(name, _PackedLinear(layer))
 
 
 class _PackedLinear(torch.nn.Module):
     def __init__(self, layer: torch.nn.Linear) -> None:
         super().__init__()
-        self.in_features, self.out_features, self.bias = (
-            layer.in_features,
-            layer.out_features,
-            layer.bias,
-        )
+        self.in_features = layer.in_features
+        self.out_features = layer.out_features
+        self.bias = layer.bias
         self._packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _USUAL_ROWS)
 
     @cached_property
     def weight(self) -> torch.Tensor:
-        """For the few models, such as Mamba, that multiply by a layer's weight themselves."""
+        """The plain weight, for the few models, such as Mamba, that multiply by it themselves."""
         return self._packed.to_dense()
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:

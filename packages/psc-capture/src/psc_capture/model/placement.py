@@ -13,17 +13,19 @@ Limits = dict[int | str, int]
 
 
 def memory_limits(text: str) -> Limits:
+    """Read a value of `--max-memory`, such as `0=20GiB,cpu=60GiB`."""
     devices = ["cpu", "disk", *map(str, range(torch.cuda.device_count()))]
     if torch.backends.mps.is_available():
         devices.append("mps")
-    unreadable = PscError(f"Cannot read --max-memory {text}: write it like 0=20GiB,cpu=60GiB.")
     limits: Limits = {}
     for item in text.split(","):
         name, _, size = (part.strip() for part in item.partition("="))
         try:
             limit = convert_file_size_to_int(size)
         except ValueError:
-            raise unreadable from None
+            raise PscError(
+                f"Cannot read --max-memory {text}: write it like 0=20GiB,cpu=60GiB."
+            ) from None
         name = name.lower().removeprefix("cuda:")
         if name not in devices:
             raise PscError(f"--max-memory names {name!r}, but there is only {', '.join(devices)}.")
@@ -47,9 +49,9 @@ def is_offloaded(module: Any) -> bool:
 
 
 def spread(module: Any, limits: Limits | None, offload_folder: str) -> None:
-    """Does to a model in the CPU's memory what transformers does to one as it loads."""
-    whole = list(module._no_split_modules or ())
-    places = infer_auto_device_map(module, limits, no_split_module_classes=whole)
+    """Spread a model that is in the CPU's memory, as transformers would while loading it."""
+    unsplittable = list(module._no_split_modules or ())
+    places = infer_auto_device_map(module, limits, no_split_module_classes=unsplittable)
     dispatch_model(
         module, places, offload_dir=offload_folder, skip_keys=module._skip_keys_device_placement
     )

@@ -22,13 +22,14 @@ _SECOND_COPY = re.compile(r"\.(modules_to_save|original_module|token_adapter)\."
 
 
 class SavedAdapter:
-    """psc runs the model's own forward pass, so an adapter must do all its work in its layers."""
+    """An adapter that does all its work in its layers, since psc runs the model's own pass."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
         folder = Path(str(source.file(ADAPTER_CONFIG))).parent
         self._config: Any = peft.PeftConfig.from_pretrained(str(folder))
-        if fault := self._fault():
+        fault = self._fault()
+        if fault:
             raise PscError(
                 f"psc cannot study the adapter {source.name}: {fault}.\n"
                 "It takes adapters that change the weights for every token, as LoRA does."
@@ -69,7 +70,8 @@ class SavedAdapter:
     @cached_property
     def _weights_file(self) -> str:
         for name in ("adapter_model.safetensors", "adapter_model.bin"):
-            if file := self.source.file(name):
+            file = self.source.file(name)
+            if file:
                 return file
         raise PscError(f"The adapter {self.source.name} has no weights.")
 
@@ -83,13 +85,11 @@ class SavedAdapter:
         """Whether it was trained on a whole multimodal model, and not on its text model alone."""
         return any(".language_model." in name for name in self._shapes)
 
-    def vocabulary(self, module: Any, tokens: int) -> int:
-        """How many rows the embedding needs. The adapter's tokeniser has so many `tokens`."""
-        if rows := self._saved_rows(module, module.get_input_embeddings()):
-            return rows
-        if rows := self._saved_rows(module, module.get_output_embeddings()):
-            return rows
-        return max(tokens, module.get_input_embeddings().num_embeddings)
+    def vocabulary(self, module: Any, tokenizer_size: int) -> int:
+        """How many rows the embedding needs, by the adapter's weights or else its tokeniser."""
+        embedding, head = module.get_input_embeddings(), module.get_output_embeddings()
+        saved_rows = self._saved_rows(module, embedding) or self._saved_rows(module, head)
+        return saved_rows or max(tokenizer_size, embedding.num_embeddings)
 
     def _saved_rows(self, module: Any, layer: torch.nn.Module) -> int | None:
         """The vocabulary of the embedding or the head, if the adapter holds its whole matrix."""
@@ -102,7 +102,7 @@ class SavedAdapter:
         return None
 
     def resize_embeddings(self, module: Any, vocabulary: int) -> None:
-        """New rows start at the mean of the others. PEFT's do too, but for a trace of noise."""
+        """Resize the embedding and the head. As in PEFT, new rows start at the others' mean."""
         old_size = module.get_input_embeddings().num_embeddings
         if vocabulary == old_size:
             return
@@ -113,7 +113,8 @@ class SavedAdapter:
         for rows in (module.get_input_embeddings().weight, head.weight, head.bias):
             if rows is not None:
                 rows.data[old_size:] = rows.data[:old_size].mean(0, dtype=torch.float32)
-        if unsaved := self._unsaved_matrices(module):
+        unsaved = self._unsaved_matrices(module)
+        if unsaved:
             note(
                 f"The adapter {self.source.name} has no rows of the {' or the '.join(unsaved)} for "
                 f"its {vocabulary - old_size:,} new tokens. As in PEFT, they get the others' mean."
@@ -130,7 +131,7 @@ class SavedAdapter:
         return unsaved
 
     def attach(self, module: Any) -> None:
-        """Puts the adapter's layers into the model. Merged, bfloat16 would round them away."""
+        """Put the adapter's layers into the model. Merged, bfloat16 would round them away."""
         config = deepcopy(self._config)
         config.inference_mode = True
         with warnings.catch_warnings():
@@ -154,7 +155,8 @@ class SavedAdapter:
                 raise self._misfit(f"it is missing {error}") from error
         if report.missing_keys:
             raise self._misfit(f"it is missing {report.missing_keys[0]}")
-        if unplaced := [key for key in report.unexpected_keys if not _SECOND_COPY.search(key)]:
+        unplaced = [key for key in report.unexpected_keys if not _SECOND_COPY.search(key)]
+        if unplaced:
             raise self._misfit(f"there is no place for {unplaced[0]}")
 
     def _misfit(self, reason: str) -> PscError:

@@ -33,8 +33,8 @@ class Source:
 
     def __init__(self, name: str, revision: str | None) -> None:
         self.name = name
-        self.at: dict[str, str] = {}
-        """The keyword that holds transformers to the commit."""
+        self.pin: dict[str, str] = {}
+        """The keyword that holds transformers to the commit. A folder needs none."""
         with loading(name):
             depends_on("path", name)
             if Path(name).is_dir():
@@ -46,16 +46,22 @@ class Source:
             except EntryNotFoundError:
                 file = hub_file(name, ADAPTER_CONFIG, revision)
         self.revision = file.parent.name
-        self.at = {"revision": self.revision}
+        self.pin = {"revision": self.revision}
 
     @property
     def commit(self) -> str | None:
         """The commit on the hub. A folder has none."""
-        return self.at.get("revision")
+        return self.pin.get("revision")
 
     def file(self, name: str) -> str | None:
-        quiet = ("_raise_exceptions_for_missing_entries", "_raise_exceptions_for_connection_errors")
-        return cached_file(self.name, name, **dict.fromkeys(quiet, False), **self.at)
+        """The path of one of its files, downloaded if need be. None if there is no such file."""
+        return cached_file(
+            self.name,
+            name,
+            _raise_exceptions_for_missing_entries=False,
+            _raise_exceptions_for_connection_errors=False,
+            **self.pin,
+        )
 
     def hash(self, patterns: tuple[str, ...]) -> str | None:
         """A hash of a folder's files. On the hub, the commit stands for every file."""
@@ -77,7 +83,8 @@ class Source:
         if self.commit:
             config = try_to_load_from_cache(self.name, "config.json", revision=self.commit)
             folder = Path(str(config)).parent
-        if files := _weights_in(folder):
+        files = _weights_in(folder)
+        if files:
             return get_state_dict_dtype(load_state_dict(str(files[0]), map_location="meta"))
         if not self.commit:
             return None
@@ -85,7 +92,8 @@ class Source:
             headers = get_safetensors_metadata(self.name, revision=self.commit).files_metadata
         except NotASafetensorsRepoError:
             return None
-        for _, tensor in sorted(headers[min(headers)].tensors.items()):
+        first_file = headers[min(headers)]
+        for _, tensor in sorted(first_file.tensors.items()):
             if tensor.dtype in _SAFETENSORS_FLOATS:
                 return _SAFETENSORS_FLOATS[tensor.dtype]
         return None
@@ -108,7 +116,7 @@ def _weights_in(folder: Path) -> list[Path]:
 
 
 def _fingerprint(folder: Path) -> str:
-    """Stands for a folder's weights as a commit does for the hub's, reading 4 MB of each file."""
+    """A hash of 4 MB of each file of weights. It is to a folder what a commit is to the hub."""
     if folder.parent.name == "snapshots":  # In the hub's cache, where it is named for its commit.
         return folder.name
     state = hashlib.sha256()

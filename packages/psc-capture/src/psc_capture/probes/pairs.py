@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from psc_capture.model.identity import model_content, model_settings
+from psc_capture.backends.identity import model_content, model_settings
 from psc_capture.probes.topics import Topics
 from psc_core import Division, Document, Generation, LanguageModel, PscError, Request, Sampling, kit
 

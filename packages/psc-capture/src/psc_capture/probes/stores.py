@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from psc_capture.model.identity import model_content, model_settings
+from psc_capture.backends.identity import model_content, model_settings
 from psc_capture.probes import interventions
 from psc_capture.probes.interventions import Point
 from psc_capture.probes.pairs import Pair, Responder, answer_pairs

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from psc_capture.model.identity import model_content, model_settings, pinned
+from psc_capture.backends.identity import model_content, model_settings, pinned
 from psc_capture.settings import Capture
 from psc_capture.store.survey import Survey, fingerprint, tokenized
 from psc_core import (

@@ -31,7 +31,7 @@ class Tokenization(Tokenizer):
         self.tokenizer = tokenizer
         self.context = context
         self.template = Template(tokenizer)
-        self._end_tokens = {*end_tokens, tokenizer.eos_token_id} - {None}
+        self.end_tokens = {*end_tokens, tokenizer.eos_token_id} - {None}
         self._literals = Literals(tokenizer)
         self._encoder = Encoder(self._literals)
 
@@ -42,7 +42,7 @@ class Tokenization(Tokenizer):
     @cached_property
     def markers(self) -> Markers:
         """The model's markers, or `<think>` and `</think>` if it has none, with its ends."""
-        ends = find_ends(self.template, self.tokenizer, sorted(self._end_tokens))
+        ends = find_ends(self.template, self.tokenizer, sorted(self.end_tokens))
         return replace(self._model_markers or Markers(), ends=ends)
 
     @cached_property

@@ -53,17 +53,47 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
+def halve_until_it_fits(
+    attempt: Callable[[int], T],
+    size: int,
+    *,
+    row: str = "row",
+    advice: str = "Try --device cpu.",
+    free_memory: Callable[[], None] | None = None,
+) -> tuple[T, int]:
+    """Call `attempt(size)`, with half the size each time that it runs out of memory.
+
+    Returns the result, and the size that fitted. If a size of 1 does not, the error says what a
+    `row` is, and gives the `advice`. `free_memory` is called between attempts.
+    """
+    while True:
+        try:
+            return attempt(size), size
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            reason = first_line(error)
+            if size <= 1:
+                raise PscError(f"Out of memory on a single {row}: {reason}\n{advice}") from error
+        gc.collect()  # Only here has the exception let go of the failed attempt's tensors.
+        if free_memory:
+            free_memory()
+        note(f"Out of memory with {size} rows ({reason:.80}). Going on with half.")
+        size //= 2
+
+
 def in_halves(work: Callable[[Any], Sequence[T]], items: Any) -> list[T]:
-    """`work(items)`, which gives a result for each. Out of memory, it is done a half at a time."""
-    try:
-        return list(work(items))
-    except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
-            raise
-        if len(items) == 1:
-            raise PscError(
-                f"Out of memory on a single row: {first_line(error)}\nTry --device cpu."
-            ) from error
-    gc.collect()  # Only here has the exception let go of the failed batch's tensors.
-    note(f"Out of memory with {len(items)} rows. Going on with half.")
-    return in_halves(work, items[: len(items) // 2]) + in_halves(work, items[len(items) // 2 :])
+    """`work(items)`, which gives a result for each item, in as large parts as fit in memory."""
+    results: list[T] = []
+    start = 0
+
+    def work_on_next(count: int) -> Sequence[T]:
+        return work(items[start : start + count])
+
+    size = len(items)
+    while True:
+        part, size = halve_until_it_fits(work_on_next, min(size, len(items) - start))
+        results.extend(part)
+        start += size
+        if start == len(items):
+            return results

@@ -1,0 +1,164 @@
+"""psc-core's `Generator`, on nnsight. It cuts the requests into batches for the `engine`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import cast
+
+import numpy as np
+import torch
+
+from psc_capture.backends.batches import Batcher
+from psc_capture.backends.runtime import Runtime
+from psc_capture.engine import generation
+from psc_capture.engine.sampler import Distribution
+from psc_capture.engine.sequence import Job
+from psc_capture.model import generation_config
+from psc_capture.text.stopping import StopRule
+from psc_capture.tracing.prefixes import prefill_sources
+from psc_core import Generation, Generator, Request, Sampling
+from psc_core.kit import note, report_progress
+
+_CACHE_BYTES = 2**31
+"""The memory for keys and values, on a device that cannot say how much it has free."""
+_PLAIN_PASSES = 4
+"""transformers prefills a whole batch at once, so a batch is at most so many passes' worth."""
+
+_Write = Callable[..., list[Generation]]
+_Batches = Iterator[tuple[list[int], list[Generation]]]
+
+
+class NnsightGenerator(Generator):
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._batcher = Batcher(runtime.spec.batch_size)
+        self._has_written = False
+
+    def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[Generation]:
+        if not requests:
+            return []
+        self.require_abilities(requests, sampling)
+        jobs = [self._job_of(request, sampling) for request in requests]
+        structure = self._runtime.structure
+        structure.require_writing(with_transplants=any(job["transplants"] for job in jobs))
+        if not self._has_written:
+            self._has_written = True
+            self._note_ignored_settings(sampling)
+        generations: dict[int, Generation] = {}
+
+        def write(rows: list[int], slots: int = 0) -> list[Generation]:
+            def report(share: float) -> None:
+                report_progress((len(generations) + share * len(rows)) / len(jobs))
+
+            stop_rules = [self._stop_rule(jobs[row], requests[row], sampling) for row in rows]
+            settings = self._engine_settings(sampling, slots)
+            return self._run_engine([jobs[row] for row in rows], stop_rules, settings, report)
+
+        if structure.cache_argument:
+            batches = self._fast_batches(write, jobs)
+        else:
+            batches = self._plain_batches(write, jobs, sampling)
+        for rows, written in batches:
+            generations.update(zip(rows, written, strict=True))
+        return [generations[row] for row in range(len(jobs))]
+
+    def _job_of(self, request: Request, sampling: Sampling) -> Job:
+        self._runtime.require_embedded(request.bias)
+        prompt = self._runtime.prompt_of(request)
+        # The last token that is written is never read, so it needs no room in the context.
+        room = self._runtime.tokenizer.context + 1 - len(request.tokens)
+        draws = np.random.default_rng(request.seed).random(min(sampling.max_new_tokens, room))
+        return {
+            **prompt,
+            "draws": torch.from_numpy(draws),
+            "bias": {int(token): float(amount) for token, amount in request.bias.items()},
+        }
+
+    def _stop_rule(self, job: Job, request: Request, sampling: Sampling) -> StopRule:
+        output_start = len(job["tokens"]) - request.written
+        return StopRule(self._runtime.tokenizer, sampling, job["tokens"][output_start:])
+
+    def _engine_settings(self, sampling: Sampling, slots: int) -> generation.Settings:
+        return {
+            "distribution": cast(Distribution, sampling.distribution),
+            "end_tokens": sorted(self._runtime.tokenizer.end_tokens),
+            "cache_argument": self._runtime.structure.cache_argument,
+            "slots": slots,
+            "pass_tokens": self._runtime.pass_tokens,
+        }
+
+    def _run_engine(
+        self,
+        jobs: list[Job],
+        stop_rules: list[StopRule],
+        settings: generation.Settings,
+        report: Callable[[float], None],
+    ) -> list[Generation]:
+        runtime = self._runtime
+        layout = runtime.structure.layout
+
+        def should_stop(index: int, token: int) -> bool:
+            return stop_rules[index].add(token)
+
+        if runtime.spec.remote:
+            # A unit may be a plugin's, which the host lacks. So its output is cut afterwards.
+            outputs = runtime.run(generation.generate, layout, jobs, settings)
+            for stop_rule, output in zip(stop_rules, outputs, strict=True):
+                for token in output["tokens"]:
+                    stop_rule.add(token)
+        else:
+            outputs = runtime.run(generation.generate, layout, jobs, settings, should_stop, report)
+        return [
+            stop_rule.generation(model_ended=output["ended"])
+            for stop_rule, output in zip(stop_rules, outputs, strict=True)
+        ]
+
+    def _fast_batches(self, write: _Write, jobs: list[Job]) -> _Batches:
+        """The longest jobs come first, and those that share a prefill stand side by side."""
+        widths = [_width(job) for job in jobs]
+        sources = prefill_sources(list(jobs))
+        order = sorted(range(len(jobs)), key=lambda row: (-widths[sources[row]], sources[row]))
+        return self._batcher.run_refilling(write, order, widths, self._cache_tokens())
+
+    def _plain_batches(self, write: _Write, jobs: list[Job], sampling: Sampling) -> _Batches:
+        """The longest jobs come first, and those that must not be padded go by their length.
+
+        That goes for rows near the context limit, as transformers keeps finished rows in a batch.
+        """
+        widths = [_width(job) for job in jobs]
+        fixed_lengths = []
+        for job in jobs:
+            is_near_limit = len(job["draws"]) < sampling.max_new_tokens
+            may_pad = self._runtime.structure.allows_padding and not is_near_limit
+            fixed_lengths.append(0 if may_pad else len(job["tokens"]))
+        order = sorted(range(len(jobs)), key=lambda row: (-fixed_lengths[row], -widths[row]))
+        budget = min(self._cache_tokens(), _PLAIN_PASSES * self._runtime.pass_tokens)
+        return self._batcher.run(write, order, widths, budget, kinds=fixed_lengths)
+
+    def _cache_tokens(self) -> int:
+        """How many tokens' keys and values a batch may hold."""
+        device = self._runtime.envoy.device
+        budget = _CACHE_BYTES
+        if device.type == "cuda":
+            free, _ = torch.cuda.mem_get_info(device)
+            reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+            budget = (free + reusable) * 2 // 3
+        return budget // self._runtime.structure.cache_bytes
+
+    def _note_ignored_settings(self, sampling: Sampling) -> None:
+        """Say what the model's makers ask for in vain, beyond a temperature and top-k."""
+        config = self._runtime.files.generation_config
+        ignored = generation_config.not_followed(config)
+        asked = generation_config.sampling_settings(config)
+        for name in ("top_p", "min_p", "repetition_penalty"):
+            neutral = Sampling.NEUTRAL[name]
+            if asked[name] != neutral and sampling.distribution[name] == neutral:
+                ignored.append(f"{name}={asked[name]}")
+        if ignored:
+            note(
+                f"This run does not follow {', '.join(ignored)} in the generation_config.json of "
+                f"{self._runtime.spec.name}. See --generation-config in `psc generate --help`."
+            )
+
+
+def _width(job: Job) -> int:
+    """The most tokens that a job's row can come to."""
+    return len(job["tokens"]) + len(job["draws"])

@@ -1,0 +1,175 @@
+"""psc-core's `Tracer`, on nnsight. It cuts the work into batches for the passes of `tracing`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from psc_capture.backends.batches import MAX_ROWS, Batcher
+from psc_capture.backends.runtime import OVERFLOW_ADVICE, Runtime
+from psc_capture.tracing import losses, passes
+from psc_capture.tracing.prefixes import covering_texts
+from psc_capture.tracing.prompts import before_last_token
+from psc_core import PscError, Request, Tracer, all_sites, block_sites
+from psc_core.kit import Floats, report_progress, site_index, unknown
+
+_RESULT_BYTES = 2**28
+"""About the most that one request to NDIF brings back."""
+
+
+class _Reading:
+    """A text that goes through the model, and the positions that are read in it."""
+
+    def __init__(self, tokens: list[int]) -> None:
+        self.tokens = tokens
+        self.positions: list[int] = []
+        self.result_rows: list[int] = []
+        """Where the stream at each position belongs in the result."""
+
+
+class NnsightTracer(Tracer):
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        # A loss takes more memory than a reading, so each learns its own limit.
+        self._reading_batches = Batcher(runtime.spec.batch_size)
+        self._loss_batches = Batcher(runtime.spec.batch_size)
+
+    @property
+    def sites(self) -> list[str]:
+        layers = self._runtime.info.layers
+        if self._runtime.structure.layout["after_attention"]:
+            return all_sites(layers)
+        return block_sites(layers)
+
+    def streams(
+        self,
+        sequences: Sequence[Sequence[int]],
+        positions: Sequence[Sequence[int]],
+        sites: Sequence[str] | None = None,
+    ) -> Floats:
+        runtime = self._runtime
+        site_indices = self._site_indices(sites)
+        readings = _plan_readings(sequences, positions)
+        for reading in readings:
+            runtime.require_fit(len(reading.tokens))
+            runtime.require_embedded(reading.tokens)
+        row_shape = (len(site_indices), runtime.info.d_model)
+        row_count = sum(len(reading.positions) for reading in readings)
+        result = np.empty((row_count, *row_shape), np.float32)
+
+        def read(batch: list[int]) -> torch.Tensor:
+            texts = [readings[index].tokens for index in batch]
+            columns = [readings[index].positions for index in batch]
+            layout = runtime.structure.layout
+            return runtime.run(passes.read_streams, layout, texts, columns, site_indices)
+
+        costs = [self._cost(reading, row_bytes=result[:1].nbytes) for reading in readings]
+        total_tokens = sum(len(reading.tokens) for reading in readings)
+        tokens_read = 0
+        batches = self._reading_batches.run(read, range(len(readings)), costs, runtime.pass_tokens)
+        for batch, streams in batches:
+            rows = [row for index in batch for row in readings[index].result_rows]
+            result[rows] = _checked(streams, (len(rows), *row_shape))
+            tokens_read += sum(len(readings[index].tokens) for index in batch)
+            report_progress(tokens_read / total_tokens)
+        return result
+
+    def _site_indices(self, sites: Sequence[str] | None) -> list[int]:
+        absent = set(sites or ()) - set(self.sites)
+        if absent:
+            raise unknown(f"site of {self._runtime.spec.name}:", min(absent), self.sites)
+        return [site_index(site) for site in sites or self.sites]
+
+    def _cost(self, reading: _Reading, row_bytes: int) -> int:
+        """How much of a pass a text takes up, in tokens. On NDIF a large result counts too."""
+        if not self._runtime.spec.remote:
+            return len(reading.tokens)
+        result_bytes = row_bytes * len(reading.positions)
+        return max(len(reading.tokens), result_bytes * self._runtime.pass_tokens // _RESULT_BYTES)
+
+    def unembed(self, vectors: Floats) -> Floats:
+        structure = self._runtime.structure
+        structure.require_unembedding()
+
+        def read(rows: list[int]) -> torch.Tensor:
+            streams = torch.tensor(vectors[rows], dtype=torch.float32)
+            return self._runtime.run(passes.unembed, structure.layout, streams)
+
+        batches = self._reading_batches.run(read, range(len(vectors)), [1] * len(vectors), MAX_ROWS)
+        return np.concatenate(
+            [_checked(logits, (len(rows), logits.shape[-1])) for rows, logits in batches]
+        )
+
+    def loss(self, requests: Sequence[Request]) -> float:
+        return sum(loss["total"] for loss in self._losses(requests, with_gradient=False))
+
+    def loss_gradient(self, requests: Sequence[Request]) -> tuple[float, Floats]:
+        batch_losses = self._losses(requests, with_gradient=True)
+        gradients = []
+        for loss in batch_losses:
+            if loss["gradient"] is None:
+                raise PscError(
+                    "NDIF's sandbox passes no gradients. Train on a local model, without --remote."
+                )
+            gradients.append(loss["gradient"])
+        return sum(loss["total"] for loss in batch_losses), torch.cat(gradients).numpy()
+
+    def _losses(self, requests: Sequence[Request], with_gradient: bool) -> list[losses.Loss]:
+        """The loss of each batch of the requests."""
+        runtime = self._runtime
+        prompts = [runtime.prompt_of(request) for request in requests]
+        for request, prompt in zip(requests, prompts, strict=True):
+            has_targets = 0 < request.written < len(request.tokens)
+            has_embedding = any(0 in given["depths"] for given in before_last_token(prompt))
+            if not has_targets or (with_gradient and not has_embedding):
+                raise PscError(
+                    "A loss needs `written` tokens and some before them. "
+                    "A gradient also needs a transplant into `embed`."
+                )
+
+        def score(rows: list[int]) -> losses.Loss:
+            batch = [prompts[row] for row in rows]
+            scored = [requests[row].written for row in rows]
+            layout = runtime.structure.layout
+            return runtime.run(losses.summed_loss, layout, batch, scored, with_gradient)
+
+        lengths = [len(request.tokens) for request in requests]
+        batches = self._loss_batches.run(score, range(len(prompts)), lengths, runtime.pass_tokens)
+        return [loss for _, loss in batches]
+
+
+def _plan_readings(
+    sequences: Sequence[Sequence[int]], positions: Sequence[Sequence[int]]
+) -> list[_Reading]:
+    """The fewest and shortest texts that give every position, the longest first.
+
+    What follows a sequence's last position cannot change it, and is left out. A sequence that
+    another begins with, such as an earlier turn, is read in that one's pass.
+    """
+    texts, columns = [], []
+    for tokens, wanted in zip(sequences, positions, strict=True):
+        from_start = [range(len(tokens))[position] for position in wanted]
+        columns.append(from_start)
+        texts.append(list(tokens[: max(from_start, default=-1) + 1]))
+
+    readings: dict[int, _Reading] = {}
+    next_row = 0
+    for cover, wanted in zip(covering_texts(texts), columns, strict=True):
+        if wanted:
+            reading = readings.setdefault(cover, _Reading(texts[cover]))
+            reading.positions += wanted
+            reading.result_rows += range(next_row, next_row + len(wanted))
+            next_row += len(wanted)
+    longest_first = sorted(readings, key=lambda index: (-len(texts[index]), index))
+    return [readings[index] for index in longest_first]
+
+
+def _checked(result: Any, shape: tuple[int, ...]) -> Floats:
+    """A result as numpy. It may come from another machine and another transformers."""
+    if not isinstance(result, torch.Tensor) or result.shape != shape:
+        got = tuple(result.shape) if isinstance(result, torch.Tensor) else type(result).__name__
+        raise PscError(f"The model returned {got} where a tensor of shape {shape} was expected.")
+    if not result.isfinite().all():
+        raise PscError(f"The model's activations are not finite. {OVERFLOW_ADVICE}")
+    return result.float().numpy()

@@ -1,0 +1,132 @@
+"""The loop that writes: schedule, run the model, sample, and retire what is finished."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypedDict
+
+import torch
+
+from psc_capture.engine.cache import KVCache
+from psc_capture.engine.plain_runner import run_plain
+from psc_capture.engine.runner import Runner
+from psc_capture.engine.sampler import Distribution, Sampler
+from psc_capture.engine.scheduler import Scheduler
+from psc_capture.engine.sequence import Job, Output, Sequence
+from psc_capture.tracing.layout import Layout, blocks_of
+
+
+class Settings(TypedDict):
+    """How the engine runs a list of jobs."""
+
+    distribution: Distribution
+    end_tokens: list[int]
+    cache_argument: str | None
+    """The forward pass's argument for its cache. With None, the model writes the plain way."""
+    slots: int
+    """The most sequences that the fast way writes at once."""
+    pass_tokens: int
+    """About the most tokens that the fast way prefills in one pass."""
+
+
+def generate(
+    model: Any,
+    layout: Layout,
+    jobs: list[Job],
+    settings: Settings,
+    should_stop: Callable[[int, int], bool] | None = None,
+    report_progress: Callable[[float], None] | None = None,
+) -> list[Output]:
+    """Write each job to its end.
+
+    `should_stop` is told a job's index and each token that it gets, and may end it.
+    `report_progress` is told the share of the work that is done.
+    """
+    sequences = [Sequence(index, job) for index, job in enumerate(jobs)]
+    writer = _Writer(sequences, settings, should_stop, report_progress)
+    with torch.no_grad():
+        if settings["cache_argument"]:
+            runner = _make_runner(
+                model, layout, jobs, settings["cache_argument"], settings["slots"]
+            )
+            _write_fast(runner, sequences, writer, settings)
+        else:
+            _write_plain(model, layout, sequences, writer)
+    return [sequence.output() for sequence in sequences]
+
+
+def _make_runner(
+    model: Any, layout: Layout, jobs: list[Job], cache_argument: str, slots: int
+) -> Runner:
+    max_prompt = max(len(job["tokens"]) for job in jobs)
+    max_steps = max(len(job["draws"]) for job in jobs)
+    cache = KVCache(len(blocks_of(model, layout)), slots, max_prompt, max_steps)
+    return Runner(model, layout, cache_argument, cache)
+
+
+def _write_fast(
+    runner: Runner, sequences: list[Sequence], writer: _Writer, settings: Settings
+) -> None:
+    scheduler = Scheduler(sequences, settings["slots"])
+    while scheduler.has_work:
+        admitted = scheduler.admit()
+        if admitted:
+            order = runner.prefill([sequence.job for sequence in admitted], settings["pass_tokens"])
+            scheduler.start([admitted[index] for index in order])
+        logits = runner.decode([sequence.last_token for sequence in scheduler.running])
+        writer.append_tokens(scheduler.running, logits)
+        runner.keep_rows(scheduler.retire_finished())
+
+
+def _write_plain(model: Any, layout: Layout, sequences: list[Sequence], writer: _Writer) -> None:
+    """transformers keeps a finished row in the batch, and what it goes on to write is not read."""
+
+    def choose(logits: torch.Tensor) -> list[int] | None:
+        running = [sequence for sequence in sequences if not sequence.is_finished]
+        writer.append_tokens(running, logits[[sequence.index for sequence in running]])
+        if all(sequence.is_finished for sequence in running):
+            return None
+        return [sequence.last_token for sequence in sequences]
+
+    max_steps = max(sequence.max_new_tokens for sequence in sequences)
+    run_plain(model, layout, [sequence.job for sequence in sequences], max_steps, choose)
+    if not all(sequence.is_finished for sequence in sequences):
+        raise RuntimeError("the model's own generate ended before psc had drawn every token")
+
+
+class _Writer:
+    """Turns a step's logits into each sequence's next token, and sees which sequences end."""
+
+    def __init__(
+        self,
+        sequences: list[Sequence],
+        settings: Settings,
+        should_stop: Callable[[int, int], bool] | None,
+        report_progress: Callable[[float], None] | None,
+    ) -> None:
+        self._sampler = Sampler([sequence.job for sequence in sequences], settings["distribution"])
+        self._end_tokens = settings["end_tokens"]
+        self._should_stop = should_stop
+        self._report_progress = report_progress
+        self._total_tokens = sum(sequence.max_new_tokens for sequence in sequences)
+        self._tokens_left = self._total_tokens
+
+    def append_tokens(self, sequences: list[Sequence], logits: torch.Tensor) -> None:
+        indices = [sequence.index for sequence in sequences]
+        steps = [len(sequence.new_tokens) for sequence in sequences]
+        tokens = self._sampler.draw(logits, indices, steps)
+        for sequence, token in zip(sequences, tokens, strict=True):
+            left_before = sequence.tokens_left
+            self._append(sequence, token)
+            self._tokens_left -= left_before - sequence.tokens_left
+        if self._report_progress:
+            self._report_progress(1 - self._tokens_left / self._total_tokens)
+
+    def _append(self, sequence: Sequence, token: int) -> None:
+        sequence.last_token = token
+        if token in self._end_tokens:
+            sequence.ended = True
+            return
+        sequence.new_tokens.append(token)
+        if self._should_stop and self._should_stop(sequence.index, token):
+            sequence.ended = True
