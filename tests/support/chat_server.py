@@ -60,5 +60,7 @@ def chat_server(script):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/v1", requests
-        server.shutdown()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/v1", requests
+        finally:  # Otherwise its thread would spin on the closed socket, and slow later tests.
+            server.shutdown()
