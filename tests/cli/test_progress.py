@@ -12,7 +12,8 @@ def test_the_time_left_is_told_once_the_first_rows_are_past(monkeypatch, capsys)
             now += 60
             bar.advance(size)
     lines = capsys.readouterr().err.splitlines()
-    assert lines == ["rows: 1 of 200", "rows: 50 of 200, about 0:06:00 left"]
+    # The first minute, in which a model may have loaded, does not count: 150 / 49 minutes are left.
+    assert lines == ["rows: 1 of 200", "rows: 50 of 200, about 0:03:04 left"]
 
 
 def test_one_slow_step_does_not_set_a_checklists_time_left(monkeypatch, capsys):

@@ -28,12 +28,10 @@ def _refuse(given: Mapping[str, Any], settings: Iterable[str], reason: str) -> N
         raise PscError(f"{' and '.join(flags)} cannot take effect {reason}. Leave that out.")
 
 
-def _check_running(given: Mapping[str, Any]) -> None:
-    """Refuse the idle flags of a stage that works in parts and runs only the studied model."""
+def _check_device(given: Mapping[str, Any]) -> None:
+    """Refuse --device with --remote, in a stage that runs no model but the studied one."""
     if given.get("remote"):
         _refuse(given, ["device"], "with --remote, where the host places the model")
-    if "ray" not in given:
-        _refuse(given, ["ray_gpus"], "without --ray")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,11 +76,13 @@ class Writing(Settings):
             limits = [name for name in Sampling.TRUNCATIONS if given.get(name)]
             _refuse(given, limits, "with --temperature 0, which does not sample")
         if self.api_base:
-            running = [field.name for field in fields(ModelSpec) if field.name != "name"]
-            _refuse(given, running, "with --api-base, where the server decides how the model runs")
+            model_flags = [field.name for field in fields(ModelSpec) if field.name != "name"]
+            _refuse(
+                given, model_flags, "with --api-base, where the server decides how the model runs"
+            )
         else:
             _refuse(given, ["concurrency"], "without --api-base")
-        _check_running(given)
+        _check_device(given)
 
 
 @dataclass(frozen=True)
@@ -141,8 +141,8 @@ class Capture(Prompting, Dividing, Settings):
     workers: Workers = ALONE
 
     def check(self) -> None:
-        self.division  # noqa: B018
-        _check_running(self.flags())
+        _ = self.division  # It raises for an unknown unit, or malformed markers.
+        _check_device(self.flags())
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,23 @@ from typing import Annotated, Any
 
 import click
 
-import psc_cli
 from psc_cli.plugin import PROBES
 from psc_core import Flag, plugins
 from psc_core.kit import KINDS, Count, Options, as_options, parameters_of
 
-_UNUSED = {"layers": ("window", "strength"), "steer": ("window", "step")}
+_IDLE_FLAGS = {
+    "layers": ("window", "strength"),
+    "tokens": ("strength",),
+    "breaks": ("strength",),
+    "steer": ("window", "step"),
+}
+"""For each probe, the flags of `psc intervene` that have no effect on it."""
 
 
 @dataclass(frozen=True)
-class _Guessing:
+class _DecodingFlags:
+    """The flags that a probe has besides those of `psc intervene`."""
+
     decoders: Annotated[Sequence[str], Flag("decoder")] = ()
     """Guess with this decoder, from those that `psc plugins` lists."""
     options: Options = None
@@ -25,32 +32,46 @@ class _Guessing:
     """Make this many guesses at each point. The default is 4, and 2 for breaks."""
 
 
-def _two_topic(name: str) -> click.Command:
-    """It has the flags of `psc intervene` that shape this probe, and those of its decoders."""
+def _probe_command(name: str) -> click.Command:
+    """Return the command of a two-topic probe."""
 
-    def run(decoder: tuple[str, ...], option: tuple[str, ...], **flags: Any) -> None:
-        flags["scorer_options"] = as_options(flags.pop("scorer_option"))
-        psc_cli.probe(name, decoders=decoder, options=as_options(option), **flags)
+    def run(**flags: Any) -> None:
+        from psc_cli.probes.two_topic import probe  # Its libraries are too slow for `--help`.
 
-    flags = parameters_of(_Guessing) | parameters_of(plugins().find("stage", "intervene").load())
-    unused = "probe", *_UNUSED.get(name, ["strength"])
-    kept = [one for key, one in flags.items() if key not in unused]
-    return click.Command(name, callback=run, params=kept, help=PROBES[name])
+        decoders = flags.pop("decoder")
+        options = as_options(flags.pop("option"))
+        scorer_options = as_options(flags.pop("scorer_option"))
+        probe(name, decoders=decoders, options=options, scorer_options=scorer_options, **flags)
+
+    intervene = plugins().find("stage", "intervene").load()
+    parameters = parameters_of(_DecodingFlags) | parameters_of(intervene)
+    for key in ("probe", *_IDLE_FLAGS[name]):
+        del parameters[key]
+    return click.Command(name, callback=run, params=list(parameters.values()), help=PROBES[name])
 
 
-layers, tokens, breaks, steer = (partial(_two_topic, name) for name in PROBES)
+layers = partial(_probe_command, "layers")
+tokens = partial(_probe_command, "tokens")
+breaks = partial(_probe_command, "breaks")
+steer = partial(_probe_command, "steer")
 
 
 @click.command("plugins")
 def list_plugins() -> None:
     """List the installed stages, commands, decoders, autoencoders, scorers, units and backends."""
-    registry, formatter = plugins(), click.HelpFormatter(max_width=110)
+    registry = plugins()
+    formatter = click.HelpFormatter(max_width=110)
+    stage_names = {entry.name for entry in registry.of_kind("stage")}
     for kind in KINDS:
-        others = [one.name for one in registry.of_kind("stage") if kind == "command"]
-        if entries := [one for one in registry.of_kind(kind) if one.name not in others]:
+        entries = registry.of_kind(kind)
+        if kind == "command":  # Every stage is a command too, and is listed only once.
+            entries = [entry for entry in entries if entry.name not in stage_names]
+        if entries:
+            rows = [(entry.name, f"{entry.help} ({entry.plugin})") for entry in entries]
             with formatter.section(f"{kind.title()}s"):
-                formatter.write_dl([(one.name, f"{one.help} ({one.plugin})") for one in entries])
-    if problems := registry.problems():
+                formatter.write_dl(rows)
+    problems = registry.problems()
+    if problems:
         with formatter.section("Problems"):
             formatter.write_dl(problems)
     click.echo(formatter.getvalue().rstrip())

@@ -7,8 +7,7 @@ from typing import NoReturn
 
 import click
 
-from psc_core import PscError
-from psc_core.kit import CommandGroup
+from psc_core import PscError, kit
 
 _QUIET = {
     "TRANSFORMERS_VERBOSITY": "error",
@@ -20,7 +19,7 @@ _QUIET = {
 
 @click.group(
     "psc",
-    cls=CommandGroup,
+    cls=kit.CommandGroup,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="psc-cli")
@@ -43,7 +42,8 @@ def main() -> None:
         click.echo(error.format_message())
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "psc"
-        _fail(f"{' '.join(error.format_message().split())}\nSee `{command} --help`.", 2)
+        one_line = " ".join(error.format_message().split())
+        _fail(f"{one_line}\nSee `{command} --help`.", 2)
     except (PscError, OSError, click.ClickException) as error:
         _fail(str(error), 1)
     except click.Abort:
@@ -51,7 +51,5 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    from psc_core.kit import note
-
-    note(f"Error: {message}", style="red")
+    kit.note(f"Error: {message}", style="red")
     sys.exit(status)

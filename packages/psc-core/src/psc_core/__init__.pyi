@@ -1,5 +1,5 @@
 from .base.errors import PscError as PscError
-from .base.settings import Flag as Flag
+from .base.fields import Flag as Flag
 from .contracts.autoencoder import Autoencoder as Autoencoder
 from .contracts.batch import Batch as Batch
 from .contracts.batch import Context as Context

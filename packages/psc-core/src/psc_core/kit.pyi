@@ -10,9 +10,10 @@ from .base.settings import Location as Location
 from .base.settings import Options as Options
 from .base.settings import Seed as Seed
 from .base.settings import Settings as Settings
-from .base.settings import as_options as as_options
-from .base.settings import flat_settings as flat_settings
-from .base.settings import options_by_name as options_by_name
+from .base.options import as_options as as_options
+from .base.fields import find_setting as find_setting
+from .base.fields import flat_settings as flat_settings
+from .base.options import options_by_name as options_by_name
 from .stages.stage import as_function as as_function
 from .stages.stage import plan_stage as plan_stage
 from .stages.plan import Leftover as Leftover
@@ -29,11 +30,11 @@ from .stages.text_settings import Prompting as Prompting
 from .stages.text_settings import UnitName as UnitName
 
 # Commands and the terminal
-from .stages.commands import COMMANDS_FILE as COMMANDS_FILE
+from .stages.flags import COMMANDS_FILE as COMMANDS_FILE
 from .stages.commands import CommandGroup as CommandGroup
-from .stages.commands import command_line as command_line
-from .stages.commands import parameters_of as parameters_of
-from .stages.commands import record_commands as record_commands
+from .stages.flags import command_line as command_line
+from .stages.flags import parameters_of as parameters_of
+from .stages.flags import record_commands as record_commands
 from .base.notebook import Displayed as Displayed
 from .base.terminal import is_terminal as is_terminal
 from .base.terminal import live as live

@@ -15,10 +15,14 @@ PRESETS = Path(__file__).with_name("presets")
 SOURCES = ("chunks", "prompts", "corpus")
 BUILT_IN = ("built-in", "built-in-questions", "built-in-arithmetic")
 _SAMPLING = ("max_new_tokens", "temperature", "top_k", "top_p", "min_p")
+_REPLACED_WHOLE = ("maps", "decoders", "runs")
+"""The tables that take the place of the base's. The others add to them."""
 Table = dict[str, Any]
 
 
 class Study(BaseModel):
+    """The keys of a study's file. The stages check what is in the tables."""
+
     model_config = ConfigDict(extra="forbid", strict=True, protected_namespaces=())
 
     name: str
@@ -56,6 +60,7 @@ class Study(BaseModel):
 
 
 def presets() -> list[str]:
+    """Return the names of the studies that ship with psc."""
     return sorted(file.stem for file in PRESETS.glob("*.toml"))
 
 
@@ -65,51 +70,71 @@ def folder_of(source: str | Path) -> StudyFolder:
 
 
 def load_runs(source: str | Path, overrides: Table) -> dict[str, Study]:
-    """A preset or a TOML file, as a study for each of its runs. The only run has no name."""
-    path = Path(source)
-    if str(source) in presets():
-        path = PRESETS / f"{source}.toml"
-    elif not path.is_file():
-        absent = PscError(f"{path} does not exist.")
-        raise absent if path.suffix else unknown("preset", str(source), presets())
+    """Read a preset or a TOML file, and return a study for each of its runs, by name.
+
+    A study without `[runs]` has one run, named "". `overrides` are the keys that flags replace.
+    """
+    path = _find_file(source)
     table = {"name": path.stem} | _read(path)
+    study = _checked(_merge(table, overrides), str(path))
+    if not study.runs:
+        return {"": study}
     runs = {}
-    for name, own in _checked(_merge(table, overrides), str(path)).runs.items():
-        for key in own.keys() & {"name", "base", "runs"}:
-            raise PscError(f"{path}: the run {name} cannot change the study's `{key}`.")
-        for key in own.keys() & overrides.keys() & {"model", *SOURCES}:
-            raise PscError(f"The run {name} of {path} has its own {key}. Leave --{key} out.")
-        changed = _merge(_merge(_merge(table, own), overrides), {"eval": {"run": name}})
-        runs[name] = _checked(changed, f"{path}, in the run {name}")
-    return runs or {"": _checked(_merge(table, overrides), str(path))}
+    for name, changes in study.runs.items():
+        for key in changes:
+            if key in ("name", "base", "runs"):
+                raise PscError(f"{path}: the run {name} cannot change the study's `{key}`.")
+            if key in overrides and key in ("model", *SOURCES):
+                raise PscError(f"The run {name} of {path} has its own {key}. Leave --{key} out.")
+        merged = table
+        for layer in (changes, overrides, {"eval": {"run": name}}):
+            merged = _merge(merged, layer)
+        runs[name] = _checked(merged, f"{path}, in the run {name}")
+    return runs
 
 
-def _checked(table: Table, path: str) -> Study:
+def _find_file(source: str | Path) -> Path:
+    if str(source) in presets():
+        return PRESETS / f"{source}.toml"
+    path = Path(source)
+    if path.is_file():
+        return path
+    if path.suffix:
+        raise PscError(f"{path} does not exist.")
+    raise unknown("preset", str(source), presets())
+
+
+def _checked(table: Table, place: str) -> Study:
+    """Return the study that a table describes. An error starts with `place`."""
     try:
         study = Study.model_validate(table)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise PscError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
+        key = ".".join(str(part) for part in fault["loc"])
+        raise PscError(f"{place}: {key}: {fault['msg']}.") from None
     if not (study.decoders or study.maps or study.stages or study.runs):
-        raise PscError(f"{path} has no [decoders], [maps] or [stages], so it would study nothing.")
-    for key in study.sampling.keys() - set(_SAMPLING):
-        raise PscError(f"{path}: {unknown('sampling key', key, _SAMPLING)}")
+        raise PscError(f"{place} has no [decoders], [maps] or [stages], so it would study nothing.")
+    for key in study.sampling:
+        if key not in _SAMPLING:
+            raise PscError(f"{place}: {unknown('sampling key', key, _SAMPLING)}")
     for name in (*study.maps, *study.trained, *study.decoders, *study.stages, *study.runs):
         if not re.fullmatch(r"\w[\w.+-]*", name):
             raise PscError(
-                f"{path}: {name!r} names a file, so use only letters, digits and - _ + ."
+                f"{place}: {name!r} names a file, so use only letters, digits and - _ + ."
             )
     return study
 
 
 def _read(path: Path) -> Table:
+    """Return a file's table, merged into that of its `base`."""
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeError, RecursionError) as error:
         raise PscError(f"{path} is not TOML in UTF-8: {error}") from None
-    runs = table["runs"].values() if isinstance(table.get("runs"), dict) else ()
-    for one in (table, *(run for run in runs if isinstance(run, dict))):
-        _locate(one, path)
+    for study_or_run in (table, *_tables_of_runs(table)):
+        _check_keys(study_or_run, path)
+        if path.parent != PRESETS:
+            _locate_text_and_model(study_or_run, StudyFolder(path.parent))
     if "base" not in table:
         return table
     if table["base"] not in presets():
@@ -117,30 +142,46 @@ def _read(path: Path) -> Table:
     return _merge(_read(PRESETS / f"{table['base']}.toml"), table)
 
 
-def _locate(table: Table, path: Path) -> None:
-    """Check the keys, and make the paths of the text and the model start from the file's folder."""
-    if strays := sorted(table.keys() - Study.model_fields.keys()):
-        raise PscError(f"{path}: {unknown('key', strays[0], Study.model_fields)}")
+def _tables_of_runs(table: Table) -> list[Table]:
+    """Return the tables under `[runs]`. Whatever else stands there is for `Study` to refuse."""
+    runs = table.get("runs")
+    if not isinstance(runs, dict):
+        return []
+    return [run for run in runs.values() if isinstance(run, dict)]
+
+
+def _check_keys(table: Table, path: Path) -> None:
+    for key in sorted(table):
+        if key not in Study.model_fields:
+            raise PscError(f"{path}: {unknown('key', key, Study.model_fields)}")
     sources = [key for key in SOURCES if key in table]
     if len(sources) > 1:
         raise PscError(f"{path} has both {sources[0]} and {sources[1]}. A study starts from one.")
-    if path.parent == PRESETS:
-        return
-    folder = StudyFolder(path.parent)
-    for key in sources:
-        if isinstance(table[key], str) and table[key] not in BUILT_IN:
-            table[key] = str(folder.join(table[key]))
+
+
+def _locate_text_and_model(table: Table, folder: StudyFolder) -> None:
+    """Make the paths of the text and the model start from the file's folder, in place."""
+    for key in SOURCES:
+        text = table.get(key)
+        if isinstance(text, str) and text not in BUILT_IN:
+            table[key] = str(folder.join(text))
     model = table.get("model")
     if isinstance(model, str) and folder.names_path("model", model):
         table["model"] = str(folder.join(model))
 
 
 def _merge(base: Table, changes: Table) -> Table:
-    dropped = [*SOURCES * bool(changes.keys() & SOURCES), *["estimate"] * ("model" in changes)]
-    merged = {key: value for key, value in base.items() if key not in dropped}
+    """Return a study's table with changes laid over it."""
+    merged = dict(base)
+    if any(key in changes for key in SOURCES):
+        for key in SOURCES:
+            merged.pop(key, None)
+    if "model" in changes:
+        merged.pop("estimate", None)  # It is the shape of the base's model.
     for key, value in changes.items():
-        adds = isinstance(value, dict) and key not in ("maps", "decoders", "runs")
-        merged[key] = (
-            merged.get(key, {}) | value if adds and isinstance(merged.get(key, {}), dict) else value
-        )
+        earlier = merged.get(key)
+        if isinstance(earlier, dict) and isinstance(value, dict) and key not in _REPLACED_WHOLE:
+            merged[key] = earlier | value
+        else:
+            merged[key] = value
     return merged

@@ -34,10 +34,10 @@ class StudyFolder:
         is_ours = registration.plugin in OUR_PACKAGES
         for key, value in table.items():
             name = key.replace("-", "_")
-            setting = settings.get(name) or settings.get(name.removesuffix("s"))
+            setting = kit.find_setting(settings, key)
             if setting is None or setting.flag.choices:
                 continue
-            if Mapping in setting.parts:
+            if setting.is_mapping:
                 located[key] = self._locate_options(setting.checked(value), table)
             elif name == "model" and table.get("api_base"):
                 continue  # It is a server's name for the model.
@@ -48,14 +48,18 @@ class StudyFolder:
     def _locate_options(
         self, options: Mapping[str, Any], table: Mapping[str, Any], owner: str = ""
     ) -> dict[str, Any]:
-        """An option's owner is named in its key, by the table that holds it, or by the stage."""
+        """Return options with their paths spelt in full, by the types that their plugins declare.
+
+        An option's plugin is named in its key, or is `owner`, or is named in the stage's table.
+        """
         located = {}
         for key, value in options.items():
             if isinstance(value, Mapping):
                 located[key] = self._locate_options(value, table, owner=key)
                 continue
-            prefix, _, name = key.replace("-", "_").rpartition(".")
-            parameters = _parameters(key.rpartition(".")[0] if prefix else owner, table)
+            plugin, _, option = key.rpartition(".")
+            name = option.replace("-", "_")
+            parameters = _parameters(plugin or owner, table)
             if name == "model" and "api_base" in parameters:
                 located[key] = value  # It is a server's name for the model.
             else:
@@ -71,6 +75,7 @@ class StudyFolder:
         return value
 
     def join(self, value: str) -> Path:
+        """Return the path that a value names, starting from this folder."""
         return Path(self.path or "", os.path.expanduser(value))
 
     def names_path(self, key: str, value: str, hint: Any = str) -> bool:
@@ -82,7 +87,7 @@ class StudyFolder:
             may_be_on_hub = is_model and _HUB_NAME.fullmatch(value)
             if not may_be_on_hub or value.endswith(".safetensors"):
                 return True
-        if value.startswith(("./", "../", "~/")) or _is_there(key, value, self.join(value)):
+        if value.startswith(("./", "../", "~/")) or _exists_as_path(key, value, self.join(value)):
             return True
         if is_model and os.path.exists(value):
             raise PscError(
@@ -92,8 +97,11 @@ class StudyFolder:
         return False
 
 
-def _is_there(key: str, value: str, path: Path) -> bool:
-    """A bare word is not taken for a path merely because some folder has that name."""
+def _exists_as_path(key: str, value: str, path: Path) -> bool:
+    """Return whether a value names what exists at `path`.
+
+    A bare word is not taken for a path merely because some folder has that name.
+    """
     if os.path.isfile(path):
         return True
     if not os.path.isdir(path):
@@ -107,14 +115,19 @@ def _parameters(owner: str, table: Mapping[str, Any]) -> dict[str, inspect.Param
     """Return the options of the plugin `owner`, or else of every plugin that the table names."""
     parameters: dict[str, inspect.Parameter] = {}
     for kind in _PLUGIN_KINDS:
-        named = [owner] if owner else table.get(kind) or table.get(f"{kind}s") or []
-        names = named if isinstance(named, list) else [named]
+        names = [owner] if owner else _names_in(table, kind)
         for registration in plugins().of_kind(kind):
             if registration.name in names:
                 parameters |= kit.option_parameters(kind, registration.name)
                 if kind == "decoder" and kit.is_trained(kind, registration.name):
                     parameters |= kit.fit_parameters(registration.name)
     return parameters
+
+
+def _names_in(table: Mapping[str, Any], kind: str) -> list[Any]:
+    """Return the plugins of one kind that a stage's table names, as by `scorer` or `scorers`."""
+    named = table.get(kind) or table.get(f"{kind}s") or []
+    return named if isinstance(named, list) else [named]
 
 
 def _types_in(hint: Any) -> Iterator[Any]:

@@ -22,17 +22,25 @@ _OUT_OF_MEMORY = re.compile(
 
 
 def find_device(torch: Any, name: str = "auto") -> Any:
+    """Return the torch device of a name, checked. With `auto` it is a GPU, if there is one."""
     if name == "auto":
-        available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-        name = next((kind for kind, there in available.items() if there), "cpu")
+        name = _best_device(torch)
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise PscError(f"Cannot use --device {name}: {first_line(error)}") from error
 
 
+def _best_device(torch: Any) -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    if torch.backends.mps.is_available():
+        return "mps"
+    return "cpu"
+
+
 def has_bfloat16(torch: Any, device: Any) -> bool:
-    """Emulated, it is slower than float32."""
+    """Return whether the hardware computes in bfloat16. Emulating it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     if device.type == "cpu":
@@ -41,7 +49,7 @@ def has_bfloat16(torch: Any, device: Any) -> bool:
 
 
 def has_dtype(torch: Any, device: Any, dtype: Any) -> bool:
-    """Apple's MPS has no float64."""
+    """Return whether a device can hold a dtype. Apple's MPS, for one, has no float64."""
     try:
         torch.empty(1, dtype=dtype, device=device)
     except (TypeError, RuntimeError):
@@ -50,6 +58,7 @@ def has_dtype(torch: Any, device: Any, dtype: Any) -> bool:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Return whether an error says that memory ran out, which each device words differently."""
     return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
@@ -83,7 +92,7 @@ def halve_until_it_fits(
 
 
 def in_halves(work: Callable[[Any], Sequence[T]], items: Any) -> list[T]:
-    """`work(items)`, which gives a result for each item, in as large parts as fit in memory."""
+    """Return `work(items)`, a result for each item, done in as large parts as fit in memory."""
     results: list[T] = []
     start = 0
 

@@ -9,7 +9,7 @@ class PscError(Exception):
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> PscError:
-    """The error for a misspelt name, with the nearest right one."""
+    """Return the error for a misspelt name, with the nearest right one."""
     names = sorted(known)
     close = get_close_matches(name, names, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
@@ -17,13 +17,13 @@ def unknown(what: str, name: str, known: Iterable[str]) -> PscError:
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's exception, short enough to quote in one of ours."""
+    """Return the gist of a library's exception, short enough to quote in one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
 
 
 def damaged(file: object, cause: BaseException | str) -> PscError:
-    """The error for a file of ours that cannot be read."""
+    """Return the error for a file of ours that cannot be read."""
     reason = cause if isinstance(cause, str) else first_line(cause)
     return PscError(
         f"{file} is damaged: {reason.rstrip('.')}.\n"

@@ -11,7 +11,7 @@ from psc_core.base.errors import PscError
 
 
 def not_installed(what: str, requirement: str) -> PscError:
-    """`requirement` is a package, perhaps with an extra: `psc-capture[ray]`."""
+    """Return the error that `what` needs a package, which may have an extra: `psc-capture[ray]`."""
     return PscError(
         f"{what} needs {requirement}, which is not installed. Run:\n"
         + shlex.join(_install_command(requirement))
@@ -19,18 +19,26 @@ def not_installed(what: str, requirement: str) -> PscError:
 
 
 def _install_command(requirement: str) -> list[str]:
-    """It comes from where psc-core came from. On PyPI, the bare name would be a stranger's."""
+    """Return the command that installs a package from the place that psc-core came from.
+
+    psc is not on PyPI, where the bare name would be a stranger's.
+    """
     from urllib.request import url2pathname  # Too slow an import for every start of `psc`.
 
-    core, package = distribution("psc-core"), requirement.partition("[")[0]
-    origin = json.loads(core.read_text("direct_url.json") or "{}")
-    command = ["uv", "pip", "install", "--python", sys.executable]
+    core = distribution("psc-core")
     if (core.read_text("INSTALLER") or "").strip() == "pip":
-        command = [sys.executable, "-m", "pip", "install"]
-    if vcs := origin.get("vcs_info"):
-        source = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
-        return [*command, f"{requirement} @ {source}#subdirectory=packages/{package}"]
-    beside = Path(url2pathname(urlsplit(origin.get("url", "dist/wheel")).path)).parent
+        install = [sys.executable, "-m", "pip", "install"]
+    else:
+        install = ["uv", "pip", "install", "--python", sys.executable]
+
+    origin = json.loads(core.read_text("direct_url.json") or "{}")  # As PEP 610 describes it.
+    if "vcs_info" in origin:
+        repository = origin["vcs_info"]
+        source = f"{repository['vcs']}+{origin['url']}@{repository['commit_id']}"
+        package = requirement.partition("[")[0]
+        return [*install, f"{requirement} @ {source}#subdirectory=packages/{package}"]
+    # Without a record of its origin, psc-core was a wheel, and `uv build` puts those in dist.
+    core_path = Path(url2pathname(urlsplit(origin.get("url", "dist/wheel")).path))
     if "dir_info" in origin:
-        return [*command, str(beside / requirement)]
-    return [*command, "--find-links", str(beside), f"{requirement}=={core.version}"]
+        return [*install, str(core_path.parent / requirement)]
+    return [*install, "--find-links", str(core_path.parent), f"{requirement}=={core.version}"]

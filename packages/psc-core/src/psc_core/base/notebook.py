@@ -11,7 +11,7 @@ class Displayed:
     """The base of an object that describes itself by a few facts."""
 
     def facts(self) -> dict[str, str]:
-        """What a reader would want to know first, by name."""
+        """Return what a reader would want to know first, by name."""
         raise NotImplementedError
 
     def __repr__(self) -> str:

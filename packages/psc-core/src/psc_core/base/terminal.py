@@ -1,5 +1,6 @@
 """What users see: results on stdout, notes and progress on stderr, and text always as text."""
 
+import math
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,47 +12,60 @@ from typing import Any
 from rich import box
 from rich.console import Console, RenderableType
 from rich.live import Live
-from rich.progress import BarColumn, Progress, ProgressColumn, Task, TextColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    ProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 from rich.table import Table
 from rich.text import Text
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_LOG_EVERY = 30.0
-_LINE = 100
+_SECONDS_BETWEEN_LOG_LINES = 30.0
+_PROSE_WIDTH = 100
+_PIPED_TABLE_WIDTH = 200
 _stderr = Console(
     stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True, force_jupyter=False
 )
 
 
 def printable(text: str) -> str:
-    """`text` with its control characters spelt out, so that it cannot drive a terminal."""
+    """Return `text` with its control characters spelt out, so that it cannot drive a terminal."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def note(message: str, style: str = "") -> None:
+    """Tell the user something on stderr, where it stays out of the results."""
     _stderr.print(Text(printable(message), style=style))
 
 
 def is_terminal() -> bool:
-    """Whether progress goes to a screen, and not to a log."""
+    """Return whether progress goes to a screen, and not to a log."""
     return _stderr.is_terminal
 
 
 def live(draw: Callable[[], RenderableType]) -> Live:
-    """Keeps a picture below the notes on a screen. Progress bars go under it."""
+    """Return a display that keeps what `draw` gives below the notes, and above progress bars."""
     return Live(console=_stderr, get_renderable=draw, transient=True, redirect_stdout=False)
 
 
 def print_prose(text: str, opening: str = "") -> None:
-    """A paragraph of a result, with a bold opening. Only a screen gets it spaced and wrapped."""
+    """Print a paragraph of a result, after a bold opening. A screen gets it spaced and wrapped."""
     console = Console(highlight=False, force_jupyter=False)
-    words = Text(" ").join(filter(None, [Text(printable(opening), "bold"), _cell(text)]))
+    pieces = [Text(printable(opening), "bold"), Text(printable(text))]
+    paragraph = Text(" ").join(piece for piece in pieces if piece)
     if opening and console.is_terminal:
         console.line()
-    console.print(words, width=min(console.width, _LINE), soft_wrap=not console.is_terminal)
+    width = min(console.width, _PROSE_WIDTH)
+    console.print(paragraph, width=width, soft_wrap=not console.is_terminal)
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], title: str = "") -> None:
+    """Print a table of results. A column that holds a number is aligned to the right."""
     rows = list(rows)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, column in enumerate(columns):
@@ -61,7 +75,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], title: st
         table.add_row(*map(_cell, row))
     console = Console(highlight=False, force_jupyter=False)
     if not console.is_terminal:
-        console.width = 200
+        console.width = _PIPED_TABLE_WIDTH
     if title:
         console.print(Text(printable(title), style="bold"))
     console.print(table)
@@ -77,68 +91,74 @@ class Bar:
     """A progress bar on a terminal, and an occasional line in a log."""
 
     def __init__(self, display: Progress, label: str, total: int | None) -> None:
-        self._display, self._label, self._total = display, label, total or 0
-        self._task = display.add_task(printable(label), total=total)
-        self._done = self._step = 0
-        self._started = self._logged = time.monotonic()
+        self._display = display
+        display.add_task(printable(label), total=total)
+        [self._task] = display.tasks
+        self._rows_done = 0
+        self._rows_in_step = 0
+        self._last_logged = time.monotonic()
 
     def advance(self, size: int) -> None:
-        self._done += size
+        """Count `size` more rows as done."""
+        self._rows_done += size
         self.show(0)
 
     @contextmanager
     def step(self, size: int) -> Iterator[None]:
-        """A stretch of `size` rows, inside which slow code may call `report_progress`."""
-        self._step = size
-        token = _current.set(self)
+        """Wrap the work on `size` rows, inside which slow code may call `report_progress`."""
+        self._rows_in_step = size
+        token = _current_bar.set(self)
         try:
             yield
         finally:
-            _current.reset(token)
+            _current_bar.reset(token)
         self.advance(size)
 
     def show(self, fraction: float) -> None:
-        done, now = self._done + fraction * self._step, time.monotonic()
-        self._display.update(self._task, completed=done)
-        if self._display.disable and done >= 1 and now - self._logged > _LOG_EVERY:
-            self._logged = now
-            note(f"{self._label}: {_position(done, self._total, now - self._started)}")
+        """Show the rows that are done, and this fraction of the current step."""
+        completed = self._rows_done + fraction * self._rows_in_step
+        self._display.update(self._task.id, completed=completed)
+        is_due = time.monotonic() - self._last_logged > _SECONDS_BETWEEN_LOG_LINES
+        if self._display.disable and completed >= 1 and is_due:
+            self._log()
+
+    def _log(self) -> None:
+        task = self._task
+        line = f"{task.description}: {task.completed:,.0f} of {task.total or 0:,.0f}"
+        if task.time_remaining:
+            line += f", about {timedelta(seconds=task.time_remaining)} left"
+        note(line)
+        self._last_logged = time.monotonic()
 
 
-_current: ContextVar[Bar | None] = ContextVar("bar", default=None)
-
-
-class _Remaining(ProgressColumn):
-    def render(self, task: Task) -> Text:
-        if task.total is None:
-            return Text(str(timedelta(seconds=round(task.elapsed or 0))))
-        return Text(_position(task.completed, task.total, task.elapsed or 0))
-
-
-def _position(done: float, total: float, elapsed: float) -> str:
-    """The first rows carry the time of loading a model, so they give no estimate."""
-    count = f"{done:,.0f} of {total:,.0f}"
-    if done <= min(total / 10, 100):
-        return count
-    return f"{count}, about {timedelta(seconds=round(elapsed * (total - done) / done))} left"
+_current_bar: ContextVar[Bar | None] = ContextVar("bar", default=None)
 
 
 @contextmanager
 def progress(label: str, total: int | None) -> Iterator[Bar]:
-    """Without a `total`, it shows only that something is going on."""
-    with Progress(
+    """Show a bar for `total` rows. Without a total, it shows only that something is going on."""
+    columns: list[ProgressColumn] = [
         TextColumn("  {task.description}", markup=False),
         BarColumn(20),
-        _Remaining(),
+    ]
+    if total is None:
+        columns.append(TimeElapsedColumn())
+    else:
+        columns += [MofNCompleteColumn(separator=" of "), TimeRemainingColumn(), TextColumn("left")]
+    with Progress(
+        *columns,
         console=_stderr,
         transient=True,
         redirect_stdout=False,
         disable=not _stderr.is_terminal,
+        get_time=time.monotonic,
+        speed_estimate_period=math.inf,  # One step may take longer than any fixed period.
     ) as display:
         yield Bar(display, label, total)
 
 
 def report_progress(fraction: float) -> None:
     """Say how much of the current step is done. Without a bar, nothing happens."""
-    if bar := _current.get():
+    bar = _current_bar.get()
+    if bar is not None:
         bar.show(fraction)

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Annotated
 
 from psc_core.base.errors import PscError
-from psc_core.base.settings import Count, Flag, Input, Location, Options, Seed, Settings
+from psc_core.base.fields import Flag
+from psc_core.base.settings import Count, Input, Location, Options, Seed, Settings
 from psc_core.model.spec import Model, StoreModel
 from psc_core.stages.text_settings import Dividing, Prompting
 from psc_core.stages.workers import ALONE, Workers

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
@@ -17,52 +17,83 @@ from psc_core.base.settings import Settings
 from psc_core.io.methods import Method
 
 FORMAT_VERSION = 2
-_LIBRARIES = {"torch", "transformers", "nnsight", "sentence-transformers", "sonar-space"}
-_LIBRARIES |= {"duckdb", "sacrebleu", "rouge-score", "math-verify"}
+_RECORDED_LIBRARIES = {
+    "duckdb",
+    "math-verify",
+    "nnsight",
+    "rouge-score",
+    "sacrebleu",
+    "sentence-transformers",
+    "sonar-space",
+    "torch",
+    "transformers",
+}
+_DIGEST_LENGTH = 16
+_LARGE_FILE_BYTES = 2**24
 
 
 @cache
 def package_versions() -> dict[str, str]:
-    installed = {(found.name or "").replace("_", "-"): found for found in distributions()}
+    """Return the versions of psc's packages, and of the libraries that can change a result."""
+    installed = {(package.name or "").replace("_", "-"): package for package in distributions()}
     return {
-        name: found.version
-        for name, found in sorted(installed.items())
-        if name in _LIBRARIES or name.startswith("psc-")
+        name: installed[name].version
+        for name in sorted(installed)
+        if name in _RECORDED_LIBRARIES or name.startswith("psc-")
     }
 
 
 def digest(*values: Any) -> str:
-    """A short hash of JSON values that is the same in every process and release."""
+    """Return a short hash of JSON values that is the same in every process and release."""
     return digest_all([values])
 
 
 def digest_all(values: Iterable[Any]) -> str:
+    """Return a short hash of a stream of JSON values, without holding them all in memory."""
     state = hashlib.sha256()
     for value in values:
         state.update(json.dumps(value, sort_keys=True, default=str).encode())
-    return state.hexdigest()[:16]
+    return state.hexdigest()[:_DIGEST_LENGTH]
 
 
 def file_digest(path: Path) -> str:
-    """Of a file's content, or of a folder's: the names and content of all that is not hidden."""
+    """Return a hash of a file's content, or of the names and content in a folder, unless hidden."""
     depends_on("path", str(path))
     if path.is_dir():
-        return digest_all((one.name, file_digest(one)) for one in sorted(path.glob("[!.]*")))
-    facts = path.stat()
+        children = sorted(path.glob("[!.]*"))
+        return digest_all((child.name, file_digest(child)) for child in children)
+    stat = path.stat()
     # A small file may be rewritten within one tick of the clock, and costs nothing to read.
-    read = _hash_file if facts.st_size > 2**24 else _hash_file.__wrapped__
-    return read(path.resolve(), (facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
+    if stat.st_size <= _LARGE_FILE_BYTES:
+        return _hash_file(path)
+    return _hash_large_file(path.resolve(), (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+
+
+def _hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LENGTH]
 
 
 @cache
-def _hash_file(path: Path, state: tuple[int, ...]) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+def _hash_large_file(path: Path, stamp: tuple[int, int, int]) -> str:
+    """Hash a file once for each `stamp` of its size and times."""
+    return _hash_file(path)
 
 
 def derive_seed(*values: Any) -> int:
-    """A seed of one row's own, so that its sample does not depend on the batch that it is in."""
-    return int(digest(*values), 16) >> 1
+    """Return a seed for one row, so that its sample does not depend on the batch that it is in."""
+    return int(digest(*values), 16) >> 1  # 63 bits fit a signed integer.
+
+
+@runtime_checkable
+class _HasOptions(Protocol):
+    """A resolved value with settings of its own, as a decoder's `Recipe` has."""
+
+    @property
+    def settings(self) -> dict[str, Any]: ...
+
+    @property
+    def defaults(self) -> dict[str, Any]: ...
 
 
 class Provenance(BaseModel):
@@ -88,24 +119,29 @@ class Provenance(BaseModel):
         observed: Mapping[str, Any] | None = None,
         **fields: Any,
     ) -> Self:
-        """Records a stage's settings, and what it `resolved` them to: a model, a hash, a recipe.
+        """Record a stage's settings, and what it `resolved` them to: a model, a hash, a recipe.
 
         `observed` is for facts that an earlier release did not record, or that are not known yet.
         """
         settings, defaults = stage.recorded()
         for key, value in resolved.items():
-            settings[key] = getattr(value, "settings", value)
-            defaults[key] = getattr(value, "defaults", defaults.get(key))
+            if isinstance(value, _HasOptions):
+                settings[key] = value.settings
+                defaults[key] = value.defaults
+            else:
+                settings[key] = value
         settings |= observed or {}
         return cls(settings=settings, defaults=defaults, observed=tuple(observed or ()), **fields)
 
     @field_validator("settings", "defaults")
     @classmethod
     def _as_stored(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        """Give new values the form of those that are read back, so that the two compare."""
         return json.loads(json.dumps(settings, default=str))
 
     @classmethod
     def parse(cls, text: str | bytes, source: object) -> Self:
+        """Read a header from JSON. An error names `source` as the file that it came from."""
         try:
             version = Provenance.model_validate_json(text).version
             if version > FORMAT_VERSION:
@@ -116,13 +152,13 @@ class Provenance(BaseModel):
 
     def require_same(self, wanted: "Provenance", output: Path) -> None:
         """Refuse to go on with `output`, which this header describes, under other settings."""
-        unknown = {
-            key: None
-            for key in wanted.observed
-            if self.settings.get(key) in (None, "auto") or wanted.settings.get(key) is None
-        }
-        old, new = self.settings | unknown, wanted.settings | unknown
-        if changes := list(_differences(old, new, wanted.defaults, "")):
+        old = dict(self.settings)
+        new = dict(wanted.settings)
+        for key in wanted.observed:
+            if old.get(key) in (None, "auto") or new.get(key) is None:
+                old[key] = new[key] = None  # One record does not know, so they cannot differ.
+        changes = list(_differences(old, new, wanted.defaults, ""))
+        if changes:
             raise PscError(
                 f"{output} was made with other settings: {'; '.join(changes[:3])}.\n"
                 "Choose another output, or delete this one. In a study, use --redo."
@@ -130,6 +166,7 @@ class Provenance(BaseModel):
 
 
 def _differences(old: Any, new: Any, defaults: Any, key: str) -> Iterator[str]:
+    """Yield a phrase for each nested setting that differs. One that `old` lacks has its default."""
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             default = defaults.get(name) if isinstance(defaults, dict) else None
@@ -145,6 +182,6 @@ def _is_same(old: Any, new: Any) -> bool:
     if not (isinstance(old, str) and isinstance(new, str) and old and new):
         return False
     # A study spells its paths in full, and a command may name the same folder from where it runs.
-    return os.path.isabs(old) != os.path.isabs(new) and os.path.realpath(old) == os.path.realpath(
-        new
-    )
+    if os.path.isabs(old) == os.path.isabs(new):
+        return False
+    return os.path.realpath(old) == os.path.realpath(new)

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from psc_core.base.errors import PscError
-from psc_core.base.settings import Count, Flag, Settings
+from psc_core.base.fields import Flag
+from psc_core.base.settings import Count, Settings
 
 
 @dataclass(frozen=True, kw_only=True)

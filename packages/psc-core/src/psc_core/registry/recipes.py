@@ -1,20 +1,18 @@
 """Builds a registered decoder, autoencoder or scorer from the options that a user gave."""
 
-import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
+from inspect import Parameter, signature
 from pathlib import Path
 from typing import Any
 
 from psc_core.base.errors import PscError, unknown
-from psc_core.base.settings import typed
+from psc_core.base.options import typed
 from psc_core.io.paths import is_input, paths_in
 from psc_core.io.provenance import file_digest
 from psc_core.registry.installed import plugins
 
-_CHECKPOINT = inspect.Parameter(
-    "checkpoint", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Path | None
-)
+_CHECKPOINT = Parameter("checkpoint", Parameter.KEYWORD_ONLY, default=None, annotation=Path | None)
 
 
 class Trainable:
@@ -31,6 +29,7 @@ class Recipe:
 
     @classmethod
     def of(cls, kind: str, name: str, options: Mapping[str, Any] | None = None) -> "Recipe":
+        """Check a user's options against the parameters of the factory that has this name."""
         return cls(kind, name, bind(kind, name, option_parameters(kind, name), options))
 
     @property
@@ -38,79 +37,103 @@ class Recipe:
         return is_trained(self.kind, self.name)
 
     def build(self, *arguments: Any) -> Any:
-        options = {
-            k: v for k, v in self.options.items() if k != "checkpoint" or not self.is_trained
-        }
-        return plugins().find(self.kind, self.name).load()(*arguments, **options)
+        """Call the factory with `arguments`, and then the options."""
+        options = dict(self.options)
+        if self.is_trained:
+            options.pop("checkpoint", None)  # That option is psc's, which loads the weights.
+        factory = plugins().find(self.kind, self.name).load()
+        return factory(*arguments, **options)
 
     def build_on(self, device: str) -> Any:
-        """An autoencoder or a scorer, told where its models go."""
+        """Build an autoencoder or a scorer, and tell it where its models go."""
         built = self.build()
-        getattr(built, "use_device", str)(device)  # It need not derive from our classes.
+        built.use_device(device)
         return built
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What identifies the result. A file counts by its content, wherever it has been moved."""
-        return {"name": self.name} | {key: _setting(value) for key, value in self.options.items()}
+        """The name and the options, as an output records them. A file counts by its content."""
+        settings = {"name": self.name}
+        for key, value in self.options.items():
+            if isinstance(value, Path):
+                settings[key] = file_digest(value) if value.is_file() else str(value)
+            else:
+                settings[key] = value
+        return settings
 
     @property
     def files(self) -> dict[str, str]:
-        """The content of each file or folder that an option names, whatever the option's type."""
-        found = {
-            key: list(filter(is_input, paths_in(value))) for key, value in self.options.items()
-        }
-        return {key: " ".join(map(file_digest, paths)) for key, paths in found.items() if paths}
+        """The digest of each file or folder that an option names, whatever the option's type."""
+        digests = {}
+        for key, value in self.options.items():
+            paths = [path for path in paths_in(value) if is_input(path)]
+            if paths:
+                digests[key] = " ".join(file_digest(path) for path in paths)
+        return digests
 
     @property
     def defaults(self) -> dict[str, Any]:
-        parameters = option_parameters(self.kind, self.name).values()
-        return {one.name: one.default for one in parameters if one.default is not one.empty}
+        """The default of each option that has one."""
+        return {
+            key: parameter.default
+            for key, parameter in option_parameters(self.kind, self.name).items()
+            if parameter.default is not Parameter.empty
+        }
 
 
 def bind(
-    kind: str,
-    name: str,
-    parameters: Mapping[str, inspect.Parameter],
-    options: Mapping[str, Any] | None,
+    kind: str, name: str, parameters: Mapping[str, Parameter], options: Mapping[str, Any] | None
 ) -> dict[str, Any]:
-    """A value of the right type for each parameter."""
+    """Return a value of the right type for each parameter, from the options or its default."""
     given = {key.replace("-", "_"): value for key, value in (options or {}).items()}
-    named = {key: one for key, one in parameters.items() if one.kind is not one.VAR_KEYWORD}
-    found = {key: value for key, value in given.items() if key not in named}
-    if found and len(named) == len(parameters):
-        raise unknown(f"{name} option", next(iter(found)), parameters)
+    named = {
+        key: parameter
+        for key, parameter in parameters.items()
+        if parameter.kind is not Parameter.VAR_KEYWORD
+    }
+    takes_any_keyword = len(named) < len(parameters)
+    bound = {}
+    for key, value in given.items():
+        if key in named:
+            continue
+        if not takes_any_keyword:
+            raise unknown(f"{name} option", key, parameters)
+        bound[key] = value
     for key, parameter in named.items():
         value = given.get(key, parameter.default)
-        if value is parameter.empty:
+        if value is Parameter.empty:
             raise PscError(f"The {kind} {name!r} needs an option: add -O {key}=...")
-        annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
-        found[key] = typed(value, annotation, f"Option {key}={value} of the {kind} {name!r}")
-    return found
+        hint = Any if parameter.annotation is Parameter.empty else parameter.annotation
+        bound[key] = typed(value, hint, f"Option {key}={value} of the {kind} {name!r}")
+    return bound
 
 
 def is_trained(kind: str, name: str) -> bool:
+    """Return whether the factory of this name is a class that has to be trained."""
     factory = plugins().find(kind, name).load()
     return isinstance(factory, type) and issubclass(factory, Trainable)
 
 
-def fit_parameters(name: str) -> dict[str, inspect.Parameter]:
-    """The options that a trained decoder takes only while it learns."""
+def fit_parameters(name: str) -> dict[str, Parameter]:
+    """Return the options that a trained decoder takes only while it learns."""
     if not is_trained("decoder", name):
         raise PscError(f"The decoder {name!r} has nothing to learn. For a map, use `psc map fit`.")
-    signature = inspect.signature(plugins().find("decoder", name).load().fit, eval_str=True)
-    return dict(list(signature.parameters.items())[2:])
+    decoder_class = plugins().find("decoder", name).load()
+    parameters = list(signature(decoder_class.fit, eval_str=True).parameters.values())
+    options = parameters[2:]  # After `self` and the lessons.
+    return {option.name: option for option in options}
 
 
-def option_parameters(kind: str, name: str) -> dict[str, inspect.Parameter]:
-    """The parameters of a factory that users may set."""
-    signature = inspect.signature(plugins().find(kind, name).load(), eval_str=True)
-    parameters = list(signature.parameters.values())[kind == "decoder" :]
-    parameters += [_CHECKPOINT] * is_trained(kind, name)
-    return {p.name: p for p in parameters if p.kind is not p.VAR_POSITIONAL}
-
-
-def _setting(value: Any) -> Any:
-    if isinstance(value, Path):
-        return file_digest(value) if value.is_file() else str(value)
-    return value
+def option_parameters(kind: str, name: str) -> dict[str, Parameter]:
+    """Return the parameters of a factory that users may set."""
+    factory = plugins().find(kind, name).load()
+    parameters = list(signature(factory, eval_str=True).parameters.values())
+    if kind == "decoder":
+        parameters = parameters[1:]  # The first is the subject.
+    if is_trained(kind, name):
+        parameters.append(_CHECKPOINT)
+    return {
+        parameter.name: parameter
+        for parameter in parameters
+        if parameter.kind is not Parameter.VAR_POSITIONAL
+    }

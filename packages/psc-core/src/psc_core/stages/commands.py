@@ -1,111 +1,29 @@
-"""The door for the command line: Click commands, made from stages."""
+"""Makes Click commands of the registered stages, and finds any command by its name."""
 
 import inspect
 import re
-import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import MISSING
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import click
-from annotated_types import Ge
 
-from psc_core.base.settings import Setting, Settings, flat_settings
+from psc_core.base.fields import flat_settings
+from psc_core.base.settings import Settings
 from psc_core.registry.installed import plugins
+from psc_core.stages.flags import parameters_of
 from psc_core.stages.stage import plan_stage
 
-COMMANDS_FILE = "psc-commands.txt"
-_WORDS = {
-    "corpus": "A corpus is a table of prompts with their responses.",
-    "units?\\b": "A unit is the stretch of text that is guessed, such as a paragraph.",
-    "boundar": "A boundary is the last token before a paragraph or other unit.",
-    "store": "A store is the folder of activations that `psc capture` writes.",
-    "decoder": "A decoder guesses what the model wrote next.",
-    "maps?\\b": "A map predicts a vector for the meaning of the next unit.",
-    "autoencoder": "An autoencoder turns text into such a vector, and back.",
-    "scorer": "A scorer compares a guess with the true text.",
-    "split": "The examples are split into train, validation and test.",
+_GLOSSARY = {
+    r"\bcorpus": "A corpus is a table of prompts with their responses.",
+    r"\bunits?\b": "A unit is the stretch of text that is guessed, such as a paragraph.",
+    r"\bboundar": "A boundary is the last token before a paragraph or other unit.",
+    r"\bstore": "A store is the folder of activations that `psc capture` writes.",
+    r"\bdecoder": "A decoder guesses what the model wrote next.",
+    r"\bmaps?\b": "A map predicts a vector for the meaning of the next unit.",
+    r"\bautoencoder": "An autoencoder turns text into such a vector, and back.",
+    r"\bscorer": "A scorer compares a guess with the true text.",
+    r"\bsplit": "The examples are split into train, validation and test.",
 }
-"""By pattern, what a command's help adds for the words that it uses."""
-_SHORT = {"output": "-o", "model": "-m", "decoder": "-d", "scorer": "-s", "option": "-O"}
-
-
-def parameters_of(kind: type, many: Collection[str] = ()) -> dict[str, click.Parameter]:
-    """A Click parameter for each setting, by key. Those in `many` may be given several times."""
-    return {key: _parameter(one, key in many) for key, one in flat_settings(kind).items()}
-
-
-def _parameter(one: Setting, repeated: bool) -> click.Parameter:
-    table, required = Mapping in one.parts, one.default is MISSING
-    many = repeated or table or Sequence in one.parts
-    given: dict[str, Any] = {"type": _type(one), "required": required}
-    if not (required or repeated or table):
-        given["default"] = one.flag.spell(one.default) if one.flag.parse else one.default
-    if one.flag.argument:
-        return click.Argument([one.key], nargs=-1 if many else 1, metavar=one.flag.metavar, **given)
-    plain = {click.IntRange: "INTEGER", click.FloatRange: "FLOAT"}.get(type(given["type"]))
-    given |= {"metavar": "KEY=VALUE" if table else one.flag.metavar or plain, "help": one.help}
-    if one.default == "":
-        given["show_default"] = False
-    is_flag = one.parts[0] is bool or None
-    return click.Option([*_flags(one), one.key], multiple=many, is_flag=is_flag, **given)
-
-
-def _flags(one: Setting) -> list[str]:
-    return [*filter(None, [_SHORT.get(one.key)]), f"--{one.key.replace('_', '-')}"]
-
-
-def _type(one: Setting) -> Any:
-    if one.flag.choices:
-        return click.Choice(one.flag.choices)
-    if PathLike in one.parts:
-        return click.Path(path_type=Path)
-    kind = next((part for part in one.parts if part in (bool, int, float, str)), str)
-    least: Any = next((part.ge for part in one.parts if isinstance(part, Ge)), None)
-    return kind if least is None else (click.IntRange if kind is int else click.FloatRange)(least)
-
-
-def command_of(kind: type[Settings], name: str) -> click.Command:
-    def run(**flags: Any) -> None:
-        plan = plan_stage(name, kind.from_flags(flags))
-        plan.present(plan.execute())
-
-    help = (inspect.getdoc(kind) or "").partition("\n\n")[0]
-    parameters = [*parameters_of(kind).values()]
-    said = " ".join([help, *(getattr(one, "help", None) or one.name or "" for one in parameters)])
-    words = " ".join(text for word, text in _WORDS.items() if re.search(rf"\b{word}", said))
-    return click.Command(name, callback=run, params=parameters, help=help, epilog=words)
-
-
-def command_line(name: str, settings: Settings) -> str:
-    """The command that has these settings."""
-    known, words = flat_settings(type(settings)), []
-    for key, value in settings.flags().items():
-        one = known[key]
-        if value is True:
-            words.append(_flags(one)[0])
-            continue
-        values = value if Sequence in one.parts else [value]
-        for each in _pairs(value) if isinstance(value, Mapping) else values:
-            words += [*_flags(one)[: not one.flag.argument], one.flag.spell(each)]
-    return f"psc {name} {shlex.join(words)}"
-
-
-def record_commands(folder: Path, commands: Iterable[str]) -> None:
-    """Keep the commands that made a folder's results beside them, for its report to show."""
-    from psc_core.io.files import write_text
-
-    text, file = "".join(f"{line}\n" for line in commands), folder / COMMANDS_FILE
-    if not file.is_file() or file.read_bytes() != text.encode():
-        write_text(file, text)
-
-
-def _pairs(table: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    for key, value in table.items():
-        nested = isinstance(value, Mapping)
-        yield from _pairs(value, f"{prefix}{key}.") if nested else [f"{prefix}{key}={value}"]
+"""By a word's pattern, the sentence that ends the help of each command that uses the word."""
 
 
 class CommandGroup(click.Group):
@@ -113,32 +31,61 @@ class CommandGroup(click.Group):
 
     prefix = ""
 
-    def _helps(self) -> dict[str, str]:
-        helps = {
-            one.name.removeprefix(self.prefix): one.help
-            for one in plugins().of_kind("command")
-            if one.name.startswith(self.prefix)
-        }
-        return {name: helps[name] for name in sorted(helps) if " " not in name}
-
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self._helps())
+        return list(self._help_by_name())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         return find_command(self.prefix + cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(self._helps().items()))
+            formatter.write_dl(list(self._help_by_name().items()))
+
+    def _help_by_name(self) -> dict[str, str]:
+        """Return the help of each command that is directly in this group, in sorted order."""
+        helps = {}
+        for entry in plugins().of_kind("command"):
+            name = entry.name.removeprefix(self.prefix)
+            if entry.name.startswith(self.prefix) and " " not in name:
+                helps[name] = entry.help
+        return dict(sorted(helps.items()))
 
 
 def find_command(name: str) -> click.Command:
+    """Import the command of a full name, such as `map fit`."""
     entry = plugins().find("command", name)
-    factory: Any = entry.load()
+    factory = entry.load()
     if factory is CommandGroup:
         group = CommandGroup(name, help=entry.help)
         group.prefix = f"{name} "
         return group
     if isinstance(factory, type) and issubclass(factory, Settings):
-        return command_of(factory, name)
-    return factory if isinstance(factory, click.Command) else factory()
+        return _command_of_stage(name, factory)
+    if isinstance(factory, click.Command):
+        return factory
+    return factory()
+
+
+def _command_of_stage(name: str, settings_class: type[Settings]) -> click.Command:
+    def run(**flags: Any) -> None:
+        plan = plan_stage(name, settings_class.from_flags(flags))
+        plan.present(plan.execute())
+
+    first_paragraph = (inspect.getdoc(settings_class) or "").partition("\n\n")[0]
+    return click.Command(
+        name,
+        callback=run,
+        params=list(parameters_of(settings_class).values()),
+        help=first_paragraph,
+        epilog=_explain_words(first_paragraph, settings_class),
+    )
+
+
+def _explain_words(description: str, settings_class: type[Settings]) -> str:
+    """Return the glossary's sentences for the words that a command's help uses."""
+    texts = [description]
+    for key, setting in flat_settings(settings_class).items():
+        shows_help = setting.help and not setting.flag.argument
+        texts.append(setting.help if shows_help else key)
+    whole_help = " ".join(texts)
+    return " ".join(text for word, text in _GLOSSARY.items() if re.search(word, whole_help))

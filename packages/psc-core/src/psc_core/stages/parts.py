@@ -4,12 +4,13 @@ A part's content depends only on its number. That one fact gives resuming (skip 
 exist), job arrays (take every Nth part) and Ray (hand the parts to workers).
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
-from psc_core.base.terminal import note, progress
+from psc_core.base.terminal import Bar, note, progress
 from psc_core.stages.ray_cluster import run_on_ray
 from psc_core.stages.workers import ALONE, Workers
 
@@ -17,20 +18,27 @@ T = TypeVar("T")
 
 
 class Output(Protocol):
+    """A table or a store that is written in numbered parts."""
+
     part_size: int
+    """The number of items in each part but the last."""
 
     @property
-    def whole(self) -> bool: ...
+    def whole(self) -> bool:
+        """Whether the output is finished."""
 
-    def has(self, part: int) -> bool: ...
+    def has(self, part: int) -> bool:
+        """Return whether this part has been written."""
 
-    def write(self, part: int, result: Any) -> None: ...
+    def write(self, part: int, result: Any) -> None:
+        """Save what the work gave for the items of this part."""
 
     def finish(self, parts: int) -> None:
-        """Called once every part exists, perhaps by several processes."""
+        """Close the output. This is called once every part exists, perhaps by several processes."""
 
 
 def chunked(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Yield the items in lists of `size`, of which the last may be shorter."""
     iterator = iter(items)
     while chunk := list(islice(iterator, size)):
         yield chunk
@@ -38,6 +46,8 @@ def chunked(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 @dataclass(frozen=True)
 class _Task:
+    """Does and writes one part, here or on a Ray worker. It returns the number of items."""
+
     work: Callable[[Any], Any]
     output: Output
 
@@ -47,10 +57,14 @@ class _Task:
         return len(items)
 
 
+def _count_parts(output: Output, total: int) -> int:
+    return math.ceil(total / output.part_size)
+
+
 def parts_left(output: Output, total: int) -> str:
-    """A stage's `status`, for an output of `total` items."""
-    parts = -(-total // output.part_size)
-    done = sum(map(output.has, range(parts)))
+    """Say how far an output of `total` items has come, or return "" if it is finished."""
+    parts = _count_parts(output, total)
+    done = sum(output.has(part) for part in range(parts))
     return "" if output.whole else f"{done} of its {parts} parts are done"
 
 
@@ -63,23 +77,30 @@ def run_parts(
     workers: Workers = ALONE,
 ) -> bool:
     """Do this process's share of what `output` lacks. Returns whether the output is complete."""
-    part_size, (index, count) = output.part_size, workers.shard
-    parts = -(-total // part_size)
-    mine = {part for part in range(index % count, parts, count) if not output.has(part)}
-    if mine:
-        todo = ((p, chunk) for p, chunk in enumerate(chunked(items, part_size)) if p in mine)
-        task = _Task(work, output)
-        with progress(label, sum(min(part_size, total - p * part_size) for p in mine)) as bar:
-            if workers.ray:
-                for size in run_on_ray(task, todo, workers.ray, workers.ray_gpus):
-                    bar.advance(size)
-            else:
-                for part, chunk in todo:
-                    with bar.step(len(chunk)):
-                        task(part, chunk)
+    size = output.part_size
+    parts = _count_parts(output, total)
+    index, count = workers.shard
+    to_do = {part for part in range(index % count, parts, count) if not output.has(part)}
+    if to_do:
+        chunks = ((part, chunk) for part, chunk in enumerate(chunked(items, size)) if part in to_do)
+        items_to_do = sum(min(size, total - part * size) for part in to_do)
+        with progress(label, items_to_do) as bar:
+            _run_tasks(_Task(work, output), chunks, workers, bar)
     missing = sum(not output.has(part) for part in range(parts))
     if missing:
         note(f"Shard {index}/{count} is done. {missing} of {parts} parts wait for other shards.")
         return False
     output.finish(parts)
     return True
+
+
+def _run_tasks(
+    task: _Task, chunks: Iterable[tuple[int, list[Any]]], workers: Workers, bar: Bar
+) -> None:
+    if workers.ray:
+        for items_done in run_on_ray(task, chunks, workers.ray, workers.ray_gpus):
+            bar.advance(items_done)
+        return
+    for part, chunk in chunks:
+        with bar.step(len(chunk)):
+            task(part, chunk)

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
 
-from psc_core.base.settings import Settings, own_settings
+from psc_core.base.fields import own_settings
+from psc_core.base.settings import Settings
 from psc_core.io.paths import remove_paths
 from psc_core.registry.installed import plugins
 from psc_core.stages.plan import Plan

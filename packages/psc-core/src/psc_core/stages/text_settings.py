@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
-from psc_core.base.settings import Flag
+from psc_core.base.fields import Flag
 from psc_core.text.division import Division
 from psc_core.text.sections import Markers
 
@@ -24,21 +23,24 @@ UnitName = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class Prompting:
+    """The settings of a stage that shows prompts to a model."""
+
     system: str | None = None
     """Give this system message to the rows that have none of their own."""
     template_options: Annotated[Mapping[str, Any] | None, Flag("template_option")] = None
     """Set a variable of the chat template, such as enable_thinking=false."""
 
     def prompted(self, document: "Document") -> "Document":
-        options = dict(self.template_options or {})
-        for key, value in options.items():
-            with suppress(ValueError, TypeError):  # To a template, the text `false` would be true.
-                options[key] = json.loads(value.lower() if value in ("True", "False") else value)
+        """Return the document with this system message and these variables of the template."""
+        given = self.template_options or {}
+        options = {key: _template_value(value) for key, value in given.items()}
         return document.prompted(self.system, options)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dividing:
+    """The settings of a stage that cuts responses into units."""
+
     unit: UnitName = "paragraph"
     section: Annotated[str, Flag(choices=("answer", "reasoning", "all"))] = "answer"
     """Study this part of each response. The rest is only context."""
@@ -48,7 +50,18 @@ class Dividing:
 
     @property
     def division(self) -> Division:
-        """Checked."""
+        """The unit, the section and the markers. It raises if one of them is not valid."""
         division = Division(self.unit, self.section, self.markers)
-        division.splitter, division.markers_or(Markers())
+        _ = division.splitter  # It looks the unit up.
+        division.markers_or(Markers())  # It parses the markers.
         return division
+
+
+def _template_value(value: Any) -> Any:
+    """Read a flag's text as JSON where it is that, since to a template the text `false` is true."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value.lower() if value in ("True", "False") else value)
+    except ValueError:
+        return value

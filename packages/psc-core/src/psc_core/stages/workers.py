@@ -1,20 +1,27 @@
-"""Who does the parts of a stage."""
+"""The settings that share a stage's parts among processes: shards, and Ray."""
 
 import re
 from dataclasses import dataclass
 from typing import Annotated
 
 from psc_core.base.errors import PscError
-from psc_core.base.settings import Count, Flag, Settings
+from psc_core.base.fields import Flag
+from psc_core.base.settings import Count, Settings
 
 
 def _parse_shard(text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"(\d+)/(\d+)", text)):
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match:
         raise PscError(f"The setting shard: {text!r} is not of the form I/N.")
     return int(match[1]), int(match[2])
 
 
-_SHARD = Flag(metavar="I/N", parse=_parse_shard, spell="{0[0]}/{0[1]}".format)
+def _spell_shard(shard: tuple[int, int]) -> str:
+    index, count = shard
+    return f"{index}/{count}"
+
+
+_SHARD = Flag(metavar="I/N", parse=_parse_shard, spell=_spell_shard)
 
 
 @dataclass(frozen=True, kw_only=True)
