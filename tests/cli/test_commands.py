@@ -37,7 +37,9 @@ from support.tables import write_jsonl
         ("capturr", "Did you mean 'capture'"),
     ],
 )
-def test_a_mistake_gets_two_lines_at_most(psc, tmp_path, llama, corpus, store, command, message):
+def test_a_mistaken_command_gets_an_error_of_two_lines_at_most(
+    psc, tmp_path, llama, corpus, store, command, message
+):
     write_jsonl(tmp_path / "p.jsonl", [{"prompt": "tide"}])
     result = psc(*command.format(model=llama, corpus=corpus, store=store.path).split(), fails=True)
     assert message in result.err
@@ -64,8 +66,9 @@ def test_help_imports_nothing_heavy(words):
     assert not imported & {"torch", "numpy", "duckdb", "pydantic"}
 
 
-def test_our_argv_does_not_reach_nnsight():
-    check = "import psc_capture.backends.nnsight_model, nnsight; assert not nnsight.CONFIG.APP.DEBUG"
+def test_a_flag_of_psc_does_not_turn_on_nnsights_debug_mode():
+    imports = "import psc_capture.backends.nnsight_model, nnsight"
+    check = f"{imports}; assert not nnsight.CONFIG.APP.DEBUG"
     assert subprocess.run([sys.executable, "-c", check, "-v"]).returncode == 0
 
 

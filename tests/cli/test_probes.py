@@ -6,7 +6,7 @@ import pytest
 from psc_capture.probes import pairs
 from psc_capture.probes.topics import Topics, read_topics
 from psc_core import Division, PscError, Request, Sampling, Store, Transplant, load_model, peek
-from psc_core.io.provenance import derive_seed
+from psc_core.io.digests import derive_seed
 from psc_core.registry.recipes import Recipe
 from psc_eval import query
 from support import tiny
@@ -81,7 +81,7 @@ def stream_at(store, example, x):
     return Store(store).read([row["shard"]], [row["row"]])[0], row
 
 
-def test_scrubbing_ends_are_the_plain_continuations(probe, llama):
+def test_the_ends_of_the_layer_sweep_give_each_prompts_plain_continuation(probe, llama):
     pair, _, (a, b) = probe("layers")
     of_a, of_b = (written(llama, pair["id"], stream=one) for one in (a, b))
     assert of_a != of_b
@@ -149,7 +149,7 @@ def test_a_probe_takes_another_decoder_and_resumes(probe):
     assert set(query("out/results.duckdb", "FROM curves")["decoder"]) == {"continuation", "echo"}
 
 
-def test_following_the_instruction_is_measured():
+def test_a_probe_measures_whether_the_model_followed_its_prompt():
     topics = [Topics(first="tide", second="fog", other="oar")] * 3
     texts = [["tide x", "fog x", "oar x"], ["tide x", "tide y", "oar x"], ["tide x", "", "oar x"]]
     rouge = Recipe.of("scorer", "rouge")
@@ -158,7 +158,7 @@ def test_following_the_instruction_is_measured():
     assert len(read_topics(None)) >= 20
 
 
-def test_a_model_that_follows_neither_form_is_told_so(psc, llama):
+def test_a_model_that_follows_neither_form_of_prompt_is_an_error(psc, llama):
     error = psc("probe", "layers", "-m", llama, "-s", "length", "-o", "out", fails=True).err
     assert "In the unnamed form, 0 of 24" in error
     assert "In the named form, 0 of 24" in error

@@ -150,7 +150,7 @@ eval.scorers = ["length"]
 """
 
 
-def test_a_dry_run_says_what_is_current_and_redo_does_only_what_follows(psc, llama, corpus):
+def test_a_dry_run_says_what_is_current_and_redo_remakes_only_the_dependents(psc, llama, corpus):
     def status(*more):
         return re.findall(r"  # (.*)", psc("run", "s.toml", "-o", "out", "--dry-run", *more).out)
 

@@ -67,7 +67,7 @@ other = {{ model = '{other}' }}
 """
 
 
-def test_runs_share_what_is_the_same_and_are_compared(psc, llama, corpus):
+def test_runs_with_the_same_store_share_it_and_all_runs_are_compared(psc, llama, corpus):
     other = tiny.save_model(Path("wide").resolve(), intermediate_size=96)
     Path("s.toml").write_text(RUNS.format(model=llama, corpus=corpus, other=other))
     assert "Did you mean 'hot'" in psc("run", "s.toml", "--only", "hott", fails=True).err
@@ -89,7 +89,7 @@ def test_runs_share_what_is_the_same_and_are_compared(psc, llama, corpus):
     assert set(query("runs/s/results.duckdb", "FROM runs")["run"]) == {"other"}
 
 
-def test_a_screen_gets_a_checklist_and_no_librarys_chatter(tmp_path, llama, corpus):
+def test_a_terminal_shows_the_checklist_and_no_output_of_libraries(tmp_path, llama, corpus):
     study = f"model = '{llama}'\ncorpus = '{corpus}'\neval.scorers = ['bleu']\n"
     (tmp_path / "s.toml").write_text(study + "decoders = { blank = {}, previous = {} }")
     ours, theirs = pty.openpty()

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from psc_cli import run_study
+from psc_cli.runner.history import History
+from psc_cli.runner.step import Step
 from psc_eval import evaluate, query
 from support.tables import rows_of, write_jsonl
 
@@ -121,3 +123,15 @@ def test_a_deleted_map_takes_its_guesses_with_it(run):
     ran = run()
     assert "the fit behind out/predictions/mapped.parquet is gone" in ran.err
     assert "remaining" not in ran.out
+
+
+def test_only_the_run_that_has_lost_its_steering_starts_its_forecast_again(tmp_path):
+    def forecasts(**steer_by_run):
+        return [
+            Step.of("forecast", store="s", target="last", output=tmp_path / run / "f", steer=steer)
+            for run, steer in steer_by_run.items()
+        ]
+
+    History(tmp_path).update(forecasts(a=2, b=0, c=2), [])
+    leftovers = History(tmp_path).leftovers(forecasts(a=2, b=0, c=0), supersedes=True)
+    assert [leftover.output for leftover in leftovers] == [tmp_path / "c" / "f"]

@@ -1,4 +1,4 @@
-"""A stage is written once, and has three doors."""
+"""A stage is written once, and is then a command, a Python function and a step of a study."""
 
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -7,8 +7,9 @@ import pytest
 
 import psc_capture
 from psc_cli import run_study
-from psc_core import PscError, Stage, Store, decode, hookimpl, plugins
+from psc_core import PscError, Stage, Store, decode, hookimpl, kit, plugins
 from psc_core.kit import Count, Input, Location, Provenance, StoreModel, as_function, write_text
+from psc_eval.settings import Evaluate
 from psc_maps.fit import pipeline
 
 STUDY = "model = '{}'\ncorpus = '{}'\neval.scorers = ['length']\ndecoders.previous = {{}}\n"
@@ -92,3 +93,90 @@ def test_predictions_that_lack_a_decoders_new_option_have_its_default(planted, t
     assert decode(planted, "echo", output)
     with pytest.raises(PscError, match="decoder peek was , now seeds"):
         decode(planted, "echo", output, options={"peek": "seeds"})
+
+
+def test_only_a_flag_that_may_be_repeated_has_a_plural_key():
+    files = {"files": ["p.parquet"]}
+    assert Evaluate.from_flags(files, {"scorers": ["bleu"]}).scorers == ("bleu",)
+    assert Evaluate.from_flags(files, {"scorer": "bleu"}).scorers == ("bleu",)
+    with pytest.raises(PscError, match=r"Unknown setting 'runs'\. Did you mean 'run'"):
+        Evaluate.from_flags(files, {"runs": "a"})
+
+
+@dataclass(frozen=True)
+class Stamp(kit.Settings):
+    """Write a word."""
+
+    output: Location
+    word: str = "old"
+
+
+class StampPlan(kit.Plan[Stamp, bool]):
+    title = "Stamp {count} file{s}"
+    aliases = ("stamps",)
+
+    def outputs(self):
+        return [Path(self.settings.output)]
+
+    def run(self):
+        write_text(Path(self.settings.output), self.settings.word)
+        return True
+
+    def work_left(self):
+        is_current = Path(self.settings.output).read_text() == self.settings.word
+        return "" if is_current else "it has another word"
+
+    def estimate_bytes(self, size):
+        return 7 * size.layers
+
+
+class CopyPlan(kit.Plan[Stamp, None]):
+    def __init__(self, stage):
+        super().__init__(stage.settings)
+
+    def outputs(self):
+        return [Path(f"{self.settings.output}.copy")]
+
+    def run(self):
+        write_text(self.outputs()[0], Path(self.settings.output).read_text())
+
+    def work_left(self):
+        return ""
+
+
+class Stamping:
+    @hookimpl
+    def register_stages(self, register):
+        register("stamp", "For tests.", Stamp, plan=StampPlan)
+
+    @hookimpl
+    def register_follow_ups(self, register):
+        register("stamp", "For tests.", CopyPlan)
+
+
+plugins().add("stamps", Stamping())
+
+
+def test_a_study_takes_a_stages_title_size_aliases_and_status_from_its_plan(psc, llama, corpus):
+    def write_study(word):
+        study = f"model = '{llama}'\ncorpus = '{corpus}'\nstages.stamp.word = '{word}'"
+        Path("s.toml").write_text(study)
+
+    def dry_run(*flags):
+        return psc("run", "s.toml", "--dry-run", *flags).out.splitlines()[1].strip()
+
+    write_study("one")
+    assert "Stamp 1 file" in psc("run", "s.toml").err
+    assert dry_run() == "21 bytes  psc stamp -o runs/s/stamp --word one  # current"
+    assert dry_run("--redo", "stamps").endswith("to do: --redo")
+    write_study("two")
+    assert dry_run().endswith("to do: it has another word")
+
+
+def test_a_follow_up_runs_after_its_stage_and_counts_in_its_status(psc):
+    assert psc("stamp", "-o", "s", "--word", "new").out == "s\n"
+    assert Path("s.copy").read_text() == "new"
+    plan = kit.plan_stage("stamp", Stamp("s", "new"))
+    assert plan.status() == ""
+    Path("s.copy").unlink()
+    assert plan.status() == "it has not been run"

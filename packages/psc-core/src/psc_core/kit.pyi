@@ -142,10 +142,10 @@ from .store.forecast import probabilities as probabilities
 from .io.methods import Controlled as Controlled
 from .io.methods import Method as Method
 from .io.provenance import Provenance as Provenance
-from .io.provenance import derive_seed as derive_seed
-from .io.provenance import digest as digest
-from .io.provenance import digest_all as digest_all
-from .io.provenance import file_digest as file_digest
+from .io.digests import derive_seed as derive_seed
+from .io.digests import digest as digest
+from .io.digests import digest_all as digest_all
+from .io.digests import file_digest as file_digest
 from .io.provenance import package_versions as package_versions
 from .store.manifest import Manifest as Manifest
 from .store.reader import read_manifest as read_manifest

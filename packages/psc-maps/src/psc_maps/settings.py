@@ -9,6 +9,8 @@ from annotated_types import Ge, Gt, Le
 from psc_core import Flag, PscError, all_sites, kit
 
 _Positive = Annotated[float, Gt(0)]
+_SITE_KINDS = {"both": ("attn", "mlp"), "attention": ("attn",), "mlp": ("mlp",), "blocks": ("mlp",)}
+"""For each choice of `parts`, the sites of a layer that are read."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,27 +31,28 @@ class Inputs(kit.Settings):
     """Read these layers, such as 16-27, counted from 0. The default is the last three sevenths."""
 
     def blocks(self, layers: int) -> list[tuple[str, str | None]]:
-        """For each `d_model` columns of the input: a site, and the site to subtract from it."""
+        """Return for each `d_model` input columns a site, and the site to subtract from it."""
         if self.reads == "context":
             return []
-        chosen = kit.parse_layers(
-            self.layers or f"{min(layers - 1, round(layers * 4 / 7))}-{layers - 1}", layers
-        )
-        parts = {"both": ("attn", "mlp"), "attention": ("attn",)}.get(self.parts, ("mlp",))
-        names, back = all_sites(layers), 2 if self.parts == "blocks" else 1
-        return [
-            (site, names[kit.site_index(site) - back] if self.form == "contributions" else None)
-            for site in (f"{part}.{layer}" for layer in chosen for part in parts)
-        ]
+        first_by_default = min(layers - 1, round(layers * 4 / 7))
+        chosen = kit.parse_layers(self.layers or f"{first_by_default}-{layers - 1}", layers)
+        sites = [f"{part}.{layer}" for layer in chosen for part in _SITE_KINDS[self.parts]]
+        if self.form == "stream":
+            return [(site, None) for site in sites]
+        # A whole layer adds to the stream twice: by its attention, and by its MLP.
+        sites_back = 2 if self.parts == "blocks" else 1
+        in_order = all_sites(layers)
+        return [(site, in_order[kit.site_index(site) - sites_back]) for site in sites]
 
     def sites(self, layers: int) -> list[str]:
+        """Return the sites that a store must hold for these inputs, in the model's order."""
         used = {site for block in self.blocks(layers) for site in block if site}
         return sorted(used, key=kit.site_index)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Training(kit.Settings):
-    """How a map is fitted. The defaults of `linear` and `mlp` are the post's."""
+    """How a map is fitted. The defaults of `linear` and `mlp` are the ParaScopes post's."""
 
     kind: Annotated[str, Flag(choices=("auto", "ridge", "linear", "mlp"))] = "auto"
     """Fit by ridge regression, or train a linear map or an MLP in steps. With auto it is ridge if
@@ -88,14 +91,14 @@ class Training(kit.Settings):
             raise PscError("A soft prompt learns from the whole training split. Leave --limit out.")
 
     def resolved(self, ridge_fits: bool) -> "Training":
-        """With the open choices made."""
+        """Return these settings with the kind and the weight decay chosen, if they were open."""
         kind = self.kind
         if kind == "auto":
             kind = "ridge" if ridge_fits and self.loss == "mse" else "linear"
-        decay = (
-            (2e-5 if kind == "mlp" else 1e-7) if self.weight_decay is None else self.weight_decay
-        )
-        return replace(self, kind=kind, weight_decay=decay)
+        weight_decay = self.weight_decay
+        if weight_decay is None:
+            weight_decay = 2e-5 if kind == "mlp" else 1e-7
+        return replace(self, kind=kind, weight_decay=weight_decay)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from psc_core.contracts.batch import Batch, Sites
-from psc_core.io.provenance import derive_seed
+from psc_core.io.digests import derive_seed
 from psc_core.model.protocol import Floats
 from psc_core.store.checkpoints import Progress
 from psc_core.store.example import Example

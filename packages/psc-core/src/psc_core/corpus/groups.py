@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from psc_core.io.provenance import digest
+from psc_core.io.digests import digest
 
 SPLITS = ("train", "validation", "test")
 

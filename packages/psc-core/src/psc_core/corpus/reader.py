@@ -17,7 +17,7 @@ from psc_core.corpus.labels import RESULT_COLUMNS, Labels
 from psc_core.corpus.messages import REASONING_FIELDS
 from psc_core.corpus.rows import OWN_COLUMNS, RowReader
 from psc_core.corpus.transcripts import first_prompt
-from psc_core.io.provenance import digest
+from psc_core.io.digests import digest
 from psc_core.io.table_reader import Record, Row, Text, check_row, read_rows
 
 CORPUS_SCHEMA = pa.schema(

@@ -8,7 +8,7 @@ from typing import Any
 from psc_core.base.errors import PscError, unknown
 from psc_core.contracts.batch import READS, Batch, Context, Sites
 from psc_core.contracts.decoder import Decoder, Skip, Subject
-from psc_core.io.provenance import digest
+from psc_core.io.digests import digest
 from psc_core.model.protocol import Floats
 from psc_core.model.sites import require_sites
 from psc_core.registry.installed import plugins

@@ -16,7 +16,7 @@ from psc_core.corpus.document import Document
 from psc_core.decoding.guesses import build_decoder, decoder_recipe, guess_live
 from psc_core.decoding.response import Response
 from psc_core.decoding.settings import Peek
-from psc_core.io.provenance import derive_seed
+from psc_core.io.digests import derive_seed
 from psc_core.model.generator import Generation
 from psc_core.model.loading import load_model
 from psc_core.model.protocol import Floats, LanguageModel

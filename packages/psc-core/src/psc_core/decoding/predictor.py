@@ -10,7 +10,7 @@ from psc_core.contracts.decoder import Decoder, Skip, Subject
 from psc_core.decoding.guesses import build_decoder, guess
 from psc_core.decoding.selection import Place, Selected
 from psc_core.decoding.settings import Decode
-from psc_core.io.provenance import derive_seed
+from psc_core.io.digests import derive_seed
 from psc_core.io.table_reader import Row
 from psc_core.registry.recipes import Recipe
 from psc_core.stages.parts import chunked

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from psc_core.corpus.document import Document
-from psc_core.io.provenance import derive_seed
+from psc_core.io.digests import derive_seed
 from psc_core.model.generator import Generation
 from psc_core.model.protocol import LanguageModel
 from psc_core.model.request import Request

@@ -1,8 +1,8 @@
 """The record of a decoder's role in a comparison, which goes into the header of its predictions."""
 
 from psc_core.contracts.decoder import Decoder
+from psc_core.io.digests import digest
 from psc_core.io.methods import Method
-from psc_core.io.provenance import digest
 from psc_core.registry.installed import plugins
 from psc_core.registry.recipes import Recipe
 

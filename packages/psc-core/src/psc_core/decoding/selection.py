@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psc_core.base.errors import PscError
-from psc_core.io.provenance import derive_seed, digest
+from psc_core.io.digests import derive_seed, digest
 from psc_core.store.reader import Store
 
 

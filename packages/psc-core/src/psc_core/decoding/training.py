@@ -14,8 +14,9 @@ from psc_core.contracts.language_defaults import language_of_store, options_for_
 from psc_core.contracts.lessons import Lessons, Split
 from psc_core.decoding.guesses import build_untrained
 from psc_core.decoding.settings import FitDecoder
+from psc_core.io.digests import digest
 from psc_core.io.files import lock
-from psc_core.io.provenance import Provenance, digest
+from psc_core.io.provenance import Provenance
 from psc_core.io.tensors import clear_damaged_tensors
 from psc_core.registry.recipes import Recipe, bind, fit_parameters, option_parameters
 from psc_core.store.checkpoints import (

@@ -8,7 +8,7 @@ from typing import Any
 from psc_core.base.dependencies import depends_on
 from psc_core.base.errors import PscError, first_line
 from psc_core.base.terminal import progress
-from psc_core.io.provenance import file_digest
+from psc_core.io.digests import file_digest
 
 _LOG_IN = "run `hf auth login` or set HF_TOKEN"
 

@@ -1,9 +1,8 @@
 """What made an output, and the refusal to resume it with anything else."""
 
-import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
@@ -11,7 +10,6 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
-from psc_core.base.dependencies import depends_on
 from psc_core.base.errors import PscError, damaged
 from psc_core.base.settings import Settings
 from psc_core.io.methods import Method
@@ -28,8 +26,6 @@ _RECORDED_LIBRARIES = {
     "torch",
     "transformers",
 }
-_DIGEST_LENGTH = 16
-_LARGE_FILE_BYTES = 2**24
 
 
 @cache
@@ -41,48 +37,6 @@ def package_versions() -> dict[str, str]:
         for name in sorted(installed)
         if name in _RECORDED_LIBRARIES or name.startswith("psc-")
     }
-
-
-def digest(*values: Any) -> str:
-    """Return a short hash of JSON values that is the same in every process and release."""
-    return digest_all([values])
-
-
-def digest_all(values: Iterable[Any]) -> str:
-    """Return a short hash of a stream of JSON values, without holding them all in memory."""
-    state = hashlib.sha256()
-    for value in values:
-        state.update(json.dumps(value, sort_keys=True, default=str).encode())
-    return state.hexdigest()[:_DIGEST_LENGTH]
-
-
-def file_digest(path: Path) -> str:
-    """Return a hash of a file's content, or of the names and content in a folder, unless hidden."""
-    depends_on("path", str(path))
-    if path.is_dir():
-        children = sorted(path.glob("[!.]*"))
-        return digest_all((child.name, file_digest(child)) for child in children)
-    stat = path.stat()
-    # A small file may be rewritten within one tick of the clock, and costs nothing to read.
-    if stat.st_size <= _LARGE_FILE_BYTES:
-        return _hash_file(path)
-    return _hash_large_file(path.resolve(), (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-
-
-def _hash_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LENGTH]
-
-
-@cache
-def _hash_large_file(path: Path, stamp: tuple[int, int, int]) -> str:
-    """Hash a file once for each `stamp` of its size and times."""
-    return _hash_file(path)
-
-
-def derive_seed(*values: Any) -> int:
-    """Return a seed for one row, so that its sample does not depend on the batch that it is in."""
-    return int(digest(*values), 16) >> 1  # 63 bits fit a signed integer.
 
 
 @runtime_checkable

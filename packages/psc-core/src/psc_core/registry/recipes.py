@@ -8,8 +8,8 @@ from typing import Any
 
 from psc_core.base.errors import PscError, unknown
 from psc_core.base.options import typed
+from psc_core.io.digests import file_digest
 from psc_core.io.paths import is_input, paths_in
-from psc_core.io.provenance import file_digest
 from psc_core.registry.installed import plugins
 
 _CHECKPOINT = Parameter("checkpoint", Parameter.KEYWORD_ONLY, default=None, annotation=Path | None)

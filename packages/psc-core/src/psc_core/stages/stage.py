@@ -84,7 +84,7 @@ class _PlanOfStage(Plan[Stage[R], R]):
 def plan_stage(name: str, settings: Settings) -> Plan[Any, Any]:
     """Return the plan of the stage or command of this name, with the follow-ups that it has."""
     registry = plugins()
-    make_plan = registry.find("command", name).load_plan() or _PlanOfStage
+    make_plan: Any = registry.find("command", name).load_plan() or _PlanOfStage
     plan: Plan[Any, Any] = make_plan(settings)
     for follow_up in registry.of_kind("follow_up"):
         if follow_up.name == name:

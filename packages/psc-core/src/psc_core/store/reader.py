@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from psc_core.base.errors import PscError, unknown
 from psc_core.base.notebook import Displayed
 from psc_core.corpus.groups import SPLITS
-from psc_core.io.provenance import digest
+from psc_core.io.digests import digest
 from psc_core.io.tensors import gather
 from psc_core.model.protocol import Floats, ModelInfo
 from psc_core.model.sites import require_sites
