@@ -96,6 +96,7 @@ class Question:
                 if target.built_in:
                     value, tokens = target.built_in.measure(future)
                 else:
+                    assert target.label is not None  # A target is built in or is a label.
                     value = row.labels[target.label]
                     tokens = None if by_example else future.tokens
                 values.append(value)
