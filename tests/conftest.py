@@ -1,10 +1,12 @@
+import gc
 import os
 import sys
 from collections import namedtuple
+from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import settings
+from matplotlib.figure import Figure
 
 import psc_capture
 from psc_cli.main import main
@@ -13,11 +15,40 @@ from support import synthetic, tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-if "PYTEST_XDIST_WORKER" in os.environ:  # Threads that wait for each other need a core each.
-    os.environ["OMP_NUM_THREADS"] = "1"
-    torch.set_num_threads(1)
 plugins().add("tests", synthetic.Plugin())
 Result = namedtuple("Result", "status out err")
+
+
+def pytest_configure(config):
+    if config.getoption("numprocesses"):
+        # Threads that wait for each other need a core each. The workers inherit this.
+        os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Figures are built in every test, but drawn into files only under the mark `figures`.
+
+    Drawing takes most of a tiny study's time. A fixture could not cover the wider-scoped fixtures.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("figures"):
+            patch.setattr(Figure, "savefig", save_blank_figure)
+        return (yield)
+
+
+def save_blank_figure(figure, file, **options):
+    if isinstance(file, os.PathLike):
+        Path(file).write_bytes(b"blank")
+    else:
+        file.write(b"blank")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_garbage_collection():
+    """Hides the libraries' objects from the collector, which runs at each model's unload."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +64,7 @@ def psc(monkeypatch, capsys, tmp_path):
 
     def run(*words, fails=False):
         capsys.readouterr()
-        words = [str(one.path if isinstance(one, Store) else one) for one in words]
+        words = [str(word.path if isinstance(word, Store) else word) for word in words]
         monkeypatch.setattr(sys, "argv", ["psc", *words])
         with pytest.raises(SystemExit) as ended:
             main()
@@ -47,6 +78,20 @@ def psc(monkeypatch, capsys, tmp_path):
 @pytest.fixture(scope="session")
 def llama(tmp_path_factory):
     return tiny.save_model(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    return tiny.save_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture
+def tiny_hub(tmp_path, monkeypatch, llama, encoder):
+    """Works in a folder where the names of the manual's models lead to tiny ones."""
+    monkeypatch.chdir(tmp_path)
+    language_models = dict.fromkeys((tiny.SMOLLM2, "distilbert/distilgpt2"), llama)
+    tiny.link_models(tmp_path, language_models | dict.fromkeys(tiny.ENCODERS, encoder))
+    monkeypatch.setattr("psc_maps.autoencoders.default_autoencoder", lambda: "hashed")
 
 
 @pytest.fixture(scope="session")

@@ -35,7 +35,7 @@ TODAYS = {
 GREEDY = Sampling(max_new_tokens=12, temperature=0, one_paragraph=False)
 
 
-@pytest.fixture(scope="module", params=tiny.ARCHITECTURES)
+@pytest.fixture(scope="module", params=tiny.TESTED_ARCHITECTURES)
 def folder(request, tmp_path_factory):
     return tiny.save_model(tmp_path_factory.mktemp(request.param), request.param)
 

@@ -1,46 +1,50 @@
+"""Work that is killed, or meets a full disk, ends as whole work does when it is run again."""
+
 import itertools
 import shutil
+import signal
 
 import pytest
 
 from psc_core import Store, decode
 from psc_eval import query
 from psc_maps import load_map
-from support.crashes import run_stage, start
+from support.crashes import CLEAR_ERROR, Inputs, run_job, start
 from support.tables import rows_of
 
 pytestmark = pytest.mark.slow
+OUTPUT_CLASSES = ["jsonl table", "parquet table", "store"]
+STAGES_ON_OUTPUT_CLASSES = ["generate", "capture", "decode"]
+STAGES_WITH_THEIR_OWN_FILES = ["fit", "eval"]
+STAGES = STAGES_ON_OUTPUT_CLASSES + STAGES_WITH_THEIR_OWN_FILES
 
 
-class Stage:
-    def __init__(self, name, given, root):
-        self.name, self.given = name, given
+class Job:
+    def __init__(self, name, inputs, store, root):
+        self.name, self.inputs, self.store = name, inputs, store
         self._folders = (root / str(number) for number in itertools.count())
-        self.run(clean := self.fresh())
-        self.expected = self.result(clean)
+        self.expected = self.finish(self.fresh_folder())
 
-    def fresh(self):
+    def fresh_folder(self):
         folder = next(self._folders)
-        shutil.copytree(
-            self.given["store"], folder / "store", ignore=shutil.ignore_patterns("embeddings")
-        )
+        without_cache = shutil.ignore_patterns("embeddings")
+        shutil.copytree(self.store.path, folder / "store", ignore=without_cache)
         return folder
 
-    def run(self, folder):
-        run_stage(self.name, self.given, folder)
-
-    def crash(self, folder, *disaster):
-        child = start(self.name, self.given, folder, *disaster)
+    def crash(self, folder, disaster, point):
+        child = start(self.name, self.inputs, folder, disaster, point)
         child.join()
         return child.exitcode
 
+    def finish(self, folder):
+        run_job(self.name, self.inputs, folder)
+        return self.result(folder)
+
     def result(self, folder):
         assert not [*folder.glob("*.parts"), *folder.glob("*.pending"), *folder.glob("*.resume")]
-        if self.name == "capture":
-            rows = Store(folder / "out").rows()
-            return rows.to_pylist(), Store(folder / "out").read(
-                rows["shard"], rows["row"]
-            ).tobytes()
+        if self.name in ("store", "capture"):
+            store = Store(folder / "out")
+            return store.rows().to_pylist(), store.activations().tobytes()
         if self.name == "fit":
             return load_map(folder / "out.safetensors").network[0].weight.tolist()
         if self.name == "eval":
@@ -48,43 +52,53 @@ class Stage:
                 query(folder / "out.duckdb", f"FROM {view} ORDER BY ALL").to_csv()
                 for view in ("scores", "summary")
             ]
-        return rows_of(folder / ("out.jsonl" if self.name == "generate" else "out.parquet"))
+        if self.name in ("jsonl table", "generate"):
+            return rows_of(folder / "out.jsonl")
+        return rows_of(folder / "out.parquet")
 
 
-@pytest.fixture(params=["generate", "capture", "decode", "fit", "eval"])
-def stage(request, tmp_path, llama, corpus, store):
+@pytest.fixture
+def job(request, tmp_path, llama, corpus, store):
     decode(store, "previous", tmp_path / "previous.parquet")
-    given = {
-        "model": llama,
-        "corpus": corpus,
-        "store": store.path,
-        "predictions": tmp_path / "previous.parquet",
-    }
-    return Stage(request.param, given, tmp_path)
+    return Job(request.param, Inputs(llama, corpus, tmp_path / "previous.parquet"), store, tmp_path)
 
 
-@pytest.mark.parametrize(("disaster", "status"), [("kill", -9), ("full", 3)])
-def test_a_stage_that_dies_at_any_write_ends_the_same_when_run_again(stage, disaster, status):
-    for point in itertools.count():
-        folder = stage.fresh()
-        ended = stage.crash(folder, disaster, point)
-        if ended == 0:
+@pytest.mark.parametrize("job", OUTPUT_CLASSES + STAGES_WITH_THEIR_OWN_FILES, indirect=True)
+@pytest.mark.parametrize(
+    ("disaster", "status", "step"),
+    # A full disk can stop a file from landing, but does nothing just after one has.
+    [("kill", -signal.SIGKILL, 1), ("full", CLEAR_ERROR, 2)],
+)
+def test_a_job_that_dies_at_any_write_ends_the_same_when_run_again(job, disaster, status, step):
+    for point in itertools.count(step=step):
+        folder = job.fresh_folder()
+        exit_status = job.crash(folder, disaster, point)
+        if exit_status == 0:
             break
-        assert ended == status
-        stage.run(folder)
-        assert stage.result(folder) == stage.expected
+        assert exit_status == status
+        assert job.finish(folder) == job.expected
     assert point >= 4
 
 
-def test_a_write_that_fails_half_way_gets_a_clear_error_and_loses_nothing(stage):
-    folder = stage.fresh()
-    assert stage.crash(folder, "quota", 20_000 if stage.name == "eval" else 1500) == 3
-    stage.run(folder)
-    assert stage.result(folder) == stage.expected
+@pytest.mark.parametrize("job", STAGES_ON_OUTPUT_CLASSES, indirect=True)
+def test_a_stage_that_is_killed_among_its_parts_ends_the_same_when_run_again(job):
+    folder = job.fresh_folder()
+    assert job.crash(folder, "kill", 4) == -signal.SIGKILL
+    assert job.finish(folder) == job.expected
 
 
-def test_three_processes_on_one_output_do_not_corrupt_it(stage):
-    folder = stage.fresh()
-    children = [start(stage.name, stage.given, folder) for _ in range(3)]
-    assert [child.join() or child.exitcode for child in children] == [0, 0, 0]
-    assert stage.result(folder) == stage.expected
+@pytest.mark.parametrize("job", STAGES, indirect=True)
+def test_a_write_that_fails_half_way_gets_a_clear_error_and_loses_nothing(job):
+    folder = job.fresh_folder()
+    assert job.crash(folder, "quota", 20_000 if job.name == "eval" else 1500) == CLEAR_ERROR
+    assert job.finish(folder) == job.expected
+
+
+@pytest.mark.parametrize("job", STAGES, indirect=True)
+def test_three_processes_on_one_output_do_not_corrupt_it(job):
+    folder = job.fresh_folder()
+    children = [start(job.name, job.inputs, folder) for _ in range(3)]
+    for child in children:
+        child.join()
+    assert [child.exitcode for child in children] == [0, 0, 0]
+    assert job.result(folder) == job.expected

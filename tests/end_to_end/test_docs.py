@@ -8,10 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from psc_core import read_corpus
 from psc_eval import query
 from support.manual import ROOT, blocks, commands, pages
+from support.tables import rows_of
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PAGES_IN_ORDER = "commands", "evaluation", "maps", "sql", "method", "report", "probes", "forecasts"
+SMALL_PROBE = ["--keep-all", "--limit", "2", "--samples", "1", "-s", "bleu", "--form", "named"]
 
 
 def test_the_generated_pages_are_current():
@@ -40,26 +43,29 @@ def test_the_tutorial_shows_the_example_study():
     assert blocks("docs/tutorial.md", "toml") == [(ROOT / "examples/chats.toml").read_text()]
 
 
+def test_the_tutorials_chats_have_the_label_that_it_asks_about():
+    documents = list(read_corpus(ROOT / "examples/chats.jsonl"))
+    assert len(documents) == 100
+    assert "essay" in {row["form"] for row in rows_of(ROOT / "examples/chats.jsonl")}
+
+
+def expand_globs(words):
+    expanded = []
+    for word in words:
+        expanded += sorted(glob(word)) or [word]
+    return expanded
+
+
 @pytest.mark.slow
-def test_the_manuals_commands_run_in_order(psc, monkeypatch, llama, store):
-    """On the tiny model, whose own corpus is too small for a map. The fixture's store stands in."""
-    monkeypatch.setattr("psc_maps.autoencoders.default_autoencoder", lambda: "hashed")
+@pytest.mark.figures
+def test_the_manuals_commands_run_in_order(psc, tiny_hub, store):
+    """The tiny model's own corpus is too small for a map, so the fixture's store stands in."""
     Path("prompts.csv").write_text("prompt\n" + "".join(f"tide {n}\n" for n in range(20)))
-    few = ["--keep-all", "--limit", "2", "--samples", "1", "-s", "bleu", "--form", "named"]
-    for page in (
-        "commands",
-        "evaluation",
-        "maps",
-        "sql",
-        "method",
-        "report",
-        "probes",
-        "forecasts",
-    ):
+    for page in PAGES_IN_ORDER:
         for words in commands(f"docs/{page}.md"):
-            words = [llama if word == MODEL else word for word in words]
-            words = [one for word in words for one in (sorted(glob(word)) or [word])]
-            psc(*words, *few * (words[0] == "probe" and words[1] != "horizon"))
+            if words[0] == "probe" and words[1] != "horizon":
+                words += SMALL_PROBE
+            psc(*expand_globs(words))
             if words[0] == "capture":
                 shutil.rmtree("STORE")
                 shutil.copytree(store.path, "STORE")

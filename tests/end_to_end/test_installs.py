@@ -1,4 +1,7 @@
-"""The README's ways to install, each into a fresh environment outside the checkout."""
+"""The README's ways to install, into an environment outside the checkout.
+
+torch is installed once. The tests that need it start from an environment that has nothing else.
+"""
 
 import os
 import shlex
@@ -16,6 +19,7 @@ from support.manual import ROOT, blocks
 from support.tables import write_jsonl
 
 pytestmark = pytest.mark.slow
+GUESS = {"example": 1, "decoder": "d", "text": "a tide", "reference": "a tide"}
 STUDY = """
 base = "quick"
 corpus = '{corpus}'
@@ -45,34 +49,58 @@ def clone(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def shell(tmp_path, clone):
-    """Runs a line as a user would, in a new and activated environment. It must succeed."""
-    # Always at one path, so that Python compiles the libraries only once for all these tests.
-    programs = clone.parent / "environment" / "bin"
-    subprocess.run(
-        ["uv", "venv", "-q", "--clear", "-p", sys.executable, programs.parent], check=True
-    )
-    inherited = [one for one in os.get_exec_path() if one != str(Path(sys.executable).parent)]
-    variables = os.environ | {
-        "PATH": os.pathsep.join([str(programs), *inherited]),
-        "VIRTUAL_ENV": str(programs.parent),
-        "UV_TOOL_DIR": str(tmp_path / "tools"),
-        "UV_TOOL_BIN_DIR": str(programs),
-        "PYTHONPYCACHEPREFIX": str(clone.parent / "compiled"),
-        "PIP_COMPILE": "0",
-        "UV_PYTHON": str(programs / "python"),
-        "UV_CONSTRAINT": str(clone / "locked.txt"),
-    }
+class Shell:
+    """Runs lines as a user would, in an activated environment that starts empty."""
 
-    def run(line, cwd=tmp_path, fails=False):
-        ran = subprocess.run(
-            line, shell=True, cwd=cwd, env=variables, capture_output=True, text=True
+    def __init__(self, environment, clone, cwd):
+        subprocess.run(["uv", "venv", "-q", "-p", sys.executable, environment], check=True)
+        programs = environment / "bin"
+        our_programs = str(Path(sys.executable).parent)
+        inherited = [folder for folder in os.get_exec_path() if folder != our_programs]
+        self.cwd = cwd
+        self.variables = os.environ | {
+            "PATH": os.pathsep.join([str(programs), *inherited]),
+            "VIRTUAL_ENV": str(environment),
+            "UV_TOOL_DIR": str(environment / "tools"),
+            "UV_TOOL_BIN_DIR": str(programs),
+            "UV_PYTHON": str(programs / "python"),
+            "UV_CONSTRAINT": str(clone / "locked.txt"),
+            "PIP_COMPILE": "0",
+            "PYTHONPATH": "",
+            # Each library is compiled once, although it is removed and installed again.
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": str(clone.parent / "compiled"),
+        }
+
+    def __call__(self, line, cwd=None, fails=False):
+        """Return what the line prints. It must succeed unless `fails`."""
+        process = subprocess.run(
+            line,
+            shell=True,
+            cwd=cwd or self.cwd,
+            env=self.variables,
+            capture_output=True,
+            text=True,
         )
-        assert bool(ran.returncode) == fails, ran.stderr
-        return ran.stderr if fails else ran.stdout
+        assert bool(process.returncode) == fails, process.stderr
+        return process.stderr if fails else process.stdout
 
-    return run
+
+@pytest.fixture
+def shell(tmp_path_factory, tmp_path, clone):
+    return Shell(tmp_path_factory.mktemp("install") / "environment", clone, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_shell(clone):
+    return Shell(clone.parent / "with-torch", clone, clone.parent)
+
+
+@pytest.fixture
+def torch_shell(shared_shell, tmp_path):
+    shared_shell.cwd = tmp_path
+    shared_shell("uv pip install --exact torch")
+    return shared_shell
 
 
 def readme_line(start):
@@ -97,30 +125,30 @@ def run_example(shell, package, **replacements):
     return shell(f"python -c {shlex.quote(example)}")
 
 
-def decoders_of_a_small_study(shell, folder, model, corpus):
-    (folder / "small.toml").write_text(STUDY.format(model=model, corpus=corpus))
-    shell("psc run small.toml -o study")
-    return set(query(folder / "study/results.duckdb", "FROM summary")["decoder"])
-
-
-def test_wheels_run_a_study_and_take_a_plugin(shell, clone, tmp_path, llama, corpus):
-    shell(readme_line("uv pip install --find-links"), cwd=clone)
-    found = decoders_of_a_small_study(shell, tmp_path, llama, corpus)
-    assert found == {"continuation", "map", "blank"}
-    shell(f"uv pip install {clone}/examples/logit-lens pytest")
-    shell(f"pytest -c /dev/null -p no:cacheprovider {clone}/examples/logit-lens/tests")
-    assert "(psc-logit-lens)" in shell("psc plugins")
-    shell("psc decode study/activations -d logit-lens -o lens.parquet")
-    shell("psc eval lens.parquet -s rouge && psc report")
+def test_wheels_run_a_study_and_take_a_plugin(torch_shell, clone, tmp_path, llama, corpus):
+    torch_shell(readme_line("uv pip install --find-links"), cwd=clone)
+    (tmp_path / "small.toml").write_text(STUDY.format(model=llama, corpus=corpus))
+    torch_shell("psc run small.toml -o study")
+    summary = query(tmp_path / "study/results.duckdb", "FROM summary")
+    assert set(summary["decoder"]) == {"continuation", "map", "blank"}
+    torch_shell(f"uv pip install {clone}/examples/logit-lens pytest")
+    torch_shell(f"pytest -c /dev/null -p no:cacheprovider {clone}/examples/logit-lens/tests")
+    assert "(psc-logit-lens)" in torch_shell("psc plugins")
+    torch_shell("psc decode study/activations -d logit-lens -o lens.parquet")
+    torch_shell("psc eval lens.parquet -s rouge && psc report")
     assert "logit-lens" in (tmp_path / "report.html").read_text()
 
 
-def test_a_tool_from_git_runs_a_study(shell, clone, tmp_path, llama, corpus):
-    shell(f"URL={clone.as_uri()}; " + readme_line('uv tool install "'))
-    found = decoders_of_a_small_study(shell, tmp_path, llama, corpus)
-    assert found == {"continuation", "map", "blank"}
-    error = shell("psc decode study/activations -d previous -o p.parquet --ray auto", fails=True)
-    assert f"psc-capture[ray] @ git+{clone.as_uri()}@" in error
+def test_a_tool_from_git_scores_guesses_and_says_how_to_get_the_rest(shell, clone, tmp_path):
+    line = f"URL={clone.as_uri()}; " + readme_line('uv tool install "')
+    plan = shell(line.replace("uv tool install", "uv pip install --dry-run") + " 2>&1")
+    for package in ("core", "capture", "maps", "eval", "cli"):
+        assert f"psc-{package} @ git+{clone.as_uri()}" in plan
+    shell(line.replace("[all]", "[eval]"))
+    write_jsonl(tmp_path / "p.jsonl", [GUESS])
+    assert "length" in shell("psc eval p.jsonl -s length")
+    error = shell("psc eval p.jsonl -s cosine", fails=True)
+    assert f"psc-eval[models] @ git+{clone.as_uri()}@" in error
 
 
 def test_core_alone_checks_a_plugin(shell, clone):
@@ -129,35 +157,38 @@ def test_core_alone_checks_a_plugin(shell, clone):
     assert "1 passed" in shell(f"pytest -c /dev/null -p no:cacheprovider {clone}/examples")
 
 
-def test_capture_alone(shell, clone, tmp_path, llama, corpus, store):
-    shell(readme_line("uv pip install ./packages/psc-capture"), cwd=clone)
-    assert absent(shell, "psc_maps", "psc_eval", "psc_cli")
+def test_capture_alone_writes_a_store_and_says_how_to_get_eval(
+    torch_shell, clone, tmp_path, llama, corpus, store
+):
+    torch_shell(readme_line("uv pip install ./packages/psc-capture"), cwd=clone)
+    assert absent(torch_shell, "psc_maps", "psc_eval", "psc_cli")
     shutil.copy(corpus, tmp_path / "corpus.jsonl")
     write_jsonl(tmp_path / "prompts.jsonl", [{"prompt": "the tide"}])
-    run_example(shell, "capture", **{"HuggingFaceTB/SmolLM2-135M-Instruct": llama})
+    run_example(torch_shell, "capture", **{"HuggingFaceTB/SmolLM2-135M-Instruct": llama})
     assert Store(tmp_path / "store").rows(["example"]) == store.rows(["example"])
-    shell(readme_line("uv pip install './packages/psc-cli[capture]'"), cwd=clone)
-    shell("psc decode store -d continuation -O max_new_tokens=4 -o p.parquet")
-    shell(shell("psc eval p.parquet", fails=True).splitlines()[-1])  # The line that installs it.
-    assert "continuation" in shell("psc eval p.parquet -s length")
+    torch_shell(readme_line("uv pip install './packages/psc-cli[capture]'"), cwd=clone)
+    torch_shell("psc decode store -d continuation -O max_new_tokens=4 -o p.parquet")
+    torch_shell(
+        torch_shell("psc eval p.parquet", fails=True).splitlines()[-1]
+    )  # The line that installs it.
+    assert "continuation" in torch_shell("psc eval p.parquet -s length")
 
 
-def test_maps_alone(shell, clone, tmp_path, store):
-    shell(f"uv pip install {clone}/packages/psc-maps")
-    assert absent(shell, "psc_capture", "psc_eval", "psc_cli", "nnsight")
+def test_maps_alone_fits_a_map(torch_shell, clone, tmp_path, store):
+    torch_shell(f"uv pip install {clone}/packages/psc-maps")
+    assert absent(torch_shell, "psc_capture", "psc_eval", "psc_cli", "nnsight")
     shutil.copytree(store.path, tmp_path / "activations")
-    run_example(shell, "maps", **{"inputs=": "autoencoder='nearest-paragraph', inputs="})
+    run_example(torch_shell, "maps", **{"inputs=": "autoencoder='nearest-paragraph', inputs="})
     assert load_map(tmp_path / "map.safetensors").header.model == store.model
-    shell(f"uv pip install '{clone}/packages/psc-cli[maps]'")
-    assert "validation_loss" in shell("psc map info map.safetensors")
+    torch_shell(f"uv pip install '{clone}/packages/psc-cli[maps]'")
+    assert "validation_loss" in torch_shell("psc map info map.safetensors")
 
 
-def test_eval_alone_by_pip_and_without_torch(shell, clone, tmp_path):
+def test_eval_alone_installs_by_pip_and_scores_without_torch(shell, clone, tmp_path):
     shell("uv pip install pip")
     shell(readme_line("pip install"), cwd=clone)
     assert absent(shell, "psc_capture", "psc_maps", "torch")
-    row = {"example": 1, "decoder": "d", "text": "a tide", "reference": "a tide"}
-    write_jsonl(tmp_path / "p.jsonl", [row])
+    write_jsonl(tmp_path / "p.jsonl", [GUESS])
     assert "rougeL" in run_example(shell, "eval", **{"cheat-5.parquet": "p.jsonl"})
     shell("psc eval p.jsonl --db other.duckdb && psc report --db other.duckdb")
     assert query(tmp_path / "other.duckdb", "FROM summary WHERE metric = 'rougeL'")["mean"][0] == 1

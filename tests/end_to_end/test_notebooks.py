@@ -1,7 +1,5 @@
 """Frames and arrays, objects that show themselves, and the notebook that is shipped."""
 
-import shutil
-
 import nbformat
 import numpy as np
 import pytest
@@ -12,6 +10,7 @@ from safetensors.numpy import load_file
 from psc_core import PscError, Store, decode, peek
 from psc_eval import evaluate
 from psc_maps import Inputs, fit_map, forecast
+from support.chats import prepare_notebook
 from support.labelled import labelled_store
 from support.manual import ROOT
 
@@ -41,7 +40,7 @@ def test_a_frames_rows_find_their_own_activations(planted):
         ({"split": "val"}, "validation"),
     ],
 )
-def test_a_mistake_is_named(planted, arguments, message):
+def test_a_wrong_site_example_or_split_is_named(planted, arguments, message):
     with pytest.raises(PscError, match=message):
         planted.activations(**arguments)
 
@@ -57,6 +56,7 @@ def shown(value):
     return data["text/html"]
 
 
+@pytest.mark.figures
 def test_objects_show_themselves_and_their_text_stays_text(tmp_path):
     store = labelled_store(tmp_path / "<i>", groups=60)
     assert list(store.frame()["topic"][:1]) == ["a"]
@@ -82,12 +82,11 @@ def test_looking_at_a_glimpse_does_not_make_the_model_write(llama):
 
 
 @pytest.mark.slow
-def test_the_notebook_goes_from_transcripts_to_a_figure(tmp_path):
-    shutil.copy(ROOT / "examples/chats.jsonl", tmp_path)
+def test_the_notebook_runs_in_a_jupyter_kernel(tiny_hub, tmp_path):
+    prepare_notebook(tmp_path)
     notebook = nbformat.read(ROOT / "examples/transcripts.ipynb", 4)
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    assert "be read from the model" in "".join(
-        o.get("data", {}).get("text/html", "") for o in outputs
-    )
+    html = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
+    assert "be read from the model" in html
     assert (tmp_path / "runs/notebook/scores.pdf").read_bytes().startswith(b"%PDF")

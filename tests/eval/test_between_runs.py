@@ -119,6 +119,7 @@ def test_a_run_of_another_unit_is_not_compared(db, tmp_path):
     assert "another scorer: `large`" in said
 
 
+@pytest.mark.figures
 def test_cheat_tokens_are_drawn_by_the_size_of_the_model(db, tmp_path):
     runs = ("large", 3e9, 4, 10, "paragraph"), ("small", 1e8, 2, 10, "paragraph")
     assert sized(db, tmp_path, *runs).startswith("Does a larger model give more away? Yes")

@@ -26,6 +26,7 @@ def results(scored, db):
     return Results(db)
 
 
+@pytest.mark.figures
 def test_each_figure_is_a_column_wide_and_comes_with_its_data(results, tmp_path):
     write_report(results.db, tmp_path / "r.html", figures=tmp_path / "f", tables=tmp_path / "t")
     pdfs = list((tmp_path / "f").glob("*.pdf"))

@@ -17,6 +17,7 @@ from support.chat_server import chat_server
 from support.labelled import labelled_store
 from support.tables import write_jsonl
 
+pytestmark = pytest.mark.figures
 HOSTILE = (
     "</script></td><script>document.title='run'</script><!--<script>"
     "<img src=x onerror=\"document.title='run'\"> $x^$ `"

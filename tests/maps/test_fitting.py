@@ -227,6 +227,7 @@ def test_a_map_loads_from_the_hub(fit, tmp_path, monkeypatch):
     assert asked == [("owner/maps", "small/map.safetensors", "v1")]
 
 
+@pytest.mark.figures
 def test_info_gives_the_losses_and_each_sites_norm(psc, fit, tmp_path):
     fitted = fit(inputs=ALL)
     shown = json.loads(

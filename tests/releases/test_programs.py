@@ -1,8 +1,4 @@
-"""The programs of each release's manual, and of today's, run as they are written.
-
-A folder in the working directory takes the place of the hub's model of the same name. That is how
-the programs get tiny models.
-"""
+"""The programs of each release's manual, and of today's, run as written, on tiny models."""
 
 import json
 import re
@@ -19,38 +15,43 @@ from psc_cli.main import psc as command_group
 from psc_core import Store, check_decoder, plugins, read_predictions
 from psc_eval import query
 from support import tiny
+from support.chats import prepare_notebook, write_chats
 from support.manual import ROOT, blocks, commands, pages
 from support.tables import write_jsonl
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*/programs"))
 MANUALS = {folder.parent.name: folder for folder in RELEASES} | {"today": ROOT}
-ENCODERS = ("sentence-transformers/all-mpnet-base-v2", "sentence-transformers/all-MiniLM-L6-v2")
+
+
+def source_in(manual, pattern):
+    """The text of the files that match, or of a page only its code."""
+    texts = []
+    for file in sorted(manual.glob(pattern)):
+        text = file.read_text()
+        texts += re.findall(r"(?s)```(?:sh|python|toml|sql)\n.*?```", text) or [text]
+    return "".join(texts)
+
+
+def each_version_of(*patterns, containing=""):
+    """Run a test on each manual that has these files, unless an earlier one has the same code."""
+    first_manual_with = {}
+    for name, manual in MANUALS.items():
+        source = "".join(source_in(manual, pattern) for pattern in patterns)
+        if source and containing in source:
+            first_manual_with.setdefault(source, name)
+    names = list(first_manual_with.values())
+    assert names, patterns
+    return pytest.mark.parametrize("manual", [MANUALS[name] for name in names], ids=names)
+
 
 every_manual = pytest.mark.parametrize("manual", MANUALS.values(), ids=MANUALS)
-since_release_2 = pytest.mark.parametrize(
-    "manual", list(MANUALS.values())[1:], ids=list(MANUALS)[1:]
-)
-
-
-def link_models(folder, models):
-    for name, path in models.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).symlink_to(path)
-
-
-@pytest.fixture(scope="module")
-def encoder(tmp_path_factory):
-    return tiny.save_encoder(tmp_path_factory.mktemp("encoder"))
 
 
 @pytest.fixture(autouse=True)
-def workspace(tmp_path, monkeypatch, llama, encoder):
-    """An empty folder with the tiny models. What a program registers lasts only for its test."""
-    monkeypatch.chdir(tmp_path)
-    link_models(tmp_path, {tiny.SMOLLM2: llama} | dict.fromkeys(ENCODERS, encoder))
-    monkeypatch.setattr("psc_maps.autoencoders.default_autoencoder", lambda: "hashed")
+def workspace(tiny_hub, monkeypatch):
+    """What a program registers or sets lasts only for its test."""
     monkeypatch.setattr(plugins(), "registrations", list(plugins().registrations))
-    monkeypatch.setenv("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # So that the notebook's is undone.
+    monkeypatch.setenv("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
 @pytest.fixture(scope="module")
@@ -60,23 +61,6 @@ def study(tmp_path_factory, llama, corpus):
     lines = "base = 'quick'", "fit.autoencoder = 'hashed'", "sampling.max_new_tokens = 2"
     file.write_text("\n".join([*lines, "eval.scorers = ['bleu']"]))
     return run_study(file, file.parent, model=llama, corpus=corpus)
-
-
-def write_chats(path):
-    """Chats with the columns of examples/chats.jsonl, in the tiny model's words."""
-    rows = []
-    for number in range(40):
-        messages = [
-            {"role": "user", "content": f"Write {number}"},
-            {"role": "assistant", "content": " ".join(map(str.capitalize, sentences(number)))},
-        ]
-        form = "essay" if number % 2 else "letter"
-        rows.append({"id": f"chat{number}", "form": form, "messages": messages})
-    write_jsonl(path, rows)
-
-
-def sentences(seed):
-    return [" ".join(text.split()[:3]) + "." for text in tiny.paragraphs(seed, 2)]
 
 
 def run_plugin(manual, hallmark):
@@ -105,7 +89,7 @@ def test_every_command_line_parses(manual):
             assert context.command is command
 
 
-@every_manual
+@each_version_of("docs/sql.md")
 def test_each_worked_query_finds_rows(manual, study):
     queries = blocks("docs/sql.md", "sql", manual)
     assert len(queries) >= 9
@@ -124,14 +108,14 @@ def test_each_view_has_the_columns_that_are_documented(manual, study):
         assert {(view, column) for column in ["run", *columns.split(", ")]} <= offered
 
 
-@every_manual
+@each_version_of("docs/studies.md")
 def test_the_example_study_is_valid(manual, psc, llama):
     Path("study.toml").write_text(blocks("docs/studies.md", "toml", manual)[0])
     plan = psc("run", "study.toml", "-m", llama, "--dry-run").out
     assert "-O fluency.model=openai-community/gpt2" in plan
 
 
-@every_manual
+@each_version_of("packages/*/README.md")
 def test_the_packages_examples_lead_to_a_report(manual, corpus, store):
     shutil.copytree(store.path, "activations")
     shutil.copy(corpus, "corpus.jsonl")
@@ -142,14 +126,14 @@ def test_the_packages_examples_lead_to_a_report(manual, corpus, store):
     assert "cheat-5" in Path("report.html").read_text()
 
 
-@every_manual
+@each_version_of("docs/probes.md")
 def test_the_example_of_peek_guesses_ahead(manual, capsys):
     [example] = blocks("docs/probes.md", "python", manual)
     exec(example.replace(f'"{tiny.SMOLLM2}"', f'"{tiny.SMOLLM2}", max_new_tokens=4'), {})
     assert "Next:" in capsys.readouterr().out
 
 
-@every_manual
+@each_version_of("docs/plugins.md", "examples/logit-lens/**/*.py")
 def test_the_logit_lens_passes_its_test_and_reaches_the_report(manual, psc, store, monkeypatch):
     package = manual / "examples/logit-lens"
     monkeypatch.syspath_prepend(package / "src")
@@ -163,7 +147,7 @@ def test_the_logit_lens_passes_its_test_and_reaches_the_report(manual, psc, stor
     assert "logit-lens" in Path("report.html").read_text()
 
 
-@since_release_2
+@each_version_of("docs/plugins.md", containing="(TrainedDecoder)")
 def test_the_example_of_a_trained_decoder_answers_with_training_units(manual, psc, store):
     run_plugin(manual, "(TrainedDecoder)")
     check_decoder("neighbour")
@@ -175,7 +159,7 @@ def test_the_example_of_a_trained_decoder_answers_with_training_units(manual, ps
     assert guesses <= set(store.frame(split="train")["reference"])
 
 
-@since_release_2
+@each_version_of("docs/plugins.md", containing="(Unit)")
 def test_the_example_of_a_unit_cuts_clauses(manual, psc, llama):
     run_plugin(manual, "(Unit)")
     row = {"prompt": "Write", "completion": "the tide, the gull; the rope."}
@@ -184,14 +168,14 @@ def test_the_example_of_a_unit_cuts_clauses(manual, psc, llama):
     assert references == ["the tide", "the gull;", "the rope."]
 
 
-@since_release_2
+@each_version_of("docs/plugins.md", containing="(Reader)")
 def test_the_example_of_a_reader_is_fitted(manual, psc, store):
     run_plugin(manual, "(Reader)")
     psc("forecast", store, "--target", "remaining", "--reader", "hedges", "-o", "forecast")
     assert "hedges" in set(query("forecast/results.duckdb", "FROM forecasts")["reader"])
 
 
-@since_release_2
+@each_version_of("docs/plugins.md", containing="class Longest")
 def test_the_example_of_a_stage_is_a_command_and_a_function(manual, psc, store):
     module = run_plugin(manual, "class Longest")
     longest = max(store.frame()["reference"], key=len)
@@ -199,7 +183,8 @@ def test_the_example_of_a_stage_is_a_command_and_a_function(manual, psc, store):
     assert module.longest(store.path, count=1) == [longest]
 
 
-@since_release_2
+@pytest.mark.figures
+@each_version_of("docs/python.md", containing="Results(")
 def test_the_python_page_saves_a_figure_and_prints_a_table(manual, study, capsys):
     Path("runs").mkdir()
     Path("runs/quick").symlink_to(study)
@@ -208,7 +193,7 @@ def test_the_python_page_saves_a_figure_and_prints_a_table(manual, study, capsys
     assert Path("scores.pdf").read_bytes().startswith(b"%PDF")
 
 
-@since_release_2
+@each_version_of("docs/forecasts.md")
 def test_the_example_of_a_monitor_prints_its_readings(manual, psc, store, capsys):
     psc("forecast", store, "--target", "remaining", "-o", "forecasts/remaining")
     [example] = blocks("docs/forecasts.md", "python", manual)
@@ -216,10 +201,10 @@ def test_the_example_of_a_monitor_prints_its_readings(manual, psc, store, capsys
     assert "to go" in capsys.readouterr().out
 
 
-@since_release_2
+@each_version_of("docs/tutorial.md", "examples/chats.toml")
 def test_the_tutorial_goes_from_chats_to_a_paper(manual, psc, llama):
     Path("examples").mkdir()
-    link_models(Path("examples"), {tiny.SMOLLM2: llama})  # A study's paths start from its file.
+    tiny.link_models(Path("examples"), {tiny.SMOLLM2: llama})  # A study's paths start at its file.
     shutil.copy(manual / "examples/chats.toml", "examples")
     write_chats(Path("examples/chats.jsonl"))
     finding, by_form, forecast, _ = run_commands(psc, commands("docs/tutorial.md", manual))
@@ -230,11 +215,10 @@ def test_the_tutorial_goes_from_chats_to_a_paper(manual, psc, llama):
     assert list(Path("tables").glob("*.tex"))
 
 
-@since_release_2
+@pytest.mark.figures
+@each_version_of("examples/transcripts.ipynb")
 def test_the_notebook_goes_from_chats_to_a_figure(manual, tmp_path):
-    Path(tiny.SMOLLM2).unlink()
-    tiny.save_model(tmp_path / tiny.SMOLLM2, num_hidden_layers=21)  # The notebook reads layer 20.
-    write_chats(Path("chats.jsonl"))
+    prepare_notebook(tmp_path)
     notebook = json.loads((manual / "examples/transcripts.ipynb").read_text())
     names = {}
     for cell in notebook["cells"]:

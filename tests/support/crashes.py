@@ -1,4 +1,7 @@
-"""Runs a stage in a child process that meets a disaster at a chosen point."""
+"""Runs a job in a child process that meets a disaster at a chosen point.
+
+A job is a stage, or an output class that is handed made-up parts.
+"""
 
 import errno
 import itertools
@@ -7,18 +10,27 @@ import os
 import resource
 import signal
 import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
 
 import psc_capture
 import psc_eval
 import psc_maps
 from psc_core import PscError, Workers, decode, plugins
-from support.synthetic import Plugin
+from psc_core.io.provenance import Provenance
+from psc_core.io.table_writer import TableOutput
+from psc_core.stages.parts import run_parts
+from support import synthetic
 
+CLEAR_ERROR = 3
+"""The exit status of a child that has met a `PscError`."""
+_WORKERS = Workers(part_size=15)
 _children = multiprocessing.get_context("forkserver")
 _children.set_forkserver_preload(
     [
         "psc_capture.backends.nnsight_model",
-        "psc_maps.fit.pipeline",
         "psc_eval.pipeline",
         "transformers.models.llama.modeling_llama",
         "scipy.stats",
@@ -26,60 +38,74 @@ _children.set_forkserver_preload(
 )
 
 
-def run_stage(stage, given, folder):
-    parts = Workers(part_size=15)
-    if stage == "generate":
+@dataclass(frozen=True)
+class Inputs:
+    model: str
+    corpus: Path
+    predictions: Path
+
+
+def _write_numbers(path):
+    provenance = Provenance(format="numbers", settings={})
+    output = TableOutput(path, pa.schema({"number": pa.int64()}), provenance, part_size=15)
+    run_parts("numbers", lambda part: [{"number": n} for n in part], range(40), 40, output)
+
+
+def run_job(job, inputs, folder):
+    """Write `folder/out`, with a suffix if it is a file. The folder has a `store` to read."""
+    if job == "jsonl table":
+        _write_numbers(folder / "out.jsonl")
+    elif job == "parquet table":
+        _write_numbers(folder / "out.parquet")
+    elif job == "store":
+        synthetic.planted_store(folder / "out", documents=9)
+    elif job == "generate":
+        output = folder / "out.jsonl"
         psc_capture.generate(
-            given["corpus"], given["model"], folder / "out.jsonl", max_new_tokens=4, workers=parts
+            inputs.corpus, inputs.model, output, max_new_tokens=4, workers=_WORKERS
         )
-    elif stage == "capture":
-        psc_capture.capture(given["corpus"], given["model"], folder / "out", workers=parts)
-    elif stage == "decode":
-        decode(
-            given["store"],
-            "continuation",
-            folder / "out.parquet",
-            options={"max_new_tokens": 4},
-            workers=parts,
-        )
-    elif stage == "fit":
+    elif job == "capture":
+        psc_capture.capture(inputs.corpus, inputs.model, folder / "out", workers=_WORKERS)
+    elif job == "decode":
+        output, options = folder / "out.parquet", {"max_new_tokens": 4}
+        decode(folder / "store", "continuation", output, options=options, workers=_WORKERS)
+    elif job == "fit":
         training = psc_maps.Training(kind="linear", epochs=2)
-        psc_maps.fit_map(
-            folder / "store", folder / "out.safetensors", autoencoder="hashed", training=training
-        )
+        output = folder / "out.safetensors"
+        psc_maps.fit_map(folder / "store", output, autoencoder="hashed", training=training)
     else:
-        psc_eval.evaluate(
-            given["predictions"], folder / "out.duckdb", scorers=["length", "repetition"]
-        )
+        scorers = ["length", "repetition"]
+        psc_eval.evaluate(inputs.predictions, folder / "out.duckdb", scorers=scorers)
 
 
-def start(stage, given, folder, disaster=None, point=0):
-    child = _children.Process(target=_child, args=(stage, given, folder, disaster, point))
+def start(job, inputs, folder, disaster=None, point=0):
+    """`point` counts the moments before and after each file lands. For "quota" it is in bytes."""
+    child = _children.Process(target=_child, args=(job, inputs, folder, disaster, point))
     child.start()
     return child
 
 
-def _child(stage, given, folder, disaster, point):
-    """Exits with 3 after a clear error. The points are just before and after each file lands."""
-    plugins().add("tests", Plugin())
-    passed, replace = itertools.count(), os.replace
+def _child(job, inputs, folder, disaster, point):
+    plugins().add("tests", synthetic.Plugin())
+    points, replace = itertools.count(), os.replace
 
-    def checkpoint():
-        if next(passed) == point:
-            if disaster == "kill":
-                os.kill(os.getpid(), signal.SIGKILL)
-            raise OSError(errno.ENOSPC, "No space left on device")
+    def pass_point():
+        if next(points) != point:
+            return
+        if disaster == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        raise OSError(errno.ENOSPC, "No space left on device")
 
-    def landing(*paths):
-        checkpoint()
+    def replace_between_points(*paths):
+        pass_point()
         replace(*paths)
-        checkpoint()
+        pass_point()
 
     if disaster == "quota":  # The libraries' own writes fail, part of the way through a file.
         resource.setrlimit(resource.RLIMIT_FSIZE, (point, point))
     elif disaster:
-        os.replace = landing
+        os.replace = replace_between_points
     try:
-        run_stage(stage, given, folder)
+        run_job(job, inputs, folder)
     except PscError:
-        sys.exit(3)
+        sys.exit(CLEAR_ERROR)

@@ -8,6 +8,7 @@ import transformers
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 SMOLLM2, SMOLLM3 = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM3-3B"
+ENCODERS = "sentence-transformers/all-mpnet-base-v2", "sentence-transformers/all-MiniLM-L6-v2"
 WORDS = "the tide gull rope salt mast keel wind harbour anchor net dawn fog oar cliff sand".split()  # noqa: SIM905
 TEMPLATE = (
     "{{ bos_token }}system\n\nBe brief.{% for message in messages %}"
@@ -45,6 +46,8 @@ ARCHITECTURES = {
     "gpt2": {},
     "gpt_neox": {},
 }
+TESTED_ARCHITECTURES = list(ARCHITECTURES) if transformers.__version__ >= "5" else ["gemma3_text"]
+"""transformers 4.57 is there for SONAR. It gets one, with layers of both kinds of attention."""
 
 
 def paragraphs(seed, count):
@@ -135,6 +138,13 @@ def save_encoder(folder, width=16):
     transformers.BertModel(config).save_pretrained(folder)
     words.save_pretrained(folder)
     return str(folder)
+
+
+def link_models(folder, models):
+    """Put local models in `folder` under their names on the hub, whose place they then take."""
+    for name, path in models.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).symlink_to(path)
 
 
 def save_adapter(folder, base, seed=0):
