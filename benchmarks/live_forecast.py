@@ -62,7 +62,8 @@ def main(name: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
         division=psc_core.Division(),
         target="random",
         classes=[],
-        site=f"mlp.{info.layers // 2}",
+        sites=[f"mlp.{info.layers // 2}"],
+        unit="paragraph",
         spread=1,
     )
     weights = np.random.default_rng(0).standard_normal((info.d_model, 1))

@@ -91,7 +91,7 @@ def tiny_hub(tmp_path, monkeypatch, llama, encoder):
     monkeypatch.chdir(tmp_path)
     language_models = dict.fromkeys((tiny.SMOLLM2, "distilbert/distilgpt2"), llama)
     tiny.link_models(tmp_path, language_models | dict.fromkeys(tiny.ENCODERS, encoder))
-    monkeypatch.setattr("psc_maps.autoencoders.default_autoencoder", lambda: "hashed")
+    monkeypatch.setattr("psc_maps.autoencoders.loading.default_autoencoder", lambda: "hashed")
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ from psc_eval import Results, evaluate
 from psc_eval.settings import Evaluate
 from psc_eval.stages import EvaluatePlan
 from psc_maps import fit_map
-from psc_maps.autoencoders import autoencoder_recipe
+from psc_maps.autoencoders.loading import autoencoder_recipe
 from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER
 from support.tables import write_jsonl
 
@@ -90,7 +90,9 @@ def test_the_language_is_that_of_the_whole_run(scored, db, tmp_path):
 
 
 def test_a_map_of_french_text_predicts_a_multilingual_encoders_vectors(psc, llama, monkeypatch):
-    monkeypatch.setattr("psc_maps.autoencoders.default_autoencoder", lambda: "keyword-writer")
+    monkeypatch.setattr(
+        "psc_maps.autoencoders.loading.default_autoencoder", lambda: "keyword-writer"
+    )
     rows = [{"prompt": f"Sujet {n}", "completion": f"{FRENCH[n % 2]} {n}"} for n in range(20)]
     corpus = write_jsonl(Path("c.jsonl"), rows)
     psc("capture", corpus, "-m", llama, "-o", "s", "--held-out", 0.25)

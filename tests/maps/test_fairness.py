@@ -14,7 +14,7 @@ from psc_core import Context, Store
 from psc_core.decoding.selection import select
 from psc_eval import query
 from psc_maps import Inputs, fit_map, load_autoencoder
-from psc_maps.data.context import Encodings
+from psc_maps.features.context import TextEmbedder, VisibleText
 from support import tiny
 from support.manual import ROOT
 from support.synthetic import planted_store
@@ -106,8 +106,8 @@ def test_the_context_control_reads_past_its_encoders_limit(tmp_path, form):
 def test_each_sentence_before_the_boundary_counts_and_none_after_it():
     def vectors(sentences, seen):
         text = "".join(sentences)
-        contexts = [("p", "q", text, len("".join(sentences[:n]))) for n in seen]
-        return Encodings(load_autoencoder("hashed")).context(contexts)
+        contexts = [VisibleText("p", "q", text, len("".join(sentences[:n]))) for n in seen]
+        return TextEmbedder(load_autoencoder("hashed")).embed_contexts(contexts)
 
     sentences = [f"This is {n}. " for n in range(30)]
     together = vectors(sentences, [3, 20, 7])

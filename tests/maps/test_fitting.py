@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from psc_core import PscError, Store, decode
 from psc_core.kit import digest
 from psc_maps import Inputs, Training, fit_map, load_map
-from psc_maps.data.features import fit_normalizers
+from psc_maps.features.normalizer import ColumnMoments
 from psc_maps.fit import adam, streamed_ridge
 from support.synthetic import Hashed, planted_store, vector_of
 from support.tables import rows_of
@@ -72,9 +72,12 @@ def test_the_default_input_is_the_posts():
 def test_normalisers_are_exact_around_a_huge_mean_and_safe_on_a_constant():
     rows = np.random.default_rng(0).standard_normal((1000, 3)) * [1, 0.1, 0] + [0, 70_000, 3.3]
     rows = rows.astype(np.float32)
-    [found] = fit_normalizers([piece] for piece in torch.tensor(rows).split(77))
-    np.testing.assert_allclose(found.mean, rows.mean(0, dtype=float), rtol=1e-5)
-    np.testing.assert_allclose(found.scale, [*rows.std(0, dtype=float)[:2], 1], rtol=1e-4)
+    moments = ColumnMoments(3)
+    for batch in torch.tensor(rows).split(77):
+        moments.consume(batch)
+    normalizer = moments.normalizer()
+    np.testing.assert_allclose(normalizer.mean, rows.mean(0, dtype=float), rtol=1e-5)
+    np.testing.assert_allclose(normalizer.scale, [*rows.std(0, dtype=float)[:2], 1], rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +121,7 @@ def test_an_interrupted_fit_resumes_at_its_epoch_and_ends_the_same(fit, monkeypa
 def test_without_memory_for_a_gram_matrix_ridge_streams_to_the_same_map(
     fit, tmp_path, monkeypatch, capsys, d_model
 ):
-    monkeypatch.setattr("psc_maps.fit.streamed_ridge._RANK", 4)
+    monkeypatch.setattr("psc_maps.fit.streamed_ridge._PRECONDITIONER_RANK", 4)
     store = planted_store(tmp_path / "wide", d_model=d_model, noise=3)
     exact, streamed = fit("exact", store), fit("streamed", store, memory=1e-6)
     assert "in passes over the store" in capsys.readouterr().err
@@ -130,15 +133,15 @@ def test_without_memory_for_a_gram_matrix_ridge_streams_to_the_same_map(
 
 
 def test_a_streamed_ridge_resumes_after_its_last_penalty(fit, monkeypatch, capsys):
-    whole, solve, solved = fit("whole", memory=1e-6), streamed_ridge._solve, []
+    whole, solve, solved = fit("whole", memory=1e-6), streamed_ridge._StreamedEquations.solve, []
 
     def interrupted(*given):
-        solved.append(given[2])
+        solved.append(given[1])
         if len(solved) == 4:
             raise KeyboardInterrupt
         return solve(*given)
 
-    monkeypatch.setattr(streamed_ridge, "_solve", interrupted)
+    monkeypatch.setattr(streamed_ridge._StreamedEquations, "solve", interrupted)
     with pytest.raises(KeyboardInterrupt):
         fit(memory=1e-6)
     assert fit().header.validation_loss == pytest.approx(whole.header.validation_loss, abs=1e-4)

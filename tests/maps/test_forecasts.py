@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
@@ -15,9 +16,9 @@ import psc_eval
 import psc_maps
 from psc_core import Context, PscError, Reader, hookimpl, kit, load_forecast, plugins
 from psc_eval.statistics.forecasts import _Comparison
-from psc_maps.fit.ridge_path import ridge_path
-from psc_maps.forecasts import words
+from psc_maps.forecasts import tf_idf, words
 from psc_maps.forecasts.tuning import Tuner
+from psc_maps.ridge.path import ridge_path
 from support.labelled import labelled_store
 
 LIGHT = ("--no-context",)
@@ -225,7 +226,7 @@ def test_the_ridge_path_is_scikit_learns(width):
         expected = Ridge(one.penalty * width).fit(scaled[training], y).predict(scaled[~training])
         np.testing.assert_allclose(one.scores, expected, atol=1e-4)
         np.testing.assert_allclose(x[~training] @ one.weights + one.bias, expected, atol=1e-4)
-    *_, weakest = ridge_path(words.sparse.csr_array(x[:, :5]), y, training)
+    *_, weakest = ridge_path(sparse.csr_array(x[:, :5]), y, training)
     expected = Ridge(1e-3).fit(x[training, :5], y).predict(x[~training, :5])
     np.testing.assert_allclose(weakest.scores, expected, atol=2e-3)
 
@@ -238,7 +239,7 @@ def test_running_sums_give_the_tf_idf_of_each_whole_text():
         whole.append(piece if start else whole[-1] + piece)
     reference = TfidfVectorizer(analyzer=str.split, sublinear_tf=True, min_df=2)
     expected = reference.fit([whole[2], whole[4], whole[5]]).transform(whole).toarray()
-    matrix = words.running_tf_idf(words._count(iter(pieces), str.split), starts, training)
+    matrix = tf_idf.running_tf_idf(tf_idf.count_terms(iter(pieces), str.split), starts, training)
     products = matrix @ (matrix.T @ np.eye(8))
     np.testing.assert_allclose(products, expected @ expected.T, atol=1e-9)
     assert kit.words_of("潮 365") == words.terms("潮 365")[:2]

@@ -23,7 +23,7 @@ from psc_core import (
     read_predictions,
 )
 from psc_core.decoding.guesses import decoder_recipe
-from psc_core.store.checkpoints import read_checkpoint
+from psc_core.store.checkpoints import DecoderHeader, read_checkpoint_header
 from support import tiny
 from support.manual import blocks
 
@@ -129,7 +129,9 @@ def test_the_adapter_lowers_the_loss_further_than_the_soft_prompt_alone(store, t
             tmp_path / f"{rank}.safetensors",
             options=SMALL | {"rank": rank, "drafts": 1},
         )
-        return [row["validation_loss"] for row in read_checkpoint(path)[0].history]
+        return [
+            row["validation_loss"] for row in read_checkpoint_header(path, DecoderHeader).history
+        ]
 
     (first, last), alone = losses(2), losses(0)
     assert last < min(first, *alone)

@@ -181,7 +181,11 @@ from .io.chat_api import without_api_key as without_api_key
 
 # Resumable work
 from .contracts.lessons import Split as Split
+from .store.checkpoints import CheckpointHeader as CheckpointHeader
+from .store.checkpoints import History as History
 from .store.checkpoints import Progress as Progress
+from .store.checkpoints import read_checkpoint as read_checkpoint
+from .store.checkpoints import write_checkpoint as write_checkpoint
 from .base.dependencies import Dependency as Dependency
 from .base.dependencies import collecting_dependencies as collecting_dependencies
 from .base.dependencies import depends_on as depends_on

@@ -1,4 +1,4 @@
-from .autoencoders import load_autoencoder as load_autoencoder
+from .autoencoders.loading import load_autoencoder as load_autoencoder
 from .fit.sweep import sweep_maps as sweep_maps
 from .forecasts.settings import Steering as Steering
 from .map.checkpoint import Map as Map

@@ -9,8 +9,8 @@ from annotated_types import Ge, Gt, Le
 from psc_core import Flag, PscError, all_sites, kit
 
 _Positive = Annotated[float, Gt(0)]
-_SITE_KINDS = {"both": ("attn", "mlp"), "attention": ("attn",), "mlp": ("mlp",), "blocks": ("mlp",)}
-"""For each choice of `parts`, the sites of a layer that are read."""
+_PARTS = {"both": ["attn", "mlp"], "attention": ["attn"], "mlp": ["mlp"], "blocks": ["mlp"]}
+"""The sites of a layer that each choice of `parts` reads."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,21 +31,21 @@ class Inputs(kit.Settings):
     """Read these layers, such as 16-27, counted from 0. The default is the last three sevenths."""
 
     def blocks(self, layers: int) -> list[tuple[str, str | None]]:
-        """Return for each `d_model` input columns a site, and the site to subtract from it."""
+        """Return a site for each `d_model` columns of the input, and any site to subtract."""
         if self.reads == "context":
             return []
         first_by_default = min(layers - 1, round(layers * 4 / 7))
-        chosen = kit.parse_layers(self.layers or f"{first_by_default}-{layers - 1}", layers)
-        sites = [f"{part}.{layer}" for layer in chosen for part in _SITE_KINDS[self.parts]]
+        chosen_layers = kit.parse_layers(self.layers or f"{first_by_default}-{layers - 1}", layers)
+        sites = [f"{part}.{layer}" for layer in chosen_layers for part in _PARTS[self.parts]]
         if self.form == "stream":
             return [(site, None) for site in sites]
-        # A whole layer adds to the stream twice: by its attention, and by its MLP.
+        # A part's contribution is the change since the site before. A whole layer spans two.
         sites_back = 2 if self.parts == "blocks" else 1
         in_order = all_sites(layers)
         return [(site, in_order[kit.site_index(site) - sites_back]) for site in sites]
 
     def sites(self, layers: int) -> list[str]:
-        """Return the sites that a store must hold for these inputs, in the model's order."""
+        """Return the sites that the blocks need, in the model's order."""
         used = {site for block in self.blocks(layers) for site in block if site}
         return sorted(used, key=kit.site_index)
 
@@ -90,11 +90,11 @@ class Training(kit.Settings):
         if self.limit and self.soft_prompt:
             raise PscError("A soft prompt learns from the whole training split. Leave --limit out.")
 
-    def resolved(self, ridge_fits: bool) -> "Training":
-        """Return these settings with the kind and the weight decay chosen, if they were open."""
+    def resolved(self, may_use_ridge: bool) -> "Training":
+        """Return these settings with a `kind` and a `weight_decay`, where they were left open."""
         kind = self.kind
         if kind == "auto":
-            kind = "ridge" if ridge_fits and self.loss == "mse" else "linear"
+            kind = "ridge" if may_use_ridge and self.loss == "mse" else "linear"
         weight_decay = self.weight_decay
         if weight_decay is None:
             weight_decay = 2e-5 if kind == "mlp" else 1e-7
@@ -135,12 +135,19 @@ class FitMap(kit.Settings):
         """The map's name in the results."""
         return self.name or Path(self.output).stem
 
+    @property
+    def losses_file(self) -> Path:
+        return Path(self.output).with_suffix(".losses.parquet")
+
+    @property
+    def resume_file(self) -> Path:
+        """Where an unfinished fit of the network is kept."""
+        return Path(f"{Path(self.output)}.resume")
+
+    @property
+    def soft_prompt_resume_file(self) -> Path:
+        return Path(f"{Path(self.output)}.soft")
+
     def outputs(self) -> list[Path]:
-        """The map, its losses, and the files that its two fits resume from."""
-        path = Path(self.output)
-        return [
-            path,
-            path.with_suffix(".losses.parquet"),
-            Path(f"{path}.resume"),
-            Path(f"{path}.soft"),
-        ]
+        """Return every file that the fit writes."""
+        return [Path(self.output), self.losses_file, self.resume_file, self.soft_prompt_resume_file]

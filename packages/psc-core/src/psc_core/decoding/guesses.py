@@ -13,7 +13,7 @@ from psc_core.model.protocol import Floats
 from psc_core.model.sites import require_sites
 from psc_core.registry.installed import plugins
 from psc_core.registry.recipes import Recipe, is_trained
-from psc_core.store.checkpoints import read_checkpoint, read_checkpoint_header
+from psc_core.store.checkpoints import DecoderHeader, read_checkpoint, read_checkpoint_header
 from psc_core.store.example import Example
 from psc_core.text.scripts import encodable
 
@@ -26,7 +26,7 @@ def decoder_recipe(name: str, options: Mapping[str, Any] | None) -> Recipe:
     if not (is_psc_checkpoint and is_trained("decoder", name)):
         return Recipe.of("decoder", name, options)
 
-    header = read_checkpoint_header(checkpoint)
+    header = read_checkpoint_header(checkpoint, DecoderHeader)
     if header.decoder != name:
         raise PscError(
             f"{checkpoint} was trained for the decoder {header.decoder}, and not for {name}."
@@ -68,7 +68,8 @@ def build_untrained(recipe: Recipe, subject: Subject) -> Any:
 
 def _build_from_checkpoint(recipe: Recipe, subject: Subject, path: Path) -> Decoder:
     """Load what `psc fit` wrote, unless it was trained for another model, unit or set of sites."""
-    header, weights, prompts = read_checkpoint(path)
+    checkpoint = read_checkpoint(path, DecoderHeader)
+    header = checkpoint.header
     header.model.require_same(subject.info, str(path), "what is to be decoded")
     unit = subject.division.unit
     if header.unit != unit:
@@ -79,10 +80,10 @@ def _build_from_checkpoint(recipe: Recipe, subject: Subject, path: Path) -> Deco
         decoder.sites = decoder.sites or header.sites
         if list(decoder.sites) != header.sites:
             raise PscError(f"{path} was trained on other sites than {recipe.name} now reads.")
-    decoder.load(weights)
+    decoder.load(checkpoint.tensors)
     if header.made_with not in (None, digest(decoder.provenance)):
         raise PscError(f"What {recipe.name} depends on has changed since {path} was trained.")
-    decoder.trained_on = prompts
+    decoder.trained_on = checkpoint.trained_on
     return decoder
 
 

@@ -21,7 +21,7 @@ from psc_core.io.tensors import clear_damaged_tensors
 from psc_core.registry.recipes import Recipe, bind, fit_parameters, option_parameters
 from psc_core.store.checkpoints import (
     Arrays,
-    CheckpointHeader,
+    DecoderHeader,
     Progress,
     read_checkpoint,
     write_checkpoint,
@@ -95,7 +95,7 @@ def fit_status(stage: FitDecoder) -> str:
     output = Path(stage.output)
     if not output.exists():
         return "its fit is not finished"
-    header, _, _ = read_checkpoint(output)
+    header = read_checkpoint(output, DecoderHeader).header
     store = Store(stage.store)
     header.require_same(_provenance(stage, store, _options_for_store(stage, store)), output)
     return ""
@@ -119,7 +119,7 @@ def _train(stage: FitDecoder, store: Store, options: DividedOptions) -> None:
     weights = learn(decoder, lessons, options.of_fit.options)
 
     sites = list(decoder.sites or store.sites) if "activations" in decoder.reads else []
-    header = CheckpointHeader(
+    header = DecoderHeader(
         settings=provenance.settings,
         history=progress.history,
         decoder=stage.decoder,

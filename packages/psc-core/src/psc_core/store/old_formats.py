@@ -5,12 +5,14 @@
 - A store of format 2 may lack its documents' sections, and their text.
 - Predictions of format 1 do not say whether the model ran, and were shuffled in ways that could
   give the reference away.
+- A forecast's header may lack `sites` and `unit`, and a decoder may list its prompts as text.
 """
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -180,3 +182,15 @@ def has_leaky_shuffle(predictions: Provenance, shuffle: str, examples: pa.Table)
     if shuffle == "within":
         return True
     return len(examples["group"].unique()) < len(examples["document"].unique())
+
+
+def upgrade_forecast_header(fields: dict[str, Any]) -> dict[str, Any]:
+    """Fill in `sites` and `unit`, which an older forecast has only as `site` and in `division`."""
+    division = fields.get("division")
+    unit = division.get("unit") if isinstance(division, dict) else None
+    return {"sites": [fields.get("site")], "unit": unit} | fields
+
+
+def prompt_keys_from_text(text: bytes) -> frozenset[str]:
+    """Read the training prompts of an older decoder's checkpoint, which has spaces between keys."""
+    return frozenset(text.decode().split())

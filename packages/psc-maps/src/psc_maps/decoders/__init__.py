@@ -1,1 +1,1 @@
-"""The decoders that use a map."""
+"""The decoders that use a map, an autoencoder or a trained adapter."""

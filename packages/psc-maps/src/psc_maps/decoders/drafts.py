@@ -9,29 +9,39 @@ from torch.nn.functional import normalize
 
 from psc_core import Autoencoder
 
-_LENGTH, _REPETITION, _LISTING = 0.02, 0.3, 0.5
-"""Weights beside a draft's cosine, which alone would favour a short list of the keywords."""
-_LISTED = re.compile(r", \w+(?=,)")
+# The weights of a draft's style beside its cosine, which alone would favour a list of keywords.
+_LENGTH_REWARD = 0.02
+_REPETITION_PENALTY = 0.3
+_LISTING_PENALTY = 0.5
+_LISTED_WORD = re.compile(r", \w+(?=,)")
 
 
 def best_drafts(
     drafts: list[str], count: int, encoder: Autoencoder, targets: Iterable[torch.Tensor]
 ) -> list[str]:
-    """The best of each `count` drafts in turn. `targets` are `[width]`, and of length 1.
+    """Return the best of each example's `count` drafts, which stand together in `drafts`.
 
-    What the drafts share came from the transplant, so their mean counts as much as the target.
+    Each target is a unit vector of what the example's text should mean. What its drafts share came
+    from the transplant, so their mean counts as much as the target.
     """
-    embedded, best = normalize(torch.tensor(encoder.encode(drafts))).split(count), []
-    for row, (vectors, target) in enumerate(zip(embedded, targets, strict=True)):
-        own = drafts[row * count : (row + 1) * count]
-        nearness = vectors @ normalize(target + vectors.mean(0), dim=0)
-        best.append(own[int((nearness + torch.tensor(list(map(_prose, own)))).argmax())])
+    vectors_by_example = normalize(torch.tensor(encoder.encode(drafts))).split(count)
+    best = []
+    for example, (vectors, target) in enumerate(zip(vectors_by_example, targets, strict=True)):
+        candidates = drafts[example * count : (example + 1) * count]
+        cosines = vectors @ normalize(target + vectors.mean(0), dim=0)
+        styles = torch.tensor([_style_score(draft) for draft in candidates])
+        best.append(candidates[int((cosines + styles).argmax())])
     return best
 
 
-def _prose(text: str) -> float:
+def _style_score(text: str) -> float:
+    """Return a score that is high for long prose, and low for a loop or a list of words."""
     words = re.findall(r"\w+|\S", text.lower())
-    runs = list(zip(words, words[1:], words[2:], strict=False))
-    repeated = 1 - len(set(runs)) / len(runs) if runs else 0
-    listed = len(_LISTED.findall(text)) / (1 + len(text.split()))
-    return _LENGTH * math.log1p(len(text)) - _REPETITION * repeated - _LISTING * listed
+    trigrams = list(zip(words, words[1:], words[2:], strict=False))
+    repeated_share = 1 - len(set(trigrams)) / len(trigrams) if trigrams else 0
+    listed_share = len(_LISTED_WORD.findall(text)) / (1 + len(text.split()))
+    return (
+        _LENGTH_REWARD * math.log1p(len(text))
+        - _REPETITION_PENALTY * repeated_share
+        - _LISTING_PENALTY * listed_share
+    )

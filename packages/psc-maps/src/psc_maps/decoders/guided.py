@@ -6,7 +6,7 @@ best with the vector and with the other drafts. The constants were chosen on a v
 Where the map has a soft prompt, that opens each draft in place of the words.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
@@ -29,15 +29,28 @@ from psc_core import (
 )
 from psc_core.kit import SLOT, Floats, build_carrier, site_index
 from psc_maps.autoencoders.vocabulary import Vocabulary
-from psc_maps.data.features import build_features
 from psc_maps.decoders.drafts import best_drafts
 from psc_maps.decoders.map import load_map_of, provenance_of
+from psc_maps.features.inputs import build_inputs
 from psc_maps.map.soft_prompt import soft_request
 
-_SHORTLIST, _SHARPENING = 64, 0.9
-_VARIETY = 0.7
+_SHORTLIST_WORDS = 64
+_SHARPENING = 0.9
+"""How far the shortlisted words pull the map's vector towards their meaning."""
+_KEYWORD_NOISE = 0.7
 """The noise on the words' scores, which gives each draft keywords of its own."""
-_ROWS = 64
+_BATCH_SIZE = 64
+
+
+@dataclass(frozen=True)
+class _Topic:
+    """What an example's next paragraph seems to be about."""
+
+    vector: torch.Tensor
+    """A unit vector in the autoencoder's space."""
+    words: torch.Tensor
+    """A shortlist, as indices into the vocabulary's words."""
+    word_scores: torch.Tensor
 
 
 class Guided(Decoder):
@@ -49,7 +62,7 @@ class Guided(Decoder):
         subject: Subject,
         checkpoint: Path,
         drafts: Annotated[int, Field(ge=1, le=1024)] = 6,
-        keywords: Annotated[int, Field(ge=1, le=_SHORTLIST)] = 6,
+        keywords: Annotated[int, Field(ge=1, le=_SHORTLIST_WORDS)] = 6,
         bias: NonNegativeFloat = 2.5,
         max_new_tokens: int = 64,
         temperature: float = 0.3,
@@ -57,11 +70,15 @@ class Guided(Decoder):
         top_p: float = 1.0,
         min_p: float = 0.0,
     ) -> None:
-        self.subject, self.map = subject, load_map_of(subject, checkpoint)
+        self.subject = subject
+        self.map = load_map_of(subject, checkpoint)
         if self.map.header.inputs.reads != "activations":
             raise PscError(f"guided reads only activations, but {checkpoint} needs the context.")
-        self.provenance, self.trained_on = provenance_of(self.map, None), self.map.trained_on
-        self.drafts, self.keywords, self.bias = drafts, keywords, bias
+        self.provenance = provenance_of(self.map, None)
+        self.trained_on = self.map.trained_on
+        self.drafts = drafts
+        self.keywords = keywords
+        self.bias = bias
         self.sampling = Sampling(
             max_new_tokens=max_new_tokens,
             temperature=temperature,
@@ -69,78 +86,87 @@ class Guided(Decoder):
             top_p=top_p,
             min_p=min_p,
         )
-        self._blocks = block_sites(subject.info.layers)
+        self._block_sites = block_sites(subject.info.layers)
         needed = all_sites(subject.info.layers) if self.map.soft_prompt else self.map.header.sites
-        self.sites: list[str] = sorted({*self._blocks, *needed}, key=site_index)
+        self.sites: list[str] = sorted({*self._block_sites, *needed}, key=site_index)
 
     def decode(self, batch: Batch) -> list[str]:
-        streams = batch.activations[:, list(map(self.sites.index, self._blocks))]
-        inputs = batch.activations[:, list(map(self.sites.index, self.map.header.sites))]
-        topics = [
-            topic
-            for start in range(0, len(batch), _ROWS)
-            for topic in zip(*self._topics(inputs[start : start + _ROWS]), strict=True)
-        ]
-        soft = self.map.soft_prompt
-        prompts = soft(batch.activations).detach().numpy() if soft else [None] * len(batch)
+        streams = self._activations_at(self._block_sites, batch)
+        map_inputs = self._activations_at(self.map.header.sites, batch)
+        topics: list[_Topic] = []
+        for start in range(0, len(batch), _BATCH_SIZE):
+            topics += self._find_topics(map_inputs[start : start + _BATCH_SIZE])
+        soft_prompts = [None] * len(batch)
+        if self.map.soft_prompt:
+            soft_prompts = self.map.soft_prompt(batch.activations).detach().numpy()
+
         requests = [
-            self._request(streams[row], prompts[row], words, scores, batch.seeds[row], draft)
-            for row, (_, words, scores) in enumerate(topics)
+            self._request(streams[row], soft_prompts[row], topic, batch.seeds[row], draft)
+            for row, topic in enumerate(topics)
             for draft in range(self.drafts)
         ]
-        texts = [one.text for one in self.subject.model.generate(requests, self.sampling)]
-        return best_drafts(texts, self.drafts, self.map.autoencoder, (one[0] for one in topics))
+        generations = self.subject.model.generate(requests, self.sampling)
+        drafts = [generation.text for generation in generations]
+        targets = [topic.vector for topic in topics]
+        return best_drafts(drafts, self.drafts, self.map.autoencoder, targets)
+
+    def _activations_at(self, sites: list[str], batch: Batch) -> Floats:
+        return batch.activations[:, [self.sites.index(site) for site in sites]]
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
         model = self.subject.model
         size = model.unembed(np.ones((1, self.subject.info.d_model), np.float32)).shape[1]
-        # After another token, since some tokenisers drop a space at the start of a text.
-        before = model.tokenize("a")
-        start = len(model.detokenize(before))
-        pieces = [model.detokenize([*before, token])[start:] for token in range(size)]
+        # Each token is spelt after another, since some tokenisers drop a text's opening space.
+        prefix = model.tokenize("a")
+        prefix_length = len(model.detokenize(prefix))
+        pieces = [model.detokenize([*prefix, token])[prefix_length:] for token in range(size)]
         return Vocabulary(self.map.autoencoder, pieces)
 
-    def _topics(self, activations: Floats) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """For each example: a unit vector, a shortlist of words, and their scores."""
-        header, vocabulary = self.map.header, self._vocabulary
+    def _find_topics(self, activations: Floats) -> list[_Topic]:
+        vocabulary = self._vocabulary
         vectors = normalize(torch.from_numpy(self.map.predict(activations)))
-        # A logit lens on what sets this boundary apart from the average one. It knows words that
-        # the map never met in training.
+        lens_scores = _standardized(self._logit_lens(activations))
+        map_scores = _standardized(vectors @ vocabulary.vectors.T)
+        shortlist_size = min(_SHORTLIST_WORDS, len(vocabulary.words))
+        scores, words = (lens_scores + map_scores).topk(shortlist_size)
+        meaning_of_words = (scores.softmax(1)[..., None] * vocabulary.vectors[words]).sum(1)
+        sharpened = normalize(vectors + _SHARPENING * meaning_of_words)
+        return [_Topic(sharpened[row], words[row], scores[row]) for row in range(len(vectors))]
+
+    def _logit_lens(self, activations: Floats) -> torch.Tensor:
+        """Return `[examples, words]` logits of what sets each boundary apart from the average.
+
+        The lens knows words that the map never met in training.
+        """
+        header = self.map.header
         blocks = header.inputs.blocks(header.model.layers)
-        unusual = build_features(blocks, header.sites, activations, None) - self.map.inputs.mean
-        summed = unusual.reshape(len(vectors), len(blocks), -1).sum(1).numpy()
-        lens = vocabulary.by_word(torch.from_numpy(self.subject.model.unembed(summed)))
-        both = _standardized(lens) + _standardized(vectors @ vocabulary.vectors.T)
-        scores, words = both.topk(min(_SHORTLIST, len(vocabulary.words)))
-        meant = (scores.softmax(1)[..., None] * vocabulary.vectors[words]).sum(1)
-        return normalize(vectors + _SHARPENING * meant), words, scores
+        centred = build_inputs(blocks, header.sites, activations, None) - self.map.inputs.mean
+        summed = centred.reshape(len(activations), len(blocks), -1).sum(1).numpy()
+        return self._vocabulary.by_word(torch.from_numpy(self.subject.model.unembed(summed)))
 
     def _request(
-        self,
-        stream: Floats,
-        soft: Floats | None,
-        words: torch.Tensor,
-        scores: torch.Tensor,
-        seed: int,
-        draft: int,
+        self, stream: Floats, soft_prompt: Floats | None, topic: _Topic, seed: int, draft: int
     ) -> Request:
-        generator, vocabulary = np.random.default_rng([seed, draft]), self._vocabulary
-        noisy = scores.numpy() + _VARIETY * generator.gumbel(size=len(scores))
-        chosen = words[np.argsort(-noisy)[: self.keywords]].tolist()
-        bias = {token: self.bias for word in chosen for token in vocabulary.tokens(word)}
-        seed = int(generator.integers(2**63))
-        if soft is not None:
-            return replace(soft_request(self.subject.model, soft, stream), seed=seed, bias=bias)
-        listed = ", ".join(vocabulary.words[word] for word in chosen)
-        # A response tends to be prose, and plain text to be a heading or a list.
-        text, prompt = (
-            (f"{SLOT}This article is about {listed}.{SLOT}", None)
-            if draft % 2
-            else (2 * SLOT, f"Write an essay about {listed}.")
-        )
-        tokens, positions = build_carrier(self.subject.model, text, prompt)
-        return Request(tokens, seed, [Transplant(stream, place) for place in positions], bias)
+        """Build the request for one draft, with keywords that are drawn for that draft."""
+        model, vocabulary = self.subject.model, self._vocabulary
+        generator = np.random.default_rng([seed, draft])
+        noise = _KEYWORD_NOISE * generator.gumbel(size=len(topic.words))
+        best_first = np.argsort(-(topic.word_scores.numpy() + noise))
+        keywords = topic.words[best_first[: self.keywords]].tolist()
+        bias = {token: self.bias for word in keywords for token in vocabulary.tokens(word)}
+        draft_seed = int(generator.integers(2**63))
+        if soft_prompt is not None:
+            return replace(soft_request(model, soft_prompt, stream), seed=draft_seed, bias=bias)
+
+        listed = ", ".join(vocabulary.words[word] for word in keywords)
+        # Drafts alternate, since a response tends to be prose, and plain text a heading or a list.
+        if draft % 2 == 0:
+            tokens, positions = build_carrier(model, SLOT + SLOT, f"Write an essay about {listed}.")
+        else:
+            tokens, positions = build_carrier(model, f"{SLOT}This article is about {listed}.{SLOT}")
+        transplants = [Transplant(stream, position) for position in positions]
+        return Request(tokens, draft_seed, transplants, bias)
 
 
 def _standardized(scores: torch.Tensor) -> torch.Tensor:

@@ -15,7 +15,10 @@ from pydantic import Field, NonNegativeInt, PositiveFloat
 from torch.nn.functional import normalize
 
 from psc_core import (
+    Adapted,
+    Autoencoder,
     Batch,
+    LanguageModel,
     Lessons,
     PscError,
     Sampling,
@@ -25,19 +28,22 @@ from psc_core import (
     block_sites,
     kit,
 )
-from psc_maps.autoencoders import remembered
+from psc_maps.autoencoders.loading import encoder_recipe
 from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER
-from psc_maps.data.context import VECTORS, Encodings
 from psc_maps.decoders.drafts import best_drafts
 from psc_maps.decoders.published_oracle import PublishedOracle
-from psc_maps.fit.ridge_path import ridge_path
-from psc_maps.fit.through_model import Course, distinct, train_prompt
-from psc_maps.map.checkpoint import as_arrays, as_tensors, with_prefix, without_prefix
+from psc_maps.features.context import CONTEXT_VECTORS, TextEmbedder, VisibleText
+from psc_maps.features.sampling import subsample_evenly
+from psc_maps.fit.through_model import PromptTrainingConfig, train_prompt, unrepeated
 from psc_maps.map.soft_prompt import ContextPrompt, Prompt, SoftPrompt
+from psc_maps.map.tensors import as_arrays, as_tensors, with_prefix, without_prefix
+from psc_maps.ridge.path import ridge_path
 
-_ROUND = 4096
-_TOPIC_WIDTH, _TOPIC_ROWS, _PIECE = 8192, 20_000, 512
-"""The most columns and rows that the map which ranks the drafts is fitted on."""
+_EXAMPLES_PER_ROUND = 4096
+# The topic map is the ridge map that ranks the drafts. These bound what it is fitted on.
+_MAX_TOPIC_WIDTH = 8192
+_MAX_TOPIC_EXAMPLES = 20_000
+_TOPIC_BATCH_SIZE = 512
 
 
 class Oracle(TrainedDecoder):
@@ -57,11 +63,18 @@ class Oracle(TrainedDecoder):
         top_p: float = 1.0,
         min_p: float = 0.0,
     ) -> None:
-        self.subject, self.reads, self.drafts = subject, (inputs,), drafts
+        self.subject = subject
+        self.reads = (inputs,)
+        self.drafts = drafts
         self.label = "oracle-context" if inputs == "context" else None
         source = "the visible text" if inputs == "context" else "the activations"
         self.description = f"is the model itself, trained to write the {{noun}} from {source}"
-        self._parts = 2 if any(site.startswith("attn") for site in subject.sites) else 1
+        if any(site.startswith("attn") for site in subject.sites):
+            self.sites = all_sites(subject.info.layers)
+            self._sites_per_layer = 2
+        else:
+            self.sites = block_sites(subject.info.layers)
+            self._sites_per_layer = 1
         self.sampling = Sampling(
             max_new_tokens=max_new_tokens,
             temperature=temperature,
@@ -69,46 +82,14 @@ class Oracle(TrainedDecoder):
             top_p=top_p,
             min_p=min_p,
         )
-        self._encoder, self._asked = encoder, (question, layer)
+        self._encoder_name = encoder
+        self._question = question
+        self._layer = layer
         self._published: PublishedOracle | None = None
-        self.sites = (all_sites if self._parts == 2 else block_sites)(subject.info.layers)
 
     @classmethod
     def defaults_for(cls, language: str) -> Mapping[str, Any]:
         return {"encoder": kit.MULTILINGUAL_ENCODER}
-
-    @cached_property
-    def _codec(self) -> Any:
-        recipe = kit.Recipe.of("autoencoder", "nearest-paragraph", {"encoder": self._encoder})
-        return recipe.build_on(self.subject.spec.device)
-
-    @cached_property
-    def _encodings(self) -> Encodings:
-        return Encodings(self._codec)
-
-    def _features(self, batch: Batch) -> kit.Floats:
-        """`[examples, width]`: the visible text's vectors, or what some later layers add."""
-        if "context" in self.reads:
-            visible = [
-                (one.prompt, one.previous, one.text, len(one.text)) for one in batch.contexts
-            ]
-            return self._encodings.context(visible).reshape(len(batch), -1)
-        later = batch.activations[:, :: self._parts][:, self.subject.info.layers * 4 // 7 :]
-        count = min(later.shape[1] - 1, max(1, _TOPIC_WIDTH // later.shape[2]))
-        places = np.linspace(0, later.shape[1] - 1, count + 1).round().astype(int)
-        return np.diff(later[:, places], axis=1).reshape(len(batch), -1)
-
-    def _parts_of(self, vectors: int, rank: int, seed: int) -> tuple[Prompt, Any]:
-        """An untrained prompt, and the model that it is for."""
-        model, info = self.subject.model, self.subject.info
-        model = (
-            kit.following(model.with_adapter(rank, seed), self.subject.division) if rank else model
-        )
-        torch.manual_seed(seed)
-        if "activations" in self.reads:
-            return SoftPrompt(info, vectors, self._parts), model
-        width = len(VECTORS) * self._encodings.of(["."]).shape[1]
-        return ContextPrompt(info, vectors, self._features, width), model
 
     def fit(
         self,
@@ -119,66 +100,127 @@ class Oracle(TrainedDecoder):
         tokens: Annotated[int, Field(ge=1, le=100_000)] = 32,
         learning_rate: PositiveFloat = 5e-4,
     ) -> dict[str, np.ndarray]:
-        if self._asked != (None, None):
+        if self._question is not None or self._layer is not None:
             raise PscError("question and layer are options of a published Activation Oracle.")
-        self.provenance = {"encoder": self._codec.encoder_revision}
-        prompt, model = self._parts_of(vectors, rank, lessons.seed)
-        rate = learning_rate * bool(rank)
-        course = Course(epochs=epochs, tokens=tokens, adapter_rate=rate, round_size=_ROUND)
-        train_prompt(lessons, model, prompt, course)
+        self.provenance = {"encoder": self._encoder.encoder_revision}
+        adapted = self._new_adapter(rank, lessons.seed) if rank else None
+        prompt = self._new_prompt(vectors, lessons.seed)
+        config = PromptTrainingConfig(
+            epochs=epochs,
+            tokens=tokens,
+            adapter_learning_rate=learning_rate if adapted else 0,
+            round_size=_EXAMPLES_PER_ROUND,
+        )
+        train_prompt(lessons, adapted or self.subject.model, prompt, config)
         weights = as_arrays(with_prefix("prompt", prompt.state_dict()))
-        return weights | (model.adapter_weights() if rank else {}) | self._fit_topics(lessons)
-
-    def _fit_topics(self, lessons: Lessons) -> dict[str, np.ndarray]:
-        """Ridge to the reference's vector, with the penalty that is best on validation."""
-        features, targets, training = [], [], list[bool]()
-        for split in (lessons.train, lessons.validation):
-            rows = remembered(distinct(split), _TOPIC_ROWS)
-            training += [split is lessons.train] * len(rows)
-            with kit.progress("embedding the references", len(rows)) as bar:
-                for batch in map(split.batch, kit.chunked(rows.tolist(), _PIECE)):
-                    features.append(self._features(batch))
-                    targets.append(self._codec.encode([one.text for one in batch.references]))
-                    bar.advance(len(batch))
-        vectors, chosen = np.concatenate(targets).astype(float), np.array(training)
-        path = ridge_path(np.concatenate(features), vectors[chosen], chosen)
-        best = min(path, key=lambda one: np.square(one.scores - vectors[~chosen]).mean())
-        return {"topic.weights": best.weights.astype("f"), "topic.bias": best.bias.astype("f")}
+        if adapted:
+            weights |= adapted.adapter_weights()
+        return weights | self._fit_topic_map(lessons)
 
     def load(self, weights: Mapping[str, np.ndarray]) -> None:
         self._weights = weights
-        self.provenance = {"encoder": self._codec.encoder_revision}
-
-    @cached_property
-    def _trained(self) -> tuple[Prompt, Any]:
-        state = without_prefix("prompt", as_tensors(self._weights))
-        rank = next((len(one) for name, one in self._weights.items() if ".lora_A." in name), 0)
-        prompt, model = self._parts_of(len(state["bias"]), rank, 0)
-        prompt.load_state_dict(state)
-        if rank:
-            model.set_adapter(self._weights)
-        return prompt, model
+        self.provenance = {"encoder": self._encoder.encoder_revision}
 
     def load_published(self, name: str) -> None:
-        self._published = PublishedOracle(self.subject, name, *self._asked, self.sampling)
-        self.reads, self.sites, self.label = ("activations",), [self._published.site], None
+        self._published = PublishedOracle(
+            self.subject, name, self._question, self._layer, self.sampling
+        )
+        self.reads = ("activations",)
+        self.sites = [self._published.site]
+        self.label = None
         self.provenance = {"adapter": self._published.revision}
 
     def decode(self, batch: Batch) -> list[str]:
         if self._published:
             return self._published.answer(batch)
-        (prompt, model), count = self._trained, self.drafts
+        model = self._trained_model
+        prompt = self._trained_prompt
         with torch.no_grad():
-            _, own = prompt.requests(model, batch, [()] * len(batch))
-        requests = [
+            _, requests = prompt.requests(model, batch, following=[()] * len(batch))
+        draft_requests = [
             replace(request, seed=kit.derive_seed(seed, draft))
-            for request, seed in zip(own, batch.seeds, strict=True)
-            for draft in range(count)
+            for request, seed in zip(requests, batch.seeds, strict=True)
+            for draft in range(self.drafts)
         ]
-        texts = [one.text for one in model.generate(requests, self.sampling)]
-        if count == 1:
-            return texts
-        topics = (
-            self._features(batch) @ self._weights["topic.weights"] + self._weights["topic.bias"]
+        drafts = [generation.text for generation in model.generate(draft_requests, self.sampling)]
+        if self.drafts == 1:
+            return drafts
+        features = self._features(batch)
+        topics = features @ self._weights["topic.weights"] + self._weights["topic.bias"]
+        return best_drafts(drafts, self.drafts, self._encoder, normalize(torch.from_numpy(topics)))
+
+    @cached_property
+    def _encoder(self) -> Autoencoder:
+        return encoder_recipe(self._encoder_name).build_on(self.subject.spec.device)
+
+    @cached_property
+    def _embedder(self) -> TextEmbedder:
+        return TextEmbedder(self._encoder)
+
+    @cached_property
+    def _trained_model(self) -> LanguageModel:
+        ranks = [len(matrix) for name, matrix in self._weights.items() if ".lora_A." in name]
+        if not ranks:
+            return self.subject.model
+        adapted = self._new_adapter(ranks[0], seed=0)
+        adapted.set_adapter(self._weights)
+        return adapted
+
+    @cached_property
+    def _trained_prompt(self) -> Prompt:
+        state = without_prefix("prompt", as_tensors(self._weights))
+        prompt = self._new_prompt(length=len(state["bias"]), seed=0)
+        prompt.load_state_dict(state)
+        return prompt
+
+    def _new_adapter(self, rank: int, seed: int) -> Adapted:
+        return kit.following(self.subject.model.with_adapter(rank, seed), self.subject.division)
+
+    def _new_prompt(self, length: int, seed: int) -> Prompt:
+        torch.manual_seed(seed)
+        if "activations" in self.reads:
+            return SoftPrompt(self.subject.info, length, self._sites_per_layer)
+        embedding_width = self._embedder.embed(["."]).shape[1]
+        width = len(CONTEXT_VECTORS) * embedding_width
+        return ContextPrompt(self.subject.info, length, self._features, width)
+
+    def _features(self, batch: Batch) -> kit.Floats:
+        """Return `[examples, width]`: the visible text's vectors, or what the later layers add."""
+        if "context" in self.reads:
+            texts = [VisibleText.of(context) for context in batch.contexts]
+            return self._embedder.embed_contexts(texts).reshape(len(batch), -1)
+        block_streams = batch.activations[:, :: self._sites_per_layer]
+        later_streams = block_streams[:, self.subject.info.layers * 4 // 7 :]
+        _, streams, d_model = later_streams.shape
+        # Neighbouring layers are taken together, in as many spans as the width allows.
+        spans = min(streams - 1, max(1, _MAX_TOPIC_WIDTH // d_model))
+        edges = np.linspace(0, streams - 1, spans + 1).round().astype(int)
+        return np.diff(later_streams[:, edges], axis=1).reshape(len(batch), -1)
+
+    def _fit_topic_map(self, lessons: Lessons) -> dict[str, np.ndarray]:
+        """Fit ridge to the reference's vector, with the penalty that is best on validation."""
+        train_features, train_targets = self._topic_examples(lessons.train)
+        validation_features, validation_targets = self._topic_examples(lessons.validation)
+        features = np.concatenate([*train_features, *validation_features])
+        is_training = np.arange(len(features)) < len(train_targets)
+        best = min(
+            ridge_path(features, train_targets, is_training),
+            key=lambda solution: np.square(solution.scores - validation_targets).mean(),
         )
-        return best_drafts(texts, count, self._codec, normalize(torch.from_numpy(topics)))
+        return {
+            "topic.weights": best.weights.astype(np.float32),
+            "topic.bias": best.bias.astype(np.float32),
+        }
+
+    def _topic_examples(self, split: kit.Split) -> tuple[list[kit.Floats], np.ndarray]:
+        """Return a split's features, batch by batch, and its references' vectors."""
+        indices = subsample_evenly(unrepeated(split), _MAX_TOPIC_EXAMPLES)
+        features, targets = [], []
+        with kit.progress("embedding the references", len(indices)) as bar:
+            for batch_indices in kit.chunked(indices.tolist(), _TOPIC_BATCH_SIZE):
+                batch = split.batch(batch_indices)
+                features.append(self._features(batch))
+                references = [reference.text for reference in batch.references]
+                targets.append(self._encoder.encode(references))
+                bar.advance(len(batch))
+        return features, np.concatenate(targets).astype(float)

@@ -1,7 +1,7 @@
 """Runs an adapter that keeps the contract of Activation Oracles (Karvonen et al., 2025)."""
 
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import numpy as np
 from psc_core import (
     Batch,
     Document,
+    ModelSpec,
     PscError,
     Request,
     Sampling,
@@ -19,11 +20,23 @@ from psc_core import (
     load_model,
 )
 
-_CONFIG, _INJECTED = "adapter_config.json", "mlp.1"
-_QUESTION = "Can you predict the next 50 tokens that come after this?"
+_ADAPTER_CONFIG = "adapter_config.json"
+_INJECTION_SITE = "mlp.1"
+_DEFAULT_QUESTION = "Can you predict the next 50 tokens that come after this?"
+
+
+@dataclass(frozen=True)
+class _Prompt:
+    tokens: list[int]
+    placeholder: int
+    """The position of the ` ?`, where the activation is injected."""
+    stream: kit.Floats
+    """The stream there before the injection, which is the same for every example."""
 
 
 class PublishedOracle:
+    """Asks the adapter a question about one activation, which is added to the prompt's stream."""
+
     def __init__(
         self,
         subject: Subject,
@@ -32,43 +45,47 @@ class PublishedOracle:
         layer: int | None,
         sampling: Sampling,
     ) -> None:
-        layer = subject.info.layers // 2 if layer is None else layer
-        self.site, self._opening = f"mlp.{layer}", f"Layer: {layer}\n ?"
-        self._question, self._sampling = (
-            question or _QUESTION,
-            replace(sampling, one_paragraph=False),
-        )
-        with kit.loading(name):
-            file = Path(name, _CONFIG) if Path(name).is_dir() else kit.hub_file(name, _CONFIG)
-            config = json.loads(file.read_bytes())
+        if layer is None:
+            layer = subject.info.layers // 2
+        self.site = f"mlp.{layer}"
+        self._opening = f"Layer: {layer}\n ?"
+        self._question = question or _DEFAULT_QUESTION
+        self._sampling = replace(sampling, one_paragraph=False)
+        base_spec = _base_model_of(name, subject.spec)
         self._model = load_model(replace(subject.spec, name=name, revision=None))
         self.revision = self._model.info.revision
-        base = replace(
-            subject.spec, name=config["base_model_name_or_path"], revision=config.get("revision")
-        )
-        subject.info.require_same(load_model(base).info, "The store", f"the adapter {name}")
+        subject.info.require_same(load_model(base_spec).info, "The store", f"the adapter {name}")
 
     @cached_property
-    def _prompt(self) -> tuple[list[int], int, kit.Floats]:
-        """Its tokens, the place of the ` ?`, and the stream there, which no vector can change."""
-        model, text = self._model, f"{self._opening} \n{self._question}"
-        asked = Document(prompt=text, template_options={"enable_thinking": False})
-        tokens = model.tokenize_prompt(asked)
-        ends = (
-            n
-            for n in range(len(tokens))
-            if model.detokenize(tokens[: n + 1]).endswith(self._opening)
-        )
-        if (place := next(ends, None)) is None:
-            raise PscError("This tokeniser has no token that ends at the oracle's ` ?`.")
-        return tokens, place, model.streams([tokens], [[place]], [_INJECTED])[0]
+    def _prompt(self) -> _Prompt:
+        text = f"{self._opening} \n{self._question}"
+        document = Document(prompt=text, template_options={"enable_thinking": False})
+        tokens = self._model.tokenize_prompt(document)
+        for position in range(len(tokens)):
+            if self._model.detokenize(tokens[: position + 1]).endswith(self._opening):
+                stream = self._model.streams([tokens], [[position]], [_INJECTION_SITE])[0]
+                return _Prompt(tokens, position, stream)
+        raise PscError("This tokeniser has no token that ends at the oracle's ` ?`.")
 
     def answer(self, batch: Batch) -> list[str]:
-        (tokens, place, stream), vectors = self._prompt, batch.activations
-        lengths = np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
-        injected = stream + np.linalg.norm(stream) * vectors / lengths
-        requests = [
-            Request(tokens, seed, [Transplant(one, place, [_INJECTED])])
-            for seed, one in zip(batch.seeds, injected, strict=True)
-        ]
-        return [one.text.strip() for one in self._model.generate(requests, self._sampling)]
+        prompt = self._prompt
+        # The oracle was trained on activations that are scaled to the length of its own stream.
+        lengths = np.maximum(np.linalg.norm(batch.activations, axis=-1, keepdims=True), 1e-12)
+        streams = prompt.stream + np.linalg.norm(prompt.stream) * batch.activations / lengths
+        requests = []
+        for seed, stream in zip(batch.seeds, streams, strict=True):
+            transplant = Transplant(stream, prompt.placeholder, [_INJECTION_SITE])
+            requests.append(Request(prompt.tokens, seed, [transplant]))
+        generations = self._model.generate(requests, self._sampling)
+        return [generation.text.strip() for generation in generations]
+
+
+def _base_model_of(adapter: str, spec: ModelSpec) -> ModelSpec:
+    """Return `spec` with the name and the revision of the model that the adapter was trained on."""
+    with kit.loading(adapter):
+        if Path(adapter).is_dir():
+            file = Path(adapter, _ADAPTER_CONFIG)
+        else:
+            file = kit.hub_file(adapter, _ADAPTER_CONFIG)
+        config = json.loads(file.read_bytes())
+    return replace(spec, name=config["base_model_name_or_path"], revision=config.get("revision"))

@@ -1,1 +1,1 @@
-"""The ways to fit a map."""
+"""Fits a map on a store: by ridge, by Adam, or through the studied model."""

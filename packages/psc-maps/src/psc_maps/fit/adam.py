@@ -1,43 +1,43 @@
-"""Fits a network by streaming the store."""
+"""Fits a linear map or an MLP with Adam, on batches that are streamed from the store."""
 
 from contextlib import nullcontext
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from psc_core.kit import Progress, Provenance, derive_seed, has_bfloat16, is_out_of_memory, note
-from psc_maps.data.dataset import Dataset
-from psc_maps.fit.resume import ADAM, run_epochs
-from psc_maps.map.checkpoint import History
-from psc_maps.map.networks import build_network, loss_of, predict
+from psc_core.kit import History, Progress, derive_seed, has_bfloat16, is_out_of_memory, note
+from psc_maps.features.dataset import Dataset
+from psc_maps.fit.epochs import EpochLosses, run_epochs
+from psc_maps.map.networks import batch_loss, build_network, predict
 from psc_maps.settings import Training
 
 
-def train(
-    data: Dataset, training: Training, device: torch.device, resume: Path, wanted: Provenance
+class _Validation(NamedTuple):
+    loss: float
+    best_scale: float
+    """The factor on the network's output that would give the least squared error."""
+
+
+def fit_with_adam(
+    dataset: Dataset, training: Training, device: torch.device, saved: Progress
 ) -> tuple[torch.nn.Sequential, History]:
-    """The network of the best validation epoch, and each epoch's losses."""
+    """Return the network of the best validation epoch, and each epoch's losses."""
     torch.manual_seed(training.seed)
-    network = build_network(training, data.width, data.target_width).to(device)
+    network = build_network(training, dataset.width, dataset.target_width).to(device)
     optimizer = torch.optim.Adam(
         network.parameters(),
         weight_decay=training.weight_decay or 0,
         fused=device.type in ("cpu", "cuda"),
     )
 
-    def epoch(number: int) -> tuple[float, float]:
-        loss = _train_epoch(network, optimizer, data, training, number)
-        return loss, _validate(network, data, training)[0]
+    def run_epoch(epoch: int) -> EpochLosses:
+        train_loss = _train_epoch(network, optimizer, dataset, training, epoch)
+        return EpochLosses(train_loss, _validate(network, dataset, training).loss)
 
-    state = Progress(resume, wanted, ADAM)
-    # In format 1 the context had other vectors, so such a fit cannot go on.
-    if state.header.version == 1 and state.header.settings["reads"] != "activations":
-        resume.unlink()
-        state = Progress(resume, wanted, ADAM)
-    history = run_epochs(network, optimizer, epoch, training.epochs, state)
+    history = run_epochs(network, optimizer, run_epoch, training.epochs, saved)
     if training.loss != "mse":  # The other losses leave the length of the output open.
-        scale = _validate(network, data, training)[1]
+        scale = _validate(network, dataset, training).best_scale
         for parameter in network[-1].parameters():
             parameter.data *= scale
     return network.eval(), history
@@ -46,62 +46,68 @@ def train(
 def _train_epoch(
     network: torch.nn.Module,
     optimizer: torch.optim.Optimizer,
-    data: Dataset,
+    dataset: Dataset,
     training: Training,
     epoch: int,
 ) -> float:
-    device = next(network.parameters()).device
-    mixed = device.type == "cuda" and has_bfloat16(torch, device)
+    """Make one pass over the training split, and return its mean loss."""
     seed = derive_seed(training.seed, epoch)  # So that a resumed run sees the same batches.
     torch.manual_seed(seed)
     optimizer.param_groups[0]["lr"] = training.learning_rate * training.decay**epoch
-    pieces = data.shuffled(training.batch_size, np.random.default_rng(seed))
-    total, parts = torch.zeros((), device=device), 1
+    batches = dataset.shuffled(training.batch_size, np.random.default_rng(seed))
+    total_loss = torch.zeros((), device=next(network.parameters()).device)
+    parts = 1
     network.train()
-    for x, y in data.batches(f"epoch {epoch + 1}", pieces):
+    for inputs, targets in dataset.read(f"epoch {epoch + 1}", batches):
         while True:
             try:
                 optimizer.zero_grad()
-                total += _backward(network, training, x, y, parts, mixed)
+                total_loss += _backward(network, training.loss, inputs, targets, parts)
                 break
             except RuntimeError as error:
                 # The contrastive loss is of a whole batch, so no part of one gives its gradient.
-                if not is_out_of_memory(error) or parts >= len(x) or training.loss == "contrastive":
+                can_divide = parts < len(inputs) and training.loss != "contrastive"
+                if not (is_out_of_memory(error) and can_divide):
                     raise
             parts *= 2
             note(f"Out of memory. Going on with each batch in {parts} parts.")
         optimizer.step()
-    return total.item() / len(data.splits["train"])
+    return total_loss.item() / len(dataset.splits["train"])
 
 
 def _backward(
     network: torch.nn.Module,
-    training: Training,
-    x: torch.Tensor,
-    y: torch.Tensor,
+    loss_name: str,
+    inputs: torch.Tensor,
+    targets: torch.Tensor,
     parts: int,
-    mixed: bool,
 ) -> torch.Tensor:
-    """Adds the gradient of the batch's mean loss, and returns its summed loss."""
-    device, losses = next(network.parameters()).device, []
-    for inputs, targets in zip(x.chunk(parts), y.chunk(parts), strict=True):
-        with torch.autocast("cuda", torch.bfloat16) if mixed else nullcontext():
-            predicted = network(inputs.to(device))
-        loss = loss_of(training.loss, predicted.float(), targets.to(device))
-        (loss * (len(inputs) / len(x))).backward()
-        losses.append(loss.detach() * len(inputs))
-    return torch.stack(losses).sum()
+    """Add the gradient of the batch's mean loss, a part at a time, and return its summed loss."""
+    device = next(network.parameters()).device
+    mixed_precision = device.type == "cuda" and has_bfloat16(torch, device)
+    summed_losses = []
+    for x, y in zip(inputs.chunk(parts), targets.chunk(parts), strict=True):
+        with torch.autocast("cuda", torch.bfloat16) if mixed_precision else nullcontext():
+            predicted = network(x.to(device))
+        loss = batch_loss(loss_name, predicted.float(), y.to(device))
+        share_of_batch = len(x) / len(inputs)
+        (loss * share_of_batch).backward()
+        summed_losses.append(loss.detach() * len(x))
+    return torch.stack(summed_losses).sum()
 
 
 @torch.no_grad()
-def _validate(network: torch.nn.Module, data: Dataset, training: Training) -> tuple[float, float]:
-    """The validation loss, and the factor on the output that would minimise its squared error."""
+def _validate(network: torch.nn.Module, dataset: Dataset, training: Training) -> _Validation:
     network.eval()
-    rows = data.splits["validation"]
-    total = along = length = 0.0
-    for x, y in data.batches("validating", data.pieces(rows, at_least=training.batch_size)):
-        predicted = predict(network, x)
-        total += loss_of(training.loss, predicted, y).item() * len(x)
-        along += (predicted * y).sum().item()
-        length += predicted.square().sum().item()
-    return total / len(rows), max(along, 0) / (length or 1)
+    total_loss = 0.0
+    dot_product = 0.0
+    squared_length = 0.0
+    for inputs, targets in dataset.read_split("validating", "validation", training.batch_size):
+        predicted = predict(network, inputs)
+        total_loss += batch_loss(training.loss, predicted, targets).item() * len(inputs)
+        dot_product += (predicted * targets).sum().item()
+        squared_length += predicted.square().sum().item()
+    return _Validation(
+        loss=total_loss / len(dataset.splits["validation"]),
+        best_scale=max(dot_product, 0) / (squared_length or 1),
+    )

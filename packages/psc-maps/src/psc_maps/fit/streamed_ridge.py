@@ -1,137 +1,106 @@
-"""Ridge for a store whose Gram matrix does not fit: conjugate gradients, a pass for each step.
+"""Fits a map by ridge where the Gram matrix would not fit, with a pass over the store for a step.
 
-The equations are (XᵀX + λI)W = XᵀY. A stream has a few huge directions, which would take the
-method hundreds of steps. So one pass sketches them, and they are divided out: the Nyström
-preconditioner of Frangella, Tropp and Udell (2023). Each penalty starts from the solution of the
-one before. Memory goes by the width, and not by the number of rows.
+Each penalty starts from the solution of the one before. Memory goes by the width, and not by the
+number of rows.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
+from itertools import count
 
 import torch
 
 from psc_core import PscError
-from psc_core.kit import Progress, Provenance, note
-from psc_maps.data.dataset import Dataset
-from psc_maps.map.checkpoint import as_arrays, as_tensors
+from psc_core.kit import Progress, note
+from psc_maps.features.dataset import Dataset
+from psc_maps.fit.ridge import PATIENCE, RidgeFit
+from psc_maps.map.tensors import as_arrays, as_tensors
+from psc_maps.ridge.conjugate_gradients import NystromPreconditioner, conjugate_gradient_steps
 
-FORMAT = "ridge in progress"
-_RANK, _MOST_STEPS, _PATIENCE = 1024, 200, 2
+STREAMED_RIDGE_FORMAT = "ridge in progress"
+_PRECONDITIONER_RANK = 1024
+_MAX_PASSES = 200
 _TOLERANCE = 2e-5
 """A solution stands once a step gains less than this, in the units of the loss."""
 
 
-@dataclass(frozen=True)
-class _Equations:
-    data: Dataset
-    device: torch.device
+def fit_streamed_ridge(
+    dataset: Dataset, penalties: list[float], device: torch.device, saved: Progress
+) -> RidgeFit:
+    """Try the penalties in turn. The state is saved after each, and a later call resumes there."""
+    losses = {row["penalty"]: row["validation_loss"] for row in saved.history}
+    if saved.tensors:
+        note(f"Resuming after {len(losses)} penalties.")
+        tensors = as_tensors(saved.tensors)
+        best_weights, start = tensors["best"], tensors["weights"]
+    else:
+        best_weights = start = torch.zeros(dataset.width, dataset.target_width)
 
-    def rows(self, split: str, label: str) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        for x, y in self.data.batches(label, self.data.pieces(self.data.splits[split])):
-            yield x.to(self.device), y.to(self.device)
-
-    def gram_times(self, right: torch.Tensor, label: str) -> torch.Tensor:
-        product = torch.zeros_like(right)
-        for x, _ in self.rows("train", label):
-            product.addmm_(x.T, x @ right)
-        return product
-
-    def residual(self, weights: torch.Tensor) -> torch.Tensor:
-        """Without the penalty."""
-        found = torch.zeros_like(weights)
-        for x, y in self.rows("train", "ridge"):
-            found.addmm_(x.T, y - x @ weights)
-        return found
-
-    def validation_loss(self, weights: torch.Tensor) -> float:
-        errors = (y - x @ weights for x, y in self.rows("validation", "validating"))
-        total = sum(error.square().mean(1).sum().item() for error in errors)
-        return total / len(self.data.splits["validation"])
-
-
-class _Preconditioner:
-    """The largest eigenvalues of XᵀX, and their vectors."""
-
-    def __init__(self, equations: _Equations) -> None:
-        data, device = equations.data, equations.device
-        shape = data.width, min(_RANK, data.width, len(data.splits["train"]))
-        sketch = torch.randn(shape, generator=torch.Generator().manual_seed(0))
-        image = equations.gram_times(sketch.to(device), "sketching").cpu()
-        core = (sketch.T @ image).double()
-        del sketch
-        basis, triangle = torch.linalg.qr(image)
-        del image
-        inverse = torch.linalg.pinv((core + core.T) / 2, rtol=1e-6, hermitian=True)
-        values, vectors = torch.linalg.eigh(triangle.double() @ inverse @ triangle.double().T)
-        self.values = values.clamp(min=0).float().to(device)[:, None]
-        self.basis = (basis @ vectors.float()).to(device)
-
-    def __call__(self, residual: torch.Tensor, penalty: float) -> torch.Tensor:
-        # The floor keeps it positive definite, although the basis is only nearly orthonormal.
-        kept = ((self.values[0] + penalty) / (self.values + penalty)).clamp(min=1e-5)
-        return torch.addmm(residual, self.basis, (kept - 1) * (self.basis.T @ residual))
-
-
-def stream_ridge(
-    data: Dataset, penalties: list[float], device: torch.device, resume: Path, wanted: Provenance
-) -> tuple[torch.Tensor, dict[float, float]]:
-    """The best weights, and each penalty's validation loss. `resume` is written after each."""
-    state = Progress(resume, wanted, FORMAT)
-    if kept := as_tensors(state.tensors):
-        note(f"Resuming after {len(state.history)} penalties.")
-    losses = {row["penalty"]: row["validation_loss"] for row in state.history}
-    best = kept.pop("best", torch.zeros(data.width, data.target_width))
-    weights = kept.pop("weights", best).to(device, copy=True)
-    equations = _Equations(data, device)
-    precondition, residual = _Preconditioner(equations), equations.residual(weights)
+    equations = _StreamedEquations(dataset, start.to(device, copy=True))
     for penalty in penalties[len(losses) :]:
-        tried = list(losses.values())
-        if tried and min(tried) not in tried[-_PATIENCE:]:
+        earlier_losses = list(losses.values())
+        if earlier_losses and min(earlier_losses) not in earlier_losses[-PATIENCE:]:
             break
-        steps = _solve(equations, precondition, penalty, weights, residual)
-        losses[penalty] = loss = equations.validation_loss(weights)
-        note(f"Penalty {penalty:.3g}: validation {loss:.4f}, after {steps} passes")
-        if all(loss < earlier for earlier in tried):
-            best.copy_(weights)
-        state.history.append({"penalty": penalty, "validation_loss": loss})
-        state.save(as_arrays({"best": best, "weights": weights.cpu()}))
-    return best, losses
+        passes = equations.solve(penalty)
+        loss = equations.validation_loss()
+        losses[penalty] = loss
+        note(f"Penalty {penalty:.3g}: validation {loss:.4f}, after {passes} passes")
+        if all(loss < earlier for earlier in earlier_losses):
+            best_weights.copy_(equations.weights)
+        saved.history.append({"penalty": penalty, "validation_loss": loss})
+        saved.save(as_arrays({"best": best_weights, "weights": equations.weights.cpu()}))
+    return RidgeFit(best_weights, losses)
 
 
-def _solve(
-    equations: _Equations,
-    precondition: _Preconditioner,
-    penalty: float,
-    weights: torch.Tensor,
-    residual: torch.Tensor,
-) -> int:
-    """Moves `weights` to the solution, and their `residual` with them. Returns the passes taken."""
-    residual.sub_(weights, alpha=penalty)
-    direction = precondition(residual, penalty)
-    size = _dots(residual, direction)
-    enough = _TOLERANCE * len(equations.data.splits["train"])
-    for step in range(1, _MOST_STEPS + 1):
-        image = equations.gram_times(direction, f"ridge, pass {step}").add_(
-            direction, alpha=penalty
+class _StreamedEquations:
+    """The ridge equations of a store, and the `weights` that solve them at the latest penalty."""
+
+    def __init__(self, dataset: Dataset, weights: torch.Tensor) -> None:
+        self.weights = weights
+        self._dataset = dataset
+        self._device = weights.device
+        self._rows = len(dataset.splits["train"])
+        rank = min(_PRECONDITIONER_RANK, dataset.width, self._rows)
+        self._preconditioner = NystromPreconditioner(
+            partial(self._gram_times, "sketching"), dataset.width, rank, self._device
         )
-        length = (size / _dots(direction, image)).nan_to_num(0, 0, 0)
-        weights.addcmul_(direction, length)
-        residual.addcmul_(image, length, value=-1)
-        del image
-        if (length * size).mean().item() < enough:
-            residual.add_(weights, alpha=penalty)
-            return step
-        scaled, before = precondition(residual, penalty), size
-        size = _dots(residual, scaled)
-        direction = scaled.addcmul_(direction, (size / before).nan_to_num(0, 0, 0))
-    raise PscError(
-        f"Ridge did not converge in {_MOST_STEPS} passes at the penalty {penalty:g}.\n"
-        "Use a larger --penalty, a larger --memory, or --kind linear."
-    )
+        self._residual = torch.zeros_like(weights)
+        """Xᵀ(Y - XW). The penalty's term is in it only during `solve`."""
+        for x, y in dataset.read_split("ridge", "train"):
+            x, y = x.to(self._device), y.to(self._device)
+            self._residual.addmm_(x.T, y - x @ weights)
 
+    def solve(self, penalty: float) -> int:
+        """Move `weights` to the solution at this penalty, and return how many passes it took."""
+        pass_numbers = count(1)
 
-def _dots(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
-    """Of each column, since each dimension of the target is a problem of its own."""
-    return torch.linalg.vecdot(one, other, dim=0)
+        def gram_times(matrix: torch.Tensor) -> torch.Tensor:
+            return self._gram_times(f"ridge, pass {next(pass_numbers)}", matrix)
+
+        precondition = partial(self._preconditioner.apply, penalty=penalty)
+        self._residual.sub_(self.weights, alpha=penalty)
+        steps = conjugate_gradient_steps(
+            gram_times, penalty, self.weights, self._residual, precondition
+        )
+        for passes in range(1, _MAX_PASSES + 1):
+            gains = next(steps)
+            if gains.mean().item() < _TOLERANCE * self._rows:
+                self._residual.add_(self.weights, alpha=penalty)
+                return passes
+        raise PscError(
+            f"Ridge did not converge in {_MAX_PASSES} passes at the penalty {penalty:g}.\n"
+            "Use a larger --penalty, a larger --memory, or --kind linear."
+        )
+
+    def validation_loss(self) -> float:
+        batch_sums = []
+        for x, y in self._dataset.read_split("validating", "validation"):
+            errors = y.to(self._device) - x.to(self._device) @ self.weights
+            batch_sums.append(errors.square().mean(1).sum().item())
+        return sum(batch_sums) / len(self._dataset.splits["validation"])
+
+    def _gram_times(self, label: str, matrix: torch.Tensor) -> torch.Tensor:
+        product = torch.zeros_like(matrix)
+        for x, _ in self._dataset.read_split(label, "train"):
+            x = x.to(self._device)
+            product.addmm_(x.T, x @ matrix)
+        return product

@@ -26,25 +26,35 @@ def sweep_maps(
 
     Returns the files in the folder `output`, best on validation first. `fit_map` gets `shared`.
     """
-    inputs, training = inputs or Inputs(), training or Training()
-    of_inputs, of_training = ({field.name for field in fields(one)} for one in (inputs, training))
-    for key in grid.keys() - of_inputs - of_training:
-        raise unknown("setting", key, of_inputs | of_training)
+    input_keys = {field.name for field in fields(Inputs)}
+    training_keys = {field.name for field in fields(Training)}
+    for key in grid:
+        if key not in input_keys | training_keys:
+            raise unknown("setting", key, input_keys | training_keys)
     if not grid:
         raise PscError(
             "There is nothing to sweep. Give a choice twice: --parts attention --parts mlp."
         )
-    plans = {}
+
+    # All the settings are made first, so that a bad combination is refused before any fit.
+    fits = {}
     for values in product(*grid.values()):
-        chosen = dict(zip(grid, values, strict=True))
-        name = "_".join(f"{key}={value}" for key, value in chosen.items())
-        plans[Path(output) / f"{name}.safetensors"] = (
-            replace(inputs, **{key: chosen[key] for key in chosen.keys() & of_inputs}),
-            replace(training, **{key: chosen[key] for key in chosen.keys() & of_training}),
+        choices = dict(zip(grid, values, strict=True))
+        name = "_".join(f"{key}={value}" for key, value in choices.items())
+        path = Path(output) / f"{name}.safetensors"
+        input_choices = {key: choices[key] for key in choices.keys() & input_keys}
+        training_choices = {key: choices[key] for key in choices.keys() & training_keys}
+        fits[path] = FitMap(
+            store,
+            path,
+            inputs=replace(inputs or Inputs(), **input_choices),
+            training=replace(training or Training(), **training_choices),
+            **shared,
         )
+
     headers = {}
-    for number, (path, (reading, fitting)) in enumerate(plans.items(), 1):
-        note(f"Map {number} of {len(plans)}: {path.stem}")
-        settings = FitMap(store, path, inputs=reading, training=fitting, **shared)
+    for number, (path, settings) in enumerate(fits.items(), 1):
+        note(f"Map {number} of {len(fits)}: {path.stem}")
         headers[path] = write_map(settings).header
-    return dict(sorted(headers.items(), key=lambda item: item[1].validation_loss))
+    best_first = sorted(headers, key=lambda path: headers[path].validation_loss)
+    return {path: headers[path] for path in best_first}

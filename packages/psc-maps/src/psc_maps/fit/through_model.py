@@ -3,109 +3,155 @@
 The constants were chosen on SmolLM2-135M-Instruct, on a validation split.
 """
 
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
 
-from psc_core import Lessons, Request
-from psc_core.kit import Split, derive_seed, progress
-from psc_maps.autoencoders import remembered
-from psc_maps.fit.resume import run_epochs
-from psc_maps.map.checkpoint import History, as_arrays
+from psc_core import Adapted, LanguageModel, Lessons, Request
+from psc_core.kit import History, Split, derive_seed, progress
+from psc_maps.features.sampling import subsample_evenly
+from psc_maps.fit.epochs import EpochLosses, run_epochs
 from psc_maps.map.soft_prompt import Prompt
+from psc_maps.map.tensors import as_arrays
 
-_BATCH = 32
-_MATRIX_RATE, _VECTOR_RATE = 1e-2, 3e-2
-_CALIBRATION_ROWS, _VALIDATION_ROWS = 1024, 384
+_BATCH_SIZE = 32
+_MATRIX_LEARNING_RATE = 1e-2
+_VECTOR_LEARNING_RATE = 3e-2
+_CALIBRATION_EXAMPLES = 1024
+_VALIDATION_EXAMPLES = 384
 
 
 @dataclass(frozen=True, kw_only=True)
-class Course:
+class PromptTrainingConfig:
     epochs: int
     tokens: int = 23
-    """How much of each unit is learnt."""
-    adapter_rate: float = 0
-    """The learning rate of the model's adapter. Without one, the model stays as it is."""
+    """How many tokens of each unit are learnt."""
+    adapter_learning_rate: float = 0
+    """With 0, the model has no adapter and stays as it is."""
     round_size: int | None = None
-    """The most examples between two validations and saves. By default, an epoch's."""
+    """The most examples between two validations and saves. By default, a round is an epoch."""
 
 
-def distinct(split: Split) -> np.ndarray:
-    """A unit that a document repeats counts once, or loops would be most of the training."""
+def unrepeated(split: Split) -> np.ndarray:
+    """Return the examples that copy no earlier unit. Else loops would be most of the training."""
     return np.flatnonzero(np.logical_not(split.repeats))
 
 
-def train_prompt(lessons: Lessons, model: Any, prompt: Prompt, course: Course) -> History:
-    """Leaves the weights of the best validation round. Returns each round's loss per token."""
-    train, validation = distinct(lessons.train), distinct(lessons.validation)
-    sample = remembered(train, _CALIBRATION_ROWS)
-    texts = [lessons.train.following(index)[: course.tokens] for index in sample[:_BATCH]]
-    embeddings = model.streams(texts, [range(len(text)) for text in texts], ["embed"])
-    prompt.calibrate(lessons.train.batch(sample), embeddings)
-    trainer = _Trainer(model, prompt, course)
-    rounds = -(-len(train) // (course.round_size or len(train)))
-    total, word = course.epochs * rounds, "round" if rounds > 1 else "epoch"
+def train_prompt(
+    lessons: Lessons, model: LanguageModel, prompt: Prompt, config: PromptTrainingConfig
+) -> History:
+    """Leave the weights of the best validation round, and return each round's loss per token."""
+    train = unrepeated(lessons.train)
+    validation = subsample_evenly(unrepeated(lessons.validation), _VALIDATION_EXAMPLES)
+    _calibrate(prompt, model, lessons.train, config.tokens)
+    trainer = _Trainer(model, prompt, config)
+    rounds_per_epoch = math.ceil(len(train) / (config.round_size or len(train)))
+    rounds = config.epochs * rounds_per_epoch
+    noun = "round" if rounds_per_epoch > 1 else "epoch"
 
-    def run(number: int) -> tuple[float, float]:
-        generator = np.random.default_rng(derive_seed(lessons.seed, number // rounds))
-        own = np.array_split(generator.permutation(train), rounds)[number % rounds]
-        sums = np.zeros(2)
-        with progress(f"training, {word} {number + 1} of {total}", len(own)) as bar:
-            for start in range(0, len(own), _BATCH):
-                batch = own[start : start + _BATCH]
-                sums += trainer.step(lessons.train, batch, (number + start / len(own)) / total)
+    def run_round(number: int) -> EpochLosses:
+        epoch, round_of_epoch = divmod(number, rounds_per_epoch)
+        generator = np.random.default_rng(derive_seed(lessons.seed, epoch))
+        examples = np.array_split(generator.permutation(train), rounds_per_epoch)[round_of_epoch]
+        total_loss = 0.0
+        total_tokens = 0
+        with progress(f"training, {noun} {number + 1} of {rounds}", len(examples)) as bar:
+            for start in range(0, len(examples), _BATCH_SIZE):
+                batch = examples[start : start + _BATCH_SIZE]
+                share_done = (number + start / len(examples)) / rounds
+                loss, tokens = trainer.step(lessons.train, batch, share_done)
+                total_loss += loss
+                total_tokens += tokens
                 bar.advance(len(batch))
-        _, requests = trainer.prepare(lessons.validation, remembered(validation, _VALIDATION_ROWS))
-        return sums[0] / sums[1], model.loss(requests) / _tokens(requests)
+        validation_loss = trainer.loss_per_token(lessons.validation, validation)
+        return EpochLosses(total_loss / total_tokens, validation_loss)
 
-    history = run_epochs(trainer.network, trainer.optimizer, run, total, lessons.progress, word)
-    trainer.hand_weights_over()
+    history = run_epochs(
+        trainer.network, trainer.optimizer, run_round, rounds, lessons.progress, noun
+    )
+    trainer.send_adapter_to_model()
     return history
 
 
+def _calibrate(prompt: Prompt, model: LanguageModel, split: Split, tokens: int) -> None:
+    sample = subsample_evenly(unrepeated(split), _CALIBRATION_EXAMPLES)
+    units = [split.following(index)[:tokens] for index in sample[:_BATCH_SIZE]]
+    positions = [range(len(unit)) for unit in units]
+    prompt.calibrate(split.batch(sample), model.streams(units, positions, ["embed"]))
+
+
 class _Trainer:
-    def __init__(self, model: Any, prompt: Prompt, course: Course) -> None:
-        self._model, self._prompt, self._course = model, prompt, course
-        initial = model.adapter_weights() if course.adapter_rate else {}
-        self._adapter = {name: torch.nn.Parameter(torch.tensor(w)) for name, w in initial.items()}
-        vectors = [one for name, one in prompt.named_parameters() if name != "weight"]
-        groups = [[prompt.weight], vectors, list(self._adapter.values())][: 2 + bool(initial)]
-        self.optimizer = torch.optim.Adam([{"params": group} for group in groups])
+    """Holds the weights and the optimiser. The model gives only losses and gradients."""
+
+    def __init__(self, model: LanguageModel, prompt: Prompt, config: PromptTrainingConfig) -> None:
+        self._model = model
+        self._adapted = cast(Adapted, model)
+        """The same model, where the config says that it has an adapter."""
+        self._prompt = prompt
+        self._tokens = config.tokens
+        self._adapter: dict[str, torch.nn.Parameter] = {}
+        if config.adapter_learning_rate:
+            for name, weights in self._adapted.adapter_weights().items():
+                self._adapter[name] = torch.nn.Parameter(torch.tensor(weights))
+
+        vectors = [parameter for name, parameter in prompt.named_parameters() if name != "weight"]
+        groups = [[prompt.weight], vectors]
+        self._learning_rates = [_MATRIX_LEARNING_RATE, _VECTOR_LEARNING_RATE]
         self.network: torch.nn.Module = prompt
-        if initial:
-            self.network = torch.nn.ModuleList([prompt, torch.nn.ParameterList(groups[2])])
-
-    def hand_weights_over(self) -> None:
         if self._adapter:
-            self._model.set_adapter(as_arrays(self._adapter))
+            matrices = list(self._adapter.values())
+            groups.append(matrices)
+            self._learning_rates.append(config.adapter_learning_rate)
+            self.network = torch.nn.ModuleList([prompt, torch.nn.ParameterList(matrices)])
+        self.optimizer = torch.optim.Adam([{"params": group} for group in groups])
 
-    def prepare(self, split: Split, indices: np.ndarray) -> tuple[torch.Tensor, list[Request]]:
-        """Sorted by length, so that the model's passes hold little padding."""
-        self.hand_weights_over()
-        texts = {index: split.following(index)[: self._course.tokens] for index in indices}
-        order = sorted(texts, key=lambda index: len(texts[index]))
-        return self._prompt.requests(self._model, split.batch(order), [texts[n] for n in order])
+    def send_adapter_to_model(self) -> None:
+        if self._adapter:
+            self._adapted.set_adapter(as_arrays(self._adapter))
 
-    def step(self, split: Split, indices: np.ndarray, done: float) -> tuple[float, int]:
-        """Returns the summed loss, and its tokens."""
-        rates = _MATRIX_RATE, _VECTOR_RATE, self._course.adapter_rate
-        for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
-            group["lr"] = rate * (1 - done)
-        soft, requests = self.prepare(split, indices)
-        halves = requests[: len(requests) // 2], requests[len(requests) // 2 :]
-        losses, found = zip(*(self._model.loss_gradient(one) for one in halves if one), strict=True)
-        # A request's rows beyond its embeddings are those of the transplanted stream.
-        gradient = torch.from_numpy(np.concatenate(found)).unflatten(0, (len(requests), -1))
+    def loss_per_token(self, split: Split, indices: np.ndarray) -> float:
+        _, requests = self._prepare(split, indices)
+        return self._model.loss(requests) / _count_tokens(requests)
+
+    def step(self, split: Split, indices: np.ndarray, share_done: float) -> tuple[float, int]:
+        """Learn from one batch, and return its summed loss and its number of tokens."""
+        for group, rate in zip(self.optimizer.param_groups, self._learning_rates, strict=True):
+            group["lr"] = rate * (1 - share_done)
+        embeddings, requests = self._prepare(split, indices)
+        tokens = _count_tokens(requests)
+
+        # The shorter half and the longer half go apart, so that each holds little padding.
+        middle = len(requests) // 2
+        total_loss = 0.0
+        gradients = []
+        for half in (requests[:middle], requests[middle:]):
+            if half:
+                loss, gradient_of_half = self._model.loss_gradient(half)
+                total_loss += loss
+                gradients.append(gradient_of_half)
+        gradient = torch.from_numpy(np.concatenate(gradients)).unflatten(0, (len(requests), -1))
+
         self.optimizer.zero_grad()
-        soft.backward(gradient[:, : soft.shape[1]] / _tokens(requests))
-        for name, own in (self._model.adapter_gradient() if self._adapter else {}).items():
-            self._adapter[name].grad = torch.from_numpy(own) / _tokens(requests)
+        # A request's rows beyond its embeddings are those of the transplanted stream.
+        embeddings.backward(gradient[:, : embeddings.shape[1]] / tokens)
+        if self._adapter:
+            for name, adapter_gradient in self._adapted.adapter_gradient().items():
+                self._adapter[name].grad = torch.from_numpy(adapter_gradient) / tokens
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1)
         self.optimizer.step()
-        return sum(losses), _tokens(requests)
+        return total_loss, tokens
+
+    def _prepare(self, split: Split, indices: np.ndarray) -> tuple[torch.Tensor, list[Request]]:
+        """Return the examples' soft embeddings and their requests, sorted by length."""
+        self.send_adapter_to_model()
+        units = {index: split.following(index)[: self._tokens] for index in indices}
+        order = sorted(units, key=lambda index: len(units[index]))
+        batch = split.batch(order)
+        return self._prompt.requests(self._model, batch, [units[index] for index in order])
 
 
-def _tokens(requests: list[Request]) -> int:
+def _count_tokens(requests: list[Request]) -> int:
     return sum(request.written for request in requests)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import regex
 
@@ -13,7 +13,8 @@ from psc_maps.forecasts.grading.grader import Grader
 from psc_maps.forecasts.labels import require_label
 
 NAMES = ("remaining", "last", "kind", "matches:REGEX", "correct:LABEL")
-RESPONSE_END, _SECTION_END = "the end of the response", "the end of the section"
+RESPONSE_END = "the end of the response"
+_SECTION_END = "the end of the section"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,29 +26,40 @@ class Future:
     seen: int
     """How many of its characters come before this boundary."""
     unit: str
+    """The unit that follows the boundary."""
     index: int
-    """The unit's, in its document."""
+    """The index of that unit in its document."""
     last: bool
     """Whether no other unit of the section was written."""
     section_tokens: int
+    """How many tokens follow, up to the end of the section's last unit."""
     tokens: int
-    """To the end of the section's last unit, and to the end of the response."""
+    """How many tokens follow, up to the end of the response."""
     closed: bool
+    """Whether the section really ended, and was not cut off."""
     finished: bool
-    """Whether the section, and the response, really ended there."""
+    """Whether the response really ended."""
     answer: str | None
     """The response without its reasoning. None if it was cut off."""
     labels: Mapping[str, Any]
 
 
-Outcome = tuple[Any, float | None]
-"""A target's value, if it is known, and how many tokens ahead its event lies, if there is one."""
+class Outcome(NamedTuple):
+    """A target's value at one boundary."""
+
+    value: Any
+    """None if the response was cut off before the value was known."""
+    ahead: float | None = None
+    """How many tokens after the boundary the target's event lies, if it has one."""
 
 
 @dataclass(frozen=True)
 class BuiltIn:
+    """A target that is measured on what follows a boundary."""
+
     measure: Callable[[Future], Outcome]
     event: str
+    """What an outcome's tokens `ahead` are counted to, in words."""
     label: str | None = None
     """The label of gold answers that it needs, as the user named it."""
     remarks: Callable[[], list[str]] = list
@@ -55,6 +67,7 @@ class BuiltIn:
 
 
 def built_in(target: str) -> BuiltIn | None:
+    """Return the built-in target of this name, or None if there is none."""
     name, colon, argument = target.partition(":")
     if name == "matches" and colon:
         try:
@@ -72,65 +85,72 @@ def built_in(target: str) -> BuiltIn | None:
 
 
 def _remaining(future: Future) -> Outcome:
-    return future.section_tokens if future.closed else None, future.section_tokens
+    value = future.section_tokens if future.closed else None
+    return Outcome(value, future.section_tokens)
 
 
 def _last(future: Future) -> Outcome:
     if not future.last:
-        return False, None
-    return future.closed or None, future.section_tokens
+        return Outcome(False)
+    value = True if future.closed else None
+    return Outcome(value, future.section_tokens)
 
 
 def _kind(future: Future) -> Outcome:
-    return kit.kind_of(future.unit, future.index), None
+    return Outcome(kit.kind_of(future.unit, future.index))
 
 
-def _matches(pattern: Any, future: Future) -> Outcome:
+def _matches(pattern: regex.Pattern[str], future: Future) -> Outcome:
     coming = future.text[future.seen :]
-    if match := pattern.search(coming):
-        return True, round(future.tokens * match.start() / max(1, len(coming)))
-    # In a response that was cut off, it is unknown as long as more text could still match.
-    return False if future.finished or not pattern.search(coming, partial=True) else None, None
+    match = pattern.search(coming)
+    if match:
+        # The match's place in tokens is estimated from its place in characters.
+        return Outcome(True, round(future.tokens * match.start() / max(1, len(coming))))
+    more_text_could_match = not future.finished and pattern.search(coming, partial=True)
+    return Outcome(None if more_text_could_match else False)
 
 
 def _correct(grader: Grader, label: str, future: Future) -> Outcome:
     if future.answer is None:
-        return None, None
+        return Outcome(None)
     gold = future.labels[require_label(label, future.labels)]
     grade = grader.grade(gold, future.answer)
-    return grade, None if grade is None else future.tokens
+    if grade is None:
+        return Outcome(None)
+    return Outcome(grade, future.tokens)
 
 
 def answer_text(text: str, sections: Sequence[kit.Section]) -> str | None:
-    """The text of a response that is graded, or None if its reasoning never closes."""
+    """Return the text of a response that is graded, or None if its reasoning never closes."""
     if sections[-1].name == "reasoning":
         return None
     answers = [section for section in sections if section.name == "answer"]
     return "\n\n".join(text[section.start : section.end] for section in answers)
 
 
-def futures(rows: Sequence[Example]) -> Iterator[Future]:
-    """For each of one document's examples, as `Store.examples` gives them."""
-    start, finished = rows[0].seen, bool(rows[0].finished)
-    text = rows[0].text[start:]
-    sections = rows[0].sections
-    answer = answer_text(rows[0].text, sections) if finished else None
-    for section, members in groupby(rows, lambda row: row.section):
-        section_rows = list(members)
-        final = section_rows[-1]
-        reasoning_closes = section == "reasoning" and sections[-1].name == "answer"
-        closed = final is not rows[-1] or reasoning_closes
-        for row in section_rows:
+def futures(examples: Sequence[Example]) -> Iterator[Future]:
+    """Yield the future of each example. They must be all those of one document, in order."""
+    first = examples[0]
+    finished = bool(first.finished)
+    response = first.text[first.seen :]
+    answer = answer_text(first.text, first.sections) if finished else None
+    for section, members in groupby(examples, lambda example: example.section):
+        of_section = list(members)
+        last_of_section = of_section[-1]
+        another_section_follows = last_of_section is not examples[-1]
+        # A store of the reasoning alone has no example of the answer that follows.
+        reasoning_closes = section == "reasoning" and first.sections[-1].name == "answer"
+        for example in of_section:
             yield Future(
-                text=text,
-                seen=row.seen - start,
-                unit=row.reference,
-                index=row.paragraph,
-                last=row is final,
-                section_tokens=final.end - row.position - 1,
-                tokens=len(row.tokens) - row.position - 1,
-                closed=closed or finished,
+                text=response,
+                seen=example.seen - first.seen,
+                unit=example.reference,
+                index=example.paragraph,
+                last=example is last_of_section,
+                section_tokens=last_of_section.end - example.position - 1,
+                tokens=len(example.tokens) - example.position - 1,
+                closed=finished or another_section_follows or reasoning_closes,
                 finished=finished,
                 answer=answer,
-                labels=row.labels,
+                labels=example.labels,
             )

@@ -14,6 +14,8 @@ _LIKE_A_NUMBER = re.compile(r"[-+$\u20ac\u00a3]?\d[\d.,\s]*%?")
 
 @dataclass(frozen=True)
 class Truths:
+    """A target's value for each example, as ridge takes it."""
+
     values: list[float]
     """Each is a number or the index of a class. A missing one is NaN."""
     classes: list[str]
@@ -36,14 +38,22 @@ def encode(target: str, values: Sequence[Any], read_as: str | None, positive: st
         words = " and ".join(map(repr, sorted(label.missing)))
         remarks.append(f"In {target!r}, {words} is read as a missing value.")
 
-    numbers = {name: number for name in counts if (number := _finite(name)) is not None}
-    if read_as == "number" or not (read_as or positive):
-        _require_plain(target, counts.keys() - numbers.keys(), counts, read_as == "number")
-        if len(numbers) == len(counts) and (read_as or len(counts) > 2):
+    numbers = _finite_numbers(counts)
+    must_be_number = read_as == "number"
+    is_left_open = not read_as and not positive
+    if must_be_number or is_left_open:
+        not_numbers = counts.keys() - numbers.keys()
+        if not_numbers and (must_be_number or _mostly_like_numbers(counts)):
+            raise PscError(
+                f"{target!r} holds numbers, but also {min(not_numbers)[:40]!r}. Write numbers "
+                "plainly, with a decimal point, and leave unknown ones empty. If these are "
+                "classes, say --as classes."
+            )
+        if not not_numbers and (must_be_number or len(counts) > 2):
             return Truths(_looked_up(names, numbers), [], remarks)
 
     order = sorted(counts, key=lambda name: (numbers.get(name, math.inf), name.casefold(), name))
-    remarks.insert(0, _listing(order, label))
+    remarks.insert(0, _describe_classes(order, label))
     if positive is not None:
         chosen = _class_called(positive, order, target)
         others = [name for name in order if name != chosen]
@@ -65,11 +75,14 @@ def _looked_up(names: Sequence[str | None], numbers: dict[str, float]) -> list[f
 def _require_two_values(target: str, counts: Counter[str], total: int) -> None:
     if len(counts) >= 2:
         return
-    held, present = "no value", "none has one"
     if counts:
-        held, present = "a single value", f"{counts.total():,} are {next(iter(counts))!r}"
+        fault = "a single value"
+        present = f"{counts.total():,} are {next(iter(counts))!r}"
+    else:
+        fault = "no value"
+        present = "none has one"
     raise PscError(
-        f"{target!r} has {held}, so there is nothing to forecast. Of {total:,} examples, "
+        f"{target!r} has {fault}, so there is nothing to forecast. Of {total:,} examples, "
         f"{present}, and {total - counts.total():,} are missing."
     )
 
@@ -81,7 +94,7 @@ def _class_called(positive: str, order: Sequence[str], target: str) -> str:
     raise kit.unknown(f"class of {target}:", positive, order[: kit.MOST_CLASSES])
 
 
-def _listing(order: Sequence[str], label: kit.LabelClasses) -> str:
+def _describe_classes(order: Sequence[str], label: kit.LabelClasses) -> str:
     entries = []
     for name in order[: kit.MOST_CLASSES]:
         spellings = label.spellings[name]
@@ -95,19 +108,20 @@ def _listing(order: Sequence[str], label: kit.LabelClasses) -> str:
     return f"The classes, with their counts of examples, are {', '.join(entries)}."
 
 
-def _finite(name: str) -> float | None:
-    try:
-        number = float(kit.label_key(name))
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
+def _finite_numbers(names: Collection[str]) -> dict[str, float]:
+    """Return the value of each name that is a finite number."""
+    numbers = {}
+    for name in names:
+        try:
+            number = float(kit.label_key(name))
+        except ValueError:
+            continue
+        if math.isfinite(number):
+            numbers[name] = number
+    return numbers
 
 
-def _require_plain(target: str, odd: Collection[str], every: Collection[str], asked: bool) -> None:
-    """A decimal comma or a stray word must not turn a column of numbers into classes unseen."""
-    like = sum(bool(_LIKE_A_NUMBER.fullmatch(text)) for text in every)
-    if odd and (asked or 2 * like > len(every)):
-        raise PscError(
-            f"{target!r} holds numbers, but also {min(odd)[:40]!r}. Write numbers plainly, with a "
-            "decimal point, and leave unknown ones empty. If these are classes, say --as classes."
-        )
+def _mostly_like_numbers(names: Collection[str]) -> bool:
+    """Return whether a decimal comma or a stray word may be all that makes these classes."""
+    like_numbers = [name for name in names if _LIKE_A_NUMBER.fullmatch(name)]
+    return 2 * len(like_numbers) > len(names)

@@ -5,70 +5,82 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from psc_core import Context, PscError, Store, block_sites, kit
-from psc_maps.data.context import VECTORS
-from psc_maps.data.embeddings import Embeddings
-from psc_maps.map.checkpoint import encoder_identity
+from psc_maps.autoencoders.loading import encoder_identity, encoder_recipe
+from psc_maps.features.context import CONTEXT_VECTORS
+from psc_maps.features.embeddings import Embeddings
 
 
 class StoreExamples:
-    """The rows of a store at the places `kept`."""
+    """The `Examples` of a forecast: the examples of a store at the given `indices`."""
 
     def __init__(
         self,
         store: Store,
-        kept: np.ndarray,
+        indices: np.ndarray,
         training: np.ndarray,
         reads: Collection[str],
         layers: str | None,
         device: str,
     ) -> None:
-        self._store, self._kept, self._reads, self._device = store, kept, reads, device
-        table = store.rows(["shard", "row"]).take(kept)
-        self._at = table["shard"].to_numpy(), table["row"].to_numpy()
+        self._store = store
+        self._indices = indices
+        self._reads = reads
+        self._device = device
+        table = store.rows(["shard", "row"]).take(indices)
+        self._shards = table["shard"].to_numpy()
+        self._rows = table["row"].to_numpy()
         self.training = training
-        if layers:
-            self.sites = [f"mlp.{layer}" for layer in kit.parse_layers(layers, store.model.layers)]
-            kit.require_sites(self.sites, store.sites, "--layers")
-        else:
-            # Not `embed`, which is only the last visible token.
-            self.sites = [one for one in block_sites(store.model.layers)[1:] if one in store.sites]
+        self.sites = _sites_to_try(store, layers)
 
-    def _require(self, read: str) -> None:
-        if read not in self._reads:
-            raise PscError(f"A reader asked for the {read}, which is not in its `reads`.")
+    def _require_declared(self, source: str) -> None:
+        if source not in self._reads:
+            raise PscError(f"A reader asked for the {source}, which is not in its `reads`.")
 
     def activations(self, site: str) -> kit.Floats:
-        self._require("activations")
-        return self._store.read(*self._at, [site])[:, 0]
+        self._require_declared("activations")
+        return self._store.read(self._shards, self._rows, [site])[:, 0]
 
     def contexts(self) -> Iterator[Context]:
-        self._require("context")
-        shards, rows = self._at
-        for shard in np.unique(shards):
-            examples = self._store.examples(int(shard), set(rows[shards == shard].tolist()))
-            yield from map(Context.of, examples)
+        self._require_declared("context")
+        for shard in np.unique(self._shards):
+            rows = set(self._rows[self._shards == shard].tolist())
+            for example in self._store.examples(int(shard), rows):
+                yield Context.of(example)
 
     def embeddings(self, encoder: str) -> kit.Floats:
-        """The vectors of a map's context control, from the same cache."""
-        self._require("context")
-        recipe = kit.Recipe.of("autoencoder", "nearest-paragraph", {"encoder": encoder})
-        codec = recipe.build_on(self._device)
-        cache = Embeddings(self._store, codec, encoder_identity(codec, recipe), len(VECTORS))
-        return cache.context(*self._at).reshape(len(self._kept), -1)
+        """Return the vectors that a map's context control reads, from the same cache."""
+        self._require_declared("context")
+        recipe = encoder_recipe(encoder)
+        autoencoder = recipe.build_on(self._device)
+        identity = encoder_identity(autoencoder, recipe)
+        embeddings = Embeddings(self._store, autoencoder, identity, len(CONTEXT_VECTORS))
+        return embeddings.context(self._shards, self._rows).reshape(len(self._indices), -1)
 
     def places(self) -> dict[str, np.ndarray]:
-        self._require("context")
+        self._require_declared("context")
         table = self._store.rows(["paragraph", "position", "turn", "section"])
-        units, position = table["paragraph"].to_numpy(), table["position"].to_numpy()
-        index = np.arange(len(table))
-        start = position[np.maximum.accumulate(np.where(units == 0, index, 0))]
-        found = {
+        units = table["paragraph"].to_numpy()
+        positions = table["position"].to_numpy()
+        # A document's examples stand together, so its first is the latest one with no unit before.
+        first_of_document = np.maximum.accumulate(np.where(units == 0, np.arange(len(table)), 0))
+        response_starts = positions[first_of_document]
+        measures = {
             "units": units,
-            "tokens": position,
-            "prompt_tokens": start,
-            "written_tokens": position - start,
-            "previous_tokens": np.where(units > 0, position - np.roll(position, 1), 0),
+            "tokens": positions,
+            "prompt_tokens": response_starts,
+            "written_tokens": positions - response_starts,
+            "previous_tokens": np.where(units > 0, positions - np.roll(positions, 1), 0),
             "turn": table["turn"].to_numpy(),
             "in_reasoning": table["section"].to_numpy() == "reasoning",
         }
-        return {name: values[self._kept].astype(np.int64) for name, values in found.items()}
+        return {name: values[self._indices].astype(np.int64) for name, values in measures.items()}
+
+
+def _sites_to_try(store: Store, layers: str | None) -> list[str]:
+    if layers:
+        sites = [f"mlp.{layer}" for layer in kit.parse_layers(layers, store.model.layers)]
+        kit.require_sites(sites, store.sites, "--layers")
+        return sites
+    # `embed` is left out, since it is only the last visible token.
+    after_each_layer = block_sites(store.model.layers)[1:]
+    return [site for site in after_each_layer if site in store.sites]

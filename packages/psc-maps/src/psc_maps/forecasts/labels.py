@@ -1,14 +1,16 @@
-"""A user's labels: found by their names, and joined from her table to a store's examples."""
+"""A user's labels: found by their names, and joined from their table to a store's examples."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
 
 from psc_core import Example, PscError, Store, kit
 
-_KEYS = {"example": "example", "id": "document", "group": "group"}
-"""The columns that a table may be keyed by, the first that it has, with the store's names."""
+_KEY_COLUMNS = {"example": "example", "id": "document", "group": "group"}
+"""The columns that may name a table's rows, in order of preference, with the store's names."""
 
 
 class _Key(kit.Record):
@@ -16,7 +18,7 @@ class _Key(kit.Record):
 
 
 def find_label(name: str, labels: Collection[str]) -> str | None:
-    """The label that a user means by a name, with or without the `label_` that psc may add."""
+    """Return the label that a user means by a name, with or without psc's `label_` prefix."""
     by_spelling = {kit.label_spelling(label): label for label in labels}
     name = kit.label_spelling(name).lower()
     for spelling in (name, f"label_{name}", name.removeprefix("label_")):
@@ -33,10 +35,11 @@ def require_label(name: str, labels: Collection[str], other_choices: Collection[
 
 
 def read_label_rows(path: Path) -> tuple[str, pa.Schema, dict[str, kit.Row]]:
-    """The file of `--labels`: the column that names its rows, its labels, and its rows by name."""
-    rows = list(kit.read_rows(path, *([name] for name in _KEYS)))
-    key = next(name for name in _KEYS if name in rows[0][1])
-    types = kit.Labels(path, _KEYS, ())
+    """Read the file of `--labels`: the column that names its rows, its schema, its rows by name."""
+    rows = list(kit.read_rows(path, *([name] for name in _KEY_COLUMNS)))
+    _, first_row = rows[0]
+    key = next(name for name in _KEY_COLUMNS if name in first_row)
+    types = kit.Labels(path, _KEY_COLUMNS, ())
     for _, row in rows:
         types.learn(row)
     labels_by_name: dict[str, kit.Row] = {}
@@ -60,28 +63,69 @@ class LabelTable:
 
     def __init__(self, path: Path, store: Store) -> None:
         self.key, self.schema, self._rows = read_label_rows(path)
-        column = _KEYS[self.key]
-        self._held = set(store.rows([column])[column].to_pylist())
-        matched = len(self._rows.keys() & set(map(self._name, self._held)))
+        self._column = _KEY_COLUMNS[self.key]
+        self._stored_ids = set(store.rows([self._column])[self._column].to_pylist())
+        matched = len(self._rows.keys() & set(map(self._row_name, self._stored_ids)))
         if not matched:
             raise PscError(
                 f"None of the {len(self._rows):,} rows of {path} matches one of the "
-                f"{len(self._held):,} {column}s of {store.path}. Its {self.key} is such as "
-                f"{next(iter(self._rows))!r}, and the store's such as {min(self._held)!r}."
+                f"{len(self._stored_ids):,} {self._column}s of {store.path}. Its {self.key} is "
+                f"such as {next(iter(self._rows))!r}, and the store's such as "
+                f"{min(self._stored_ids)!r}."
             )
         self.remarks = []
-        if unmatched := len(self._rows) - matched:
+        unmatched = len(self._rows) - matched
+        if unmatched:
             self.remarks.append(
                 f"{unmatched:,} of the {len(self._rows):,} rows of {path.name} match no example."
             )
 
-    def _name(self, held: str) -> str:
-        """A conversation's id stands for all its turns. That of a response is its alone."""
-        name = held
-        while self.key == "id" and name not in self._rows and "~" in name:
-            name = name.rpartition("~")[0]
-        return held if name in self._held else name
+    def _row_name(self, stored_id: str) -> str:
+        """Return the name of the table's row for an id of the store.
 
-    def of(self, example: Example) -> kit.Row:
-        name = self._name(example[_KEYS[self.key]])
+        A conversation's id stands for all its turns, whose ids add `~` and a suffix to it. The id
+        of a response that the store holds stands for that response alone.
+        """
+        if self.key != "id":
+            return stored_id
+        name = stored_id
+        while name not in self._rows and "~" in name:
+            name, _, _ = name.rpartition("~")
+        return stored_id if name in self._stored_ids else name
+
+    def labels_of(self, example: Example) -> kit.Row:
+        """Return the example's labels, which are all None if the table has no row for it."""
+        name = self._row_name(example[self._column])
         return self._rows.get(name) or dict.fromkeys(self.schema.names)
+
+
+class LabelledStore:
+    """A store whose examples also have the labels of `--labels`, in place of any namesakes."""
+
+    def __init__(self, store: Store, labels_file: kit.Location | None) -> None:
+        self.store = store
+        self._table = LabelTable(Path(labels_file), store) if labels_file else None
+        fields = {field.name: field for field in store.labels}
+        self.remarks: list[str] = []
+        if self._table:
+            fields |= {field.name: field for field in self._table.schema}
+            self.remarks = self._table.remarks
+        self.schema = pa.schema(fields.values())
+        """The names and types of all the labels."""
+
+    def is_by_example(self, label: str) -> bool:
+        """Return whether a label is of single boundaries, and not of whole responses."""
+        table = self._table
+        return table is not None and table.key == "example" and label in table.schema.names
+
+    def documents(self) -> Iterator[list[Example]]:
+        """Yield the examples of each document, in the store's order."""
+        for shard in self.store.shards:
+            examples = map(self._with_labels, self.store.examples(shard))
+            for _, of_document in groupby(examples, lambda example: example.document):
+                yield list(of_document)
+
+    def _with_labels(self, example: Example) -> Example:
+        if not self._table:
+            return example
+        return replace(example, labels={**example.labels, **self._table.labels_of(example)})

@@ -7,7 +7,7 @@ import numpy as np
 from psc_core import Examples, Reader, kit
 from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER
 
-_KNOTS = np.linspace(0, 1, 8, endpoint=False)
+_KNOT_QUANTILES = np.linspace(0, 1, 8, endpoint=False)
 _FIRST_UNITS = 12
 
 
@@ -24,11 +24,12 @@ class Embedded(Reader):
     description = "embeddings of all the visible text"
 
     def __init__(self, encoder: str = DEFAULT_ENCODER) -> None:
-        self.encoder, self.provenance = encoder, {"revision": kit.revision_of(encoder)}
+        self.encoder = encoder
+        self.provenance = {"revision": kit.revision_of(encoder)}
 
     @classmethod
     def defaults_for(cls, language: str) -> Mapping[str, str]:
-        """An encoder that cannot read the text would make the activations look better than it."""
+        """Choose an encoder that can read the text, or the activations would look too good."""
         return {"encoder": kit.MULTILINGUAL_ENCODER}
 
     def features(self, examples: Examples) -> Iterator[tuple[str, kit.Floats]]:
@@ -36,7 +37,7 @@ class Embedded(Reader):
 
 
 class Position(Reader):
-    """A piecewise linear curve in each measure, and a level for each of the first units."""
+    """Reads a piecewise linear curve in each measure, and a level for each of the first units."""
 
     reads = ("context",)
     description = "only how far the response has come"
@@ -45,6 +46,6 @@ class Position(Reader):
         places = examples.places()
         columns = [places["units"][:, None] == np.arange(_FIRST_UNITS)]
         for values in places.values():
-            knots = np.unique(np.quantile(values[examples.training], _KNOTS))
+            knots = np.unique(np.quantile(values[examples.training], _KNOT_QUANTILES))
             columns.append(np.maximum(0, values[:, None] - knots))
         yield "", np.hstack(columns).astype(np.float32)

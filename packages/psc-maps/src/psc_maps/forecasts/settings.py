@@ -89,7 +89,17 @@ class FitForecast(kit.Settings):
             recipes.append(kit.Recipe.of("reader", name, chosen))
         return recipes
 
+    @property
+    def forecasts_file(self) -> Path:
+        return Path(self.output, "forecasts.parquet")
+
+    @property
+    def tuning_file(self) -> Path:
+        return Path(self.output, "tuning.parquet")
+
+    @property
+    def steering_file(self) -> Path:
+        return Path(self.output, "steering.parquet")
+
     def tables(self) -> list[Path]:
-        """Return the paths of the tables of forecasts, of tuning and of steering."""
-        names = "forecasts", "tuning", "steering"
-        return [Path(self.output, f"{name}.parquet") for name in names]
+        return [self.forecasts_file, self.tuning_file, self.steering_file]

@@ -2,16 +2,16 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from psc_core import (
+    Division,
     Document,
     Example,
     Forecast,
@@ -26,67 +26,99 @@ from psc_core import (
     kit,
 )
 from psc_maps.forecasts.built_in import NAMES, BuiltIn, Future, answer_text, built_in
-from psc_maps.forecasts.labels import LabelTable
+from psc_maps.forecasts.labels import LabelledStore
 from psc_maps.forecasts.settings import FitForecast, Steering
 
-_PART = 32
+_EXAMPLES_PER_PART = 32
 _SCHEMA = pa.schema(
-    dict.fromkeys(("target", "outcome", "example", "group", "direction", "text"), pa.string())
-    | {"forecast": pa.float64(), "value": pa.float64(), "finished": pa.bool_()}
+    {
+        "target": pa.string(),
+        "outcome": pa.string(),
+        "example": pa.string(),
+        "group": pa.string(),
+        "direction": pa.string(),
+        "text": pa.string(),
+        "forecast": pa.float64(),
+        "value": pa.float64(),
+        "finished": pa.bool_(),
+    }
 )
 
 
-def _outcome(stage: FitForecast) -> tuple[str, BuiltIn]:
-    asked = stage.steering and stage.steering.outcome
-    name = asked or (stage.target if built_in(stage.target) else "remaining")
-    if not (found := built_in(name)):
+def check(settings: FitForecast) -> None:
+    """Refuse a steering test that has nothing to measure, before the forecast is fitted."""
+    steering = _requested(settings)
+    if steering:
+        _outcome(settings, steering)
+
+
+def status(settings: FitForecast, forecast: Forecast) -> str:
+    """Return what is left to do of the steering test, or nothing."""
+    steering = _requested(settings)
+    if not steering:
+        _require_no_foreign_table(settings, forecast)
+    elif not _output(settings, steering, forecast).whole:
+        return "its steering is not finished"
+    return ""
+
+
+def steer(settings: FitForecast, forecast: Forecast) -> None:
+    """Run or finish the steering test. If none is asked for, an earlier one stays as it is."""
+    steering = _requested(settings)
+    if not steering:
+        _require_no_foreign_table(settings, forecast)
+        return
+    output = _output(settings, steering, forecast)
+    if not output.whole:
+        boundaries = _choose_boundaries(settings, steering.examples)
+        work = _SteeringTest(settings, steering, forecast)
+        kit.run_parts("steering", work, iter(boundaries), len(boundaries), output, kit.ALONE)
+
+
+def _requested(settings: FitForecast) -> Steering | None:
+    if settings.steering and settings.steering.examples:
+        return settings.steering
+    return None
+
+
+def _outcome(settings: FitForecast, steering: Steering) -> tuple[str, BuiltIn]:
+    """Return the built-in target that is measured after each push, and its name."""
+    name = steering.outcome
+    if not name:
+        name = settings.target if built_in(settings.target) else "remaining"
+    outcome = built_in(name)
+    if not outcome:
         raise kit.unknown("built-in target", name, NAMES)
-    if name == "kind" and not (stage.target == name and stage.positive):
+    if name == "kind" and not (settings.target == "kind" and settings.positive):
         raise PscError("To steer the kind of a unit, forecast one: --target kind --positive CLASS.")
-    return name, found
+    return name, outcome
 
 
-def check(stage: FitForecast) -> None:
-    if stage.steering and stage.steering.examples:
-        _outcome(stage)
+def _require_no_foreign_table(settings: FitForecast, forecast: Forecast) -> None:
+    earlier = kit.earlier_provenance(settings.steering_file)
+    if earlier and earlier.settings["forecast"] != kit.digest(forecast.header.settings):
+        raise PscError(f"{settings.steering_file} is of another forecast. Delete it.")
 
 
-def status(stage: FitForecast, forecast: Forecast) -> str:
-    output = _output(stage, forecast)
-    return "its steering is not finished" * bool(output and not output.whole)
-
-
-def steer(stage: FitForecast, forecast: Forecast) -> None:
-    if (output := _output(stage, forecast)) and not output.whole and stage.steering:
-        rows = _chosen(stage, stage.steering.examples)
-        work = _Steer(stage, stage.steering, forecast)
-        kit.run_parts("steering", work, iter(rows), len(rows), output, kit.ALONE)
-
-
-def _output(stage: FitForecast, forecast: Forecast) -> kit.TableOutput | None:
-    """None if no steering is asked for. That of an earlier command then stays in the report."""
-    path, settings, identity = (
-        stage.tables()[2],
-        stage.steering,
-        kit.digest(forecast.header.settings),
-    )
-    if not (settings and settings.examples):
-        if (earlier := kit.earlier_provenance(path)) and earlier.settings["forecast"] != identity:
-            raise PscError(f"{path} is of another forecast. Delete it.")
-        return None
-    if forecast.header.classes[2:]:
+def _output(settings: FitForecast, steering: Steering, forecast: Forecast) -> kit.TableOutput:
+    if forecast.header.is_multiclass:
         raise PscError("Several classes have no one direction to --steer. Add --positive CLASS.")
-    store = Store(stage.store)
-    recorded = vars(settings) | {"outcome": _outcome(stage)[0], "seed": stage.seed}
-    recorded |= {"store": store.origin, "forecast": identity, "site": forecast.header.site}
-    recorded["dtype"] = Subject.of(store, stage.model).model.info.dtype
-    return kit.TableOutput(
-        path, _SCHEMA, kit.Provenance(format="steering", settings=recorded), _PART
-    )
+    store = Store(settings.store)
+    outcome_name, _ = _outcome(settings, steering)
+    recorded = vars(steering) | {
+        "outcome": outcome_name,
+        "seed": settings.seed,
+        "store": store.origin,
+        "forecast": kit.digest(forecast.header.settings),
+        "site": forecast.header.site,
+        "dtype": Subject.of(store, settings.model).model.info.dtype,
+    }
+    provenance = kit.Provenance(format="steering", settings=recorded)
+    return kit.TableOutput(settings.steering_file, _SCHEMA, provenance, _EXAMPLES_PER_PART)
 
 
 @dataclass(frozen=True)
-class _Chosen:
+class _Boundary:
     """An example to steer at."""
 
     example: Example
@@ -94,120 +126,145 @@ class _Chosen:
     """The first example of its document, where the response starts."""
 
 
-def _chosen(stage: FitForecast, count: int) -> list[_Chosen]:
-    """Test examples in the order of a hash, with one of each group before a second of any."""
-    table = kit.read_parquet(stage.tables()[0], ["example", "group"]).to_pydict()
-    groups, turns = dict(zip(table["example"], table["group"], strict=True)), Counter[str]()
-    ranks = {}
-    for example in sorted(groups, key=lambda one: kit.digest(stage.seed, one)):
-        ranks[example] = turns[groups[example]]
-        turns[groups[example]] += 1
-    chosen, store, rows = set(sorted(ranks, key=ranks.__getitem__)[:count]), Store(stage.store), []
-    labels = LabelTable(Path(stage.labels), store) if stage.labels else None
-    for shard in store.shards:
-        for row in store.examples(shard):
-            if row.paragraph == 0:
-                first = row
-            if row.id in chosen:
-                added_labels = labels.of(row) if labels else {}
-                rows.append(_Chosen(replace(row, labels={**row.labels, **added_labels}), first))
-    return rows
+def _choose_boundaries(settings: FitForecast, count: int) -> list[_Boundary]:
+    """Draw test examples by a hash, with one of each group before a second of any."""
+    table = kit.read_parquet(settings.forecasts_file, ["example", "group"]).to_pydict()
+    group_of = dict(zip(table["example"], table["group"], strict=True))
+    drawn_from_group = Counter[str]()
+    rank_in_group = {}
+    for example_id in sorted(group_of, key=lambda name: kit.digest(settings.seed, name)):
+        rank_in_group[example_id] = drawn_from_group[group_of[example_id]]
+        drawn_from_group[group_of[example_id]] += 1
+    chosen = set(sorted(rank_in_group, key=lambda name: rank_in_group[name])[:count])
+
+    boundaries = []
+    for examples in LabelledStore(Store(settings.store), settings.labels).documents():
+        boundaries += [
+            _Boundary(example, examples[0]) for example in examples if example.id in chosen
+        ]
+    return boundaries
 
 
 @dataclass(frozen=True)
-class _Steer:
-    stage: FitForecast
-    settings: Steering
+class _Push:
+    """One boundary, with its stream after a push in one direction."""
+
+    boundary: _Boundary
+    direction: str
+    stream: kit.Floats
+
+
+@dataclass(frozen=True)
+class _SteeringTest:
+    """Turns some boundaries into rows of the table, one for each direction."""
+
+    settings: FitForecast
+    steering: Steering
     forecast: Forecast
 
-    def pushes(self) -> dict[str, np.ndarray]:
-        """All of one size, but for `none`. `up` raises the forecast."""
-        weights, generator = self.forecast.weights[:, 0], np.random.default_rng(self.stage.seed)
-        directions, pushes = {"": weights}, {"none": 0 * weights}
-        for number in range(self.settings.random_directions):
-            directions[f"random-{number + 1} "] = generator.standard_normal(len(weights))
-        size = self.settings.strength * self.forecast.header.spread
-        for name, direction in directions.items():
-            push = size * direction / (np.linalg.norm(direction) or 1)
-            pushes |= {f"{name}up": push, f"{name}down": -push}
-        return pushes
-
-    def __call__(self, chosen: Sequence[_Chosen]) -> list[kit.Row]:
-        rows = [item.example for item in chosen]
-        firsts = {item.example.id: item.first for item in chosen}
-        store, sites = Store(self.stage.store), [self.forecast.header.site]
-        model, (name, outcome) = Subject.of(store, self.stage.model).model, _outcome(self.stage)
-        streams = store.activations_of(rows, sites)
-        cases = [
-            (row, direction, (stream + push).astype(np.float32))
-            for row, stream in zip(rows, streams, strict=True)
-            for direction, push in self.pushes().items()
-        ]
-        # Every direction gets the same random numbers, so that the comparison is paired.
-        requests = [
-            Request(
-                row.seen_tokens,
-                kit.derive_seed(self.stage.seed, row.id),
-                [Transplant(stream, sites=sites)],
-            )
-            for row, _, stream in cases
-        ]
+    def __call__(self, boundaries: Sequence[_Boundary]) -> list[kit.Row]:
+        store = Store(self.settings.store)
+        model = Subject.of(store, self.settings.model).model
+        outcome_name, outcome = _outcome(self.settings, self.steering)
+        positive = self.settings.positive if outcome_name == self.settings.target else None
+        pushes = list(self._pushes(store, boundaries))
         sampling = Sampling(
-            max_new_tokens=self.settings.max_new_tokens,
-            temperature=self.settings.temperature,
-            one_paragraph=name == "kind",
+            max_new_tokens=self.steering.max_new_tokens,
+            temperature=self.steering.temperature,
+            one_paragraph=outcome_name == "kind",
         )
-        found = []
-        for (row, direction, stream), written in zip(
-            cases, model.generate(requests, sampling), strict=True
-        ):
-            value, _ = outcome.measure(self._future(model, store, row, firsts[row.id], written))
-            found.append(
-                {"target": self.stage.target, "outcome": name, "direction": direction}
-                | {"example": row.id, "group": row.group, "text": written.text}
-                | {"forecast": self.forecast.read(stream)[0], "finished": written.finished}
-                | {
-                    "value": _as_number(
-                        value, self.stage.positive if name == self.stage.target else None
-                    )
+        generations = model.generate([self._request(push) for push in pushes], sampling)
+
+        rows = []
+        for push, generation in zip(pushes, generations, strict=True):
+            value, _ = outcome.measure(_future(model, store.division, push.boundary, generation))
+            rows.append(
+                {
+                    "target": self.settings.target,
+                    "outcome": outcome_name,
+                    "example": push.boundary.example.id,
+                    "group": push.boundary.example.group,
+                    "direction": push.direction,
+                    "text": generation.text,
+                    "forecast": self.forecast.read(push.stream)[0],
+                    "value": _as_number(value, positive),
+                    "finished": generation.finished,
                 }
             )
-        return found
+        return rows
 
-    def _future(
-        self, model: LanguageModel, store: Store, row: Example, first: Example, written: Generation
-    ) -> Future:
-        """A text that was cut off counts as it stands, since leaving it out would bias a length."""
-        division = store.division
-        decoded = kit.TokenText(model.detokenize, written.tokens)
-        text, ends = decoded.text, decoded.ends
-        own = model.render(Document(prompt=row.prompt), division.markers).markers
-        markers = own or division.markers_or(kit.Markers())
-        draft = kit.Draft(
-            markers.open * (row.section == "reasoning"),
-            replace(division, section="all"),
-            markers,
-        )
-        pieces = list(
-            takewhile(lambda one: one.section == row.section, draft.pieces(text, ends, True))
-        )
-        before = row.text[first.seen : row.seen]
-        response = before + text
-        in_reasoning = first.section == "reasoning"
-        sections = kit.find_sections(response, 0, markers, opened=in_reasoning)
-        return Future(
-            text=response,
-            seen=len(before),
-            unit=text[pieces[0].start : pieces[0].end] if pieces else "",
-            index=row.paragraph,
-            last=len(pieces) < 2,
-            section_tokens=bisect_left(ends, pieces[-1].end) + 1 if pieces else 0,
-            tokens=len(ends),
-            closed=True,
-            finished=True,
-            answer=answer_text(response, sections) or "",
-            labels=row.labels,
-        )
+    def _pushes(self, store: Store, boundaries: Sequence[_Boundary]) -> Iterator[_Push]:
+        examples = [boundary.example for boundary in boundaries]
+        streams = store.activations_of(examples, self.forecast.header.sites)
+        offsets = self._offsets()
+        for boundary, stream in zip(boundaries, streams, strict=True):
+            for direction, offset in offsets.items():
+                yield _Push(boundary, direction, (stream + offset).astype(np.float32))
+
+    def _offsets(self) -> dict[str, np.ndarray]:
+        """Return what each direction adds to the stream. `up` raises the forecast."""
+        weights = self.forecast.weights[:, 0]
+        length = self.steering.strength * self.forecast.header.spread
+        up = _scaled_to(length, weights)
+        offsets = {"none": np.zeros_like(weights), "up": up, "down": -up}
+        generator = np.random.default_rng(self.settings.seed)
+        for number in range(1, self.steering.random_directions + 1):
+            offset = _scaled_to(length, generator.standard_normal(len(weights)))
+            offsets[f"random-{number} up"] = offset
+            offsets[f"random-{number} down"] = -offset
+        return offsets
+
+    def _request(self, push: _Push) -> Request:
+        example = push.boundary.example
+        # Every direction gets the same random numbers, so that the comparison is paired.
+        seed = kit.derive_seed(self.settings.seed, example.id)
+        transplant = Transplant(push.stream, sites=self.forecast.header.sites)
+        return Request(example.seen_tokens, seed, [transplant])
+
+
+def _scaled_to(length: float, direction: np.ndarray) -> np.ndarray:
+    return length * direction / (np.linalg.norm(direction) or 1)
+
+
+def _future(
+    model: LanguageModel, division: Division, boundary: _Boundary, generation: Generation
+) -> Future:
+    """Describe what the model wrote after a push, for a built-in target to measure.
+
+    A text that was cut off counts as it stands, since leaving it out would bias a length.
+    """
+    example = boundary.example
+    written = kit.TokenText(model.detokenize, generation.tokens)
+    template_markers = model.render(Document(prompt=example.prompt), division.markers).markers
+    markers = template_markers or division.markers_or(kit.Markers())
+
+    opening = markers.open if example.section == "reasoning" else ""
+    draft = kit.Draft(opening, replace(division, section="all"), markers)
+    pieces = draft.pieces(written.text, written.ends, True)
+    units_of_section = list(takewhile(lambda piece: piece.section == example.section, pieces))
+    next_unit = ""
+    section_tokens = 0
+    if units_of_section:
+        next_unit = written.text[units_of_section[0].start : units_of_section[0].end]
+        section_tokens = bisect_left(written.ends, units_of_section[-1].end) + 1
+
+    response_so_far = example.text[boundary.first.seen : example.seen]
+    response = response_so_far + written.text
+    starts_in_reasoning = boundary.first.section == "reasoning"
+    sections = kit.find_sections(response, 0, markers, opened=starts_in_reasoning)
+    return Future(
+        text=response,
+        seen=len(response_so_far),
+        unit=next_unit,
+        index=example.paragraph,
+        last=len(units_of_section) < 2,
+        section_tokens=section_tokens,
+        tokens=len(written.ends),
+        closed=True,
+        finished=True,
+        answer=answer_text(response, sections) or "",
+        labels=example.labels,
+    )
 
 
 def _as_number(value: Any, positive: str | None) -> float | None:

@@ -53,7 +53,7 @@ class HoldOut:
         self._unmet = set(self._conditions)
 
     def holds(self, example: Example) -> bool:
-        """Whether an example is held out."""
+        """Return whether an example meets any of the conditions."""
         met = set()
         for column, wanted in self._conditions:
             value = example.labels.get(column, example.get(column))
@@ -72,13 +72,14 @@ class HoldOut:
             )
 
 
-def check_labels(stage: FitForecast, labels: Iterable[Mapping[str, Any]]) -> None:
+def check_labels(settings: FitForecast, labels: Iterable[Mapping[str, Any]]) -> None:
     """Refuse a study's labels, one mapping for each prompt, if the forecast would refuse them."""
-    steers = stage.steering and stage.steering.examples
-    target = built_in(stage.target)
-    if target and target.label is None and not (stage.hold_out or steers):
+    steers = settings.steering and settings.steering.examples
+    target = built_in(settings.target)
+    target_needs_labels = target is None or target.label is not None
+    if not (target_needs_labels or settings.hold_out or steers):
         return
-    if stage.labels and not Path(stage.labels).is_file():
+    if settings.labels and not Path(settings.labels).is_file():
         return  # Those labels may be made from the responses.
 
     rows = list(labels)
@@ -86,66 +87,70 @@ def check_labels(stage: FitForecast, labels: Iterable[Mapping[str, Any]]) -> Non
     renamed = kit.renamed_labels(names, kit.RESULT_COLUMNS)
     rows = [{renamed.get(name, name): value for name, value in row.items()} for row in rows]
     rows_by_label = {renamed.get(name, name): rows for name in names}
-    if stage.labels:
-        _, schema, keyed_rows = read_label_rows(Path(stage.labels))
+    if settings.labels:
+        _, schema, keyed_rows = read_label_rows(Path(settings.labels))
         for name in schema.names:
             rows_by_label[name] = list(keyed_rows.values())
 
-    HoldOut(stage.hold_out, rows_by_label)
-    chosen = Target(stage.target, rows_by_label)
+    HoldOut(settings.hold_out, rows_by_label)
+    chosen = Target(settings.target, rows_by_label)
     if chosen.label and chosen.built_in:
         check_gold(chosen.label, rows_by_label[chosen.label])
     elif chosen.label:
         values = [row.get(chosen.label) for row in rows_by_label[chosen.label]]
-        encode(stage.target, values, stage.read_as, stage.positive)
-    check_steering(stage, chosen, rows_by_label)
+        encode(settings.target, values, settings.read_as, settings.positive)
+    check_steering(settings, chosen, rows_by_label)
 
 
 def check_steering(
-    stage: FitForecast, target: Target, rows_by_label: Mapping[str, Iterable[Mapping[str, Any]]]
+    settings: FitForecast, target: Target, rows_by_label: Mapping[str, Iterable[Mapping[str, Any]]]
 ) -> None:
-    """Steering measures a built-in target, which needs its gold answers and a name of its own."""
-    if not (stage.steering and stage.steering.examples):
+    """Refuse a steering test whose target is ambiguous, or whose outcome lacks gold answers."""
+    if not (settings.steering and settings.steering.examples):
         return
-    if built_in(stage.target) and not target.built_in:
+    if built_in(settings.target) and not target.built_in:
         raise PscError(
-            f"With --steer, {stage.target} could be your label or the built-in target. "
+            f"With --steer, {settings.target} could be your label or the built-in target. "
             f"For your label, say --target label_{target.label}."
         )
-    outcome = built_in(stage.steering.outcome or "")
+    outcome = built_in(settings.steering.outcome or "")
     if outcome and outcome.label is not None:
         label = require_label(outcome.label, rows_by_label)
         check_gold(label, rows_by_label[label])
 
 
-def reading_rules(stage: FitForecast, store: Store) -> dict[str, str]:
-    """For the provenance: the rules that decided the truths, where any had to.
+def reading_rules(settings: FitForecast, store: Store) -> dict[str, str]:
+    """Return the rules that decided the truths, where any had to, for the provenance.
 
     A forecast that was made under other rules has other truths, and must not pass as current.
     """
-    target = built_in(stage.target)
+    target = built_in(settings.target)
     rules = {}
     if target and target.label is not None:
         rules["grader"] = "math-verify"
-    names = [name for condition in stage.hold_out for name in kit.as_options(condition)]
+    names = [name for condition in settings.hold_out for name in kit.as_options(condition)]
     if not target or target.label is None:
-        names.append(stage.target)
-    if not all(_is_tidy(_written_values(stage, store, name)) for name in names):
+        names.append(settings.target)
+    if not all(_is_tidy(_written_values(settings, store, name)) for name in names):
         rules["label_spellings"] = "merged"
     return rules
 
 
-def _written_values(stage: FitForecast, store: Store, name: str) -> list[Any]:
-    if stage.labels and Path(stage.labels).is_file():
-        table = kit.read_rows(Path(stage.labels), ["example"], ["id"], ["group"])
+def _written_values(settings: FitForecast, store: Store, name: str) -> list[Any]:
+    """Return a label's values as the user spelt them, from `--labels` or else from the store."""
+    if settings.labels and Path(settings.labels).is_file():
+        table = kit.read_rows(Path(settings.labels), ["example"], ["id"], ["group"])
         rows = [row for _, row in table]
-        if label := find_label(name, {column for row in rows for column in row}):
+        label = find_label(name, {column for row in rows for column in row})
+        if label:
             return [row.get(label) for row in rows]
-    if label := find_label(name, store.labels.names):
+    label = find_label(name, store.labels.names)
+    if label:
         return list(store.rows([label])[label].to_pylist())
     return []
 
 
 def _is_tidy(values: Iterable[Any]) -> bool:
+    """Return whether no two spellings among the values had to be merged into one class."""
     written = Counter(str(value).strip() for value in values if value is not None)
     return kit.LabelClasses(written, keep_words=True).is_tidy

@@ -7,74 +7,78 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from psc_core import Autoencoder, Context, ModelInfo, PscError
+from psc_core import Autoencoder, Context, PscError
 from psc_core.kit import (
+    CheckpointHeader,
     Displayed,
     Floats,
-    Provenance,
+    History,
     Recipe,
     damaged,
-    digest,
     find_device,
-    first_line,
     hub_file,
     loading,
-    note,
-    read_tensors,
-    write_tensors,
+    read_checkpoint,
+    write_checkpoint,
 )
-from psc_maps.data.context import Encodings
-from psc_maps.data.features import Normalizer, build_features
+from psc_maps.autoencoders.loading import encoder_identity
+from psc_maps.features.context import TextEmbedder, VisibleText
+from psc_maps.features.inputs import build_inputs
+from psc_maps.features.normalizer import Normalizer
 from psc_maps.map.networks import build_network, predict
 from psc_maps.map.soft_prompt import SoftPrompt
+from psc_maps.map.tensors import Tensors, as_arrays, as_tensors, with_prefix, without_prefix
+from psc_maps.old_formats import upgrade_map_header
 from psc_maps.settings import Inputs, Training
 
-Tensors = dict[str, torch.Tensor]
-History = list[dict[str, int | float]]
+_HUB_ADDRESS = re.compile(
+    r"hf:/+(?P<repository>[^/]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?P<file>.+)"
+)
 
 
-class MapHeader(Provenance):
+class MapHeader(CheckpointHeader):
+    """What a map records beyond any checkpoint. Its `history` is by penalty or by epoch."""
+
+    noun = "map"
+    command = "psc map fit"
+
     format: str = "map"
-    model: ModelInfo
-    sites: list[str]
     inputs: Inputs
     training: Training
     autoencoder: str
     autoencoder_options: dict[str, Any]
     encoder: str
+    encoder_revision: str | None
+    context_vectors: int
+    """How many vectors stand for the context, if the map reads that."""
     data: dict[str, int | str]
     """The store, the examples in each split, and how many references the encoder cut short."""
-    held_out: float | None = None
+    held_out: float | None
+    """The store's share of test groups."""
     train_loss: float
     validation_loss: float
     """Mean squared error on normalised targets, whatever the loss. Guessing the mean gives 1."""
     validation_retrieval: float
     """How often the nearest of `retrieval_candidates` validation references is the right one."""
     retrieval_candidates: int
-    history: History
-    """The losses by penalty or by epoch."""
-    soft_prompt_history: History = []
-    """The cross-entropy per token, by epoch."""
-    encoder_revision: str | None = None
-    context_vectors: int = 2
-    """How many vectors stand for the context, if the map reads that."""
-    unit: str = "paragraph"
+    soft_prompt_history: History
+    """The soft prompt's cross-entropy per token, by epoch."""
+
+    @classmethod
+    def upgrade(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return upgrade_map_header(fields)
 
     @property
     def recipe(self) -> dict[str, Any]:
-        """How it was fitted. A map and its control must agree in this."""
-        settings = {**vars(self.training), "reads": self.inputs.reads, "encoder": self.encoder}
-        return settings | {"context_vectors": self.context_vectors}
-
-
-def encoder_identity(codec: Autoencoder, recipe: Recipe) -> dict[str, str]:
-    """The name of an autoencoder's vector space, and what stands for the weights behind it."""
-    revision = codec.encoder_revision or (digest(recipe.files) if recipe.files else None)
-    name = codec.encoder or f"{recipe.name} {digest(recipe.settings)}"
-    return {"encoder": name} | ({"revision": revision} if revision else {})
+        """How the map was fitted. A map and its control must agree in this."""
+        return {
+            **vars(self.training),
+            "reads": self.inputs.reads,
+            "encoder": self.encoder,
+            "context_vectors": self.context_vectors,
+        }
 
 
 @dataclass(repr=False)
@@ -86,14 +90,17 @@ class Map(Displayed):
     inputs: Normalizer
     targets: Normalizer
     autoencoder_state: Tensors
-    soft_prompt: SoftPrompt | None = None
-    trained_on: frozenset[str] = frozenset()
+    """What the autoencoder has learnt from the training paragraphs, if anything."""
+    soft_prompt: SoftPrompt | None
+    trained_on: frozenset[str]
     """The `prompt_key` of each training document."""
     device: str = "auto"
-    """Where its network and its autoencoder compute."""
+    """Where the network and the autoencoder compute."""
 
     def facts(self) -> dict[str, str]:
-        header, model = self.header, self.header.model
+        header = self.header
+        model = header.model
+        retrieval = f"{header.validation_retrieval:.1%} among {header.retrieval_candidates}"
         return {
             "model": f"{model.name} ({model.revision[:12]}, {model.dtype})",
             "inputs": f"{_listed(vars(header.inputs))}: {len(self.inputs.mean):,} wide",
@@ -102,8 +109,7 @@ class Map(Displayed):
             "data": _listed(header.data),
             "train_loss": f"{header.train_loss:.4f}",
             "validation_loss": f"{header.validation_loss:.4f}",
-            "validation_retrieval": f"{header.validation_retrieval:.1%} "
-            f"among {header.retrieval_candidates}",
+            "validation_retrieval": retrieval,
             "packages": _listed(header.packages),
         }
 
@@ -113,51 +119,54 @@ class Map(Displayed):
         return self.autoencoder_with({})
 
     def autoencoder_with(self, options: Mapping[str, Any]) -> Autoencoder:
+        """Build the map's autoencoder, with these options in place of those of the fit."""
         header = self.header
-        recipe = Recipe.of(
-            "autoencoder", header.autoencoder, header.autoencoder_options | dict(options)
-        )
+        all_options = {**header.autoencoder_options, **options}
+        recipe = Recipe.of("autoencoder", header.autoencoder, all_options)
         autoencoder = recipe.build_on(self.device)
-        now = encoder_identity(autoencoder, recipe)
-        if now["encoder"] == header.encoder and header.encoder_revision not in (
-            None,
-            now.get("revision"),
-        ):
+        encoder = encoder_identity(autoencoder, recipe)
+        has_other_weights = header.encoder_revision not in (None, encoder.revision)
+        if encoder.name == header.encoder and has_other_weights:
             raise PscError(
                 f"The encoder {header.encoder} has changed since the map was fitted. Fit it again."
             )
-        autoencoder.restore({name: one.numpy() for name, one in self.autoencoder_state.items()})
+        autoencoder.restore(as_arrays(self.autoencoder_state))
         return autoencoder
 
     def encode_context(self, contexts: Sequence[Context]) -> Floats:
-        """`[examples, vectors, width]`: the visible text, as the map was fitted on it."""
-        visible = [(one.prompt, one.previous, one.text, len(one.text)) for one in contexts]
-        return Encodings(self.autoencoder).context(visible, self.header.context_vectors)
+        """Return the visible text as the map was fitted on it, `[examples, vectors, width]`."""
+        texts = [VisibleText.of(context) for context in contexts]
+        return TextEmbedder(self.autoencoder).embed_contexts(texts, self.header.context_vectors)
 
     @torch.no_grad()
     def predict(self, activations: Floats | None, context: Floats | None = None) -> Floats:
-        """`[examples, width]` embeddings of the coming paragraphs.
+        """Return `[examples, width]` embeddings of the coming paragraphs.
 
         `activations` is `[examples, sites, d_model]` at `header.sites`. A map that reads the
         context takes what `encode_context` gives.
         """
+        self._require_shapes(activations, context)
         header = self.header
-        shape = (len(header.sites), header.model.d_model)
-        if header.sites and (activations is None or activations.shape[1:] != shape):
-            raise PscError(
-                f"The map needs activations of the shape [examples, {shape[0]}, {shape[1]}]."
-            )
-        if context is not None and context.shape[1] == 2 < header.context_vectors:
-            note(
-                "This map reads all the visible text, but got only two vectors. See "
-                "`encode_context`."
-            )
-            context = np.stack([*context.swapaxes(0, 1), context[:, 1], context.mean(1)], axis=1)
         blocks = header.inputs.blocks(header.model.layers)
-        x = self.inputs.apply_(build_features(blocks, header.sites, activations, context))
-        return self.targets.undo(
-            predict(self.network.to(find_device(torch, self.device)), x)
-        ).numpy()
+        inputs = self.inputs.apply_(build_inputs(blocks, header.sites, activations, context))
+        network = self.network.to(find_device(torch, self.device))
+        return self.targets.undo(predict(network, inputs)).numpy()
+
+    def _require_shapes(self, activations: Floats | None, context: Floats | None) -> None:
+        header = self.header
+        sites, d_model = len(header.sites), header.model.d_model
+        if sites and (activations is None or activations.shape[1:] != (sites, d_model)):
+            raise PscError(
+                f"The map needs activations of the shape [examples, {sites}, {d_model}]."
+            )
+        if header.inputs.reads == "activations":
+            return
+        vectors, width = header.context_vectors, len(self.targets.mean)
+        if context is None or context.shape[1:] != (vectors, width):
+            raise PscError(
+                f"The map needs a context of the shape [examples, {vectors}, {width}]. "
+                "Its `encode_context` gives that."
+            )
 
     def save(self, path: Path) -> None:
         tensors = with_prefix("network", self.network.state_dict())
@@ -166,9 +175,7 @@ class Map(Displayed):
         tensors |= with_prefix("autoencoder", self.autoencoder_state)
         if self.soft_prompt:
             tensors |= with_prefix("soft_prompt", self.soft_prompt.state_dict())
-        keys = np.frombuffer(bytes.fromhex("".join(sorted(self.trained_on))), np.uint8)
-        tensors["trained_on"] = torch.tensor(keys).view(-1, 6)
-        write_tensors(path, as_arrays(tensors), self.header.model_dump_json())
+        write_checkpoint(path, self.header, as_arrays(tensors), self.trained_on)
 
 
 def _listed(values: Mapping[str, Any]) -> str:
@@ -177,58 +184,35 @@ def _listed(values: Mapping[str, Any]) -> str:
 
 def load_map(source: str | Path) -> Map:
     """Open a map from a path, or from the hub as `hf://owner/repository[@revision]/file`."""
-    path = Path(source)
-    if on_hub := re.fullmatch(r"hf:/+([^/]+/[^/@]+)(?:@([^/]+))?/(.+)", path.as_posix()):
-        with loading(on_hub[1]):
-            path = hub_file(on_hub[1], on_hub[3], on_hub[2])
-    header, tensors = _read(path)
+    path = _local_file(Path(source))
+    checkpoint = read_checkpoint(path, MapHeader)
+    header = checkpoint.header
+    tensors = as_tensors(checkpoint.tensors)
     try:
-        inputs, targets = (Normalizer(**without_prefix(n, tensors)) for n in ("inputs", "targets"))
-        with torch.device("meta"):
+        inputs = Normalizer(**without_prefix("inputs", tensors))
+        targets = Normalizer(**without_prefix("targets", tensors))
+        with torch.device("meta"):  # No memory goes to weights that the file's replace.
             network = build_network(header.training, len(inputs.mean), len(targets.mean))
-            soft = SoftPrompt(header.model) if header.training.soft_prompt else None
+            soft_prompt = SoftPrompt(header.model) if header.training.soft_prompt else None
         network.load_state_dict(without_prefix("network", tensors), assign=True)
-        if soft:
-            soft.load_state_dict(without_prefix("soft_prompt", tensors), assign=True)
+        if soft_prompt:
+            soft_prompt.load_state_dict(without_prefix("soft_prompt", tensors), assign=True)
     except (TypeError, RuntimeError) as error:
         raise damaged(path, "its tensors do not match its header") from error
-    state = without_prefix("autoencoder", tensors)
-    keys = frozenset(
-        key.tobytes().hex() for key in tensors.get("trained_on", torch.empty(0)).numpy()
+    return Map(
+        header=header,
+        network=network.eval(),
+        inputs=inputs,
+        targets=targets,
+        autoencoder_state=without_prefix("autoencoder", tensors),
+        soft_prompt=soft_prompt,
+        trained_on=checkpoint.trained_on,
     )
-    return Map(header, network.eval(), inputs, targets, state, soft, keys)
 
 
-def _read(path: Path) -> tuple[MapHeader, Tensors]:
-    if not path.is_file():
-        raise PscError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
-    try:
-        arrays, text = read_tensors(path)
-    except PscError as error:
-        raise PscError(
-            f"{path} is cut short, is damaged, or is not a map: "
-            f"{first_line(error.__cause__ or error)}\n"
-            "If `psc map fit` wrote it, delete it and fit again."
-        ) from error
-    if text is None:
-        raise PscError(f"{path} is a safetensors file, but not a map from `psc map fit`.")
-    return MapHeader.parse(text, path), as_tensors(arrays)
-
-
-def as_tensors(arrays: Mapping[str, np.ndarray]) -> Tensors:
-    return {name: torch.from_numpy(one) for name, one in arrays.items()}
-
-
-def as_arrays(tensors: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
-    return {name: one.detach().numpy() for name, one in tensors.items()}
-
-
-def with_prefix(prefix: str, tensors: Mapping[str, torch.Tensor]) -> Tensors:
-    return {f"{prefix}.{name}": one.detach().cpu().contiguous() for name, one in tensors.items()}
-
-
-def without_prefix(prefix: str, tensors: Tensors) -> Tensors:
-    start = f"{prefix}."
-    return {
-        name.removeprefix(start): one for name, one in tensors.items() if name.startswith(start)
-    }
+def _local_file(source: Path) -> Path:
+    address = _HUB_ADDRESS.fullmatch(source.as_posix())
+    if not address:
+        return source
+    with loading(address["repository"]):
+        return hub_file(address["repository"], address["file"], address["revision"])

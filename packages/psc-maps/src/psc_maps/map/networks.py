@@ -25,16 +25,21 @@ def build_network(training: Training, inputs: int, outputs: int) -> nn.Sequentia
 
 
 def predict(network: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
-    """On the network's device, from and to the CPU."""
+    """Run the network on its own device. The inputs and the result are on the CPU."""
     device = next(network.parameters()).device
-    return torch.cat(in_halves(lambda some: [network(some.to(device)).cpu()], inputs))
+
+    def run(rows: torch.Tensor) -> list[torch.Tensor]:
+        return [network(rows.to(device)).cpu()]
+
+    return torch.cat(in_halves(run, inputs))
 
 
-def loss_of(name: str, predicted: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """The mean loss of a batch of normalised `[rows, width]` vectors."""
+def batch_loss(name: str, predicted: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """Return the mean loss of a batch of normalised `[rows, width]` vectors."""
     if name == "mse":
         return functional.mse_loss(predicted, targets)
-    predicted, targets = functional.normalize(predicted), functional.normalize(targets)
+    predicted = functional.normalize(predicted)
+    targets = functional.normalize(targets)
     if name == "cosine":
         return 1 - (predicted * targets).sum(1).mean()
     # InfoNCE: each row has to pick its own target out of the batch's.

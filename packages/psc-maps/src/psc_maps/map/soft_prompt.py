@@ -1,5 +1,6 @@
 """A soft prompt: a few input embeddings, made from a boundary's activations or its text."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 import torch
@@ -10,45 +11,54 @@ from psc_core import Batch, LanguageModel, ModelInfo, Request, Transplant
 from psc_core.kit import Floats, build_carrier
 
 LENGTH = 6
+"""How many embeddings the soft prompt of a map has."""
 
 
-class Prompt(torch.nn.Module):
-    """Makes embeddings of what a decoder is handed."""
+class Prompt(torch.nn.Module, ABC):
+    """Turns what a decoder is handed into input embeddings for the studied model."""
 
     weight: Parameter
+    """The prompt's matrices, which train at a lower rate than its vectors."""
 
+    @abstractmethod
     def calibrate(self, batch: Batch, embeddings: Floats) -> None:
-        """Take the scales of inputs and outputs from a sample of each."""
-        raise NotImplementedError
+        """Take the inputs' scale from a batch, and the outputs' from real token embeddings."""
 
+    @abstractmethod
     def requests(
         self, model: LanguageModel, batch: Batch, following: Sequence[Sequence[int]]
     ) -> tuple[torch.Tensor, list[Request]]:
-        """`[examples, length, d_model]` embeddings, and a request with each example's."""
-        raise NotImplementedError
+        """Return `[examples, length, d_model]` embeddings, and a request with each example's.
+
+        Each request ends in the example's `following` tokens, if it has any.
+        """
 
 
 class SoftPrompt(Prompt):
-    """Each embedding is an affine function of its own mix of the later layers' contributions.
+    """A prompt of activations: each embedding is affine in its own mix of the later layers.
 
     It starts as a multiple of that mix, which already points at the embeddings of coming words.
     """
 
     mean: torch.Tensor
     spread: torch.Tensor
+    """The mean and the standard deviation of each contribution to the stream."""
     size: torch.Tensor
+    """The standard deviation of the model's token embeddings."""
 
-    def __init__(self, model: ModelInfo, length: int = LENGTH, parts: int = 2) -> None:
-        """Each layer has so many `parts`: two sites, or one if its block does not split."""
+    def __init__(self, model: ModelInfo, length: int = LENGTH, sites_per_layer: int = 2) -> None:
+        """A layer has two sites, or one if its attention and its MLP cannot be told apart."""
         super().__init__()
-        blocks, width = parts * (model.layers - model.layers // 3), model.d_model
-        self._parts = parts
-        self.mix = Parameter(torch.rand(length, blocks))
+        later_layers = model.layers - model.layers // 3
+        contributions = sites_per_layer * later_layers
+        width = model.d_model
+        self._sites_per_layer = sites_per_layer
+        self.mix = Parameter(torch.rand(length, contributions))
         self.gain = Parameter(torch.full((length, width), 0.5))
         self.weight = Parameter(torch.zeros(length, width, width))
         self.bias = Parameter(torch.zeros(length, width))
-        self.register_buffer("mean", torch.zeros(blocks, width))
-        self.register_buffer("spread", torch.ones(blocks, 1))
+        self.register_buffer("mean", torch.zeros(contributions, width))
+        self.register_buffer("spread", torch.ones(contributions, 1))
         self.register_buffer("size", torch.ones(()))
 
     def calibrate(self, batch: Batch, embeddings: Floats) -> None:
@@ -58,26 +68,32 @@ class SoftPrompt(Prompt):
         self.size = torch.from_numpy(embeddings).std()
 
     def forward(self, activations: Floats) -> torch.Tensor:
-        """From `[examples, all sites, d_model]` to `[examples, length, d_model]`."""
+        """Turn `[examples, all sites, d_model]` into `[examples, length, d_model]` embeddings."""
         width = activations.shape[2]
-        centred = (self._contributions(activations) - self.mean) / self.spread
-        mixed = rms_norm(self.mix @ centred, (width,))
-        turned = torch.einsum("nkd,kde->nke", mixed, self.weight) / width**0.5
-        return (mixed * self.gain + turned + self.bias) * self.size
+        standardized = (self._contributions(activations) - self.mean) / self.spread
+        mixed = rms_norm(self.mix @ standardized, (width,))
+        projected = torch.einsum("nkd,kde->nke", mixed, self.weight) / width**0.5
+        return (mixed * self.gain + projected + self.bias) * self.size
 
     def requests(
         self, model: LanguageModel, batch: Batch, following: Sequence[Sequence[int]]
     ) -> tuple[torch.Tensor, list[Request]]:
-        soft, streams = self(batch.activations), batch.activations[:, :: self._parts]
-        rows = zip(soft.detach().numpy(), streams, following, strict=True)
-        return soft, [soft_request(model, *row) for row in rows]
+        embeddings = self(batch.activations)
+        block_streams = batch.activations[:, :: self._sites_per_layer]
+        examples = zip(embeddings.detach().numpy(), block_streams, following, strict=True)
+        requests = [
+            soft_request(model, prompt, stream, tokens) for prompt, stream, tokens in examples
+        ]
+        return embeddings, requests
 
     def _contributions(self, activations: Floats) -> torch.Tensor:
-        return torch.from_numpy(activations[:, -len(self.mean) - 1 :]).diff(dim=1)
+        """Return what each of the later sites adds to the stream."""
+        sites = len(self.mean) + 1
+        return torch.from_numpy(activations[:, -sites:]).diff(dim=1)
 
 
 class ContextPrompt(Prompt):
-    """The control: each embedding is an affine function of the visible text's vectors."""
+    """The control of a soft prompt: each embedding is affine in the visible text's vectors."""
 
     mean: torch.Tensor
     spread: torch.Tensor
@@ -85,39 +101,45 @@ class ContextPrompt(Prompt):
 
     def __init__(
         self, model: ModelInfo, length: int, encode: Callable[[Batch], Floats], width: int
-    ):
+    ) -> None:
+        """`encode` turns a batch's contexts into `[examples, width]` vectors."""
         super().__init__()
         self._encode = encode
         self.weight = Parameter(torch.randn(length, width, model.d_model) / 2)
         self.bias = Parameter(torch.zeros(length, model.d_model))
-        for name, shape in (("mean", (width,)), ("spread", ()), ("size", ())):
-            self.register_buffer(name, torch.ones(shape))
+        self.register_buffer("mean", torch.ones(width))
+        self.register_buffer("spread", torch.ones(()))
+        self.register_buffer("size", torch.ones(()))
 
     def calibrate(self, batch: Batch, embeddings: Floats) -> None:
         vectors = torch.from_numpy(self._encode(batch))
-        self.mean, self.size = vectors.mean(0), torch.from_numpy(embeddings).std()
+        self.mean = vectors.mean(0)
         self.spread = (vectors - self.mean).std().clamp(min=1e-6)
+        self.size = torch.from_numpy(embeddings).std()
 
     def requests(
         self, model: LanguageModel, batch: Batch, following: Sequence[Sequence[int]]
     ) -> tuple[torch.Tensor, list[Request]]:
-        centred = (torch.from_numpy(self._encode(batch)) - self.mean) / self.spread
-        turned = torch.einsum("nd,kde->nke", centred, self.weight) / len(self.mean) ** 0.5
-        soft = (turned + self.bias) * self.size
-        rows = zip(soft.detach().numpy(), following, strict=True)
-        return soft, [soft_request(model, embeddings, None, tokens) for embeddings, tokens in rows]
+        standardized = (torch.from_numpy(self._encode(batch)) - self.mean) / self.spread
+        projected = torch.einsum("nd,kde->nke", standardized, self.weight) / len(self.mean) ** 0.5
+        embeddings = (projected + self.bias) * self.size
+        examples = zip(embeddings.detach().numpy(), following, strict=True)
+        requests = [soft_request(model, prompt, None, tokens) for prompt, tokens in examples]
+        return embeddings, requests
 
 
 def soft_request(
     model: LanguageModel, embeddings: Floats, stream: Floats | None, following: Sequence[int] = ()
 ) -> Request:
-    """The blank carrier, with the embeddings before the break that takes the stream."""
-    blank, _ = build_carrier(model)
-    start = min(1, len(blank) - 1)
+    """Build the blank carrier, with the embeddings before the break that takes the stream."""
+    carrier, _ = build_carrier(model)
+    start = min(1, len(carrier) - 1)
     # Which tokens hold the embeddings' places does not matter, since they are overwritten.
-    tokens = [*blank[:start], *blank[-1:] * len(embeddings), *blank[start:]]
+    placeholders = [carrier[-1]] * len(embeddings)
+    tokens = [*carrier[:start], *placeholders, *carrier[start:]]
     transplants = [
-        Transplant(one[None], place, ["embed"]) for place, one in enumerate(embeddings, start)
+        Transplant(embedding[None], position, ["embed"])
+        for position, embedding in enumerate(embeddings, start)
     ]
     if stream is not None:
         transplants.append(Transplant(stream, len(tokens) - 1))

@@ -2,29 +2,35 @@
 
 from pathlib import Path
 
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
 from psc_core import PscError
 from psc_core.kit import atomic
 from psc_maps.map.checkpoint import Map
 
 Norms = dict[int, dict[str, float]]
+"""The norms by layer, and then by `attention`, `mlp` or `block`."""
 
 
 def weight_norms(fitted: Map) -> Norms:
-    """By layer, then by `attention` and `mlp`. Of an MLP map, those of its first layer."""
+    """Return the norm of the weights on each block of inputs. Of an MLP, its first layer's."""
     header = fitted.header
+    blocks = header.inputs.blocks(header.model.layers)
+    # Any columns beyond the blocks are those of the context.
     columns = fitted.network.state_dict()["0.weight"].split(header.model.d_model, dim=1)
     norms: Norms = {}
-    for (site, _), weights in zip(header.inputs.blocks(header.model.layers), columns, strict=False):
-        part, layer = site.replace("attn", "attention").split(".")
-        part = "block" if header.inputs.parts == "blocks" else part
+    for (site, _), weights in zip(blocks, columns, strict=False):
+        part, layer = site.split(".")
+        if header.inputs.parts == "blocks":
+            part = "block"
+        elif part == "attn":
+            part = "attention"
         norms.setdefault(int(layer), {})[part] = weights.norm().item()
     return norms
 
 
 def draw_weight_norms(norms: Norms, path: Path) -> None:
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
-
     if not norms:
         raise PscError("This map reads no activations, so it has no weights by layer to draw.")
     if path.suffix not in (".svg", ".png", ".pdf"):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from psc_core import kit
-from psc_maps.autoencoders import load_autoencoder
+from psc_maps.autoencoders.loading import load_autoencoder
 from psc_maps.fit.pipeline import map_status, write_map
 from psc_maps.map.checkpoint import Map, MapHeader
 from psc_maps.settings import FitMap, Inputs, Training
@@ -27,7 +27,7 @@ class FitMapPlan(kit.Plan[FitMap, Map]):
         return self.settings.outputs()
 
     def result_tables(self) -> list[Path]:
-        return [Path(self.settings.output).with_suffix(".losses.parquet")]
+        return [self.settings.losses_file]
 
     def check(self) -> None:
         if self.settings.autoencoder:

@@ -1,1 +1,0 @@
-"""A store as the inputs and targets of a map."""

@@ -1,0 +1,121 @@
+"""Writes a forecast's tables: each reader's forecasts on the test split, and the tuning."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from psc_core import Example, kit
+from psc_maps.forecasts.fitting import FittedReader
+from psc_maps.forecasts.question import Question
+from psc_maps.forecasts.tuning import Trial
+
+_EXAMPLE_COLUMNS = ("example", "document", "group", "paragraph", "section", "prompt", "reference")
+_RESERVED_COLUMNS = {*kit.FORECASTS_SCHEMA.names, *kit.PLACE_IN_TEXT.names, "run"}
+"""The names that a label cannot have in the table of forecasts."""
+_Columns = dict[str, Any]
+
+
+def write_forecasts(
+    path: Path, question: Question, readers: Mapping[str, FittedReader], header: kit.Provenance
+) -> None:
+    """Write a row for each reader and each example of the test split."""
+    examples = _test_examples(question)
+    rows = len(examples)
+    example_schema = pa.schema([kit.FORECASTS_SCHEMA.field(name) for name in _EXAMPLE_COLUMNS])
+    labels = _labels_table(examples, question.source.schema)
+    places = _places_table(examples)
+    shared_columns = (
+        _columns_of(pa.Table.from_pylist(examples, example_schema))
+        | _columns_of(labels)
+        | _truth_columns(question)
+    )
+    schema = pa.schema([*kit.FORECASTS_SCHEMA, *labels.schema, *places.schema])
+
+    def table_of(name: str) -> pa.Table:
+        columns = shared_columns | _forecast_columns(question, readers[name])
+        columns["target"] = [question.target] * rows
+        columns["reader"] = [name] * rows
+        columns["reads"] = [readers[name].reads] * rows
+        # The documents' texts are long, so only one reader's rows hold them.
+        for column in places.column_names:
+            columns[column] = places[column] if name == "activations" else [None] * rows
+        return pa.table(columns, schema)
+
+    kit.write_table(path, map(table_of, readers), schema, header)
+
+
+def _test_examples(question: Question) -> list[Example]:
+    """Return the examples of the test split, without the tokens, which would take the memory."""
+    tested = set(question.indices[question.splits == "test"].tolist())
+    all_examples = chain.from_iterable(question.source.documents())
+    return [
+        replace(example, tokens=()) for index, example in enumerate(all_examples) if index in tested
+    ]
+
+
+def _columns_of(table: pa.Table) -> _Columns:
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
+def _labels_table(examples: Sequence[Example], schema: pa.Schema) -> pa.Table:
+    table = pa.Table.from_pylist([example.labels for example in examples], schema)
+    renamed = kit.renamed_labels(table.column_names, _RESERVED_COLUMNS)
+    return table.rename_columns([renamed.get(name, name) for name in table.column_names])
+
+
+def _places_table(examples: Sequence[Example]) -> pa.Table:
+    """Return where each example lies in its document, whose text goes with the first."""
+    rows = []
+    documents_seen = set()
+    for example in examples:
+        rows.append(kit.place_in_text(example, example.document not in documents_seen))
+        documents_seen.add(example.document)
+    return pa.Table.from_pylist(rows, kit.PLACE_IN_TEXT)
+
+
+def _truth_columns(question: Question) -> _Columns:
+    is_tested = question.splits == "test"
+    truths = question.truths[is_tested]
+    return {
+        "truth": truths,
+        "true_class": _class_names(question, truths),
+        "ahead": pa.array(question.ahead[is_tested], from_pandas=True),
+    }
+
+
+def _forecast_columns(question: Question, reader: FittedReader) -> _Columns:
+    scored_splits = question.splits[question.splits != "train"]
+    logits = reader.solution.scores[scored_splits == "test"]
+    values = kit.probabilities(logits, len(question.classes))
+    likeliest = values.argmax(1) if len(question.classes) > 2 else values[:, 0] > 0.5
+    return {"forecast": values.max(1), "forecast_class": _class_names(question, likeliest)}
+
+
+def _class_names(question: Question, indices: np.ndarray) -> list[str | None]:
+    if not question.classes:
+        return [None] * len(indices)
+    return [question.classes[int(index)] for index in indices]
+
+
+def write_tuning(
+    path: Path,
+    target: str,
+    trials: Sequence[Trial],
+    readers: Mapping[str, FittedReader],
+    header: kit.Provenance,
+) -> None:
+    """Write a row for each matrix of features that was tried on validation."""
+    rows = []
+    for trial in trials:
+        site = re.fullmatch(r"mlp\.(?P<layer>\d+)", trial.features)
+        layer = int(site["layer"]) if site else None
+        chosen = trial.features == readers[trial.reader].variant
+        rows.append({"target": target, **asdict(trial), "layer": layer, "chosen": chosen})
+    table = pa.Table.from_pylist(rows)
+    kit.write_table(path, [table], table.schema, header)
