@@ -20,16 +20,20 @@ from psc_core.kit import (
     report_progress,
     revision_of,
 )
-from psc_maps.autoencoders.beam_search import BeamSearch
+from psc_maps.autoencoders.beam_search import BeamSearch, SearchSettings
 from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER, SentenceEncoder
 from psc_maps.autoencoders.vocabulary import Vocabulary
 
 _PROMPT = "Write a paragraph about {}."
-_BATCH = 64
+_BATCH_SIZE = 64
 
 
 @lru_cache(maxsize=1)
-def _load(name: str, revision: str, device: torch.device, dtype: torch.dtype) -> tuple[Any, Any]:
+def _load_writer(
+    name: str, revision: str, device: torch.device, dtype: torch.dtype
+) -> tuple[Any, Any]:
+    """Load the model and its tokeniser. `revision` only keeps a changed model out of the cache."""
+    # transformers takes seconds to import, and a map that is only fitted needs no writer.
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     with loading(name):
@@ -40,8 +44,9 @@ def _load(name: str, revision: str, device: torch.device, dtype: torch.dtype) ->
 
 
 class KeywordWriter(SentenceEncoder):
-    """More `beams` and `proposals` come nearer and take longer. More `fluency` reads better.
+    """Decodes a vector by having the model `writer` write towards it.
 
+    More `beams` and `proposals` come nearer and take longer. More `fluency` reads better.
     `dtype` is the precision of the search. `encode` is always in float32.
     """
 
@@ -56,14 +61,19 @@ class KeywordWriter(SentenceEncoder):
         max_new_tokens: Annotated[int, Field(ge=1, le=100_000)] = 40,
         dtype: Literal["auto", "float32", "bfloat16"] = "auto",
     ) -> None:
-        self.encoder, self.writer, self.keywords = encoder, writer, keywords
-        self._rules = beams, proposals, fluency, max_new_tokens
+        self.encoder = encoder
+        self.writer = writer
+        self.keywords = keywords
+        self._search_settings = SearchSettings(
+            beams=beams, proposals=proposals, fluency=fluency, max_new_tokens=max_new_tokens
+        )
         self._precision = dtype
 
     @property
     def _dtype(self) -> torch.dtype:
-        fastest = "bfloat16" if has_bfloat16(torch, self.device) else "float32"
-        return getattr(torch, fastest if self._precision == "auto" else self._precision)
+        if self._precision == "auto":
+            return torch.bfloat16 if has_bfloat16(torch, self.device) else torch.float32
+        return torch.bfloat16 if self._precision == "bfloat16" else torch.float32
 
     @cached_property
     def provenance(self) -> dict[str, str]:  # type: ignore[override]
@@ -71,25 +81,28 @@ class KeywordWriter(SentenceEncoder):
 
     @cached_property
     def _search(self) -> BeamSearch:
-        model, tokenizer = _load(self.writer, self.provenance["writer"], self.device, self._dtype)
+        model, tokenizer = _load_writer(
+            self.writer, self.provenance["writer"], self.device, self._dtype
+        )
         encode = partial(self._encode_in, self._dtype)
         pieces = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
-        return BeamSearch(model, tokenizer, Vocabulary(self, pieces), encode, *self._rules)
+        return BeamSearch(model, tokenizer, Vocabulary(self, pieces), encode, self._search_settings)
 
     def decode(self, vectors: Floats, seeds: Sequence[int]) -> list[str]:
         paragraphs: list[str] = []
-        for targets in torch.nn.functional.normalize(torch.tensor(vectors).float()).split(_BATCH):
+        unit_vectors = torch.nn.functional.normalize(torch.tensor(vectors).float())
+        for targets in unit_vectors.split(_BATCH_SIZE):
             paragraphs += in_halves(self._write, targets)
             report_progress(len(paragraphs) / len(vectors))
         return paragraphs
 
     def _write(self, targets: torch.Tensor) -> list[str]:
-        return self._search.write(list(map(self._prompt, targets)), targets)
+        prompts = [self._prompt(target) for target in targets]
+        return self._search.write(prompts, targets)
 
     def _prompt(self, target: torch.Tensor) -> str:
-        request = _PROMPT.format(
-            " and ".join(self._search.vocabulary.keywords(target, self.keywords))
-        )
+        keywords = self._search.vocabulary.keywords(target, self.keywords)
+        request = _PROMPT.format(" and ".join(keywords))
         tokenizer = self._search.tokenizer
         if not tokenizer.chat_template:
             return request

@@ -11,12 +11,16 @@ from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER, SentenceEnco
 
 
 class NearestParagraph(SentenceEncoder):
+    """Keeps up to `paragraphs` training paragraphs, and answers with the nearest."""
+
     def __init__(self, encoder: str = DEFAULT_ENCODER, paragraphs: int = 100_000) -> None:
-        self.encoder, self.memory = encoder, max(1, paragraphs)
+        self.encoder = encoder
+        self.memory = max(1, paragraphs)
         self.state = {}
 
     def fit(self, texts: Sequence[str], vectors: Floats) -> dict[str, np.ndarray]:
         distinct = dict(zip(texts, vectors, strict=True))
+        # A map's file holds only tensors, so the texts go in as the bytes of their JSON.
         return {
             "texts": np.frombuffer(json.dumps(list(distinct)).encode(), np.uint8),
             "vectors": np.array(list(distinct.values()), np.float16),
@@ -26,6 +30,5 @@ class NearestParagraph(SentenceEncoder):
         if not self.state:
             raise PscError("nearest-paragraph has no paragraphs yet. Take it from a fitted map.")
         texts = json.loads(self.state["texts"].tobytes())
-        return [
-            texts[row] for row in (vectors @ self.state["vectors"].astype("f").T).argmax(axis=1)
-        ]
+        similarities = vectors @ self.state["vectors"].astype(np.float32).T
+        return [texts[nearest] for nearest in similarities.argmax(axis=1)]

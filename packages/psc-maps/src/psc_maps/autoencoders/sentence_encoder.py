@@ -20,14 +20,19 @@ from psc_core.kit import (
 # Not all-mpnet-base-v2: that one scores, and nothing may be fitted to its own judge.
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _BATCH_CHARACTERS = 16384
+_MIN_BATCH_SIZE = 32
+_MAX_BATCH_SIZE = 512
 
 
 @lru_cache(maxsize=2)
-def _load(name: str, revision: str, device: torch.device, dtype: torch.dtype) -> Any:
+def _load_encoder(name: str, revision: str, device: torch.device, dtype: torch.dtype) -> Any:
+    """Load the model. `revision` only keeps a model that has changed out of the cache."""
     return sentence_encoder(name, device).to(dtype)
 
 
 class SentenceEncoder(Autoencoder):
+    """Encodes with a model of sentence-transformers, and leaves `decode` to a subclass."""
+
     encoder: str
 
     @classmethod
@@ -46,17 +51,19 @@ class SentenceEncoder(Autoencoder):
         return self._encode_in(torch.float32, texts).numpy()
 
     def _encode_in(self, dtype: torch.dtype, texts: Sequence[str]) -> torch.Tensor:
-        """`[texts, width]` unit vectors in float32, whatever they are computed in."""
-        size = max(32, _BATCH_CHARACTERS // max([32, *map(len, texts)]))
-        model = _load(self.encoder, self.encoder_revision, self.device, dtype)
+        """Return `[texts, width]` unit vectors in float32, computed in `dtype`."""
+        longest = max([1, *map(len, texts)])
+        batch_size = min(max(_BATCH_CHARACTERS // longest, _MIN_BATCH_SIZE), _MAX_BATCH_SIZE)
+        model = _load_encoder(self.encoder, self.encoder_revision, self.device, dtype)
 
-        def encode(some: list[str]) -> Any:
-            return model.encode(some, batch_size=min(size, len(some) or 1), show_progress_bar=False)
+        def encode(part: list[str]) -> Any:
+            size = min(batch_size, max(1, len(part)))
+            return model.encode(part, batch_size=size, show_progress_bar=False)
 
         vectors = np.array(in_halves(encode, list(texts)))
         return torch.nn.functional.normalize(torch.from_numpy(vectors).float(), dim=-1)
 
     def truncated(self, texts: Sequence[str]) -> list[bool]:
-        model = _load(self.encoder, self.encoder_revision, self.device, torch.float32)
-        tokens = model.tokenizer(list(texts), verbose=False).input_ids
-        return [len(one) > model.max_seq_length for one in tokens]
+        model = _load_encoder(self.encoder, self.encoder_revision, self.device, torch.float32)
+        sequences = model.tokenizer(list(texts), verbose=False).input_ids
+        return [len(tokens) > model.max_seq_length for tokens in sequences]

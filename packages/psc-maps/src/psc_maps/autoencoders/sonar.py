@@ -1,7 +1,11 @@
-"""Meta's SONAR, the post's autoencoder. Its weights are for non-commercial use (CC-BY-NC-4.0)."""
+"""Meta's SONAR, the autoencoder of the ParaScopes post.
+
+Its weights are for non-commercial use (CC-BY-NC-4.0). It is an optional extra, so its packages are
+imported on first use.
+"""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from importlib.util import find_spec
 from typing import Annotated, Any
@@ -51,7 +55,7 @@ _LANGUAGES = {
 
 
 class Sonar(Autoencoder):
-    """`encoder` and `decoder` name fairseq2 asset cards.
+    """SONAR's two pipelines, whose fairseq2 asset cards `encoder` and `decoder` name.
 
     With `no_repeat_ngram` above 0, no run of that many tokens is written twice. The post had no
     such control, and shows rows of asterisks.
@@ -73,28 +77,22 @@ class Sonar(Autoencoder):
                 "uv run --no-group current --group sonar psc ..."
             )
         self.encoder = f"{encoder} {language}"
-        self._cards = {
-            "TextToEmbeddingModelPipeline": encoder,
-            "EmbeddingToTextModelPipeline": decoder,
-        }
-        self.language, self.beam_size, self.batch_size = language, beam_size, batch_size
-        self.max_new_tokens, self.no_repeat_ngram = max_new_tokens, no_repeat_ngram
+        self._encoder_card = encoder
+        self._decoder_card = decoder
+        self.language = language
+        self.beam_size = beam_size
+        self.max_new_tokens = max_new_tokens
+        self.no_repeat_ngram = no_repeat_ngram
+        self.batch_size = batch_size
 
     @classmethod
     def defaults_for(cls, language: str) -> Mapping[str, Any]:
         return {"language": _LANGUAGES.get(language)}
 
-    def _pipeline(self, kind: str) -> Any:
+    def _load(self, pipeline_class: Callable[..., Any], card: str) -> Any:
+        device = find_device(torch, self._device_name)
         try:
-            from sonar.inference_pipelines import text
-        except (OSError, RuntimeError, ImportError) as error:
-            fix = "Install it: `sudo apt install libsndfile1`, or `brew install libsndfile`."
-            if "libsndfile" in str(error):
-                raise PscError(f"SONAR needs the system library libsndfile.\n{fix}") from error
-            raise PscError(f"SONAR failed to import: {first_line(error)}") from error
-        card, device = self._cards[kind], find_device(torch, self._device_name)
-        try:
-            return getattr(text, kind)(card, card, device=device)
+            return pipeline_class(card, card, device=device)  # The model's, and the tokeniser's.
         except Exception as error:  # fairseq2's asset, download and load errors share no base.
             raise PscError(
                 f"Could not load the SONAR model {card}: {first_line(error)}\n"
@@ -103,11 +101,11 @@ class Sonar(Autoencoder):
 
     @cached_property
     def _to_vectors(self) -> Any:
-        return self._pipeline("TextToEmbeddingModelPipeline")
+        return self._load(_import_pipelines().TextToEmbeddingModelPipeline, self._encoder_card)
 
     @cached_property
     def _to_text(self) -> Any:
-        return self._pipeline("EmbeddingToTextModelPipeline")
+        return self._load(_import_pipelines().EmbeddingToTextModelPipeline, self._decoder_card)
 
     def encode(self, texts: Sequence[str]) -> Floats:
         if not texts:  # The pipeline raises on an empty list.
@@ -135,17 +133,18 @@ class Sonar(Autoencoder):
         if not np.isfinite(vectors).all():
             raise PscError("SONAR cannot decode a vector that holds NaN or infinity.")
 
-        def write(some: Floats) -> list[str]:
+        def write(batch: Floats) -> list[str]:
+            step_processors = None
+            if self.no_repeat_ngram:
+                step_processors = [NGramRepeatBlockProcessor(self.no_repeat_ngram)]
             return pipeline.predict(
-                torch.tensor(some).to(pipeline.model.dtype),
+                torch.tensor(batch).to(pipeline.model.dtype),
                 target_lang=self.language,
                 batch_size=self.batch_size,
                 beam_size=self.beam_size,
                 # By default it allows a token for each of the vector's dimensions, and 128 more.
                 max_gen_len=(0, self.max_new_tokens),
-                step_processors=[NGramRepeatBlockProcessor(self.no_repeat_ngram)]
-                if self.no_repeat_ngram
-                else None,
+                step_processors=step_processors,
             )
 
         texts: list[str] = []
@@ -153,3 +152,16 @@ class Sonar(Autoencoder):
             texts += in_halves(write, vectors[start : start + self.batch_size])
             report_progress(len(texts) / len(vectors))
         return texts
+
+
+def _import_pipelines() -> Any:
+    try:
+        from sonar.inference_pipelines import text
+    except (OSError, RuntimeError, ImportError) as error:
+        if "libsndfile" in str(error):
+            raise PscError(
+                "SONAR needs the system library libsndfile.\n"
+                "Install it: `sudo apt install libsndfile1`, or `brew install libsndfile`."
+            ) from error
+        raise PscError(f"SONAR failed to import: {first_line(error)}") from error
+    return text
