@@ -12,6 +12,7 @@ from contextlib import redirect_stderr
 from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
@@ -33,51 +34,68 @@ when it loads, so an architecture that is not tried here may well work. A partly
 exact results too, within the limits that the table names.
 """
 HEADINGS = ("Exact", "Partly supported", "Refused", "Wrong", "Not tried")
+UNBUILDABLE = "No tiny model that runs could be built from its default configuration"
 
 
-def verdict(architecture: str) -> tuple[str, str]:
+class Verdict(NamedTuple):
+    heading: str
+    reason: str
+
+
+def try_architecture(architecture: str) -> Verdict:
     with TemporaryDirectory() as folder, redirect_stderr(StringIO()):
         try:
-            plain = save_shrunk(folder, architecture)
-            plain(input_ids=plain.dummy_inputs["input_ids"], use_cache=False)
+            plain_model = save_shrunk(folder, architecture)
+            plain_model(input_ids=plain_model.dummy_inputs["input_ids"], use_cache=False)
         except Exception as error:
             print(first_line(error))
-            return (
-                "Not tried",
-                "No tiny model that runs could be built from its default configuration",
-            )
+            return Verdict("Not tried", UNBUILDABLE)
         try:
-            remarks = compare(folder, plain)
+            remarks = compare(folder, plain_model)
         except PscError as error:
-            return "Refused", first_line(error).removeprefix(
-                f"psc cannot study {folder}: "
-            ).replace(folder, "it")
+            reason = first_line(error).removeprefix(f"psc cannot study {folder}: ")
+            return Verdict("Refused", reason.replace(folder, "it"))
         except Exception as error:
-            return "Wrong", f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
-    return "Partly supported" if remarks else "Exact", "; ".join(remarks)
+            message = " ".join(str(error).split())
+            return Verdict("Wrong", f"{type(error).__name__}: {message[:200]}")
+    if remarks:
+        return Verdict("Partly supported", "; ".join(remarks))
+    return Verdict("Exact", "")
 
 
-def main(names: list[str]) -> None:
+def section(heading: str, verdicts: dict[str, Verdict]) -> str:
+    """Return the part of the page that lists these architectures, which share its heading."""
+    title = f"## {heading}: {len(verdicts)}\n\n"
+    if heading == "Exact":
+        return title + ", ".join(f"`{name}`" for name in verdicts) + ".\n"
+    names_by_reason = defaultdict(list)
+    for name, verdict in verdicts.items():
+        names_by_reason[verdict.reason.rstrip(".")].append(f"`{name}`")
+    lines = ["| Architectures | Why |\n", "|---|---|\n"]
+    for reason, names in names_by_reason.items():
+        lines.append(f"| {', '.join(names)} | {reason[0].upper()}{reason[1:]}. |\n")
+    return title + "".join(lines)
+
+
+def page(verdicts: dict[str, Verdict]) -> str:
+    parts = [OPENING.format(version=transformers.__version__)]
+    for heading in HEADINGS:
+        listed = {name: verdict for name, verdict in verdicts.items() if verdict.heading == heading}
+        if listed:
+            parts.append(section(heading, listed))
+    return "\n".join(parts)
+
+
+def main(chosen: list[str]) -> None:
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
-    found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for name in names or sorted([*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, "mistral3"]):
-        heading, reason = verdict(name)
-        print(f"{name}: {heading}. {reason}", flush=True)
-        found[heading][reason.rstrip(".")].append(f"`{name}`")
-    page = [OPENING.format(version=transformers.__version__)]
-    for heading in (one for one in HEADINGS if found[one]):
-        page.append(f"## {heading}: {sum(map(len, found[heading].values()))}\n")
-        if heading == "Exact":
-            page.append(f"{', '.join(found[heading][''])}.\n")
-            continue
-        rows = (
-            f"| {', '.join(own)} | {why[0].upper()}{why[1:]}. |"
-            for why, own in found[heading].items()
-        )
-        page.append("\n".join(["| Architectures | Why |", "|---|---|", *rows, ""]))
-    if not names:
-        Path(__file__).with_name("architectures.md").write_text("\n".join(page), "utf-8")
+    verdicts = {}
+    for name in chosen or sorted([*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, "mistral3"]):
+        verdict = try_architecture(name)
+        print(f"{name}: {verdict.heading}. {verdict.reason}", flush=True)
+        verdicts[name] = verdict
+    if not chosen:
+        Path(__file__).with_name("architectures.md").write_text(page(verdicts), "utf-8")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ uv run python docs/write_reference.py
 
 import inspect
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from importlib import import_module
 from pathlib import Path
@@ -20,115 +21,158 @@ from psc_eval.database.connection import SQL
 
 MARK = "<!-- docs/write_reference.py writes the rest of this page. -->\n"
 PACKAGES = ("psc-core", "psc-capture", "psc-maps", "psc-eval", "psc-cli")
-SHARED = {"model": ModelSpec, "worker": Workers}
+SHARED_SETTINGS = {"model": ModelSpec, "worker": Workers}
+POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+COMMENTED_VIEW = re.compile(r"-- (.*)\nCREATE OR REPLACE VIEW ([a-z]\w+)")
 
 
-def table(*header: str) -> Iterator[str]:
-    yield from ("", f"| {' | '.join(header)} |", "|" + "---|" * len(header))
+def table_head(*titles: str) -> Iterator[str]:
+    yield ""
+    yield table_row(*titles)
+    yield "|" + "---|" * len(titles)
 
 
-def row(*cells: str) -> str:
+def table_row(*cells: str) -> str:
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
-def built_in(kind: str) -> list:
-    return [entry for entry in plugins().of_kind(kind) if entry.plugin in PACKAGES]
+def heading(title: str) -> Iterator[str]:
+    yield ""
+    yield f"## {title}"
 
 
-def flags(options: Iterable[click.Parameter], context: click.Context, seen: set) -> Iterator[str]:
-    """`seen` holds the rows of the command's siblings, which are only named again."""
-    yield from table("Flag", "Meaning")
-    again = []
-    for option in options:
-        flag, meaning = option.get_help_record(context) or ("", "")
-        if (flag, meaning) in seen:
-            again.append(f"`{option.opts[0]}`")
+def on_one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def built_in_names(kind: str) -> list[str]:
+    return [entry.name for entry in plugins().of_kind(kind) if entry.plugin in PACKAGES]
+
+
+def flag_table(flags: Iterable[click.Parameter], explained: set[tuple[str, str]]) -> Iterator[str]:
+    """A flag that is in `explained` is only named. The others are explained, and added to it."""
+    context = click.Context(click.Command("psc"), show_default=True)
+    yield from table_head("Flag", "Meaning")
+    repeated = []
+    for flag in flags:
+        usage, meaning = flag.get_help_record(context) or ("", "")
+        if (usage, meaning) in explained:
+            repeated.append(f"`{flag.opts[0]}`")
         else:
-            yield row(f"`{flag}`", " ".join(meaning.split()))
-        seen.add((flag, meaning))
-    if again:
-        yield row(", ".join(again), "As above.")
+            yield table_row(f"`{usage}`", on_one_line(meaning))
+            explained.add((usage, meaning))
+    if repeated:
+        yield table_row(", ".join(repeated), "As above.")
 
 
-def commands() -> Iterator[str]:
-    shared = {name: kit.parameters_of(kind) for name, kind in SHARED.items()}
-    seen: dict[str, set] = {}
-    for name in sorted(entry.name for entry in built_in("command")):
-        if isinstance(command := find_command(name), click.Group):
+def command_section(
+    name: str, command: click.Command, explained: set[tuple[str, str]]
+) -> Iterator[str]:
+    _, *arguments = command.collect_usage_pieces(click.Context(command))  # The first is [OPTIONS].
+    yield from heading(f"`psc {' '.join([name, *arguments])}`")
+    yield ""
+    yield on_one_line(command.help or "")
+    flags = {flag.name: flag for flag in command.params if isinstance(flag, click.Option)}
+    for title, settings in SHARED_SETTINGS.items():
+        shared_flags = kit.parameters_of(settings)
+        if not flags.keys() >= shared_flags.keys():
             continue
-        context = click.Context(command, show_default=True)
-        usage = " ".join([name, *command.collect_usage_pieces(context)[1:]])
-        yield from ("", f"## `psc {usage}`", "", " ".join((command.help or "").split()))
-        own = {one.name: one for one in command.params if isinstance(one, click.Option)}
-        for title, common in shared.items():
-            if own.keys() >= common.keys():
-                # A command's own flag of the same name stays.
-                own = {k: v for k, v in own.items() if k not in common or v.help != common[k].help}
-                yield f"It takes the [{title} flags](#{title}-flags)."
-        if own:
-            yield from flags(own.values(), context, seen.setdefault(name.split()[0], set()))
-    for title, common in shared.items():
-        yield from ("", f"## {title.title()} flags")
-        yield from flags(common.values(), click.Context(command, show_default=True), set())
+        yield f"It takes the [{title} flags](#{title}-flags)."
+        for key, shared_flag in shared_flags.items():
+            # A command may give a flag of the same name another meaning, and then that is shown.
+            if flags[key].help == shared_flag.help:
+                del flags[key]
+    if flags:
+        yield from flag_table(flags.values(), explained)
+
+
+def describe_option(parameter: inspect.Parameter) -> str:
+    if parameter.kind is parameter.VAR_KEYWORD:
+        return "those of its autoencoder"
+    if parameter.default in (parameter.empty, None):
+        return f"`{parameter.name}`"
+    return f"`{parameter.name}={parameter.default}`"
+
+
+def commands_page() -> Iterator[str]:
+    explained_in_group: dict[str, set[tuple[str, str]]] = defaultdict(set)
+    for name in sorted(built_in_names("command")):
+        command = find_command(name)
+        if not isinstance(command, click.Group):
+            group = name.split()[0]
+            yield from command_section(name, command, explained_in_group[group])
+    for title, settings in SHARED_SETTINGS.items():
+        yield from heading(f"{title.title()} flags")
+        yield from flag_table(kit.parameters_of(settings).values(), explained=set())
     for kind in ("decoder", "autoencoder", "scorer"):
-        yield from ("", f"## Options of the {kind}s")
-        yield from table("Name", "`-O`, with the default")
-        for entry in built_in(kind):
-            options = [
-                "those of its autoencoder"
-                if one.kind is one.VAR_KEYWORD
-                else f"`{key}`"
-                if one.default in (one.empty, None)
-                else f"`{key}={one.default}`"
-                for key, one in option_parameters(kind, entry.name).items()
-            ]
-            yield row(f"`{entry.name}`", ", ".join(options))
+        yield from heading(f"Options of the {kind}s")
+        yield from table_head("Name", "`-O`, with the default")
+        for name in built_in_names(kind):
+            options = map(describe_option, option_parameters(kind, name).values())
+            yield table_row(f"`{name}`", ", ".join(options))
 
 
-def python() -> Iterator[str]:
-    for package in PACKAGES:
-        module = import_module(package.replace("-", "_"))
-        yield from (
-            "",
-            f"## `{module.__name__}`",
-            "",
-            f"[Example](../packages/{package}/README.md)",
-        )
-        yield from table("Name", "What it is")
-        for name in module.__all__:
-            value = getattr(module, name)
-            summary = " ".join((inspect.getdoc(value) or "").split("\n\n")[0].split())
-            if inspect.isfunction(value):
-                parameters = inspect.signature(value).parameters.values()
-                needed = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
-                name += f"({', '.join(needed + ['...'] * (len(needed) < len(parameters)))})"
-            yield row(f"`{name}`", "Marks a plugin's hook." if name == "hookimpl" else summary)
-    yield from ("", "## `psc_core.kit`", "", "[What a stage is built from](plugins.md#a-stage).")
-    yield from table("For", "Names")
+def short_signature(name: str, value: object) -> str:
+    """Return a function's name with its positional parameters. Anything else has only its name."""
+    if not inspect.isfunction(value):
+        return name
+    parameters = inspect.signature(value).parameters.values()
+    shown = [parameter.name for parameter in parameters if parameter.kind in POSITIONAL]
+    if len(shown) < len(parameters):
+        shown.append("...")
+    return f"{name}({', '.join(shown)})"
+
+
+def summary_of(name: str, value: object) -> str:
+    if name == "hookimpl":  # Its docstring is pluggy's.
+        return "Marks a plugin's hook."
+    first_paragraph = (inspect.getdoc(value) or "").split("\n\n")[0]
+    return on_one_line(first_paragraph)
+
+
+def kit_section() -> Iterator[str]:
+    yield from heading("`psc_core.kit`")
+    yield ""
+    yield "[What a stage is built from](plugins.md#a-stage)."
+    yield from table_head("For", "Names")
+    # The stub opens with a comment of its own. Each later one is the title of the imports below it.
     for section in Path(kit.__file__).with_suffix(".pyi").read_text().split("# ")[2:]:
         names = ", ".join(f"`{name}`" for name in re.findall(r" as (\w+)", section))
-        yield row(section.splitlines()[0], names)
+        yield table_row(section.splitlines()[0], names)
 
 
-def views() -> Iterator[str]:
-    source = (SQL / "views.sql").read_text()
+def python_page() -> Iterator[str]:
+    for package in PACKAGES:
+        module = import_module(package.replace("-", "_"))
+        yield from heading(f"`{module.__name__}`")
+        yield ""
+        yield f"[Example](../packages/{package}/README.md)"
+        yield from table_head("Name", "What it is")
+        for name in module.__all__:
+            value = getattr(module, name)
+            yield table_row(f"`{short_signature(name, value)}`", summary_of(name, value))
+    yield from kit_section()
+
+
+def sql_page() -> Iterator[str]:
     with duckdb.connect() as connection:
-        for script in sorted(SQL.glob("*.sql")):
+        for script in sorted(SQL.glob("*.sql")):  # The migrations, and then the views.
             connection.execute(script.read_text())
-        yield from table("View", "Rows", "Other columns")
-        for comment, name in re.findall(r"-- (.*)\nCREATE OR REPLACE VIEW ([a-z]\w+)", source):
-            columns = [one for one in connection.table(name).columns if one != "run"]
-            yield row(f"`{name}`", comment, ", ".join(columns))
+        yield from table_head("View", "Rows", "Other columns")
+        for comment, view in COMMENTED_VIEW.findall((SQL / "views.sql").read_text()):
+            columns = [column for column in connection.table(view).columns if column != "run"]
+            yield table_row(f"`{view}`", comment, ", ".join(columns))
 
 
 def pages() -> dict[Path, str]:
-    """Each page as it should be."""
-    written = {}
-    for name, lines in {"commands": commands, "python": python, "sql": views}.items():
-        page = Path(__file__).with_name(f"{name}.md")
+    """Return each page as it should be: its opening as it stands, and the rest from the code."""
+    writers = {"commands.md": commands_page, "python.md": python_page, "sql.md": sql_page}
+    texts = {}
+    for name, write_lines in writers.items():
+        page = Path(__file__).with_name(name)
         opening = page.read_text("utf-8").partition(MARK)[0]
-        written[page] = opening + MARK + "".join(f"{line}\n" for line in lines())
-    return written
+        texts[page] = opening + MARK + "".join(f"{line}\n" for line in write_lines())
+    return texts
 
 
 if __name__ == "__main__":

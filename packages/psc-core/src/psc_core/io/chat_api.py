@@ -76,7 +76,7 @@ class ChatApi:
     @contextmanager
     def connected(self) -> Iterator[None]:
         """Hold the connections that `complete` needs. Without them, the object can be pickled."""
-        import openai  # It takes a second, and only some packages bring it.
+        import openai  # It is slow to import, and only some packages bring it.
 
         key = os.environ.get("OPENAI_API_KEY") or "none"
         with openai.OpenAI(api_key=key, **self._client_settings) as client:

@@ -24,26 +24,32 @@ from psc_core.kit import (
     sentence_encoder,
 )
 
-_BATCH = 16
-_ENGLISH = (
+_BATCH_SIZE = 16
+_LONGEST_FLUENCY_WINDOW = 512
+_ENGLISH_ONLY_MODELS = (
     "sentence-transformers/all-",
     "Elron/bleurt",
     "distilbert/distilgpt2",
     "openai-community/gpt2",
 )
+"""The starts of the names of models that are known to read only the Latin script."""
 
 
 def models_installed() -> bool:
     return bool(find_spec("sentence_transformers"))
 
 
-class _Neural(Scorer):
-    batch_size, version = 512, 2
+class _ModelScorer(Scorer):
+    """A scorer whose option `model` names a folder, or a repository on the hub."""
+
+    batch_size = 512
+    version = 2
 
     def __init__(self, model: str) -> None:
         if not models_installed():
             raise not_installed(f"The scorer {type(self).__name__.lower()!r}", "psc-eval[models]")
-        self.name, self._revision = model, revision_of(model)
+        self.model_name = model
+        self._revision = revision_of(model)
         self.settings = {"model": model, "revision": self._revision}
 
     @classmethod
@@ -53,53 +59,87 @@ class _Neural(Scorer):
     def _score_if_readable(
         self, metric: str, value: float | None, tokenizer: Any, text: str, advice: str
     ) -> Score:
-        """To a model of English, any two Thai sentences are the same row of unknown tokens."""
-        if text.isascii():
-            return Score({metric: value})
-        tokens = tokenizer(text, add_special_tokens=False, verbose=False).input_ids
-        known = 2 * tokens.count(tokenizer.unk_token_id) <= len(tokens)
-        if known and (mostly_latin(text) or not self.name.startswith(_ENGLISH)):
-            return Score({metric: value})
-        return Score({metric: None}, reason=f"{self.name} cannot read the script. {advice}")
+        """Keep the value only if the model can read the text's script.
 
-    def _pretrained(self, kind: str) -> tuple[Any, Any]:
+        To a model of English, any two Thai sentences are the same row of unknown tokens.
+        """
+        if self._can_read(tokenizer, text):
+            return Score({metric: value})
+        return Score({metric: None}, reason=f"{self.model_name} cannot read the script. {advice}")
+
+    def _can_read(self, tokenizer: Any, text: str) -> bool:
+        if text.isascii():
+            return True
+        tokens = tokenizer(text, add_special_tokens=False, verbose=False).input_ids
+        if tokens.count(tokenizer.unk_token_id) > len(tokens) / 2:
+            return False
+        return mostly_latin(text) or not self.model_name.startswith(_ENGLISH_ONLY_MODELS)
+
+    def _load(self, auto_class: str) -> tuple[Any, Any]:
+        """Return the tokeniser, and the model as the named class of transformers opens it."""
         import torch
         import transformers
 
-        with loading(self.name):
-            model = pretrained(getattr(transformers, kind), self.name, dtype=torch.float32)
-            tokenizer = transformers.AutoTokenizer.from_pretrained(self.name)
-        return tokenizer, model.to(find_device(torch, self._device_name)).eval().requires_grad_(
-            False
-        )
+        with loading(self.model_name):
+            kind = getattr(transformers, auto_class)
+            model = pretrained(kind, self.model_name, dtype=torch.float32)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(self.model_name)
+        model = model.to(find_device(torch, self._device_name))
+        return tokenizer, model.eval().requires_grad_(False)
 
 
-def _by_length(items: Sequence[Any], size: Callable[[Any], int], run: Callable) -> list[Any]:
-    """`run` on batches of distinct items of similar size, with the results in the items' order."""
-    distinct = sorted(dict.fromkeys(items), key=size)
-    results: dict[Any, Any] = {}
-    for batch in chunked(distinct, _BATCH):
-        results |= zip(batch, in_halves(run, batch), strict=True)
-        report_progress((len(results) / len(distinct)) ** 2)  # The long ones come last.
-    return [results[item] for item in items]
+def _run_in_batches(
+    run: Callable[..., Any], inputs: Sequence[Any], length_of: Callable[[Any], int]
+) -> dict[Any, Any]:
+    """Return the output of `run` for each distinct input. Similar lengths share a batch."""
+    distinct = sorted(dict.fromkeys(inputs), key=length_of)
+    outputs: dict[Any, Any] = {}
+    for batch in chunked(distinct, _BATCH_SIZE):
+        outputs.update(zip(batch, in_halves(run, batch), strict=True))
+        report_progress((len(outputs) / len(distinct)) ** 2)  # The long inputs come last.
+    return outputs
 
 
 @lru_cache(maxsize=1)
-def _sentence_transformer(name: str, revision: str, device: str) -> Any:
+def _load_encoder(name: str, revision: str, device: str) -> Any:
+    """`revision` is only part of the cache's key, so that a changed folder is loaded again."""
     import torch
 
     return sentence_encoder(name, find_device(torch, device))
 
 
-def _windows(model: Any, text: str) -> list[str]:
-    """A text in as few parts as the encoder reads to their end."""
-    if len(text) < 2 or len(model.tokenizer(text, verbose=False).input_ids) <= model.max_seq_length:
+def _split_to_fit(encoder: Any, text: str) -> list[str]:
+    """Halve a text, at a space if there is one, until the encoder reads each piece to its end."""
+    if len(text) < 2:
         return [text]
-    middle = text.find(" ", len(text) // 2, len(text) * 3 // 4) + 1 or len(text) // 2
-    return _windows(model, text[:middle]) + _windows(model, text[middle:])
+    if len(encoder.tokenizer(text, verbose=False).input_ids) <= encoder.max_seq_length:
+        return [text]
+    cut = len(text) // 2
+    space = text.find(" ", cut, len(text) * 3 // 4)
+    if space >= 0:
+        cut = space + 1
+    return _split_to_fit(encoder, text[:cut]) + _split_to_fit(encoder, text[cut:])
 
 
-class Cosine(_Neural):
+def _embed(encoder: Any, texts: set[str]) -> dict[str, np.ndarray]:
+    """Return a unit vector for each text. That of a long text is its pieces' weighted mean."""
+    pieces_of_text = {text: _split_to_fit(encoder, text) for text in texts}
+    all_pieces = sorted({piece for pieces in pieces_of_text.values() for piece in pieces})
+    piece_vectors = _run_in_batches(
+        lambda batch: encoder.encode(batch, normalize_embeddings=True, show_progress_bar=False),
+        all_pieces,
+        length_of=lambda piece: len(encoder.tokenizer.tokenize(piece)),
+    )
+    vectors = {}
+    for text, pieces in pieces_of_text.items():
+        total = sum(max(len(piece), 1) * piece_vectors[piece] for piece in pieces)
+        vectors[text] = total / np.linalg.norm(total)
+    return vectors
+
+
+class Cosine(_ModelScorer):
+    """The cosine between the sentence embeddings of the guess and the reference."""
+
     def __init__(self, model: str = "sentence-transformers/all-mpnet-base-v2") -> None:
         super().__init__(model)
 
@@ -108,67 +148,77 @@ class Cosine(_Neural):
         return {"model": MULTILINGUAL_ENCODER}
 
     def score(self, texts: Sequence[str], references: Sequence[str]) -> list[Score]:
-        model = _sentence_transformer(self.name, self._revision, self._device_name)
-        parts = {text: _windows(model, text) for text in {*texts, *references}}
-        windows = sorted({window for own in parts.values() for window in own})
-        encoded = _by_length(
-            windows,
-            lambda text: len(model.tokenizer.tokenize(text)),
-            lambda batch: model.encode(batch, normalize_embeddings=True, show_progress_bar=False),
-        )
-        vectors = dict(zip(windows, encoded, strict=True))
-
-        def vector(text: str) -> np.ndarray:
-            mean = sum((len(window) or 1) * vectors[window] for window in parts[text])
-            return mean / np.linalg.norm(mean)
-
+        encoder = _load_encoder(self.model_name, self._revision, self._device_name)
+        vectors = _embed(encoder, {*texts, *references})
         advice = f"Use -O cosine.model={MULTILINGUAL_ENCODER}."
         scores = []
         for text, reference in zip(texts, references, strict=True):
-            cosine = float(vector(text) @ vector(reference))
+            cosine = float(vectors[text] @ vectors[reference])
             scores.append(
-                self._score_if_readable("cosine", cosine, model.tokenizer, reference, advice)
+                self._score_if_readable("cosine", cosine, encoder.tokenizer, reference, advice)
             )
         return scores
 
 
-class Bleurt(_Neural):
+class Bleurt(_ModelScorer):
+    """BLEURT, a model that is trained to rate a text against its reference as people do."""
+
     better = {"bleurt": "higher"}
 
     def __init__(self, model: str = "Elron/bleurt-large-512") -> None:
         super().__init__(model)
 
     @cached_property
-    def _model(self) -> tuple[Any, Any]:
-        tokenizer, model = self._pretrained("AutoModelForSequenceClassification")
-        if model.config.num_labels != 1:
-            raise PscError(f"{self.name} has {model.config.num_labels} outputs. BLEURT needs one.")
+    def _loaded(self) -> tuple[Any, Any]:
+        tokenizer, model = self._load("AutoModelForSequenceClassification")
+        outputs = model.config.num_labels
+        if outputs != 1:
+            raise PscError(f"{self.model_name} has {outputs} outputs. BLEURT needs one.")
         return tokenizer, model
 
+    @property
+    def _token_limit(self) -> int:
+        tokenizer, model = self._loaded
+        return min(tokenizer.model_max_length, model.config.max_position_embeddings)
+
     def score(self, texts: Sequence[str], references: Sequence[str]) -> list[Score]:
-        tokenizer, model = self._model
-        limit = min(tokenizer.model_max_length, model.config.max_position_embeddings)
-
-        def run(pairs: list[tuple[str, str]]) -> list[float]:
-            first, second = map(list, zip(*pairs, strict=True))
-            inputs = tokenizer(
-                first, second, padding=True, truncation=True, max_length=limit, return_tensors="pt"
-            )
-            return model(**inputs.to(model.device)).logits[:, 0].tolist()
-
+        tokenizer, _ = self._loaded
         pairs = list(zip(references, texts, strict=True))  # BLEURT takes the reference first.
-        values = _by_length(pairs, lambda pair: sum(map(len, pair)), run)
-        sizes = map(len, tokenizer(list(references), list(texts), verbose=False).input_ids)
-        if cut := sum(size > limit for size in sizes):  # A pair cannot be read in parts.
-            note(f"Warning: {self.name} read only the first {limit} tokens of {cut:,} long pairs.")
+        ratings = _run_in_batches(self._rate, pairs, length_of=lambda pair: sum(map(len, pair)))
+        self._warn_of_truncation(texts, references)
         advice = "Use a multilingual bleurt.model."
         return [
-            self._score_if_readable("bleurt", value, tokenizer, reference, advice)
-            for value, reference in zip(values, references, strict=True)
+            self._score_if_readable(
+                "bleurt", ratings[reference, text], tokenizer, reference, advice
+            )
+            for reference, text in pairs
         ]
 
+    def _rate(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
+        tokenizer, model = self._loaded
+        inputs = tokenizer(
+            [reference for reference, _ in pairs],
+            [text for _, text in pairs],
+            padding=True,
+            truncation=True,
+            max_length=self._token_limit,
+            return_tensors="pt",
+        )
+        return model(**inputs.to(model.device)).logits[:, 0].tolist()
 
-class Fluency(_Neural):
+    def _warn_of_truncation(self, texts: Sequence[str], references: Sequence[str]) -> None:
+        """A pair cannot be rated in pieces, as a single text can be embedded."""
+        tokenizer, _ = self._loaded
+        encoded_pairs = tokenizer(list(references), list(texts), verbose=False).input_ids
+        truncated = sum(len(tokens) > self._token_limit for tokens in encoded_pairs)
+        if truncated:
+            note(
+                f"Warning: {self.model_name} read only the first {self._token_limit} tokens of "
+                f"{truncated:,} long pairs."
+            )
+
+
+class Fluency(_ModelScorer):
     """The perplexity of the guess alone. An empty guess has none."""
 
     better = {"perplexity": "lower"}
@@ -177,40 +227,48 @@ class Fluency(_Neural):
         super().__init__(model)
 
     @cached_property
-    def _model(self) -> tuple[Any, Any]:
-        return self._pretrained("AutoModelForCausalLM")
+    def _loaded(self) -> tuple[Any, Any]:
+        return self._load("AutoModelForCausalLM")
 
     def score(self, texts: Sequence[str], references: Sequence[str]) -> list[Score]:
-        import torch
-
-        tokenizer, model = self._model
-        start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
-        limit = min(512, model.config.max_position_embeddings - 1)
-        encoded = tokenizer(list(texts), add_special_tokens=False, verbose=False).input_ids
-        parts = [list(map(tuple, chunked(tokens, limit))) for tokens in encoded]
-
-        def run(rows: list[tuple[int, ...]]) -> list[float]:
-            width = max(map(len, rows))
-            padded = [[start, *row] + [start] * (width - len(row)) for row in rows]
-            tokens = torch.tensor(padded, device=model.device)
-            logits = model(tokens, use_cache=False).logits
-            losses = (
-                torch.nn.functional.cross_entropy(scores[: len(row)], true[1 : len(row) + 1])
-                for row, scores, true in zip(rows, logits, tokens, strict=True)
-            )
-            return [loss.item() for loss in losses]
-
-        windows = [window for own in parts for window in own]
-        losses = dict(zip(windows, _by_length(windows, len, run), strict=True))
+        tokenizer, _ = self._loaded
+        windows_of_texts = [self._windows(text) for text in texts]
+        all_windows = [window for windows in windows_of_texts for window in windows]
+        losses = _run_in_batches(self._mean_losses, all_windows, length_of=len)
         advice = "Use a multilingual fluency.model."
         scores = []
-        for text, text_windows in zip(texts, parts, strict=True):
+        for text, windows in zip(texts, windows_of_texts, strict=True):
             perplexity = None
-            if text_windows:
-                lengths = [len(window) for window in text_windows]
-                loss = np.average([losses[window] for window in text_windows], weights=lengths)
+            if windows:
+                lengths = [len(window) for window in windows]
+                loss = np.average([losses[window] for window in windows], weights=lengths)
                 perplexity = math.exp(loss)
             scores.append(
                 self._score_if_readable("perplexity", perplexity, tokenizer, text, advice)
             )
         return scores
+
+    def _windows(self, text: str) -> list[tuple[int, ...]]:
+        """Return the text's tokens in runs that fit into the model after a start token."""
+        tokenizer, model = self._loaded
+        width = min(_LONGEST_FLUENCY_WINDOW, model.config.max_position_embeddings - 1)
+        tokens = tokenizer(text, add_special_tokens=False, verbose=False).input_ids
+        return [tuple(window) for window in chunked(tokens, width)]
+
+    def _mean_losses(self, windows: Sequence[tuple[int, ...]]) -> list[float]:
+        """Return each window's cross-entropy per token."""
+        import torch
+
+        tokenizer, model = self._loaded
+        start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+        width = max(map(len, windows))
+        # Padding on the right needs no mask, since no token sees a later one.
+        padded = [[start, *window] + [start] * (width - len(window)) for window in windows]
+        tokens = torch.tensor(padded, device=model.device)
+        logits = model(tokens, use_cache=False).logits
+        losses = []
+        for row, window in enumerate(windows):
+            next_tokens = tokens[row, 1 : len(window) + 1]
+            loss = torch.nn.functional.cross_entropy(logits[row, : len(window)], next_tokens)
+            losses.append(loss.item())
+        return losses

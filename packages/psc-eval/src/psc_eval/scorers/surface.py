@@ -8,10 +8,13 @@ from psc_core import Score, Scorer
 from psc_core.kit import IDEOGRAPHIC, UNSPACED, WORD
 
 _TOKEN = regex.compile(WORD + r"|\S", regex.V1)
-_IDEOGRAPH, _UNSPACED = (regex.compile(f"[{one}]") for one in (IDEOGRAPHIC, UNSPACED))
+_IDEOGRAPH = regex.compile(f"[{IDEOGRAPHIC}]")
+_UNSPACED_CHARACTER = regex.compile(f"[{UNSPACED}]")
 
 
 class Length(Scorer):
+    """The length of the guess in characters, and that over the length of the reference."""
+
     batch_size = 65536
     better = {"length": "neither", "length_ratio": "neither"}
 
@@ -25,17 +28,28 @@ class Length(Scorer):
 class Repetition(Scorer):
     """The share of trigrams that stand earlier in the same guess. Punctuation counts as words."""
 
-    batch_size, version = 65536, 2
+    batch_size = 65536
+    version = 2
     better = {"repetition": "lower"}
 
     def score(self, texts: Sequence[str], references: Sequence[str]) -> list[Score]:
-        scores = []
-        for text in texts:
-            words = _TOKEN.findall(text.lower())
-            # Three words take about five characters of Chinese, or twelve of Thai.
-            unspaced, ideographs = (len(one.findall(text)) for one in (_UNSPACED, _IDEOGRAPH))
-            size = 3 if 2 * unspaced <= len(words) else 5 if 2 * ideographs > unspaced else 12
-            trigrams = list(zip(*(words[start:] for start in range(size)), strict=False))
-            share = 1 - len(set(trigrams)) / len(trigrams) if trigrams else 0.0
-            scores.append(Score({"repetition": share}))
-        return scores
+        return [Score({"repetition": _repeated_share(text)}) for text in texts]
+
+
+def _repeated_share(text: str) -> float:
+    tokens = _TOKEN.findall(text.lower())
+    size = _tokens_in_three_words(text, len(tokens))
+    trigrams = [tuple(tokens[start : start + size]) for start in range(len(tokens) - size + 1)]
+    if not trigrams:
+        return 0.0
+    return 1 - len(set(trigrams)) / len(trigrams)
+
+
+def _tokens_in_three_words(text: str, token_count: int) -> int:
+    """In a script without spaces, each character is a token."""
+    unspaced = len(_UNSPACED_CHARACTER.findall(text))
+    if unspaced <= token_count / 2:
+        return 3
+    if len(_IDEOGRAPH.findall(text)) > unspaced / 2:
+        return 5  # As in Chinese.
+    return 12  # As in Thai.
