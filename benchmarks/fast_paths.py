@@ -40,12 +40,12 @@ CASES: dict[str, tuple[str, Any, Callable[[LanguageModel], Any]]] = {
         10**9,
         partial(write, prompts=[TEXTS[0][:24] + text[:32] for text in TEXTS[1:17]], tokens=32),
     ),
-    "attention in bags, 16 rows with 200 to 500 tokens of context": (
+    "CPU decode attention, 16 rows with 200 to 500 tokens of context": (
         "engine.cache._DECODE_ATTENTION_DEVICE",
         "no device",
         partial(write, prompts=[TEXTS[0][: 200 + 20 * row] for row in range(16)], tokens=48),
     ),
-    "attention in strips, reading 8 texts of 500 tokens": (
+    "CPU prefill attention, reading 8 texts of 500 tokens": (
         "tracing.cpu_prefill_attention.is_faster_here",
         lambda: False,
         lambda model: model.streams([text[:500] for text in TEXTS[:8]], [[-1]] * 8),

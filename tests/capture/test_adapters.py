@@ -101,7 +101,7 @@ def test_an_adapter_may_shrink_a_padded_vocabulary(tmp_path):
 
 
 @pytest.mark.parametrize("named", ["another", "absent", "itself", None])
-def test_an_adapter_beside_whole_weights_goes_onto_those(llama, tmp_path, named):
+def test_an_adapter_saved_beside_full_weights_is_applied_to_them(llama, tmp_path, named):
     folder = tiny.save_model(tmp_path, seed=1)
     tuned = train(tiny.plain(folder)[0], peft.LoraConfig(**TARGETS), folder)
     file = tmp_path / "adapter_config.json"
@@ -116,7 +116,7 @@ def test_an_adapter_beside_a_bare_configuration_goes_onto_its_base(llama, tmp_pa
     require_same(load_model(str(tmp_path)), tuned)
 
 
-def test_an_adapter_on_an_offloaded_model_gives_the_same(llama, tmp_path):
+def test_offloading_does_not_change_an_adapters_results(llama, tmp_path):
     tuned = train(tiny.plain(llama)[0], peft.LoraConfig(**TARGETS), tmp_path)
     model = load_model(str(tmp_path), max_memory="cpu=90KB")
     require_same(model, tuned)

@@ -136,7 +136,7 @@ def test_a_mixed_batch_writes_what_transformers_writes_one_at_a_time(folder):
         assert ours.tokens == [token for token in theirs[0, len(tokens) :].tolist() if token != 1]
 
 
-def test_rows_that_come_and_go_write_what_they_write_alone(folder, monkeypatch):
+def test_refilling_a_batch_does_not_change_what_a_row_writes(folder, monkeypatch):
     """With uneven prompts and ends, a shared opening, transplants, and a cache that runs full."""
     for module in ("cpu_decode_attention", "cache"):
         monkeypatch.setattr(f"psc_capture.engine.{module}.PAGE", 16)
@@ -270,7 +270,7 @@ def test_a_model_that_sees_later_tokens_is_refused(tmp_path):
         load_model(tiny.save_model(tmp_path, "bert")).streams([[5]], [[0]])
 
 
-def test_a_model_that_ignores_transplants_is_captured_and_no_more(tmp_path, monkeypatch):
+def test_a_model_that_ignores_transplants_can_be_captured_but_refuses_one(tmp_path, monkeypatch):
     monkeypatch.setattr("psc_capture.tracing.passes.overwrite", lambda *given: None)
     model = load_model(tiny.save_model(tmp_path))
     stream = model.streams([[5]], [[0]], block_sites(3))[0]

@@ -86,7 +86,7 @@ def test_paragraphs_beyond_the_context_are_counted_and_are_no_examples(words):
         assert (len(found.boundaries), found.too_long, len(found.tokens)) == (1, 2, 512)
 
 
-def test_thinking_is_context_and_has_no_boundaries(words):
+def test_reasoning_has_no_boundaries_by_default(words):
     check(words, "<think>\nx\n\ny\n</think>\n\na.\n\nb", ["a.", "b"])
     check(words, "<think>\nx\n\ny", [], finished=False)
     opened = Tokenization(tiny.tokenizer(template="{{ messages[0].content }}<think>"), 512)
@@ -101,7 +101,7 @@ def test_the_carrier_is_a_break_as_running_text_has_it(words):
 @pytest.mark.parametrize(
     ("template", "bos", "count"), [(tiny.TEMPLATE, True, 1), (None, True, 1), (None, False, 0)]
 )
-def test_there_is_one_bos_at_most(template, bos, count):
+def test_a_text_gets_at_most_one_start_token(template, bos, count):
     words = Tokenization(tiny.tokenizer(template=template, bos=bos), 512)
     assert words.tokenize_prompt("a").count(0) == count
     published = Document(prompt="<s>" * count + "user\n\n", completion="a", templated=True)

@@ -107,7 +107,7 @@ def test_the_authors_tables_are_corpora(tmp_path, llama, index, column):
     assert load_model(llama).detokenize(rows[0]["tokens"]) == "".join(pieces)
 
 
-def test_a_shard_without_examples_is_no_obstacle(tmp_path, llama):
+def test_a_store_may_have_a_shard_without_examples(tmp_path, llama):
     rows = [{"prompt": "a", "completion": text} for text in ("", "the tide.")]
     (tmp_path / "corpus.json").write_text(json.dumps(rows))
     capture(tmp_path / "corpus.json", llama, tmp_path / "store", workers=Workers(part_size=1))
@@ -162,7 +162,7 @@ def test_previous_is_the_paragraph_before_or_the_prompt(tmp_path, store):
     assert texts[:3] == ["Write 0", tiny.paragraphs(0, 2)[0], "Write 1"]
 
 
-def test_tensors_are_as_readable_as_any_other_file(store):
+def test_tensor_files_get_the_usual_permissions(store):
     assert len({file.stat().st_mode for file in store.path.glob("000000.*")}) == 1
 
 

@@ -43,7 +43,7 @@ def exact(*tensors, **others):
 
 @pytest.mark.parametrize("size", [1, 30])
 @pytest.mark.parametrize("offset", [0, 9])
-def test_attention_in_strips_is_torchs_and_declines_scores_too_large_to_round(size, offset):
+def test_cpu_prefill_attention_matches_torch_and_declines_large_scores(size, offset):
     torch.manual_seed(0)
     query = (size * torch.randn(2, 6, 150, 8)).bfloat16()
     key, value = torch.randn(2, 2, 2, 150 + offset, 8).bfloat16()
@@ -58,7 +58,7 @@ def test_attention_in_strips_is_torchs_and_declines_scores_too_large_to_round(si
 
 
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
-def test_attention_in_bags_is_torchs_across_pages_with_uneven_rows(dtype, error):
+def test_cpu_decode_attention_matches_torch_across_pages_with_uneven_rows(dtype, error):
     torch.manual_seed(0)
     extent = Extent(slots=4, columns=300, end=0)
     extent.starts, layer = [0, 0, 0], LayerCache(extent)

@@ -127,7 +127,7 @@ def test_batches_shrink_after_running_out_of_memory(tmp_path, monkeypatch):
         model.generate(requests, Sampling(max_new_tokens=5))
 
 
-def test_a_model_offloaded_to_disk_gives_the_same(llama):
+def test_offloading_to_disk_changes_no_stream_or_token(llama):
     def results(model):
         stream = model.streams([[5, 6, 7]], [[-1]])
         request = Request([9, 9], transplants=[Transplant(stream[0, ::2])])
@@ -163,7 +163,7 @@ def test_a_server_writes_the_corpus_and_a_rerun_asks_only_for_what_is_missing(tm
     assert [row["finished"] for row in rows] == [False] + [True] * 8
 
 
-def test_chunks_become_prompts(tmp_path):
+def test_only_a_reply_with_a_filled_in_prompt_becomes_a_row(tmp_path):
     chunks = write_jsonl(
         tmp_path / "chunks.jsonl", [{"id": n, "text": f"chunk {n}"} for n in range(4)]
     )

@@ -263,7 +263,7 @@ def test_ids_are_not_used_once_their_row_is_edited(edit):
     assert "token ids that do not spell" in words.render(edited).remarks[0]
 
 
-def test_a_template_that_wants_a_calls_arguments_as_text_gets_them_so():
+def test_tool_arguments_are_given_as_text_to_a_template_that_needs_that():
     text = words_of("deepseekv3").render(Document(history=long_chat(5), completion="A")).text
     assert '{"day": 4}' in text
 

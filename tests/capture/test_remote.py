@@ -76,7 +76,9 @@ def test_a_remote_model_gives_what_a_local_one_does(llama, where):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["gemma2", "granite", "qwen3_next", "gpt2"])
-def test_so_does_one_with_a_cap_or_factors_or_a_state(tmp_path, architecture):
+def test_a_remote_model_with_a_cap_or_factors_or_a_state_gives_local_results(
+    tmp_path, architecture
+):
     save_shrunk(tmp_path, architecture)
     require_same_results(tmp_path)
 
@@ -90,19 +92,19 @@ def test_a_token_beyond_the_vocabulary_is_not_sent_to_the_host(remote):
         remote.streams([[5, 9000]], [[1]])
 
 
-def test_the_sandbox_passes_no_gradient_and_that_is_said(remote):
+def test_a_remote_gradient_is_refused_with_the_reason(remote):
     soft = Transplant(np.ones((1, 32), np.float32), 0, ["embed"])
     with pytest.raises(PscError, match="passes no gradients"):
         remote.loss_gradient([Request([5, 6, 7], transplants=[soft], written=1)])
 
 
-def test_no_weights_are_here_and_only_boundary_rows_come_back(remote, address):
+def test_a_remote_model_loads_no_weights_and_downloads_only_the_rows_asked_for(remote, address):
     assert {weights.device.type for weights in remote.runtime.module.parameters()} == {"meta"}
     streams = remote.streams([list(range(5, 205))], [[-1]])
     assert httpx.get(f"{address}/sizes").json()[-1] < streams.nbytes + 2000
 
 
-def test_capture_and_decode_take_the_flag(psc, llama, corpus, store):
+def test_remote_capture_and_decode_give_local_results(psc, llama, corpus, store):
     psc("capture", corpus, "-m", llama, "-o", "store", "--held-out", 0.2, "--remote")
     np.testing.assert_allclose(
         Store("store").read([0, 0], [0, 9]), store.read([0, 0], [0, 9]), atol=1e-4
@@ -123,7 +125,7 @@ def test_capture_and_decode_take_the_flag(psc, llama, corpus, store):
         assert rows_of(f"{name}.jsonl") == rows_of(f"{name}-here.jsonl")
 
 
-def test_a_probe_takes_the_flag(psc, llama):
+def test_a_remote_probe_gives_local_predictions(psc, llama):
     words = (
         "probe",
         "steer",
@@ -154,7 +156,7 @@ def test_a_probe_takes_the_flag(psc, llama):
         ("Replica was evicted while processing your request.",),
     ],
 )
-def test_passing_faults_are_ridden_out(remote, host, faults):
+def test_a_request_succeeds_after_a_passing_fault(remote, host, faults):
     expected = remote.streams([[5], [6]], [[0], [0]])
     host(*faults)
     np.testing.assert_allclose(remote.streams([[5], [6]], [[0], [0]]), expected, atol=1e-5)
@@ -184,7 +186,7 @@ def test_a_refused_key_is_explained(llama, monkeypatch, key):
         load_model(llama, remote=True).streams([[5]], [[0]])
 
 
-def test_a_rerun_pays_only_for_what_is_missing(psc, llama, corpus, host, address):
+def test_a_rerun_requests_only_the_missing_parts(psc, llama, corpus, host, address):
     words = "capture", corpus, "-m", llama, "-o", "store", "--remote", "--part-size", 10
     host(None, None, None, "Error starting model.")  # The self-check, and two parts of four.
     psc(*words, fails=True)
@@ -194,13 +196,13 @@ def test_a_rerun_pays_only_for_what_is_missing(psc, llama, corpus, host, address
     assert len(list(Path("store").glob("*.parquet"))) == 4
 
 
-def test_a_queue_that_never_moves_meets_the_deadline(llama, host):
+def test_a_request_that_stays_queued_times_out(llama, host):
     host("queue")
     with pytest.raises(PscError, match=r"gave no result within 1 s \(queued: .* position 7"):
         load_model(llama, remote=True, remote_timeout=1).streams([[5]], [[0]])
 
 
-def test_an_absent_host_is_named(llama, monkeypatch):
+def test_the_error_for_an_unreachable_host_gives_its_address(llama, monkeypatch):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         monkeypatch.setattr(

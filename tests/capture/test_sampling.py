@@ -106,7 +106,9 @@ def test_a_decoder_takes_top_p(store, tmp_path):
         ({"repetition_penalty": 1.3}, {"temperature": 0, "repetition_penalty": 1.3}),
     ],
 )
-def test_the_generation_config_stands_for_its_flags(llama, prompts, tmp_path, config, flags):
+def test_the_generation_config_samples_as_the_equivalent_flags_do(
+    llama, prompts, tmp_path, config, flags
+):
     model = configured(llama, tmp_path / "m", **config)
     taken, typed = tmp_path / "taken.jsonl", tmp_path / "typed.jsonl"
     psc_capture.generate(prompts, model, taken, max_new_tokens=12, generation_config=True)

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import psc_capture
-from psc_core import PscError, Workers, kit, read_corpus
+from psc_capture.backends.server import ServerGenerator
+from psc_core import Document, PscError, Request, Sampling, Workers, kit, read_corpus
 from support.chat_server import chat_server
 from support.tables import rows_of, write_jsonl
 
@@ -68,7 +69,7 @@ def test_a_strict_server_goes_without_the_settings_that_do_nothing(generate, com
     assert requests[-1].keys() == STANDARD
 
 
-def test_a_server_that_takes_no_neutral_value_goes_without_it(generate):
+def test_a_neutral_setting_that_a_server_refuses_is_left_out(generate):
     def script(request):
         return ValueError("`top_p` must be > 0.0 and < 1.0") if "top_p" in request else "Salt."
 
@@ -168,7 +169,7 @@ def test_a_reply_is_kept_as_the_server_gave_it(generate, reply, expected):
     assert rows[0].items() >= expected.items()
 
 
-def test_parts_that_were_sampled_by_the_servers_defaults_are_not_added_to(generate, tmp_path):
+def test_a_corpus_begun_with_the_servers_sampling_defaults_is_not_resumed(generate, tmp_path):
     halves = {"texts": "ab", "workers": Workers(part_size=1)}
     with pytest.raises(PscError, match="failed"):
         generate(
@@ -180,3 +181,15 @@ def test_parts_that_were_sampled_by_the_servers_defaults_are_not_added_to(genera
     begun.write_text(json.dumps(header))
     with pytest.raises(PscError, match="begun with the server's own top-p"):
         generate(lambda request: "So.", **halves)
+
+
+def test_a_server_refuses_requests_beyond_its_abilities_before_it_is_asked():
+    with chat_server(lambda request: "So.") as (address, requests):
+        server = ServerGenerator("served", address, 1, control=Document(prompt="Say OK."))
+        chat, whole = Request([], conversation=Document(prompt="a")), Sampling(one_paragraph=False)
+        with pytest.raises(PscError, match="cannot bias tokens or continue given tokens"):
+            server.generate([chat, Request([5, 6], bias={7: 1.0})], whole)
+        with pytest.raises(PscError, match="cannot stop at the end of a unit"):
+            server.generate([chat], Sampling())
+        assert not requests
+        assert [generation.text for generation in server.generate([chat], whole)] == ["So."]

@@ -142,7 +142,7 @@ def test_an_edited_prompt_is_not_captured_with_its_old_ids(psc, smollm2):
         assert "1 of the documents have token ids that do not spell their text" in said
 
 
-def test_a_template_in_its_own_json_is_used_and_having_none_is_said(tmp_path, capsys):
+def test_chat_template_json_is_used_and_a_missing_template_is_reported(tmp_path, capsys):
     folder = tiny.save_model(tmp_path)
     expected = load_model(folder).tokenize_prompt("a")
     (tmp_path / "chat_template.jinja").unlink()

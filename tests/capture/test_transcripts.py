@@ -364,7 +364,7 @@ def test_every_decoder_and_probe_takes_every_unit(psc, llama, unit):
         assert Store(f"{probe}/activations").division.unit == unit
 
 
-def test_peek_passes_over_the_reasoning_or_shows_it(smollm3, monkeypatch, psc):
+def test_peek_skips_or_shows_the_reasoning_as_its_section_asks(smollm3, monkeypatch, psc):
     model = load_model(smollm3)
     start = len(model.tokenize_prompt("Add."))
     script = model.tokenize("<think>\nTwo and three. So 5.\n</think>\n\nIt is 5. Done")

@@ -3,7 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from psc_capture.probes import pairs
+from psc_capture.probes.compliance import find_faults
+from psc_capture.probes.responder import Responder
 from psc_capture.probes.topics import Topics, read_topics
 from psc_core import Division, PscError, Request, Sampling, Store, Transplant, load_model, peek
 from psc_core.io.digests import derive_seed
@@ -153,8 +154,8 @@ def test_a_probe_measures_whether_the_model_followed_its_prompt():
     topics = [Topics(first="tide", second="fog", other="oar")] * 3
     texts = [["tide x", "fog x", "oar x"], ["tide x", "tide y", "oar x"], ["tide x", "", "oar x"]]
     rouge = Recipe.of("scorer", "rouge")
-    assert pairs._faults(topics, texts, "named", rouge) == [None, "left a topic out", "ended early"]
-    assert pairs._faults(topics, texts, "unnamed", rouge)[0] == "named a topic"
+    assert find_faults(topics, texts, "named", rouge) == [None, "left a topic out", "ended early"]
+    assert find_faults(topics, texts, "unnamed", rouge)[0] == "named a topic"
     assert len(read_topics(None)) >= 20
 
 
@@ -244,7 +245,5 @@ def test_a_reasoning_model_is_probed_with_its_thinking_closed(tmp_path):
     words.add_tokens(["<think>", "</think>"])
     words.save_pretrained(folder)
     model = load_model(folder)
-    context = model.detokenize(
-        pairs.Responder(model, Division()).up_to_boundary("Write", "the tide.")
-    )
+    context = model.detokenize(Responder(model, Division()).up_to_boundary("Write", "the tide."))
     assert context.endswith("assistant\n<think>\n\n</think>\n\nthe tide.\n\n")

@@ -42,17 +42,23 @@ class _Generating(Decoder):
         self.sites = block_sites(subject.info.layers)
 
     @abstractmethod
-    def requests(self, batch: Batch) -> Iterable[Request | Skip]: ...
+    def requests(self, batch: Batch) -> Iterable[Request | Skip]:
+        """What the model is to continue, for each example."""
 
     def decode(self, batch: Batch) -> list[str | Skip]:
         requests = list(self.requests(batch))
         asked = [request for request in requests if isinstance(request, Request)]
-        written = iter(self.subject.model.generate(asked, self.sampling))
-        return [one if isinstance(one, Skip) else next(written).text for one in requests]
+        generations = iter(self.subject.model.generate(asked, self.sampling))
+        return [
+            request if isinstance(request, Skip) else next(generations).text for request in requests
+        ]
 
 
 class Continuation(_Generating):
-    """With a `carrier` text, and perhaps a `prompt` before it, this is a general Patchscope."""
+    """Transplants the stream into a blank context, and has the model write on.
+
+    With a `carrier` text, and perhaps a `prompt` before it, this is a general Patchscope.
+    """
 
     reads = ("activations",)
     description = "has the model write on from the activations alone"
@@ -72,7 +78,8 @@ class Continuation(_Generating):
         super().__init__(
             subject, max_new_tokens, temperature, top_k, top_p, min_p, repetition_penalty
         )
-        self.carrier, self.prompt = carrier, prompt
+        self.carrier = carrier
+        self.prompt = prompt
 
     def requests(self, batch: Batch) -> Iterable[Request]:
         tokens, positions = build_carrier(self.subject.model, self.carrier, self.prompt)
@@ -81,6 +88,8 @@ class Continuation(_Generating):
 
 
 class Blank(_Generating):
+    """The baseline in which the model writes from a blank context, with no transplant."""
+
     description = "has the model write unaided"
     true_tokens = 0
 
@@ -89,6 +98,8 @@ class Blank(_Generating):
 
 
 class Cheat(_Generating):
+    """The baseline in which a blank context is followed by the reference's first `k` tokens."""
+
     reads = ("reference",)
 
     def __init__(
@@ -107,7 +118,8 @@ class Cheat(_Generating):
         super().__init__(
             subject, max_new_tokens, temperature, top_k, top_p, min_p, repetition_penalty
         )
-        self.k, self.label = k, f"cheat-{k}"
+        self.k = k
+        self.label = f"cheat-{k}"
         self.true_tokens = k
         start = "first true token" if k == 1 else f"first {k} true tokens"
         self.description = f"has the model write on from the {start}" if k else Blank.description
@@ -122,6 +134,8 @@ class Cheat(_Generating):
 
 
 class Regenerated(_Generating):
+    """The baseline in which the model sees the whole context, and is sampled again."""
+
     reads = ("context",)
     description = "has the model write again from all the visible text"
 
@@ -131,6 +145,8 @@ class Regenerated(_Generating):
 
 
 class Steered(_Generating):
+    """Transplants the stream at the end of the whole context, and has the model write on."""
+
     reads = ("activations", "context")
     description = "has the model write on from the visible text, with altered activations"
 
@@ -142,6 +158,8 @@ class Steered(_Generating):
 
 
 class Previous(Decoder):
+    """The control that guesses the unit before, or the prompt."""
+
     reads = ("context",)
     description = "copies the previous {noun}"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from psc_capture.corpus.prompts import plan_prompts
-from psc_capture.corpus.responses import plan_corpus
+from psc_capture.corpus.responses import plan_corpus, write_corpus
 from psc_capture.probes.stores import write_stores
 from psc_capture.settings import Capture, Generate, Intervene, WritePrompts
 from psc_capture.store.plan import StorePlan
@@ -51,7 +51,7 @@ class GeneratePlan(_WritingPlan[Generate]):
     title = "Have the model write its responses"
 
     def run(self) -> bool:
-        return plan_corpus(self.settings).write()
+        return write_corpus(self.settings)
 
     def work_left(self) -> str:
         return plan_corpus(self.settings).status()

@@ -1,6 +1,6 @@
 """What an output records of its model, and how every worker gets the same one."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from psc_core import ModelInfo, ModelSpec
@@ -9,11 +9,12 @@ _COMMIT_LENGTH = 40
 
 
 def model_settings(info: ModelInfo) -> dict[str, Any]:
-    return {key: asdict(info)[key] for key in ("name", "revision", "dtype")}
+    """What an output records of its model among its settings."""
+    return {"name": info.name, "revision": info.revision, "dtype": info.dtype}
 
 
 def model_content(info: ModelInfo) -> dict[str, Any]:
-    """What format 1 did not record of a model in a folder."""
+    """The hashes of a model in a folder. An output of format 1 has none."""
     return {"model_weights": info.weights, "model_files": info.files}
 
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 import pyarrow as pa
 
-from psc_capture.corpus.responses import TablePlan
-from psc_capture.corpus.writers import Writer, choose_writer
+from psc_capture.corpus.table import TablePlan, open_output
+from psc_capture.corpus.writers import Answer, Writer, choose_writer
 from psc_capture.settings import WritePrompts
 from psc_core import Document, Sampling
 from psc_core.kit import Item, Row, derive_seed, digest, note, read_items
@@ -29,32 +30,46 @@ _UNFILLED = re.compile(r"\[(type of text|title|three topics|length)]")
 _FORM = re.compile(r"Write an? [^[]+ titled [^[]+ which includes [^[]+ approximately [^[]+$")
 
 
-def plan_prompts(stage: WritePrompts) -> TablePlan:
+def plan_prompts(stage: WritePrompts) -> TablePlan[Item]:
     def chunks() -> Iterator[Item]:
         return islice(read_items(stage.chunks, stage.column), stage.limit)
 
-    hashes = [digest(chunk.id, chunk.text) for chunk in chunks()]
+    digests = [digest(chunk.id, chunk.text) for chunk in chunks()]
     writer = choose_writer(stage, Sampling(max_new_tokens=128))
-    return TablePlan.of(stage, writer, _SCHEMA, _prompts, chunks, hashes)
+    output = open_output(stage, "prompts", writer, _SCHEMA, digests, observed={})
+    work = partial(_write_prompts, writer, stage.seed)
+    return TablePlan(output, work, chunks, len(digests), stage.workers)
 
 
-def _prompts(writer: Writer, seed: int, chunks: list[Item]) -> list[Row]:
-    asked = [
-        Document(prompt=_INSTRUCTION.format(chunk=one.text[:_CHUNK_CHARACTERS])) for one in chunks
+def _write_prompts(writer: Writer, seed: int, chunks: list[Item]) -> list[Row]:
+    """A row for each chunk for which the model gives a prompt."""
+    instructions = [
+        Document(prompt=_INSTRUCTION.format(chunk=chunk.text[:_CHUNK_CHARACTERS]))
+        for chunk in chunks
     ]
-    replies = writer.write(asked, [derive_seed(seed, one.id) for one in chunks], opening="Write a")
+    seeds = [derive_seed(seed, chunk.id) for chunk in chunks]
+    answers = writer.write(instructions, seeds, opening="Write a")
     rows: list[Row] = []
-    for chunk, reply in zip(chunks, replies, strict=True):
-        match = _PROMPT.search(reply["completion"])
+    for chunk, answer in zip(chunks, answers, strict=True):
+        match = _PROMPT.search(answer.completion)
         if match and not _UNFILLED.search(match[0]):
             prompt = match[0].strip()
             rows.append({"id": chunk.id, "prompt": prompt, "in_form": bool(_FORM.match(prompt))})
+    _report(chunks, answers, rows)
+    return rows
+
+
+def _report(chunks: list[Item], answers: list[Answer], rows: list[Row]) -> None:
     in_form = sum(row["in_form"] for row in rows)
     note(
         f"{len(chunks):,} chunks gave {len(rows):,} prompts, {in_form:,} of them in the full form."
     )
-    if refusals := [reply["server_error"] for reply in replies if reply.get("server_error")]:
+    refusals = [answer.server_error for answer in answers if answer.server_error]
+    if refusals:
         note(f"The server refused {len(refusals):,} of the chunks: {refusals[0]}")
-    if long := sum(len(chunk.text) > _CHUNK_CHARACTERS for chunk in chunks):
-        note(f"Of {long:,} chunks, the model saw only the first {_CHUNK_CHARACTERS:,} characters.")
-    return rows
+    shortened = sum(len(chunk.text) > _CHUNK_CHARACTERS for chunk in chunks)
+    if shortened:
+        note(
+            f"Of {shortened:,} chunks, the model saw only the first {_CHUNK_CHARACTERS:,} "
+            "characters."
+        )

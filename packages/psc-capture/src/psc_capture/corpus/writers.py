@@ -1,38 +1,63 @@
 """Who answers a list of prompts, and how they sample: a model that psc runs, or a server."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
 from psc_capture.backends.identity import model_content, model_settings, pinned
-from psc_capture.corpus.server import RETRIES, TIMEOUT_SECONDS, ServerWriter
+from psc_capture.backends.server import ServerGeneration, ServerGenerator
 from psc_capture.model import generation_config
 from psc_capture.settings import Generate, WritePrompts
-from psc_core import (
-    Division,
-    Document,
-    LanguageModel,
-    ModelSpec,
-    PscError,
-    Request,
-    Sampling,
-    load_model,
-)
-from psc_core.kit import (
-    ChatApi,
-    Markers,
-    Row,
-    ends_in_reasoning,
-    find_sections,
-    note,
-)
+from psc_core import Division, Document, ModelSpec, PscError, Request, Sampling, load_model
+from psc_core.kit import Row, ends_in_reasoning, find_sections, note
 
 _CONTROL_PROMPT = "Say OK."
 
 
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """The answer to one prompt, by the names of a corpus's columns."""
+
+    completion: str
+    finished: bool
+    reasoning: str | None = None
+    prompt_ids: list[int] | None = None
+    completion_ids: list[int] | None = None
+    server_error: str | None = None
+
+    def columns(self) -> Row:
+        """The columns that it has a value for."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
 @dataclass(frozen=True)
-class LocalWriter:
-    spec: ModelSpec
+class Writer(ABC):
+    """A generator with its sampling. It can be pickled, to be sent to a worker."""
+
     sampling: Sampling
+
+    @property
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """What an output records of the model among its settings."""
+
+    @property
+    def content(self) -> dict[str, Any]:
+        """The hashes that an output records of the model's files."""
+        return {}
+
+    @abstractmethod
+    def fault(self, prompt: Document) -> str | None:
+        """Why this prompt cannot be answered, in words that follow "the prompt", or None."""
+
+    @abstractmethod
+    def write(self, prompts: list[Document], seeds: list[int], opening: str = "") -> list[Answer]:
+        """Answer each prompt. An answer starts with `opening`, if the generator can be made to."""
+
+
+@dataclass(frozen=True)
+class LocalWriter(Writer):
+    spec: ModelSpec
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -43,51 +68,79 @@ class LocalWriter:
         return model_content(load_model(self.spec).info)
 
     def fault(self, prompt: Document) -> str | None:
-        """Why the model cannot answer this prompt, if it cannot."""
         model = load_model(self.spec)
-        answered = prompt.model_copy(update={"completion": "A"})
-        divided = model.tokenize_document(answered, Division(section="all"))
-        model.require_vocabulary(divided.tokens)
-        return "is too long for the model" if divided.too_long else None
+        tokenized = model.tokenize_document(_with_short_answer(prompt), Division(section="all"))
+        model.require_vocabulary(tokenized.tokens)
+        return "is too long for the model" if tokenized.too_long else None
 
-    def write(self, prompts: list[Document], seeds: list[int], opening: str = "") -> list[Row]:
-        """A corpus row's `completion`, `finished` and token ids. Each starts with `opening`."""
+    def write(self, prompts: list[Document], seeds: list[int], opening: str = "") -> list[Answer]:
         model = load_model(self.spec)
-        given = model.tokenize(opening)
-        starts = [model.tokenize_prompt(prompt) for prompt in prompts]
+        opening_ids = model.tokenize(opening)
+        all_prompt_ids = [model.tokenize_prompt(prompt) for prompt in prompts]
         requests = [
-            Request(start + given, seed, written=len(given))
-            for start, seed in zip(starts, seeds, strict=True)
+            Request(prompt_ids + opening_ids, seed, written=len(opening_ids))
+            for prompt_ids, seed in zip(all_prompt_ids, seeds, strict=True)
         ]
         generations = model.generate(requests, self.sampling)
-        markers = _markers_of(model, prompts[0])
-        rows: list[Row] = []
-        for start, generation in zip(starts, generations, strict=True):
+
+        markers = model.render(_with_short_answer(prompts[0])).markers
+        answers = []
+        for prompt_ids, generation in zip(all_prompt_ids, generations, strict=True):
             finished = generation.finished
             if finished and markers:
-                shown = model.detokenize(start)
-                sections = find_sections(shown + generation.text, len(shown), markers)
+                prompt_text = model.detokenize(prompt_ids)
+                sections = find_sections(prompt_text + generation.text, len(prompt_text), markers)
                 finished = not ends_in_reasoning(sections)
-            rows.append(
-                {
-                    "completion": generation.text,
-                    "finished": finished,
-                    "prompt_ids": start,
-                    "completion_ids": given + generation.tokens,
-                }
+            answer = Answer(
+                completion=generation.text,
+                finished=finished,
+                prompt_ids=prompt_ids,
+                completion_ids=opening_ids + generation.tokens,
             )
-        return rows
+            answers.append(answer)
+        return answers
 
 
-def _markers_of(model: LanguageModel, prompt: Document) -> Markers | None:
-    return model.render(prompt.model_copy(update={"completion": "A"})).markers
+def _with_short_answer(prompt: Document) -> Document:
+    return prompt.model_copy(update={"completion": "A"})
 
 
-Writer = LocalWriter | ServerWriter
+@dataclass(frozen=True)
+class ServerWriter(Writer):
+    server: ServerGenerator
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        # Not the address: it can hold a secret, and a cluster job gets a new one when it restarts.
+        return {"model": {"name": self.server.model, "served": True}}
+
+    def fault(self, prompt: Document) -> str | None:
+        # Whether a prompt is too long, only the server knows.
+        return "is templated, and the server would template it again" if prompt.templated else None
+
+    def write(self, prompts: list[Document], seeds: list[int], opening: str = "") -> list[Answer]:
+        requests = [
+            Request([], seed, conversation=prompt)
+            for prompt, seed in zip(prompts, seeds, strict=True)
+        ]
+        return [_served(generation) for generation in self.server.generate(requests, self.sampling)]
+
+
+def _served(generation: ServerGeneration) -> Answer:
+    if generation.refusal is not None:
+        return Answer(completion="", finished=False, server_error=generation.refusal)
+    answer = Answer(
+        completion=generation.text, reasoning=generation.reasoning, finished=generation.finished
+    )
+    if generation.prompt_tokens and generation.tokens:
+        return replace(
+            answer, prompt_ids=generation.prompt_tokens, completion_ids=generation.tokens
+        )
+    return answer
 
 
 def choose_writer(stage: Generate | WritePrompts, sampling: Sampling) -> Writer:
-    """`sampling` says when a response stops. The stage says how its tokens are drawn."""
+    """The stage's writer. `sampling` says when it stops, and the stage how it draws tokens."""
     stage.check()
     spec = ModelSpec.of(stage.model)
     distribution = _model_distribution(spec) if stage.generation_config else stage.distribution
@@ -96,15 +149,16 @@ def choose_writer(stage: Generate | WritePrompts, sampling: Sampling) -> Writer:
         control = Document(prompt=_CONTROL_PROMPT)
         if isinstance(stage, Generate):
             control = stage.prompted(control)
-        api = ChatApi(spec.name, stage.api_base, retries=RETRIES, timeout=TIMEOUT_SECONDS)
-        return ServerWriter(spec.name, sampling, stage.concurrency, api, control)
+        server = ServerGenerator(spec.name, stage.api_base, stage.concurrency, control)
+        return ServerWriter(sampling, server)
     if stage.workers.ray:
         spec = pinned(spec, load_model(spec).info)
-    return LocalWriter(spec, sampling)
+    return LocalWriter(sampling, spec)
 
 
 def _model_distribution(spec: ModelSpec) -> dict[str, Any]:
-    from psc_capture.model.files import ModelFiles  # It imports torch, which a server needs not.
+    """The fields of `Sampling` that the model's generation_config.json stands for."""
+    from psc_capture.model.files import ModelFiles  # It imports torch, and a server needs none.
 
     try:
         config = ModelFiles(spec).generation_config
@@ -112,9 +166,10 @@ def _model_distribution(spec: ModelSpec) -> dict[str, Any]:
         raise PscError(f"--generation-config needs the files of the model. {error}") from error
     settings = generation_config.sampling_settings(config)
     flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in settings.items())
-    if beyond := generation_config.not_followed(config):
+    unsupported = generation_config.not_followed(config)
+    if unsupported:
         raise PscError(
-            f"psc cannot follow {', '.join(beyond)} in the generation config of {spec.name}.\n"
+            f"psc cannot follow {', '.join(unsupported)} in the generation config of {spec.name}.\n"
             f"To follow the rest, replace --generation-config with {flags}"
         )
     note(f"The generation config of {spec.name} stands for {flags}")

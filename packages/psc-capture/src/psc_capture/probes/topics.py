@@ -15,7 +15,8 @@ FORMS = {
         "Then change the subject, and write a long {noun} about {second}."
     ),
 }
-_ASKED = {"sentence": ("sentence", 20), "line": ("line", 20), "turn": ("message", 50)}
+_NOUN_AND_WORDS = {"sentence": ("sentence", 20), "line": ("line", 20), "turn": ("message", 50)}
+"""What a prompt calls each unit, and how many words it asks for."""
 
 
 class Topics(Record):
@@ -26,12 +27,14 @@ class Topics(Record):
     second: Text
     other: Text = ""
     paragraph: Text = ""
-    """On `first`. The named form supplies it to the model, where there is one."""
+    """A paragraph on `first`. In the named form, the response starts with it."""
 
     def prompts(self, form: str, unit: str = "paragraph") -> list[str]:
-        """No model can be asked for so many tokens, or for a plugin's unit. It gets paragraphs."""
-        noun, words = _ASKED.get(unit, ("paragraph", 50))
-        text = FORMS[form] + " Send one at a time." * (unit == "turn")
+        """Prompts A and B. For a unit that no model can be asked for, they ask for paragraphs."""
+        noun, words = _NOUN_AND_WORDS.get(unit, ("paragraph", 50))
+        text = FORMS[form]
+        if unit == "turn":
+            text += " Send one at a time."
         return [
             text.format(first=self.first, second=topic, noun=noun, words=words)
             for topic in (self.second, self.other)
@@ -39,15 +42,18 @@ class Topics(Record):
 
 
 def read_topics(path: Path | None) -> list[Topics]:
-    """A user's table, or ours. A row without `other` borrows the next row's `second`."""
+    """Read a user's table, or else ours. A row without `other` takes the next row's `second`."""
     path = path or Path(__file__).with_name("pairs.csv")
-    rows = [check_row(Topics, row, path, n) for n, row in read_rows(path, ["first", "second"])]
-    filled = {}
+    rows = [
+        check_row(Topics, row, path, number) for number, row in read_rows(path, ["first", "second"])
+    ]
+    by_id = {}
     for row, following in zip(rows, rows[1:] + rows[:1], strict=True):
-        name, other = row.id or f"{row.first} / {row.second}", row.other or following.second
+        name = row.id or f"{row.first} / {row.second}"
+        other = row.other or following.second
         if other == row.second:
             raise PscError(f"{path}: {name!r} needs a different second topic in a column `other`.")
-        if name in filled:
+        if name in by_id:
             raise PscError(f"{path} has the pair {name!r} twice. Give the rows an `id`.")
-        filled[name] = row.model_copy(update={"id": name, "other": other})
-    return list(filled.values())
+        by_id[name] = row.model_copy(update={"id": name, "other": other})
+    return list(by_id.values())

@@ -1,7 +1,6 @@
 """Watches a model write: at each boundary a guess, and then the unit itself."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from psc_core.base.errors import PscError
 from psc_core.base.notebook import Displayed
 from psc_core.base.terminal import note
 from psc_core.contracts.batch import Context
-from psc_core.contracts.decoder import Skip, Subject
+from psc_core.contracts.decoder import Decoder, Skip, Subject
 from psc_core.contracts.language_defaults import NoDefaultError, options_for_language
 from psc_core.contracts.scorer import Scorer
 from psc_core.corpus.document import Document
@@ -19,21 +18,22 @@ from psc_core.decoding.settings import Peek
 from psc_core.io.digests import derive_seed
 from psc_core.model.generator import Generation
 from psc_core.model.loading import load_model
-from psc_core.model.protocol import Floats, LanguageModel
+from psc_core.model.protocol import Floats
 from psc_core.model.sampling import Sampling
 from psc_core.model.sites import site_index
 from psc_core.model.spec import ModelSpec
+from psc_core.model.tracer import Tracer
 from psc_core.registry.recipes import Recipe
-from psc_core.store.forecast import Value, load_forecast
+from psc_core.store.forecast import Forecast, Value, load_forecast
 from psc_core.text.languages import language_of
 
 
 class Glimpse(Displayed):
-    """One boundary. The model does not write the unit until it is asked for.
+    """One boundary of a response, with the guess and the forecast that were made there.
 
-    So a monitor can read `guess` or `forecast` and leave the loop. Where only a unit's first token
-    shows that it has begun, as with sentences and reasoning, that token has been drawn, and no
-    more.
+    The model does not write the unit until it is asked for, so a monitor can read `guess` or
+    `forecast` and leave the loop. Where only a unit's first token shows that it has begun, as with
+    sentences and reasoning, that token has been drawn, and no more.
     """
 
     def __init__(
@@ -41,95 +41,128 @@ class Glimpse(Displayed):
         guess: str,
         write: Callable[[], Generation],
         scorer: Scorer | None,
-        section: str = "answer",
-        forecast: Value | None = None,
-        stopped: bool = False,
+        section: str,
+        forecast: Value | None,
+        stopped: bool,
     ) -> None:
-        self.guess, self.section = guess, section
+        self.guess = guess
+        self.section = section
         self.forecast = forecast
         """A number, a probability, or a probability for each class. None without a forecast."""
         self.stopped = stopped
         """Whether the forecast passed `stop_above`, so that this unit is never written."""
-        self._write, self._scorer = write, scorer
+        self._write = write
+        self._scorer = scorer
+        self._unit = Generation("", [], finished=True) if stopped else None
 
     def facts(self) -> dict[str, str]:
-        """Looking at a glimpse does not make the model write."""
+        """What is known so far. Showing a glimpse does not make the model write."""
         facts = {"section": self.section, "guess": self.guess}
         if self.forecast is not None:
-            value = self.forecast
-            each = value.items() if isinstance(value, dict) else [("", value)]
-            facts["forecast"] = ", ".join(f"{name} {one:.3g}".strip() for name, one in each)
-        if self.stopped or "_written" not in vars(self):
-            return facts | {"wrote": "(stopped)" if self.stopped else "(not written yet)"}
-        facts["wrote"] = self.paragraph or "(the response ended)"
-        return facts | ({} if (near := self.similarity) is None else {"similarity": f"{near:.2f}"})
+            facts["forecast"] = _format_forecast(self.forecast)
+        if self.stopped:
+            facts["wrote"] = "(stopped)"
+        elif self._unit is None:
+            facts["wrote"] = "(not written yet)"
+        else:
+            facts["wrote"] = self.paragraph or "(the response ended)"
+            similarity = self.similarity
+            if similarity is not None:
+                facts["similarity"] = f"{similarity:.2f}"
+        return facts
 
-    @cached_property
     def _written(self) -> Generation:
-        return self._write()
+        if self._unit is None:
+            self._unit = self._write()
+        return self._unit
 
     @property
     def paragraph(self) -> str:
         """The unit that the model really writes next. Empty if it ends its response instead."""
-        return self._written.text
+        return self._written().text
 
     @property
     def cut(self) -> bool:
         """Whether the token limit came before the unit's end."""
-        return not self._written.finished
+        return not self._written().finished
 
     @property
     def similarity(self) -> float | None:
         """The scorer's first metric, for the guess against the unit as far as it was written."""
         if self._scorer is None or not self.paragraph:
             return None
-        return next(iter(self._scorer.score([self.guess], [self.paragraph])[0].values.values()))
+        [score] = self._scorer.score([self.guess], [self.paragraph])
+        return next(iter(score.values.values()))
+
+
+def _format_forecast(value: Value) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {probability:.3g}" for name, probability in value.items())
+    return f"{value:.3g}"
 
 
 def glimpses(stage: Peek) -> Iterator[Glimpse]:
-    spec, division, limit = ModelSpec.of(stage.model), stage.division, stage.stop_above
+    """Have the model answer the prompt, and yield a glimpse at each boundary of its response."""
+    spec = ModelSpec.of(stage.model)
     recipe = None if stage.decoder == "none" else decoder_recipe(stage.decoder, stage.options)
-    forecast, studied = load_forecast(stage.forecast) if stage.forecast else None, load_model(spec)
+    forecast = load_forecast(stage.forecast) if stage.forecast else None
+    model = load_model(spec)
     if forecast:
-        forecast.require_use(studied.info, division, limit)
-    elif limit is not None:
+        forecast.require_use(model.info, stage.division, stage.stop_above)
+    elif stage.stop_above is not None:
         raise PscError("--stop-above needs a --forecast to compare with.")
-    scorer = stage.scorer if recipe and stage.scorer != "none" else None
-    measure = _build_scorer(scorer, stage.prompt, spec.device) if scorer else None
-    subject = Subject(studied.info, studied.sites, spec, division=division)
+    scorer = None
+    if recipe and stage.scorer and stage.scorer != "none":
+        scorer = _build_scorer(stage.scorer, stage.prompt, spec.device)
+    subject = Subject(model.info, model.sites, spec, division=stage.division)
     decoder = build_decoder(recipe, subject) if recipe else None
     if decoder and "reference" in decoder.reads:
         raise PscError(f"{stage.decoder} reads the reference, which has not been written yet.")
-    needed = [forecast.header.site] if forecast else []
-    if decoder and "activations" in decoder.reads:
-        needed += decoder.sites or subject.sites
+    sites = _sites_read(decoder, forecast, subject)
+
     document = stage.prompted(Document(prompt=stage.prompt))
     sampling = Sampling(max_new_tokens=stage.max_new_tokens, temperature=stage.temperature)
-    response = Response(studied, document, division, sampling, stage.seed)
-    previous, shown = stage.prompt, False
-    while boundary := response.next_boundary():
-        tokens, text, section = boundary.tokens, boundary.text, boundary.section
-        context = Context(list(tokens), stage.prompt, previous, text)
-        streams, seed = (
-            _streams(studied, tokens, needed),
-            derive_seed(stage.seed, len(tokens), "guess"),
-        )
-        guessed = guess_live(decoder, context, seed, streams) if decoder else ""
-        guessed = "" if isinstance(guessed, Skip) else guessed
-        value = forecast.read(streams([forecast.header.site])[:, 0])[0] if forecast else None
-        if isinstance(value, float) and limit is not None and value > limit:
-            yield Glimpse(guessed, partial(Generation, "", [], True), None, section, value, True)
+    response = Response(model, document, stage.division, sampling, stage.seed)
+    boundary = response.next_boundary()
+    if boundary is None:
+        section = stage.division.section
+        note(f"The response has no {section}. Try --section all, or more --max-new-tokens.")
+    previous = stage.prompt
+    while boundary:
+        streams = _BoundaryStreams(model, boundary.tokens, sites)
+        guess = ""
+        if decoder:
+            context = Context(boundary.tokens, stage.prompt, previous, boundary.text)
+            seed = derive_seed(stage.seed, len(boundary.tokens), "guess")
+            decoded = guess_live(decoder, context, seed, streams.at)
+            guess = "" if isinstance(decoded, Skip) else decoded
+        value = None
+        if forecast:
+            [value] = forecast.read(streams.at([forecast.header.site])[:, 0])
+        stopped = _is_above(value, stage.stop_above)
+        glimpse = Glimpse(guess, response.next_unit, scorer, boundary.section, value, stopped)
+        yield glimpse
+        if stopped:
             return
-        yield (glimpse := Glimpse(guessed, response.next_unit, measure, section, value))
-        previous, shown = glimpse.paragraph, True
-    if not shown:
-        note(
-            f"The response has no {division.section}. Try --section all, or more --max-new-tokens."
-        )
+        previous = glimpse.paragraph
+        boundary = response.next_boundary()
+
+
+def _sites_read(decoder: Decoder | None, forecast: Forecast | None, subject: Subject) -> list[str]:
+    sites = set()
+    if forecast:
+        sites.add(forecast.header.site)
+    if decoder and "activations" in decoder.reads:
+        sites.update(decoder.sites or subject.sites)
+    return sorted(sites, key=site_index)
+
+
+def _is_above(value: Value | None, limit: float | None) -> bool:
+    return isinstance(value, float) and limit is not None and value > limit
 
 
 def _build_scorer(name: str, prompt: str, device: str) -> Scorer | None:
-    """The response is not written yet, so the prompt has to tell its language."""
+    """The scorer for the prompt's language, since the response is not written yet."""
     language = language_of([prompt])
     try:
         options = options_for_language("scorer", name, None, language)
@@ -141,10 +174,15 @@ def _build_scorer(name: str, prompt: str, device: str) -> Scorer | None:
     return Recipe.of("scorer", name, options).build_on(device)
 
 
-def _streams(
-    model: LanguageModel, tokens: list[int], needed: list[str]
-) -> Callable[[Sequence[str] | None], Floats]:
-    """Gives the last token's stream at any of the `needed` sites, all from one pass."""
-    read = sorted(set(needed), key=site_index)
-    found = model.streams([tokens], [[-1]], read) if read else np.empty((1, 0, 0), np.float32)
-    return lambda sites: found[:, [read.index(site) for site in sites or model.sites]]
+class _BoundaryStreams:
+    """The stream at a text's last token, read at some sites in one pass."""
+
+    def __init__(self, tracer: Tracer, tokens: list[int], sites: list[str]) -> None:
+        self._sites = sites
+        self._streams = np.empty((1, 0, 0), np.float32)
+        if sites:
+            self._streams = tracer.streams([tokens], [[-1]], sites)
+
+    def at(self, sites: Sequence[str] | None) -> Floats:
+        """`[1, sites, d_model]`: the stream at these sites, or else at all that were read."""
+        return self._streams[:, [self._sites.index(site) for site in sites or self._sites]]

@@ -10,7 +10,8 @@ from psc_core.model.protocol import LanguageModel
 from psc_core.model.spec import ModelSpec
 from psc_core.registry.installed import plugins
 
-_OF_MODEL = (".safetensors", ".bin", ".json", ".jinja", ".model")
+_MODEL_SUFFIXES = (".safetensors", ".bin", ".json", ".jinja", ".model")
+_FolderState = tuple[tuple[str, int, int], ...]
 
 
 def load_model(model: str | ModelSpec, **settings: Any) -> LanguageModel:
@@ -19,16 +20,20 @@ def load_model(model: str | ModelSpec, **settings: Any) -> LanguageModel:
         spec = ModelSpec.of(ModelSpec(name=model, **settings))
     else:
         spec = replace(model, **settings)
-    # A notebook may save other weights into a folder that it has already opened.
-    files = sorted(Path(spec.name).iterdir()) if spec.name and Path(spec.name).is_dir() else []
-    state = tuple(
-        (f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.suffix in _OF_MODEL
-    )
-    return _load(spec, state)
+    return _load(spec, _folder_state(spec.name))
+
+
+def _folder_state(name: str) -> _FolderState:
+    """The name, size and time of each of a model's files. A model on the hub has none."""
+    if not name or not Path(name).is_dir():
+        return ()
+    files = sorted(file for file in Path(name).iterdir() if file.suffix in _MODEL_SUFFIXES)
+    return tuple((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
 
 
 @lru_cache(maxsize=1)  # The stages of a study share one copy of the weights.
-def _load(spec: ModelSpec, state: tuple[Any, ...]) -> LanguageModel:
+def _load(spec: ModelSpec, folder_state: _FolderState) -> LanguageModel:
+    """`folder_state` only keys the cache: a notebook may save new weights into an opened folder."""
     return plugins().find("model", spec.backend).load()(spec)
 
 

@@ -24,7 +24,7 @@ class Sampling:
     }
     """Each setting that shapes a token's probabilities, with the value that leaves them alone."""
     TRUNCATIONS: ClassVar[Sequence[str]] = ("top_k", "top_p", "min_p")
-    """Those that only drop unlikely tokens, and so do nothing at temperature 0."""
+    """The settings that only drop unlikely tokens, and so do nothing at temperature 0."""
 
     max_new_tokens: int = 128
     temperature: float = 0.3

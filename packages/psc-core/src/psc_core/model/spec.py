@@ -53,7 +53,7 @@ class ModelSpec(Settings):
         spec = replace(spec, name=spec.name or name)
         if spec.backend == ModelSpec.backend:  # A plugin's backend has rules of its own.
             spec.require_compatible()
-            spec._require_used()
+            spec._require_effective()
         return spec
 
     def require_compatible(self) -> None:
@@ -69,7 +69,8 @@ class ModelSpec(Settings):
                 "whole model. Leave one of them out."
             )
 
-    def _require_used(self) -> None:
+    def _require_effective(self) -> None:
+        """Raise if a setting could have no effect."""
         if self.remote and self.plain:
             raise PscError(
                 "--plain cannot take effect with --remote, which has no faster ways to turn off. "

@@ -1,0 +1,202 @@
+"""psc-core's `Generator`, on an OpenAI-compatible server that samples as a local run would."""
+
+import json
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from psc_core import Ability, Document, Generation, Generator, PscError, Request, Sampling
+from psc_core.kit import (
+    REASONING_FIELDS,
+    ChatApi,
+    ChatError,
+    Markers,
+    Row,
+    encodable,
+    ends_in_reasoning,
+    find_sections,
+    is_cut_off,
+    note,
+    read_message,
+    report_progress,
+    without_api_key,
+)
+
+_RETRIES = 5
+_TIMEOUT_SECONDS = 600
+_REFUSING_STATUSES = (400, 403, 413, 422)
+"""The statuses with which servers refuse one prompt, such as for its length or by a filter."""
+_SAMPLERS = ["penalties", "temperature", "top_k", "top_p", "min_p"]
+"""transformers' order, for llama.cpp, which by itself applies the temperature last."""
+_WHOLE_TEXT = 2**20
+"""How far back llama.cpp's repetition penalty looks. By itself it sees 64 tokens."""
+
+
+@dataclass(frozen=True)
+class ServerGeneration(Generation):
+    """What a server wrote. Its token ids are empty unless it returns them."""
+
+    reasoning: str = ""
+    """The reasoning, if the server keeps that apart from the `text`."""
+    prompt_tokens: list[int] = field(default_factory=list)
+    refusal: str | None = None
+    """Why the server would not take the prompt, if it would not."""
+
+
+class ServerGenerator(Generator):
+    """Asks for chat completions, `concurrency` at a time.
+
+    `control` is a prompt that any working server answers. It tells a bad prompt from a bad setting.
+    """
+
+    abilities = frozenset({Ability.CONVERSATIONS})
+
+    def __init__(self, model: str, api_base: str, concurrency: int, control: Document) -> None:
+        self.model = model
+        self._api = ChatApi(model, api_base, retries=_RETRIES, timeout=_TIMEOUT_SECONDS)
+        self._concurrency = concurrency
+        self._control = control
+
+    def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[ServerGeneration]:
+        self.require_abilities(requests, sampling)
+        generations = []
+        try:
+            with self._api.connected(), ThreadPoolExecutor(self._concurrency) as pool:
+                for generation in pool.map(partial(self._ask_or_pass, sampling=sampling), requests):
+                    generations.append(generation)
+                    report_progress(len(generations) / len(requests))
+                # A fault of the key or the settings refuses every prompt from some point on.
+                if generations and generations[-1].refusal:
+                    self._ask(self._known_to_work(requests, generations), sampling)
+        except ChatError as error:
+            raise PscError(
+                f"The server at --api-base failed: {encodable(error.server_message)}\n"
+                "Check it, -m and OPENAI_API_KEY, then run again. Finished parts are kept."
+            ) from error
+        return _without_surrogates(generations)
+
+    def _known_to_work(
+        self, requests: Sequence[Request], generations: list[ServerGeneration]
+    ) -> Request:
+        """A request that the server has answered, or else the control."""
+        for request, generation in zip(requests, generations, strict=True):
+            if not generation.refusal:
+                return request
+        return replace(requests[0], conversation=self._control)
+
+    def _ask_or_pass(self, request: Request, sampling: Sampling) -> ServerGeneration:
+        """Record a refusal, so that one prompt which is never taken does not hold up the others."""
+        try:
+            return self._ask(request, sampling)
+        except ChatError as error:
+            if error.status not in _REFUSING_STATUSES:
+                raise
+            return _refused(encodable(error.server_message))
+
+    def _ask(self, request: Request, sampling: Sampling) -> ServerGeneration:
+        conversation = request.conversation
+        assert conversation is not None  # `require_abilities` has refused any other request.
+        template_options = dict(conversation.template_options)
+        tools = template_options.pop("tools", None)
+        needed = _needed_parameters(sampling)
+        if template_options:
+            needed["Leave --template-option out"] = ["chat_template_kwargs"]
+        reply = self._api.complete(
+            [_as_sent(message) for message in conversation.messages],
+            needed,
+            **_sampling_parameters(sampling),
+            seed=request.seed % 2**31,
+            tools=tools,
+            chat_template_kwargs=template_options or None,
+            return_token_ids=True,
+        )
+        return _generation_of(reply)
+
+
+def _sampling_parameters(sampling: Sampling) -> dict[str, Any]:
+    """Every setting, neutral ones too: a server fills any gap with a default of its own."""
+    parameters = sampling.distribution | {
+        "max_tokens": sampling.max_new_tokens,
+        "top_k": sampling.top_k or -1,
+        "presence_penalty": 0,
+        "frequency_penalty": 0,
+        "repeat_penalty": sampling.repetition_penalty,
+        "samplers": _SAMPLERS,
+    }
+    if sampling.repetition_penalty != 1:
+        parameters["repeat_last_n"] = _WHOLE_TEXT
+    return parameters
+
+
+def _needed_parameters(sampling: Sampling) -> dict[str, list[str]]:
+    """The parameters without which the server would sample otherwise, as `ChatApi` takes them."""
+    needed = {}
+    for name, neutral in Sampling.NEUTRAL.items():
+        is_idle = sampling.temperature == 0 and name in Sampling.TRUNCATIONS
+        if sampling.distribution[name] != neutral and not is_idle:
+            spellings = [name, "repeat_penalty"] if name == "repetition_penalty" else [name]
+            needed[f"To go without it, use --{name.replace('_', '-')} {neutral}"] = spellings
+    return needed
+
+
+def _as_sent(message: Row) -> Any:
+    """A message as the API takes it, which is with a tool call's arguments as JSON."""
+    sent = deepcopy(message)
+    for call in sent.get("tool_calls") or ():
+        function = call.get("function", {})
+        if not isinstance(function.get("arguments", ""), str):
+            function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
+    return sent
+
+
+def _generation_of(reply: Any) -> ServerGeneration:
+    """Read a chat completion. openai's client does not check which fields a reply has."""
+    choices = getattr(reply, "choices", None)
+    if not choices or choices[0].message is None:
+        error = getattr(reply, "error", None)
+        reason = f": {without_api_key(str(error)):.300}" if error else "."
+        raise PscError(f"The server at --api-base did not answer with a chat completion{reason}")
+    choice = choices[0]
+    text, reasoning = _texts_of(choice.message)
+    if choice.finish_reason == "content_filter" and not (text or reasoning):
+        return _refused("The server's content filter withheld the response.")
+
+    was_cut_off = not choice.finish_reason or is_cut_off({"finish_reason": choice.finish_reason})
+    is_still_reasoning = not reasoning and ends_in_reasoning(find_sections(text, 0, Markers()))
+    return ServerGeneration(
+        text=text,
+        tokens=getattr(choice, "token_ids", None) or [],
+        finished=not (was_cut_off or is_still_reasoning),
+        reasoning=reasoning,
+        prompt_tokens=getattr(reply, "prompt_token_ids", None) or [],
+    )
+
+
+def _texts_of(message: Any) -> tuple[str, str]:
+    """The answer and the reasoning, each just as the server gave it."""
+    given = message.model_dump(warnings=False)
+    fields = {key: given.get(key) for key in ("content", "refusal", *REASONING_FIELDS)}
+    try:
+        parsed = read_message(fields | {"role": "assistant"}, cut_off=True)[-1]
+    except ValueError as error:
+        raise PscError(f"A reply of the server at --api-base {error}.") from None
+    return parsed["content"], parsed.get("reasoning_content", "")
+
+
+def _refused(reason: str) -> ServerGeneration:
+    return ServerGeneration(text="", tokens=[], finished=False, refusal=reason)
+
+
+def _without_surrogates(generations: list[ServerGeneration]) -> list[ServerGeneration]:
+    """The generations with any lone surrogate replaced, since a table cannot hold one."""
+    mended = [
+        replace(given, text=encodable(given.text), reasoning=encodable(given.reasoning))
+        for given in generations
+    ]
+    changed = sum(new != old for new, old in zip(mended, generations, strict=True))
+    if changed:
+        note(f"{changed} responses held half of a character, which is now U+FFFD.")
+    return mended
