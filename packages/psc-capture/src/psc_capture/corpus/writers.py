@@ -123,7 +123,9 @@ class ServerWriter(Writer):
             Request([], seed, conversation=prompt)
             for prompt, seed in zip(prompts, seeds, strict=True)
         ]
-        return [_served(generation) for generation in self.server.generate(requests, self.sampling)]
+        # Without the opening, the first paragraph may be mere preamble. So all of a reply is kept.
+        sampling = replace(self.sampling, one_paragraph=False)
+        return [_served(generation) for generation in self.server.generate(requests, sampling)]
 
 
 def _served(generation: ServerGeneration) -> Answer:

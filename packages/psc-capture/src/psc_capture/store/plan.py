@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 from pathlib import Path
 
 from rich.filesize import decimal
@@ -22,7 +23,8 @@ from psc_core import (
     split_of,
 )
 
-_SHARD_ROWS, _SHARD_BYTES = 256, 2**28
+_SHARD_ROWS = 256
+_SHARD_BYTES = 2**28
 
 
 class StorePlan:
@@ -67,7 +69,7 @@ class StorePlan:
             model_content(self.info) | {"labels_and_groups": labels_and_groups},
             model=self.info,
             sites=sites,
-            shards=-(-self.survey.rows // part_size),
+            shards=ceil(self.survey.rows / part_size),
             counts={**self.survey.counts, "groups": self.survey.groups},
             labels=label_schema.names,
             parameters=parameters,
@@ -75,7 +77,7 @@ class StorePlan:
         self.output = kit.StoreOutput(Path(stage.output), manifest, part_size, label_schema)
 
     def _rows(self) -> Iterator[list[Document]]:
-        """A conversation's turns stay together, so that they can share a forward pass."""
+        """Each row's documents. A conversation's turns stay together, to share a forward pass."""
         return (list(map(self.stage.prompted, row)) for row in self.corpus)
 
     def _survey(self, takes_fingerprints: bool) -> Survey:
@@ -172,12 +174,14 @@ class StorePlan:
 
 @dataclass(frozen=True)
 class _Capture:
+    """The work on one shard, which may be sent to a worker."""
+
     spec: ModelSpec
     sites: list[str]
     division: Division
     held_out: float
     split_by_id: bool
-    """As format 1 did. A store that was begun so is finished so."""
+    """Whether to split by document and not by group, to finish a store of format 1."""
 
     def __call__(self, rows: list[list[Document]]) -> tuple[list[Example], kit.Floats]:
         model = load_model(self.spec)

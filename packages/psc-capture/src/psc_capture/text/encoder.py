@@ -58,7 +58,8 @@ class Encoder:
         for overlap in _OVERLAPS:
             if settled_words <= overlap:
                 return None
-            if joined := self._joined(last, text, settled_words - overlap, settled_words):
+            joined = self._joined(last, text, settled_words - overlap, settled_words)
+            if joined:
                 return joined
         return None
 

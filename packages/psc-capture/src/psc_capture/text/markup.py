@@ -26,7 +26,8 @@ def find_markers(template: Template, tokenizer: Any) -> Markers | None:
     """Those that the template writes or names, or else those among the tokeniser's added tokens."""
     vocabulary = " ".join(tokenizer.get_added_vocab())
     named = [*markers_named_in(template.source), *markers_named_in(vocabulary)]
-    if written := _written_markers(template, named):
+    written = _written_markers(template, named)
+    if written:
         return written
     if not named:
         return None

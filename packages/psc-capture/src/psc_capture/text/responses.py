@@ -46,7 +46,8 @@ class ResponseWriter:
         turn = self._turns.after(document, prompt)
         if document.reasoning.strip():
             return self._write_fields(document, turn, prompt, markers)
-        if foreign_parts := split_foreign_markers(document.completion, markers):
+        foreign_parts = split_foreign_markers(document.completion, markers)
+        if foreign_parts:
             return self._write_fields(_as_fields(document, foreign_parts), turn, prompt, markers)
 
         parts = split_response(document.completion, markers)
@@ -92,13 +93,15 @@ class ResponseWriter:
         """A response in one text, with any reasoning between the model's own markers."""
         if turn is None or (markers.channels and has_markup(parts)):
             return _verbatim(prompt, parts, markers)
-        if written := turn.as_content(parts, markers):
+        written = turn.as_content(parts, markers)
+        if written:
             return written
         kinds = [part.kind for part in with_text(parts)]
         if kinds in (["reasoning"], ["reasoning", "answer"]):
             closed = parts[-1].kind == "answer"
             answer = parts[-1].text if closed else None
-            if written := turn.in_fields(text_of(parts, "reasoning"), answer, markers):
+            written = turn.in_fields(text_of(parts, "reasoning"), answer, markers)
+            if written:
                 return written
         if has_markup(parts) and (thinking := self._with_thinking_on(document, prompt, markers)):
             return self._write_switched_on(thinking, markers)
@@ -114,7 +117,8 @@ class ResponseWriter:
             return self._write_inline(document, turn, prompt, parts, markers)
         if turn and (written := turn.in_fields(reasoning, answer, markers)):
             return written
-        if thinking := self._with_thinking_on(document, prompt, markers):
+        thinking = self._with_thinking_on(document, prompt, markers)
+        if thinking:
             return self._write_switched_on(thinking, markers)
         parts = _between_markers(prompt, reasoning, answer, markers)
         written = self._write_inline(document, turn, prompt, parts, markers)

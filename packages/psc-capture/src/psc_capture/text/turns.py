@@ -132,7 +132,8 @@ class Turns:
         if not messages:
             return Turn("", "", partial(self._answering, _as_json([], document)))
         system = [self._prompts.guarded(messages[0])] if messages[0]["role"] == "system" else []
-        if turn := self._turn_like([*system, USER_STAND_IN], document, prompt):
+        turn = self._turn_like([*system, USER_STAND_IN], document, prompt)
+        if turn:
             return turn
         # After a tool's message, some templates ask for a response in another way.
         *earlier, last = map(self._prompts.guarded, messages)
