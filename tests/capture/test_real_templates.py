@@ -8,7 +8,7 @@ from jinja2 import TemplateError
 
 from psc_capture.text.tokenizer import Tokenization
 from psc_core import Division, Document, PscError
-from psc_core.kit import find_boundaries
+from psc_core.model.boundaries import find_boundaries
 from support import real_templates
 
 THOUGHTS = "The moon pulls.\n\nSo it is twice."

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from psc_capture.text.tokenizer import Tokenization
 from psc_core import Division, Document, Store, load_model
-from psc_core.kit import find_boundaries
+from psc_core.model.boundaries import find_boundaries
 from support import tiny
 from support.tables import rows_of, write_jsonl
 

@@ -103,8 +103,10 @@ class ResponseWriter:
             written = turn.in_fields(text_of(parts, "reasoning"), answer, markers)
             if written:
                 return written
-        if has_markup(parts) and (thinking := self._with_thinking_on(document, prompt, markers)):
-            return self._write_switched_on(thinking, markers)
+        if has_markup(parts):
+            thinking = self._with_thinking_on(document, prompt, markers)
+            if thinking:
+                return self._write_switched_on(thinking, markers)
         return _verbatim(prompt, parts, markers)
 
     def _write_fields(
@@ -115,7 +117,8 @@ class ResponseWriter:
         if not reasoning.strip():
             parts = [Part("answer", answer or "")]
             return self._write_inline(document, turn, prompt, parts, markers)
-        if turn and (written := turn.in_fields(reasoning, answer, markers)):
+        written = turn.in_fields(reasoning, answer, markers) if turn else None
+        if written:
             return written
         thinking = self._with_thinking_on(document, prompt, markers)
         if thinking:
