@@ -1,12 +1,13 @@
 """Fits a linear map or an MLP with Adam, on batches that are streamed from the store."""
 
 from contextlib import nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from psc_core.kit import History, Progress, derive_seed, has_bfloat16, is_out_of_memory, note
+from psc_core.kit import History, Progress, derive_seed, halve_until_it_fits, has_bfloat16
 from psc_maps.features.dataset import Dataset
 from psc_maps.fit.epochs import EpochLosses, run_epochs
 from psc_maps.map.networks import batch_loss, build_network, predict
@@ -56,21 +57,18 @@ def _train_epoch(
     optimizer.param_groups[0]["lr"] = training.learning_rate * training.decay**epoch
     batches = dataset.shuffled(training.batch_size, np.random.default_rng(seed))
     total_loss = torch.zeros((), device=next(network.parameters()).device)
-    parts = 1
+    max_part_rows = len(dataset.splits["train"])
     network.train()
     for inputs, targets in dataset.read(f"epoch {epoch + 1}", batches):
-        while True:
-            try:
-                optimizer.zero_grad()
-                total_loss += _backward(network, training.loss, inputs, targets, parts)
-                break
-            except RuntimeError as error:
-                # The contrastive loss is of a whole batch, so no part of one gives its gradient.
-                can_divide = parts < len(inputs) and training.loss != "contrastive"
-                if not (is_out_of_memory(error) and can_divide):
-                    raise
-            parts *= 2
-            note(f"Out of memory. Going on with each batch in {parts} parts.")
+        backward = partial(_backward, network, training.loss, inputs, targets)
+        if training.loss == "contrastive":
+            # That loss is of a whole batch, so no part of one gives its gradient.
+            total_loss += backward(len(inputs))
+        else:
+            loss, part_rows = halve_until_it_fits(backward, min(max_part_rows, len(inputs)))
+            total_loss += loss
+            if part_rows < len(inputs):
+                max_part_rows = part_rows
         optimizer.step()
     return total_loss.item() / len(dataset.splits["train"])
 
@@ -80,13 +78,14 @@ def _backward(
     loss_name: str,
     inputs: torch.Tensor,
     targets: torch.Tensor,
-    parts: int,
+    part_rows: int,
 ) -> torch.Tensor:
-    """Add the gradient of the batch's mean loss, a part at a time, and return its summed loss."""
+    """Find the gradient of the batch's mean loss, a part at a time, and return its summed loss."""
+    network.zero_grad()
     device = next(network.parameters()).device
     mixed_precision = device.type == "cuda" and has_bfloat16(torch, device)
     summed_losses = []
-    for x, y in zip(inputs.chunk(parts), targets.chunk(parts), strict=True):
+    for x, y in zip(inputs.split(part_rows), targets.split(part_rows), strict=True):
         with torch.autocast("cuda", torch.bfloat16) if mixed_precision else nullcontext():
             predicted = network(x.to(device))
         loss = batch_loss(loss_name, predicted.float(), y.to(device))
