@@ -11,10 +11,12 @@ from measuring import psc
 
 def main(study: str = "quick", folder: str = "runs/quick") -> None:
     words = "run", study, "-o", folder
-    if not (record := Path(folder, "finished.json")).exists():
+    record = Path(folder, "finished.json")
+    if not record.exists():
         psc(*words)
     record.unlink()
-    slow, fast = (psc(*words).processor_seconds for _ in range(2))
+    slow = psc(*words).processor_seconds  # This writes the record again.
+    fast = psc(*words).processor_seconds
     print(f"{slow:.1f} s without the record, and {fast:.1f} s with it: {slow / fast:.0f} times")
 
 

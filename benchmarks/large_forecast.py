@@ -15,46 +15,61 @@ from measuring import measure, psc
 from psc_core import kit
 
 MODEL = psc_core.ModelInfo(name="planted", revision="0", layers=2, d_model=2048, dtype="bfloat16")
-UNITS, SHARD = 50, 2500
+UNITS_PER_DOCUMENT = 50
+EXAMPLES_PER_SHARD = 2500
+TOKENS_PER_UNIT = 20
+
+
+def document_examples(name: str, sentences: list[str]) -> list[psc_core.Example]:
+    """The first sentence is the prompt, and each later one is a unit."""
+    prompt, *units = sentences
+    boundaries = []
+    seen_characters = len(prompt)
+    for index, unit in enumerate(units):
+        start = TOKENS_PER_UNIT * (index + 1)
+        boundaries.append(
+            psc_core.Boundary(
+                start - 1, start + TOKENS_PER_UNIT, unit.strip(), seen=seen_characters
+            )
+        )
+        seen_characters += len(unit)
+    tokens = [0] * (TOKENS_PER_UNIT * len(sentences))
+    tokenized = psc_core.TokenizedDocument(tokens, boundaries, text="".join(sentences))
+    document = psc_core.Document(id=name, prompt=prompt.strip())
+    return list(kit.examples_of(document, tokenized, psc_core.split_of(name)))
 
 
 def write_store(path: Path, size: int) -> None:
     """Each document has 50 of a shard's 100 sentences, which keeps the encoder's work short."""
-    draw, generator = random.Random(0), np.random.default_rng(0)
+    draw = random.Random(0)
+    generator = np.random.default_rng(0)
     sites = psc_core.block_sites(MODEL.layers)
-    manifest = kit.Manifest(settings={}, model=MODEL, sites=sites, shards=size // SHARD)
-    output = kit.StoreOutput(path, manifest)
-    for shard in range(manifest.shards):
+    shards = size // EXAMPLES_PER_SHARD
+    output = kit.StoreOutput(
+        path, kit.Manifest(settings={}, model=MODEL, sites=sites, shards=shards)
+    )
+    for shard in range(shards):
         words = [f"{draw.getrandbits(16):x}" for _ in range(1200)]
-        pool = [" ".join(words[start : start + 12]) + ". " for start in range(0, 1200, 12)]
-        rows = []
-        for number in range(SHARD // UNITS):
-            name, units = f"{shard}-{number}", draw.sample(pool, UNITS + 1)
-            document = psc_core.Document(id=name, prompt=units[0].strip())
-            seen = np.cumsum(list(map(len, units))).tolist()
-            boundaries = [
-                psc_core.Boundary(20 * n + 19, 20 * n + 40, unit.strip(), seen=seen[n])
-                for n, unit in enumerate(units[1:])
-            ]
-            tokens = psc_core.TokenizedDocument(
-                [0] * 20 * len(units), boundaries, text="".join(units)
-            )
-            rows += kit.examples_of(document, tokens, psc_core.split_of(name))
-        shape = SHARD, len(sites), MODEL.d_model
-        output.write(shard, (rows, generator.standard_normal(shape, np.float32)))
+        sentences = [" ".join(words[start : start + 12]) + ". " for start in range(0, 1200, 12)]
+        examples = []
+        for number in range(EXAMPLES_PER_SHARD // UNITS_PER_DOCUMENT):
+            chosen = draw.sample(sentences, UNITS_PER_DOCUMENT + 1)
+            examples += document_examples(f"{shard}-{number}", chosen)
+        shape = len(examples), len(sites), MODEL.d_model
+        output.write(shard, (examples, generator.standard_normal(shape, np.float32)))
 
 
-def main(size: int) -> None:
+def main(size: int = 100_000) -> None:
     with TemporaryDirectory() as folder:
         # In a child, or this process's peak would count as the fit's.
         measure(sys.executable, __file__, "write", f"{folder}/store", size)
-        used = psc("forecast", f"{folder}/store", "--target", "last", "-o", f"{folder}/out")
-    print(f"{size:,} examples: peak {used.peak_gb:.2f} GB, {used.seconds:.0f} s")
+        usage = psc("forecast", f"{folder}/store", "--target", "last", "-o", f"{folder}/out")
+    print(f"{size:,} examples: peak {usage.peak_gb:.2f} GB, {usage.seconds:.0f} s")
 
 
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["write", path, count]:
             write_store(Path(path), int(count))
-        case given:
-            main(int(given[0]) if given else 100_000)
+        case arguments:
+            main(*map(int, arguments))

@@ -17,22 +17,34 @@ DECODERS = ["blank", "cheat-1", "cheat-5", "cheat-10", *(f"decoder-{n}" for n in
 EXAMPLES = 12_500  # With eight metrics, a million rows.
 
 
-def main(folder: Path) -> None:
-    draw, words = random.Random(0), [f"word{n}" for n in range(200)]
+def write_predictions(path: Path) -> None:
+    """The Nth decoder gets the first N words of each reference right."""
+    draw = random.Random(0)
+    vocabulary = [f"word{number}" for number in range(200)]
     rows = []
-    for n in range(EXAMPLES):
-        reference = draw.choices(words, k=draw.randint(3, 50))
-        shared = {"example": str(n), "document": str(n // 8), "reference": " ".join(reference)}
-        for known, decoder in enumerate(DECODERS):
-            text = " ".join(reference[:known] + draw.choices(words, k=draw.randint(3, 50)))
-            rows.append(shared | {"decoder": decoder, "text": text, "paragraph": n % 8})
-    pq.write_table(pa.Table.from_pylist(rows), folder / "predictions.parquet")
-    db, page = folder / "results.duckdb", folder / "report.html"
+    for number in range(EXAMPLES):
+        reference = draw.choices(vocabulary, k=draw.randint(3, 50))
+        example = {
+            "example": str(number),
+            "document": str(number // 8),
+            "paragraph": number % 8,
+            "reference": " ".join(reference),
+        }
+        for right_words, decoder in enumerate(DECODERS):
+            guess = reference[:right_words] + draw.choices(vocabulary, k=draw.randint(3, 50))
+            rows.append(example | {"decoder": decoder, "text": " ".join(guess)})
+    pq.write_table(pa.Table.from_pylist(rows), path)
+
+
+def main(folder: Path) -> None:
+    predictions = folder / "predictions.parquet"
+    db = folder / "results.duckdb"
+    page = folder / "report.html"
+    write_predictions(predictions)
     scorers = [f"-s{name}" for name in ("bleu", "rouge", "length", "repetition")]
+    scoring = psc("eval", predictions, "--db", db, *scorers)
     # The second time every score is cached, which leaves reading the file and the statistics.
-    scoring, summary = (
-        psc("eval", folder / "predictions.parquet", "--db", db, *scorers) for _ in range(2)
-    )
+    summary = psc("eval", predictions, "--db", db, *scorers)
     report = psc("report", "--db", db, "-o", page)
     count = query(db, "SELECT count(*) AS n FROM scores")["n"].item()
     print(f"{count:,} scores in {scoring.seconds:.0f} s")

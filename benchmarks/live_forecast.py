@@ -6,7 +6,6 @@ The forecast has random weights, and reads the middle layer. Two runs would diff
 """
 
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -18,44 +17,35 @@ import numpy as np
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import psc_core
-from measuring import seconds
+from made_up import SMALL_MODEL
+from measuring import seconds, timed
 from psc_capture import Monitor
 from psc_core import kit
 
-PROMPT, TOKENS = "Write an essay about tides, in five short paragraphs.", 256
+PROMPT = "Write an essay about tides, in five short paragraphs."
+TOKENS = 256
 
 
-def share(label: str, work: Callable[[], object], owner: object, *names: str) -> None:
-    """`names` are the methods that run only for the forecast."""
-    spent: list[float] = []
+def print_overhead(label: str, work: Callable[[], object], owner: type, methods: list[str]) -> None:
+    """`methods` are those of the class `owner` that run only for the forecast."""
+    durations: list[float] = []
 
-    def timed(method: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any, **others: Any) -> Any:
-            started, result = time.perf_counter(), method(*arguments, **others)
-            spent.append(time.perf_counter() - started)
+    def with_timer(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            result, duration = timed(partial(method, *arguments, **keywords))
+            durations.append(duration)
             return result
 
         return call
 
-    with patch.multiple(owner, **{name: timed(getattr(owner, name)) for name in names}):
+    timed_methods = {name: with_timer(getattr(owner, name)) for name in methods}
+    with patch.multiple(owner, **timed_methods):
         total = seconds(work)
-    print(f"{label}: {sum(spent) / (total - sum(spent)):.1%} more", flush=True)
+    overhead = sum(durations)
+    print(f"{label}: {overhead / (total - overhead):.1%} more", flush=True)
 
 
-def main(name: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
-    info, words = psc_core.load_model(name).info, AutoTokenizer.from_pretrained(name)
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=info.dtype)
-    prompt = psc_core.load_model(name).tokenize_prompt(PROMPT)
-
-    def own(forecast: str, rows: int) -> None:
-        inputs = words.pad({"input_ids": [prompt] * rows}, return_tensors="pt")
-        with Monitor(forecast, model, words, name=name) as monitor:
-            lengths = {"min_new_tokens": TOKENS, "max_new_tokens": TOKENS}
-            model.generate(**inputs, **lengths, stopping_criteria=[monitor])
-
-    def peek(forecast: str, tokens: int) -> None:
-        list(psc_core.peek(PROMPT, name, "none", max_new_tokens=tokens, forecast=forecast))
-
+def save_random_forecast(folder: Path, info: psc_core.ModelInfo) -> None:
     header = kit.ForecastHeader(
         settings={},
         model=info,
@@ -63,18 +53,36 @@ def main(name: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
         target="random",
         classes=[],
         sites=[f"mlp.{info.layers // 2}"],
-        unit="paragraph",
         spread=1,
     )
     weights = np.random.default_rng(0).standard_normal((info.d_model, 1))
+    psc_core.Forecast(header, weights, np.zeros(1)).save(folder)
+
+
+def main(name: str = SMALL_MODEL) -> None:
+    psc_model = psc_core.load_model(name)
+    prompt = psc_model.tokenize_prompt(PROMPT)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    plain_model = AutoModelForCausalLM.from_pretrained(name, dtype=psc_model.info.dtype)
+
+    def generate_with_monitor(forecast: str, rows: int) -> None:
+        inputs = tokenizer.pad({"input_ids": [prompt] * rows}, return_tensors="pt")
+        lengths = {"min_new_tokens": TOKENS, "max_new_tokens": TOKENS}
+        with Monitor(forecast, plain_model, tokenizer, name=name) as monitor:
+            plain_model.generate(**inputs, **lengths, stopping_criteria=[monitor])
+
+    def peek(forecast: str, tokens: int) -> None:
+        list(psc_core.peek(PROMPT, name, "none", max_new_tokens=tokens, forecast=forecast))
+
     with TemporaryDirectory() as folder:
-        psc_core.Forecast(header, weights, np.zeros(1)).save(Path(folder))
+        save_random_forecast(Path(folder), psc_model.info)
         peek(folder, 2)  # Loads the weights.
-        backend = type(psc_core.load_model(name))
-        share("peek, with no decoder", partial(peek, folder, TOKENS), backend, "streams")
+        work = partial(peek, folder, TOKENS)
+        print_overhead("peek, with no decoder", work, type(psc_model), ["streams"])
         for rows in (1, 16):
             label = f"a monitor on transformers' generate, {rows} at once"
-            share(label, partial(own, folder, rows), Monitor, "__call__", "_keep")
+            work = partial(generate_with_monitor, folder, rows)
+            print_overhead(label, work, Monitor, ["__call__", "_keep_stream"])
 
 
 if __name__ == "__main__":

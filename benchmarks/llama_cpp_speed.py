@@ -12,9 +12,15 @@ _TYPES = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 
 
 def tokens_per_second(
-    source: Path, model: str, dtype: str, sizes: list[int], prompt: int, written: int, folder: Path
+    source: Path,
+    model: str,
+    dtype: str,
+    batch_sizes: list[int],
+    prompt_tokens: int,
+    new_tokens: int,
+    folder: Path,
 ) -> float:
-    """At the best of the batch `sizes`, and counting the prompts' time, as psc's figure does.
+    """Return the best rate of any batch size. The prompts' time counts, as in psc's figure.
 
     `source` is llama.cpp's folder, with `build/bin/llama-batched-bench` in it.
     """
@@ -22,18 +28,26 @@ def tokens_per_second(
     weights = model if Path(model).is_dir() else snapshot_download(model, allow_patterns=patterns)
     file = folder / "model.gguf"
     convert = [sys.executable, source / "convert_hf_to_gguf.py", weights, "--outfile", file]
-    _output(*convert, "--outtype", _TYPES[dtype])
-    lines = _output(
-        *(source / "build/bin/llama-batched-bench", "-m", file, "-t", torch.get_num_threads()),
-        *("-npp", prompt, "-ntg", written, "-npl", ",".join(map(str, sizes))),
-        *("-c", max(sizes) * (prompt + written + 256), "--output-format", "jsonl"),
-    ).splitlines()
-    results = [json.loads(line) for line in lines if line.startswith("{")]
-    return max(one["pl"] * one["tg"] / one["t"] for one in results)
+    _output_of([*convert, "--outtype", _TYPES[dtype]])
+    flags = {
+        "-m": file,
+        "-t": torch.get_num_threads(),
+        "-npp": prompt_tokens,
+        "-ntg": new_tokens,
+        "-npl": ",".join(map(str, batch_sizes)),
+        "-c": max(batch_sizes) * (prompt_tokens + new_tokens + 256),
+        "--output-format": "jsonl",
+    }
+    command: list[object] = [source / "build/bin/llama-batched-bench"]
+    for flag, value in flags.items():
+        command += [flag, value]
+    runs = [json.loads(line) for line in _output_of(command).splitlines() if line.startswith("{")]
+    # `pl` is the batch size, `tg` the new tokens of each row, and `t` the seconds in all.
+    return max(run["pl"] * run["tg"] / run["t"] for run in runs)
 
 
-def _output(*command: object) -> str:
-    ran = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-    if ran.returncode:
-        sys.exit(ran.stderr)
-    return ran.stdout
+def _output_of(command: list[object]) -> str:
+    process = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if process.returncode:
+        sys.exit(process.stderr)
+    return process.stdout

@@ -5,44 +5,23 @@ uv run python benchmarks/long_chat.py [TOKENIZER]
 The model is a small random one, so that its passes do not hide the time spent on the text.
 """
 
-import json
 import random
 import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
-
 import psc_capture
-from flat_memory import WORDS
+from made_up import SMALL_MODEL, random_paragraphs, save_random_model, write_jsonl
 
-TURNS, REPEATS = 200, 3
-draw = random.Random(0)
-
-
-def text(paragraphs: int) -> str:
-    return "\n\n".join(" ".join(draw.choices(WORDS, k=12)) + "." for _ in range(paragraphs))
-
-
-def save_model(folder: Path, tokenizer_name: str) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(tokenizer_name)
-    config = LlamaConfig(
-        vocab_size=len(tokenizer),
-        hidden_size=32,
-        intermediate_size=64,
-        num_hidden_layers=2,
-        num_attention_heads=2,
-        max_position_embeddings=2**15,
-    )
-    LlamaForCausalLM(config).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
+TURNS = 200
+REPEATS = 3
 
 
 def capture_seconds(folder: Path, name: str, row: dict) -> float:
     """The least processor time of several captures, so that loading the model does not count."""
     corpus = folder / f"{name}.jsonl"
-    corpus.write_text(json.dumps(row) + "\n")
+    write_jsonl(corpus, [row])
     times = []
     for repeat in range(REPEATS):
         started = time.process_time()
@@ -51,17 +30,21 @@ def capture_seconds(folder: Path, name: str, row: dict) -> float:
     return min(times)
 
 
-if __name__ == "__main__":
+def main(tokenizer_name: str = SMALL_MODEL) -> None:
+    draw = random.Random(0)
     messages = []
     for _ in range(TURNS):
-        messages.append({"role": "user", "content": text(1)})
-        messages.append({"role": "assistant", "content": text(2)})
+        messages.append({"role": "user", "content": random_paragraphs(draw, 1)})
+        messages.append({"role": "assistant", "content": random_paragraphs(draw, 2)})
     joined = "\n\n".join(message["content"] for message in messages)
-    with TemporaryDirectory() as name:
-        folder = Path(name)
-        save_model(folder / "model", (sys.argv[1:] or ["HuggingFaceTB/SmolLM2-135M-Instruct"])[0])
+    with TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        save_random_model(folder / "model", tokenizer_name)
         response = capture_seconds(folder, "response", {"prompt": "Go on.", "completion": joined})
         chat = capture_seconds(folder, "chat", {"messages": messages})
-    print(
-        f"One response takes {response:.2f} s, and {TURNS} turns {chat / response:.1f} times that"
-    )
+    ratio = chat / response
+    print(f"One response takes {response:.2f} s, and {TURNS} turns {ratio:.1f} times that")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

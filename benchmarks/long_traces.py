@@ -5,39 +5,26 @@ uv run python benchmarks/long_traces.py
 The model is a small random one, so that what grows with the text is not hidden by its weights.
 """
 
-import json
 import random
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from flat_memory import WORDS
-from measuring import measure, psc
+from made_up import SMALL_MODEL, random_paragraphs, save_random_model, write_jsonl
+from measuring import measure, psc, seconds
 
-DOCUMENTS, TURNS = 8, 20
-draw = random.Random(0)
-
-
-def text(paragraphs: int) -> str:
-    return "\n\n".join(" ".join(draw.choices(WORDS, k=12)) + "." for _ in range(paragraphs))
+DOCUMENTS = 8
+TURNS = 20
 
 
-def save_model(folder: str) -> None:
-    from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
-
-    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
-    config = LlamaConfig(
-        vocab_size=49152, num_attention_heads=2, max_position_embeddings=2**15, **sizes
-    )
-    LlamaForCausalLM(config).save_pretrained(folder)
-    AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct").save_pretrained(folder)
-
-
-def memory(folder: Path, paragraphs: int) -> None:
-    corpus, store = folder / f"{paragraphs}.jsonl", folder / str(paragraphs)
-    rows = ({"prompt": f"Write {n}", "completion": text(paragraphs)} for n in range(DOCUMENTS))
-    corpus.write_text("".join(json.dumps(row) + "\n" for row in rows))
+def print_memory(folder: Path, paragraphs: int, draw: random.Random) -> None:
+    corpus = folder / f"{paragraphs}.jsonl"
+    store = folder / str(paragraphs)
+    rows = [
+        {"prompt": f"Write {number}", "completion": random_paragraphs(draw, paragraphs)}
+        for number in range(DOCUMENTS)
+    ]
+    write_jsonl(corpus, rows)
     captured = psc("capture", corpus, "-m", folder / "model", "-o", store)
     decoded = psc("decode", store, "-d", "previous", "--split", "all", "-o", f"{store}.parquet")
     size = sum(file.stat().st_size for file in store.rglob("*") if file.is_file())
@@ -47,36 +34,44 @@ def memory(folder: Path, paragraphs: int) -> None:
     )
 
 
-def turns(folder: Path) -> None:
-    import psc_capture
+def capture_seconds(store: Path, rows: list[dict]) -> float:
+    # Not at the top, or this process's memory would count towards the peaks of its children.
+    from psc_capture import capture
     from psc_core import Workers
 
-    def seconds(name: str, rows: list[dict]) -> float:
-        (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        started = time.perf_counter()
-        psc_capture.capture(
-            folder / f"{name}.jsonl", model, folder / name, workers=Workers(part_size=1)
-        )
-        return time.perf_counter() - started
+    corpus = store.with_suffix(".jsonl")
+    write_jsonl(corpus, rows)
+    return seconds(lambda: capture(corpus, SMALL_MODEL, store, workers=Workers(part_size=1)))
 
-    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    said = [
-        {"role": role, "content": text(1)} for _ in range(TURNS) for role in ("user", "assistant")
-    ]
-    seconds("loading", [{"messages": said[:2]}])
-    apart = [
-        {"messages": said[:n], "completion": said[n]["content"]} for n in range(1, len(said), 2)
-    ]
-    ratio = seconds("apart", apart) / seconds("shared", [{"messages": said}])
+
+def print_gain_of_sharing(folder: Path, draw: random.Random) -> None:
+    messages = []
+    separate_turns = []
+    for _ in range(TURNS):
+        messages.append({"role": "user", "content": random_paragraphs(draw, 1)})
+        response = random_paragraphs(draw, 1)
+        separate_turns.append({"messages": list(messages), "completion": response})
+        messages.append({"role": "assistant", "content": response})
+    capture_seconds(folder / "loading", [{"messages": messages[:2]}])
+    apart = capture_seconds(folder / "apart", separate_turns)
+    shared = capture_seconds(folder / "shared", [{"messages": messages}])
+    ratio = apart / shared
     print(f"A conversation of {TURNS} turns is captured {ratio:.1f} times as fast as turn by turn")
 
 
+def main() -> None:
+    draw = random.Random(0)
+    with TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        measure(sys.executable, __file__, "model", folder / "model")
+        for paragraphs in (130, 1300):
+            print_memory(folder, paragraphs, draw)
+        print_gain_of_sharing(folder, draw)
+
+
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        save_model(sys.argv[1])
-        sys.exit()
-    with TemporaryDirectory() as name:
-        measure(sys.executable, __file__, Path(name, "model"))
-        for length in (130, 1300):
-            memory(Path(name), length)
-        turns(Path(name))
+    match sys.argv[1:]:
+        case ["model", path]:
+            save_random_model(path, SMALL_MODEL)
+        case _:
+            main()

@@ -1,4 +1,4 @@
-"""Runs a command in a process of its own, and measures it."""
+"""Times a function, or measures a command in a process of its own."""
 
 import os
 import subprocess
@@ -6,6 +6,9 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -15,10 +18,16 @@ class Measured:
     processor_seconds: float
 
 
-def seconds(work: Callable[[], object]) -> float:
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    """Return the work's result, and the seconds that it took."""
     started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
+    result = work()
+    return result, time.perf_counter() - started
+
+
+def seconds(work: Callable[[], object]) -> float:
+    _, elapsed = timed(work)
+    return elapsed
 
 
 def measure(*command: object) -> Measured:
@@ -27,9 +36,12 @@ def measure(*command: object) -> Measured:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"Failed: {command}")
-    unit = 1 if sys.platform == "darwin" else 1024
-    used = usage.ru_utime + usage.ru_stime
-    return Measured(time.perf_counter() - started, usage.ru_maxrss * unit / 1e9, used)
+    peak_bytes = usage.ru_maxrss if sys.platform == "darwin" else usage.ru_maxrss * 1024
+    return Measured(
+        seconds=time.perf_counter() - started,
+        peak_gb=peak_bytes / 1e9,
+        processor_seconds=usage.ru_utime + usage.ru_stime,
+    )
 
 
 def psc(*words: object) -> Measured:

@@ -1,13 +1,14 @@
 """Each stage as a researcher would first write it, on transformers and torch hooks."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from psc_core import Boundary, TokenizedDocument
+from psc_core import TokenizedDocument
 
 SAMPLING = {"do_sample": True, "temperature": 0.3, "top_k": 50, "top_p": 1.0}
 
@@ -19,72 +20,87 @@ def generate(
     batch_size: int,
     tokens: int,
     streams: np.ndarray | None = None,
-    fixed: bool = False,
+    fixed_length: bool = False,
 ) -> int:
-    """How many tokens it wrote. `streams` are `[prompts, layers + 1, d_model]`, to transplant."""
-    written, end = 0, np.ravel(model.generation_config.eos_token_id)[0].item()
+    """Return how many tokens were written. `streams` is `[prompts, layers + 1, d_model]`."""
+    end_token = np.ravel(model.generation_config.eos_token_id)[0].item()
+    written = 0
     for start in range(0, len(prompts), batch_size):
-        rows = prompts[start : start + batch_size]
+        batch = slice(start, start + batch_size)
+        rows = prompts[batch]
         width = max(map(len, rows))
-        ids = torch.tensor([[end] * (width - len(row)) + list(row) for row in rows])
+        ids = torch.tensor([[end_token] * (width - len(row)) + list(row) for row in rows])
         mask = torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in rows])
-        with _transplanting(model, None if streams is None else streams[start:][:batch_size]):
+        with nullcontext() if streams is None else _transplanting(model, streams[batch]):
             output = model.generate(
                 ids.to(model.device),
                 attention_mask=mask.to(model.device),
                 max_new_tokens=tokens,
-                min_new_tokens=tokens * fixed,
-                pad_token_id=end,
+                min_new_tokens=tokens if fixed_length else 0,
+                pad_token_id=end_token,
                 **SAMPLING,
             )
-        written += int((output[:, width:] != end).sum())
+        written += int((output[:, width:] != end_token).sum())
     return written
 
 
 @contextmanager
-def _transplanting(model: Any, streams: np.ndarray | None) -> Iterator[None]:
-    def overwrite(hidden: torch.Tensor, depth: int) -> None:
-        if streams is not None and hidden.shape[1] > 1:  # Only in the prefill.
+def _transplanting(model: Any, streams: np.ndarray) -> Iterator[None]:
+    """Overwrite the prompts' last token at the input of each block and of the final norm."""
+
+    def overwrite(depth: int, module: Any, inputs: tuple[torch.Tensor, ...]) -> None:
+        hidden = inputs[0]
+        if hidden.shape[1] > 1:  # Only in the prefill.
             hidden[:, -1] = torch.from_numpy(streams[:, depth]).to(hidden)
 
     with ExitStack() as hooks:
-        readers = [*model.model.layers, model.model.norm] if streams is not None else []
-        for depth, module in enumerate(readers):
-            hook = module.register_forward_pre_hook(lambda _, x, d=depth: overwrite(x[0], d))
-            hooks.enter_context(hook)
+        for depth, module in enumerate([*model.model.layers, model.model.norm]):
+            hooks.enter_context(module.register_forward_pre_hook(partial(overwrite, depth)))
         yield
 
 
 @torch.no_grad()
 def capture(model: Any, documents: Sequence[TokenizedDocument]) -> list[torch.Tensor]:
-    """`[boundaries, sites, d_model]` for each document, from a pass over it alone."""
-    kept: list[torch.Tensor] = []
-    found: list[torch.Tensor] = []
-    boundaries: list[Boundary] = []
+    """Return `[boundaries, sites, d_model]` for each document, from a pass over it alone."""
+    contributions: list[torch.Tensor] = []
+    positions: list[int] = []
 
     def keep(module: Any, inputs: Any, output: Any) -> None:
-        stream = output[0] if isinstance(output, tuple) else output
-        kept.append(stream[0, [one.position for one in boundaries]].cpu())
+        contribution = output[0] if isinstance(output, tuple) else output
+        contributions.append(contribution[0, positions].cpu())
 
-    parts = [part for block in model.model.layers for part in (block.self_attn, block.mlp)]
+    writers = [model.model.embed_tokens]
+    for block in model.model.layers:
+        writers += [block.self_attn, block.mlp]
+    streams = []
     with ExitStack() as hooks:
-        for module in (model.model.embed_tokens, *parts):
+        for module in writers:
             hooks.enter_context(module.register_forward_hook(keep))
         for document in documents:
-            kept, boundaries = [], document.boundaries
+            contributions.clear()
+            positions = [boundary.position for boundary in document.boundaries]
             model(torch.tensor([document.tokens], device=model.device))
-            found.append(torch.stack(kept, 1).cumsum(1))
-    return found
+            streams.append(torch.stack(contributions, 1).cumsum(1))
+    return streams
+
+
+def needed_tokens(documents: Sequence[TokenizedDocument]) -> list[list[int]]:
+    """Return the tokens of each document up to its last boundary."""
+    return [
+        document.tokens[: document.boundaries[-1].position + 1]
+        for document in documents
+        if document.boundaries
+    ]
 
 
 @torch.no_grad()
-def bare_forward(model: Any, documents: Sequence[TokenizedDocument], tokens: int) -> None:
-    """Length-sorted batches up to each last boundary, with no head and nothing kept."""
-    rows = [one.tokens[: one.boundaries[-1].position + 1] for one in documents if one.boundaries]
-    rows.sort(key=len, reverse=True)
-    while rows:
-        width = len(rows[0])
-        size = max(1, tokens // width)
-        batch, rows = [row + [0] * (width - len(row)) for row in rows[:size]], rows[size:]
+def bare_forward(model: Any, documents: Sequence[TokenizedDocument], batch_tokens: int) -> None:
+    """Run the needed tokens in length-sorted batches, with no head and nothing kept."""
+    waiting = sorted(needed_tokens(documents), key=len, reverse=True)
+    while waiting:
+        width = len(waiting[0])
+        size = max(1, batch_tokens // width)
+        batch = [row + [0] * (width - len(row)) for row in waiting[:size]]
+        del waiting[:size]
         output = model.model(torch.tensor(batch, device=model.device), use_cache=False)
         output.last_hidden_state[0, 0, 0].item()  # Waits for a GPU.

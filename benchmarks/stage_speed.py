@@ -9,7 +9,7 @@ behind its commands, with reading and writing files. Loading the model is in nei
 
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -24,20 +24,40 @@ import plain_stages as plain
 import psc_capture
 import psc_core
 from llama_cpp_speed import tokens_per_second
-from measuring import psc, seconds
+from made_up import SMALL_MODEL
+from measuring import psc, seconds, timed
 from uneven import write_unevenly
 
-SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-STAGES = ("generate", "uneven", "capture")
 DECODERS = ("continuation", "blank", "cheat", "regenerated")
-GUESS_TOKENS, CHEAT_TOKENS, UNEVEN_ROWS = 96, 5, 32
+GUESS_TOKENS = 96
+CHEAT_TOKENS = 5
+UNEVEN_ROWS = 32
 PLAIN_EXAMPLES = 32
 """The plain decoders take as long for every batch, so they are timed on an even sample."""
 
 
+@dataclass(frozen=True)
+class Rates:
+    """How many units a second a stage does: the other way, with psc, and at the machine's limit."""
+
+    stage: str
+    unit: str
+    other: float
+    psc: float
+    ceiling: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.stage}: other {self.other:.3g}, psc {self.psc:.3g} {self.unit}/s: "
+            f"{self.psc / self.other:.2f} times, and {self.psc / self.ceiling:.0%} of the ceiling"
+        )
+
+
 @dataclass
 class Bench:
-    name: str
+    """The two copies of the model, and the inputs. The counts are those of the command's flags."""
+
+    model_name: str
     documents: list[psc_core.Document]
     generated: int
     captured: int
@@ -47,130 +67,154 @@ class Bench:
     folder: Path
 
     @cached_property
-    def ours(self) -> psc_core.LanguageModel:
-        model = psc_core.load_model(self.name)
+    def psc_model(self) -> psc_core.LanguageModel:
+        model = psc_core.load_model(self.model_name)
         model.generate([psc_core.Request(model.carrier())], psc_core.Sampling(max_new_tokens=2))
         return model
 
     @cached_property
-    def theirs(self) -> Any:
+    def plain_model(self) -> Any:
         device = "cuda" if torch.cuda.is_available() else "cpu"
-        model = AutoModelForCausalLM.from_pretrained(self.name, dtype=self.ours.info.dtype)
-        plain.generate(model.to(device), [self.ours.carrier()], 1, 2)
+        dtype = self.psc_model.info.dtype
+        model = AutoModelForCausalLM.from_pretrained(self.model_name, dtype=dtype).to(device)
+        plain.generate(model, [self.psc_model.carrier()], batch_size=1, tokens=2)
         return model
 
-    def corpus(self, documents: int) -> Path:
-        file = self.folder / f"corpus-{documents}.jsonl"
-        lines = (
-            one.model_dump_json(exclude_defaults=True) + "\n" for one in self.documents[:documents]
-        )
-        file.write_text("".join(lines), "utf-8")
-        return file
+    @cached_property
+    def prompts(self) -> list[list[int]]:
+        documents = self.documents[: self.generated]
+        return [self.psc_model.tokenize_prompt(document.prompt) for document in documents]
 
     @cached_property
     def flops(self) -> float:
         """The most that the machine does in large matrix products, in this precision."""
-        side = 2048 if self.theirs.device.type == "cpu" else 8192
-        matrix = torch.rand(side, side).to(self.theirs.device, self.theirs.dtype)
-        return 2 * side**3 / min(seconds(lambda: (matrix @ matrix)[0, 0].item()) for _ in range(9))
+        side = 2048 if self.plain_model.device.type == "cpu" else 8192
+        matrix = torch.rand(side, side).to(self.plain_model.device, self.plain_model.dtype)
+        fastest = min(seconds(lambda: (matrix @ matrix)[0, 0].item()) for _ in range(9))
+        return 2 * side**3 / fastest
 
-    def ceiling(self, tokens: int, head: bool) -> float:
-        """The seconds that the weights' products alone would take for that many tokens."""
-        weights = self.theirs.num_parameters(exclude_embeddings=True)
-        unembedding = self.theirs.get_output_embeddings().weight.numel()
-        tied = self.theirs.config.tie_word_embeddings
-        return 2 * tokens * (weights + unembedding * (head - (not tied))) / self.flops
+    def least_seconds(self, read: int, written: int = 0) -> float:
+        """Return what the weights' products alone take. Only written tokens need the head."""
+        model = self.plain_model
+        head = model.get_output_embeddings().weight.numel()
+        body = model.num_parameters(exclude_embeddings=True)
+        if not model.config.tie_word_embeddings:
+            body -= head
+        return 2 * (read * body + written * (body + head)) / self.flops
 
-    @cached_property
-    def prompts(self) -> list[list[int]]:
-        return [self.ours.tokenize_prompt(one.prompt) for one in self.documents[: self.generated]]
-
-    def generate(self) -> Iterator[str]:
-        prompts = self.prompts
-        file, model, counts = self.folder / "written.jsonl", self.theirs, []
-        slow = seconds(lambda: counts.append(plain.generate(model, prompts, 64, self.tokens)))
-        given = self.corpus(len(prompts)), self.name, file
-        fast = seconds(partial(psc_capture.generate, *given, max_new_tokens=self.tokens))
-        tokens = sum(len(one.completion_ids or ()) for one in psc_core.read_corpus(file))
-        least = self.ceiling(tokens, head=True) + self.ceiling(sum(map(len, prompts)), head=False)
-        yield line("generate", "tokens", counts[0] / slow, tokens / fast, tokens / least)
+    def generate(self) -> Iterator[Rates]:
+        output = self.folder / "written.jsonl"
+        corpus = self._write_corpus(len(self.prompts))
+        plain_written, slow = timed(
+            partial(plain.generate, self.plain_model, self.prompts, 64, self.tokens)
+        )
+        fast = seconds(
+            partial(
+                psc_capture.generate, corpus, self.model_name, output, max_new_tokens=self.tokens
+            )
+        )
+        responses = psc_core.read_corpus(output)
+        written = sum(len(response.completion_ids or ()) for response in responses)
+        least = self.least_seconds(sum(map(len, self.prompts)), written)
+        rates = Rates("generate", "tokens", plain_written / slow, written / fast, written / least)
+        yield rates
         if self.llama_cpp:
-            sizes = sorted({min(size, len(prompts)) for size in (32, 64)})
-            shape = round(statistics.mean(map(len, prompts))), round(tokens / len(prompts))
-            theirs = tokens_per_second(
-                self.llama_cpp, self.name, self.ours.info.dtype, sizes, *shape, self.folder
+            their_rate = tokens_per_second(
+                self.llama_cpp,
+                self.model_name,
+                self.psc_model.info.dtype,
+                batch_sizes=sorted({min(size, len(self.prompts)) for size in (32, 64)}),
+                prompt_tokens=round(statistics.mean(map(len, self.prompts))),
+                new_tokens=round(written / len(self.prompts)),
+                folder=self.folder,
             )
-            yield line(
-                "generate, against llama.cpp", "tokens", theirs, tokens / fast, tokens / least
-            )
+            yield replace(rates, stage="generate, against llama.cpp", other=their_rate)
 
-    def uneven(self) -> Iterator[str]:
+    def uneven(self) -> Iterator[Rates]:
         """Both hold the same number of rows at once, as memory would make them for long traces."""
-        prompts, lengths = self.prompts, list[int]()
-        model = psc_core.load_model(self.name, batch_size=UNEVEN_ROWS)
-        write_unevenly(model, prompts[:1], 1)
-        fast = seconds(lambda: lengths.extend(write_unevenly(model, prompts, self.tokens // 4)))
-        del self.ours  # psc keeps one model open, so the usual one has to be loaded again.
+        prompts = self.prompts
+        model = psc_core.load_model(self.model_name, batch_size=UNEVEN_ROWS)
+        write_unevenly(model, prompts[:1], median=1)
+        lengths, fast = timed(partial(write_unevenly, model, prompts, median=self.tokens // 4))
+        del self.psc_model  # psc keeps one model open, so the usual one has to be loaded again.
+        generate_plainly = partial(plain.generate, self.plain_model, fixed_length=True)
         slow = 0.0
         for start in range(0, len(prompts), UNEVEN_ROWS):
-            rows = slice(start, start + UNEVEN_ROWS)
-            given = self.theirs, prompts[rows], UNEVEN_ROWS, max(lengths[rows])
-            slow += seconds(partial(plain.generate, *given, fixed=True))
-        tokens = sum(lengths)
-        least = self.ceiling(tokens, head=True) + self.ceiling(sum(map(len, prompts)), head=False)
-        yield line("generate, uneven", "tokens", tokens / slow, tokens / fast, tokens / least)
+            batch = slice(start, start + UNEVEN_ROWS)
+            longest = max(lengths[batch])
+            slow += seconds(partial(generate_plainly, prompts[batch], UNEVEN_ROWS, longest))
+        written = sum(lengths)
+        least = self.least_seconds(sum(map(len, prompts)), written)
+        yield Rates("generate, uneven", "tokens", written / slow, written / fast, written / least)
 
-    def _store(self, documents: int) -> psc_core.Store:
-        psc_capture.capture(self.corpus(documents), self.name, self.folder / f"store-{documents}")
-        return psc_core.Store(self.folder / f"store-{documents}")
+    def capture(self) -> Iterator[Rates]:
+        documents = list(map(self.psc_model.tokenize_document, self.documents[: self.captured]))
+        count = len(documents)
+        slow = seconds(partial(plain.capture, self.plain_model, documents))
+        batch_tokens = 1536 if self.plain_model.device.type == "cpu" else 16384
+        bare = seconds(partial(plain.bare_forward, self.plain_model, documents, batch_tokens))
+        fast = seconds(partial(self._capture_store, count))
+        least = self.least_seconds(sum(map(len, plain.needed_tokens(documents))))
+        rates = Rates("capture", "documents", count / slow, count / fast, count / least)
+        yield rates
+        yield replace(rates, stage="capture, against a bare pass", other=count / bare)
 
-    def capture(self) -> Iterator[str]:
-        found = list(map(self.ours.tokenize_document, self.documents[: self.captured]))
-        count = len(found)
-        slow = seconds(partial(plain.capture, self.theirs, found))
-        batch = 1536 if self.theirs.device.type == "cpu" else 16384
-        bare = seconds(partial(plain.bare_forward, self.theirs, found, batch))
-        fast = seconds(partial(self._store, count))
-        needed = sum(one.boundaries[-1].position + 1 for one in found if one.boundaries)
-        rates = count / fast, count / self.ceiling(needed, head=False)
-        yield line("capture", "documents", count / slow, *rates)
-        yield line("capture, against a bare pass", "documents", count / bare, *rates)
-
-    def decode(self, decoder: str) -> Iterator[str]:
-        store, file = self._store(self.decoded), self.folder / f"{decoder}.parquet"
+    def decode(self, decoder: str) -> Iterator[Rates]:
+        store = self._capture_store(self.decoded)
+        output = self.folder / f"{decoder}.parquet"
         options = {"max_new_tokens": GUESS_TOKENS}
-        fast = seconds(partial(psc_core.decode, store, decoder, file, options=options, split="all"))
-        guesses = {
-            one.example: one.text for one in psc_core.read_predictions(file) if not one.skipped
-        }
-        rows = [row for row in store.rows().to_pylist() if row["example"] in guesses]
-        # At the least, each document has to be read once.
-        ends = {row["document"]: row["position"] for row in rows}
-        read = sum(ends.values()) if decoder == "regenerated" else 0
-        answered, rows = len(rows), rows[:: max(1, len(rows) // PLAIN_EXAMPLES)][:PLAIN_EXAMPLES]
-        prompts, streams = [self._prompt(decoder, row) for row in rows], None
-        if decoder == "continuation":
-            at = [row["shard"] for row in rows], [row["row"] for row in rows]
-            streams = store.read(*at, psc_core.block_sites(store.model.layers))
-        slow = seconds(
-            partial(plain.generate, self.theirs, prompts, 8, GUESS_TOKENS, streams, True)
+        fast = seconds(
+            partial(psc_core.decode, store, decoder, output, options=options, split="all")
         )
-        written = sum(len(self.ours.tokenize(text)) for text in guesses.values())
-        least = self.ceiling(written, head=True) + self.ceiling(read, head=False)
-        yield line(decoder, "examples", len(rows) / slow, answered / fast, answered / least)
+        guesses = {
+            prediction.example: prediction.text
+            for prediction in psc_core.read_predictions(output)
+            if not prediction.skipped
+        }
+        answered = [row for row in store.rows().to_pylist() if row["example"] in guesses]
+        sample = answered[:: max(1, len(answered) // PLAIN_EXAMPLES)][:PLAIN_EXAMPLES]
+        slow = self._plain_decoding_seconds(decoder, store, sample)
+        read = 0
+        if decoder == "regenerated":  # At the least, each document has to be read once.
+            last_position = {row["document"]: row["position"] for row in answered}
+            read = sum(last_position.values())
+        written = sum(len(self.psc_model.tokenize(text)) for text in guesses.values())
+        least = self.least_seconds(read, written)
+        count = len(answered)
+        yield Rates(decoder, "examples", len(sample) / slow, count / fast, count / least)
 
-    def _prompt(self, decoder: str, row: dict[str, Any]) -> list[int]:
-        context, rest = row["tokens"][: row["position"] + 1], row["tokens"][row["position"] + 1 :]
+    def _plain_decoding_seconds(
+        self, decoder: str, store: psc_core.Store, rows: list[dict[str, Any]]
+    ) -> float:
+        prompts = [self._plain_prompt(decoder, row) for row in rows]
+        streams = None
+        if decoder == "continuation":
+            sites = psc_core.block_sites(store.model.layers)
+            streams = store.activations(sites, examples=[row["example"] for row in rows])
+        model = self.plain_model
+        return seconds(
+            partial(plain.generate, model, prompts, 8, GUESS_TOKENS, streams, fixed_length=True)
+        )
+
+    def _plain_prompt(self, decoder: str, row: dict[str, Any]) -> list[int]:
+        unit_start = row["position"] + 1
         if decoder == "regenerated":
-            return context
-        return self.ours.carrier() + rest[: CHEAT_TOKENS * (decoder == "cheat")]
+            return row["tokens"][:unit_start]
+        if decoder == "cheat":
+            return self.psc_model.carrier() + row["tokens"][unit_start : unit_start + CHEAT_TOKENS]
+        return self.psc_model.carrier()
 
+    def _write_corpus(self, count: int) -> Path:
+        file = self.folder / f"corpus-{count}.jsonl"
+        documents = self.documents[:count]
+        lines = [document.model_dump_json(exclude_defaults=True) + "\n" for document in documents]
+        file.write_text("".join(lines), "utf-8")
+        return file
 
-def line(stage: str, unit: str, slow: float, fast: float, ceiling: float) -> str:
-    return (
-        f"{stage}: other {slow:.3g}, psc {fast:.3g} {unit}/s: "
-        f"{fast / slow:.2f} times, and {fast / ceiling:.0%} of the ceiling"
-    )
+    def _capture_store(self, count: int) -> psc_core.Store:
+        path = self.folder / f"store-{count}"
+        psc_capture.capture(self._write_corpus(count), self.model_name, path)
+        return psc_core.Store(path)
 
 
 def start_up() -> Iterator[str]:
@@ -179,18 +223,27 @@ def start_up() -> Iterator[str]:
 
 
 def save_llama_shape(folder: Path) -> str:
-    shape = {"hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 28}
-    shape |= {"num_attention_heads": 24, "num_key_value_heads": 8, "vocab_size": 128256}
-    config = LlamaConfig(**shape, max_position_embeddings=8192, tie_word_embeddings=True)
+    config = LlamaConfig(
+        hidden_size=3072,
+        intermediate_size=8192,
+        num_hidden_layers=28,
+        num_attention_heads=24,
+        num_key_value_heads=8,
+        vocab_size=128256,
+        max_position_embeddings=8192,
+        tie_word_embeddings=True,
+    )
     AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(SMALL).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(SMALL_MODEL).save_pretrained(folder)
     return str(folder)
 
 
 @click.command(help=__doc__)
 @click.argument("corpus")
-@click.argument("stages", nargs=-1, type=click.Choice(["start", *STAGES, *DECODERS]))
-@click.option("-m", "--model", default=SMALL)
+@click.argument(
+    "stages", nargs=-1, type=click.Choice(["start", "generate", "uneven", "capture", *DECODERS])
+)
+@click.option("-m", "--model", default=SMALL_MODEL)
 @click.option("--generated", default=128, help="Documents to write again.")
 @click.option("--tokens", default=192, help="The longest of them.")
 @click.option("--llama-cpp", type=Path, help="Its source, built as docs/benchmarks.md says.")
@@ -198,15 +251,23 @@ def save_llama_shape(folder: Path) -> str:
 @click.option("--decoded", default=24, help="Documents to decode every example of.")
 def main(corpus: str, stages: tuple[str, ...], model: str, **sizes: Any) -> None:
     with TemporaryDirectory() as folder:
-        model = save_llama_shape(Path(folder, "model")) if model == "llama-3b-shape" else model
-        count = max(sizes[key] for key in ("generated", "captured", "decoded"))
-        chosen = list(islice(psc_core.read_corpus(corpus), count))
-        bench = Bench(model, chosen, folder=Path(folder), **sizes)
-        print(f"{bench.theirs.device}, {bench.ours.info.dtype}, {bench.flops / 1e9:.0f} GFLOP/s")
-        measures = {"start": start_up} | {name: getattr(bench, name) for name in STAGES}
-        measures |= {name: partial(bench.decode, name) for name in DECODERS}
+        if model == "llama-3b-shape":
+            model = save_llama_shape(Path(folder, "model"))
+        count = max(sizes["generated"], sizes["captured"], sizes["decoded"])
+        documents = list(islice(psc_core.read_corpus(corpus), count))
+        bench = Bench(model, documents, folder=Path(folder), **sizes)
+        gigaflops = bench.flops / 1e9
+        print(f"{bench.plain_model.device}, {bench.psc_model.info.dtype}, {gigaflops:.0f} GFLOP/s")
+        measures = {
+            "start": start_up,
+            "generate": bench.generate,
+            "uneven": bench.uneven,
+            "capture": bench.capture,
+        }
+        for decoder in DECODERS:
+            measures[decoder] = partial(bench.decode, decoder)
         for stage, measure in measures.items():
-            if stage in stages or not stages:
+            if not stages or stage in stages:
                 print(*measure(), sep="\n", flush=True)
 
 

@@ -6,13 +6,16 @@ import numpy as np
 
 from psc_core import LanguageModel, Request, Sampling, kit
 
-SPREAD, LONGEST = 0.8, 6
-"""The standard deviation of a length's logarithm, and the longest length over the median."""
+SPREAD = 0.8
+"""The standard deviation of a length's logarithm."""
+LONGEST = 6
+"""The longest length, over the median."""
 _OPENING = 4
+"""How many tokens of a response seed the draw of its length."""
 
 
 def write_unevenly(model: LanguageModel, prompts: list[list[int]], median: int) -> list[int]:
-    """Returns the lengths. Each is drawn from its response's first words."""
+    """Answer each prompt, and return the lengths of the responses in tokens."""
 
     def long_enough(text: str, ends: Sequence[int]) -> bool:
         if len(ends) < _OPENING:
@@ -24,4 +27,4 @@ def write_unevenly(model: LanguageModel, prompts: list[list[int]], median: int) 
         max_new_tokens=LONGEST * median, temperature=1, one_paragraph=False, until=long_enough
     )
     requests = [Request(prompt, seed) for seed, prompt in enumerate(prompts)]
-    return [len(one.tokens) for one in model.generate(requests, sampling)]
+    return [len(generation.tokens) for generation in model.generate(requests, sampling)]

@@ -21,10 +21,14 @@ from psc_core.store.writer import StoreOutput
 
 MODEL = psc_core.ModelInfo(name="planted", revision="0", layers=28, d_model=3072, dtype="bfloat16")
 SITES = sites_of_layers(range(16, 28), 28)
-RANK, TARGETS, SHARD = 2048, 64, 250
+RANK = 2048
+TARGET_WIDTH = 64
+SHARD = 250
+"""The rows of a shard."""
 
 
 def latent(rows: Sequence[int]) -> np.ndarray:
+    """Return `[rows, RANK]`: the values that a row's stream and its target are both made from."""
     return np.stack([np.random.default_rng(row).standard_normal(RANK, np.float32) for row in rows])
 
 
@@ -32,7 +36,7 @@ class Planted(psc_core.Autoencoder):
     """A reference is its row's number, and its vector a fixed linear image of that row's latent."""
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
-        image = np.random.default_rng(1).standard_normal((RANK, TARGETS), np.float32)
+        image = np.random.default_rng(1).standard_normal((RANK, TARGET_WIDTH), np.float32)
         return latent(list(map(int, texts))) / np.arange(1, RANK + 1) ** 0.3 @ image
 
     def decode(self, vectors: np.ndarray, seeds: Sequence[int]) -> list[str]:
@@ -81,7 +85,7 @@ def fit(store: str, output: str, memory: str) -> None:
     fit_map(store, output, autoencoder="planted", memory=float(memory))
 
 
-def main(rows: int) -> None:
+def main(rows: int = 250) -> None:
     import pyarrow.parquet as pq
 
     peaks = []
@@ -90,18 +94,20 @@ def main(rows: int) -> None:
             store = Path(temporary, "store")
             # In a child, or this process's peak would count as the fit's.
             measure(sys.executable, __file__, "write", store, size)
+            # The memory that a fit may use decides which of the two solvers it takes.
             for name, memory in (("exact", 1000), ("streamed", 1e-6)):
                 output = store.with_name(f"{name}.safetensors")
-                used = measure(sys.executable, __file__, "fit", store, output, memory)
+                usage = measure(sys.executable, __file__, "fit", store, output, memory)
                 losses = pq.read_table(
                     output.with_suffix(".losses.parquet"), filters=[("split", "=", "test")]
                 )
                 print(
-                    f"{size:,} rows, {name}: peak {used.peak_gb:.2f} GB, {used.seconds:.0f} s, "
+                    f"{size:,} rows, {name}: peak {usage.peak_gb:.2f} GB, {usage.seconds:.0f} s, "
                     f"test loss {np.mean(losses['loss'].to_numpy()):.4f}",
                     flush=True,
                 )
-        peaks.append(used.peak_gb)
+                if name == "streamed":
+                    peaks.append(usage.peak_gb)
     print(f"Streamed, the peak memory at 10 times the rows: {peaks[1] / peaks[0]:.2f} times")
 
 
@@ -111,5 +117,5 @@ if __name__ == "__main__":
             write_store(Path(path), int(count))
         case ["fit", *words]:
             fit(*words)
-        case given:
-            main(int(given[0]) if given else 250)
+        case arguments:
+            main(*map(int, arguments))

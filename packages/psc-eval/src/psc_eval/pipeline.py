@@ -2,10 +2,18 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from psc_core import PscError
 from psc_core.kit import MULTILINGUAL_ENCODER, file_digest, language_of, note
-from psc_eval.database.connection import LockedError, holds_results, is_migrated, reading, writing
+from psc_eval.database.connection import (
+    Connection,
+    LockedError,
+    holds_results,
+    is_migrated,
+    reading,
+    writing,
+)
 from psc_eval.database.recovery import clear_if_damaged, is_damaged
 from psc_eval.database.removal import forget_files, forget_scorers
 from psc_eval.database.score_cache import (
@@ -23,93 +31,138 @@ from psc_eval.settings import Evaluate
 from psc_eval.statistics.summary import catch_up, summarize, withdraw
 
 
-def add_to_run(stage: Evaluate) -> None:
-    db, run = Path(stage.db), stage.run
-    sources = [read_source(Path(file)) for file in stage.files]
-    decoders = sorted({name for one in sources if one.kind == "decoder" for name in one.names})
+def add_to_run(settings: Evaluate) -> None:
+    """Take the files into the run, score the guesses that have no score, and summarise it."""
+    db = Path(settings.db)
+    sources = [read_source(Path(file)) for file in settings.files]
     clear_if_damaged(db)
-    scorings = []
-    if decoders:
-        language = _language(db, run, sources, replaced=decoders if stage.replace else [])
-        scorings = _scorings(stage, language)
-        _announce_encoders(stage, scorings, language)
-    for one in sources:
-        if one.kind == "decoder" and not one.table["skipped"].null_count:
-            note(f"Every row of {one.path} is skipped.")
-    with writing(db) as connection:
-        withdraw(connection, run)  # Else an interruption would leave them beside other guesses.
-        if stage.replace:
-            forget_changed(connection, run, sources)
-        for source in sources:
-            add_source(connection, run, source)
-        scored = [assign(connection, run, decoders, scoring) for scoring in scorings]
-        for scoring in scorings if stage.rescore else ():
-            drop_scores(connection, run, decoders, scoring)
-    del sources
+    scorings = _scorings_for(settings, sources)
+    for source in sources:
+        if source.kind == "decoder" and source.table["skipped"].null_count == 0:
+            note(f"Every row of {source.path} is skipped.")
+    assignments = _take_in(settings, sources, scorings)
+    del sources  # The tables are in the database, and a scorer's model needs the memory.
+
     collect_pending(db)
-    failures = []
-    for scoring, names in zip(scorings, scored, strict=True):
-        try:
-            score_missing(db, run, names, scoring)
-        except LockedError:
-            raise
-        except PscError as error:  # The other scorers' results are still worth having.
-            failures.append(error)
+    failures = _score(db, settings.run, assignments)
     collect_pending(db)
-    require_distinct_metrics(db, run)
-    summarize(db, run)
+    require_distinct_metrics(db, settings.run)
+    summarize(db, settings.run)
     catch_up(db)
-    for failure in failures[1:]:
-        note(str(failure))
     if failures:
+        for later_failure in failures[1:]:
+            note(str(later_failure))
         raise failures[0]
 
 
-def run_status(stage: Evaluate) -> str:
-    db, run = Path(stage.db), stage.run
+class _Assignment(NamedTuple):
+    """A scorer with its settings, and the decoders whose guesses it has to score."""
+
+    scoring: Scoring
+    decoders: list[str]
+
+
+def _take_in(
+    settings: Evaluate, sources: list[Source], scorings: list[Scoring]
+) -> list[_Assignment]:
+    """Copy the sources into the run in one transaction, and return what there is to score."""
+    run = settings.run
+    decoders = _decoders_in(sources)
+    with writing(Path(settings.db)) as connection:
+        # Otherwise an interruption would leave the old statistics beside the new guesses.
+        withdraw(connection, run)
+        if settings.replace:
+            forget_changed(connection, run, sources)
+        for source in sources:
+            add_source(connection, run, source)
+        assignments = [
+            _Assignment(scoring, assign(connection, run, decoders, scoring)) for scoring in scorings
+        ]
+        if settings.rescore:
+            for scoring in scorings:
+                drop_scores(connection, run, decoders, scoring)
+    return assignments
+
+
+def _score(db: Path, run: str, assignments: list[_Assignment]) -> list[PscError]:
+    """Run every scorer, even if one fails, and return the errors of those that did."""
+    failures = []
+    for assignment in assignments:
+        try:
+            score_missing(db, run, assignment.decoders, assignment.scoring)
+        except LockedError:
+            raise
+        except PscError as error:
+            failures.append(error)
+    return failures
+
+
+def run_status(settings: Evaluate) -> str:
+    """Say why the run is not current, or return an empty text if it is."""
+    db = Path(settings.db)
     if is_damaged(db):
         return f"{db} is cut short or damaged"
     if not is_migrated(db):
         return "an earlier release computed its statistics"
     with reading(db) as connection:
-        held = connection.execute(
-            "SELECT digest, kind, name FROM _sources WHERE run = ?", [run]
-        ).fetchall()
-        keys = connection.execute(
+        return _work_left_in_run(connection, settings)
+
+
+def _work_left_in_run(connection: Connection, settings: Evaluate) -> str:
+    db = Path(settings.db)
+    run = settings.run
+    stored_sources = connection.execute(
+        "SELECT digest, kind, name FROM _sources WHERE run = ?", [run]
+    ).fetchall()
+    stored_digests = {digest for digest, _, _ in stored_sources}
+    file_of_digest = {file_digest(Path(file)): file for file in settings.files}
+    for digest, file in file_of_digest.items():
+        if digest not in stored_digests:
+            return f"it has not taken in {file} as that is now"
+
+    decoders = {
+        name
+        for digest, kind, name in stored_sources
+        if kind == "decoder" and digest in file_of_digest
+    }
+    if decoders:
+        assigned = connection.execute(
             "SELECT key, decoder FROM _scorings WHERE run = ?", [run]
         ).fetchall()
-        unfinished = connection.execute("FROM _unfinished WHERE run = ?", [run]).fetchall()
-    digests = {file_digest(Path(file)): file for file in stage.files}
-    for digest in digests.keys() - {row[0] for row in held}:
-        return f"it has not taken in {digests[digest]} as that is now"
-    decoders = sorted({name for one, kind, name in held if kind == "decoder" and one in digests})
-    scorings = _scorings(stage, _language(db, run, [], replaced=[])) if decoders else []
-    for scoring in scorings:
-        if not {(scoring.key, decoder) for decoder in decoders} <= set(keys):
-            return f"the scorer {scoring.name} is new, or has other settings"
-        if count := len(unscored(db, run, decoders, scoring)):
-            return f"{count:,} guesses have no score of {scoring.name}"
-    return "it was interrupted" if unfinished else ""
+        language = language_of(_stored_references(db, run, without_decoders=[]))
+        for scoring in _scorings(settings, language):
+            if any((scoring.key, decoder) not in assigned for decoder in decoders):
+                return f"the scorer {scoring.name} is new, or has other settings"
+            missing = unscored(db, run, sorted(decoders), scoring)
+            if len(missing) > 0:
+                return f"{len(missing):,} guesses have no score of {scoring.name}"
+
+    if connection.execute("FROM _unfinished WHERE run = ?", [run]).fetchall():
+        return "it was interrupted"
+    return ""
 
 
-def drop_run(stage: Evaluate) -> None:
-    clear_if_damaged(Path(stage.db))
-    if Path(stage.db).exists():
-        with writing(Path(stage.db)) as connection:
-            held = connection.execute(
-                "SELECT DISTINCT file FROM _sources WHERE run = ?", [stage.run]
-            )
-            others = {file for (file,) in held.fetchall()} - {Path(one).name for one in stage.files}
-            forget_run(connection, stage.run)
-        if others:
-            note(
-                f"These left the run too. `psc eval` adds them again: {', '.join(sorted(others))}."
-            )
+def drop_run(settings: Evaluate) -> None:
+    """Remove the whole run, and name the files in it that the settings would not bring back."""
+    db = Path(settings.db)
+    clear_if_damaged(db)
+    if not db.exists():
+        return
+    with writing(db) as connection:
+        rows = connection.execute(
+            "SELECT DISTINCT file FROM _sources WHERE run = ?", [settings.run]
+        ).fetchall()
+        forget_run(connection, settings.run)
+    other_files = {file for (file,) in rows} - {Path(file).name for file in settings.files}
+    if other_files:
+        names = ", ".join(sorted(other_files))
+        note(f"These left the run too. `psc eval` adds them again: {names}.")
 
 
-def take_out_of_run(stage: Evaluate, files: Collection[str], scorers: Collection[str]) -> None:
+def take_out_of_run(settings: Evaluate, files: Collection[str], scorers: Collection[str]) -> None:
     """Remove what a run has from some files, by their names, and from some scorers."""
-    db, run = Path(stage.db), stage.run
+    db = Path(settings.db)
+    run = settings.run
     if is_damaged(db) or not holds_results(db):
         return
     with writing(db) as connection:
@@ -124,44 +177,60 @@ def take_out_of_run(stage: Evaluate, files: Collection[str], scorers: Collection
         summarize(db, run)
 
 
-def scorer_names(stage: Evaluate) -> list[str]:
+def scorer_names(settings: Evaluate) -> list[str]:
     """Return the scorers that were asked for, or else the default ones."""
-    if stage.scorers:
-        return list(dict.fromkeys(stage.scorers))
+    if settings.scorers:
+        return list(dict.fromkeys(settings.scorers))
     without_models = ["bleu", "rouge", "length", "repetition"]
     return ["cosine", *without_models] if models_installed() else without_models
 
 
-def _language(db: Path, run: str, sources: list[Source], replaced: list[str]) -> str:
-    """Return the language of all the references that the run has once the sources are in."""
-    references = set()
+def _decoders_in(sources: list[Source]) -> list[str]:
+    return sorted({name for source in sources if source.kind == "decoder" for name in source.names})
+
+
+def _scorings_for(settings: Evaluate, sources: list[Source]) -> list[Scoring]:
+    """Set the scorers up for the language that the run will have once the sources are in."""
+    decoders = _decoders_in(sources)
+    if not decoders:
+        return []
+    replaced = decoders if settings.replace else []
+    references = _stored_references(Path(settings.db), settings.run, without_decoders=replaced)
     for source in sources:
         if source.kind == "decoder":
             references.update(source.table["reference"].unique().to_pylist())
-    if holds_results(db):
-        with reading(db) as connection:
-            held = connection.execute(
-                """SELECT DISTINCT reference FROM _predictions
-                WHERE run = ? AND NOT list_contains(?::TEXT[], decoder)""",
-                [run, replaced],
-            )
-            references.update(reference for (reference,) in held.fetchall())
-    return language_of(references)
+    language = language_of(references)
+    scorings = _scorings(settings, language)
+    _announce_encoders(settings, scorings, language)
+    return scorings
 
 
-def _scorings(stage: Evaluate, language: str) -> list[Scoring]:
-    options = stage.options_by_scorer()
-    names = scorer_names(stage)
-    if not stage.scorers and not models_installed():
+def _stored_references(db: Path, run: str, without_decoders: list[str]) -> set[str]:
+    if not holds_results(db):
+        return set()
+    with reading(db) as connection:
+        rows = connection.execute(
+            """SELECT DISTINCT reference FROM _predictions
+            WHERE run = ? AND NOT list_contains(?::TEXT[], decoder)""",
+            [run, without_decoders],
+        ).fetchall()
+    return {reference for (reference,) in rows}
+
+
+def _scorings(settings: Evaluate, language: str) -> list[Scoring]:
+    options = settings.options_by_scorer()
+    names = scorer_names(settings)
+    if not settings.scorers and not models_installed():
         note("Scoring without cosine, which needs psc-eval[models].")
-    if unused := sorted(options.keys() - set(names)):
+    unused = sorted(options.keys() - set(names))
+    if unused:
         raise PscError(f"There are options for the scorer {unused[0]!r}, but no -s {unused[0]}.")
-    return [Scoring.of(name, options.get(name, {}), stage.device, language) for name in names]
+    return [Scoring.of(name, options.get(name, {}), settings.device, language) for name in names]
 
 
-def _announce_encoders(stage: Evaluate, scorings: list[Scoring], language: str) -> None:
+def _announce_encoders(settings: Evaluate, scorings: list[Scoring], language: str) -> None:
     for scoring in scorings:
-        is_default = "model" not in stage.options_by_scorer().get(scoring.name, {})
+        is_default = "model" not in settings.options_by_scorer().get(scoring.name, {})
         if is_default and scoring.settings.get("model") == MULTILINGUAL_ENCODER:
             note(
                 f"The references are mostly not English ({language}), so {scoring.name} uses "
