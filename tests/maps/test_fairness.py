@@ -124,7 +124,9 @@ def test_each_sentence_before_the_boundary_counts_and_none_after_it():
     assert moved[1][2] > 100 * moved[0][2]
 
 
-def test_auto_fits_a_control_as_its_map_and_a_users_two_that_differ_are_named(psc, tmp_path):
+def test_a_map_and_its_control_share_a_recipe_by_default_and_a_difference_is_reported(
+    psc, tmp_path
+):
     planted_store(tmp_path / "s", d_model=200)
     fit = "map", "fit", "s", "--autoencoder", "hashed", "--epochs", 1
     psc(*fit, "-o", "wide.safetensors", "--memory", 0.001)

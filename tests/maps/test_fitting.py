@@ -8,12 +8,12 @@ from safetensors.numpy import load_file, save_file
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
-from psc_core import PscError, Store, decode
+from psc_core import Context, PscError, Store, decode
 from psc_core.kit import digest
 from psc_maps import Inputs, Training, fit_map, load_map
 from psc_maps.features.normalizer import ColumnMoments
 from psc_maps.fit import adam, streamed_ridge
-from support.synthetic import Hashed, planted_store, vector_of
+from support.synthetic import WIDTH, Hashed, planted_store, vector_of
 from support.tables import rows_of
 
 QUICK = Training(kind="linear", learning_rate=0.02, batch_size=32, epochs=6, hidden=32)
@@ -56,7 +56,7 @@ def test_ridge_agrees_with_scikit_learn_at_every_penalty(fit, tmp_path, d_model)
     np.testing.assert_allclose(loaded.predict(validation), losses[min(losses)], atol=1e-3)
 
 
-def test_the_default_input_is_the_posts():
+def test_by_default_a_map_reads_both_parts_of_the_last_three_sevenths_of_the_layers():
     blocks = Inputs().blocks(28)
     assert (len(blocks) * 3072, blocks[0], blocks[-1]) == (
         73_728,
@@ -84,7 +84,7 @@ def test_normalisers_are_exact_around_a_huge_mean_and_safe_on_a_constant():
     ("kind", "loss"),
     [("linear", "mse"), ("mlp", "mse"), ("linear", "cosine"), ("linear", "contrastive")],
 )
-def test_streaming_fits_recover_a_planted_map(fit, kind, loss):
+def test_adam_recovers_a_planted_map_with_each_network_and_loss(fit, kind, loss):
     header = fit(inputs=ALL, training=replace(QUICK, kind=kind, loss=loss)).header
     assert header.validation_loss < 0.2
     assert header.validation_retrieval > 0.8
@@ -163,6 +163,15 @@ def test_the_context_control_sees_no_activations(fit, planted, tmp_path):
     assert losses["both"] < 0.1 < 0.8 < losses["context"]
 
 
+def test_a_map_refuses_a_context_with_fewer_vectors_than_it_was_fitted_on(fit):
+    fitted = fit(inputs=Inputs(reads="context"))
+    context = fitted.encode_context([Context([], "A prompt.", "A unit.", "A prompt. A unit.")])
+    assert fitted.predict(None, context).shape == (1, WIDTH)
+    for unusable in (context[:, :2], None):
+        with pytest.raises(PscError, match=rf"\[examples, 4, {WIDTH}\].*encode_context"):
+            fitted.predict(None, unusable)
+
+
 def test_each_text_is_embedded_once(fit):
     before = Hashed.encoded
     fit("one")
@@ -170,7 +179,7 @@ def test_each_text_is_embedded_once(fit):
     assert Hashed.encoded - before == 360 + 120  # The references, and the prompts.
 
 
-def test_the_test_split_has_no_say_in_the_fit(fit, planted):
+def test_changing_the_test_split_does_not_change_the_map(fit, planted):
     expected = fit("before").network.state_dict()
     rewrite(planted, planted.rows(split="test"), 99.0)
     torch.testing.assert_close(fit("after").network.state_dict(), expected)
@@ -185,7 +194,7 @@ def rewrite(store, rows, value):
 
 
 @pytest.mark.parametrize("split", ["train", "validation"])
-def test_a_nan_row_is_named(fit, planted, split):
+def test_an_example_that_holds_nan_is_refused_by_its_id(fit, planted, split):
     rows = planted.rows(split=split).slice(4, 1)
     rewrite(planted, rows, np.nan)
     with pytest.raises(PscError, match=f"example {rows['example'][0]} .* holds NaN"):
@@ -231,7 +240,7 @@ def test_a_map_loads_from_the_hub(fit, tmp_path, monkeypatch):
 
 
 @pytest.mark.figures
-def test_info_gives_the_losses_and_each_sites_norm(psc, fit, tmp_path):
+def test_map_info_prints_the_losses_and_the_weight_norm_of_each_site(psc, fit, tmp_path):
     fitted = fit(inputs=ALL)
     shown = json.loads(
         psc("map", "info", "map.safetensors", "--format", "json", "--figure", "norms.svg").out
@@ -245,7 +254,7 @@ def test_info_gives_the_losses_and_each_sites_norm(psc, fit, tmp_path):
     assert "Frobenius" in psc("map", "info", "map.safetensors").out
 
 
-def test_a_sweep_lands_in_the_database(psc, planted):
+def test_a_sweep_adds_each_maps_losses_to_the_database(psc, planted):
     grid = "--parts", "attention", "--parts", "mlp", "--loss", "mse", "--loss", "cosine"
     psc(
         "map",
@@ -272,7 +281,7 @@ def test_a_sweep_lands_in_the_database(psc, planted):
         )
 
 
-def test_a_limit_gives_the_map_of_just_so_many_training_examples(fit, planted):
+def test_a_limit_fits_the_map_on_exactly_that_many_training_examples(fit, planted):
     fitted = fit(inputs=ALL, training=Training(limit=40, penalty=5))
     assert fitted.header.data["train"] == 40
     ids = planted.frame(split="train")["example"]

@@ -218,6 +218,6 @@ def test_a_label_without_gold_answers_is_refused(row, message):
         check_gold("gold", [row] * 3)
 
 
-def test_a_stray_unreadable_gold_answer_is_counted():
+def test_a_rare_unreadable_gold_answer_is_reported_and_left_out():
     [remark] = check_gold("gold", [{"gold": 4}] * 99 + [{"gold": {"score": 3}}])
     assert "1 of the 100 values" in remark

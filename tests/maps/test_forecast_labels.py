@@ -69,7 +69,7 @@ def test_spellings_of_one_value_are_one_class(values, truths, classes):
         [2**60, 2**60 + 1],
     ],
 )
-def test_values_that_differ_stay_apart(values):
+def test_different_label_values_stay_different_classes(values):
     assert read(values) == ([0, 1], [str(value) for value in values])
 
 
@@ -98,7 +98,7 @@ def test_a_missing_word_leaves_a_column_of_numbers_numeric_and_words_as_written(
     assert kit.Corpus(tmp_path / "a.csv").labels.schema.field("n").type == pa.float64()
 
 
-def test_the_classes_are_printed_and_filters_and_sql_see_the_same(psc, store, tmp_path):
+def test_the_printed_classes_are_those_that_filters_and_sql_see(psc, store, tmp_path):
     columns = {"ok": ["yes", "no", "Yes", "NO", "yes"], "area": ["Art", "law", "art", "law"]}
     labels = write_labels(store, tmp_path / "l.csv", columns)
     flags = "--labels", labels, "--hold-out", "Area=ART", "--no-context"
@@ -112,7 +112,7 @@ def test_the_classes_are_printed_and_filters_and_sql_see_the_same(psc, store, tm
     assert grouped.to_numpy().tolist() == [["no", "art", 8], ["yes", "art", 12]]
 
 
-def test_a_label_may_have_any_name_of_ours(psc, store, tmp_path):
+def test_a_label_may_share_its_name_with_a_built_in_target_or_column(psc, store, tmp_path):
     ours = {*kit.RESULT_COLUMNS, *kit.FORECASTS_SCHEMA.names} - {"example", "group"}
     ours |= {"classes", "total", "n", "name", "labels", "rowid", "label_truth", "last", "a'b"}
     columns = {name.title(): ["p", "q", "q"] for name in sorted(ours)}
@@ -141,7 +141,7 @@ ROWS = [{"answer": "#### 4", "reference": "B", "last": n, "note": None} for n in
 
 
 @pytest.mark.parametrize("target", ["correct:Answer", "correct:reference", "last", "label_last"])
-def test_a_study_accepts_labels_that_will_serve(target):
+def test_a_study_accepts_usable_labels_before_it_runs(target):
     assert ForecastPlan(FitForecast("store", target, "out")).check_labels(iter(ROWS)) is None
 
 
@@ -158,7 +158,7 @@ def test_a_study_accepts_labels_that_will_serve(target):
         ("last", {"steering": Steering(examples=1)}, "--target label_last"),
     ],
 )
-def test_a_study_refuses_labels_that_will_not_serve(target, settings, message):
+def test_a_study_refuses_unusable_labels_before_it_runs(target, settings, message):
     with pytest.raises(PscError, match=message):
         ForecastPlan(FitForecast("store", target, "out", **settings)).check_labels(iter(ROWS))
 

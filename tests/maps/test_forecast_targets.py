@@ -33,7 +33,7 @@ def measure(tmp_path_factory, smollm3):
     return values
 
 
-def test_what_remains_is_known_only_of_a_section_that_ended(measure, smollm3):
+def test_the_remaining_length_is_known_only_for_a_section_that_ended(measure, smollm3):
     def tokens(*texts):
         return [len(load_model(smollm3).tokenize(text)) for text in texts]
 

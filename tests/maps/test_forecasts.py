@@ -84,13 +84,13 @@ def test_a_label_in_the_prompt_is_read_by_words_and_not_credited_to_the_activati
     assert results("auroc")["words"]["ci_low"] < 1
 
 
-def test_a_coin_that_a_group_shares_is_not_forecast(psc, labelled):
+def test_a_random_label_that_a_group_shares_is_not_forecast_above_chance(psc, labelled):
     out = psc("forecast", labelled, "--target", "coin", "-o", "out", *LIGHT).out
     assert out.startswith("Can coin be forecast? Not clearly.")
     assert not any(row["above_chance"] for row in results("auroc").values())
 
 
-def test_over_many_coins_a_tuned_readers_intervals_cover_chance_95_times_in_100(labelled):
+def test_intervals_on_random_labels_cover_chance_95_times_in_100(labelled):
     table, covered = labelled.rows(["example", "group", "split", "shard", "row"]).to_pandas(), []
     streams, splits = labelled.read(table["shard"], table["row"]), table["split"].to_numpy()
     for seed in range(100):
@@ -161,7 +161,7 @@ def test_a_held_out_topic_is_the_whole_test_and_missing_labels_are_counted(psc, 
         ),
     ],
 )
-def test_labels_that_cannot_serve_are_refused_with_counts(
+def test_unusable_labels_are_refused_with_their_counts(
     psc, labelled, tmp_path, table, flags, message
 ):
     (tmp_path / "l.csv").write_text(table)
@@ -217,7 +217,7 @@ def test_a_plugins_reader_counts_as_a_control_and_gets_only_what_it_declares(lab
 
 
 @pytest.mark.parametrize("width", [5, 80])
-def test_the_ridge_path_is_scikit_learns(width):
+def test_ridge_on_dense_and_sparse_features_agrees_with_scikit_learn(width):
     generator = np.random.default_rng(0)
     x, y = generator.normal(3, 2, (60, width)).astype("f"), generator.normal(1, 1, (45, 2))
     training = np.arange(60) % 4 > 0
@@ -246,7 +246,7 @@ def test_running_sums_give_the_tf_idf_of_each_whole_text():
     assert "#000" in words.terms("潮 365")
 
 
-def test_an_unlucky_validation_split_does_not_turn_a_reader_upside_down():
+def test_calibration_never_reverses_a_readers_ranking():
     truths, splits = np.arange(30) % 2.0, np.repeat(["train", "validation", "test"], 10)
     tuner = Tuner(splits, truths[:10], 1 - truths[10:20], 2)
     fit = tuner.fit("r", [("", truths[:, None])], int)

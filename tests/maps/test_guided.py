@@ -23,11 +23,11 @@ def guesses(store, output, options, **settings):
     return [row["text"] for row in rows_of(output)]
 
 
-def test_it_keeps_the_contract(store, options):
+def test_guided_passes_the_decoder_conformance_check(store, options):
     assert len(set(check_decoder("guided", options, store=store.path))) > 1
 
 
-def test_junk_in_place_of_every_text_changes_nothing(store, options, tmp_path):
+def test_guided_guesses_the_same_when_the_stores_texts_are_replaced(store, options, tmp_path):
     for file in shutil.copytree(store.path, tmp_path / "junk").glob("*.parquet"):
         table = pq.read_table(file)
         junk = dict.fromkeys(("reference", "prompt", "previous"), "junk") | {"tokens": [5] * 200}
@@ -39,12 +39,12 @@ def test_junk_in_place_of_every_text_changes_nothing(store, options, tmp_path):
     assert guesses(store, tmp_path / "shuffled.jsonl", options, shuffle="across") != clean
 
 
-def test_a_strong_bias_has_the_keywords_written(store, options, tmp_path):
+def test_a_strong_bias_makes_guided_write_its_keywords(store, options, tmp_path):
     written = guesses(store, tmp_path / "p.jsonl", options | {"bias": 1000, "max_new_tokens": 3})
     assert all(text.replace(" ", "").isalpha() for text in written)
 
 
-def test_the_guess_is_the_draft_that_does_not_loop(store, options, tmp_path, monkeypatch, llama):
+def test_guided_prefers_the_draft_that_does_not_loop(store, options, tmp_path, monkeypatch, llama):
     drafts = ["fog oar " * 9, "the tide went out at noon and left salt on every rope"]
     monkeypatch.setattr(Hashed, "encode", lambda self, texts: np.ones((len(texts), WIDTH), "f"))
     monkeypatch.setattr(
@@ -57,7 +57,7 @@ def test_the_guess_is_the_draft_that_does_not_loop(store, options, tmp_path, mon
     assert set(guesses(store, tmp_path / "p.jsonl", options)) == {drafts[1]}
 
 
-def test_a_map_that_reads_the_context_is_refused(store, tmp_path):
+def test_guided_refuses_a_map_that_reads_the_context(store, tmp_path):
     fit_map(store, tmp_path / "m.safetensors", autoencoder="hashed", inputs=Inputs(reads="both"))
     with pytest.raises(PscError, match="reads only activations"):
         guesses(store, tmp_path / "p.jsonl", {"checkpoint": tmp_path / "m.safetensors"})

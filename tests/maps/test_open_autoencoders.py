@@ -12,7 +12,7 @@ PARAGRAPHS = [
 ]
 
 
-def test_the_writer_says_a_paragraph_again_in_new_words():
+def test_keyword_writer_paraphrases_a_paragraph_from_its_vector():
     autoencoder = load_autoencoder("keyword-writer", max_new_tokens=24)
     vectors = autoencoder.encode(PARAGRAPHS)
     written = autoencoder.decode(vectors, [0, 1, 2])
@@ -23,11 +23,11 @@ def test_the_writer_says_a_paragraph_again_in_new_words():
     assert written[:2] != PARAGRAPHS[:2]
 
 
-def test_truncation_is_counted_by_row():
+def test_the_encoder_says_which_texts_it_cuts_short():
     assert load_autoencoder("nearest-paragraph").truncated(["tide", "tide " * 400]) == [False, True]
 
 
-def test_another_script_is_warned_of_but_not_one_formula(capsys):
+def test_references_in_another_script_get_a_warning_but_one_formula_does_not(capsys):
     _warn_of_other_scripts(["θ = μ λ", *PARAGRAPHS * 40])
     assert not capsys.readouterr().err
     _warn_of_other_scripts(["Пчёлы собирают нектар.", *PARAGRAPHS])

@@ -73,7 +73,9 @@ def test_a_checkpoint_of_another_model_unit_or_decoder_is_refused(
 
 
 @pytest.mark.parametrize("fault", ["a second time", "if it resumes"])
-def test_the_check_finds_a_fit_that_cannot_be_repeated_or_resumed(neighbour, monkeypatch, fault):
+def test_the_conformance_check_finds_a_fit_that_cannot_be_repeated_or_resumed(
+    neighbour, monkeypatch, fault
+):
     sound = neighbour.fit
 
     def fit(self, lessons):
@@ -91,7 +93,7 @@ def test_the_check_finds_a_fit_that_cannot_be_repeated_or_resumed(neighbour, mon
         check_decoder("neighbour")
 
 
-def test_the_adapters_loss_and_gradient_are_pefts(llama):
+def test_the_adapters_loss_and_gradient_agree_with_peft(llama):
     model, generator = load_model(llama).with_adapter(2), np.random.default_rng(0)
     weights = {
         k: generator.normal(0, 0.2, w.shape).astype("f") for k, w in model.adapter_weights().items()
@@ -117,7 +119,7 @@ def test_the_adapters_loss_and_gradient_are_pefts(llama):
 
 
 @pytest.mark.parametrize("inputs", ["activations", "context"])
-def test_the_oracle_and_its_control_keep_the_contract(store, inputs):
+def test_the_oracle_and_its_control_pass_the_decoder_conformance_check(store, inputs):
     assert len(check_decoder("oracle", SMALL | SHORT | {"inputs": inputs}, store=store)) == 4
 
 
@@ -143,7 +145,7 @@ def test_the_adapter_lowers_the_loss_further_than_the_soft_prompt_alone(store, t
             decode(store, "oracle", tmp_path / "p.jsonl", options=trained | {key: value})
 
 
-def test_a_study_trains_the_manuals_oracles(psc, llama, corpus):
+def test_the_study_in_the_manual_trains_an_oracle_and_its_control(psc, llama, corpus):
     [study] = blocks("docs/oracle.md", "toml")
     study = study.partition("guided")[0]
     small = "maps = {}\ndecode.limit = 3\nsampling.max_new_tokens = 3\neval.scorers = ['bleu']\n"
@@ -155,9 +157,7 @@ def test_a_study_trains_the_manuals_oracles(psc, llama, corpus):
     assert plan.count("unknown  psc fit") == 2
 
 
-def test_a_published_oracle_is_given_its_vector_as_plain_hooks_give_it(
-    smollm3, corpus, llama, tmp_path
-):
+def test_a_published_oracle_answers_as_it_does_with_plain_hooks(smollm3, corpus, llama, tmp_path):
     tiny.save_adapter(adapter := tmp_path / "adapter", smollm3)
     psc_capture.capture(corpus, smollm3, tmp_path / "store", layers="2")
     store, words = Store(tmp_path / "store"), transformers.AutoTokenizer.from_pretrained(smollm3)

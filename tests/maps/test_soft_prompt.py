@@ -21,13 +21,15 @@ def checkpoint(tmp_path_factory, store):
     return path
 
 
-def test_training_lowers_the_loss_and_info_shows_it(checkpoint, psc):
+def test_training_lowers_the_soft_prompts_loss_and_map_info_shows_it(checkpoint, psc):
     history = load_map(checkpoint).header.soft_prompt_history
     assert history[0]["train_loss"] > history[1]["train_loss"] > history[2]["train_loss"]
     assert "Soft prompt" in psc("map", "info", checkpoint).out
 
 
-def test_an_interrupted_fit_ends_as_a_whole_one_does(checkpoint, store, tmp_path, monkeypatch):
+def test_an_interrupted_soft_prompt_fit_resumes_to_the_same_weights(
+    checkpoint, store, tmp_path, monkeypatch
+):
     seeded, asked = through_model.derive_seed, []
 
     def stop_once(seed, epoch):
@@ -45,7 +47,7 @@ def test_an_interrupted_fit_ends_as_a_whole_one_does(checkpoint, store, tmp_path
     assert not list(tmp_path.glob("*.soft"))
 
 
-def test_the_embeddings_stand_between_the_start_and_the_break(llama):
+def test_soft_embeddings_stand_between_the_carriers_first_token_and_its_break(llama):
     model = load_model(llama)
     blank, stream = model.carrier(), np.zeros((4, model.info.d_model), np.float32)
     request = soft_request(model, stream[[0] * LENGTH], stream, [7, 8])
@@ -54,7 +56,7 @@ def test_the_embeddings_stand_between_the_start_and_the_break(llama):
     assert places == [*range(1, 1 + LENGTH), len(request.tokens) - 3]
 
 
-def test_guided_uses_it(checkpoint, store, tmp_path):
+def test_guided_uses_the_maps_soft_prompt(checkpoint, store, tmp_path):
     def guesses(file):
         options = {"checkpoint": file, "drafts": 1, "max_new_tokens": 6}
         decode(store, "guided", output := tmp_path / f"{file.stem}.jsonl", options=options)
@@ -66,7 +68,9 @@ def test_guided_uses_it(checkpoint, store, tmp_path):
     assert guesses(tmp_path / "changed.safetensors") != guesses(checkpoint)
 
 
-def test_what_cannot_have_one_is_refused(store, corpus, llama, tmp_path):
+def test_a_soft_prompt_is_refused_with_context_inputs_or_missing_sites(
+    store, corpus, llama, tmp_path
+):
     with pytest.raises(PscError, match="--inputs activations"):
         fit(store, tmp_path / "m.safetensors", inputs=Inputs(reads="both"))
     capture(corpus, llama, tmp_path / "part", layers="2", held_out=0.2)

@@ -130,7 +130,7 @@ def test_sonar_is_the_default_and_a_nan_row_spoils_only_itself(
 
 
 @needs_sonar
-def test_a_missing_libsndfile_gets_the_line_that_installs_it(monkeypatch):
+def test_the_error_for_a_missing_libsndfile_says_how_to_install_it(monkeypatch):
     real = builtins.__import__
 
     def without(name, *rest, **settings):
@@ -144,13 +144,13 @@ def test_a_missing_libsndfile_gets_the_line_that_installs_it(monkeypatch):
 
 
 @pytest.mark.skipif(bool(find_spec("sonar")), reason="needs an environment without sonar")
-def test_a_missing_extra_gets_the_line_that_installs_it():
+def test_the_error_for_a_missing_sonar_extra_says_how_to_install_it():
     with pytest.raises(PscError, match="uv run --no-group current --group sonar"):
         load_autoencoder("sonar")
 
 
 @needs_sonar
-def test_the_real_weights_give_a_sentence_back():
+def test_real_sonar_weights_decode_a_sentence_from_its_vector():
     cache = Path(os.environ.get("FAIRSEQ2_CACHE_DIR", "~/.cache/fairseq2")).expanduser()
     if not os.environ.get("PSC_TEST_SONAR") and not any(cache.rglob("sonar_text_decoder*")):
         pytest.skip("the weights are not here; PSC_TEST_SONAR=1 downloads them")

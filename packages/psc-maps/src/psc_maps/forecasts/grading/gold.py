@@ -15,10 +15,10 @@ from psc_maps.forecasts.grading.numbers import number_values
 from psc_maps.forecasts.grading.statements import statements, with_plain_signs, without_markup
 
 Check = Callable[[str], bool]
-"""Says whether a response gives one of the accepted answers."""
+"""A check says whether a response gives one of the accepted answers."""
 
 _LONGEST_PHRASE = 30
-"""In words. A longer text is a worked solution, which has to mark its answer."""
+"""A text of more words than this is a worked solution, which has to mark its answer."""
 _ANSWER_KEYS = ("value", "text", "answer", "answers", "aliases", "normalized_aliases")
 _TRUTH_VALUES = {"yes": True, "true": True, "no": False, "false": False}
 _CHOICE = regex.compile(
@@ -37,7 +37,7 @@ class UnreadableGoldError(Exception):
 
 
 def read_gold(value: Any) -> list[Check]:
-    """A check for each answer that the value accepts. A missing value has none."""
+    """Return a check for each answer that the value accepts. A missing value has none."""
     value = _from_cell(value)
     answers = list(dict.fromkeys(map(_final_answer, _texts(value))))
     checks = [check for answer in answers for check in _checks(answer)]
@@ -51,7 +51,7 @@ def read_gold(value: Any) -> list[Check]:
 
 
 def _from_cell(value: Any) -> Any:
-    """Aliases that are spelt as JSON, or as pandas writes them to CSV. `[1, 2]` is an interval."""
+    """Parse aliases that are spelt as JSON or as pandas writes them. `[1, 2]` is an interval."""
     if not (isinstance(value, str) and regex.match(r"\s*[\[{][\s\[{]*(?:['\"]|[\]}]\s*$)", value)):
         return value
     with suppress(ValueError, RecursionError):
@@ -76,13 +76,15 @@ def _texts(value: Any) -> list[str]:
             raise UnreadableGoldError
         return _texts(answers)
     spelling = kit.label_spelling(value)
-    if kit.LabelClasses({spelling: 1, "a word": 1}).name(spelling) is None:
+    # Beside a word, only a spelling that always means "missing" is read as that.
+    is_missing = kit.LabelClasses({spelling: 1, "a word": 1}).name(spelling) is None
+    if is_missing:
         return []
     return [with_plain_signs(value).strip() if isinstance(value, str) else spelling]
 
 
 def _final_answer(text: str) -> str:
-    """The answer of a worked solution, or the text itself if it is only an answer."""
+    """Return the answer of a worked solution, or the text itself if it is only an answer."""
     marked = statements(text)
     enclosed = [statement for statement in marked if statement.enclosed]
     if enclosed:
@@ -97,12 +99,14 @@ def _final_answer(text: str) -> str:
 
 
 def _checks(answer: str) -> list[Check]:
+    """Return the checks that suit an answer's form: yes or no, a choice, a phrase or a formula."""
     bare = without_markup(answer)
     if not bare:
         raise UnreadableGoldError
     if bare.lower() in _TRUTH_VALUES:
         return [partial(words.is_right_truth, _TRUTH_VALUES[bare.lower()])]
-    if choice := _CHOICE.fullmatch(bare):
+    choice = _CHOICE.fullmatch(bare)
+    if choice:
         checks: list[Check] = [partial(words.is_right_choice, choice["letter"])]
         if choice["text"] and bare[1] == ".":  # The letter may be part of a name, as in E. coli.
             checks.append(partial(words.is_right_phrase, bare))

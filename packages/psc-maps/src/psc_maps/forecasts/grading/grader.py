@@ -13,7 +13,7 @@ _MOST_UNREADABLE = 0.05
 
 
 class Grader:
-    """All the examples of a response come in a row, so its grade is kept until the next comes."""
+    """Grades responses. It keeps the last grade, since a response's examples come in a row."""
 
     def __init__(self) -> None:
         self._last_graded: tuple[Any, str] | None = None
@@ -21,7 +21,7 @@ class Grader:
         self._undecided = 0
 
     def grade(self, gold: Any, answer: str) -> bool | None:
-        """Whether the answer is right. None if the gold is missing, or the time runs out."""
+        """Return whether the answer is right, or None if the gold is missing or time runs out."""
         if (gold, answer) != self._last_graded:
             self._last_grade = self._grade(gold, with_plain_signs(answer))
             self._last_graded = gold, answer
@@ -84,7 +84,7 @@ def check_gold(label: str, rows: Iterable[Mapping[str, Any]]) -> list[str]:
 
 
 def _is_a_place_among_choices(gold: Any, row: Mapping[str, Any]) -> bool:
-    """MMLU counts its `choices` from 0 and others from 1, so such a number names no answer."""
+    """Return whether the gold is an index into the choices, which may count from 0 or from 1."""
     choices = row.get("choices") or row.get("options")
     if not (isinstance(choices, list) and type(gold) is int):
         return False

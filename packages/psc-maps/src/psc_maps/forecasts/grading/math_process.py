@@ -17,7 +17,7 @@ from typing import Any
 from psc_core import PscError
 
 TIME_LIMIT = 10.0
-"""In seconds, for one comparison."""
+"""One comparison may take this many seconds."""
 _READY = "ready\n"
 
 

@@ -76,12 +76,12 @@ _SIGNS = {
 
 
 def is_formula(text: str) -> bool:
-    """Whether a text is free of prose."""
+    """Return whether a text is free of prose."""
     return not _PROSE.search(_NAMED.sub("", text))
 
 
 def is_right(gold: str, response: str) -> bool:
-    """Whether the response's result equals the gold, which is a number or LaTeX."""
+    """Return whether the response's result equals the gold, which is a number or LaTeX."""
     gold = _as_latex(gold)
     result = _result(_as_latex(response), gold)
     if result is None:
@@ -110,11 +110,12 @@ def _as_latex(text: str) -> str:
 
 
 def _result(response: str, gold: str) -> str | None:
-    """The last marked answer, or else the last number or formula."""
+    """Return the last marked answer, or else the last number or formula."""
     marked = statements(response)
     has_enclosed = any(statement.enclosed for statement in marked)
     for statement in marked:
-        if labelled := _CHOICE_WITH_VALUE.fullmatch(without_markup(statement.text)):
+        labelled = _CHOICE_WITH_VALUE.fullmatch(without_markup(statement.text))
+        if labelled:
             return labelled["value"]
         if _is_only_a_result(statement):
             return without_markup(statement.text)
@@ -129,7 +130,8 @@ def _result(response: str, gold: str) -> str | None:
     ending = _CONFIDENCE.sub("", response[-_ENDING:]).strip()
     if "\n" not in ending and number_values(ending):
         return ending
-    if results := _results(ending, gold):
+    results = _results(ending, gold)
+    if results:
         return _chosen(ending, results, gold)
     spelt_out = _NUMBER_WORD.findall(ending)
     return spelt_out[-1] if spelt_out else None
@@ -146,13 +148,13 @@ def _is_only_a_result(statement: Statement) -> bool:
 
 
 def _leads(before: str) -> bool:
-    """Whether a result opens its statement, given the text before it."""
+    """Return whether a result opens its statement, given the text before it."""
     hedges = r"\b(?:about|approximately|exactly|therefore|thus|then|that|simply|just)\b"
     return not regex.search(r"\p{L}{2}", regex.sub(hedges, "", before))
 
 
 def _chosen(text: str, results: list[tuple[int, str]], gold: str) -> str:
-    """The result of the last sentence that is in bold, or follows an equals sign, or comes last."""
+    """Choose the last sentence's result that is in bold, follows an equals sign, or comes last."""
     last_start = results[-1][0]
     ends = [end.end() for end in _SENTENCE_END.finditer(text, 0, last_start)]
     sentence_start = ends[-1] if ends else 0
@@ -175,16 +177,16 @@ def _chosen(text: str, results: list[tuple[int, str]], gold: str) -> str:
 
 
 def _is_in_bold(text: str, position: int) -> bool:
-    """A heading in bold, such as "**Step 2:**", does not count."""
+    """Return whether a position is in bold. A heading, such as "**Step 2:**", does not count."""
     line_start = text.rfind("\n", 0, position) + 1
     is_heading = regex.match(r"[^*\n]*(?::\*\*|\*\*:)", text, pos=position)
     return text.count("**", line_start, position) % 2 == 1 and not is_heading
 
 
 def _results(text: str, gold: str) -> list[tuple[int, str]]:
-    """Each number or formula that could be the result, with its position.
+    """Return each number or formula that could be the result, with its position.
 
-    Those that are joined by and or or are one result, so that a guess at two numbers is not right.
+    Those that are joined by "and" or "or" are one result, so a guess at two numbers is not right.
     """
     wants_number = bool(number_values(gold))
     wants_list = not wants_number and "," in gold
@@ -206,7 +208,7 @@ def _results(text: str, gold: str) -> list[tuple[int, str]]:
 
 
 def _as_result(match: regex.Match[str], wants_number: bool) -> str | None:
-    """A calculation that is not worked out is no result, since it may only repeat the question."""
+    """Return the match as a result, unless it is an unworked calculation, as in the question."""
     if match["formula"] is not None:
         formula = _ENVIRONMENT.sub("", match["formula"]).strip().rstrip(" \n.,")
         if not wants_number:

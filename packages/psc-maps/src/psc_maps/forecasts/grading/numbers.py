@@ -37,7 +37,7 @@ fourteen fifteen sixteen seventeen eighteen nineteen twenty""".split()  # noqa: 
 
 
 def number_values(text: str) -> list[Decimal]:
-    """The values of a text that is one number, or else none.
+    """Return the values of a text that is one number, or else none.
 
     50% is 0.5 or 50, and 4 million is 4000000 or 4, since a question may ask for either.
     """

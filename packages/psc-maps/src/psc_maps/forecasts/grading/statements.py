@@ -6,7 +6,7 @@ import regex
 
 _MOST_MARKS = 20
 _LONGEST = 2000
-"""The characters of a statement that are read."""
+"""No more than this many characters of a statement are read."""
 
 _BOX = regex.compile(r"\\(?:boxed|fbox|framebox)\s*(?:\{|(?<=\s)(?P<bare>[^\s$]{1,40}))")
 _BRACE = regex.compile(r"\\.|[{}]")
@@ -50,19 +50,19 @@ class Statement:
 
 
 def with_plain_signs(text: str) -> str:
-    """The text with ASCII in place of full-width characters and the minus sign."""
+    """Return the text with ASCII in place of full-width characters and the minus sign."""
     return text.translate(_PLAIN_SIGNS)
 
 
 def without_markup(text: str) -> str:
-    """A short answer without LaTeX's text commands and dollars, Markdown's bold and a full stop."""
+    """Strip LaTeX's text commands and dollars, Markdown's bold and a full stop from an answer."""
     text = _TEXT_COMMAND.sub(r"\1", text)
     text = regex.sub(r"(?<!\\)\$|(?<!\\)\\[][()]|`|(?<!\w)\*\*|\*\*(?!\w)", "", text)
     return text.strip().rstrip(".\u3002").strip()
 
 
 def statements(text: str) -> list[Statement]:
-    """The marked answers of a text, from the last to the first."""
+    """Return the marked answers of a text, from the last to the first."""
     placed = _boxes(text)
     for mark in [*_TAG.finditer(text)][-_MOST_MARKS:] + [*_HASHES.finditer(text)][-_MOST_MARKS:]:
         if not _BOX.search(mark["text"]):
@@ -76,7 +76,7 @@ def statements(text: str) -> list[Statement]:
 
 
 def _boxes(text: str) -> list[tuple[int, Statement]]:
-    """Each box with its position. Boxes that are joined by a comma, and or or are one answer."""
+    """Return each box with its position. Boxes joined by a comma, "and" or "or" are one answer."""
     groups: list[tuple[int, list[str]]] = []
     previous_end = 0
     for box in [*_BOX.finditer(text)][-_MOST_MARKS:]:

@@ -8,6 +8,7 @@ from psc_core import kit
 from psc_maps.forecasts.grading.statements import statements, without_markup
 
 _ENDING = 4000
+"""An answer that is not marked is sought in this many of a response's last characters."""
 
 _LETTER = (
     r"(?:[([](?P<letter>[A-Ja-j])[)\]]"
@@ -42,7 +43,7 @@ def is_right_choice(letter: str, response: str) -> bool:
 
 
 def _choice(response: str) -> str | None:
-    """The one letter that a response picks. Naming several at once picks none."""
+    """Return the one letter that a response picks. Naming several at once picks none."""
     for statement in statements(response):
         text = without_markup(statement.text)
         opening = _OPENING_LETTER.match(text)
@@ -78,7 +79,8 @@ def is_right_truth(truth: bool, response: str) -> bool:
         text = without_markup(statement.text)
         if regex.match(r"no (?:because|since|as|it)\b", text, regex.I):
             return not truth
-        if said := _TRUTH.search(text):
+        said = _TRUTH.search(text)
+        if said:
             return _truth_of(said) == truth
     text = without_markup(response)
     said = _TRUTH.match(text)
@@ -94,7 +96,7 @@ def _truth_of(said: regex.Match[str]) -> bool:
 
 
 def is_right_phrase(phrase: str, response: str) -> bool:
-    """Whether the phrase stands in the marked answer, or anywhere if no answer is marked.
+    """Return whether the phrase stands in the marked answer, or anywhere if none is marked.
 
     Case, accents, punctuation and articles do not count, and a phrase after "not" is denied.
     """
@@ -107,7 +109,8 @@ def is_right_phrase(phrase: str, response: str) -> bool:
     wanted, said = _words(phrase, keep_case), _words(text, keep_case)
     if not wanted:
         return phrase in text
-    if without_articles := [word for word in wanted if word not in _ARTICLES]:
+    without_articles = [word for word in wanted if word not in _ARTICLES]
+    if without_articles:
         wanted = without_articles
         said = [word for word in said if word not in _ARTICLES]
     pattern = rf"(?<! (?:not|neither|nor)) {regex.escape(' '.join(wanted))} "
@@ -115,7 +118,10 @@ def is_right_phrase(phrase: str, response: str) -> bool:
 
 
 def _stated_phrase(response: str) -> str:
-    """After a box, a sentence about the answer is a remark, unless it is as short as a name."""
+    """Return the part of a response that states its answer, or all of it if none is marked.
+
+    After a box, a sentence about the answer is a remark, unless it is as short as a name.
+    """
     marked = statements(response)
     has_enclosed = any(statement.enclosed for statement in marked)
     for statement in marked:
