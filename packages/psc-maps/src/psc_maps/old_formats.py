@@ -13,7 +13,7 @@ OLD_CONTEXT_FAULT = (
 
 def upgrade_map_header(fields: dict[str, Any]) -> dict[str, Any]:
     """Fill in the fields that a map's header lacks if it was written before they existed."""
-    implied = {
+    implied: dict[str, Any] = {
         "held_out": None,
         "soft_prompt_history": [],
         "encoder_revision": None,

@@ -91,7 +91,7 @@ def side_by_side(blocks: list[LinearOperator]) -> LinearOperator:
 
     def times(vector: np.ndarray) -> np.ndarray:
         parts = np.split(vector, ends[:-1])
-        return sum(block @ part for block, part in zip(blocks, parts, strict=True))
+        return np.sum([block @ part for block, part in zip(blocks, parts, strict=True)], axis=0)
 
     def transposed_times(values: np.ndarray) -> np.ndarray:
         return np.concatenate([block.T @ values for block in blocks])

@@ -91,7 +91,7 @@ class Tuner:
 
     def _require_usable(self, reader: str, variant: str, matrix: Features) -> None:
         examples = len(self._is_training)
-        shape = matrix.shape if isinstance(matrix, Features) else ()
+        shape: tuple[int, ...] = matrix.shape if isinstance(matrix, Features) else ()
         if len(shape) != 2 or shape[0] != examples:
             raise PscError(
                 f"The reader {reader!r} must give a matrix with a row for each of the "

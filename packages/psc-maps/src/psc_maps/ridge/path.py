@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from psc_maps.ridge import RELATIVE_PENALTIES
 from psc_maps.ridge.conjugate_gradients import conjugate_gradient_steps
 from psc_maps.ridge.gram import GramSolver
 
-Features = np.ndarray | sparse.sparray | sparse.spmatrix | LinearOperator
+Features: TypeAlias = np.ndarray | sparse.sparray | sparse.spmatrix | LinearOperator
 _BLOCK_ROWS = 4096
 _MAX_STEPS = 200
 _TOLERANCE = 1e-4
