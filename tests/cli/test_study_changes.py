@@ -111,14 +111,14 @@ def test_what_is_taken_out_leaves_the_results_and_what_was_added_by_hand_stays(r
 
 
 def test_a_study_that_has_lost_all_its_decoders_keeps_no_report_of_them(run):
-    edit("(decoders|maps).*")
+    edit("\n(decoders|maps).*")
     assert "mapped" not in run().out
     assert query(DB, "FROM runs").empty
     assert not Path("out/report.html").exists()
 
 
 def test_a_deleted_map_takes_its_guesses_with_it(run):
-    edit("stages.*")
+    edit("\nstages.*")
     Path("out/maps/ridge.safetensors").unlink()
     ran = run()
     assert "the fit behind out/predictions/mapped.parquet is gone" in ran.err

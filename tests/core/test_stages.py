@@ -180,3 +180,14 @@ def test_a_follow_up_runs_after_its_stage_and_counts_in_its_status(psc):
     assert plan.status() == ""
     Path("s.copy").unlink()
     assert plan.status() == "it has not been run"
+
+
+def test_a_forecast_is_written_without_psc_eval_and_says_what_its_report_needs(
+    psc, planted, monkeypatch
+):
+    others = [entry for entry in plugins().registrations if entry.plugin != "psc-eval"]
+    monkeypatch.setattr(plugins(), "registrations", others)
+    ran = psc("forecast", planted.path, "--target", "remaining", "--no-context", "-o", "f")
+    assert "A forecast's report needs psc-eval" in ran.err
+    assert Path("f/forecast.safetensors").exists()
+    assert not Path("f/results.duckdb").exists()

@@ -147,7 +147,3 @@ class FitMap(kit.Settings):
     @property
     def soft_prompt_resume_file(self) -> Path:
         return Path(f"{Path(self.output)}.soft")
-
-    def outputs(self) -> list[Path]:
-        """Return every file that the fit writes."""
-        return [Path(self.output), self.losses_file, self.resume_file, self.soft_prompt_resume_file]

@@ -24,7 +24,13 @@ class FitMapPlan(kit.Plan[FitMap, Map]):
     is_reproducible = False
 
     def outputs(self) -> list[Path]:
-        return self.settings.outputs()
+        settings = self.settings
+        return [
+            Path(settings.output),
+            settings.losses_file,
+            settings.resume_file,
+            settings.soft_prompt_resume_file,
+        ]
 
     def result_tables(self) -> list[Path]:
         return [self.settings.losses_file]
