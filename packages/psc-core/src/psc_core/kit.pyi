@@ -70,7 +70,7 @@ from .io.paths import remove_paths as remove_paths
 from .registry.recipes import option_parameters as option_parameters
 
 # Sites, text and carriers
-from .model.protocol import Floats as Floats
+from .model.request import Floats as Floats
 from .model.sites import parse_layers as parse_layers
 from .model.sites import require_sites as require_sites
 from .model.sites import site_index as site_index

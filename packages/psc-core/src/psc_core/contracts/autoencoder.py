@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from psc_core.model.protocol import Floats
+from psc_core.model.request import Floats
 
 
 class Autoencoder(ABC):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from psc_core.base.errors import PscError
-from psc_core.model.protocol import Floats
+from psc_core.model.request import Floats
 from psc_core.store.example import Example
 
 READS = ("activations", "context", "reference")

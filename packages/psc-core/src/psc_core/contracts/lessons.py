@@ -7,7 +7,7 @@ from functools import partial
 
 from psc_core.contracts.batch import Batch, Sites
 from psc_core.io.digests import derive_seed
-from psc_core.model.protocol import Floats
+from psc_core.model.request import Floats
 from psc_core.store.checkpoints import Progress
 from psc_core.store.example import Example
 from psc_core.store.reader import Store

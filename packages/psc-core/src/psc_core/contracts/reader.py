@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from psc_core.contracts.batch import Context
-from psc_core.model.protocol import Floats
+from psc_core.model.request import Floats
 
 
 class Examples(Protocol):

@@ -9,7 +9,7 @@ from psc_core.base.errors import PscError, unknown
 from psc_core.contracts.batch import READS, Batch, Context, Sites
 from psc_core.contracts.decoder import Decoder, Skip, Subject
 from psc_core.io.digests import digest
-from psc_core.model.protocol import Floats
+from psc_core.model.request import Floats
 from psc_core.model.sites import require_sites
 from psc_core.registry.installed import plugins
 from psc_core.registry.recipes import Recipe, is_trained

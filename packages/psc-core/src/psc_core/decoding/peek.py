@@ -18,7 +18,7 @@ from psc_core.decoding.settings import Peek
 from psc_core.io.digests import derive_seed
 from psc_core.model.generator import Generation
 from psc_core.model.loading import load_model
-from psc_core.model.protocol import Floats
+from psc_core.model.request import Floats
 from psc_core.model.sampling import Sampling
 from psc_core.model.sites import site_index
 from psc_core.model.spec import ModelSpec

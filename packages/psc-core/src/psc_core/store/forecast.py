@@ -11,7 +11,8 @@ from pydantic import computed_field
 
 from psc_core.base.errors import PscError, damaged
 from psc_core.base.notebook import Displayed
-from psc_core.model.protocol import Floats, ModelInfo
+from psc_core.model.protocol import ModelInfo
+from psc_core.model.request import Floats
 from psc_core.store.checkpoints import CheckpointHeader, read_checkpoint, write_checkpoint
 from psc_core.store.old_formats import upgrade_forecast_header
 from psc_core.text.division import Division

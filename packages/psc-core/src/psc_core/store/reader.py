@@ -16,7 +16,8 @@ from psc_core.base.notebook import Displayed
 from psc_core.corpus.groups import SPLITS
 from psc_core.io.digests import digest
 from psc_core.io.tensors import gather
-from psc_core.model.protocol import Floats, ModelInfo
+from psc_core.model.protocol import ModelInfo
+from psc_core.model.request import Floats
 from psc_core.model.sites import require_sites
 from psc_core.store.example import Example
 from psc_core.store.manifest import MANIFEST, Manifest

@@ -11,7 +11,7 @@ from psc_core.base.errors import PscError
 from psc_core.io.damage import is_damaged_parquet
 from psc_core.io.files import clear_locks, lock, write_text
 from psc_core.io.tensors import is_damaged_tensors, shard_file, write_tensors
-from psc_core.model.protocol import Floats
+from psc_core.model.request import Floats
 from psc_core.store.example import Example
 from psc_core.store.manifest import MANIFEST, Manifest
 from psc_core.store.old_formats import open_shards

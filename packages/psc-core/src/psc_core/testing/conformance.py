@@ -19,7 +19,7 @@ from psc_core.corpus.document import Document
 from psc_core.decoding.guesses import build_decoder, build_untrained, decoder_recipe, guess
 from psc_core.decoding.training import divide_options, learn
 from psc_core.io.provenance import Provenance
-from psc_core.model.protocol import Floats
+from psc_core.model.request import Floats
 from psc_core.model.sites import all_sites
 from psc_core.model.spec import ModelSpec
 from psc_core.registry.recipes import Recipe, is_trained
