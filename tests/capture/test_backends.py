@@ -22,12 +22,12 @@ class Plugin:
         register("without-transplants", "A toy model that takes no transplant.", WithoutTransplants)
 
 
+plugins().add("backend tests", Plugin())
 SPEC = ModelSpec(name="toy", backend="without-transplants")
 
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    plugins().add("toy-backend", Plugin())
     folder = tmp_path_factory.mktemp("backend")
     rows = [{"prompt": " tide" * n, "completion": "salt fog.\n\noar."} for n in range(1, 21)]
     corpus = write_jsonl(folder / "corpus.jsonl", rows)
