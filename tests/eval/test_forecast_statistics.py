@@ -8,9 +8,11 @@ from scipy.stats import spearmanr
 from sklearn.metrics import r2_score, roc_auc_score, roc_curve
 
 from psc_core import kit
+from psc_eval.findings.forecasts import earliness_of
 from psc_eval.report.chapters.forecast import how_early
 from psc_eval.statistics import weighted_metrics
-from psc_eval.statistics.forecasts import _Comparison, forecast_statistics
+from psc_eval.statistics.estimate import Estimate
+from psc_eval.statistics.forecasts import against_chance, compare_readers, forecast_estimates
 from support.labelled import labelled_store
 
 
@@ -60,20 +62,20 @@ def test_intervals_cover_chance_95_times_in_100_where_a_group_shares_a_coin(grou
             a, b = generator.normal(size=(2, groups))[:, group] + generator.normal(
                 0, 0.3, (2, len(group))
             )
-            comparison = _Comparison(table(coins[group], group, a=a, b=b), "auroc")
-            own, gain = next(comparison.metrics()), next(comparison.gains())
-            covered.append(own["ci_low"] <= 0.5 <= own["ci_high"])
-            gains.append(gain["ci_low"] <= 0 <= gain["ci_high"])
+            comparison = compare_readers(table(coins[group], group, a=a, b=b), "auroc")
+            auroc, gain = comparison.estimate("a"), comparison.contrast("a", "b")
+            covered.append(auroc.ci_low <= 0.5 <= auroc.ci_high)
+            gains.append(gain.ci_low <= 0 <= gain.ci_high)
     assert 0.92 <= np.mean(covered) <= 0.99
     assert 0.92 <= np.mean(gains) <= 0.99
 
 
 def test_a_perfect_order_of_four_groups_shows_nothing():
     group = np.arange(4).repeat(50)
-    comparison = _Comparison(table(group > 1, group, a=group, b=0 * group), "auroc")
-    row, gain = next(comparison.metrics()), next(comparison.gains())
-    assert gain["ci_low"] < 0 < gain["difference"]
-    assert (row["value"], row["above_chance"]) == (1, False)
+    comparison = compare_readers(table(group > 1, group, a=group, b=0 * group), "auroc")
+    auroc, gain = against_chance(comparison, "a"), comparison.contrast("a", "b")
+    assert gain.ci_low < 0 < gain.value
+    assert (auroc.value, auroc.above_chance) == (1, False)
 
 
 def test_examples_without_an_event_stand_beside_those_at_each_distance():
@@ -81,9 +83,10 @@ def test_examples_without_an_event_stand_beside_those_at_each_distance():
     truth = index % 2 == 1
     ahead = np.where(truth, index, np.nan)
     rows = table(truth, index, ahead, a=index // 2 % 10 + 10 * (ahead < 240))
-    steering = pd.DataFrame({"target": []})
-    found = [r for r in forecast_statistics(rows, steering)["_forecast_metrics"] if "nearest" in r]
-    assert [(row["n"], row["above_chance"]) for row in found] == [(360, n < 2) for n in range(5)]
+    stretches = [value for value in forecast_estimates(rows) if value.nearest is not None]
+    assert [(value.n, value.above_chance) for value in stretches] == [
+        (360, n < 2) for n in range(5)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -95,12 +98,13 @@ def test_examples_without_an_event_stand_beside_those_at_each_distance():
     ],
 )
 def test_how_early_follows_the_stretches_that_are_above_chance(above, ending):
-    value = {"value": 0.8, "ci_low": 0.6, "ci_high": 1.0}
-    rows = [
-        value | {"nearest": 10 * n, "furthest": 10 * n + 9, "above_chance": one}
-        for n, one in enumerate(above)
+    shared = {"kind": "forecast", "statistic": "value", "method": "a", "metric": "auroc", "n": 9}
+    shared |= {"value": 0.8, "ci_low": 0.6, "ci_high": 1.0}
+    stretches = [
+        Estimate(**shared, nearest=10 * n, furthest=10 * n + 9, above_chance=is_above)
+        for n, is_above in enumerate(above)
     ]
-    assert how_early(rows, "the end").endswith(ending)
+    assert how_early(earliness_of(stretches), "the end").endswith(ending)
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,10 @@ import pytest
 from scipy import stats
 
 from psc_eval import Results, query
-from psc_eval.report.findings import Findings
+from psc_eval.findings.run_results import RunResults
 from psc_eval.statistics.bootstrap import Bootstrap
 from psc_eval.statistics.cheat_tokens import place_on_curve
+from psc_eval.statistics.comparison import Comparison, Metric
 
 
 def clustered(generator, documents, size=6):
@@ -59,9 +60,10 @@ def test_intervals_differences_and_correlations_agree_with_scipy(scored):
 @pytest.mark.parametrize("documents", [12, 60, 5000])
 def test_intervals_cover_the_truth_95_times_in_100(documents):
     generator = np.random.default_rng(documents)
-    trials = np.stack([clustered(generator, documents, 3).ravel() for _ in range(1000)], axis=1)
-    found = Bootstrap(np.repeat(np.arange(documents), 3)).means(trials)
-    covered = [low <= 0 <= high for low, high in map(found.interval, range(1000))]
+    trials = {str(trial): clustered(generator, documents, 3).ravel() for trial in range(1000)}
+    bootstrap = Bootstrap(np.repeat(np.arange(documents), 3))
+    comparison = Comparison("decoder", Metric("score"), bootstrap, trials)
+    covered = [mean.ci_low <= 0 <= mean.ci_high for mean in map(comparison.estimate, trials)]
     assert 0.93 <= np.mean(covered) <= 0.97
 
 
@@ -196,7 +198,7 @@ def test_best_and_rankings_follow_a_metrics_direction(scored, db):
     ]
     sql = scored(rows, "repetition")
     assert list(sql("FROM example_scores ORDER BY decoder")["best"]) == [0.25, 0]
-    assert list(Findings(db, "default").reads) == ["varies", "loops"]
+    assert list(RunResults(db, "default").decoders) == ["varies", "loops"]
     assert sql("SELECT better FROM metrics").values.tolist() == [["lower"]]
 
 

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 import psc_eval
 import psc_maps
 from psc_core import Context, PscError, Reader, hookimpl, kit, load_forecast, plugins
-from psc_eval.statistics.forecasts import _Comparison
+from psc_eval.statistics.forecasts import compare_readers
 from psc_maps.forecasts import tf_idf, words
 from psc_maps.forecasts.tuning import Tuner
 from psc_maps.ridge.path import ridge_path
@@ -103,8 +103,8 @@ def test_intervals_on_random_labels_cover_chance_95_times_in_100(labelled):
             splits != "train"
         ]
         tested = held.assign(forecast=tuner.calibrated(fit).scores).query("split == 'test'")
-        [row] = _Comparison(tested, "auroc").metrics()
-        covered.append(row["ci_low"] <= 0.5 <= row["ci_high"])
+        auroc = compare_readers(tested, "auroc").estimate("r")
+        covered.append(auroc.ci_low <= 0.5 <= auroc.ci_high)
     assert 0.9 <= np.mean(covered) < 1
 
 

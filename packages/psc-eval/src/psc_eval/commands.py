@@ -19,6 +19,6 @@ import click
 )
 def sql(query: str, db: str, form: str) -> None:
     """Run a read-only QUERY, such as "FROM summary"."""
-    from psc_eval.database.queries import print_query
+    from psc_eval.sql import print_query
 
     print_query(Path(db), query, form)

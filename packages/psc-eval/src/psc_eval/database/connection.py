@@ -12,6 +12,7 @@ import duckdb
 from psc_core import PscError
 from psc_core.kit import atomic, first_line, lock
 from psc_eval.database.interruption import interruptible
+from psc_eval.database.methods import refresh_methods
 
 Connection = duckdb.DuckDBPyConnection
 SQL = Path(__file__).with_name("sql")
@@ -219,6 +220,8 @@ def _migrate(connection: Connection, path: Path) -> None:
     if due := migrations[_version(connection, path) :]:
         for script in due:
             connection.execute(script.read_text(encoding="utf-8"))
+        for (run,) in connection.execute("SELECT DISTINCT run FROM _sources").fetchall():
+            refresh_methods(connection, run)
         create_views(connection)
         connection.execute(
             f"CREATE OR REPLACE TABLE _schema AS SELECT {len(migrations)} AS version"

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from psc_eval.database.connection import Connection
+from psc_eval.database.methods import refresh_methods
 from psc_eval.database.sources import FORECAST_TABLES
 from psc_eval.database.transcripts import forget_unused
 
@@ -28,6 +29,7 @@ def forget_files(connection: Connection, run: str, files: Collection[str]) -> No
             "DELETE FROM _sources WHERE run = ? AND kind = ? AND name = ?", [run, kind, name]
         )
     forget_unused(connection, run)
+    refresh_methods(connection, run)
 
 
 def forget_scorers(connection: Connection, run: str, scorers: Collection[str]) -> None:

@@ -12,6 +12,7 @@ from pydantic import Field
 from psc_core import Prediction, PscError, kit
 from psc_eval.database.connection import Connection
 from psc_eval.database.labels import add_labelled_rows
+from psc_eval.database.methods import refresh_methods
 from psc_eval.database.transcripts import add_transcripts, forget_unused, split_text_off
 
 FORECAST_TABLES = ("forecasts", "tuning", "steering")
@@ -158,7 +159,7 @@ def forget_run(connection: Connection, run: str) -> None:
     )
     for (table,) in tables.fetchall():
         connection.execute(f"DELETE FROM {table} WHERE run = ?", [run])
-    connection.execute("DELETE FROM _run_differences WHERE other_run = ?", [run])
+    connection.execute("DELETE FROM _estimates WHERE other_run = ?", [run])
 
 
 def add_source(connection: Connection, run: str, source: Source) -> None:
@@ -181,10 +182,13 @@ def add_source(connection: Connection, run: str, source: Source) -> None:
         add(connection, run, source.path)
     connection.unregister("incoming")
     _add_labels(connection, run, source)
+    recorded = source.provenance.methods if source.provenance else {}
+    methods = {name: method.model_dump() for name, method in recorded.items()}
     packages = source.provenance.packages if source.provenance else {}
     connection.execute(
         """INSERT INTO _sources
-        SELECT $run, name, $kind, $file, $settings, $packages, now()::TIMESTAMP, $digest
+        SELECT $run, name, $kind, $file, $settings, $packages, now()::TIMESTAMP, $digest,
+            $methods
         FROM unnest($names) AS given(name)
         WHERE name NOT IN (
             SELECT name FROM _sources
@@ -198,8 +202,10 @@ def add_source(connection: Connection, run: str, source: Source) -> None:
             "digest": source.digest,
             "settings": json.dumps(settings),
             "packages": json.dumps(packages),
+            "methods": json.dumps(methods) if methods else None,
         },
     )
+    refresh_methods(connection, run)
 
 
 def _require_same_recipe(

@@ -3,48 +3,46 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from psc_core.kit import unknown
-from psc_eval.database.queries import fetch
+from psc_eval.findings.run_results import RunResults
+from psc_eval.findings.runs import find_runs
 from psc_eval.report.chapters.chapter import Chapter
-from psc_eval.report.chapters.decoders import Decoders
-from psc_eval.report.chapters.forecast import Verdict
-from psc_eval.report.chapters.maps import Maps
-from psc_eval.report.chapters.probe import Probe
-from psc_eval.report.chapters.runs import Runs
-from psc_eval.report.findings import Findings
+from psc_eval.report.chapters.decoders import DecodersChapter
+from psc_eval.report.chapters.forecast import ForecastChapter
+from psc_eval.report.chapters.maps import MapsChapter
+from psc_eval.report.chapters.probe import ProbeChapter
+from psc_eval.report.chapters.runs import RunsChapter
 
 
-def find_runs(db: Path, run: str | None) -> list[Findings]:
-    """One run, or all in the order in which they came."""
-    names = [row["run"] for row in fetch(db, "SELECT run FROM runs ORDER BY created, run")]
-    if run is not None and run not in names:
-        raise unknown("run", run, names)
-    return [Findings(db, name) for name in names if run in (None, name)]
+def chapters_of(runs: list[RunResults]) -> list[Chapter]:
+    """Return each run's chapters, after one that compares the runs if several have scores."""
+    chapters: list[Chapter] = []
+    scored = [run for run in runs if run.scores]
+    if len(scored) > 1:
+        chapters.append(RunsChapter(scored))
+    for run in runs:
+        chapters += _chapters_of_run(run)
+    return chapters
 
 
-def chapters(runs: list[Findings]) -> list[Chapter]:
-    compared = [one for one in runs if one.scores]
-    opening: list[Chapter] = [Runs(compared)] if len(compared) > 1 else []
-    return opening + [chapter for one in runs for chapter in _of_run(one)]
-
-
-def _of_run(found: Findings) -> Iterator[Chapter]:
-    targets = [row["name"] for row in found.sources if row["kind"] == "forecasts"]
-    yield from (Verdict(found, target) for target in targets)
-    curves = bool(found.view("curves"))
-    if found.summary or (found.decoders and not curves):
-        yield Decoders(found)
-    if curves:
-        yield Probe(found)
-    if not (targets or found.decoders):
-        yield Maps(found)
+def _chapters_of_run(run: RunResults) -> Iterator[Chapter]:
+    targets = [source.name for source in run.sources if source.kind == "forecasts"]
+    for target in targets:
+        yield ForecastChapter(run, target)
+    has_curves = bool(run.view("curves"))
+    if run.means or (run.decoders and not has_curves):
+        yield DecodersChapter(run)
+    if has_curves:
+        yield ProbeChapter(run)
+    if not targets and not run.decoders:
+        yield MapsChapter(run)
 
 
 def print_findings(db: Path, run: str | None, brief: bool) -> None:
-    """In brief, a comparison of runs stands for all of them."""
-    found = chapters(find_runs(db, run))
-    for place, one in enumerate(
-        found[:1] if brief and found and isinstance(found[0], Runs) else found
-    ):
-        print(end="\n" * bool(place))
-        one.print(brief)
+    """Print the chapters. In brief, a comparison of runs stands for all of them."""
+    chapters = chapters_of(find_runs(db, run))
+    if brief and chapters and isinstance(chapters[0], RunsChapter):
+        chapters = chapters[:1]
+    for place, chapter in enumerate(chapters):
+        if place > 0:
+            print()
+        chapter.print(brief)

@@ -1,36 +1,17 @@
-"""What each decoder, reader and metric is, in words for someone who has not met it."""
+"""What the metrics and the inputs of decoders are, in words for someone who has not met them."""
 
 from psc_core import plugins
-from psc_core.kit import Row
+from psc_core.kit import MULTILINGUAL_ENCODER
+from psc_eval.findings.run_results import RunMethod, RunResults
+from psc_eval.report.wording import sentences
 
-INPUTS = {
+_INPUTS = {
     "activations": "the activations",
     "activations+context": "the activations and the visible text",
     "shuffled activations": "the wrong activations",
     "context": "the visible text",
     "reference": "the true text itself",
-    "nothing": "nothing",
-}
-"""What a decoder may read, in the order in which the results are grouped."""
-UNDECLARED = "what it has not declared"
-_DECODERS = {
-    "continuation": "has the model write on from the activations alone",
-    "guided": "has the model write on from the activations, steered by a map",
-    "map": "is fitted to predict the {noun}'s meaning from {inputs}",
-    "oracle": "is the model itself, trained to write the {noun} from {inputs}",
-    "auto-decoded": "puts the true {noun} through a map's autoencoder: the best a map could do",
-    "regenerated": "has the model write again from all the visible text",
-    "previous": "copies the previous {noun}",
-    "steered": "has the model write on from the visible text, with altered activations",
-}
-_DONORS = {"across": "another prompt's response", "within": "an earlier point of the same response"}
-READERS = {
-    "activations": "the stream after one layer",
-    "both": "the activations and the best text reader",
-    "words": "the words of all the visible text",
-    "context": "embeddings of all the visible text",
-    "position": "only how far the response has come",
-    "against": "another model's stream on the same text",
+    "": "what it has not declared",
 }
 _METRICS = {
     "cosine": "Cosine is how alike a guess and the true text are in meaning: 1 if they are the "
@@ -62,35 +43,64 @@ CHEAT_TOKENS = (
     "Cheat tokens are how many of the true first tokens the model must be given to score as well."
 )
 INTERVALS = "Brackets hold 95% intervals."
-ALONE = (
+UNKNOWN_GROUPS = (
     "The tables do not say which examples are of one response, so the intervals take each as "
     "independent, and may be too narrow."
 )
 
 
-def explain_decoder(row: Row, noun: str) -> str:
-    """What a row of the view `decoders` does, in words that can follow its name."""
-    method, k = row["method"] or row["decoder"], row["k"]
-    if row["shuffle"]:
-        donor = _DONORS.get(row["shuffle"], "another example")
-        return f"is {row['original'] or method}, given the activations of {donor}"
-    if k is not None:
-        start = "first true token" if k == 1 else f"first {k} true tokens"
-        return f"has the model write on from the {start}" if k else "has the model write unaided"
-    if method == "steered" and row["decoder"] == "steered-random":
-        return "is steered, with the activations moved as far in a random direction"
-    if row["method"] and method in _DECODERS:
-        return _DECODERS[method].format(noun=noun, inputs=INPUTS.get(row["reads"], "its inputs"))
-    help = _registered("decoder", row["method"]).rstrip(".")
-    return f"is a plugin's decoder: {help}" if help else "was made outside psc"
+def inputs_in_words(decoder: RunMethod) -> str:
+    return _INPUTS.get(decoder.inputs, decoder.inputs)
+
+
+def inputs_heading(decoder: RunMethod) -> str:
+    return f"reads {inputs_in_words(decoder)}"
+
+
+def descriptions(results: RunResults) -> dict[str, str]:
+    """Return what each decoder does, in words that can follow its name."""
+    return {
+        name: decoder.description.replace("{noun}", results.noun)
+        for name, decoder in results.decoders.items()
+    }
+
+
+def x_label(results: RunResults) -> str:
+    """Return what the `x` of a probe's curves stands for."""
+    return results.probe.get("x", "x")
+
+
+def metric_title(results: RunResults, metric: str = "") -> str:
+    """Return a metric's name for an axis or a column. By default it is the run's metric."""
+    metric = metric or results.metric
+    return f"{metric} (lower is better)" if results.better(metric) == "lower" else metric
+
+
+def metric_meaning(results: RunResults, metric: str = "") -> str:
+    """Explain a metric as a run has used it. By default it is the run's metric."""
+    metric = metric or results.metric
+    if not metric:
+        return ""
+    parts = [explain_metric(metric, results.scorer_of(metric))]
+    if results.better(metric) == "lower":
+        parts.append("Lower is better.")
+    return sentences([*parts, encoder_remark(results, metric)])
+
+
+def encoder_remark(results: RunResults, metric: str) -> str:
+    """Name the encoder behind a metric, if it is the one for other languages than English."""
+    for settings in results.scorer_settings(metric):
+        if settings.get("model") == MULTILINGUAL_ENCODER:
+            scorer = results.scorer_of(metric)
+            return f"The encoder of {scorer} is the multilingual {MULTILINGUAL_ENCODER}."
+    return ""
 
 
 def explain_metric(metric: str, scorer: str = "") -> str:
+    if metric in _METRICS:
+        return _METRICS[metric]
     if metric.startswith("rubric_"):
-        return f"{metric} is a language model's grade for the {metric[7:]} of a guess."
-    other = f"{metric} comes from the scorer {scorer}. {_registered('scorer', scorer)}"
-    return _METRICS.get(metric, other.strip())
-
-
-def _registered(kind: str, name: str) -> str:
-    return next((one.help for one in plugins().of_kind(kind) if one.name == name), "")
+        axis = metric.removeprefix("rubric_")
+        return f"{metric} is a language model's grade for the {axis} of a guess."
+    helps = [entry.help for entry in plugins().of_kind("scorer") if entry.name == scorer]
+    return sentences([f"{metric} comes from the scorer {scorer}.", *helps[:1]])

@@ -1,4 +1,4 @@
-"""How a run was made: its commands, its settings and its packages."""
+"""How a run was made: its commands and its packages."""
 
 import shlex
 from collections.abc import Iterator
@@ -7,57 +7,82 @@ from pathlib import Path
 
 from psc_core import PscError, kit, plugins
 from psc_core.kit import Row
-from psc_eval.report.findings import Findings
+from psc_eval.findings.run_results import RunResults, RunSource
 
 _REBUILT = "# Rebuilt from the files' records. Put in your own STORE, and each FILE."
 
 
-def commands(db: Path, runs: list[Findings]) -> list[str]:
-    """Those that a study left beside the database, and one for each other file."""
+def commands(db: Path, runs: list[RunResults]) -> list[str]:
+    """Return the commands that a study left beside the database, and one for each other file."""
     file = db.with_name(kit.COMMANDS_FILE)
     recorded = file.read_text("utf-8", "replace") if file.is_file() else ""
-    rebuilt = [line for run in runs for line in _rebuilt(run, recorded)]
-    return recorded.splitlines() + [_REBUILT] * bool(rebuilt) + rebuilt
+    recorded_files = {Path(word.strip("'")).name for word in recorded.split()}
+    rebuilt = [command for run in runs for command in _rebuilt_commands(run, recorded_files)]
+    if not rebuilt:
+        return recorded.splitlines()
+    return [*recorded.splitlines(), _REBUILT, *rebuilt]
 
 
-def _rebuilt(found: Findings, recorded: str) -> Iterator[str]:
-    own = [row for row in found.sources if row["kind"] in ("map", "decoder")]
-    named = {Path(word.strip("'")).name for word in recorded.split()}
-    files = {row["file"]: row for row in own if row["file"] not in named}
-    for row in sorted(files.values(), key=lambda row: row["kind"] != "map"):
-        with suppress(PscError):  # psc-maps need not be installed.
-            yield from [_command(row)] if row["settings"] else ()
-    if files:
-        words = ["psc", "eval", *files, "--db", found.db.name, "--run", found.run]
-        for row in (row for row in found.sources if row["kind"] == "scorer"):
-            words += ["-s", row["name"]]
-            with suppress(PscError):
-                for key, one in kit.option_parameters("scorer", row["name"]).items():
-                    value = row["settings"].get(key, one.default)
-                    words += ["-O", f"{row['name']}.{key}={value}"] * (value != one.default)
-        yield shlex.join(words)
+def package_versions(run: RunResults) -> str:
+    versions = {pair for source in run.sources for pair in source.packages.items()}
+    return ", ".join(f"{name} {version}" for name, version in sorted(versions))
 
 
-def _command(source: Row) -> str:
-    settings, is_map = source["settings"], source["kind"] == "map"
-    stage = plugins().find("stage", "map fit").load() if is_map else kit.Decode
-    words = ["psc", *(["map", "fit"] if is_map else ["decode"]), "STORE"]
-    for key, one in kit.flat_settings(stage).items():
-        value, flag = settings.get(one.name), f"--{key.replace('_', '-')}"
-        if one.within in ("model", "workers") or one.flag.argument or value in (None, one.default):
+def _rebuilt_commands(run: RunResults, recorded_files: set[str]) -> Iterator[str]:
+    source_of_file = {
+        source.file: source
+        for source in run.sources
+        if source.kind in ("map", "decoder") and source.file and source.file not in recorded_files
+    }
+    if not source_of_file:
+        return
+    maps_first = sorted(source_of_file.values(), key=lambda source: source.kind != "map")
+    for source in maps_first:
+        if source.settings:
+            with suppress(PscError):  # psc-maps need not be installed.
+                yield _source_command(source)
+    words = ["psc", "eval", *source_of_file, "--db", run.db.name, "--run", run.run]
+    for source in run.sources:
+        if source.kind == "scorer":
+            words += ["-s", source.name, *_scorer_options(source)]
+    yield shlex.join(words)
+
+
+def _scorer_options(scorer: RunSource) -> Iterator[str]:
+    with suppress(PscError):  # Its plugin need not be installed.
+        for name, parameter in kit.option_parameters("scorer", scorer.name).items():
+            value = scorer.settings.get(name, parameter.default)
+            if value != parameter.default:
+                yield from ("-O", f"{scorer.name}.{name}={value}")
+
+
+def _source_command(source: RunSource) -> str:
+    """Return the `psc map fit` or `psc decode` that would write a source's file again."""
+    if source.kind == "map":
+        stage = "map fit"
+        output = f"{source.name}.safetensors"
+    else:
+        stage = "decode"
+        output = str(source.file)
+    words = ["psc", *stage.split(), "STORE"]
+    for key, setting in kit.flat_settings(plugins().find("stage", stage).load()).items():
+        value = source.settings.get(setting.name)
+        is_flag_of_content = (
+            setting.within not in ("model", "workers") and not setting.flag.argument
+        )
+        if not is_flag_of_content or value in (None, setting.default):
             continue
-        if not isinstance(value, dict):
+        flag = f"--{key.replace('_', '-')}"
+        if isinstance(value, dict):
+            words += [flag, value["name"], *_plugin_options(value, source.settings)]
+        else:
             words += [flag, str(value)]
-            continue
-        words += [flag, value["name"]]
-        for name, option in value.items():
-            shown = "FILE" if name in ("checkpoint", *(settings.get("files") or ())) else option
-            words += ["-O", f"{name}={shown}"] * (name != "name" and option is not None)
-    return shlex.join([*words, "-o", source["name"] + ".safetensors" if is_map else source["file"]])
+    return shlex.join([*words, "-o", output])
 
 
-def described(found: Findings) -> Row:
-    """The run's model, the versions of its packages, and each source's settings."""
-    versions = {pair for row in found.sources for pair in row["packages"].items()}
-    packages = ", ".join(f"{name} {version}" for name, version in sorted(versions))
-    return found.about | {"packages": packages, "sources": found.sources}
+def _plugin_options(recipe: Row, settings: Row) -> Iterator[str]:
+    """Yield the `-O` flags of a recorded decoder or autoencoder, with FILE in place of a path."""
+    file_options = {"checkpoint", *(settings.get("files") or ())}
+    for name, value in recipe.items():
+        if name != "name" and value is not None:
+            yield from ("-O", f"{name}={'FILE' if name in file_options else value}")

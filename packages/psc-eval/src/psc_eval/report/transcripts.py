@@ -1,204 +1,278 @@
-"""Gathers what the page's viewer shows: whole documents, with the guesses at their boundaries."""
+"""Gathers what the page's viewer shows: whole documents, with the guesses at their boundaries.
 
-from collections.abc import Iterable, Iterator
+The dictionaries that this returns become the JSON that templates/viewer.js reads.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
-
-from jinja2.utils import htmlsafe_json_dumps
 
 from psc_core.kit import Row, printable
 from psc_eval.database.queries import fetch
-from psc_eval.report.findings import PLAIN, Findings
+from psc_eval.findings.forecasts import MAIN_READER, ForecastFindings
+from psc_eval.findings.run_results import OFF_CURVE, RunResults
+from psc_eval.report.environment import as_json
+from psc_eval.report.names import descriptions, metric_meaning
 from psc_eval.report.wording import number
 
-_CHARACTERS = {"unit": 4000, "guess": 1200, "context": 20_000, "label": 200}
-_ROW_BYTES = 60
+# The most characters that are shown of each kind of text.
+_UNIT_LENGTH = 4000
+_GUESS_LENGTH = 1200
+_CONTEXT_LENGTH = 20_000
+_LABEL_LENGTH = 200
+
+_GUESS_BYTES = 60
 """The least that one guess is counted as, which bounds the rows that have to be fetched."""
-_GUESSES = """
-    WITH first AS (
+_DECODERS_SHOWN_AT_FIRST = 4
+
+# Documents come in the order of a hash, so that those that fit are a fair sample.
+_GUESSES = f"""
+    WITH first_samples AS (
         SELECT example, condition, x, decoder, sample, text, reference, skipped,
-            coalesce(max(document) OVER own, example) AS document,
-            max(paragraph) OVER own AS paragraph, max(kind) OVER own AS kind,
+            coalesce(max(document) OVER same_example, example) AS document,
+            max(paragraph) OVER same_example AS paragraph, max(kind) OVER same_example AS kind,
             max(sample) OVER () > 0 AS sampled
-        FROM _predictions WHERE run = $run AND ({plain}) <> $curves
-        WINDOW own AS (PARTITION BY example)
+        FROM _predictions WHERE run = $run AND ({OFF_CURVE}) <> $curves
+        WINDOW same_example AS (PARTITION BY example)
         QUALIFY sample = min(sample) OVER (PARTITION BY example, condition, x, decoder)
     ), chosen AS (
-        SELECT *, count(DISTINCT (example, condition, x)) OVER () AS total FROM first
-        ORDER BY {order} LIMIT $most
-    )
-    SELECT c.*, metrics, numbers FROM chosen c LEFT JOIN (
+        SELECT *, count(DISTINCT (example, condition, x)) OVER () AS total FROM first_samples
+        ORDER BY md5(document), paragraph, example, condition, x LIMIT $most
+    ), scored AS (
         SELECT example, condition, x, decoder, sample, list(metric) AS metrics,
-            list(value) AS numbers
+            list(value) AS scores
         FROM _scores WHERE run = $run AND example IN (SELECT example FROM chosen) GROUP BY ALL
-    ) s ON (s.example, s.decoder, s.sample) = (c.example, c.decoder, c.sample)
-        AND s.condition IS NOT DISTINCT FROM c.condition AND s.x IS NOT DISTINCT FROM c.x
-    ORDER BY {order_of_chosen}"""
-_ORDER = "md5({0}document), {0}paragraph, {0}example, {0}condition, {0}x"
-_OF_FORECAST = (
-    *("run", "target", "reader", "example", "document", "group", "paragraph", "prompt"),
-    *("reference", "truth", "forecast", "ahead", "true_class", "forecast_class", "total"),
-)
-
-
-def as_json(value: Any) -> str:
-    """Safe to stand inside a script element."""
-    return htmlsafe_json_dumps(value, ensure_ascii=False, separators=(",", ":"))
-
-
-def guesses_in_transcripts(found: Findings, budget: int, curves: bool) -> Row | None:
-    sql = _GUESSES.format(plain=PLAIN, order=_ORDER.format(""), order_of_chosen=_ORDER.format("c."))
-    rows = fetch(
-        found.db, sql, {"run": found.run, "curves": curves, "most": budget // _ROW_BYTES + 1}
     )
+    SELECT chosen.*, metrics, scores
+    FROM chosen LEFT JOIN scored
+        ON (scored.example, scored.decoder, scored.sample)
+            = (chosen.example, chosen.decoder, chosen.sample)
+        AND scored.condition IS NOT DISTINCT FROM chosen.condition
+        AND scored.x IS NOT DISTINCT FROM chosen.x
+    ORDER BY md5(document), paragraph, chosen.example, chosen.condition, chosen.x"""
+_FORECASTS = """
+    SELECT * REPLACE (if(reader = $main, prompt, NULL) AS prompt)
+    FROM forecast_examples WHERE run = $run AND target = $target
+    ORDER BY md5(document), paragraph, reader <> $main LIMIT $most"""
+_NOT_LABELS = (
+    *("run", "target", "reader", "example", "document", "group", "paragraph", "prompt"),
+    *("reference", "truth", "forecast", "ahead", "true_class", "forecast_class"),
+)
+"""The columns of `forecast_examples` that the viewer does not list among a unit's labels."""
+
+
+@dataclass(frozen=True)
+class _Unit:
+    """One example, with what each decoder or reader made of it."""
+
+    example: str
+    document: str
+    paragraph: int
+    reference: str
+    labels: Row
+    guesses: list[Row]
+    prompt: str | None = None
+    condition: str | None = None
+
+
+def guesses_in_transcripts(results: RunResults, budget: int, curves: bool) -> Row | None:
+    """Return the viewer's data for a run's decoders: on a probe's `curves`, or off them."""
+    parameters = {"run": results.run, "curves": curves, "most": budget // _GUESS_BYTES + 1}
+    rows = fetch(results.db, _GUESSES, parameters)
     if not rows:
         return None
-    places, labels = {name: n for n, name in enumerate(found.reads)}, _labels(found, rows)
-
-    def unit(own: list[Row]) -> Row:
-        first, guesses = own[0], []
-        for row in sorted(own, key=lambda row: places[row["decoder"]]):
-            scores = dict(zip(row["metrics"] or (), row["numbers"] or (), strict=True))
-            guess = {"by": places[row["decoder"]], "text": _cut(row["text"], "guess")}
-            guess["scores"] = [_rounded(scores.get(metric)) for metric in found.metrics]
-            guesses.append(guess | ({"skipped": row["skipped"]} if row["skipped"] else {}))
-        point = {key: first[key] for key in (("condition", "x") if curves else ("kind",))}
-        return first | {"labels": labels.get(first["example"], {}) | point, "guesses": guesses}
-
-    main = {*found.main[:2], *found.main[-1:]} if len(places) > 4 and found.main else [*places][:4]
-    units = (unit(list(own)) for _, own in groupby(rows, itemgetter("example", "condition", "x")))
-    return _documents(found, units, rows[0]["total"], budget, in_text=not curves) | {
+    labels = _labels_by_example(results, rows)
+    units = []
+    for _, group in groupby(rows, itemgetter("example", "condition", "x")):
+        guesses = list(group)
+        first = guesses[0]
+        place = {key: first[key] for key in (("condition", "x") if curves else ("kind",))}
+        unit = _Unit(
+            example=first["example"],
+            document=first["document"],
+            paragraph=first["paragraph"] or 0,
+            reference=first["reference"],
+            labels=labels.get(first["example"], {}) | place,
+            guesses=sorted((_guess(results, row) for row in guesses), key=itemgetter("by")),
+            condition=first["condition"],
+        )
+        units.append(unit)
+    shown_at_first = _shown_at_first(results)
+    return _documents(results, units, budget, in_text=not curves) | {
+        "total": rows[0]["total"],
         "role": "decoder",
         "guessers": [
-            {"name": name, "does": found.explained[name], "main": name in main} for name in places
+            {"name": name, "does": does, "main": name in shown_at_first}
+            for name, does in descriptions(results).items()
         ],
-        "metrics": [{"name": name, "means": found.meaning(name)} for name in found.metrics],
+        "metrics": [
+            {"name": metric, "means": metric_meaning(results, metric)} for metric in results.metrics
+        ],
         "sampled": rows[0]["sampled"],
     }
 
 
-def forecasts_in_transcripts(
-    found: Findings, target: str, classes: list[str], readers: dict[str, str], budget: int
-) -> Row | None:
-    rows = fetch(
-        found.db,
-        """SELECT * REPLACE (if(reader = 'activations', prompt, NULL) AS prompt),
-            count(DISTINCT example) OVER () AS total
-        FROM forecast_examples WHERE run = ? AND target = ?
-        ORDER BY md5(document), paragraph, reader <> 'activations' LIMIT ?""",
-        [found.run, target, budget // _ROW_BYTES + 1],
+def _guess(results: RunResults, row: Row) -> Row:
+    scores = dict(zip(row["metrics"] or (), row["scores"] or (), strict=True))
+    guess = {
+        "by": list(results.decoders).index(row["decoder"]),
+        "text": _shorten(row["text"], _GUESS_LENGTH),
+        "scores": [_rounded(scores.get(metric)) for metric in results.metrics],
+    }
+    if row["skipped"]:
+        guess["skipped"] = row["skipped"]
+    return guess
+
+
+def _shown_at_first(results: RunResults) -> list[str]:
+    main = results.main_decoders
+    if main and len(results.decoders) > _DECODERS_SHOWN_AT_FIRST:
+        return [*main[:2], main[-1]]
+    return list(results.decoders)[:_DECODERS_SHOWN_AT_FIRST]
+
+
+def _labels_by_example(results: RunResults, rows: list[Row]) -> dict[str, Row]:
+    labels = fetch(
+        results.db,
+        """SELECT example, max(COLUMNS(* EXCLUDE (run, decoder, map, example, "group")))
+        FROM _labels WHERE run = ? AND example IN (SELECT unnest(?)) GROUP BY example""",
+        [results.run, list({row["example"] for row in rows})],
     )
-    if not (rows and readers):
+    return {row.pop("example"): row for row in labels}
+
+
+def forecasts_in_transcripts(
+    findings: ForecastFindings, readers: dict[str, str], budget: int
+) -> Row | None:
+    """Return the viewer's data for a forecast. `readers` has the description of each."""
+    if not readers:
         return None
-    places = {name: place for place, name in enumerate(readers)}
-
-    def guess(row: Row) -> Row:
-        value, error = row["forecast"], abs(row["forecast"] - row["truth"])
-        text = f"{classes[1]}: {value:.2f}" if classes else number(value)
-        if classes[2:]:
-            text = f"{row['forecast_class']}: {value:.2f}"
-            error = row["forecast_class"] != row["true_class"]
-        scores = [_rounded(value), _rounded(error)]
-        return {"by": places[row["reader"]], "text": _cut(text, "label"), "scores": scores}
-
-    def unit(own: list[Row]) -> Row:
-        labels = {key: value for key, value in own[0].items() if key not in _OF_FORECAST}
-        labels["truth"] = own[0]["true_class"] or own[0]["truth"]
-        return own[0] | {"labels": labels, "guesses": sorted(map(guess, own), key=itemgetter("by"))}
-
-    units = (unit(list(own)) for _, own in groupby(rows, itemgetter("example")))
-    wrong = "1 if the likeliest class is wrong" if classes[2:] else "its distance from the truth"
-    return _documents(found, units, rows[0]["total"], budget, in_text=True) | {
+    results, classes = findings.results, findings.classes
+    parameters = {"run": results.run, "target": findings.target, "main": MAIN_READER}
+    rows = fetch(results.db, _FORECASTS, parameters | {"most": budget // _GUESS_BYTES + 1})
+    units = []
+    for _, group in groupby(rows, itemgetter("example")):
+        forecasts = list(group)
+        first = forecasts[0]
+        labels = {name: value for name, value in first.items() if name not in _NOT_LABELS}
+        labels["truth"] = first["true_class"] or first["truth"]
+        guesses = [_forecast(row, list(readers).index(row["reader"]), classes) for row in forecasts]
+        unit = _Unit(
+            example=first["example"],
+            document=first["document"],
+            paragraph=first["paragraph"] or 0,
+            reference=first["reference"],
+            labels=labels,
+            guesses=sorted(guesses, key=itemgetter("by")),
+            prompt=first["prompt"],
+        )
+        units.append(unit)
+    form = "probability" if classes else "number"
+    error = (
+        "1 if the likeliest class is wrong" if len(classes) > 2 else "its distance from the truth"
+    )
+    return _documents(results, units, budget, in_text=True) | {
+        "total": findings.value(MAIN_READER).n,
         "role": "reader",
         "guessers": [
-            {"name": name, "does": does, "main": name in ("activations", "words")}
+            {"name": name, "does": does, "main": name in (MAIN_READER, "words")}
             for name, does in readers.items()
         ],
         "metrics": [
-            {
-                "name": "forecast",
-                "means": f"The forecast is a {'probability' if classes else 'number'}.",
-            },
-            {"name": "error", "means": f"A forecast's error is {wrong}."},
+            {"name": "forecast", "means": f"The forecast is a {form}."},
+            {"name": "error", "means": f"A forecast's error is {error}."},
         ],
         "sampled": False,
     }
 
 
-def _labels(found: Findings, rows: list[Row]) -> dict[str, Row]:
-    described = fetch(
-        found.db,
-        """SELECT example, max(COLUMNS(* EXCLUDE (run, decoder, map, example, "group")))
-        FROM _labels WHERE run = ? AND example IN (SELECT unnest(?)) GROUP BY example""",
-        [found.run, list({row["example"] for row in rows})],
-    )
-    return {row.pop("example"): row for row in described}
+def _forecast(row: Row, reader_index: int, classes: list[str]) -> Row:
+    value = row["forecast"]
+    if len(classes) > 2:
+        text = f"{row['forecast_class']}: {value:.2f}"
+        error = row["forecast_class"] != row["true_class"]
+    else:
+        text = f"{classes[1]}: {value:.2f}" if classes else number(value)
+        error = abs(value - row["truth"])
+    scores = [_rounded(value), _rounded(error)]
+    return {"by": reader_index, "text": _shorten(text, _LABEL_LENGTH), "scores": scores}
 
 
-def _documents(
-    found: Findings, units: Iterable[Row], total: int, budget: int, in_text: bool
-) -> Row:
-    """As many units as fit, a document at a time. Those documents come in the order of a hash."""
-    units = list(units)
-    names = [found.run, list({unit["document"] for unit in units})]
-    wanted = "run = ? AND {} IN (SELECT unnest(?))"
-    seen = fetch(found.db, "SELECT example, seen FROM _boundaries WHERE run = ?", names[:1])
-    starts = {row["example"]: row["seen"] for row in seen}
-    held = fetch(found.db, f"FROM transcripts WHERE {wanted.format('document')}", names)
-    texts = {row["document"]: row["text"] for row in held if in_text}
-    documents, shown = [], 0
-    for name, own in groupby(units, itemgetter("document")):
-        pieces: list[Row] = []
-        for piece in _pieces(list(own), texts.get(name), starts):
-            budget -= max(len(as_json(piece).encode()), _ROW_BYTES * len(piece.get("guesses", ())))
+def _documents(results: RunResults, units: list[_Unit], budget: int, in_text: bool) -> Row:
+    """Return as many units as fit into `budget` bytes, and at least one, a document at a time."""
+    boundaries = fetch(results.db, "FROM _boundaries WHERE run = ?", [results.run])
+    starts = {row["example"]: row["seen"] for row in boundaries}
+    texts = _texts(results, units) if in_text else {}
+    documents = []
+    shown = 0
+    for name, units_of_document in groupby(units, attrgetter("document")):
+        shown_before = shown
+        pieces = []
+        for piece in _pieces(list(units_of_document), texts.get(name), starts):
+            least_bytes = _GUESS_BYTES * len(piece.get("guesses", ()))
+            budget -= max(len(as_json(piece).encode()), least_bytes)
             if budget < 0 and shown:
                 break
             pieces.append(piece)
-            shown += "guesses" in piece
-        if any("guesses" in piece for piece in pieces):
-            documents.append({"id": _cut(name, "label"), "pieces": pieces, "cut": budget < 0})
+            if "guesses" in piece:
+                shown += 1
+        if shown > shown_before:
+            documents.append(
+                {"id": _shorten(name, _LABEL_LENGTH), "pieces": pieces, "cut": budget < 0}
+            )
         if budget < 0:
             break
-    return {"documents": documents, "shown": shown, "total": total, "noun": found.noun}
+    return {"documents": documents, "shown": shown, "noun": results.noun}
 
 
-def _pieces(units: list[Row], text: str | None, starts: dict[str, int]) -> Iterator[Row]:
-    """A document's units, and between them the text that nobody had to guess."""
-    cursor, index = 0, 0
-    if text is None and units[0].get("prompt"):
-        yield {"text": _cut(units[0]["prompt"], "context")}
+def _texts(results: RunResults, units: list[_Unit]) -> dict[str, str]:
+    names = list({unit.document for unit in units})
+    rows = results.view("transcripts", "document IN (SELECT unnest(?))", names)
+    return {row["document"]: row["text"] for row in rows}
+
+
+def _pieces(units: list[_Unit], text: str | None, starts: dict[str, int]) -> Iterator[Row]:
+    """Yield a document's units, and between them the text that nobody had to guess."""
+    if text is None and units[0].prompt:
+        yield {"text": _shorten(units[0].prompt, _CONTEXT_LENGTH)}
+    text = text or ""
+    cursor = 0
+    next_paragraph = 0
     for unit in units:
-        at = (text or "").find(unit["reference"], max(cursor, starts.get(unit["example"], 0)))
-        if text and at >= 0:
-            yield from _context(text[cursor:at])
-            cursor = at + len(unit["reference"])
-        elif (unit["paragraph"] or 0) > index and unit.get("condition") is None:
+        start = text.find(unit.reference, max(cursor, starts.get(unit.example, 0)))
+        if text and start >= 0:
+            yield from _context(text[cursor:start])
+            cursor = start + len(unit.reference)
+        elif unit.paragraph > next_paragraph and unit.condition is None:
             yield {"text": "[\u2026]"}
-        index = (unit["paragraph"] or 0) + 1
-        labels = {k: _label(v) for k, v in unit["labels"].items() if v is not None}
+        next_paragraph = unit.paragraph + 1
+        labels = {name: _label(value) for name, value in unit.labels.items() if value is not None}
         yield {
-            "id": _cut(unit["example"], "label"),
-            "text": _cut(unit["reference"], "unit"),
+            "id": _shorten(unit.example, _LABEL_LENGTH),
+            "text": _shorten(unit.reference, _UNIT_LENGTH),
             "labels": labels,
-            "guesses": unit["guesses"],
+            "guesses": unit.guesses,
         }
-    yield from _context((text or "")[cursor:])
+    yield from _context(text[cursor:])
 
 
 def _context(text: str) -> Iterator[Row]:
     if text.strip():
-        yield {"text": _cut(text.strip(), "context")}
+        yield {"text": _shorten(text.strip(), _CONTEXT_LENGTH)}
 
 
 def _label(value: Any) -> str:
-    return _cut(f"{value:g}" if isinstance(value, float) else str(value), "label")
+    return _shorten(f"{value:g}" if isinstance(value, float) else str(value), _LABEL_LENGTH)
 
 
-def _cut(text: str, kind: str) -> str:
-    half = _CHARACTERS[kind] // 2
-    if (spare := len(text) - 2 * half) > 0:
-        text = f"{text[:half]} [\u2026 {spare:,} characters are left out \u2026] {text[-half:]}"
+def _shorten(text: str, length: int) -> str:
+    """Cut the middle out of a text that is longer than `length`, and say so."""
+    excess = len(text) - length
+    if excess > 0:
+        half = length // 2
+        text = f"{text[:half]} [\u2026 {excess:,} characters are left out \u2026] {text[-half:]}"
     return printable(text)
 
 

@@ -1,1 +1,1 @@
-"""Means, paired differences and their intervals."""
+"""From each method's output on each example to estimates and contrasts, with their intervals."""

@@ -1,15 +1,17 @@
 """Paired differences between two runs that are about the same text."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 
 import pandas as pd
 
-from psc_core.kit import Row
 from psc_eval.database.connection import Connection
 from psc_eval.statistics.bootstrap import Bootstrap
+from psc_eval.statistics.comparison import Comparison, Metric
+from psc_eval.statistics.estimate import Estimate
+from psc_eval.statistics.score_table import by_point
 
-_POINT = ["condition", "x"]
 _SAME_TEXT = 0.9
 """The share of their common ids at which two runs must have the same reference. Two models that
 answer the same prompts have the same ids too, and by chance some of the same headings."""
@@ -18,61 +20,68 @@ _PARTNERS = """
         SELECT DISTINCT run, example, condition, x, md5(trim(reference)) AS reference
         FROM _predictions WHERE run = $run OR run NOT IN (SELECT run FROM _unfinished)
     )
-    SELECT b.run FROM texts a JOIN texts b ON a.example = b.example
-        AND a.condition IS NOT DISTINCT FROM b.condition AND a.x IS NOT DISTINCT FROM b.x
-    WHERE a.run = $run AND b.run <> $run
-    GROUP BY b.run HAVING avg((a.reference = b.reference)::INTEGER) >= $share ORDER BY b.run"""
+    SELECT theirs.run
+    FROM texts ours JOIN texts theirs ON ours.example = theirs.example
+        AND ours.condition IS NOT DISTINCT FROM theirs.condition
+        AND ours.x IS NOT DISTINCT FROM theirs.x
+    WHERE ours.run = $run AND theirs.run <> $run
+    GROUP BY theirs.run
+    HAVING avg((ours.reference = theirs.reference)::INTEGER) >= $share
+    ORDER BY theirs.run"""
 _SCORES = """
-    SELECT s.decoder, metric, key, s.condition, s.x, s.example, reference, "group", value
-    FROM (FROM _example_scores WHERE run = $run AND value IS NOT NULL) s
-    JOIN metrics USING (run, metric) JOIN _scorings USING (run, decoder, scorer)
+    SELECT decoder, metric, key, better, scores.condition, scores.x, scores.example, reference,
+        "group", value
+    FROM (FROM _example_scores WHERE run = $run AND value IS NOT NULL) scores
+    JOIN metrics USING (run, metric)
+    JOIN _scorings USING (run, decoder, scorer)
     JOIN (
         SELECT example, condition, x, md5(trim(max(reference))) AS reference,
             coalesce(max("group"), max(document), example) AS "group"
         FROM predictions WHERE run = $run GROUP BY example, condition, x
-    ) e ON e.example = s.example
-        AND e.condition IS NOT DISTINCT FROM s.condition AND e.x IS NOT DISTINCT FROM s.x"""
+    ) examples ON examples.example = scores.example
+        AND examples.condition IS NOT DISTINCT FROM scores.condition
+        AND examples.x IS NOT DISTINCT FROM scores.x"""
 
 
 def fetch_partners(connection: Connection, run: str) -> dict[str, pd.DataFrame]:
-    """The scores of a run and of each finished one on the same text, or none if it is alone."""
+    """Return the scores of a run and of each finished run on the same text, if there is any."""
     if not connection.execute("FROM _sources WHERE run <> ? LIMIT 1", [run]).fetchall():
         return {}
-    found = connection.execute(_PARTNERS, {"run": run, "share": _SAME_TEXT}).fetchall()
-    names = [name for (name,) in found] + [run] * bool(found)
+    rows = connection.execute(_PARTNERS, {"run": run, "share": _SAME_TEXT}).fetchall()
+    if not rows:
+        return {}
+    names = [run, *(partner for (partner,) in rows)]
     return {name: connection.execute(_SCORES, {"run": name}).df() for name in names}
 
 
-def run_differences(run: str, scores: dict[str, pd.DataFrame]) -> Iterator[Row]:
-    """Decoders of the same name are compared, and so is every pair of those that have no twin."""
-    by_decoder = {name: dict(iter(rows.groupby("decoder"))) for name, rows in scores.items()}
-    own = by_decoder.pop(run, {})
-    for other_run, its in by_decoder.items():
-        twins = [(name, name) for name in own if name in its]
-        for one, other in [*twins, *product(own.keys() - its.keys(), its.keys() - own.keys())]:
-            names = {"other_run": other_run, "decoder": one, "other": other}
-            yield from (names | row for row in _differences(own[one], its[other]))
+def run_contrasts(run: str, scores: dict[str, pd.DataFrame]) -> Iterator[Estimate]:
+    """Contrast the decoders of the same name, and every pair of those that have no namesake."""
+    by_run = {name: dict(iter(rows.groupby("decoder"))) for name, rows in scores.items()}
+    ours = by_run.pop(run, {})
+    for other_run, theirs in by_run.items():
+        pairs = [(name, name) for name in ours if name in theirs]
+        pairs += product(ours.keys() - theirs.keys(), theirs.keys() - ours.keys())
+        for decoder, other in pairs:
+            for contrast in _contrasts(ours[decoder], theirs[other]):
+                yield replace(contrast, method=decoder, other=other, other_run=other_run)
 
 
-def _differences(one: pd.DataFrame, other: pd.DataFrame) -> Iterator[Row]:
-    """`key` stands for a scorer's settings, so two cosines of different models are not paired."""
-    keys = ["metric", "key", *_POINT]
-    both = one.merge(other, "outer", [*keys, "example", "reference"], suffixes=("", "_other"))
-    for (metric, _, *point), rows in both.groupby(keys, dropna=False):
-        paired = rows.dropna(subset=["value", "value_other"])
-        if paired.empty:
-            continue
-        # The coarser grouping, so that the interval does not depend on which run came first.
-        groups = min(paired["group"], paired["group_other"], key=pd.Series.nunique)
-        gaps = (paired["value"] - paired["value_other"]).to_numpy(float)
-        found = Bootstrap(groups.to_numpy()).means(gaps[:, None])
-        low, high = found.interval(0)
-        yield {k: None if pd.isna(v) else v for k, v in zip(_POINT, point, strict=True)} | {
-            "metric": metric,
-            "n": len(paired),
-            "groups": found.groups[0],
-            "left_out": len(rows) - len(paired),
-            "difference": found.mean[0],
-            "ci_low": low,
-            "ci_high": high,
-        }
+def _contrasts(ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[Estimate]:
+    # `key` stands for a scorer's settings, so two cosines of different encoders are not paired.
+    same = ["metric", "key", "condition", "x", "example", "reference"]
+    joined = ours.merge(theirs, "outer", same, suffixes=("", "_other"))
+    for (metric, _), rows_of_metric in joined.groupby(["metric", "key"]):
+        for (condition, x), rows in by_point(rows_of_metric):
+            paired = rows.dropna(subset=["value", "value_other"])
+            if paired.empty:
+                continue
+            # The coarser grouping, so that the interval does not depend on which run came first.
+            groups = min(paired["group"], paired["group_other"], key=pd.Series.nunique)
+            comparison = Comparison(
+                "decoder",
+                Metric(metric, lower_is_better=paired["better"].iloc[0] == "lower"),
+                Bootstrap(groups.to_numpy()),
+                {column: paired[column].to_numpy(float) for column in ("value", "value_other")},
+            )
+            contrast = comparison.contrast("value", "value_other")
+            yield replace(contrast, condition=condition, x=x, left_out=len(rows) - len(paired))

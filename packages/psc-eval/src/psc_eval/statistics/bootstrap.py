@@ -1,7 +1,6 @@
-"""Intervals that resample whole groups, since the examples of one are not independent."""
+"""Intervals that resample whole groups, since the examples of a group are not independent."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse, special
@@ -10,63 +9,53 @@ _REPLICATES = 2000
 _MAX_BUNDLES = 4096
 """Beyond this many groups, they are resampled in random bundles. Bundles of independent
 groups are independent too, and the cost stops growing."""
-
-
-@dataclass(frozen=True)
-class Estimates:
-    """Of the mean of each column."""
-
-    n: np.ndarray
-    groups: np.ndarray
-    mean: np.ndarray
-    replicates: np.ndarray
-    """`[replicates, columns]`"""
-
-    def interval(self, column: int) -> tuple[float | None, float | None]:
-        return interval(self.replicates[:, column], self.groups[column])
+_WEIGHTS_AT_ONCE = 2**22
 
 
 class Bootstrap:
-    """One set of resamples, used for every column, so that estimates can be combined."""
+    """One set of resamples of some examples' groups. Results on it can be subtracted."""
 
     def __init__(self, groups: np.ndarray, seed: int = 0) -> None:
         generator = np.random.default_rng(seed)
-        names, index = np.unique(groups, return_inverse=True)
+        names, self.group_of_example = np.unique(groups, return_inverse=True)
         bundles = min(len(names), _MAX_BUNDLES)
-        self._by_group = _membership(index, len(names))
-        self._by_bundle = _membership(generator.permutation(len(names)) % bundles, bundles)
-        self._weights = generator.multinomial(bundles, [1 / bundles] * bundles, _REPLICATES).astype(
-            float
-        )
+        bundle_of_group = generator.permutation(len(names)) % bundles
+        self._by_group = _membership(self.group_of_example, len(names))
+        self._by_bundle = _membership(bundle_of_group, bundles)
+        draws = generator.multinomial(bundles, [1 / bundles] * bundles, _REPLICATES)
+        self._draws = draws.astype(float)
+        """`[replicates, bundles]`: how often each resample holds each bundle."""
+
+    def count_groups(self, counted: np.ndarray) -> int:
+        """Return how many groups have an example in the mask `counted`."""
+        return int(np.count_nonzero(np.bincount(self.group_of_example[counted])))
 
     def weights(self) -> Iterator[np.ndarray]:
-        """`[some replicates, examples]`: how often each resample holds each example."""
+        """Yield `[some replicates, examples]`: how often each resample holds each example."""
         members = self._by_bundle @ self._by_group
-        for some in np.array_split(self._weights, 1 + _REPLICATES * members.shape[1] // 2**22):
-            yield some @ members
+        chunks = 1 + _REPLICATES * members.shape[1] // _WEIGHTS_AT_ONCE
+        for draws in np.array_split(self._draws, chunks):
+            yield draws @ members
 
-    def means(self, values: np.ndarray) -> Estimates:
-        """`values` is `[examples, columns]`, with NaN where an example does not count."""
-        present = ~np.isnan(values)
-        sums = self._by_group @ np.where(present, values, 0)
-        counts = self._by_group @ present.astype(float)
+    def means(self, values: np.ndarray, counted: np.ndarray) -> np.ndarray:
+        """Return `[1 + replicates]`: the mean of the counted values, then each resample's."""
+        sums_and_counts = np.column_stack([np.where(counted, values, 0), counted])
+        by_group = self._by_group @ sums_and_counts.astype(float)
+        resampled = self._draws @ (self._by_bundle @ by_group)
+        totals = np.vstack([by_group.sum(0), resampled])
         with np.errstate(invalid="ignore", divide="ignore"):
-            return Estimates(
-                n=present.sum(0),
-                groups=(counts > 0).sum(0),
-                mean=sums.sum(0) / counts.sum(0),
-                replicates=(self._weights @ (self._by_bundle @ sums))
-                / (self._weights @ (self._by_bundle @ counts)),
-            )
+            return totals[:, 0] / totals[:, 1]
 
 
-def _membership(index: np.ndarray, rows: int) -> sparse.csr_array:
-    places = (index, np.arange(len(index)))
-    return sparse.csr_array((np.ones(len(index)), places), shape=(rows, len(index)))
+def _membership(owner_of_member: np.ndarray, owners: int) -> sparse.csr_array:
+    """Return `[owners, members]`, with a 1 where a member belongs to an owner."""
+    members = len(owner_of_member)
+    places = (owner_of_member, np.arange(members))
+    return sparse.csr_array((np.ones(members), places), shape=(owners, members))
 
 
-def interval(replicates: np.ndarray, groups: int) -> tuple[float | None, float | None]:
-    """The 95% expanded percentile interval. One group gives none.
+def interval(replicates: np.ndarray, groups: int) -> tuple[float, float] | tuple[None, None]:
+    """Return the 95% expanded percentile interval. One group gives none.
 
     The plain percentiles are too narrow for a few dozen groups. These are moved out as far as
     Student's t is from the normal distribution.

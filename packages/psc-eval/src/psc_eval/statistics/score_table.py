@@ -9,92 +9,137 @@ import pandas as pd
 
 from psc_eval.database.connection import Connection
 from psc_eval.statistics.bootstrap import Bootstrap
+from psc_eval.statistics.comparison import Comparison, Metric
+
+Point = tuple[str | None, float | None]
+"""A probe's `condition` and `x`. Outside a probe both are None."""
+
+_ANSWERS = """
+    SELECT condition, x, example, decoder, bool_or(skipped IS NULL) AS answered,
+        max(document) AS document, max("group") AS "group", max(kind) AS kind,
+        bool_or(repeats)::INTEGER AS repeats
+    FROM predictions WHERE run = ? GROUP BY condition, x, example, decoder"""
+
+
+@dataclass(frozen=True)
+class RunScores:
+    """All that is read of a run's decoders, so that the database is closed before the slow part."""
+
+    answers: pd.DataFrame
+    """A row for each example that each decoder was given."""
+    scores: pd.DataFrame
+    """The rows of `_example_scores`."""
+    true_tokens: dict[str, int]
+    """The `k` of each decoder that lies on the curve of cheats."""
+    shuffled: set[str]
+    better: dict[str, str]
+    """For each metric: `higher`, `lower` or `neither`."""
 
 
 @dataclass(frozen=True)
 class ScoreTable:
-    """The examples at one `condition` and `x`. Outside a probe, that is the whole run."""
+    """The scores at one `condition` and `x`. Outside a probe, that is the whole run."""
 
-    point: dict[str, str | float | None]
+    run: RunScores
+    condition: str | None
+    x: float | None
     examples: pd.DataFrame
-    """With each one's `document`, `group`, `kind` and `repeats`."""
+    """With each example's `document`, `group`, `kind` and `repeats`."""
     decoders: list[str]
     metrics: list[str]
     asked: np.ndarray
-    """`[examples, decoders]`"""
+    """`[examples, decoders]`, as is `answered`."""
     answered: np.ndarray
     values: np.ndarray
-    """`[examples, decoders, metrics]`: the mean of the samples, or NaN."""
+    """`[examples, decoders, metrics]`, as are the next two: the mean of the samples, or NaN."""
     best: np.ndarray
     failed: np.ndarray
-    cheats: dict[str, int]
-    """The `k` of each decoder that lies on the curve of cheats."""
-    shuffled: set[str]
-    better: dict[str, str]
+
+    @property
+    def is_on_curve(self) -> bool:
+        return self.condition is not None or self.x is not None
 
     @cached_property
     def bootstrap(self) -> Bootstrap:
         return Bootstrap(self.examples["group"].to_numpy())
 
+    def comparison(self, metric: str, scores: np.ndarray) -> Comparison:
+        """Compare the decoders on one metric of `scores`, which is `values` or `best`."""
+        by_decoder = scores[:, :, self.metrics.index(metric)].T
+        outputs = dict(zip(self.decoders, by_decoder, strict=True))
+        mean = Metric(metric, lower_is_better=self.run.better[metric] == "lower")
+        return Comparison("decoder", mean, self.bootstrap, outputs)
 
-def fetch_frames(connection: Connection, run: str) -> list[pd.DataFrame]:
-    """What `score_tables` needs, so that the database can be closed before the slow part."""
-    queries = (
-        """SELECT condition, x, example, decoder, bool_or(skipped IS NULL) AS answered,
-            max(document) AS document, max("group") AS "group", max(kind) AS kind,
-            bool_or(repeats)::INTEGER AS repeats
-        FROM predictions WHERE run = ? GROUP BY condition, x, example, decoder""",
-        "FROM _example_scores WHERE run = ?",
-        "SELECT decoder, k, shuffle FROM decoders WHERE run = ?",
-        "SELECT metric, better FROM metrics WHERE run = ?",
+
+def fetch_scores(connection: Connection, run: str) -> RunScores:
+    def rows(sql: str) -> list[tuple]:
+        return connection.execute(sql, [run]).fetchall()
+
+    decoders = rows(
+        "SELECT name, role, true_tokens FROM _methods WHERE run = ? AND kind = 'decoder'"
     )
-    return [connection.execute(sql, [run]).df() for sql in queries]
+    return RunScores(
+        answers=connection.execute(_ANSWERS, [run]).df(),
+        scores=connection.execute("FROM _example_scores WHERE run = ?", [run]).df(),
+        true_tokens={name: tokens for name, _, tokens in decoders if tokens is not None},
+        shuffled={name for name, role, _ in decoders if role == "shuffled"},
+        better=dict(rows("SELECT metric, better FROM metrics WHERE run = ?")),
+    )
 
 
-def score_tables(
-    answers: pd.DataFrame, scores: pd.DataFrame, records: pd.DataFrame, ways: pd.DataFrame
-) -> Iterator[ScoreTable]:
-    cheats = records.set_index("decoder")["k"].dropna().astype(int).to_dict()
-    shuffled = set(records["decoder"][records["shuffle"].notna()])
-    better = dict(zip(ways["metric"], ways["better"], strict=True))
-    scored = dict(_by_point(scores))
-    for (condition, x), asked in _by_point(answers):
-        found = scored.get((condition, x), scores[:0])
-        # A table from elsewhere may lack these columns, so any decoder's row may supply them.
-        examples = asked.sort_values("kind", key=lambda kind: kind != "first").groupby("example")
-        examples = examples[["document", "group", "kind", "repeats"]].first()
-        examples["document"] = (
-            examples["document"].astype(object).fillna(examples.index.to_series())
-        )
-        examples["group"] = examples["group"].astype(object).fillna(examples["document"])
-        decoders, metrics = (
-            pd.Index(sorted(one.unique())) for one in (asked.decoder, found.metric)
-        )
-        given, answered = np.zeros((2, len(examples), len(decoders)), bool)
-        at = examples.index.get_indexer(asked.example), decoders.get_indexer(asked.decoder)
-        given[at], answered[at] = True, asked.answered
-        cubes = np.full((3, *answered.shape, len(metrics)), np.nan)
-        at = examples.index.get_indexer(found.example), decoders.get_indexer(found.decoder)
-        for cube, column in zip(cubes, ("value", "best", "failed"), strict=True):
-            cube[*at, metrics.get_indexer(found.metric)] = found[column].astype(float)
-        values, best, failed = cubes
-        point = {"condition": condition, "x": x}
-        yield ScoreTable(
-            point,
-            examples,
-            list(decoders),
-            list(metrics),
-            given,
-            answered,
-            values,
-            best,
-            failed,
-            cheats,
-            shuffled,
-            better,
-        )
+def score_tables(run: RunScores) -> Iterator[ScoreTable]:
+    scores_by_point = dict(by_point(run.scores))
+    for point, answers in by_point(run.answers):
+        yield _score_table(run, point, answers, scores_by_point.get(point, run.scores[:0]))
 
 
-def _by_point(frame: pd.DataFrame) -> Iterator[tuple[tuple, pd.DataFrame]]:
-    for point, rows in frame.groupby(["condition", "x"], dropna=False):
-        yield tuple(None if pd.isna(part) else part for part in point), rows
+def by_point(frame: pd.DataFrame) -> Iterator[tuple[Point, pd.DataFrame]]:
+    for (condition, x), rows in frame.groupby(["condition", "x"], dropna=False):
+        yield (None if pd.isna(condition) else condition, None if pd.isna(x) else x), rows
+
+
+def _score_table(
+    run: RunScores, point: Point, answers: pd.DataFrame, scores: pd.DataFrame
+) -> ScoreTable:
+    examples = _examples(answers)
+    decoders = pd.Index(sorted(answers["decoder"].unique()))
+    metrics = pd.Index(sorted(scores["metric"].unique()))
+
+    def cells(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        return examples.index.get_indexer(rows["example"]), decoders.get_indexer(rows["decoder"])
+
+    asked = np.zeros((len(examples), len(decoders)), bool)
+    answered = np.zeros_like(asked)
+    answer_cells = cells(answers)
+    asked[answer_cells] = True
+    answered[answer_cells] = answers["answered"]
+    score_cells = (*cells(scores), metrics.get_indexer(scores["metric"]))
+
+    def as_array(column: str) -> np.ndarray:
+        array = np.full((*asked.shape, len(metrics)), np.nan)
+        array[score_cells] = scores[column].astype(float)
+        return array
+
+    condition, x = point
+    return ScoreTable(
+        run=run,
+        condition=condition,
+        x=x,
+        examples=examples,
+        decoders=list(decoders),
+        metrics=list(metrics),
+        asked=asked,
+        answered=answered,
+        values=as_array("value"),
+        best=as_array("best"),
+        failed=as_array("failed"),
+    )
+
+
+def _examples(answers: pd.DataFrame) -> pd.DataFrame:
+    # A table from elsewhere may lack these columns, so any decoder's row may supply them.
+    firsts_ahead = answers.sort_values("kind", key=lambda kind: kind != "first")
+    examples = firsts_ahead.groupby("example")[["document", "group", "kind", "repeats"]].first()
+    examples["document"] = examples["document"].astype(object).fillna(examples.index.to_series())
+    examples["group"] = examples["group"].astype(object).fillna(examples["document"])
+    return examples

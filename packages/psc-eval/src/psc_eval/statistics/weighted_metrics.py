@@ -9,15 +9,17 @@ from scipy.optimize import brentq
 
 
 def _by_value(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The weight of each distinct value, from the least up."""
+    """Return the weight of each distinct value, from the least up."""
     order = np.argsort(values)
-    return np.add.reduceat(weights[:, order], np.unique(values[order], return_index=True)[1], 1)
+    _, starts = np.unique(values[order], return_index=True)
+    return np.add.reduceat(weights[:, order], starts, axis=1)
 
 
 def _ranks(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Tied values share the middle of their ranks."""
+    """Return each example's weighted rank. Tied values share the middle of their ranks."""
     mass = _by_value(values, weights)
-    return (mass.cumsum(1) - mass / 2)[:, np.unique(values, return_inverse=True)[1]]
+    _, distinct_value = np.unique(values, return_inverse=True)
+    return (mass.cumsum(1) - mass / 2)[:, distinct_value]
 
 
 def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -30,10 +32,12 @@ def auroc(truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray) -> np.nd
 
 
 def recall_at_1pct(truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """At the lowest threshold that flags no more than 1% of the negatives."""
-    found, false = (_by_value(-forecast, weights * one).cumsum(1) for one in (truth, 1 - truth))
-    allowed = 100 * false <= false[:, -1:]
-    return np.where(false[:, -1] > 0, (found * allowed).max(1) / found[:, -1], np.nan)
+    """Return the recall at the lowest threshold that flags no more than 1% of the negatives."""
+    hits = _by_value(-forecast, weights * truth).cumsum(1)
+    false_alarms = _by_value(-forecast, weights * (1 - truth)).cumsum(1)
+    is_allowed = 100 * false_alarms <= false_alarms[:, -1:]
+    recall = np.where(is_allowed, hits, 0).max(1) / hits[:, -1]
+    return np.where(false_alarms[:, -1] > 0, recall, np.nan)
 
 
 def accuracy(truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -41,8 +45,10 @@ def accuracy(truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray) -> np
 
 
 def spearman(truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """0 for a forecast that is the same everywhere."""
-    x, y = (_ranks(one, weights) - weights.sum(1)[:, None] / 2 for one in (truth, forecast))
+    """Return the rank correlation, which is 0 for a forecast that is the same everywhere."""
+    middle_rank = weights.sum(1)[:, None] / 2
+    x = _ranks(truth, weights) - middle_rank
+    y = _ranks(forecast, weights) - middle_rank
     spread = np.sqrt(_mean(x * x, weights) * np.maximum(_mean(y * y, weights), 1e-12))
     return _mean(x * y, weights) / spread
 
@@ -53,17 +59,23 @@ def r2(truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray) -> np.ndarr
     return 1 - error / np.where(variance > 1e-12 * truth.var(), variance, np.nan)
 
 
-def most_shown(metric: str, positives: int, negatives: int) -> float | None:
-    """The highest that an interval of a share may start, with so many groups of each class.
+BY_NAME = {metric.__name__: metric for metric in (auroc, recall_at_1pct, accuracy, spearman, r2)}
+
+
+def highest_lower_bound(metric: str, positives: int, negatives: int) -> float | None:
+    """Return the highest value at which an interval may start, with so many groups of each class.
 
     Every resample of a perfect result is perfect, however few the groups. This is the value at
     which one in 40 results would be: by Clopper and Pearson, and for AUROC under Lehmann's model.
     """
+    if metric in ("accuracy", "recall_at_1pct"):
+        return 0.025 ** (1 / positives)
     if metric != "auroc":
-        return 0.025 ** (1 / positives) if metric in ("accuracy", "recall_at_1pct") else None
+        return None
 
-    def surprise(value: float) -> float:
+    def log_excess(value: float) -> float:
+        """How much likelier than 1 in 40 a perfect order is, if the true AUROC is `value`."""
         rates = np.arange(1, min(positives, negatives) + 1) * value / (1 - value)
         return np.log(rates / (rates + max(positives, negatives))).sum() - np.log(0.025)
 
-    return brentq(surprise, 1e-9, 1 - 1e-15)
+    return brentq(log_excess, 1e-9, 1 - 1e-15)

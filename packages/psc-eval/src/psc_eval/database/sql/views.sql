@@ -3,46 +3,40 @@
 -- Every guess, skipped ones too. `kind` is `first`, `heading` or `body`. Your labels come last.
 CREATE OR REPLACE VIEW predictions AS
 SELECT example, decoder, text, reference, document, sample, skipped, condition, x, paragraph, kind,
-    repeats, run, l.* EXCLUDE (run, decoder, map, example)
-FROM _predictions LEFT JOIN _labels l USING (run, decoder, example);
+    repeats, run, labels.* EXCLUDE (run, decoder, map, example)
+FROM _predictions LEFT JOIN _labels labels USING (run, decoder, example);
 
 -- The whole text of each tested document, as the model read it.
 CREATE OR REPLACE VIEW transcripts AS SELECT document, text, run FROM _transcripts;
 
+-- Each decoder, map and forecast's reader, with its `role` in the comparison.
+CREATE OR REPLACE VIEW methods AS
+SELECT kind, target, name, role, description, run FROM _methods;
+
+-- Each method beside each of its controls. `role` is the control's.
+CREATE OR REPLACE VIEW controls AS
+SELECT pair.kind, pair.target, pair.method, pair.control, described.role, pair.run
+FROM _controls pair
+JOIN _methods described
+    ON (described.run, described.kind, described.name) = (pair.run, pair.kind, pair.control)
+    AND described.target IS NOT DISTINCT FROM pair.target;
+
 -- Each decoder of a run: what it declared that it reads, a cheat's `k`, and a shuffle's `original`.
 CREATE OR REPLACE VIEW decoders AS
 WITH declared AS (
-    SELECT decoder, max(method) AS method, max(reads) AS reads, max(shuffle) AS shuffle,
+    SELECT run, decoder, max(method) AS method, max(reads) AS reads, max(shuffle) AS shuffle,
         count(DISTINCT example) FILTER (skipped IS NULL) AS answered,
-        count(DISTINCT example) FILTER (skipped IS NOT NULL) AS skipped, run
+        count(DISTINCT example) FILTER (skipped IS NOT NULL) AS skipped
     FROM _predictions
     GROUP BY run, decoder
-), recorded AS (
-    FROM declared LEFT JOIN (
-        SELECT run, name AS decoder, max(settings ->> '$.decoder') AS recipe,
-            max(settings ->> '$.files') AS files, max(settings ->> '$.seed') AS seed
-        FROM _sources WHERE kind = 'decoder' GROUP BY ALL
-    ) USING (run, decoder)
+), cheats AS (
+    SELECT run, name AS decoder, true_tokens AS k FROM _methods WHERE kind = 'decoder'
+), originals AS (
+    SELECT run, control AS decoder, method AS original
+    FROM controls WHERE kind = 'decoder' AND role = 'shuffled'
 )
--- A table from elsewhere has no record of how it was made, so there the name has to serve.
-SELECT decoder, method, reads, shuffle, answered, skipped, run,
-    CASE
-        WHEN shuffle IS NOT NULL THEN NULL
-        WHEN coalesce(method, decoder) = 'blank' THEN 0
-        WHEN recipe IS NOT NULL THEN if(method = 'cheat', TRY_CAST(recipe ->> '$.k' AS INTEGER), NULL)
-        WHEN coalesce(method, 'cheat') = 'cheat'
-            THEN TRY_CAST(regexp_extract(decoder, '^cheat-(\d+)$', 1) AS INTEGER)
-    END AS k,
-    (
-        SELECT first(a.decoder ORDER BY a.seed IS DISTINCT FROM b.seed, a.answered DESC, a.decoder)
-        FROM recorded a
-        WHERE a.run = b.run AND a.shuffle IS NULL AND b.shuffle IS NOT NULL AND if(
-            a.recipe IS NULL OR b.recipe IS NULL,
-            a.method = b.method AND b.decoder = a.decoder || '-shuffled-' || b.shuffle,
-            a.recipe = b.recipe AND coalesce(a.files = b.files, true)
-        )
-    ) AS original
-FROM recorded b;
+SELECT decoder, method, reads, shuffle, answered, skipped, run, k, original
+FROM declared LEFT JOIN cheats USING (run, decoder) LEFT JOIN originals USING (run, decoder);
 
 -- The settings and package versions behind each decoder, map and scorer.
 CREATE OR REPLACE VIEW settings AS
@@ -67,8 +61,8 @@ WHERE skipped IS NULL;
 
 -- One value for each guess and metric. A failure is NULL, with its `error`. Your labels come last.
 CREATE OR REPLACE VIEW scores AS
-SELECT s.*, l.* EXCLUDE (run, decoder, map, example)
-FROM _scores s LEFT JOIN _labels l USING (run, decoder, example);
+SELECT scored.*, labels.* EXCLUDE (run, decoder, map, example)
+FROM _scores scored LEFT JOIN _labels labels USING (run, decoder, example);
 
 -- Which way each metric is `better`: `higher`, `lower` or `neither`.
 CREATE OR REPLACE VIEW metrics AS
@@ -101,8 +95,8 @@ GROUP BY run, decoder, metric, better, condition, x, example;
 
 -- The mean and the best of an example's samples. A rubric's -1 is left out. Your labels come last.
 CREATE OR REPLACE VIEW example_scores AS
-SELECT s.*, l.* EXCLUDE (run, decoder, map, example)
-FROM _example_scores s LEFT JOIN _labels l USING (run, decoder, example);
+SELECT scored.*, labels.* EXCLUDE (run, decoder, map, example)
+FROM _example_scores scored LEFT JOIN _labels labels USING (run, decoder, example);
 
 -- The examples that every decoder of the run was given. They are those of `summary`.
 CREATE OR REPLACE VIEW compared_examples AS
@@ -125,66 +119,89 @@ WHERE skipped IS NULL
 GROUP BY run, condition, x, example, compared
 HAVING count(DISTINCT decoder) = compared;
 
+-- The views below are cuts of `_estimates`. These three give them its rows in their own words.
+
+CREATE OR REPLACE VIEW _decoder_means AS
+SELECT * RENAME (method AS decoder, value AS mean) FROM _estimates
+WHERE kind = 'decoder' AND statistic IN ('mean', 'best');
+
+CREATE OR REPLACE VIEW _reader_metrics AS
+SELECT estimate.* RENAME (method AS reader), described.reads
+FROM _estimates estimate
+JOIN _methods described
+    ON (described.run, described.kind, described.target, described.name)
+    = (estimate.run, estimate.kind, estimate.target, estimate.method)
+WHERE estimate.kind = 'forecast' AND statistic = 'value';
+
+-- A contrast is stored in one direction, and this view has it in both.
+CREATE OR REPLACE VIEW _contrasts AS
+FROM _estimates WHERE statistic = 'difference'
+UNION ALL
+SELECT * REPLACE (
+    other AS method, method AS other, -value AS value, -ci_high AS ci_low, -ci_low AS ci_high,
+    coalesce(other_run, run) AS run, if(other_run IS NULL, NULL, run) AS other_run
+)
+FROM _estimates WHERE statistic = 'difference' AND kind <> 'steering';
+
 -- Means with 95% intervals. A decoder that skips examples has a smaller `n`, and `failed` counts NULLs.
 CREATE OR REPLACE VIEW summary AS
 SELECT decoder, metric, n, mean, std, ci_low, ci_high, median, documents, left_out, failed, reads,
     condition, x, run, groups
-FROM _means JOIN decoders USING (run, decoder)
+FROM _decoder_means JOIN decoders USING (run, decoder)
 WHERE part = 'all' AND statistic = 'mean';
 
 -- The same on only the examples that no decoder skipped, apart from a shuffle. Compare cheats here.
 CREATE OR REPLACE VIEW shared_summary AS
 SELECT decoder, metric, n, mean, std, ci_low, ci_high, median, documents, left_out, failed, reads,
     condition, x, run, groups
-FROM _means JOIN decoders USING (run, decoder)
+FROM _decoder_means JOIN decoders USING (run, decoder)
 WHERE part = 'shared';
 
 -- Means by `part`: `first`, `heading`, `body`, and `not_repeated`.
 CREATE OR REPLACE VIEW breakdowns AS
 SELECT part, decoder, metric, n, mean, std, ci_low, ci_high, left_out, run
-FROM _means
+FROM _decoder_means
 WHERE part NOT IN ('all', 'shared');
 
 -- A probe's curves. `statistic` is the `mean` or the `best` of each example's samples.
 CREATE OR REPLACE VIEW curves AS
 SELECT decoder, metric, condition, coalesce(x, 0) AS x, statistic, n, mean, ci_low, ci_high, run
-FROM _means
+FROM _decoder_means
 WHERE x IS NOT NULL OR condition IS NOT NULL;
 
 -- `decoder` minus `other`, paired on the examples that those two answered.
 CREATE OR REPLACE VIEW comparisons AS
-SELECT decoder, other, metric, n, difference, ci_low, ci_high, left_out, condition, x, run
-FROM _differences
-UNION ALL
-SELECT other, decoder, metric, n, -difference, -ci_high, -ci_low, left_out, condition, x, run
-FROM _differences;
+SELECT method AS decoder, other, metric, n, value AS difference, ci_low, ci_high, left_out,
+    condition, x, run
+FROM _contrasts
+WHERE kind = 'decoder' AND other_run IS NULL;
 
 -- `decoder` in `run` minus `other` in `other_run`, paired on the examples that both answered.
 CREATE OR REPLACE VIEW run_comparisons AS
-SELECT other_run, decoder, other, metric, n, difference, ci_low, ci_high, groups, left_out,
-    condition, x, run
-FROM _run_differences
-UNION ALL
-SELECT run, other, decoder, metric, n, -difference, -ci_high, -ci_low, groups, left_out, condition,
-    x, other_run
-FROM _run_differences;
+SELECT other_run, method AS decoder, other, metric, n, value AS difference, ci_low, ci_high, groups,
+    left_out, condition, x, run
+FROM _contrasts
+WHERE kind = 'decoder' AND other_run IS NOT NULL;
 
 -- The comparisons that isolate the activations: against the `context` alone, or `shuffled`.
 CREATE OR REPLACE VIEW activation_gain AS
-SELECT c.decoder, c.other, if(b.shuffle IS NULL, 'context', 'shuffled ' || b.shuffle) AS control,
-    metric, n, difference, ci_low, ci_high, condition, x, c.run
-FROM comparisons c
-JOIN decoders a ON (a.run, a.decoder) = (c.run, c.decoder)
-JOIN decoders b ON (b.run, b.decoder) = (c.run, c.other)
-WHERE a.method = b.method AND a.shuffle IS NULL AND contains(a.reads, 'activations') AND if(
-    b.shuffle IS NULL,
-    a.reads = 'activations+context' AND b.reads = 'context',
-    b.original = a.decoder
-);
+WITH described AS (FROM _methods WHERE kind = 'decoder')
+SELECT decoder, other,
+    if(control.role = 'text', 'context', 'shuffled ' || control.shuffle) AS control,
+    metric, n, difference, ci_low, ci_high, condition, x, run
+FROM comparisons
+SEMI JOIN (SELECT run, method AS decoder, control AS other FROM _controls WHERE kind = 'decoder')
+    USING (run, decoder, other)
+JOIN (SELECT run, name AS decoder, role, reads FROM described) tested USING (run, decoder)
+JOIN (SELECT run, name AS other, role, shuffle FROM described) control USING (run, other)
+WHERE (control.role = 'text' AND tested.role = 'joint')
+    OR (control.role = 'shuffled' AND contains(tested.reads, 'activations'));
 
 -- Where a decoder falls on the curve of blank and cheat-K. `off_curve` is `below` or `above`.
 CREATE OR REPLACE VIEW cheat_tokens AS
-SELECT decoder, metric, n, tokens, ci_low, ci_high, off_curve, run FROM _cheat_tokens;
+SELECT method AS decoder, metric, n, value AS tokens, ci_low, ci_high, off_curve, run
+FROM _estimates
+WHERE statistic = 'cheat_tokens';
 
 -- The share of the judgements that are at or above each level.
 CREATE OR REPLACE VIEW rubric_levels AS
@@ -201,23 +218,28 @@ GROUP BY run, decoder, metric, level;
 
 -- Kendall's tau-b between two decoders on one metric, and between two metrics of one decoder.
 CREATE OR REPLACE VIEW correlations AS
-SELECT decoder, metric, other_decoder, other_metric, n, tau, run FROM _correlations
+SELECT method AS decoder, metric, other AS other_decoder, other_metric, n, value AS tau, run
+FROM _estimates WHERE statistic = 'tau'
 UNION ALL
-SELECT other_decoder, other_metric, decoder, metric, n, tau, run FROM _correlations;
+SELECT other, other_metric, method, metric, n, value, run
+FROM _estimates WHERE statistic = 'tau';
 
 -- Each map on each held-out example. `rank` is 1 if its own reference is the nearest candidate.
 CREATE OR REPLACE VIEW map_losses AS
 SELECT map, example, document, split, loss, cosine, rank, candidates, run,
-    l.* EXCLUDE (run, decoder, map, example)
-FROM _losses LEFT JOIN _labels l USING (run, map, example);
+    labels.* EXCLUDE (run, decoder, map, example)
+FROM _losses LEFT JOIN _labels labels USING (run, map, example);
 
 -- Each map's held-out loss and retrieval accuracy, with its main settings.
 CREATE OR REPLACE VIEW maps AS
-SELECT map, split, n, m.loss, ci_low, ci_high, cosine, retrieval, candidates,
+SELECT map, split, n, loss, ci_low, ci_high, cosine, retrieval, candidates,
     settings ->> 'reads' AS inputs, settings ->> 'form' AS form, settings ->> 'parts' AS parts,
     settings ->> 'layers' AS layers, settings ->> 'kind' AS kind, settings ->> 'loss' AS objective,
     settings ->> 'encoder' AS encoder, run
-FROM _map_means m
+FROM (
+    SELECT run, method AS map, part AS split, n, value AS loss, ci_low, ci_high
+    FROM _estimates WHERE kind = 'map'
+)
 JOIN (
     SELECT run, map, split, avg(cosine) AS cosine, avg((rank = 1)::INTEGER) AS retrieval,
         max(candidates) AS candidates
@@ -229,18 +251,20 @@ LEFT JOIN (SELECT run, name AS map, settings FROM _sources WHERE kind = 'map') U
 -- How well each reader forecasts its target, on the test split.
 CREATE OR REPLACE VIEW forecasts AS
 SELECT target, reader, metric, n, value, ci_low, ci_high, groups, chance, above_chance, reads, run
-FROM _forecast_metrics
+FROM _reader_metrics
 WHERE nearest IS NULL;
 
 -- One reader minus another, paired on the same examples.
 CREATE OR REPLACE VIEW forecast_gain AS
-SELECT target, reader, other, metric, n, difference, ci_low, ci_high, run FROM _forecast_gains;
+SELECT target, method AS reader, other, metric, n, value AS difference, ci_low, ci_high, run
+FROM _contrasts
+WHERE kind = 'forecast';
 
 -- The first metric at the boundaries from `nearest` to `furthest` tokens before the event.
 CREATE OR REPLACE VIEW forecast_ahead AS
 SELECT target, reader, metric, nearest, furthest, n, value, ci_low, ci_high, chance, above_chance,
     run
-FROM _forecast_metrics
+FROM _reader_metrics
 WHERE nearest IS NOT NULL;
 
 -- Each layer, or other set of `features`, at its best penalty. This is of the validation split.
@@ -257,8 +281,16 @@ FROM _forecasts;
 
 -- The `outcome` after a push in one `direction`, and its paired difference from an `other`.
 CREATE OR REPLACE VIEW steering AS
-SELECT target, outcome, direction, other, n, mean, difference, ci_low, ci_high, cut_off, run
-FROM _steering_effects;
+WITH pushes AS (FROM _estimates WHERE kind = 'steering'), directions AS (
+    SELECT run, target, method, max(value) FILTER (statistic = 'mean') AS mean,
+        max(value) FILTER (statistic = 'cut_off') AS cut_off
+    FROM pushes
+    GROUP BY ALL
+)
+SELECT target, metric AS outcome, method AS direction, other, n, mean, value AS difference, ci_low,
+    ci_high, cut_off, run
+FROM pushes JOIN directions USING (run, target, method)
+WHERE statistic = 'difference';
 
 -- What the model wrote after each push.
 CREATE OR REPLACE VIEW steered AS

@@ -1,17 +1,13 @@
 """What every chapter offers to the terminal, the page and a notebook."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from psc_core.kit import Row, print_prose
-from psc_eval.report.findings import Findings
+from psc_eval.findings.run_results import RunResults
 from psc_eval.report.tables import Table
 
-if TYPE_CHECKING:
-    from psc_eval.report.figures.plate import Plate
-
-TESTED = "What was tested?"
+WHAT_WAS_TESTED = "What was tested?"
 
 
 class Answer(NamedTuple):
@@ -21,36 +17,35 @@ class Answer(NamedTuple):
 
 
 class Chapter(ABC):
-    def __init__(self, found: Findings) -> None:
-        self.found = found
+    def __init__(self, results: RunResults) -> None:
+        self.results = results
 
     @property
-    def run(self) -> str:
-        return self.found.run
+    def file_prefix(self) -> str:
+        """What the names of its figures' and tables' files start with."""
+        return self.results.run
 
     @property
     def subtitle(self) -> str:
-        run = f"run {self.run}" * (self.run != "default")
-        return " \u00b7 ".join(filter(None, [self.found.about["model"], run]))
+        parts = [self.results.model] if self.results.model else []
+        if self.results.run != "default":
+            parts.append(f"run {self.results.run}")
+        return " \u00b7 ".join(parts)
 
     @property
     def warnings(self) -> list[str]:
-        return self.found.warnings
+        return self.results.warnings
 
     @abstractmethod
     def answers(self) -> list[Answer]:
-        """The first is the chapter's title."""
+        """Return its questions with their answers. The first question is the chapter's title."""
 
     @abstractmethod
     def tables(self) -> list[Table]:
-        """The first stands beside the answers."""
-
-    def plates(self) -> "Iterable[Plate]":
-        """The first stands beside the answers."""
-        return ()
+        """Return its tables. The first stands beside the answers."""
 
     def transcripts(self, budget: int) -> Row | None:
-        """What the page's viewer shows, in about so many bytes."""
+        """Return what the page's viewer shows, in about `budget` bytes."""
         return None
 
     def printed_tables(self, brief: bool) -> list[Table]:
@@ -66,5 +61,5 @@ class Chapter(ABC):
 
 
 def answered(*pairs: tuple[str, str]) -> list[Answer]:
-    """The questions that have an answer."""
-    return [Answer(*pair) for pair in pairs if pair[1]]
+    """Return the questions whose answer is not empty."""
+    return [Answer(question, text) for question, text in pairs if text]

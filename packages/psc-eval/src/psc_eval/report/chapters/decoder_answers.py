@@ -1,181 +1,160 @@
-"""What a comparison of decoders found, in words that follow its intervals."""
+"""The findings of a comparison of decoders, in words."""
 
-from psc_core.kit import Row
-from psc_eval.report.chapters.chapter import TESTED, Answer, answered
-from psc_eval.report.findings import Findings
-from psc_eval.report.names import ALONE, UNDECLARED
-from psc_eval.report.wording import (
-    BETTER,
-    GAINS,
-    counted,
-    evidence,
-    sentences,
-    smallness,
-    token_counts,
-    with_interval,
-)
+from psc_eval.findings.decoders import DecoderFindings
+from psc_eval.findings.run_results import RunResults
+from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, answered
+from psc_eval.report.names import UNKNOWN_GROUPS, descriptions, metric_meaning
+from psc_eval.report.verdicts import BETTER, GAIN, remark_on_size, verdict_in_words
+from psc_eval.report.wording import counted, evidence, sentences, tokens_in_words, with_interval
+from psc_eval.statistics.estimate import Estimate
 
 
-def decoder_answers(found: Findings) -> list[Answer]:
-    noun, ours = found.noun, found.reading("activations")
+def decoder_answers(findings: DecoderFindings) -> list[Answer]:
+    results = findings.results
+    noun = results.noun
     question = f"Can the next {noun} be read from the model's activations?"
-    if not found.scores:
-        said = "It has no statistics yet, or no example that all its decoders were given."
-        return answered((question, f"This run cannot say. {said}"))
-    if not found.measures_closeness:
-        said = f"No score of it measures how near a guess is to the true {noun}. Add -s cosine."
-        return answered((question, f"This run cannot say. {said}"), (TESTED, _tested(found)))
-    if not ours:
+    if not results.scores:
+        reason = "It has no statistics yet, or no example that all its decoders were given."
+        return answered((question, f"This run cannot say. {reason}"))
+    tested = WHAT_WAS_TESTED, _tested(results)
+    if not results.measures_closeness:
+        reason = f"No score of it measures how near a guess is to the true {noun}. Add -s cosine."
+        return answered((question, f"This run cannot say. {reason}"), tested)
+    if not findings.candidates:
         return answered(
-            (f"Which decoder comes nearest to the next {noun}?", _nearest(found)),
-            (TESTED, _tested(found)),
-            ("Do the activations add to the visible text?", _added(found)[1]),
+            (f"Which decoder comes nearest to the next {noun}?", _nearest(findings)),
+            tested,
+            ("Do the activations add to the visible text?", _adds_to_text(findings)),
         )
     return answered(
-        (question, _readable(found, ours)),
-        (TESTED, _tested(found)),
-        ("Do the activations tell more than the visible text?", _beyond_text(found, ours[0])),
-        (f"Is it this {noun}, or only the response's topic?", _particular(found, ours)),
+        (question, _readable(findings)),
+        tested,
+        ("Do the activations tell more than the visible text?", _beyond_text(findings)),
+        (f"Is it this {noun}, or only the response's topic?", _particular(findings)),
     )
 
 
-def _tested(found: Findings) -> str:
-    size, noun = max(found.scores.values(), key=lambda row: row["n"]), found.noun
-    model, section = found.about["model"], found.setting("section")
-    where = " of its reasoning" * (section == "reasoning")
-    return sentences(
-        f"The activations (the residual stream) of {model} were stored just before each {noun}"
-        f"{where}." * bool(model),
-        f"{counted(len(found.decoders), 'decoder')} guessed the {noun} that followed, at "
-        + counted(size["n"], "point")
-        + (
-            f" in {counted(size['documents'], 'response')}." if found.knows_groups else f". {ALONE}"
-        ),
-        found.meaning(),
-        smallness(size["n"], size["groups"], noun),
-    )
-
-
-def _introduced(found: Findings, decoder: str) -> str:
-    return f"`{decoder}`, which {found.explained[decoder]}"
-
-
-def _against(found: Findings, decoder: str, other: str) -> str:
-    """Such as `clearly better than X, which ... (+0.2, ...)`."""
-    gap = found.paired[decoder, other]
-    return f"{BETTER[found.lead(gap)]} than {_introduced(found, other)} {evidence(gap, found.noun)}"
-
-
-def _score(found: Findings, decoder: str) -> str:
-    return f"It scores {with_interval(found.scores[decoder], 'mean')} in {found.metric}."
-
-
-def _shuffled(found: Findings, decoder: str, shuffle: str) -> Row | None:
-    wanted = decoder, f"shuffled {shuffle}"
-    return next((row for row in found.gains if (row["decoder"], row["control"]) == wanted), None)
-
-
-def _readable(found: Findings, ours: list[str]) -> str:
-    blanks, noun = found.reading("nothing"), found.noun
-    judged = [
-        name
-        for name in ours
-        if _shuffled(found, name, "across") or any((name, one) in found.paired for one in blanks)
-    ]
-    best = (judged or ours)[0]
-    which = f"Of the {len(ours)} decoders that see only them, the best" if ours[1:] else ""
-    which += " that has a control" * (best != ours[0])
-    opening = f"{which or 'The decoder that sees only them'} is {_introduced(found, best)}."
-    blanks = [name for name in blanks if (best, name) in found.paired]
-    if gap := _shuffled(found, best, "across"):
-        said = (
-            f"That is {BETTER[found.lead(gap)]} than with the activations of another "
-            f"prompt's response {evidence(gap, noun)}."
+def _tested(results: RunResults) -> str:
+    sample, noun = results.largest_sample, results.noun
+    parts = []
+    if results.model:
+        where = " of its reasoning" if results.setting("section") == "reasoning" else ""
+        parts.append(
+            f"The activations (the residual stream) of {results.model} were stored just before "
+            f"each {noun}{where}."
         )
-    elif blanks:
-        gap = found.paired[best, blanks[0]]
-        said = f"That is {_against(found, best, blanks[0])}."
+    guessed = (
+        f"{counted(len(results.decoders), 'decoder')} guessed the {noun} that followed, at "
+        f"{counted(sample.n, 'point')}"
+    )
+    if results.knows_groups:
+        parts.append(f"{guessed} in {counted(sample.documents, 'response')}.")
     else:
-        advice = "To judge that, add `blank`, or the same decoder with --shuffle across."
-        return sentences("This run has no control to tell.", opening, _score(found, best), advice)
-    word = "Not clearly." if found.sign * gap["difference"] > 0 else "No sign of it."
-    if found.lead(gap) > 0:
-        word = "Yes, but see the warning below." if found.warnings else "Yes."
-    return sentences(word, opening, _score(found, best), said, _worth(found, best))
+        parts.append(f"{guessed}. {UNKNOWN_GROUPS}")
+    return sentences([*parts, metric_meaning(results), remark_on_size(sample, noun)])
 
 
-def _worth(found: Findings, decoder: str) -> str:
-    if not (row := found.worth.get(decoder)):
-        return ""
-    value, *ends = token_counts(row, "{} or more", "{} or fewer")
-    interval = f"95% interval {' to '.join(ends)}" if ends else "too few groups for an interval"
-    return (
-        f"Its guess is worth as much as the {found.noun}'s first {value} true tokens "
-        f"({interval}, {counted(row['n'], found.noun)} long enough to tell)."
-    )
-
-
-def _added(found: Findings) -> tuple[bool, str]:
-    """Whether a decoder of both beats each of its twins of the text alone, and the sentence."""
-    if not (gain := found.gain_over_text):
-        return False, ""
-    return found.lead(gain) > 0, (
-        f"Adding the activations to the visible text, `{gain['decoder']}` against "
-        f"`{gain['other']}`, gave {GAINS[found.lead(gain)]} {evidence(gain, found.noun)}."
-    )
-
-
-def _beyond_text(found: Findings, best: str) -> str:
-    texts = [name for name in found.reading("context") if (best, name) in found.paired]
-    if not texts:
-        return (
-            "This run cannot say, since no decoder reads the text. Add `previous`, and maps with "
-            "--inputs context and --inputs both."
-        )
-    leads = [found.lead(found.paired[best, name]) for name in texts]
-    adds, added = _added(found)
-    if min(leads) > 0:
-        word = "Yes, more than any reader of the text that was tried."
-    elif adds:
-        word = "They add something to it" + (
-            ", but alone they tell less." if min(leads) < 0 else "."
+def _readable(findings: DecoderFindings) -> str:
+    results, finding = findings.results, findings.readable()
+    best, contrast = finding.method, finding.evidence
+    if len(findings.candidates) == 1:
+        subject = "The decoder that sees only them"
+    else:
+        subject = f"Of the {len(findings.candidates)} decoders that see only them, the best"
+    if best != findings.candidates[0]:
+        subject += " that has a control"
+    parts = [
+        verdict_in_words(finding, results.noun, has_warnings=bool(results.warnings)),
+        f"{subject} is {_introduce(results, best)}.",
+        _score(results, best),
+    ]
+    if contrast is None:
+        parts.append("To judge that, add `blank`, or the same decoder with --shuffle across.")
+        return sentences(parts)
+    if results.decoders[str(contrast.other)].role == "shuffled":
+        parts.append(
+            f"That is {BETTER[contrast.lead]} than with the activations of another "
+            f"prompt's response {evidence(contrast, results.noun)}."
         )
     else:
-        word = "No sign of it." if min(leads) < 0 else "Not clearly."
-    strongest = texts[leads.index(min(leads))]
-    method = found.decoders[best]["method"]
-    twins = [
-        n for n in texts if method and found.decoders[n]["method"] == method and n != strongest
+        parts.append(f"That is {_compare(results, contrast)}.")
+    return sentences([*parts, _worth(findings, best)])
+
+
+def _beyond_text(findings: DecoderFindings) -> str:
+    results, finding = findings.results, findings.beyond_text()
+    opening = verdict_in_words(finding, results.noun)
+    if finding.evidence is None:
+        return f"{opening} Add `previous`, and maps with --inputs context and --inputs both."
+    parts = [
+        opening,
+        _adds_to_text(findings),
+        f"From the activations alone, `{finding.method}` is {_compare(results, finding.evidence)}.",
     ]
-    return sentences(
-        word,
-        added,
-        f"From the activations alone, `{best}` is {_against(found, best, strongest)}.",
-        *(f"It is {_against(found, best, name)}." for name in twins[:1] if method != "map"),
-    )
+    against_twin = findings.against_twin(finding)
+    if against_twin:
+        parts.append(f"It is {_compare(results, against_twin)}.")
+    return sentences(parts)
 
 
-def _particular(found: Findings, ours: list[str]) -> str:
-    if not (gap := next(filter(None, (_shuffled(found, name, "within") for name in ours)), None)):
+def _adds_to_text(findings: DecoderFindings) -> str:
+    finding = findings.adds_to_text()
+    if finding is None or finding.evidence is None:
         return ""
-    word = (
-        f"It is particular to this {found.noun}." if found.lead(gap) > 0 else "That is not clear."
-    )
     return (
-        f"{word} `{gap['decoder']}` is {BETTER[found.lead(gap)]} than with the activations "
-        f"of an earlier point of the same response {evidence(gap, found.noun)}."
+        f"Adding the activations to the visible text, `{finding.method}` against "
+        f"`{finding.control}`, gave {GAIN[finding.evidence.lead]} "
+        f"{evidence(finding.evidence, findings.results.noun)}."
     )
 
 
-def _nearest(found: Findings) -> str:
-    """For a run in which no decoder is known to read only the activations."""
-    own = found.reading(UNDECLARED) or [n for n in found.scores if found.reads[n] != "reference"]
-    best, *others = found.ranked(own or list(found.scores))
-    rivals = [name for name in others if (best, name) in found.paired]
-    return sentences(
-        f"The {'nearest' if others else 'only candidate'} is {_introduced(found, best)}.",
-        _score(found, best),
-        *(f"That is {_against(found, best, name)}." for name in rivals[:1]),
-        _worth(found, best),
-        f"No decoder with a {found.metric} score has declared that it reads only the activations.",
+def _particular(findings: DecoderFindings) -> str:
+    finding, noun = findings.particular(), findings.results.noun
+    if finding is None or finding.evidence is None:
+        return ""
+    return (
+        f"{verdict_in_words(finding, noun)} `{finding.method}` is {BETTER[finding.evidence.lead]} "
+        "than with the activations of an earlier point of the same response "
+        f"{evidence(finding.evidence, noun)}."
+    )
+
+
+def _nearest(findings: DecoderFindings) -> str:
+    """Answer for a run in which no decoder is known to read only the activations."""
+    results = findings.results
+    best, *others = findings.ranking()
+    subject = "The nearest" if others else "The only candidate"
+    parts = [f"{subject} is {_introduce(results, best)}.", _score(results, best)]
+    rivals = [name for name in others if (best, name) in results.contrasts]
+    if rivals:
+        parts.append(f"That is {_compare(results, results.contrasts[best, rivals[0]])}.")
+    parts.append(_worth(findings, best))
+    parts.append(
+        f"No decoder with a {results.metric} score has declared that it reads only the activations."
+    )
+    return sentences(parts)
+
+
+def _introduce(results: RunResults, decoder: str) -> str:
+    return f"`{decoder}`, which {descriptions(results)[decoder]}"
+
+
+def _compare(results: RunResults, contrast: Estimate) -> str:
+    """Return words such as `clearly better than X, which ... (+0.2, ...)`."""
+    other = _introduce(results, str(contrast.other))
+    return f"{BETTER[contrast.lead]} than {other} {evidence(contrast, results.noun)}"
+
+
+def _score(results: RunResults, decoder: str) -> str:
+    return f"It scores {with_interval(results.scores[decoder])} in {results.metric}."
+
+
+def _worth(findings: DecoderFindings, decoder: str) -> str:
+    if decoder not in findings.worth:
+        return ""
+    worth, noun = findings.worth[decoder], findings.results.noun
+    tokens, interval = tokens_in_words(worth)
+    return (
+        f"Its guess is worth as much as the {noun}'s first {tokens} true tokens "
+        f"({interval}, {counted(worth.tokens.n, noun)} long enough to tell)."
     )

@@ -1,186 +1,227 @@
 """The chapter of a study: decoders beside their baselines and controls."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from psc_core.kit import Row
-from psc_eval.report import wording
+from psc_eval.findings.decoders import DecoderFindings
+from psc_eval.findings.run_results import RunResults
+from psc_eval.report import names
 from psc_eval.report.chapters.chapter import Answer, Chapter
 from psc_eval.report.chapters.decoder_answers import decoder_answers
 from psc_eval.report.chapters.maps import map_table
-from psc_eval.report.names import ALONE, CHEAT_TOKENS, INTERVALS
-from psc_eval.report.tables import Table
+from psc_eval.report.names import CHEAT_TOKENS, INTERVALS, metric_meaning, metric_title
+from psc_eval.report.tables import Table, TableRow
 from psc_eval.report.transcripts import guesses_in_transcripts
-from psc_eval.report.wording import estimate, sentences
-
-if TYPE_CHECKING:
-    from psc_eval.report.figures.plate import Plate
+from psc_eval.report.wording import in_brackets, listed, number, sentences, tokens_in_brackets
+from psc_eval.statistics.estimate import Estimate
 
 _PARTS = ("first", "heading", "body", "not_repeated")
 _MOST_METRICS = 8
+_MOST_COLUMNS = 4
 
 
-class Decoders(Chapter):
+class DecodersChapter(Chapter):
+    def __init__(self, results: RunResults) -> None:
+        super().__init__(results)
+        self.findings = DecoderFindings(results)
+
     def answers(self) -> list[Answer]:
-        return decoder_answers(self.found)
+        return decoder_answers(self.findings)
 
     def tables(self) -> list[Table]:
-        tables = [self.headline(), self._gains(), self._other_metrics(), self._comparisons()]
-        return [one for one in (*tables, self._breakdowns(), map_table(self.found)) if one.rows]
+        tables = [
+            self._headline(),
+            self._gains(),
+            self._other_metrics(),
+            self._contrasts(),
+            self._breakdowns(),
+            map_table(self.results),
+        ]
+        return [table for table in tables if table.rows]
 
     def printed_tables(self, brief: bool) -> list[Table]:
         if brief:
             return [self._brief()]
-        return [self.headline(), self._gains(), self._other_metrics(), map_table(self.found)]
-
-    def plates(self) -> "Iterable[Plate]":
-        from psc_eval.report.figures.decoders import decoder_plates
-
-        return decoder_plates(self.found)
+        return [self._headline(), self._gains(), self._other_metrics(), map_table(self.results)]
 
     def transcripts(self, budget: int) -> Row | None:
-        return guesses_in_transcripts(self.found, budget, curves=False)
+        return guesses_in_transcripts(self.results, budget, curves=False)
 
-    def _table(self, name: str, title: str, remark: str, columns: list[str], rows: Any) -> Table:
-        return Table(name, title, remark, columns, list(rows), self.found.explained)
+    def _table(
+        self, name: str, title: str, remark: str, columns: list[str], rows: list[TableRow]
+    ) -> Table:
+        return Table(name, title, remark, columns, rows, names.descriptions(self.results))
 
-    def _grouped(self, cells: Callable[[str], list[Any]]) -> Iterable[list[Any] | str]:
-        """A row for each decoder, under a heading for what it reads."""
-        found = self.found
-        for heading, members in groupby(found.reads if found.summary else (), found.heading):
-            yield heading
-            yield from ([decoder, *cells(decoder)] for decoder in members)
+    def _rows_by_inputs(self, cells_of: Callable[[str], list[Any]]) -> list[TableRow]:
+        """Return a row for each decoder, under a heading for what it reads."""
+        if not self.results.means:
+            return []
+        rows: list[TableRow] = []
+        for heading, decoders in groupby(self.results.decoders.values(), names.inputs_heading):
+            rows.append(heading)
+            rows += [[decoder.name, *cells_of(decoder.name)] for decoder in decoders]
+        return rows
 
     def _brief(self) -> Table:
-        """The answers speak of the controls that this leaves out."""
-        found, left_out = self.found, ("reference", "shuffled activations")
-        main = [name for name in found.scores if found.reads[name] not in left_out]
-        rows = [
-            [name, found.heading(name)[6:], estimate(found.scores[name]), found.scores[name]["n"]]
-            for name in main or found.scores
+        """Return the scores without the cheats and shuffles, which the answers speak of."""
+        results = self.results
+        scored = [results.decoders[name] for name in results.scores]
+        shown = [decoder for decoder in scored if decoder.role not in ("cheat", "shuffled")]
+        rows: list[TableRow] = [
+            [decoder.name, names.inputs_in_words(decoder), *_and_n(results.scores[decoder.name])]
+            for decoder in shown or scored
         ]
-        more = len(found.decoders) - len(rows)
-        rest = f"The report has {more} more decoders." if more > 1 else ""
-        remark = sentences(INTERVALS, found.encoder_remark(), rest)
-        return self._table("", "Scores", remark, ["decoder", "reads", found.titled(), "n"], rows)
+        remarks = [INTERVALS, names.encoder_remark(results, results.metric)]
+        hidden = len(results.decoders) - len(rows)
+        if hidden > 1:
+            remarks.append(f"The report has {hidden} more decoders.")
+        columns = ["decoder", "reads", metric_title(results), "n"]
+        return self._table("", "Scores", sentences(remarks), columns, rows)
 
-    def headline(self) -> Table:
-        found, worth = self.found, self.found.worth
-        narrow = found.by_decoder("shared_summary")
-        least = min((row["left_out"] for row in found.scores.values()), default=0)
-        fewer = min((row["left_out"] for row in narrow.values()), default=0) > least
+    def _headline(self) -> Table:
+        results, worth = self.results, self.findings.worth
+        shared = self.findings.shared_means()
 
-        def cells(decoder: str) -> list[Any]:
-            # A cheat has answered only the longer references, which score differently.
-            apart = decoder not in found.complete and not found.decoders[decoder]["shuffle"]
-            own = (
-                ["", ""] if apart and fewer else _and_n(found.summary.get((decoder, found.metric)))
+        def cells_of(decoder: str) -> list[Any]:
+            cells = _and_n(results.means.get((decoder, results.metric)))
+            if shared:
+                # A cheat has answered only the longer references, which score differently.
+                is_shuffle = results.decoders[decoder].role == "shuffled"
+                if decoder not in results.complete_decoders and not is_shuffle:
+                    cells = ["", ""]
+                cells += _and_n(shared.get(decoder))
+            if worth:
+                cells.append(tokens_in_brackets(worth.get(decoder)))
+            return cells
+
+        columns = ["decoder", metric_title(results), "n"]
+        remarks = self._coverage(has_shared_column=bool(shared))
+        if shared:
+            columns += ["where none skips", "n"]
+        if worth:
+            columns.append("cheat tokens")
+            remarks.append(CHEAT_TOKENS)
+        rows = self._rows_by_inputs(cells_of)
+        return self._table("decoders", "Decoders", sentences(remarks), columns, rows)
+
+    def _coverage(self, has_shared_column: bool) -> list[str]:
+        """Return the remarks on which examples the means are of."""
+        results = self.results
+        if not results.means:
+            return []
+        fullest = max(results.means.values(), key=lambda mean: mean.n)
+        remarks = [f"On {fullest.n:,} examples.", INTERVALS]
+        if results.knows_groups:
+            remarks.append(
+                f"They resample the {fullest.groups:,} prompts behind "
+                f"{fullest.documents:,} responses."
             )
-            own += _and_n(narrow.get(decoder)) * fewer
-            return own + [wording.tokens(worth.get(decoder))] * bool(worth)
-
-        columns = ["decoder", found.titled(), "n", *["where none skips", "n"] * fewer]
-        columns += ["cheat tokens"] * bool(worth)
-        remark = sentences(self._coverage(fewer), CHEAT_TOKENS * bool(worth))
-        return self._table("decoders", "Decoders", remark, columns, self._grouped(cells))
-
-    def _coverage(self, narrowed: bool) -> str:
-        summary = self.found.summary
-        if not summary:
-            return ""
-        fullest = max(summary.values(), key=lambda row: row["n"])
-        failed: Counter[str] = Counter()
-        for (_, metric), row in summary.items():
-            failed[metric] += row["failed"]
-        counts = ", ".join(f"{count:,} of {metric}" for metric, count in (+failed).items())
-        return sentences(
-            f"On {fullest['n']:,} examples.",
-            INTERVALS,
-            "They resample the {groups:,} prompts behind {documents:,} responses.".format(**fullest)
-            if self.found.knows_groups
-            else ALONE,
-            self.found.meaning(),
-            f"{fullest['left_out']:,} more were not given to every decoder, or were skipped."
-            * bool(fullest["left_out"]),
-            "A cheat skips short examples, which score differently, so it is compared only on "
-            "those that no decoder skips." * narrowed,
-            "The view `comparisons` has each pair on the examples that it shares."
-            * (not fullest["n"]),
-            f"{failed.total():,} failed or missing scores are in no mean: {counts}." * bool(counts),
-            "A rubric's -1, for nothing to compare, is in no mean."
-            * any(metric.startswith("rubric_") for metric in self.found.metrics),
-        )
+        else:
+            remarks.append(names.UNKNOWN_GROUPS)
+        remarks.append(metric_meaning(results))
+        if fullest.left_out:
+            remarks.append(
+                f"{fullest.left_out:,} more were not given to every decoder, or were skipped."
+            )
+        if has_shared_column:
+            remarks.append(
+                "A cheat skips short examples, which score differently, so it is compared only on "
+                "those that no decoder skips."
+            )
+        if not fullest.n:
+            remarks.append("The view `comparisons` has each pair on the examples that it shares.")
+        failures = self.findings.failures()
+        if failures:
+            counts = ", ".join(f"{count:,} of {metric}" for metric, count in failures.items())
+            remarks.append(
+                f"{failures.total():,} failed or missing scores are in no mean: {counts}."
+            )
+        if any(metric.startswith("rubric_") for metric in results.metrics):
+            remarks.append("A rubric's -1, for nothing to compare, is in no mean.")
+        return remarks
 
     def _other_metrics(self) -> Table:
-        found, metrics = self.found, self.found.metrics[1 : 1 + _MOST_METRICS]
-        spare = found.metrics[1 + _MOST_METRICS :]
+        results = self.results
+        metrics = results.metrics[1 : 1 + _MOST_METRICS]
+        not_shown = results.metrics[1 + _MOST_METRICS :]
 
-        def cells(decoder: str) -> list[Any]:
-            rows = [found.summary.get((decoder, metric)) for metric in metrics]
-            most = max((row["n"] for row in rows if row), default=0)
-            return [*(_typical(row, most) if row else "-" for row in rows), most]
+        def cells_of(decoder: str) -> list[Any]:
+            means = [results.means.get((decoder, metric)) for metric in metrics]
+            usual_n = max((mean.n for mean in means if mean), default=0)
+            return [*(_typical_score(mean, usual_n) for mean in means), usual_n]
 
-        remark = sentences(
-            "Means" + ", but the median of perplexity" * ("perplexity" in metrics) + ".",
+        remarks = [
+            "Means, but the median of perplexity." if "perplexity" in metrics else "Means.",
             "Compare only rows with the same n.",
-            *map(found.meaning, metrics),
-            f"The view `summary` also has {wording.listed(spare)}." * bool(spare),
-        )
-        rows = self._grouped(cells) if metrics else ()
-        return self._table("other-scores", "Other scores", remark, ["decoder", *metrics, "n"], rows)
+            *(metric_meaning(results, metric) for metric in metrics),
+        ]
+        if not_shown:
+            remarks.append(f"The view `summary` also has {listed(not_shown)}.")
+        rows = self._rows_by_inputs(cells_of) if metrics else []
+        columns = ["decoder", *metrics, "n"]
+        return self._table("other-scores", "Other scores", sentences(remarks), columns, rows)
 
     def _gains(self) -> Table:
-        found = self.found
+        contrasts = [gain.contrast for gain in self.findings.gains]
         return self._table(
             "gains",
             "What the activations add",
             f"A decoder minus its control, on the examples that both answered. {INTERVALS}",
-            ["decoder", "control", f"difference in {found.titled()}", "n"],
-            ([r["decoder"], r["other"], estimate(r, "difference"), r["n"]] for r in found.gains),
+            ["decoder", "control", f"difference in {metric_title(self.results)}", "n"],
+            [[contrast.method, contrast.other, *_and_n(contrast)] for contrast in contrasts],
         )
 
-    def _comparisons(self) -> Table:
-        found = self.found
-        ours = (found.reading("activations") or list(found.reads))[:4]
+    def _contrasts(self) -> Table:
+        results = self.results
+        columns = (self.findings.candidates or list(results.decoders))[:_MOST_COLUMNS]
+        rows: list[TableRow] = [
+            [other, *(_with_n(results.contrasts.get((decoder, other))) for decoder in columns)]
+            for other in results.decoders
+        ]
         return self._table(
             "differences",
             "Paired differences",
-            f"The column's {found.titled()} minus the row's, on the examples that both answered. "
-            + INTERVALS,
-            ["minus", *ours],
-            (
-                [other, *(_with_n(found.paired.get((one, other)), "difference") for one in ours)]
-                for other in (found.reads if found.paired else ())
-            ),
+            f"The column's {metric_title(results)} minus the row's, on the examples that both "
+            f"answered. {INTERVALS}",
+            ["minus", *columns],
+            rows if results.contrasts else [],
         )
 
     def _breakdowns(self) -> Table:
-        found = self.found
-        rows = found.view("breakdowns", "metric = ?", found.metric)
-        cells = {(row["decoder"], row["part"]): row for row in rows}
-        parts = [part for part in _PARTS if any(part == row["part"] for row in rows)]
+        results = self.results
+        means = {(mean.method, mean.part): mean for mean in results.decoder_estimates("mean")}
+        measured = {part for _, part in means}
+        parts = [part for part in _PARTS if part in measured]
+        rows: list[TableRow] = [
+            [decoder, *(_with_n(means.get((decoder, part))) for part in parts)]
+            for decoder in results.decoders
+        ]
         return self._table(
             "by-kind",
-            f"By kind of {found.noun}",
-            f"Mean {found.titled()} on a response's first {found.noun}, on headings, on the rest, "
-            "and without those that repeat an earlier one. A decoder is listed if it answered at "
-            "least half of a column. Compare only those with the same n.",
+            f"By kind of {results.noun}",
+            f"Mean {metric_title(results)} on a response's first {results.noun}, on headings, on "
+            "the rest, and without those that repeat an earlier one. A decoder is listed if it "
+            "answered at least half of a column. Compare only those with the same n.",
             ["decoder", *(part.replace("_", " ") for part in parts)],
-            ([d, *(_with_n(cells.get((d, p))) for p in parts)] for d in found.reads if parts),
+            rows if parts else [],
         )
 
 
-def _typical(row: Row, usual: int) -> str:
-    """One absurd guess would decide a mean perplexity."""
-    value = row["median" if row["metric"] == "perplexity" else "mean"]
-    return wording.number(value) + f" n={row['n']:,}" * (row["n"] != usual)
+def _typical_score(mean: Estimate | None, usual_n: int) -> str:
+    if mean is None:
+        return "-"
+    # One absurd guess would decide a mean perplexity.
+    score = number(mean.median if mean.metric == "perplexity" else mean.value)
+    return score if mean.n == usual_n else f"{score} n={mean.n:,}"
 
 
-def _and_n(row: Row | None) -> list[Any]:
-    return [estimate(row), row["n"] if row else ""]
+def _and_n(estimate: Estimate | None) -> list[Any]:
+    """Return two cells: the estimate, and its number of examples."""
+    return [in_brackets(estimate), estimate.n if estimate else ""]
 
 
-def _with_n(row: Row | None, column: str = "mean") -> str:
-    return f"{estimate(row, column)} n={row['n']:,}" if row else "-"
+def _with_n(estimate: Estimate | None) -> str:
+    """Return one cell with the estimate and its number of examples."""
+    return f"{in_brackets(estimate)} n={estimate.n:,}" if estimate else "-"

@@ -1,26 +1,16 @@
-"""The chapter of a forecast: what it found, in words that follow its intervals."""
-
-from collections.abc import Iterable
-from itertools import takewhile
-from operator import itemgetter
-from typing import TYPE_CHECKING
-
-import numpy as np
-from scipy.special import stdtrit
+"""The chapter of a forecast: its findings in words, and the table of its readers."""
 
 from psc_core.kit import Row
-from psc_eval.database.queries import fetch
-from psc_eval.report.chapters.chapter import TESTED, Answer, Chapter, answered
-from psc_eval.report.findings import Findings
-from psc_eval.report.names import FORECAST_METRICS, INTERVALS, READERS, explain_metric
-from psc_eval.report.tables import Table
+from psc_eval.findings.finding import Verdict
+from psc_eval.findings.forecasts import JOINT_READER, MAIN_READER, Earliness, ForecastFindings
+from psc_eval.findings.run_results import RunResults
+from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, Chapter, answered
+from psc_eval.report.names import FORECAST_METRICS, INTERVALS, explain_metric
+from psc_eval.report.tables import Table, TableRow
 from psc_eval.report.transcripts import forecasts_in_transcripts
-from psc_eval.report.wording import estimate, sentences, with_interval
+from psc_eval.report.verdicts import GAIN, small_sample, verdict_in_words
+from psc_eval.report.wording import in_brackets, sentences, with_interval
 
-if TYPE_CHECKING:
-    from psc_eval.report.figures.plate import Plate
-
-_FEW_GROUPS = 20
 _TARGETS = {
     "remaining": "the number of tokens that are left to write",
     "last": "whether the next {noun} is the last",
@@ -30,195 +20,148 @@ _TARGETS = {
 }
 
 
-class Verdict(Chapter):
-    def __init__(self, found: Findings, target: str) -> None:
-        super().__init__(found)
-        self.target, wanted = target, ("forecasts", target)
-        [self.settings] = (r["settings"] for r in found.sources if (r["kind"], r["name"]) == wanted)
-        self.classes: list[str] = self.settings["classes"]
-        rows = self.view("forecasts")
-        self.metrics = [
-            name for name in FORECAST_METRICS if any(row["metric"] == name for row in rows)
-        ]
-        self.results = {(row["reader"], row["metric"]): row for row in rows}
-        self._gains = {
-            (r["reader"], r["other"], r["metric"]): r for r in self.view("forecast_gain")
-        }
-        order = {name: place for place, name in enumerate(READERS)}
-        self.readers = sorted({row["reader"] for row in rows}, key=lambda r: (order.get(r, 9), r))
-
-    def view(self, name: str, where: str = "true") -> list[Row]:
-        return self.found.view(name, f"target = ? AND {where}", self.target)
-
-    def examples(self, columns: str, where: str = "true") -> list[Row]:
-        sql = f"SELECT {columns} FROM forecast_examples WHERE run = ? AND target = ? AND {where}"
-        return fetch(self.found.db, sql, [self.found.run, self.target])
+class ForecastChapter(Chapter):
+    def __init__(self, results: RunResults, target: str) -> None:
+        super().__init__(results)
+        self.findings = ForecastFindings(results, target)
 
     @property
     def subject(self) -> str:
-        """What is forecast."""
-        if len(self.classes) == 2 and self.classes[1] != "true":
-            return f"{self.target} = {self.classes[1]}"
-        return self.target
-
-    def _result(self, reader: str) -> Row:
-        return self.results[reader, self.metrics[0]]
-
-    def _gain(self, reader: str, other: str) -> Row:
-        return self._gains[reader, other, self.metrics[0]]
-
-    @property
-    def _controls(self) -> list[str]:
-        """The readers of the text alone, the best first."""
-        names = [name for name in self.readers if self._result(name)["reads"] == "context"]
-        return sorted(names, key=lambda name: -self._result(name)["value"])
-
-    def _beats_text(self, reader: str) -> bool:
-        """It must beat every one of them, so that picking the best adds no luck."""
-        leads = (self._gain(reader, other)["ci_low"] or 0 for other in self._controls)
-        return self._result(reader)["above_chance"] and min(leads) > 0
+        """What is forecast: the target, or one of its two classes."""
+        target, classes = self.findings.target, self.findings.classes
+        if len(classes) == 2 and classes[1] != "true":
+            return f"{target} = {classes[1]}"
+        return target
 
     def answers(self) -> list[Answer]:
+        findings = self.findings
         question = f"Can {self.subject} be forecast?"
-        if not self.results:
+        if not findings.values:
             return answered((question, "This run cannot say, since it was interrupted."))
+        earliness = findings.earliness()
         return answered(
-            (question, self._can_be_forecast()),
-            ("Do the activations beat the visible text?", self._against_text()),
-            ("Do they beat another model's?", self._against_model()),
-            ("How early?", self._how_early()),
-            ("Does the model use this direction?", self._cause()),
-            (TESTED, self._tested()),
+            (question, self._readable()),
+            ("Do the activations beat the visible text?", self._beyond_text()),
+            ("Do they beat another model's?", self._beyond_peer()),
+            ("How early?", how_early(earliness, findings.settings["event"]) if earliness else ""),
+            ("Does the model use this direction?", self._causal()),
+            (WHAT_WAS_TESTED, self._tested()),
         )
+
+    def _readable(self) -> str:
+        findings = self.findings
+        value = findings.value(MAIN_READER)
+        sample = f"{value.n:,} test boundaries of {value.groups:,} groups"
+        if findings.settings["hold_out"]:
+            sample += f" with {' or '.join(findings.settings['hold_out'])}, none of them trained on"
+        parts = [
+            verdict_in_words(findings.readable(), self.results.noun),
+            f"The {FORECAST_METRICS[value.metric]} of the activations is {with_interval(value)}, "
+            f"where chance is {value.chance:.2f}.",
+            f"That is on {sample}.",
+        ]
+        rarer_class = findings.rarer_class()
+        if rarer_class:
+            name, groups = rarer_class
+            parts.append(f"It is {name} in {groups:,} of them.")
+        if value.is_small_sample:
+            parts.append(small_sample())
+        return sentences(parts)
+
+    def _beyond_text(self) -> str:
+        findings = self.findings
+        best = findings.best_text_reader
+        gain = GAIN[1] if findings.adds_to_text().verdict == Verdict.YES else GAIN[0]
+        return (
+            f"{verdict_in_words(findings.beyond_text(), self.results.noun)} The best reader of the "
+            f"text is `{best}`, which {self._description(best)}, at "
+            f"{findings.value(best).value:.2f}. The activations differ from it by "
+            f"{with_interval(findings.contrast(MAIN_READER, best))}. Adding them to the text gives "
+            f"{gain}: {with_interval(findings.contrast(JOINT_READER, best))}."
+        )
+
+    def _beyond_peer(self) -> str:
+        finding = self.findings.beyond_peer()
+        if finding.evidence is None:
+            return ""
+        opening = verdict_in_words(finding, self.results.noun)
+        return f"{opening} They differ from the other's by {with_interval(finding.evidence)}."
+
+    def _causal(self) -> str:
+        effect = self.findings.steering()
+        if effect is None:
+            return ""
+        contrast = effect.contrast
+        parts = [
+            verdict_in_words(effect.finding, self.results.noun),
+            f"At {contrast.n:,} boundaries, pushing up in place of down changes {contrast.metric} "
+            f"by {with_interval(contrast)}.",
+            f"For {effect.random_directions} random directions of that size, the typical change "
+            f"is {effect.typical_random_effect:.2f}.",
+        ]
+        if effect.most_cut_off > 0:
+            parts.append(
+                f"Up to {effect.most_cut_off:.0%} of the texts were cut off, "
+                "and count as they stand."
+            )
+        return sentences(parts)
 
     def _tested(self) -> str:
-        noun, model = self.found.noun, self.settings["model"]["name"]
-        what = "your label {label}"
-        name, colon, _ = self.target.partition(":")
-        spelt_as_built_in = name in _TARGETS and bool(colon) == (name in ("matches", "correct"))
-        if self.settings.get("built_in", spelt_as_built_in):
-            what = _TARGETS[name]
+        findings = self.findings
         return (
-            f"The activations are those of {model} at each boundary, which is the last token "
-            f"before a {noun}. There, "
-            f"{len(self.readers)} readers forecast {what.format(noun=noun, label=self.subject)}. "
-            "Each is a linear fit to what it reads. A group is the responses to one prompt, and no "
-            f"test group was used to fit or tune a reader. {explain_metric(self.metrics[0])}"
+            f"The activations are those of {findings.settings['model']['name']} at each boundary, "
+            f"which is the last token before a {self.results.noun}. There, {len(findings.readers)} "
+            f"readers forecast {self._target_in_words()}. Each is a linear fit to what it reads. "
+            "A group is the responses to one prompt, and no test group was used to fit or tune a "
+            f"reader. {explain_metric(findings.metrics[0])}"
         )
 
-    def _can_be_forecast(self) -> str:
-        own, text = self._result("activations"), self._result(self._controls[0])
-        word = "Yes." if own["above_chance"] else "Not clearly."
-        if text["above_chance"] and not own["above_chance"]:
-            word = "From the text, but not clearly from the activations."
-        groups, rarer = own["groups"], ""
-        if len(self.classes) == 2:
-            counts = self.examples('true_class, count(DISTINCT "group") AS n', "true GROUP BY 1")
-            name, groups = min((tuple(row.values()) for row in counts), key=itemgetter(1, 0))
-            rarer = f" It is {name} in {groups:,} of them."
-        where = " or ".join(self.settings["hold_out"])
-        return (
-            f"{word} The {FORECAST_METRICS[own['metric']]} of the activations is "
-            f"{with_interval(own, 'value')}, where chance is {own['chance']:.2f}. "
-            f"That is on {own['n']:,} test boundaries of "
-            f"{own['groups']:,} groups{f' with {where}, none of them trained on' * bool(where)}."
-            + rarer
-            + " So few groups can show only a large effect." * (groups < _FEW_GROUPS)
-        )
+    def _target_in_words(self) -> str:
+        name, colon, _ = self.findings.target.partition(":")
+        # Earlier releases did not record whether the target was built in.
+        takes_argument = name in ("matches", "correct")
+        looks_built_in = name in _TARGETS and bool(colon) == takes_argument
+        if self.findings.settings.get("built_in", looks_built_in):
+            return _TARGETS[name].format(noun=self.results.noun)
+        return f"your label {self.subject}"
 
-    def _against_text(self) -> str:
-        best = self._controls[0]
-        gain, joint = self._gain("activations", best), self._gain("both", best)
-        word = "No, the text does better." if (gain["ci_high"] or 0) < 0 else "Not clearly."
-        if self._beats_text("activations"):
-            word = "Yes."
-        elif gain["difference"] <= 0 and word == "Not clearly.":
-            word = "No sign of it."
-        return (
-            f"{word} The best reader of the text is `{best}`, which reads "
-            f"{self.reads(best)}, at {self._result(best)['value']:.2f}. "
-            f"The activations differ from it by {with_interval(gain, sign='+')}. Adding "
-            f"them to the text gives {'a clear' if self._beats_text('both') else 'no clear'} gain: "
-            f"{with_interval(joint, sign='+')}."
-        )
-
-    def _against_model(self) -> str:
-        if "against" not in self.readers:
-            return ""
-        gain = self._gain("activations", "against")
-        clear = (gain["ci_low"] or 0) > 0 and self._result("activations")["above_chance"]
-        word = "Yes." if clear else "Not clearly." if gain["difference"] > 0 else "No sign of it."
-        return f"{word} They differ from the other's by {with_interval(gain, sign='+')}."
-
-    def _how_early(self) -> str:
-        rows = self.view("forecast_ahead", "reader = 'activations'")
-        if len(rows) < 2 or not self._result("activations")["above_chance"]:
-            return ""
-        return how_early(rows, self.settings["event"])
-
-    def _cause(self) -> str:
-        if not (rows := self.view("steering")):
-            return ""
-        gap = next(row for row in rows if row["other"] == "down")
-        others = [row["difference"] for row in rows if row["other"].endswith(" down")]
-        # Random directions' effects scatter around 0, so this is a t-test with so many of them.
-        usual = np.sqrt(np.mean(np.square(others)))
-        limit = usual * stdtrit(len(others), 0.975)
-        if (gap["ci_low"] or 0) * (gap["ci_high"] or 0) <= 0:
-            word = "There is no clear sign of it, so it may only predict."
-        elif abs(gap["difference"]) <= limit:
-            word = "It changes the outcome, but not clearly more than random directions do."
-        elif gap["outcome"] != self.target:
-            word = "It changes another outcome more than random directions do."
-        elif gap["difference"] < 0:
-            word = "It changes the outcome, but against the forecast."
-        else:
-            word = "Yes, it changes the outcome more than random directions do."
-        cut = max(row["cut_off"] for row in rows)
-        return (
-            f"{word} At {gap['n']:,} boundaries, pushing up in place of down changes "
-            f"{gap['outcome']} by {with_interval(gap, sign='+')}. For "
-            f"{len(others)} random directions of that size, the typical change is {usual:.2f}."
-            + f" Up to {cut:.0%} of the texts were cut off, and count as they stand."
-            * (cut > 0)
-        )
-
-    def reads(self, reader: str) -> str:
-        return READERS.get(reader, f"the {self._result(reader)['reads']}")
+    def _description(self, reader: str) -> str:
+        return self.findings.readers[reader].description.replace("{noun}", self.results.noun)
 
     def tables(self) -> list[Table]:
-        chosen = {row["reader"]: row["features"] for row in self.view("forecast_tuning", "chosen")}
-        rows: list[list | str] = [
-            [reader, self.reads(reader), chosen.get(reader, "")]
-            + [estimate(self.results[reader, metric], "value") for metric in self.metrics]
-            for reader in self.readers
-        ]
-        remarks = [*map(explain_metric, self.metrics), INTERVALS, *self.settings["remarks"]]
+        findings = self.findings
+        if not findings.values:
+            return []
+        tuning = findings.view("forecast_tuning", "chosen")
+        chosen = {row["reader"]: row["features"] for row in tuning}
+        rows: list[TableRow] = []
+        for reader in findings.readers:
+            reads = self._description(reader).removeprefix("reads ")
+            values = [in_brackets(findings.values[reader, metric]) for metric in findings.metrics]
+            rows.append([reader, reads, chosen.get(reader, ""), *values])
+        remarks = [*map(explain_metric, findings.metrics), INTERVALS, *findings.settings["remarks"]]
         columns = ["reader", "what it reads", "chosen on validation"]
-        columns += [FORECAST_METRICS[metric] for metric in self.metrics]
-        table = Table(f"{self.target}-readers", "Readers", " ".join(remarks), columns, rows)
-        return [table] * bool(rows)
-
-    def plates(self) -> "Iterable[Plate]":
-        from psc_eval.report.figures.forecasts import forecast_plates
-
-        return forecast_plates(self)
+        columns += [FORECAST_METRICS[metric] for metric in findings.metrics]
+        return [Table(f"{findings.target}-readers", "Readers", sentences(remarks), columns, rows)]
 
     def transcripts(self, budget: int) -> Row | None:
-        readers = {reader: f"reads {self.reads(reader)}" for reader in self.readers}
-        return forecasts_in_transcripts(self.found, self.target, self.classes, readers, budget)
+        findings = self.findings
+        readers = {reader: self._description(reader) for reader in findings.readers}
+        return forecasts_in_transcripts(findings, readers, budget)
 
 
-def how_early(stretches: list[Row], event: str) -> str:
-    rows = sorted(stretches, key=itemgetter("nearest"))
-    if not (reached := list(takewhile(itemgetter("above_chance"), rows))):
+def how_early(earliness: Earliness, event: str) -> str:
+    furthest = earliness.furthest
+    if furthest is None:
         return f"It is unclear: the boundaries nearest to {event} do not show it by themselves."
-    far, beyond = reached[-1], rows[len(reached) :]
-    again = sum(bool(row["above_chance"]) for row in beyond)
-    return sentences(
-        f"The activations are above chance as far as {far['nearest']:,.0f} to "
-        f"{far['furthest']:,.0f} tokens before {event}, where they reach "
-        f"{with_interval(far, 'value')}.",
-        f"They are so again in {again} of the {len(beyond)} stretches further from it."
-        * bool(again),
+    answer = (
+        f"The activations are above chance as far as {furthest.nearest:,.0f} to "
+        f"{furthest.furthest:,.0f} tokens before {event}, where they reach "
+        f"{with_interval(furthest)}."
     )
+    if earliness.above_chance_beyond:
+        answer += (
+            f" They are so again in {earliness.above_chance_beyond} of the {earliness.beyond} "
+            "stretches further from it."
+        )
+    return answer

@@ -1,29 +1,15 @@
 """The chapter of a probe: how a score changes along a curve."""
 
-from collections.abc import Iterable
-from functools import cached_property
-from itertools import groupby
-from typing import TYPE_CHECKING
-
 from psc_core.kit import Row
-from psc_eval.report.chapters.chapter import TESTED, Answer, Chapter, answered
+from psc_eval.findings.probes import Curve, curves, curves_against_controls, has_small_sample
+from psc_eval.findings.run_results import RunResults
+from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, Chapter, answered
 from psc_eval.report.chapters.maps import map_table
-from psc_eval.report.findings import PLAIN
-from psc_eval.report.names import INTERVALS
-from psc_eval.report.tables import Table
+from psc_eval.report.names import INTERVALS, descriptions, metric_meaning, metric_title, x_label
+from psc_eval.report.tables import Table, TableRow
 from psc_eval.report.transcripts import guesses_in_transcripts
-from psc_eval.report.wording import (
-    BETTER,
-    FEW_GROUPS,
-    estimate,
-    listed,
-    sentences,
-    span,
-    with_interval,
-)
-
-if TYPE_CHECKING:
-    from psc_eval.report.figures.plate import Plate
+from psc_eval.report.verdicts import BETTER, small_sample
+from psc_eval.report.wording import in_brackets, listed, sentences, span, with_interval
 
 _PAIRS = "Two prompts, A and B, ask for the same first {noun} and for different second ones. "
 _PROBES = {
@@ -53,96 +39,96 @@ _PROBES = {
         "from the visible text.",
     ),
 }
-_CONTROLS = {"map": "map-context", "steered": "steered-random"}
+"""Each probe's question, and how it goes about it."""
+_OTHER_PROBE = "How does the score change along each curve?", ""
 _MOST_CURVES = 4
 
 
-class Probe(Chapter):
-    @cached_property
-    def _curves(self) -> dict[tuple[str, str | None], list[Row]]:
-        """The points of each decoder and condition, in order."""
-        found = self.found
-        rows = found.view("curves", "metric = ? AND statistic = 'mean' AND n > 0", found.metric)
-        rows.sort(key=lambda row: list(found.reads).index(row["decoder"]))
-        return {
-            key: list(own) for key, own in groupby(rows, lambda r: (r["decoder"], r["condition"]))
-        }
-
-    @property
-    def _sizes(self) -> list[int]:
-        return [row["n"] for rows in self._curves.values() for row in rows]
+class ProbeChapter(Chapter):
+    def __init__(self, results: RunResults) -> None:
+        super().__init__(results)
+        self._curves = curves(results)
+        self._examples_a_point = span([point.n for curve in self._curves for point in curve.points])
 
     def answers(self) -> list[Answer]:
-        found, name = self.found, (self.found.setting("probe") or {}).get("name", "")
-        question, design = _PROBES.get(name, ("How does the score change along each curve?", ""))
-        curves = sorted(self._curves.items(), key=lambda item: len(item[1]) == 1)
-        said = [self._described(*key, rows) for key, rows in curves[:_MOST_CURVES]]
-        tested = sentences(
-            design.format(noun=found.noun),
-            *(f"`{decoder}` {does}." for decoder, does in found.explained.items()),
-            found.meaning(),
-            f"Each point is a mean of {span(self._sizes)} examples.",
-            "That is a small sample, so it can show only large differences."
-            * (min(self._sizes, default=0) < FEW_GROUPS),
-        )
-        x = f"Here x stands for the {found.x_label}." * bool(name)
+        results = self.results
+        question, design = _PROBES.get(results.probe.get("name", ""), _OTHER_PROBE)
+        against_controls = sentences(map(_against_control, curves_against_controls(results)))
         return answered(
-            (question.format(noun=found.noun), sentences(x, *said) or "This run has no scores."),
-            (TESTED, tested),
-            ("Where does it differ from its control?", self._against_control()),
+            (question.format(noun=results.noun), self._shapes()),
+            (WHAT_WAS_TESTED, self._tested(design.format(noun=results.noun))),
+            ("Where does it differ from its control?", against_controls),
         )
 
-    def _described(self, decoder: str, condition: str | None, rows: list[Row]) -> str:
-        low, *_ = ordered = sorted(rows, key=lambda row: row["mean"])
-        high, against = ordered[-1], f" against \u201c{condition}\u201d" * bool(condition)
-        opening = f"The {self.found.metric} of `{decoder}`{against} is"
-        if low is high:
-            return f"{opening} {with_interval(high, 'mean')}."
-        apart = None not in (low["ci_high"], high["ci_low"]) and low["ci_high"] < high["ci_low"]
-        return (
-            f"{opening} highest at x = {high['x']:g}, with {with_interval(high, 'mean')}, and "
-            f"lowest at x = {low['x']:g}, with {with_interval(low, 'mean')}"
-            + ("." if apart else ", which is no clear change.")
-        )
+    def _shapes(self) -> str:
+        parts = []
+        if self.results.probe.get("name"):
+            parts.append(f"Here x stands for the {x_label(self.results)}.")
+        single_points_last = sorted(self._curves, key=lambda curve: len(curve.points) == 1)
+        parts += [_shape(curve) for curve in single_points_last[:_MOST_CURVES]]
+        return sentences(parts) or "This run has no scores."
 
-    def _against_control(self) -> str:
-        found, said = self.found, []
-        rows = found.view("comparisons", f"metric = ? AND NOT ({PLAIN})", found.metric)
-        rows = rows if found.measures_closeness else []
-        rows = [row for row in rows if _CONTROLS.get(row["decoder"]) == row["other"]]
-        rows.sort(key=lambda row: (row["decoder"], row["condition"] or "", row["x"] or 0))
-        for (decoder, condition), group in groupby(rows, lambda r: (r["decoder"], r["condition"])):
-            own, clear = list(group), []
-            for lead in (1, -1):
-                xs = [f"{row['x'] or 0:g}" for row in own if found.lead(row) == lead]
-                clear += [BETTER[lead] + f" at x = {listed(xs)}" * (len(own) > 1)] * bool(xs)
-            said.append(
-                f"Against \u201c{condition}\u201d, "
-                * bool(condition)
-                + f"`{decoder}` is {', and '.join(clear) or BETTER[0]}, compared with "
-                f"`{_CONTROLS[decoder]}`."
-            )
-        return sentences(*said)
+    def _tested(self, design: str) -> str:
+        parts = [design]
+        parts += [f"`{name}` {does}." for name, does in descriptions(self.results).items()]
+        parts.append(metric_meaning(self.results))
+        parts.append(f"Each point is a mean of {self._examples_a_point} examples.")
+        if has_small_sample(self._curves):
+            parts.append(small_sample())
+        return sentences(parts)
 
     def tables(self) -> list[Table]:
-        found, several = self.found, len(self.found.reads) > 1
-        points = [{row["x"]: estimate(row) for row in rows} for rows in self._curves.values()]
-        names = [", ".join(filter(None, [c, d * several])) or d for d, c in self._curves]
-        curves = Table(
+        results = self.results
+        columns = [
+            {point.x or 0: in_brackets(point) for point in curve.points} for curve in self._curves
+        ]
+        xs = sorted({x for column in columns for x in column})
+        rows: list[TableRow] = [[f"{x:g}", *(column.get(x, "") for column in columns)] for x in xs]
+        by_x = Table(
             "curves",
-            f"By {found.x_label}",
-            sentences(
-                f"Mean {found.titled()}, over {span(self._sizes)} examples a point.", INTERVALS
-            ),
-            ["x", *names],
-            [[f"{x:g}", *(one.get(x, "") for one in points)] for x in sorted(set().union(*points))],
+            f"By {x_label(results)}",
+            f"Mean {metric_title(results)}, over {self._examples_a_point} examples a point. "
+            + INTERVALS,
+            ["x", *map(self._column_name, self._curves)],
+            rows,
         )
-        return [table for table in (curves, map_table(found)) if table.rows]
+        return [table for table in (by_x, map_table(results)) if table.rows]
 
-    def plates(self) -> "Iterable[Plate]":
-        from psc_eval.report.figures.curves import curve_plates
-
-        return curve_plates(self.found)
+    def _column_name(self, curve: Curve) -> str:
+        if not curve.condition:
+            return curve.decoder
+        if len(self.results.decoders) == 1:
+            return curve.condition
+        return f"{curve.condition}, {curve.decoder}"
 
     def transcripts(self, budget: int) -> Row | None:
-        return guesses_in_transcripts(self.found, budget, curves=True)
+        return guesses_in_transcripts(self.results, budget, curves=True)
+
+
+def _shape(curve: Curve) -> str:
+    lowest, highest = curve.lowest, curve.highest
+    subject = f"The {highest.metric} of `{curve.decoder}`"
+    if curve.condition:
+        subject += f" against \u201c{curve.condition}\u201d"
+    if len(curve.points) == 1:
+        return f"{subject} is {with_interval(highest)}."
+    ending = "." if curve.changes_clearly else ", which is no clear change."
+    return (
+        f"{subject} is highest at x = {highest.x or 0:g}, with {with_interval(highest)}, and "
+        f"lowest at x = {lowest.x or 0:g}, with {with_interval(lowest)}{ending}"
+    )
+
+
+def _against_control(curve: Curve) -> str:
+    clear = []
+    for lead in (1, -1):
+        xs = [f"{x:g}" for x in curve.where_lead_is(lead)]
+        if xs and len(curve.points) == 1:
+            clear.append(BETTER[lead])
+        elif xs:
+            clear.append(f"{BETTER[lead]} at x = {listed(xs)}")
+    comparison = ", and ".join(clear) or BETTER[0]
+    sentence = f"`{curve.decoder}` is {comparison}, compared with `{curve.control}`."
+    if curve.condition:
+        return f"Against \u201c{curve.condition}\u201d, {sentence}"
+    return sentence

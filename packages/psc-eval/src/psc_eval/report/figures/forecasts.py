@@ -5,132 +5,158 @@ from operator import itemgetter
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from psc_core.kit import Row
-from psc_eval.report.chapters.forecast import Verdict
-from psc_eval.report.figures.plate import Dot, Plate, canvas, dots, label, mark
-from psc_eval.report.names import FORECAST_METRICS, READERS, explain_metric
+from psc_eval.findings.forecasts import JOINT_READER, READER_ORDER, ForecastFindings
+from psc_eval.report.figures.figure import (
+    Dot,
+    ReportFigure,
+    canvas,
+    columns,
+    dot_plot,
+    label,
+    series_style,
+)
+from psc_eval.report.names import FORECAST_METRICS, explain_metric
 
-_CALIBRATION_BINS = 8
-Drawn = tuple[str, list[Row]]
-"""A caption, and the data. Without any there is no figure."""
+_HEIGHT = 2.8
 
 
-def forecast_plates(verdict: Verdict) -> Iterator[Plate]:
-    if not verdict.results:
+def forecast_figures(findings: ForecastFindings, subject: str) -> Iterator[ReportFigure]:
+    """Draw a forecast's figures. `subject` is what their captions call the target."""
+    if not findings.values:
         return
-    yield _readers(verdict)
-    for draw in (_by_distance, _by_layer, _calibration, _steering):
-        figure, [axes] = canvas(2.8)
-        caption, data = draw(verdict, axes)
-        if axes.get_legend_handles_labels()[1]:
-            figure.legend(loc="outside upper center", ncols=3)
-        if data:
-            yield Plate(f"{verdict.target}-{draw.__name__[1:]}", caption, figure, data)
+    yield _readers(findings, subject)
+    yield from _by_distance(findings)
+    yield from _by_layer(findings)
+    yield _calibration(findings, subject)
+    yield from _steering(findings)
 
 
-def _style(reader: str) -> Row:
-    return mark([*READERS, reader].index(reader)) | {"label": label(reader, 14)}
+def _reader_style(reader: str) -> Row:
+    place = READER_ORDER.index(reader) if reader in READER_ORDER else len(READER_ORDER)
+    return series_style(place) | {"label": label(reader, 14)}
 
 
-def _readers(verdict: Verdict) -> Plate:
-    metric = verdict.metrics[0]
-    rows = [verdict.results[reader, metric] for reader in verdict.readers]
-    points = [Dot(row["reader"], row, _style(row["reader"])) for row in rows]
-    figure = dots(points, "value", FORECAST_METRICS[metric])
+def _add_legend(figure: Figure) -> None:
+    figure.legend(loc="outside upper center", ncols=3)
+
+
+def _readers(findings: ForecastFindings, subject: str) -> ReportFigure:
+    metric = findings.metrics[0]
+    by_reader = {
+        row["reader"]: row for row in findings.view("forecasts") if row["metric"] == metric
+    }
+    rows = [by_reader[reader] for reader in findings.readers]
+    dots = [Dot(row["reader"], row, _reader_style(row["reader"])) for row in rows]
+    figure = dot_plot(dots, "value", FORECAST_METRICS[metric])
     figure.axes[0].axvline(rows[0]["chance"], linestyle=":", color="black", linewidth=0.8)
     caption = (
-        f"How well each reader forecasts {verdict.subject} at {rows[0]['n']:,} test boundaries, "
+        f"How well each reader forecasts {subject} at {rows[0]['n']:,} test boundaries, "
         f"with 95% intervals. The dotted line is chance. {explain_metric(metric)}"
     )
-    return Plate(f"{verdict.target}-readers", caption, figure, rows)
+    return ReportFigure(f"{findings.target}-readers", caption, figure, rows)
 
 
-def _by_layer(verdict: Verdict, axes: Axes) -> Drawn:
-    rows = pd.DataFrame(verdict.view("forecast_tuning", "reader <> 'both'"))
-    for reader in (name for name in verdict.readers if len(rows) and name != "both"):
-        own = rows[rows["reader"] == reader].sort_values("layer")
-        chosen, style = own[own["chosen"]], _style(reader)
-        if own["layer"].notna().all():
-            axes.plot(own["layer"], own["value"], **style)
-            axes.scatter(chosen["layer"], chosen["value"], 110, "none", edgecolors=style["color"])
-        else:
-            ends = rows["layer"].min(), rows["layer"].max()
-            axes.plot(ends, [chosen["value"].iloc[0]] * 2, linestyle="--", **style)
-    axes.set(xlabel="layer", ylabel=f"{FORECAST_METRICS[verdict.metrics[0]]} on validation")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return (
-        "By layer, on the validation split. The ring marks "
-        "the layer with the least squared error, which was chosen. Dashed readers have no layers."
-    ), rows.to_dict("records")
-
-
-def _by_distance(verdict: Verdict, axes: Axes) -> Drawn:
-    if not (rows := sorted(verdict.view("forecast_ahead"), key=itemgetter("nearest"))):
-        return "", []
-    for index, reader in enumerate(verdict.readers):
-        own = [row for row in rows if row["reader"] == reader]
-        value, low, high = np.array(
-            [itemgetter("value", "ci_low", "ci_high")(r) for r in own], float
-        ).T
-        places = np.arange(len(own)) + 0.06 * (index - len(verdict.readers) / 2)
-        axes.vlines(places, low, high, color=_style(reader)["color"], linewidth=0.8, alpha=0.6)
-        axes.plot(places, value, **_style(reader))
-    axes.plot([row["chance"] for row in own], ":", color="black", linewidth=1, label="chance")
-    axes.set_xticks(range(len(own)), [f"{r['nearest']:.0f}\u2013{r['furthest']:.0f}" for r in own])
-    axes.set(
-        xlabel=f"tokens before {verdict.settings['event']}",
-        ylabel=FORECAST_METRICS[verdict.metrics[0]],
-    )
+def _by_distance(findings: ForecastFindings) -> Iterator[ReportFigure]:
+    rows = sorted(findings.view("forecast_ahead"), key=itemgetter("nearest"))
+    if not rows:
+        return
+    figure, [axes] = canvas(_HEIGHT)
+    for index, reader in enumerate(findings.readers):
+        stretches = [row for row in rows if row["reader"] == reader]
+        value, low, high = columns(stretches, "value", "ci_low", "ci_high")
+        places = np.arange(len(stretches)) + 0.06 * (index - len(findings.readers) / 2)
+        style = _reader_style(reader)
+        axes.vlines(places, low, high, color=style["color"], linewidth=0.8, alpha=0.6)
+        axes.plot(places, value, **style)
+    # The stretches and their chance are the same for every reader.
+    axes.plot([row["chance"] for row in stretches], ":", color="black", linewidth=1, label="chance")
+    ticks = [f"{row['nearest']:.0f}\u2013{row['furthest']:.0f}" for row in stretches]
+    axes.set_xticks(range(len(ticks)), ticks)
+    axes.set_xlabel(f"tokens before {findings.settings['event']}")
+    axes.set_ylabel(FORECAST_METRICS[findings.metrics[0]])
     axes.tick_params(axis="x", labelsize=7)
     axes.invert_xaxis()
-    return (
+    _add_legend(figure)
+    caption = (
         "How early it can be read: the test boundaries by their distance from the event, with 95% "
         "intervals. Time runs from left to right."
-    ), rows
+    )
+    yield ReportFigure(f"{findings.target}-by_distance", caption, figure, rows)
 
 
-def _calibration(verdict: Verdict, axes: Axes) -> Drawn:
-    many = len(verdict.classes) > 2
-    outcome = "(true_class = forecast_class)::DOUBLE" if many else "truth"
-    rows = pd.DataFrame(verdict.examples(f"reader, forecast, {outcome} AS outcome"))
+def _by_layer(findings: ForecastFindings) -> Iterator[ReportFigure]:
+    trials = pd.DataFrame(findings.view("forecast_tuning", f"reader <> '{JOINT_READER}'"))
+    if trials.empty:
+        return
+    figure, [axes] = canvas(_HEIGHT)
+    for reader in findings.readers:
+        if reader == JOINT_READER:
+            continue
+        tried = trials[trials["reader"] == reader].sort_values("layer")
+        chosen = tried[tried["chosen"]]
+        style = _reader_style(reader)
+        if tried["layer"].notna().all():
+            axes.plot(tried["layer"], tried["value"], **style)
+            axes.scatter(chosen["layer"], chosen["value"], 110, "none", edgecolors=style["color"])
+        else:
+            ends = trials["layer"].min(), trials["layer"].max()
+            axes.plot(ends, [chosen["value"].iloc[0]] * 2, linestyle="--", **style)
+    axes.set(xlabel="layer", ylabel=f"{FORECAST_METRICS[findings.metrics[0]]} on validation")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    _add_legend(figure)
+    caption = (
+        "By layer, on the validation split. The ring marks the layer with the least squared "
+        "error, which was chosen. Dashed readers have no layers."
+    )
+    yield ReportFigure(f"{findings.target}-by_layer", caption, figure, trials.to_dict("records"))
+
+
+def _calibration(findings: ForecastFindings, subject: str) -> ReportFigure:
+    figure, [axes] = canvas(_HEIGHT)
     data: list[Row] = []
-    for reader in verdict.readers:
-        own = rows[rows["reader"] == reader]
-        bins = np.ceil(own["forecast"].rank(pct=True) * _CALIBRATION_BINS)
-        means = own.groupby(bins)[["forecast", "outcome"]].mean()
-        axes.plot(means["forecast"], means["outcome"], **_style(reader))
-        data += means.assign(reader=reader).to_dict("records")
-    middle = rows["forecast"].mean()
-    axes.axline((middle, middle), slope=1, linestyle=":", color="black", linewidth=1)
-    if verdict.classes:
-        what = "the likeliest class" if many else verdict.subject
-        axes.set(
-            xlabel=f"forecast probability of {label(what, 22)}",
-            ylabel="share in which it came true",
-        )
+    for reader, bins in findings.calibration().items():
+        axes.plot(bins["forecast"], bins["outcome"], **_reader_style(reader))
+        data += bins.assign(reader=reader).to_dict("records")
+    # Any point of the diagonal serves, and one among the data does not stretch the axes.
+    anchor = data[0]["forecast"]
+    axes.axline((anchor, anchor), slope=1, linestyle=":", color="black", linewidth=1)
+    if findings.classes:
+        event = "the likeliest class" if len(findings.classes) > 2 else subject
+        axes.set_xlabel(f"forecast probability of {label(event, 22)}")
+        axes.set_ylabel("share in which it came true")
     else:
-        axes.set(xlabel=f"forecast of {label(verdict.target)}", ylabel="mean true value")
-    return (
+        axes.set(xlabel=f"forecast of {label(findings.target)}", ylabel="mean true value")
+    _add_legend(figure)
+    caption = (
         "Calibration. Each point is an eighth of the test boundaries, in the order of their "
         "forecasts. On the dotted line, a forecast means what it says."
-    ), data
+    )
+    return ReportFigure(f"{findings.target}-calibration", caption, figure, data)
 
 
-def _steering(verdict: Verdict, axes: Axes) -> Drawn:
-    rows = verdict.view("steering", "other <> 'none'")
+def _steering(findings: ForecastFindings) -> Iterator[ReportFigure]:
+    rows = findings.view("steering", "other <> 'none'")
+    if not rows:
+        return
     rows.sort(key=lambda row: row["direction"] != "up")
+    figure, [axes] = canvas(_HEIGHT)
+    names = []
     for place, row in enumerate(rows):
-        color = _style("activations" if place == 0 else "position")["color"]
-        axes.plot(np.array([row["ci_low"], row["ci_high"]], float), [place] * 2, color=color)
+        is_random = row["direction"] != "up"
+        names.append(row["direction"].removesuffix(" up") if is_random else "forecast")
+        color = _reader_style("position" if is_random else "activations")["color"]
+        axes.plot(np.array([row["ci_low"], row["ci_high"]], float), [place, place], color=color)
         axes.plot(row["difference"], place, "o", color=color)
     axes.axvline(0, linestyle=":", color="black", linewidth=1)
-    axes.set_yticks(range(len(rows)), [row["direction"][:-3] or "forecast" for row in rows])
-    axes.set_xlabel(f"change in {label(rows[0]['outcome'])}" if rows else "")
+    axes.set_yticks(range(len(rows)), names)
+    axes.set_xlabel(f"change in {label(rows[0]['outcome'])}")
     axes.invert_yaxis()
-    return (
+    caption = (
         "Steering: pushing the stream one way in place of the other, along the forecast's "
         "direction and along random ones of the same size, with 95% intervals."
-    ), rows
+    )
+    yield ReportFigure(f"{findings.target}-steering", caption, figure, rows)

@@ -19,9 +19,9 @@ from matplotlib.ticker import MaxNLocator
 
 from psc_core import PscError
 from psc_core.kit import Row, atomic, printable
-from psc_eval.database.queries import as_csv
+from psc_eval.report.csv_export import as_csv
 
-COLUMN = 3.3
+COLUMN_WIDTH = 3.3
 """In inches. Journals' columns are from 3.25 to 3.5 wide."""
 FORMS = ("pdf", "svg", "png", "csv")
 _STYLE = {
@@ -39,7 +39,7 @@ _STYLE = {
     "svg.hashsalt": "psc",
     "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
 }
-MARKS = (
+_MARKS = (
     ("#0072b2", "o"),
     ("#009e73", "D"),
     ("#e69f00", "s"),
@@ -49,7 +49,8 @@ MARKS = (
     ("#56b4e9", "X"),
 )
 """Okabe and Ito's colours for colour-blind readers. Each has a shape too, for print in grey."""
-_BY_INPUT = {
+_GREY = 4
+_MARK_BY_INPUTS = {
     "activations": 0,
     "activations+context": 1,
     "context": 2,
@@ -58,10 +59,15 @@ _BY_INPUT = {
 }
 
 
-def mark(kind: int | str) -> Row:
-    """The colour and shape of the Nth series, or of the decoders that read something."""
-    color, marker = MARKS[_BY_INPUT.get(kind, 4) if isinstance(kind, str) else kind % len(MARKS)]
+def series_style(place: int) -> Row:
+    """Return the colour and shape of the Nth series, as matplotlib's keywords."""
+    color, marker = _MARKS[place % len(_MARKS)]
     return {"color": color, "marker": marker}
+
+
+def inputs_style(inputs: str) -> Row:
+    """Return the colour and shape of the decoders that read these inputs."""
+    return series_style(_MARK_BY_INPUTS.get(inputs, _GREY))
 
 
 @contextmanager
@@ -72,7 +78,9 @@ def styled() -> Iterator[None]:
 
 
 @dataclass(frozen=True, repr=False)
-class Plate:
+class ReportFigure:
+    """A figure of the report, which can be saved as an image or as its data."""
+
     name: str
     caption: str
     figure: Figure
@@ -81,16 +89,19 @@ class Plate:
 
     def render(self, form: str) -> bytes:
         if form == "csv":
-            columns = list(dict.fromkeys(key for row in self.data for key in row))
-            return as_csv(columns, ([*map(row.get, columns)] for row in self.data)).encode()
-        dates = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(form)
+            names = list(dict.fromkeys(name for row in self.data for name in row))
+            rows = [[row.get(name) for name in names] for row in self.data]
+            return as_csv(names, rows).encode()
+        without_date = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(form)
+        image = BytesIO()
         with styled():
-            self.figure.savefig(image := BytesIO(), format=form, dpi=300, metadata=dates)
+            self.figure.savefig(image, format=form, dpi=300, metadata=without_date)
         return image.getvalue()
 
     def save(self, path: str | PathLike[str]) -> None:
-        """As .pdf, .svg or .png, or its data as .csv."""
-        if (form := Path(path).suffix[1:]) not in FORMS:
+        """Save the figure as .pdf, .svg or .png, or its data as .csv."""
+        form = Path(path).suffix.removeprefix(".")
+        if form not in FORMS:
             raise PscError(f"Cannot write {path}: the name must end in one of {', '.join(FORMS)}.")
         with atomic(Path(path)) as scratch:
             scratch.write_bytes(self.render(form))
@@ -99,7 +110,8 @@ class Plate:
         return f"Figure {self.name}: {self.caption}"
 
     def _repr_html_(self) -> str:
-        image, caption = b64encode(self.render("svg")).decode(), escape(self.caption)
+        image = b64encode(self.render("svg")).decode()
+        caption = escape(self.caption)
         return (
             f'<figure style="max-width: 30em; margin: 0"><img alt="{caption}" width="100%" '
             f'src="data:image/svg+xml;base64,{image}"><figcaption>{caption}</figcaption></figure>'
@@ -107,17 +119,25 @@ class Plate:
 
 
 def canvas(height: float, panels: int = 1, **shared: Any) -> tuple[Figure, list[Axes]]:
-    """Panels above one another."""
-    figure = Figure(figsize=(COLUMN, height))
+    """Return an empty figure of `height` inches, with panels above one another."""
+    figure = Figure(figsize=(COLUMN_WIDTH, height))
     return figure, list(figure.subplots(panels, squeeze=False, **shared).flat)
 
 
+def columns(rows: Sequence[Row], *names: str) -> list[np.ndarray]:
+    """Return some columns of rows as arrays, in which None is NaN and so is not drawn."""
+    return [np.array([row[name] for row in rows], float) for name in names]
+
+
 def label(name: str, most: int = 28) -> str:
+    """Return a name on one line, cut to `most` characters."""
     name = printable(" ".join(name.split()))
     return name if len(name) <= most else f"{name[: most - 1]}\u2026"
 
 
 class Dot(NamedTuple):
+    """One line of a dot plot."""
+
     name: str
     row: Row
     """With `ci_low` and `ci_high`."""
@@ -125,33 +145,26 @@ class Dot(NamedTuple):
     heading: str = ""
 
 
-def dots(points: Iterable[Dot], column: str, xlabel: str, zero: bool = False) -> Figure:
-    """A line for each estimate, with its interval, under headings."""
+def dot_plot(dots: Iterable[Dot], column: str, xlabel: str, mark_zero: bool = False) -> Figure:
+    """Draw each row's `column` with its interval on a line of its own, under headings."""
     lines: list[Dot | str] = []
     heading = ""
-    for point in points:
-        lines += [point.heading] * (point.heading != heading) + [point]
-        heading = point.heading
+    for dot in dots:
+        if dot.heading != heading:
+            heading = dot.heading
+            lines.append(heading)
+        lines.append(dot)
     figure, [axes] = canvas(0.55 + 0.165 * len(lines))
     ticks = {}
     for place, line in enumerate(lines):
         if isinstance(line, str):
-            at: Row = {"xy": (0.01, place), "xycoords": ("figure fraction", "data"), "va": "center"}
-            axes.annotate(
-                label(line, 50),
-                **at,
-                weight="bold",
-                size=7.5,
-                in_layout=False,
-                bbox={"color": "white", "pad": 0.5},
-                zorder=3,
-            )
+            _draw_heading(axes, place, line)
             continue
         ticks[place] = label(line.name)
         interval = np.array([line.row["ci_low"], line.row["ci_high"]], float)
-        axes.plot(interval, [place] * 2, color=line.style["color"], zorder=4)
+        axes.plot(interval, [place, place], color=line.style["color"], zorder=4)
         axes.plot(line.row[column], place, **line.style, zorder=4)
-    if zero:
+    if mark_zero:
         axes.axvline(0, linestyle=":", color="black", linewidth=0.8)
     axes.set_yticks(list(ticks), list(ticks.values()))
     axes.set_ylim(len(lines) - 0.4, -0.6)
@@ -161,3 +174,17 @@ def dots(points: Iterable[Dot], column: str, xlabel: str, zero: bool = False) ->
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)
     return figure
+
+
+def _draw_heading(axes: Axes, place: int, heading: str) -> None:
+    axes.annotate(
+        label(heading, 50),
+        xy=(0.01, place),
+        xycoords=("figure fraction", "data"),
+        va="center",
+        weight="bold",
+        size=7.5,
+        in_layout=False,
+        bbox={"color": "white", "pad": 0.5},
+        zorder=3,
+    )

@@ -1,0 +1,117 @@
+"""Keeps the tables of a run's methods, and of which of them controls which."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from duckdb import DuckDBPyConnection
+
+from psc_core.kit import Controlled, Method
+from psc_eval.database.unrecorded_methods import Declared, infer_method
+
+_DECLARED = """
+    WITH declared AS (
+        SELECT 'decoder' AS kind, NULL AS target, decoder AS name, max(method) AS family,
+            max(reads) AS reads, max(shuffle) AS shuffle,
+            count(DISTINCT example) FILTER (skipped IS NULL) AS answered
+        FROM _predictions WHERE run = $run GROUP BY decoder
+        UNION ALL
+        SELECT 'map', NULL, map, NULL, NULL, NULL, 0 FROM _losses WHERE run = $run GROUP BY map
+        UNION ALL
+        SELECT 'forecast', target, reader, NULL, max(reads), NULL, 0
+        FROM _forecasts WHERE run = $run GROUP BY target, reader
+    )
+    SELECT declared.*, source.settings, source.methods
+    FROM declared
+    LEFT JOIN _sources source ON source.run = $run
+        AND source.kind = if(declared.kind = 'forecast', 'forecasts', declared.kind)
+        AND source.name = coalesce(declared.target, declared.name)
+    -- Of several files under one name, the one with the fullest record speaks for all.
+    QUALIFY 1 = row_number() OVER (
+        PARTITION BY declared.kind, declared.target, declared.name
+        ORDER BY source.methods IS NULL, source.settings::TEXT = '{}', source.file
+    )"""
+
+
+@dataclass(frozen=True)
+class _Member:
+    """A method as one run holds it."""
+
+    kind: str
+    target: str | None
+    declared: Declared
+    method: Method
+    answered: int
+
+    @property
+    def name(self) -> str:
+        return self.declared.name
+
+
+def refresh_methods(connection: DuckDBPyConnection, run: str) -> None:
+    """Rewrite a run's rows of `_methods` and `_controls` from the sources that it holds."""
+    members = list(_members(connection, run))
+    connection.execute("DELETE FROM _methods WHERE run = ?", [run])
+    connection.execute("DELETE FROM _controls WHERE run = ?", [run])
+    method_rows, control_rows = [], []
+    for member in members:
+        method, declared = member.method, member.declared
+        controlled = _controlled_by(member, members)
+        original = controlled[0].name if controlled else method.family or member.name
+        description = method.description.replace("{original}", original)
+        place = [run, member.kind, member.target]
+        record = [method.role, description, method.family, declared.reads, declared.shuffle]
+        method_rows.append([*place, member.name, *record, method.true_tokens])
+        control_rows += [[*place, tested.name, member.name] for tested in controlled]
+    _insert(connection, "_methods", method_rows)
+    _insert(connection, "_controls", control_rows)
+
+
+def _insert(connection: DuckDBPyConnection, table: str, rows: list[list]) -> None:
+    if not rows:
+        return
+    columns = [list(column) for column in zip(*rows, strict=True)]
+    unnested = ", ".join("unnest(?)" for _ in columns)
+    connection.execute(f"INSERT INTO {table} SELECT {unnested}", columns)
+
+
+def _members(connection: DuckDBPyConnection, run: str) -> Iterator[_Member]:
+    rows = connection.execute(_DECLARED, {"run": run}).fetchall()
+    for kind, target, name, family, reads, shuffle, answered, settings, methods in rows:
+        declared = Declared(name, family, reads, shuffle, json.loads(settings or "{}"))
+        recorded = json.loads(methods or "{}").get(name)
+        method = Method.model_validate(recorded) if recorded else infer_method(kind, declared)
+        yield _Member(kind, target, declared, method, answered)
+
+
+def _controlled_by(control: _Member, members: list[_Member]) -> list[_Member]:
+    """Return the methods that a member is a control for: none, unless it is a control."""
+    wanted = control.method.controls
+    if wanted is None or control.method.family is None:
+        return []
+    family = [
+        member
+        for member in members
+        if (member.kind, member.target) == (control.kind, control.target)
+        and member.method.family == control.method.family
+        and member.method.role not in ("shuffled", "random", "peer")
+    ]
+    if wanted.recipe is None and wanted.name is None:
+        return [member for member in family if member.method.role in ("activations", "joint")]
+
+    def preference(original: _Member) -> tuple[bool, int, str]:
+        seed = original.declared.settings.get("seed")
+        return seed != control.declared.settings.get("seed"), -original.answered, original.name
+
+    originals = [member for member in family if _is_original(member, control, wanted)]
+    return sorted(originals, key=preference)[:1]
+
+
+def _is_original(member: _Member, control: _Member, wanted: Controlled) -> bool:
+    if wanted.recipe is None or member.method.recipe is None:
+        return member.name == wanted.name
+    # Two checkpoints may have had the same path. Format 1 did not record their content.
+    files = member.declared.settings.get("files")
+    control_files = control.declared.settings.get("files")
+    same_files = files is None or control_files is None or files == control_files
+    return member.method.recipe == wanted.recipe and same_files

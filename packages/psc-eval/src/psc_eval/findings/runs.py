@@ -1,0 +1,115 @@
+"""What a comparison of runs shows: of settings on the same examples, or of models by size."""
+
+from functools import cached_property
+from pathlib import Path
+
+from psc_core.kit import unknown
+from psc_eval.database.queries import fetch
+from psc_eval.findings.decoders import DecoderFindings, Worth
+from psc_eval.findings.finding import Finding, Question, Verdict
+from psc_eval.findings.run_results import RunResults
+from psc_eval.statistics.estimate import Estimate
+
+
+def find_runs(db: Path, run: str | None) -> list[RunResults]:
+    """Return one run, or all in the order in which they came."""
+    names = [row["run"] for row in fetch(db, "SELECT run FROM runs ORDER BY created, run")]
+    if run is None:
+        return [RunResults(db, name) for name in names]
+    if run not in names:
+        raise unknown("run", run, names)
+    return [RunResults(db, run)]
+
+
+class RunsFindings:
+    def __init__(self, runs: list[RunResults]) -> None:
+        """Compare runs by the best metric that all of them have."""
+        metrics = runs[0].metrics
+        shared = [metric for metric in metrics if all(metric in run.metrics for run in runs)]
+        self.all_runs = [RunResults(run.db, run.run, (shared or metrics)[0]) for run in runs]
+        self.first = self.all_runs[0]
+        self.runs = [run for run in self.all_runs if run.scores and _is_like(run, self.first)]
+        """Those that can be compared with the first."""
+
+    @cached_property
+    def differ_in_size(self) -> bool:
+        """Whether there are several runs, each of a model of another known size."""
+        sizes = [run.parameters for run in self.runs]
+        return len(sizes) > 1 and all(sizes) and len(set(sizes)) == len(sizes)
+
+    @cached_property
+    def in_order(self) -> list[RunResults]:
+        """The runs from the smallest model up if they differ in size, and else as they came."""
+        if self.differ_in_size:
+            return sorted(self.runs, key=lambda run: run.parameters or 0)
+        return self.runs
+
+    @cached_property
+    def contrasts(self) -> dict[str, list[Estimate]]:
+        """By run, its decoders minus those of the earliest run that is on the same text."""
+        by_run = {}
+        for place, run in enumerate(self.runs):
+            for earlier in self.runs[:place]:
+                contrasts = run.decoder_estimates("difference", other_run=earlier.run)
+                if contrasts:
+                    by_run[run.run] = _main_decoders_first(run, contrasts)
+                    break
+        return by_run
+
+    @cached_property
+    def worth(self) -> dict[str, dict[str, Worth]]:
+        """By decoder and run, the cheat tokens of the decoders that read only the activations."""
+        by_decoder: dict[str, dict[str, Worth]] = {}
+        for run in self.in_order:
+            findings = DecoderFindings(run)
+            for name in findings.candidates:
+                if name in findings.worth:
+                    by_decoder.setdefault(name, {})[run.run] = findings.worth[name]
+        return by_decoder
+
+    @cached_property
+    def gains_over_text(self) -> dict[str, Estimate]:
+        """By run, what the activations add to the visible text."""
+        gains = {}
+        for run in self.in_order:
+            finding = DecoderFindings(run).adds_to_text()
+            if finding and finding.evidence:
+                gains[run.run] = finding.evidence
+        return gains
+
+    def grows_with_size(self) -> Finding | None:
+        """Judge the decoder that is worth most over all the runs, by the two ends of the sizes."""
+        totals = {
+            name: sum(worth.tokens.merit for worth in by_run.values())
+            for name, by_run in self.worth.items()
+            if len(by_run) == len(self.runs)
+        }
+        if not (self.differ_in_size and totals):
+            return None
+        best = max(totals, key=lambda name: totals[name])
+        smallest, *_, largest = self.worth[best].values()
+        if smallest.tokens.ci_low is None or largest.tokens.ci_low is None:
+            verdict = Verdict.NO_INTERVAL
+        elif smallest.is_clearly_below(largest):
+            verdict = Verdict.YES
+        elif largest.is_clearly_below(smallest):
+            verdict = Verdict.OPPOSITE
+        else:
+            verdict = Verdict.UNCLEAR
+        return Finding(Question.GROWS_WITH_SIZE, verdict, best)
+
+
+def _is_like(run: RunResults, other: RunResults) -> bool:
+    if (run.metric, run.noun) != (other.metric, other.noun):
+        return False
+    return run.scorer_settings(run.metric) == other.scorer_settings(run.metric)
+
+
+def _main_decoders_first(run: RunResults, contrasts: list[Estimate]) -> list[Estimate]:
+    baselines_last = sorted(run.decoders, key=lambda name: run.decoders[name].is_baseline)
+    order = [*run.main_decoders, *baselines_last]
+
+    def rank(contrast: Estimate) -> tuple[int, bool]:
+        return order.index(contrast.method), contrast.other != contrast.method
+
+    return sorted(contrasts, key=rank)

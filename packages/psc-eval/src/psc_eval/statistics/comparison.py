@@ -1,0 +1,109 @@
+"""The one way from methods' outputs to estimates and paired contrasts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from psc_eval.statistics.bootstrap import Bootstrap, interval
+from psc_eval.statistics.estimate import Estimate, Kind, Statistic
+
+
+@dataclass(frozen=True)
+class Metric:
+    """How the outputs of many examples become one number. This one takes their mean."""
+
+    name: str
+    lower_is_better: bool = False
+    statistic: ClassVar[Statistic] = "mean"
+
+    def resample(
+        self, bootstrap: Bootstrap, outputs: np.ndarray, counted: np.ndarray
+    ) -> np.ndarray:
+        """Return `[1 + replicates]`: the metric of the counted examples, then each resample's."""
+        return bootstrap.means(outputs, counted)
+
+    def effective_groups(self, bootstrap: Bootstrap, counted: np.ndarray) -> int:
+        """Return the number of groups by which an interval is widened."""
+        return bootstrap.count_groups(counted)
+
+    def highest_lower_bound(self, bootstrap: Bootstrap, counted: np.ndarray) -> float | None:
+        """Return the most that these examples can show of a metric that ends at 1, if it does."""
+        return None
+
+
+class Comparison:
+    """Several methods, measured by one metric on the same resamples of the same examples."""
+
+    def __init__(
+        self, kind: Kind, metric: Metric, bootstrap: Bootstrap, outputs: Mapping[str, np.ndarray]
+    ) -> None:
+        """`outputs` has `[examples]` for each method, with NaN where it has none."""
+        self._kind = kind
+        self._metric = metric
+        self._bootstrap = bootstrap
+        self._outputs = outputs
+        self._resampled: dict[tuple[str, bytes], np.ndarray] = {}
+
+    def estimate(self, method: str, among: np.ndarray | None = None) -> Estimate:
+        """Measure a method on the examples that it has an output for, or on a mask of them."""
+        counted = self.answered_by(method)
+        if among is not None:
+            counted &= among
+        estimate = self.summarise(method, self.resample(method, counted), counted)
+        bound = self._metric.highest_lower_bound(self._bootstrap, counted)
+        if bound is None:
+            return estimate
+        return _widened(estimate, bound, 1 - bound)
+
+    def contrast(self, method: str, other: str) -> Estimate:
+        """Subtract one method from another, on the examples that both have an output for."""
+        counted = self.answered_by(method, other)
+        first = self.resample(method, counted)
+        second = self.resample(other, counted)
+        difference = self.summarise(method, first - second, counted)
+        contrast = replace(difference, statistic="difference", other=other)
+        bound = self._metric.highest_lower_bound(self._bootstrap, counted)
+        if bound is None:
+            return contrast
+        return _widened(contrast, bound - second[0], first[0] - bound)
+
+    def answered_by(self, *methods: str) -> np.ndarray:
+        """Return the mask of the examples for which all these methods have an output."""
+        return np.all([~np.isnan(self._outputs[method]) for method in methods], axis=0)
+
+    def resample(self, method: str, counted: np.ndarray) -> np.ndarray:
+        """Return `[1 + replicates]`: a method's metric on some examples, then each resample's."""
+        key = method, np.packbits(counted).tobytes()
+        if key not in self._resampled:
+            outputs = self._outputs[method]
+            self._resampled[key] = self._metric.resample(self._bootstrap, outputs, counted)
+        return self._resampled[key]
+
+    def summarise(self, method: str, resampled: np.ndarray, counted: np.ndarray) -> Estimate:
+        """Turn a value and its resamples, as `resample` gives them, into an estimate."""
+        effective_groups = self._metric.effective_groups(self._bootstrap, counted)
+        low, high = interval(resampled[1:], effective_groups)
+        return Estimate(
+            kind=self._kind,
+            statistic=self._metric.statistic,
+            method=method,
+            metric=self._metric.name,
+            lower_is_better=self._metric.lower_is_better,
+            value=float(resampled[0]) if counted.any() else None,
+            ci_low=low,
+            ci_high=high,
+            n=int(counted.sum()),
+            groups=self._bootstrap.count_groups(counted),
+            effective_groups=effective_groups,
+        )
+
+
+def _widened(estimate: Estimate, start_by: float, end_from: float) -> Estimate:
+    """Return the estimate with an interval that reaches at least these two values."""
+    if estimate.ci_low is None or estimate.ci_high is None:
+        return estimate
+    return replace(
+        estimate, ci_low=min(estimate.ci_low, start_by), ci_high=max(estimate.ci_high, end_from)
+    )
