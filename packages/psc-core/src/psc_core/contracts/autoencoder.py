@@ -17,7 +17,7 @@ class Autoencoder(ABC):
     encoder_revision: str | None = None
     """Stands for the encoder's weights. By default, the content of the files that options name."""
     provenance: Mapping[str, Any] | None = None
-    """What else decides its texts than its options, such as a precision that it chose, as JSON."""
+    """Whatever decides its texts besides its options, such as a precision it chose, as JSON."""
     memory: int = 0
     """How many training paragraphs `fit` wants. With 0 it is never called."""
     _device_name = "auto"

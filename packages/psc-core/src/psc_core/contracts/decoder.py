@@ -27,6 +27,10 @@ class Skip:
     reason: str
 
 
+def _no_paragraphs() -> Sequence[str]:
+    return ()
+
+
 @dataclass(frozen=True)
 class Subject:
     """What a decoder's factory may know of the study."""
@@ -35,7 +39,7 @@ class Subject:
     sites: Sequence[str]
     """The sites that activations are available at."""
     spec: ModelSpec
-    training_paragraphs: Callable[[], Sequence[str]] = tuple
+    training_paragraphs: Callable[[], Sequence[str]] = _no_paragraphs
     """The references of the training split, and never of a held-out one."""
     held_out: float | None = None
     """The store's share of test groups."""
@@ -80,7 +84,7 @@ class Decoder(ABC):
     true_tokens: int | None = None
     """How many of the reference's tokens it is given, if it is a point on the curve of cheats."""
     provenance: Mapping[str, Any] | None = None
-    """What else decides its guesses than its options and the files that they name, as JSON."""
+    """Whatever decides its guesses besides its options and the files they name, as JSON."""
     trained_on: Collection[str] = ()
     """The `prompt_key` of each prompt that it has learnt from, so that a leak can be counted."""
 

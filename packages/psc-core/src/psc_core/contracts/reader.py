@@ -42,7 +42,7 @@ class Reader(ABC):
     description: str | None = None
     """What it reads, in words that can follow "reads" in a report: "the last ten words"."""
     provenance: Mapping[str, Any] | None = None
-    """What else decides its features than its options and the files that they name, as JSON."""
+    """Whatever decides its features besides its options and the files they name, as JSON."""
 
     @abstractmethod
     def features(self, examples: Examples) -> Iterable[tuple[str, Any]]:

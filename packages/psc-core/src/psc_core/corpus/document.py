@@ -9,9 +9,9 @@ from psc_core.corpus.messages import Message
 from psc_core.io.json_rows import parse_json
 from psc_core.io.table_reader import Record, Text
 
-InCell = BeforeValidator(lambda value: parse_json(value) if isinstance(value, str) else value)
-"""A list or an object may be spelt as JSON, as it must be in CSV."""
-_Tokens = Annotated[list[NonNegativeInt], InCell]
+AcceptsJson = BeforeValidator(lambda value: parse_json(value) if isinstance(value, str) else value)
+"""Marks a field whose list or object may be given as JSON text, as it must be in CSV."""
+_Tokens = Annotated[list[NonNegativeInt], AcceptsJson]
 _ALWAYS_IN_CONTENT = (
     *("id", "prompt", "completion", "finished", "templated"),
     *("prompt_ids", "completion_ids"),
@@ -40,7 +40,7 @@ class Document(Record):
     """The system message, unless `history` has one."""
     history: SkipValidation[list[Message] | None] = None
     """In a conversation, every message before the response."""
-    template_options: Annotated[dict[str, Any], InCell] = {}
+    template_options: Annotated[dict[str, Any], AcceptsJson] = {}
     """Variables of the chat template, such as `enable_thinking` and `tools`."""
     turn: int = 0
     """How many responses come before it in its conversation."""

@@ -20,7 +20,8 @@ _VERSION = re.compile(r"[1-9][0-9]*\.10")
 
 def label_spelling(value: Any) -> str:
     """A value as text, without the differences that a reader cannot see."""
-    if value is None or value != value:
+    is_nan = value != value
+    if value is None or is_nan:
         return ""
     if isinstance(value, float) and value.is_integer():
         value = int(value)

@@ -90,7 +90,7 @@ class Labels:
 
     @property
     def renamed(self) -> dict[str, str]:
-        """The new name of each column whose own is taken."""
+        """The new name of each column whose name is taken."""
         if self._renamed is None:
             self._renamed = renamed_labels(self._types, self._taken)
         return self._renamed

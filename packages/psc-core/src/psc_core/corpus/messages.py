@@ -35,7 +35,7 @@ _METADATA = {"id", "name", "type", "status", "model", "source", "metadata", "wei
 
 
 def read_message(entry: dict[str, Any], cut_off: bool) -> list[Message]:
-    """An entry is one message, after one more for each tool's result among its parts.
+    """Return an entry's messages: one for each tool's result among its parts, then the rest.
 
     A row without an id is named after its messages, so every field that is not read stays as it is.
     A response that was `cut_off` may lack its content. A fault is a `ValueError`.
@@ -128,7 +128,8 @@ def _pop_reasoning(fields: dict[str, Any], content: Content) -> None:
     values = [fields.pop(key) for key in REASONING_FIELDS if key in fields]
     values += [fields[key] for key in _REASONING_LISTS if key in fields]
     for value in values:
-        if reasoning := reasoning_text(value):
+        reasoning = reasoning_text(value)
+        if reasoning:
             if reasoning != content.reasoning:
                 content.thoughts.insert(0, reasoning)
             return

@@ -15,7 +15,7 @@ from psc_core.corpus.finish_reasons import FINISH_FIELDS
 from psc_core.corpus.groups import find_groups, prompt_key
 from psc_core.corpus.labels import RESULT_COLUMNS, Labels
 from psc_core.corpus.messages import REASONING_FIELDS
-from psc_core.corpus.rows import OWN_COLUMNS, RowReader
+from psc_core.corpus.rows import PSC_COLUMNS, RowReader
 from psc_core.corpus.transcripts import first_prompt
 from psc_core.io.digests import digest
 from psc_core.io.table_reader import Record, Row, Text, check_row, read_rows
@@ -74,7 +74,7 @@ class Corpus:
         self.path = Path(path)
         self._prompts = prompts
         self._reader = RowReader(self.path, column.strip().lower(), prompts)
-        columns = {self._reader.column, *OWN_COLUMNS}
+        columns = {self._reader.column, *PSC_COLUMNS}
         if prompts:
             # Under its own name, such a label would pass for a fact about the new response.
             taken = {*columns, "prompt", *REASONING_FIELDS, *FINISH_FIELDS}
@@ -116,7 +116,7 @@ class Corpus:
     def _parsed_rows(self) -> Iterator[_ParsedRow]:
         ids = _Ids(self.path)
         for number, raw_cells in read_rows(self.path, *self._reader.layouts):
-            cells = self._reader.with_own_names(raw_cells)
+            cells = self._reader.with_psc_names(raw_cells)
             try:
                 documents = self._reader.documents(cells, number)
             except ValueError as error:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from psc_core.base.errors import PscError
-from psc_core.corpus.document import Document, InCell
+from psc_core.corpus.document import AcceptsJson, Document
 from psc_core.corpus.finish_reasons import is_cut_off
 from psc_core.corpus.message_parts import as_json, plain_text
 from psc_core.corpus.messages import Message, is_finished
@@ -20,14 +20,14 @@ _CONVERSATION_OR_LABEL = ("conversation", "contents")
 _GEMINI_SYSTEM = ("system_instruction", "systeminstruction")
 _CONTEXT = ("id", "group", "system", "templated", "template_options", "tools", "split_text")
 _RESPONSE = ("completion", "finished", "server_error", "prompt_ids", "completion_ids")
-OWN_COLUMNS = frozenset({*_CONVERSATION, *_CONTEXT, *_RESPONSE})
+PSC_COLUMNS = frozenset({*_CONVERSATION, *_CONTEXT, *_RESPONSE})
 _JSON_OBJECTS = re.compile(r"\s*\[\s*\{")
 
 
 class _Extras(Record):
-    split_text: Annotated[list[Text], InCell] = []
+    split_text: Annotated[list[Text], AcceptsJson] = []
     """As the ParaScopes authors publish a document: the templated prompt, then each paragraph."""
-    tools: Annotated[list[Any], InCell] = []
+    tools: Annotated[list[Any], AcceptsJson] = []
 
 
 @dataclass(frozen=True)
@@ -44,28 +44,32 @@ class RowReader:
     def layouts(self) -> list[list[str]]:
         """The sets of columns of which a table needs one."""
         single = [*_CONVERSATION, "split_text", *self._other_conversations]
-        return [self._pair, *([name] for name in single), ["id", "split"]]
+        return [self._text_columns, *([name] for name in single), ["id", "split"]]
 
     @property
-    def _pair(self) -> list[str]:
+    def _text_columns(self) -> list[str]:
+        """The columns of a row in plain text: the prompt, and in a corpus the completion."""
         return [self.column] if self.prompts else [self.column, "completion"]
 
     @property
     def _other_conversations(self) -> tuple[str, ...]:
+        """The columns that may hold messages under a name that is not psc's."""
         if self.column == "prompt":
             return _CONVERSATION_OR_LABEL
         return self.column, *_CONVERSATION_OR_LABEL
 
-    def with_own_names(self, row: Row) -> Row:
+    def with_psc_names(self, row: Row) -> Row:
         """The row with its text under psc's names for the columns, so that it is no label."""
         row = dict(row)
-        has_own_names = row.keys() >= set(self._pair) or any(name in row for name in _CONVERSATION)
-        if column := self._conversation_column(row):
+        has_psc_names = row.keys() >= set(self._text_columns) or any(
+            name in row for name in _CONVERSATION
+        )
+        column = self._conversation_column(row)
+        if column:
             row["messages"] = row.pop(column)
-            for name in _GEMINI_SYSTEM:
-                if column == "contents" and name in row and row.get("system") is None:
-                    row["system"] = row.pop(name)
-        elif has_own_names:
+            if column == "contents":
+                _rename_gemini_system(row)
+        elif has_psc_names:
             return row
         elif "split_text" in row or row.keys() >= {"id", "split"}:
             row["split_text"] = row.get("split_text") or row.pop("split", None)
@@ -79,23 +83,25 @@ class RowReader:
     def _conversation_column(self, row: Row) -> str | None:
         """The column with the row's messages, unless it is one of psc's own."""
         is_named = self.column in (*_CONVERSATION, *_CONVERSATION_OR_LABEL)
-        if is_named and _holds_objects(row.get(self.column)):
+        if is_named and _is_or_spells_object_list(row.get(self.column)):
             return self.column
-        if self._is_paired(row) or any(row.get(name) for name in (*_CONVERSATION, "split_text")):
+        if self._has_text_columns(row) or any(
+            row.get(name) for name in (*_CONVERSATION, "split_text")
+        ):
             return None
         names = self._other_conversations
-        return next((name for name in names if _holds_objects(row.get(name))), None)
+        return next((name for name in names if _is_or_spells_object_list(row.get(name))), None)
 
-    def _is_paired(self, row: Row) -> bool:
+    def _has_text_columns(self, row: Row) -> bool:
         return row.get(self.column) is not None and (self.prompts or "completion" in row)
 
     def documents(self, row: Row, number: int) -> list[Document]:
-        """A document for each response of a row that `with_own_names` returned."""
+        """A document for each response of a row that `with_psc_names` returned."""
         fields = self._fields(row)
         extras = check_row(_Extras, fields, self.path, number)
         _check_size("tools", extras.tools)
         messages = None
-        if extras.split_text and not self._is_paired(row):
+        if extras.split_text and not self._has_text_columns(row):
             fields |= {"prompt": extras.split_text[0], "templated": True}
             if not self.prompts:
                 fields["completion"] = "".join(extras.split_text[1:])
@@ -103,7 +109,7 @@ class RowReader:
             messages = self._messages(row)
             if messages is None:
                 fields["prompt"] = self._prompt(row, number)
-            elif _ends_with_response(messages) or _is_objects(fields.get("completion")):
+            elif _ends_with_response(messages) or _is_object_list(fields.get("completion")):
                 fields.pop("completion", None)
 
         document = check_row(Document, fields, self.path, number)
@@ -117,8 +123,11 @@ class RowReader:
 
         if self.prompts and (not messages or _ends_with_response(messages)):
             raise ValueError("the messages of a prompt must end with one of the user or a tool")
-        written = fields.get("completion") is not None or fields.get("finished") is not None
-        if self.prompts or (written and "completion" in row and not _ends_with_response(messages)):
+        was_answered = fields.get("completion") is not None or fields.get("finished") is not None
+        response_is_in_column = (
+            was_answered and "completion" in row and not _ends_with_response(messages)
+        )
+        if self.prompts or response_is_in_column:  # All the messages are then history.
             turn = sum(message["role"] == "assistant" for message in messages)
             context = {"prompt": last_prompt(messages), "history": messages, "turn": turn}
             return [document.model_copy(update=context)]
@@ -151,13 +160,13 @@ class RowReader:
         prompt = None if self.column in _CONVERSATION else row.get(self.column)
         completion = None if self.prompts else row.get("completion")
         replies = []
-        if isinstance(completion, dict) or _is_objects(completion):
+        if isinstance(completion, dict) or _is_object_list(completion):
             replies = as_entries(completion, "assistant")
         cells = [row[name] for name in _CONVERSATION if row.get(name) is not None]
         cut_off = is_cut_off(row)
-        if _is_objects(prompt):
+        if _is_object_list(prompt):
             entries = as_entries(prompt, "user")
-        elif cells and (prompt is None or not self._is_paired(row)):
+        elif cells and (prompt is None or not self._has_text_columns(row)):
             entries = read_entries(cells[0])
             messages = read_messages(entries, cut_off)
             if not replies or _ends_with_response(messages):
@@ -169,26 +178,32 @@ class RowReader:
         return read_messages(entries + replies, cut_off)
 
 
+def _rename_gemini_system(row: Row) -> None:
+    for name in _GEMINI_SYSTEM:
+        if name in row and row.get("system") is None:
+            row["system"] = row.pop(name)
+
+
 def _turns(last: Document, messages: list[Message]) -> list[Document]:
     """A document for each assistant message. They share the messages of their histories.
 
     `last` has the row's columns. Those about a response are about the last one alone.
     """
-    places = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
-    if not places:
+    responses = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+    if not responses:
         raise ValueError("the conversation has no assistant message")
     defaults = {name: Document.model_fields[name].default for name in (*_RESPONSE, "reasoning")}
     earlier = last.model_copy(update=defaults)
     documents: list[Document] = []
     prompt = ""
-    for place, message in enumerate(messages):
+    for index, message in enumerate(messages):
         if message["role"] in ("user", "tool"):
             prompt = message["content"]
         elif message["role"] == "assistant":
-            columns = last if place == places[-1] else earlier
+            columns = last if index == responses[-1] else earlier
             response = {
                 "prompt": prompt,
-                "history": messages[:place],
+                "history": messages[:index],
                 "turn": len(documents),
                 "completion": message["content"],
                 "reasoning": message.get("reasoning_content", columns.reasoning),
@@ -202,15 +217,15 @@ def _ends_with_response(messages: list[Message]) -> bool:
     return bool(messages) and messages[-1]["role"] == "assistant"
 
 
-def _is_objects(cell: Any) -> bool:
+def _is_object_list(cell: Any) -> bool:
     return isinstance(cell, list) and all(isinstance(value, dict) for value in cell)
 
 
-def _holds_objects(cell: Any) -> bool:
+def _is_or_spells_object_list(cell: Any) -> bool:
     """Whether a cell is a list of objects, or spells one as it must in CSV."""
     if isinstance(cell, str):
         return bool(_JSON_OBJECTS.match(cell))
-    return _is_objects(cell)
+    return _is_object_list(cell)
 
 
 def _check_size(column: str, value: Any) -> None:

@@ -49,7 +49,7 @@ class _Request(NamedTuple):
 
 @dataclass
 class Predictor:
-    """Called with the samples of one part of a table, here or on a Ray worker."""
+    """Makes the rows for one part of a table, in this process or on a Ray worker."""
 
     stage: Decode
     store: Store
@@ -88,14 +88,13 @@ class Predictor:
         rows = []
         for selected, sample in samples:
             example = examples[selected.place]
-            answer = self._no_donor if selected.donor is None else next(guesses)
+            answer = self._skip_without_donor() if selected.donor is None else next(guesses)
             place = place_in_text(example, first=selected.first and sample == 0)
             rows += [row | place for row in self._prediction_rows(example, sample, answer)]
         model_has_run = "model" in vars(self.subject)  # It is a cached property.
         return PredictedPart(rows, self.subject.model.info.dtype if model_has_run else None)
 
-    @property
-    def _no_donor(self) -> Skip:
+    def _skip_without_donor(self) -> Skip:
         donor = "earlier boundary" if self.stage.shuffle == "within" else "other group"
         return Skip(f"no {donor} to take activations from")
 

@@ -10,7 +10,7 @@ from psc_core.registry.recipes import Recipe
 def describe_decoder(
     decoder: Decoder, recipe: Recipe, shuffle: str | None, random_control: bool
 ) -> Method:
-    """Return a decoder's record. On shuffled or randomly pushed activations, it controls itself."""
+    """Return a decoder's record. With shuffled or randomly pushed activations it is a control."""
     description = decoder.description
     if description is None:
         registered_help = plugins().find("decoder", recipe.name).help

@@ -47,7 +47,7 @@ def csv_rows(path: Path, file: IO[str], layouts: Layouts) -> Iterator[tuple[int,
     if len(set(names)) < len(names):
         raise PscError(f"{path} has two columns of one name: {', '.join(header.cells)}.")
     has_delimiter = len(names) > 1
-    is_tsv = header.delimiter == "\t" if has_delimiter else ".tsv" in path.name.lower()
+    is_tsv = (header.delimiter == "\t") if has_delimiter else (".tsv" in path.name.lower())
 
     lines_of_row: list[str] = []
     reader = csv.reader(

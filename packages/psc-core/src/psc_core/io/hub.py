@@ -50,7 +50,7 @@ def hub_file(name: str, file: str, revision: str | None = None) -> Path:
 
 
 def revision_of(name: str) -> str:
-    """What stands for a model's content: its commit on the hub, or a hash of its folder."""
+    """Return a model's revision: its commit on the hub, or a hash of its folder."""
     if Path(name).is_dir():
         return file_digest(Path(name))
     with loading(name):
@@ -58,7 +58,7 @@ def revision_of(name: str) -> str:
 
 
 def pretrained(model_class: Any, name: str, **options: Any) -> Any:
-    """Load a model of transformers, and refuse one whose missing weights that would make up."""
+    """Load a model of transformers. Refuse one that lacks weights, which would be left random."""
     with loading(name):
         model, report = model_class.from_pretrained(name, output_loading_info=True, **options)
     # No sentence encoder uses BERT's pooler, and many are saved without it.

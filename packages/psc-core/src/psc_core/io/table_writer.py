@@ -121,7 +121,7 @@ def _write_json_lines(path: Path, pieces: Iterable[pa.Table], gzipped: bool) -> 
 
 
 def _file_identity(path: Path) -> tuple[int, int] | None:
-    """What tells a file from the one that another process may put in its place."""
+    """Return the inode and the time of change, which differ once the file is replaced."""
     try:
         status = path.stat()
     except FileNotFoundError:

@@ -17,7 +17,8 @@ from psc_core.io.damage import set_aside
 from psc_core.io.files import atomic
 
 _CHECKSUMS = "sums."
-"""With a tensor's name after it, the key of its checksums in a file's metadata."""
+"""A file's metadata holds a tensor's checksums under this prefix and the tensor's name."""
+_CHECKSUM_BYTES = 2
 
 
 def shard_file(folder: Path, shard: int, suffix: str) -> Path:
@@ -129,5 +130,6 @@ def _verify(metadata: dict[str, str], name: str, first_row: int, rows: np.ndarra
     if recorded is None:  # A file of format 1, or one that another tool has saved.
         return
     checksums = _checksums(rows)
-    if not b64decode(recorded).startswith(checksums, 2 * first_row):
+    start = _CHECKSUM_BYTES * first_row
+    if b64decode(recorded)[start : start + len(checksums)] != checksums:
         raise ValueError(f"the values of {name} have changed since they were written")

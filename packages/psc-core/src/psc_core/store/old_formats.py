@@ -43,7 +43,7 @@ _GPT_OSS_MARKERS = Markers(
 
 
 def upgrade_manifest(manifest: Manifest, folder: Path) -> Manifest:
-    """A manifest that does not say whether it is a probe's control leaves that to its folder."""
+    """Fill in `random_control` from the folder's name, where a probe's manifest lacks it."""
     if "random_control" not in manifest.model_fields_set and manifest.settings.get("probe"):
         manifest.random_control = folder.name == "activations-random"
     return manifest
@@ -79,9 +79,11 @@ class _Format1Shards(Shards):
         for records in self._records_by_document(shard):
             if rows is None or any(record["row"] in rows for record in records):
                 group = self._groups[records[0]["document"]]
-                yield [
-                    Example(id=record.pop("example"), group=group, **record) for record in records
-                ]
+                examples = []
+                for record in records:
+                    example_id = record.pop("example")
+                    examples.append(Example(id=example_id, group=group, **record))
+                yield examples
 
     def boundaries(self, shard: int) -> Iterator[StoredBoundaries]:
         for records in self._records_by_document(shard):

@@ -178,8 +178,9 @@ class Shards:
         examples = []
         for record in records:
             del record["source"]
+            example_id = record.pop("example")
             example = Example(
-                id=record.pop("example"),
+                id=example_id,
                 prompt=document["prompt"],
                 tokens=document["tokens"],
                 text=document["text"] or "",

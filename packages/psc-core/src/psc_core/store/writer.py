@@ -38,7 +38,7 @@ class StoreOutput:
         self._intact_shards: set[int] = set()
         require_store_or_nothing(path)
         self.earlier = self._read_earlier_manifest()
-        """The manifest that the folder has already. A store is finished in the format of that."""
+        """The manifest that the folder has already, whose format the store keeps."""
 
     @property
     def version(self) -> int:

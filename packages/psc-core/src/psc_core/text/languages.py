@@ -14,17 +14,17 @@ MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12
 
 _SAMPLE_SIZE = 1000
 _MAX_CHARACTERS = 1000
-"""Of one text. More would only take longer."""
+"""How much of each text is read. More would only take longer."""
 _MIN_PASSAGE_BYTES = 60
 """Shorter texts are joined before they are classified. A Chinese character has three bytes."""
 _MIN_LAST_PASSAGE_BYTES = 20
 _MIN_PROBABILITY = 0.3
 _MIN_ODDS = 100
 """How much likelier than English another language must be."""
-_MIN_SHARE = 0.2
-"""Of all the texts. A few foreign words among formulas do not make a run foreign."""
-_NO_LANGUAGE = "zxx"
-_ENGLISH_VARIETIES = (ENGLISH, "pcm")
+_MIN_FOREIGN_SHARE = 0.2
+"""The share of all texts that must be foreign, so that a few words among formulas are too few."""
+_NO_LANGUAGE = "zxx"  # ISO 639's code for "no linguistic content".
+_ENGLISH_VARIETIES = (ENGLISH, "pcm")  # Nigerian Pidgin.
 
 _CODE_OR_MATHS = regex.compile(
     r"```.*?(?:```|\Z)|`[^`\n]*`|\$\$.*?\$\$|\\\[.*?\\\]|\\\(.*?\\\)|\$[^$\n]*[\\^_=][^$\n]*\$",
@@ -48,7 +48,8 @@ def language_of(texts: Iterable[str]) -> str:
         votes[_classify(passage)] += count
     votes.pop(_NO_LANGUAGE, None)
     english_votes = votes.pop(ENGLISH, 0)
-    if votes.total() <= english_votes or votes.total() < _MIN_SHARE * len(sample):
+    foreign_votes = votes.total()
+    if foreign_votes <= english_votes or foreign_votes < _MIN_FOREIGN_SHARE * len(sample):
         return ENGLISH
     return votes.most_common(1)[0][0]
 

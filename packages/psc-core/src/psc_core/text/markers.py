@@ -63,17 +63,18 @@ class Markers:
         """A response without the end tokens that some tools save with it."""
         # Mistral's end token, `</s>`, also closes HTML's `<s>`.
         ends = [end for end in self.ends if not _closes_a_tag_in(text, end)]
-        if self.answer_header:
-            ends += [end for end in self.ends if end == self.answer_header.replace("<", "</")]
+        answer_closing_tag = self.answer_header.replace("<", "</")
+        if answer_closing_tag and answer_closing_tag in self.ends:
+            ends.append(answer_closing_tag)
         length = len(text)
         while True:
             last = length
             while last > 0 and text[last - 1].isspace():
                 last -= 1
-            matches = [len(end) for end in ends if text.endswith(end, 0, last)]
-            if not matches:
+            end_lengths = [len(end) for end in ends if text.endswith(end, 0, last)]
+            if not end_lengths:
                 return text[:length]
-            length = last - max(matches)
+            length = last - max(end_lengths)
 
 
 def _closes_a_tag_in(text: str, end: str) -> bool:
@@ -81,16 +82,18 @@ def _closes_a_tag_in(text: str, end: str) -> bool:
 
 
 _OPENING_TAG = re.compile(r"(?i)([<\[])([\w:]*(?:think|thought|reason)\w*)([>\]])")
-_UNLIKE_PAIRS = (
+_IRREGULAR_PAIRS = (
     Markers("<|START_THINKING|>", "<|END_THINKING|>"),
     Markers("<|channel>thought", "<channel|>"),
     Markers("\u25c1think\u25b7", "\u25c1/think\u25b7"),
 )
-"""Markers whose closing one cannot be told from the opening one."""
+"""Pairs that `_OPENING_TAG` misses: they are not spelt as `<tag>` and `</tag>`."""
 
 
 def markers_named_in(text: str) -> list[Markers]:
     """The pairs of markers that a text spells, such as a template's source or a whole response."""
     tags = _OPENING_TAG.finditer(text)
     pairs = dict.fromkeys(Markers(tag[0], f"{tag[1]}/{tag[2]}{tag[3]}") for tag in tags)
-    return [pair for pair in (*pairs, *_UNLIKE_PAIRS) if pair.open in text and pair.close in text]
+    return [
+        pair for pair in (*pairs, *_IRREGULAR_PAIRS) if pair.open in text and pair.close in text
+    ]

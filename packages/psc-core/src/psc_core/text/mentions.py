@@ -35,12 +35,14 @@ class Tag:
     start: int
     end: int
     fenced: bool
+    """Whether it stands in a block of fenced code."""
     fence_closes: bool
     before: str
+    """The text of its line before it."""
     after: str
 
     @property
-    def is_named(self) -> bool:
+    def is_plainly_mentioned(self) -> bool:
         """Whether quotation marks or brackets hold just the marker, or it is an item of a list."""
         if _FENCE_ALONE.fullmatch(self.before):
             return False
@@ -145,7 +147,7 @@ def lone_closing(response: str, markers: Markers, over: bool) -> Tag | None:
 
 
 def _rank(tag: Tag, text: str, over: bool) -> _Rank:
-    if tag.is_named:
+    if tag.is_plainly_mentioned:
         return _Rank.MENTION
     if tag.fenced:
         # A model may leave a block of code open when it stops thinking.

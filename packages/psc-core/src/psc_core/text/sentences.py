@@ -40,8 +40,8 @@ _STARTS = re.compile(
 )
 """A sentence follows a space or a Chinese stop, and does not go on a formula, as in `5! = 120`."""
 
-_WINDOW, _OVERLAP = 8000, 100
-"""Characters."""
+_WINDOW_CHARACTERS = 8000
+_OVERLAP_CHARACTERS = 100
 
 
 class Sentence(Unit):
@@ -82,12 +82,12 @@ def _starts_in_line(line: str) -> Iterator[int]:
     """A long line is read in windows, since sentencex is quadratic in its quotation marks."""
     begin = 0
     while True:
-        sentences = get_sentence_boundaries("en", line[begin : begin + _WINDOW])
+        sentences = get_sentence_boundaries("en", line[begin : begin + _WINDOW_CHARACTERS])
         starts = [begin + sentence["start_index"] for sentence in sentences[1:]]
-        if begin + _WINDOW >= len(line):
+        if begin + _WINDOW_CHARACTERS >= len(line):
             yield from starts
             return
-        middle = begin + _WINDOW // 2
+        middle = begin + _WINDOW_CHARACTERS // 2
         settled = [start for start in starts if start <= middle]
         yield from settled
-        begin = max(settled) if settled else middle - _OVERLAP
+        begin = max(settled) if settled else middle - _OVERLAP_CHARACTERS

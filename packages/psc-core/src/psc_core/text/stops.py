@@ -11,7 +11,8 @@ from sentencex import get_sentence_boundaries
 
 from psc_core.text.initials import letter_ends_sentence, opens_sentence
 
-_BEFORE, _AFTER = 200, 40
+_BEFORE = 200
+_AFTER = 40
 """How many characters around a stop are read."""
 
 _LETTER = regex.compile(
@@ -91,11 +92,11 @@ def respell_stops(line: str) -> str:
         characters[stop] = ","
     for no_end in _NO_END.finditer(line):
         characters[no_end.start("stop") : no_end.end("stop")] = "," * len(no_end["stop"])
-    return _without_idle_brackets("".join(characters))
+    return _with_only_brackets_around_stops("".join(characters))
 
 
-def _without_idle_brackets(line: str) -> str:
-    """Only the brackets around a stop remain, which keep it from ending a sentence.
+def _with_only_brackets_around_stops(line: str) -> str:
+    """Respell every bracket but those around a stop, which keep it from ending a sentence.
 
     sentencex would take `a < b` for an opening bracket, and `(x + y)` for the item `y)` of a list.
     """
@@ -142,7 +143,9 @@ def _letter_ends(line: str, letter: regex.Match[str]) -> bool:
 
 def _ends_inside(line: str, enclosed: regex.Match[str]) -> bool:
     """Whether a stop before closing bold, italics, a formula's end or a bracket ends a sentence."""
-    stop, closers, before = enclosed["stop"], enclosed["closers"], _before(line, enclosed)
+    stop = enclosed["stop"]
+    closers = enclosed["closers"]
+    before = _before(line, enclosed)
     if not closers.strip('"\u201d\u2019'):
         return False  # sentencex knows quotations.
     if closers[0] == "$":
@@ -154,12 +157,15 @@ def _ends_inside(line: str, enclosed: regex.Match[str]) -> bool:
         return bool(is_sentence) or opens_sentence(_after(line, enclosed))
     if stop != ".":
         return True
-    if letter := _LETTER.match(line, max(0, enclosed.start() - 1)):
+    letter = _LETTER.match(line, max(0, enclosed.start() - 1))
+    if letter:
         return _letter_ends(line, letter)
     if regex.search(r"(?r)\*Step \d+\Z", before):
         return False
     word = regex.search(r"(?r)[\p{L}.]*\Z", before)
-    return not (word and _is_abbreviation(word[0])) or opens_sentence(_after(line, enclosed))
+    if word and _is_abbreviation(word[0]):
+        return opens_sentence(_after(line, enclosed))
+    return True
 
 
 @lru_cache(maxsize=4096)
@@ -175,8 +181,9 @@ def _inline_labels(line: str) -> set[int]:
     letters = []
     for label in _LIST_LETTER.finditer(line):
         rank = "abcdefgh".index(label["letter"].lower()) + 1
-        may_open = line[max(0, label.start() - 4) : label.start()].rstrip(" *")[-1:] in ":?"
-        if rank > 1 or may_open:
+        just_before = line[max(0, label.start() - 4) : label.start()].rstrip(" *")
+        may_open_list = not just_before or just_before.endswith((":", "?"))
+        if rank > 1 or may_open_list:
             letters.append((rank, label.start("stop")))
     return _counting_from_one(numbers) | _counting_from_one(letters)
 
@@ -184,13 +191,15 @@ def _inline_labels(line: str) -> set[int]:
 def _counting_from_one(labels: list[tuple[int, int]]) -> set[int]:
     """The places of the labels that count 1, 2 and so on. A 1 that stands alone is no label."""
     places: set[int] = set()
-    count = previous = 0
+    previous_rank = 0
+    previous_place = 0
     for rank, place in labels:
-        if rank > 1 and rank == count + 1:
-            places |= {previous, place}
-        elif rank > 1:
-            continue
-        count, previous = rank, place
+        if rank > 1:
+            if rank != previous_rank + 1:
+                continue
+            places |= {previous_place, place}
+        previous_rank = rank
+        previous_place = place
     return places
 
 

@@ -8,7 +8,7 @@ from annotated_types import Gt
 
 from psc_core.text.unit import Unit
 
-_BREAK = re.compile(r"\n[^\S\n]*\n")
+_BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 """A blank line: it may hold spaces, or the carriage return of a Windows line end."""
 _FENCE = re.compile(
     r"(?m)^[ \t>]*(?:(?:[-*+]|\d+[.)]) +)?(?P<mark>`{3,}(?=[^`\n]*$)|~{3,})(?P<rest>.*)"
@@ -48,7 +48,7 @@ class Paragraph(Unit):
     separator = "\n\n"
 
     def cuts(self, text: str, token_ends: Sequence[int]) -> Iterable[int]:
-        return outside((blank.start() for blank in _BREAK.finditer(text)), fenced_code(text))
+        return outside((blank.start() for blank in _BLANK_LINE.finditer(text)), fenced_code(text))
 
 
 class Line(Unit):

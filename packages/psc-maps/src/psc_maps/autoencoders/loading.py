@@ -19,7 +19,7 @@ def autoencoder_recipe(
     """Return the user's autoencoder, with what they left open chosen for the texts' language."""
     if not name:
         name = default_autoencoder()
-        # Its writer knows only English, while a paragraph that is looked up is in any language.
+        # keyword-writer writes only English, while nearest-paragraph looks up any language.
         if name == "keyword-writer" and language != ENGLISH and not options:
             name = "nearest-paragraph"
     options = options_for_language("autoencoder", name, options, language)

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 
 from psc_core import Autoencoder
 
-# The weights of a draft's style beside its cosine, which alone would favour a list of keywords.
+# These weigh a draft's style. Its cosine alone would favour a list of keywords.
 _LENGTH_REWARD = 0.02
 _REPETITION_PENALTY = 0.3
 _LISTING_PENALTY = 0.5
@@ -21,8 +21,8 @@ def best_drafts(
 ) -> list[str]:
     """Return the best of each example's `count` drafts, which stand together in `drafts`.
 
-    Each target is a unit vector of what the example's text should mean. What its drafts share came
-    from the transplant, so their mean counts as much as the target.
+    Each target is a unit vector of what the example's text should mean. All its drafts were written
+    from the same activations, so their mean vector counts as much as the target.
     """
     vectors_by_example = normalize(torch.tensor(encoder.encode(drafts))).split(count)
     best = []

@@ -25,7 +25,7 @@ def load_map_of(subject: Subject, checkpoint: Path) -> Map:
             f"Warning: the map was fitted on the unit {header.unit}, and here the unit is "
             f"{subject.division.unit}."
         )
-    # With the keys of its training prompts, a leak is counted exactly, and needs no guess.
+    # A map that records its training prompts needs no such warning: its leaks are counted.
     holds_out_more = header.held_out is not None and (subject.held_out or 0) > header.held_out
     if holds_out_more and not fitted.trained_on:
         note(

@@ -190,7 +190,8 @@ class Oracle(TrainedDecoder):
             texts = [VisibleText.of(context) for context in batch.contexts]
             return self._embedder.embed_contexts(texts).reshape(len(batch), -1)
         block_streams = batch.activations[:, :: self._sites_per_layer]
-        later_streams = block_streams[:, self.subject.info.layers * 4 // 7 :]
+        first_later_layer = self.subject.info.layers * 4 // 7
+        later_streams = block_streams[:, first_later_layer:]
         _, streams, d_model = later_streams.shape
         # Neighbouring layers are taken together, in as many spans as the width allows.
         spans = min(streams - 1, max(1, _MAX_TOPIC_WIDTH // d_model))

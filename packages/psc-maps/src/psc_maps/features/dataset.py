@@ -127,7 +127,9 @@ class Dataset:
         pending: deque[Future[InputsAndTargets]] = deque()
         with progress(label, sum(map(len, batches))) as bar, ThreadPoolExecutor(threads) as pool:
             for number, batch in enumerate(batches):
-                for coming in batches[number + len(pending) : number + 1 + threads]:
+                # Keep this batch under way, and one more for each thread.
+                first_unsubmitted = number + len(pending)
+                for coming in batches[first_unsubmitted : number + 1 + threads]:
                     pending.append(pool.submit(self._read_batch, coming, normalize))
                 yield pending.popleft().result()
                 bar.advance(len(batch))

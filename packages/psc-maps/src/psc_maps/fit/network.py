@@ -30,6 +30,7 @@ def fit_network(
     dataset: Dataset, settings: FitMap, device: torch.device, provenance: Provenance
 ) -> FittedNetwork:
     """Fit a map's network. An unfinished fit with this `provenance` goes on as it began."""
+    # `Progress` takes its format from the file of an unfinished fit, if there is one.
     unfinished_format = Progress(settings.resume_file, provenance, format="").header.format
     training = settings.training or Training()
     training = training.resolved(may_use_ridge=unfinished_format != EPOCHS_FORMAT)

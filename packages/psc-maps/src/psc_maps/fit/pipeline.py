@@ -136,9 +136,8 @@ def _fit_new_map(job: _Job, leaks: int) -> Map:
     device = kit.find_device(torch, settings.device)
 
     autoencoder: Autoencoder = job.autoencoder_recipe.build_on(settings.device)
-    if autoencoder.encoder == kit.MULTILINGUAL_ENCODER and "encoder" not in (
-        settings.options or {}
-    ):
+    user_chose_encoder = "encoder" in (settings.options or {})
+    if autoencoder.encoder == kit.MULTILINGUAL_ENCODER and not user_chose_encoder:
         name = job.autoencoder_recipe.name
         kit.note(f"The references are mostly not English, so {name} uses {autoencoder.encoder}.")
     embeddings = _embed_store(job, autoencoder, inputs, len(CONTEXT_VECTORS))

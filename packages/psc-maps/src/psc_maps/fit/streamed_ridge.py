@@ -39,7 +39,7 @@ def fit_streamed_ridge(
     for penalty in penalties[len(losses) :]:
         earlier_losses = list(losses.values())
         if earlier_losses and min(earlier_losses) not in earlier_losses[-PATIENCE:]:
-            break
+            break  # None of the latest penalties has matched the best.
         passes = equations.solve(penalty)
         loss = equations.validation_loss()
         losses[penalty] = loss

@@ -53,6 +53,10 @@ class Outcome(NamedTuple):
     """How many tokens after the boundary the target's event lies, if it has one."""
 
 
+def _no_remarks() -> list[str]:
+    return []
+
+
 @dataclass(frozen=True)
 class BuiltIn:
     """A target that is measured on what follows a boundary."""
@@ -62,7 +66,7 @@ class BuiltIn:
     """What an outcome's tokens `ahead` are counted to, in words."""
     label: str | None = None
     """The label of gold answers that it needs, as the user named it."""
-    remarks: Callable[[], list[str]] = list
+    remarks: Callable[[], list[str]] = _no_remarks
     """What the user should know of the values that have been measured."""
 
 

@@ -39,18 +39,16 @@ def encode(target: str, values: Sequence[Any], read_as: str | None, positive: st
         remarks.append(f"In {target!r}, {words} is read as a missing value.")
 
     numbers = _finite_numbers(counts)
-    must_be_number = read_as == "number"
-    is_left_open = not read_as and not positive
-    if must_be_number or is_left_open:
-        not_numbers = counts.keys() - numbers.keys()
-        if not_numbers and (must_be_number or _mostly_like_numbers(counts)):
-            raise PscError(
-                f"{target!r} holds numbers, but also {min(not_numbers)[:40]!r}. Write numbers "
-                "plainly, with a decimal point, and leave unknown ones empty. If these are "
-                "classes, say --as classes."
-            )
-        if not not_numbers and (must_be_number or len(counts) > 2):
-            return Truths(_looked_up(names, numbers), [], remarks)
+    is_number = read_as == "number"
+    if is_number:
+        _require_numbers(target, counts, numbers)
+    elif not read_as and not positive:
+        if _mostly_like_numbers(counts):
+            _require_numbers(target, counts, numbers)
+        # Two numbers, such as 0 and 1, are two classes.
+        is_number = len(numbers) == len(counts) and len(counts) > 2
+    if is_number:
+        return Truths(_looked_up(names, numbers), [], remarks)
 
     order = sorted(counts, key=lambda name: (numbers.get(name, math.inf), name.casefold(), name))
     remarks.insert(0, _describe_classes(order, label))
@@ -85,6 +83,16 @@ def _require_two_values(target: str, counts: Counter[str], total: int) -> None:
         f"{target!r} has {fault}, so there is nothing to forecast. Of {total:,} examples, "
         f"{present}, and {total - counts.total():,} are missing."
     )
+
+
+def _require_numbers(target: str, names: Collection[str], numbers: Collection[str]) -> None:
+    not_numbers = set(names) - set(numbers)
+    if not_numbers:
+        raise PscError(
+            f"{target!r} holds numbers, but also {min(not_numbers)[:40]!r}. Write numbers "
+            "plainly, with a decimal point, and leave unknown ones empty. If these are "
+            "classes, say --as classes."
+        )
 
 
 def _class_called(positive: str, order: Sequence[str], target: str) -> str:
@@ -122,6 +130,6 @@ def _finite_numbers(names: Collection[str]) -> dict[str, float]:
 
 
 def _mostly_like_numbers(names: Collection[str]) -> bool:
-    """Return whether a decimal comma or a stray word may be all that makes these classes."""
+    """Return whether most names look like numbers, even if spelt as in `1,5` or `$3`."""
     like_numbers = [name for name in names if _LIKE_A_NUMBER.fullmatch(name)]
     return 2 * len(like_numbers) > len(names)

@@ -63,6 +63,7 @@ def _provenance(settings: FitForecast) -> kit.Provenance:
     }
     if settings.labels:
         labels = Path(settings.labels)
+        # False stands for a file that is named, and has yet to be made.
         resolved["labels"] = kit.file_digest(labels) if labels.is_file() else False
     if settings.against:
         resolved["against"] = Store(settings.against).id

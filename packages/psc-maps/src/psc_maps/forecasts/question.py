@@ -158,7 +158,7 @@ def _read_outcomes(
                     ahead = future.tokens if has_event else None
                 outcomes.values.append(value)
                 outcomes.ahead.append(ahead)
-                outcomes.is_held_out.append(hold_out.holds(example))
+                outcomes.is_held_out.append(hold_out.includes(example))
             bar.advance(len(examples))
     hold_out.require_met(total)
     return outcomes

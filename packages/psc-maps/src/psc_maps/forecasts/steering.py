@@ -56,7 +56,7 @@ def status(settings: FitForecast, forecast: Forecast) -> str:
     """Return what is left to do of the steering test, or nothing."""
     steering = _requested(settings)
     if not steering:
-        _require_no_foreign_table(settings, forecast)
+        _refuse_table_of_other_forecast(settings, forecast)
     elif not _output(settings, steering, forecast).whole:
         return "its steering is not finished"
     return ""
@@ -66,7 +66,7 @@ def steer(settings: FitForecast, forecast: Forecast) -> None:
     """Run or finish the steering test. If none is asked for, an earlier one stays as it is."""
     steering = _requested(settings)
     if not steering:
-        _require_no_foreign_table(settings, forecast)
+        _refuse_table_of_other_forecast(settings, forecast)
         return
     output = _output(settings, steering, forecast)
     if not output.whole:
@@ -94,7 +94,7 @@ def _outcome(settings: FitForecast, steering: Steering) -> tuple[str, BuiltIn]:
     return name, outcome
 
 
-def _require_no_foreign_table(settings: FitForecast, forecast: Forecast) -> None:
+def _refuse_table_of_other_forecast(settings: FitForecast, forecast: Forecast) -> None:
     earlier = kit.earlier_provenance(settings.steering_file)
     if earlier and earlier.settings["forecast"] != kit.digest(forecast.header.settings):
         raise PscError(f"{settings.steering_file} is of another forecast. Delete it.")
@@ -240,7 +240,7 @@ def _future(
 
     opening = markers.open if example.section == "reasoning" else ""
     draft = kit.Draft(opening, replace(division, section="all"), markers)
-    pieces = draft.pieces(written.text, written.ends, True)
+    pieces = draft.pieces(written.text, written.ends, over=True)
     units_of_section = list(takewhile(lambda piece: piece.section == example.section, pieces))
     next_unit = ""
     section_tokens = 0

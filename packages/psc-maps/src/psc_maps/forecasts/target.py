@@ -17,7 +17,7 @@ _STORE_COLUMNS = ("section", "turn", "group")
 
 
 class Target:
-    """The meaning of `--target`, given the names of the labels. A label goes before a built-in."""
+    """The meaning of `--target`, given the names of the labels. A label outranks a built-in."""
 
     def __init__(self, name: str, labels: Collection[str]) -> None:
         self.built_in = built_in(name)
@@ -52,12 +52,12 @@ class HoldOut:
             self._conditions.append((column, value.strip()))
         self._unmet = set(self._conditions)
 
-    def holds(self, example: Example) -> bool:
+    def includes(self, example: Example) -> bool:
         """Return whether an example meets any of the conditions."""
         met = set()
         for column, wanted in self._conditions:
             value = example.labels.get(column, example.get(column))
-            # A group is an id, in which case counts.
+            # A group is an id, so upper and lower case differ.
             key = kit.label_spelling if column == "group" else kit.label_key
             if key(value) == key(wanted):
                 met.add((column, wanted))
@@ -92,7 +92,7 @@ def check_labels(settings: FitForecast, labels: Iterable[Mapping[str, Any]]) -> 
         for name in schema.names:
             rows_by_label[name] = list(keyed_rows.values())
 
-    HoldOut(settings.hold_out, rows_by_label)
+    HoldOut(settings.hold_out, rows_by_label)  # It refuses a column that does not exist.
     chosen = Target(settings.target, rows_by_label)
     if chosen.label and chosen.built_in:
         check_gold(chosen.label, rows_by_label[chosen.label])

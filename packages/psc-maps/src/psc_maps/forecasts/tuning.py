@@ -175,6 +175,8 @@ class Tuner:
         return slope, regression.intercept_.item() - slope * mean
 
     def _inverse_temperature(self, scores: np.ndarray) -> float:
+        """Return the factor on the validation scores that gives the least cross-entropy."""
+
         def cross_entropy(factor: float) -> float:
             return -(log_softmax(factor * scores, 1) * self._validation_targets).sum()
 

@@ -72,7 +72,7 @@ class Words(Reader):
         texts = _Texts()
         added_counts = count_terms(texts.additions(examples.contexts()), terms)
         text_counts = count_terms(texts.numbers, terms)
-        ending_counts = count_terms(texts.endings, list)
+        ending_counts = count_terms(texts.endings, list)  # Each is a list of terms already.
         training = examples.training
         blocks = [
             running_tf_idf(added_counts, np.array(texts.starts_text), training),

@@ -31,7 +31,7 @@ class Regression(Protocol):
         """Yield X and Y, some rows at a time."""
 
     def column_blocks(self, with_validation: bool) -> Iterator[torch.Tensor]:
-        """Yield X, some columns at a time. `with_validation`, validation rows may follow X's."""
+        """Yield X, some columns at a time. If asked for, validation rows may follow X's rows."""
 
 
 def is_dual(rows: int, width: int) -> bool:

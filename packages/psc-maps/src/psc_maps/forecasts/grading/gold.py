@@ -58,13 +58,17 @@ def _from_cell(value: Any) -> Any:
         return json.loads(value)
     python = regex.sub(r"array\((\[.*?\]),?\s*(?:dtype=[^)]*)?\)", r"\1", value, flags=regex.S)
     # numpy puts no commas between the elements of an array.
-    python = regex.sub(
-        rf"({_QUOTED})(\s+(?=['\"]))?", lambda text: text[1] + ("," if text[2] else ""), python
-    )
+    python = regex.sub(rf"(?P<string>{_QUOTED})(?P<gap>\s+(?=['\"]))?", _with_comma_in_gap, python)
     try:
         return ast.literal_eval(python.strip())
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         raise UnreadableGoldError from None
+
+
+def _with_comma_in_gap(match: regex.Match[str]) -> str:
+    if match["gap"]:
+        return f"{match['string']},"
+    return match["string"]
 
 
 def _texts(value: Any) -> list[str]:
@@ -76,11 +80,15 @@ def _texts(value: Any) -> list[str]:
             raise UnreadableGoldError
         return _texts(answers)
     spelling = kit.label_spelling(value)
-    # Beside a word, only a spelling that always means "missing" is read as that.
-    is_missing = kit.LabelClasses({spelling: 1, "a word": 1}).name(spelling) is None
-    if is_missing:
+    if _always_means_missing(spelling):
         return []
     return [with_plain_signs(value).strip() if isinstance(value, str) else spelling]
+
+
+def _always_means_missing(spelling: str) -> bool:
+    """Return whether a spelling is missing even among words, as `N/A` is and `None` is not."""
+    among_words = kit.LabelClasses({spelling: 1, "a word": 1})
+    return among_words.name(spelling) is None
 
 
 def _final_answer(text: str) -> str:

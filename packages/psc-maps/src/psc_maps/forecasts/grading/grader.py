@@ -50,7 +50,7 @@ def check_gold(label: str, rows: Iterable[Mapping[str, Any]]) -> list[str]:
     """Refuse a label that does not hold gold answers. Return remarks on the few that are not."""
     readable = 0
     unreadable = []
-    all_are_places = True
+    all_are_indices = True
     for row in rows:
         try:
             if not read_gold(row.get(label)):
@@ -59,7 +59,7 @@ def check_gold(label: str, rows: Iterable[Mapping[str, Any]]) -> list[str]:
             unreadable.append(row[label])
             continue
         readable += 1
-        all_are_places = all_are_places and _is_a_place_among_choices(row[label], row)
+        all_are_indices = all_are_indices and _is_index_of_a_choice(row[label], row)
 
     total = readable + len(unreadable)
     if not total:
@@ -75,7 +75,7 @@ def check_gold(label: str, rows: Iterable[Mapping[str, Any]]) -> list[str]:
                 "\\boxed{ANSWER} or #### ANSWER."
             )
         return [f"{fault} They count as missing."]
-    if all_are_places:
+    if all_are_indices:
         raise PscError(
             f"The label {label!r} holds the numbers of choices, and not answers.\n"
             "Give each right choice as the prompt names it: by its letter, or by its text."
@@ -83,7 +83,7 @@ def check_gold(label: str, rows: Iterable[Mapping[str, Any]]) -> list[str]:
     return []
 
 
-def _is_a_place_among_choices(gold: Any, row: Mapping[str, Any]) -> bool:
+def _is_index_of_a_choice(gold: Any, row: Mapping[str, Any]) -> bool:
     """Return whether the gold is an index into the choices, which may count from 0 or from 1."""
     choices = row.get("choices") or row.get("options")
     if not (isinstance(choices, list) and type(gold) is int):

@@ -2,6 +2,7 @@
 
 import unicodedata
 from decimal import Decimal
+from typing import NamedTuple
 
 import regex
 
@@ -75,6 +76,13 @@ _SIGNS = {
 }
 
 
+class _Candidate(NamedTuple):
+    """A number or a formula that could be a response's result."""
+
+    start: int
+    text: str
+
+
 def is_formula(text: str) -> bool:
     """Return whether a text is free of prose."""
     return not _PROSE.search(_NAMED.sub("", text))
@@ -87,7 +95,8 @@ def is_right(gold: str, response: str) -> bool:
     if result is None:
         return False
     # "1/3 \approx 0.33" states its result in two ways.
-    return any(_are_equal(gold, form) for form in [*result.split(r"\approx"), result][-3:])
+    last_two_forms = result.split(r"\approx")[-2:]
+    return any(_are_equal(gold, form) for form in [*last_two_forms, result])
 
 
 def _as_latex(text: str) -> str:
@@ -119,20 +128,22 @@ def _result(response: str, gold: str) -> str | None:
             return labelled["value"]
         if _is_only_a_result(statement):
             return without_markup(statement.text)
-        results = _results(statement.text, gold)
+        candidates = _candidates(statement.text, gold)
         if statement.enclosed:
-            return results[0][1] if len(results) == 1 and number_values(gold) else statement.text
-        if results and _leads(statement.text[: results[0][0]]):
-            return results[0][1]
-        if results and not has_enclosed:
-            return _chosen(statement.text, results, gold)
+            if len(candidates) == 1 and number_values(gold):
+                return candidates[0].text
+            return statement.text
+        if candidates and _opens_statement(statement.text[: candidates[0].start]):
+            return candidates[0].text
+        if candidates and not has_enclosed:
+            return _choose_result(statement.text, candidates, gold)
 
     ending = _CONFIDENCE.sub("", response[-_ENDING:]).strip()
     if "\n" not in ending and number_values(ending):
         return ending
-    results = _results(ending, gold)
-    if results:
-        return _chosen(ending, results, gold)
+    candidates = _candidates(ending, gold)
+    if candidates:
+        return _choose_result(ending, candidates, gold)
     spelt_out = _NUMBER_WORD.findall(ending)
     return spelt_out[-1] if spelt_out else None
 
@@ -147,33 +158,34 @@ def _is_only_a_result(statement: Statement) -> bool:
     return bool(bare) and is_formula(bare) and not (has_a_remark or is_exclaimed)
 
 
-def _leads(before: str) -> bool:
+def _opens_statement(before: str) -> bool:
     """Return whether a result opens its statement, given the text before it."""
     hedges = r"\b(?:about|approximately|exactly|therefore|thus|then|that|simply|just)\b"
     return not regex.search(r"\p{L}{2}", regex.sub(hedges, "", before))
 
 
-def _chosen(text: str, results: list[tuple[int, str]], gold: str) -> str:
+def _choose_result(text: str, candidates: list[_Candidate], gold: str) -> str:
     """Choose the last sentence's result that is in bold, follows an equals sign, or comes last."""
-    last_start = results[-1][0]
+    last_start = candidates[-1].start
     ends = [end.end() for end in _SENTENCE_END.finditer(text, 0, last_start)]
     sentence_start = ends[-1] if ends else 0
-    in_sentence = [pair for pair in reversed(results) if pair[0] >= sentence_start]
+    in_sentence = [
+        candidate for candidate in reversed(candidates) if candidate.start >= sentence_start
+    ]
     for start, result in in_sentence:
         if _is_in_bold(text, start):
             return result
     for start, result in in_sentence:
         # In "3 * 30 = 90 miles in 30 days", what follows the result only qualifies it.
-        if _AFTER_CALCULATION.match(text, start) and not _CONCLUSION.search(
-            text, start, last_start
-        ):
+        ends_calculation = _AFTER_CALCULATION.match(text, start)
+        if ends_calculation and not _CONCLUSION.search(text, start, last_start):
             return result
     for _, result in in_sentence:
         # In "there are 21 terms in $(x+y)^{20}$", the formula is not the number that was asked for.
         has_variables = regex.search(r"(?<![\\a-zA-Z])[a-zA-Z](?![a-zA-Z])", _right_side(result))
         if not (has_variables and number_values(gold)):
             return result
-    return results[-1][1]
+    return candidates[-1].text
 
 
 def _is_in_bold(text: str, position: int) -> bool:
@@ -183,28 +195,29 @@ def _is_in_bold(text: str, position: int) -> bool:
     return text.count("**", line_start, position) % 2 == 1 and not is_heading
 
 
-def _results(text: str, gold: str) -> list[tuple[int, str]]:
+def _candidates(text: str, gold: str) -> list[_Candidate]:
     """Return each number or formula that could be the result, with its position.
 
     Those that are joined by "and" or "or" are one result, so a guess at two numbers is not right.
     """
     wants_number = bool(number_values(gold))
     wants_list = not wants_number and "," in gold
-    results: list[tuple[int, str]] = []
+    pattern = _NUMBERS if wants_number else _FORMULAS
+    candidates: list[_Candidate] = []
     previous_end = 0
-    for match in (_NUMBERS if wants_number else _FORMULAS).finditer(text):
+    for match in pattern.finditer(text):
         result = _as_result(match, wants_number)
         if not result or _DENIED.match(text, match.start()):
             continue
         between = text[previous_end : match.start()]
         is_joined = _CONJUNCTION.fullmatch(between) or (wants_list and _COMMA.fullmatch(between))
-        if results and is_joined:
-            start, earlier = results.pop()
-            results.append((start, f"{earlier}, {result}"))
+        if candidates and is_joined:
+            earlier = candidates.pop()
+            candidates.append(_Candidate(earlier.start, f"{earlier.text}, {result}"))
         else:
-            results.append((match.start(), result))
+            candidates.append(_Candidate(match.start(), result))
         previous_end = match.start() + len(match[0].rstrip(", "))
-    return results
+    return candidates
 
 
 def _as_result(match: regex.Match[str], wants_number: bool) -> str | None:
@@ -218,10 +231,9 @@ def _as_result(match: regex.Match[str], wants_number: bool) -> str | None:
         return formula
 
     if wants_number:
-        is_operand = _AFTER_OPERATOR.match(match.string, match.start()) or _BEFORE_OPERATOR.match(
-            match.string, match.end()
-        )
-        if is_operand:
+        follows_operator = _AFTER_OPERATOR.match(match.string, match.start())
+        precedes_operator = _BEFORE_OPERATOR.match(match.string, match.end())
+        if follows_operator or precedes_operator:
             return None
         return regex.sub(r"(?<=\d) ?x ?(?=10\^)", r" \\times ", match[0]).replace("\u2013", "-")
 

@@ -64,10 +64,10 @@ def without_markup(text: str) -> str:
 def statements(text: str) -> list[Statement]:
     """Return the marked answers of a text, from the last to the first."""
     placed = _boxes(text)
-    for mark in [*_TAG.finditer(text)][-_MOST_MARKS:] + [*_HASHES.finditer(text)][-_MOST_MARKS:]:
+    for mark in _last_matches(_TAG, text) + _last_matches(_HASHES, text):
         if not _BOX.search(mark["text"]):
             placed.append((mark.start(), Statement(mark["text"].strip(), enclosed=True)))
-    for mark in [*_PHRASE.finditer(text)][-_MOST_MARKS:]:
+    for mark in _last_matches(_PHRASE, text):
         sentence = _SENTENCE.match(text, mark.end(), mark.end() + _LONGEST)[0].strip()
         if sentence and not (_BOX.search(sentence) or "<answer>" in sentence):
             placed.append((mark.end(), Statement(sentence, enclosed=False)))
@@ -75,11 +75,15 @@ def statements(text: str) -> list[Statement]:
     return [statement for _, statement in placed]
 
 
+def _last_matches(pattern: regex.Pattern[str], text: str) -> list[regex.Match[str]]:
+    return list(pattern.finditer(text))[-_MOST_MARKS:]
+
+
 def _boxes(text: str) -> list[tuple[int, Statement]]:
     """Return each box with its position. Boxes joined by a comma, "and" or "or" are one answer."""
     groups: list[tuple[int, list[str]]] = []
     previous_end = 0
-    for box in [*_BOX.finditer(text)][-_MOST_MARKS:]:
+    for box in _last_matches(_BOX, text):
         content = box["bare"] or _up_to_closing_brace(text, box.end())
         if not content.strip() or _BOX.search(content):
             continue
@@ -98,7 +102,10 @@ def _boxes(text: str) -> list[tuple[int, Statement]]:
 def _up_to_closing_brace(text: str, start: int) -> str:
     depth = 1
     for brace in _BRACE.finditer(text, start, start + _LONGEST):
-        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if brace[0] == "{":
+            depth += 1
+        elif brace[0] == "}":
+            depth -= 1
         if depth == 0:
             return text[start : brace.start()]
     return ""
