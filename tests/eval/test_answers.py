@@ -63,7 +63,7 @@ def said(scored, db):
         ({"mine": 2, "yours": 1.9}, "That is not clearly better or worse than `yours`"),
     ],
 )
-def test_each_outcome_has_its_words(said, means, words):
+def test_the_words_of_each_verdict_follow_its_interval(said, means, words):
     assert words in said(means)
 
 
@@ -72,11 +72,11 @@ def test_a_small_sample_is_said_to_be_small(said, n, small):
     assert ("small sample" in said({"map": 5, "blank": 0}, n)) == small
 
 
-def test_one_group_gives_no_verdict(said):
+def test_a_single_group_cannot_show_that_the_activations_are_readable(said):
     assert "activations? Not clearly." in said({"map": 50, "blank": 0}, 1)
 
 
-def test_a_score_of_form_is_not_taken_for_a_reading(scored, db):
+def test_a_run_scored_only_for_repetition_and_length_gives_no_verdict(scored, db):
     rows = [{"decoder": name, "text": "a b"} | RECORDS[name] for name in ("map", "blank")]
     scored([row | {"example": 1} for row in rows], "repetition", "length")
     assert "This run cannot say" in repr(Results(db))

@@ -39,7 +39,7 @@ def test_two_runs_are_paired_by_example_and_resampled_by_group(scored, db):
     assert Results(db).figure().data[0]["difference"] == found["difference"]
 
 
-def test_a_changed_run_is_compared_anew(scored):
+def test_replacing_a_runs_guesses_updates_its_differences_from_other_runs(scored):
     scored(rows([1, 2, 3]), run="a")
     scored(rows([2, 3, 4]), run="b")
     assert list(scored(rows([0, 1, 2]), run="a", replace=True)(SQL)["difference"]) == [2]
@@ -52,7 +52,7 @@ def test_runs_on_other_text_are_not_paired_by_their_ids_or_by_a_chance_heading(s
     assert "cannot be paired" in repr(Results(db))
 
 
-def test_one_metric_under_two_settings_is_not_paired(psc, tmp_path):
+def test_runs_whose_scorer_has_different_settings_are_not_paired(psc, tmp_path):
     class Times(Scorer):
         def __init__(self, factor: int):
             self.factor = factor
@@ -72,7 +72,7 @@ def test_one_metric_under_two_settings_is_not_paired(psc, tmp_path):
     assert list(results.query(SQL)["other_run"]) == ["c"]
 
 
-def test_decoders_without_a_twin_are_compared_and_come_before_a_baseline(scored, db):
+def test_differently_named_decoders_of_two_runs_are_compared_before_the_baselines(scored, db):
     for run, name, values in (("a", "old", [1, 2]), ("b", "new", [2, 4])):
         scored(rows([0, 0], decoder="blank"), run=run)
         sql = scored(rows(values, decoder=name), run=run)
@@ -107,7 +107,7 @@ def sized(db, tmp_path, *runs):
     return repr(Results(db))
 
 
-def test_a_worth_beyond_the_largest_cheat_is_only_a_bound(db, tmp_path):
+def test_cheat_tokens_beyond_the_largest_cheat_are_given_as_a_bound(db, tmp_path):
     said = sized(db, tmp_path, ("small", 1e8, 9, 5, "line"), ("large", 3e9, 7, 10, "line"))
     assert said.startswith("Does a larger model give more away? Not clearly")
     assert "5+ [5+, 5+] in `small`" in said

@@ -44,7 +44,7 @@ def test_scores_are_cached_by_content_across_decoders_and_runs(scored, seen):
     ).values.tolist() == [["default", 1.5], ["second", 2.5]]
 
 
-def test_a_changed_guess_is_refused_unless_it_is_to_replace(scored):
+def test_a_changed_guess_is_refused_without_replace(scored):
     scored([{"text": "1"}])
     assert len(scored([{"text": "1"}])("FROM scores")) == 1
     with pytest.raises(PscError, match="already holds another guess"):
@@ -98,7 +98,9 @@ def test_a_database_locked_during_scoring_loses_no_score(scored, db, seen, monke
     assert len(seen) == 3
 
 
-def test_a_later_schema_is_migrated_to_and_a_newer_file_refused(scored, db, tmp_path, monkeypatch):
+def test_an_older_database_is_migrated_and_a_newer_one_is_refused(
+    scored, db, tmp_path, monkeypatch
+):
     scored([{"text": "1"}])
     with monkeypatch.context() as later:
         later.setattr(database, "SQL", shutil.copytree(database.SQL, tmp_path / "sql"))
@@ -117,7 +119,7 @@ def test_sql_cannot_change_the_results(scored):
         scored([{"text": "1"}])("DELETE FROM _predictions")
 
 
-def test_a_file_that_is_not_ours_is_explained(db):
+def test_a_duckdb_file_without_results_is_refused(db):
     duckdb.connect(db).close()
     with pytest.raises(PscError, match="holds no results of psc"):
         query(db, "FROM summary")

@@ -56,7 +56,7 @@ def test_a_latex_table_escapes_its_text(results):
     assert text.count(r"\\") == 5
 
 
-def test_a_wrong_name_lists_the_right_ones(results, tmp_path):
+def test_an_unknown_figure_or_table_is_refused_with_the_known_names(results, tmp_path):
     with pytest.raises(PscError, match="scores"):
         results.figure("score")
     with pytest.raises(PscError, match="must end in"):

@@ -70,7 +70,7 @@ def test_intervals_cover_chance_95_times_in_100_where_a_group_shares_a_coin(grou
     assert 0.92 <= np.mean(gains) <= 0.99
 
 
-def test_a_perfect_order_of_four_groups_shows_nothing():
+def test_a_perfect_auroc_on_four_groups_is_not_above_chance():
     group = np.arange(4).repeat(50)
     comparison = compare_readers(table(group > 1, group, a=group, b=0 * group), "auroc")
     auroc, gain = against_chance(comparison, "a"), comparison.contrast("a", "b")
@@ -78,7 +78,7 @@ def test_a_perfect_order_of_four_groups_shows_nothing():
     assert (auroc.value, auroc.above_chance) == (1, False)
 
 
-def test_examples_without_an_event_stand_beside_those_at_each_distance():
+def test_examples_without_an_event_are_the_negatives_at_every_distance():
     index = np.arange(600)
     truth = index % 2 == 1
     ahead = np.where(truth, index, np.nan)

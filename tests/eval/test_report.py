@@ -98,7 +98,7 @@ def shown(page):
     return [int(text[10]) for text in page.locator(".truth > .text").all_inner_texts()]
 
 
-def test_it_opens_on_the_answer_and_shows_text_as_text(report, opened):
+def test_the_report_opens_on_its_answer_and_does_not_run_a_models_markup(report, opened):
     for name in ("distributions", "rubric", "correlations-of-length", "correlations-of-map"):
         assert (report.parent / f"figures/default-{name}.png").read_bytes().startswith(b"\x89PNG")
     page = opened(report)
@@ -137,7 +137,7 @@ def test_the_examples_are_searched_filtered_and_sorted(report, opened):
     expect(page.locator("output")).to_have_text("8 examples in 4 responses.")
 
 
-def test_it_works_with_the_keyboard_alone(report, opened):
+def test_the_viewer_works_with_the_keyboard_alone(report, opened):
     page = opened(report)
 
     def tab_to(selector):
@@ -163,7 +163,7 @@ def test_it_works_with_the_keyboard_alone(report, opened):
     assert page.evaluate("document.activeElement.innerText").startswith("Reference 5.")
 
 
-def test_it_fits_a_phone_and_a_sheet_of_paper(report, opened):
+def test_the_report_fits_a_phone_and_a_sheet_of_paper(report, opened):
     page = opened(report)
     page.set_viewport_size({"width": 340, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 340
@@ -175,7 +175,7 @@ def test_it_fits_a_phone_and_a_sheet_of_paper(report, opened):
     assert page.evaluate("document.querySelector('#made details').open")
 
 
-def test_a_conversation_reads_from_start_to_end(opened, smollm3, tmp_path):
+def test_the_viewer_shows_a_conversation_from_start_to_end(opened, smollm3, tmp_path):
     """Only the answers are decoded, and one of them says again what its reasoning has said."""
     said = ["Name a bird.", "A gull.", "Go on.", "Think of terns.", "It flies.", "Think of terns."]
     texts = [*said[:3], f"<think>\n{said[3]}\n</think>\n{said[4]}\n\n{said[5]}"]
@@ -192,7 +192,7 @@ def test_a_conversation_reads_from_start_to_end(opened, smollm3, tmp_path):
     assert text.count("Think of terns.") == 2
 
 
-def test_a_forecast_has_the_same_viewer(opened, tmp_path):
+def test_the_viewer_shows_a_forecasts_readers(opened, tmp_path):
     forecast(labelled_store(tmp_path / "s", groups=60), "hidden", tmp_path / "f", no_context=True)
     page = opened(tmp_path / "f/report.html")
     assert page.inner_text("h1") == "Can hidden be forecast?"

@@ -67,7 +67,7 @@ def test_intervals_cover_the_truth_95_times_in_100(documents):
     assert 0.93 <= np.mean(covered) <= 0.97
 
 
-def test_the_summary_is_on_all_examples_and_the_narrower_one_stands_beside_it(scored):
+def test_summary_counts_all_examples_and_shared_summary_those_that_none_skipped(scored):
     rows = [
         {"decoder": d, "example": e, "text": str(v)}
         for d, e, v in (("a", 1, 1), ("a", 2, 5), ("b", 1, 0), ("b", 2, 1), ("c", 1, 7))
@@ -168,7 +168,7 @@ def test_a_curve_has_the_mean_and_the_best_of_the_samples(scored):
     assert list(found["mean"]) == [1, 2, 11, 12]
 
 
-def test_intervals_go_by_group(scored):
+def test_copies_of_an_example_within_its_group_do_not_narrow_the_interval(scored):
     values = np.random.default_rng(0).standard_normal(12)
     alone = [{"text": str(v), "document": f"g{n:02}"} for n, v in enumerate(values)]
     copies = [
@@ -182,7 +182,7 @@ def test_intervals_go_by_group(scored):
     assert other == pytest.approx(one)
 
 
-def test_a_null_or_nan_score_is_counted_and_said(scored, db, capsys):
+def test_a_null_or_nan_score_is_left_out_of_the_mean_and_reported(scored, db, capsys):
     sql = scored([{"text": "1"}, {"text": "nan"}, {"text": "3"}, {"text": "inf"}])
     assert "no value for 2 of 4" in capsys.readouterr().err
     assert sql("SELECT n, mean, failed FROM summary").values.tolist() == [[2, 2, 2]]

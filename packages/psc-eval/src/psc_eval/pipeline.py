@@ -14,18 +14,19 @@ from psc_eval.database.connection import (
     reading,
     writing,
 )
+from psc_eval.database.pending_scores import collect_pending
 from psc_eval.database.recovery import clear_if_damaged, is_damaged
-from psc_eval.database.removal import forget_files, forget_scorers
+from psc_eval.database.removal import forget_changed, forget_files, forget_run, forget_scorers
 from psc_eval.database.score_cache import (
     Scoring,
     assign,
-    collect_pending,
     drop_scores,
     require_distinct_metrics,
     score_missing,
     unscored,
 )
-from psc_eval.database.sources import Source, add_source, forget_changed, forget_run, read_source
+from psc_eval.database.source_files import Source, read_source
+from psc_eval.database.sources import add_source
 from psc_eval.scorers.neural import models_installed
 from psc_eval.settings import Evaluate
 from psc_eval.statistics.summary import catch_up, summarize, withdraw

@@ -17,9 +17,16 @@ from psc_eval.database.methods import refresh_methods
 Connection = duckdb.DuckDBPyConnection
 SQL = Path(__file__).with_name("sql")
 LOCK_WAIT = 10.0
-_HEADERS = 3 * 4096
+"""How many seconds to wait for a database that another connection holds."""
+_HEADER_BYTES = 3 * 4096
 """The bytes that a DuckDB file starts with. One that has no more holds no data."""
-_FAULTS = (
+_SIGNS_OF_DAMAGE = (
+    *("Corrupt", "corrupt", "checksum", "not a valid DuckDB", "read enough bytes"),
+    *("read all bytes", "version number", "replaying WAL"),
+)
+_SIGNS_OF_A_LOCK = ("set lock", "another process", "different configuration")
+"""DuckDB tells these cases apart only in the words of its errors."""
+_FILE_FAULTS = (
     duckdb.SerializationException,
     duckdb.InternalException,
     duckdb.FatalException,
@@ -38,6 +45,7 @@ class DamagedError(PscError):
 
 @contextmanager
 def reading(path: Path) -> Iterator[Connection]:
+    """Open a database read-only, after migrating it if an earlier release wrote it."""
     if not path.is_file():
         raise PscError(f"{path} does not exist. `psc eval` creates it.")
     with _connect(path, read_only=True, wait=LOCK_WAIT) as connection:
@@ -47,13 +55,13 @@ def reading(path: Path) -> Iterator[Connection]:
                 yield connection
                 return
         except (duckdb.Error, UnicodeError) as error:
-            if not (isinstance(error, _FAULTS) or is_damage(error)):
+            if not (isinstance(error, _FILE_FAULTS) or is_damage(error)):
                 raise
             raise _damaged(path, error) from error
     if not version:
         raise PscError(f"{path} is a DuckDB file, but holds no results of psc.")
     with writing(path):
-        pass  # That has migrated it.
+        pass  # Opening it for writing migrates it.
     with reading(path) as connection:
         yield connection
 
@@ -86,12 +94,15 @@ def read_every_block(path: Path) -> None:
 
 @contextmanager
 def writing(path: Path, wait: float | None = None) -> Iterator[Connection]:
-    """One transaction."""
+    """Open a database for one transaction. It is created or migrated first, if need be."""
     try:
         if _is_absent(path):
             _create(path)
         wait = LOCK_WAIT if wait is None else wait
-        with _writable(path, wait) as file, _connect(file, False, wait) as connection:
+        with (
+            _writable(path, wait) as file,
+            _connect(file, read_only=False, wait=wait) as connection,
+        ):
             connection.begin()
             _migrate(connection, path)
             yield connection
@@ -99,7 +110,7 @@ def writing(path: Path, wait: float | None = None) -> Iterator[Connection]:
     except (duckdb.Error, UnicodeError) as error:
         if is_damage(error):
             raise _damaged(path, error) from error
-        if not isinstance(error, (*_FAULTS, duckdb.TransactionException)):
+        if not isinstance(error, (*_FILE_FAULTS, duckdb.TransactionException)):
             raise
         raise PscError(f"Could not write {path}: {first_line(error)}") from error
 
@@ -125,8 +136,8 @@ def _writable(path: Path, wait: float) -> Iterator[Path]:
 
 
 def _is_absent(path: Path) -> bool:
-    """Or is only the stub that a full disk left of it."""
-    if not path.is_file() or path.stat().st_size >= _HEADERS:
+    """Return whether there is no file, or only the stub that a full disk left of a database."""
+    if not path.is_file() or path.stat().st_size >= _HEADER_BYTES:
         return not path.exists()
     start = path.read_bytes()[:12]
     return start[8:] == b"DUCK" or not start.strip(b"\0")
@@ -144,18 +155,10 @@ def _create(path: Path) -> None:
 
 
 def is_damage(error: Exception) -> bool:
-    signs = (
-        "orrupt",
-        "checksum",
-        "not a valid DuckDB",
-        "read enough bytes",
-        "read all bytes",
-        "version number",
-        "replaying WAL",
-    )
-    return isinstance(
-        error, duckdb.SerializationException | duckdb.InternalException | UnicodeError
-    ) or any(sign in str(error) for sign in signs)
+    """Return whether an error of DuckDB means that the file is damaged."""
+    if isinstance(error, duckdb.SerializationException | duckdb.InternalException | UnicodeError):
+        return True
+    return any(sign in str(error) for sign in _SIGNS_OF_DAMAGE)
 
 
 def _damaged(path: Path, error: Exception) -> DamagedError:
@@ -177,16 +180,12 @@ def _open(path: Path, read_only: bool, wait: float) -> Connection:
         try:
             # In full, since DuckDB reads a meaning into a start such as `~` or `md:`.
             connection = duckdb.connect(path.absolute(), read_only=read_only)
-            # In a notebook without ipywidgets the bar is off, and DuckDB refuses to set it.
-            bar = connection.execute("SELECT current_setting('enable_progress_bar')").fetchall()
-            if bar == [(True,)]:
-                connection.execute("SET enable_progress_bar = false")
+            _hide_progress_bar(connection)
             return connection
         except (duckdb.Error, UnicodeError) as error:
             if is_damage(error):
                 raise _damaged(path, error) from error
-            held = ("set lock", "another process", "different configuration")
-            if not any(sign in str(error) for sign in held):
+            if not any(sign in str(error) for sign in _SIGNS_OF_A_LOCK):
                 raise PscError(f"Could not open {path}: {first_line(error)}") from error
             if time.monotonic() >= deadline:
                 holder = str(error).partition("is held in ")[2].partition(". ")[0]
@@ -197,11 +196,19 @@ def _open(path: Path, read_only: bool, wait: float) -> Connection:
         time.sleep(0.2)
 
 
+def _hide_progress_bar(connection: Connection) -> None:
+    # In a notebook without ipywidgets the bar is off already, and DuckDB refuses to set it.
+    [(is_shown,)] = connection.execute("SELECT current_setting('enable_progress_bar')").fetchall()
+    if is_shown:
+        connection.execute("SET enable_progress_bar = false")
+
+
 def _migrations() -> list[Path]:
     return sorted(SQL.glob("[0-9]*.sql"))
 
 
 def _version(connection: Connection, path: Path) -> int:
+    """Return how many migrations a database has had. One that is not of psc has had none."""
     if not connection.execute("FROM duckdb_tables() WHERE table_name = '_schema'").fetchall():
         return 0
     [(version,)] = connection.execute("SELECT version FROM _schema").fetchall()
@@ -211,18 +218,18 @@ def _version(connection: Connection, path: Path) -> int:
 
 
 def create_views(connection: Connection) -> None:
-    """Also whenever a label has been added, since a view's columns are fixed when it is made."""
+    """Make all the views again. A new label calls for that, since a view's columns are fixed."""
     connection.execute((SQL / "views.sql").read_text(encoding="utf-8"))
 
 
 def _migrate(connection: Connection, path: Path) -> None:
     migrations = _migrations()
-    if due := migrations[_version(connection, path) :]:
-        for script in due:
-            connection.execute(script.read_text(encoding="utf-8"))
-        for (run,) in connection.execute("SELECT DISTINCT run FROM _sources").fetchall():
-            refresh_methods(connection, run)
-        create_views(connection)
-        connection.execute(
-            f"CREATE OR REPLACE TABLE _schema AS SELECT {len(migrations)} AS version"
-        )
+    due = migrations[_version(connection, path) :]
+    if not due:
+        return
+    for script in due:
+        connection.execute(script.read_text(encoding="utf-8"))
+    for (run,) in connection.execute("SELECT DISTINCT run FROM _sources").fetchall():
+        refresh_methods(connection, run)
+    create_views(connection)
+    connection.execute(f"CREATE OR REPLACE TABLE _schema AS SELECT {len(migrations)} AS version")

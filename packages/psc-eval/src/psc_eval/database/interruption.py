@@ -43,23 +43,23 @@ def _stopping_on_signal(connection: duckdb.DuckDBPyConnection) -> Iterator[None]
         return
     receiver, sender = socket.socketpair()
     sender.setblocking(False)
-    earlier = signal.set_wakeup_fd(sender.fileno())
+    earlier_fd = signal.set_wakeup_fd(sender.fileno())
 
     def watch() -> None:
         with receiver:
             while signals := receiver.recv(64):
                 if signal.SIGINT in signals:
                     connection.interrupt()
-                if earlier != -1:  # An event loop, such as a notebook's, waits for them too.
+                if earlier_fd != -1:  # An event loop, such as a notebook's, waits for them too.
                     with suppress(OSError):
-                        os.write(earlier, signals)
+                        os.write(earlier_fd, signals)
 
     watcher = threading.Thread(target=watch, daemon=True)
     try:
         watcher.start()
         yield
     finally:
-        signal.set_wakeup_fd(earlier)
+        signal.set_wakeup_fd(earlier_fd)
         sender.close()
         if watcher.is_alive():
             watcher.join()

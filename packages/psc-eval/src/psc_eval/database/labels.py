@@ -28,8 +28,8 @@ def add_labelled_rows(
             f"A label in {path} has another type than the database holds under its name: "
             f"{kit.first_line(error)}\nRename the column, or use another --db."
         ) from error
-    for name, kind, *_ in connection.execute(f"DESCRIBE {table}").fetchall():
-        if name in labels and kind == "VARCHAR":
+    for name, sql_type, *_ in connection.execute(f"DESCRIBE {table}").fetchall():
+        if name in labels and sql_type == "VARCHAR":
             _spell_classes_alike(connection, table, name)
     create_views(connection)
 
@@ -51,8 +51,8 @@ def _spell_classes_alike(connection: Connection, table: str, label: str) -> None
     values_of_class: dict[str | None, list[str]] = {}
     for value, _ in values:
         values_of_class.setdefault(classes.name(kit.label_spelling(value)), []).append(value)
-    for name, written in values_of_class.items():
-        if name is None or len(written) > 1:
+    for name, spellings in values_of_class.items():
+        if name is None or len(spellings) > 1:
             connection.execute(
-                f"UPDATE {table} SET {column} = ? WHERE {column} IN ?", [name, written]
+                f"UPDATE {table} SET {column} = ? WHERE {column} IN ?", [name, spellings]
             )

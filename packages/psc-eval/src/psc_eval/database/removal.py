@@ -1,10 +1,10 @@
-"""Takes some of its files and scorers out of a run. The cached scores stay."""
+"""Takes a run, or some of its files and scorers, out of the database. Cached scores stay."""
 
 from collections.abc import Collection
 
 from psc_eval.database.connection import Connection
 from psc_eval.database.methods import refresh_methods
-from psc_eval.database.sources import FORECAST_TABLES
+from psc_eval.database.source_files import FORECAST_TABLES, Source
 from psc_eval.database.transcripts import forget_unused
 
 _TABLES_OF_KIND = {
@@ -12,6 +12,16 @@ _TABLES_OF_KIND = {
     "map": ("map", ["_losses", "_labels"]),
 } | {kind: ("target", [f"_{kind}"]) for kind in FORECAST_TABLES}
 """For each kind of source: the column that holds its name, and the tables that hold its rows."""
+
+
+def forget_run(connection: Connection, run: str) -> None:
+    tables = connection.execute(
+        """SELECT table_name FROM duckdb_columns() SEMI JOIN duckdb_tables() USING (table_oid)
+        WHERE column_name = 'run' AND regexp_full_match(table_name, '_[a-z_]+')"""
+    )
+    for (table,) in tables.fetchall():
+        connection.execute(f"DELETE FROM {table} WHERE run = ?", [run])
+    connection.execute("DELETE FROM _estimates WHERE other_run = ?", [run])
 
 
 def forget_files(connection: Connection, run: str, files: Collection[str]) -> None:
@@ -22,12 +32,25 @@ def forget_files(connection: Connection, run: str, files: Collection[str]) -> No
         [run, list(files)],
     )
     for kind, name in sources.fetchall():
-        column, tables = _TABLES_OF_KIND[kind]
-        for table in tables:
-            connection.execute(f"DELETE FROM {table} WHERE run = ? AND {column} = ?", [run, name])
-        connection.execute(
-            "DELETE FROM _sources WHERE run = ? AND kind = ? AND name = ?", [run, kind, name]
+        _forget_source(connection, run, kind, name)
+    forget_unused(connection, run)
+    refresh_methods(connection, run)
+
+
+def forget_changed(connection: Connection, run: str, sources: list[Source]) -> None:
+    """Remove what the run holds under these sources' names, if it came from other files."""
+    digests = [source.digest for source in sources]
+    for source in sources:
+        changed = connection.execute(
+            """SELECT DISTINCT name FROM _sources WHERE run = ? AND kind = ? AND name IN ?
+            AND NOT list_contains(?, coalesce(digest, ''))""",
+            [run, source.kind, source.names, digests],
         )
+        # A forecast's tuning and steering go with it.
+        kinds = FORECAST_TABLES if source.kind == "forecasts" else (source.kind,)
+        for (name,) in changed.fetchall():
+            for kind in kinds:
+                _forget_source(connection, run, kind, name)
     forget_unused(connection, run)
     refresh_methods(connection, run)
 
@@ -38,3 +61,12 @@ def forget_scorers(connection: Connection, run: str, scorers: Collection[str]) -
             f"DELETE FROM {table} WHERE run = ? AND list_contains(?::TEXT[], scorer)",
             [run, list(scorers)],
         )
+
+
+def _forget_source(connection: Connection, run: str, kind: str, name: str) -> None:
+    column, tables = _TABLES_OF_KIND[kind]
+    for table in tables:
+        connection.execute(f"DELETE FROM {table} WHERE run = ? AND {column} = ?", [run, name])
+    connection.execute(
+        "DELETE FROM _sources WHERE run = ? AND kind = ? AND name = ?", [run, kind, name]
+    )

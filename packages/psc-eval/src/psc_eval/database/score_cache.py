@@ -1,13 +1,10 @@
-"""Computes the scores that the cache lacks, and gets them into the database whatever happens."""
+"""Records which scorer each decoder is scored by, and computes the scores that the cache lacks."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import pyarrow as pa
 
@@ -17,32 +14,16 @@ from psc_core.kit import (
     NoDefaultError,
     Recipe,
     digest,
-    encodable,
-    lock,
     note,
     options_for_language,
     package_versions,
     progress,
-    read_parquet,
     unknown,
-    write_parquet,
 )
-from psc_eval.database.connection import Connection, LockedError, reading, writing
+from psc_eval.database.connection import Connection, reading, writing
+from psc_eval.database.pending_scores import NO_VALUE, finite_values, save_scores
 
-NO_VALUE = "No value: "
-"""Opens the `error` of a score that is NULL for good, and so is not tried again."""
-_WAYS = ("higher", "lower", "neither")
-_CACHE_SCHEMA = pa.schema(
-    {
-        "key": pa.string(),
-        "content": pa.string(),
-        "metrics": pa.map_(pa.string(), pa.float64()),
-        "error": pa.string(),
-        "reply": pa.string(),
-        "input_tokens": pa.int64(),
-        "output_tokens": pa.int64(),
-    }
-)
+_DIRECTIONS = ("higher", "lower", "neither")
 
 
 class _Unscored(Scorer):
@@ -60,6 +41,8 @@ class _Unscored(Scorer):
 
 @dataclass(frozen=True)
 class Scoring:
+    """A scorer, with the settings that decide its scores."""
+
     name: str
     scorer: Scorer
     settings: dict[str, Any]
@@ -76,19 +59,20 @@ class Scoring:
             return cls(name, _Unscored(name, str(error)), {"name": name, "no_model_for": language})
         recipe = Recipe.of("scorer", name, options)
         scorer = recipe.build_on(device)
-        deciding = recipe.settings if scorer.settings is None else scorer.settings
-        settings: dict[str, Any] = {"name": name, **deciding, "version": scorer.version}
+        decisive = recipe.settings if scorer.settings is None else scorer.settings
+        settings: dict[str, Any] = {"name": name, **decisive, "version": scorer.version}
         if recipe.files:
             settings["files"] = recipe.files
         return cls(name, scorer, settings)
 
     @property
     def key(self) -> str:
+        """What its scores are cached under."""
         return digest(self.settings)
 
 
 def assign(connection: Connection, run: str, decoders: list[str], scoring: Scoring) -> list[str]:
-    """Record that the decoders are scored this way. Returns all that have to be.
+    """Record that the decoders are scored this way, and return all that have to be scored.
 
     A run has one meaning for each metric, so new settings hold for its other decoders too.
     """
@@ -97,17 +81,15 @@ def assign(connection: Connection, run: str, decoders: list[str], scoring: Scori
         AND (key <> $key OR decoder IN $decoders) RETURNING decoder""",
         {"run": run, "name": scoring.name, "key": scoring.key, "decoders": decoders},
     ).fetchall()
-    if others := sorted({decoder for (decoder,) in stale} - set(decoders)):
+    others = sorted({decoder for (decoder,) in stale} - set(decoders))
+    if others:
         note(
             f"{scoring.name} has new settings, so these are scored again too: {', '.join(others)}."
         )
-    decoders, own = decoders + others, [run, scoring.name]
-    connection.execute("DELETE FROM _directions WHERE run = ? AND scorer = ?", own)
-    for metric, better in scoring.scorer.better.items():
-        if better not in _WAYS:
-            raise unknown(f"entry in the `better` of {scoring.name}:", better, _WAYS)
-        connection.execute("INSERT INTO _directions VALUES (?, ?, ?, ?)", [*own, metric, better])
-    settings, packages = json.dumps(scoring.settings, default=str), json.dumps(package_versions())
+    decoders = decoders + others
+    _record_directions(connection, run, scoring)
+    settings = json.dumps(scoring.settings, default=str)
+    packages = json.dumps(package_versions())
     connection.execute(
         "INSERT INTO _scorings SELECT ?, unnest(?), ?, ?, ?, ?",
         [run, decoders, scoring.name, scoring.key, settings, packages],
@@ -115,7 +97,17 @@ def assign(connection: Connection, run: str, decoders: list[str], scoring: Scori
     return decoders
 
 
+def _record_directions(connection: Connection, run: str, scoring: Scoring) -> None:
+    connection.execute("DELETE FROM _directions WHERE run = ? AND scorer = ?", [run, scoring.name])
+    for metric, better in scoring.scorer.better.items():
+        if better not in _DIRECTIONS:
+            raise unknown(f"entry in the `better` of {scoring.name}:", better, _DIRECTIONS)
+        row = [run, scoring.name, metric, better]
+        connection.execute("INSERT INTO _directions VALUES (?, ?, ?, ?)", row)
+
+
 def drop_scores(connection: Connection, run: str, decoders: list[str], scoring: Scoring) -> None:
+    """Remove a scorer's cached scores of the decoders' guesses."""
     connection.execute(
         """DELETE FROM _cache WHERE key = ?
         AND content IN (SELECT content FROM _predictions WHERE run = ? AND decoder IN ?)""",
@@ -124,25 +116,26 @@ def drop_scores(connection: Connection, run: str, decoders: list[str], scoring: 
 
 
 def require_distinct_metrics(db: Path, run: str) -> None:
-    """Two scorers' values under one name would be averaged."""
+    """Refuse two scorers that give a metric of one name, since their values would be averaged."""
     with writing(db) as connection:
-        twice = connection.execute(
+        clash = connection.execute(
             """SELECT metric, list(scorer ORDER BY scorer) FROM metrics WHERE run = ?
             GROUP BY metric HAVING count(*) > 1""",
             [run],
         ).fetchone()
-        if twice:
-            connection.execute(
-                "DELETE FROM _scorings WHERE run = ? AND scorer IN ?", [run, twice[1]]
-            )
-    if twice:
-        raise PscError(
-            f"{' and '.join(twice[1])} both give a metric {twice[0]!r}. "
-            "Evaluate again with one of them, and give the other a --run of its own."
-        )
+        if clash is None:
+            return
+        metric, scorers = clash
+        connection.execute("DELETE FROM _scorings WHERE run = ? AND scorer IN ?", [run, scorers])
+    # Outside the transaction, which an error would roll back.
+    raise PscError(
+        f"{' and '.join(scorers)} both give a metric {metric!r}. "
+        "Evaluate again with one of them, and give the other a --run of its own."
+    )
 
 
 def unscored(db: Path, run: str, decoders: list[str], scoring: Scoring) -> pa.Table:
+    """Return the distinct guesses that have no score or a failed one, the untried ones first."""
     with reading(db) as connection:
         return connection.sql(
             """SELECT DISTINCT content, text, reference, key IS NOT NULL AS tried FROM _predictions
@@ -155,30 +148,34 @@ def unscored(db: Path, run: str, decoders: list[str], scoring: Scoring) -> pa.Ta
 
 
 def score_missing(db: Path, run: str, decoders: list[str], scoring: Scoring) -> None:
-    missing, empty = unscored(db, run, decoders, scoring), 0
-    errors, size = [], scoring.scorer.batch_size
+    """Score the decoders' guesses that the cache lacks, saving each batch as it is done."""
+    missing = unscored(db, run, decoders, scoring)
+    batch_size = scoring.scorer.batch_size
+    errors: list[str] = []
     reasons: set[str] = set()
+    without_value = 0
     with progress(scoring.name, len(missing)) as bar:
-        for start in range(0, len(missing), size):
-            batch = missing.slice(start, size).to_pydict()
+        for start in range(0, len(missing), batch_size):
+            batch = missing.slice(start, batch_size).to_pydict()
             with bar.step(len(batch["text"])):
-                scores = list(scoring.scorer.score(batch["text"], batch["reference"]))
-            if len(scores) != len(batch["text"]):
-                raise PscError(
-                    f"{scoring.name} gave {len(scores)} scores for {len(batch['text'])} guesses."
-                )
-            _keep(db, scoring.key, batch["content"], scores)
-            errors += [score.error for score in scores if score.error]
-            reasons |= {score.reason for score in scores if score.reason}
-            empty += sum(not one.error and None in _finite(one.values).values() for one in scores)
+                scores = _score_batch(scoring, batch["text"], batch["reference"])
+            save_scores(db, scoring.key, batch["content"], scores)
+            for score in scores:
+                if score.reason:
+                    reasons.add(score.reason)
+                if score.error:
+                    errors.append(score.error)
+                elif None in finite_values(score.values).values():
+                    without_value += 1
             # Guesses that failed before may be to blame themselves. With new ones, the scorer is.
-            if not batch["tried"][0] and all(one.error and one.reply is None for one in scores):
+            is_first_try = not batch["tried"][0]
+            if is_first_try and all(score.error and score.reply is None for score in scores):
                 raise PscError(
                     f"{scoring.name} failed on all of {len(scores)} guesses: {errors[-1]}\n"
                     "Mend the cause and run again: only what is missing is scored."
                 )
-    if empty:
-        count = f"{scoring.name} has no value for {empty:,} of {len(missing):,} guesses."
+    if without_value:
+        count = f"{scoring.name} has no value for {without_value:,} of {len(missing):,} guesses."
         note(" ".join([count, "They are NULL.", *sorted(reasons)[:1]]))
     if errors:
         note(
@@ -187,50 +184,8 @@ def score_missing(db: Path, run: str, decoders: list[str], scoring: Scoring) -> 
         )
 
 
-def _pending(db: Path) -> Path:
-    return db.with_name(f"{db.name}.pending")
-
-
-def _keep(db: Path, key: str, contents: list[str], scores: list[Score]) -> None:
-    """To a file first. If the database is locked just now, they wait there."""
-    rows = []
-    for content, score in zip(contents, scores, strict=True):
-        error = score.error
-        if score.reason and not error:
-            error = NO_VALUE + score.reason
-        row = vars(score) | {"key": key, "content": content, "metrics": _finite(score.values)}
-        row["error"] = encodable(error) if error else None
-        row["reply"] = score.reply and encodable(score.reply)
-        rows.append(row)
-    with lock(_pending(db)):
-        write_parquet(
-            _pending(db) / f"{uuid4().hex}.parquet", pa.Table.from_pylist(rows, _CACHE_SCHEMA)
-        )
-    with suppress(LockedError):
-        collect_pending(db, wait=0)
-
-
-def _finite(values: Mapping[str, float | None]) -> dict[str, float | None]:
-    return {name: v if v is not None and math.isfinite(v) else None for name, v in values.items()}
-
-
-def collect_pending(db: Path, wait: float | None = None) -> None:
-    """Move waiting scores into the cache, where they replace failures that got no further."""
-    with writing(db, wait) as connection:
-        files = sorted(_pending(db).glob("*.parquet"))
-        for file in files:
-            # Another process has just taken it in. Or it is damaged, and they are scored again.
-            with suppress(PscError, ValueError):
-                connection.register("waiting", read_parquet(file).cast(_CACHE_SCHEMA))
-                connection.execute(
-                    """DELETE FROM _cache USING waiting w
-                    WHERE _cache.error IS NOT NULL
-                    AND (w.error IS NULL OR w.reply IS NOT NULL OR _cache.reply IS NULL)
-                    AND (_cache.key, _cache.content) = (w.key, w.content);
-                    INSERT INTO _cache FROM waiting ANTI JOIN _cache USING (key, content)"""
-                )
-    with lock(_pending(db)):  # Nobody is writing now, so hidden files are only leftovers.
-        for file in (*files, *_pending(db).glob(".*")):
-            file.unlink(missing_ok=True)
-        with suppress(OSError):
-            _pending(db).rmdir()
+def _score_batch(scoring: Scoring, texts: list[str], references: list[str]) -> list[Score]:
+    scores = list(scoring.scorer.score(texts, references))
+    if len(scores) != len(texts):
+        raise PscError(f"{scoring.name} gave {len(scores)} scores for {len(texts)} guesses.")
+    return scores

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from psc_core.kit import Row
 from psc_eval.database.connection import Connection
-from psc_eval.database.score_cache import NO_VALUE
+from psc_eval.database.pending_scores import NO_VALUE
 
 _SETTINGS_OF_ANY_FIT = ("kind", "loss", "encoder", "limit")
 _SETTINGS_OF_ADAM = ("epochs", "batch_size", "learning_rate", "decay", "weight_decay")

@@ -1,0 +1,141 @@
+"""Reads and checks the files that `psc eval` takes: predictions, maps' losses and forecasts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import pyarrow as pa
+from pydantic import Field
+
+from psc_core import Prediction, kit
+
+FORECAST_TABLES = ("forecasts", "tuning", "steering")
+"""The formats that `psc forecast` writes."""
+
+_ROWS_AT_ONCE = 16384
+_GUESSES = pa.schema([*kit.PREDICTIONS_SCHEMA, ("kind", pa.string()), *kit.PLACE_IN_TEXT])
+_LOSSES = pa.schema(
+    dict.fromkeys(("map", "example", "document", "split"), pa.string())
+    | {"loss": pa.float64(), "cosine": pa.float64(), "rank": pa.int32(), "candidates": pa.int32()}
+)
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class _Loss(kit.Record):
+    map: str
+    example: str
+    document: str | None = None
+    split: str
+    loss: float
+    cosine: float | None = None
+    rank: _Count | None = None
+    candidates: _Count | None = None
+
+
+class _PlaceInCorpus(kit.Record):
+    section: str | None = None
+    turn: _Count | None = None
+    group: str | None = None
+
+
+class _PlaceInText(kit.Record):
+    seen_characters: _Count | None = None
+    document_text: str | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file that has been read and checked."""
+
+    path: Path
+    kind: str
+    """`decoder` for predictions, `map` for losses, or one of `FORECAST_TABLES`."""
+    table: pa.Table
+    labels: pa.Table
+    """For each example of each name: its section, turn and group, and any other column."""
+    provenance: kit.Provenance | None
+    digest: str
+
+    @property
+    def names(self) -> list[str]:
+        """The decoders, maps or targets that it has rows of."""
+        column = "target" if self.kind in FORECAST_TABLES else self.kind
+        return self.table[column].unique().to_pylist()
+
+    @property
+    def settings(self) -> kit.Row:
+        return self.provenance.settings if self.provenance else {}
+
+
+class _LabelCollector:
+    """Gathers the columns that are not psc's own, from the first row of each name and example."""
+
+    def __init__(self, path: Path, kind: str) -> None:
+        record = Prediction if kind == "decoder" else _Loss
+        self._path = path
+        self._kind = kind
+        self._known_columns = {*record.model_fields, *_PlaceInText.model_fields}
+        not_labels = {*self._known_columns, *_PlaceInCorpus.model_fields}
+        self._labels = kit.Labels(path, not_labels, kit.RESULT_COLUMNS)
+        self._rows: dict[tuple[str, str], kit.Row] = {}
+
+    def add(self, name: str, example: str, row: kit.Row, number: int) -> None:
+        if (name, example) in self._rows:
+            return
+        extra = {
+            column: value
+            for column, value in row.items()
+            if column not in self._known_columns and value is not None
+        }
+        if extra:
+            self._labels.learn(extra)
+            place = kit.check_row(_PlaceInCorpus, extra, self._path, number)
+            self._rows[name, example] = extra | vars(place)
+
+    def table(self) -> pa.Table:
+        keys = [(self._kind, pa.string()), ("example", pa.string())]
+        rows = [
+            row | self._labels.of(row) | {self._kind: name, "example": example}
+            for (name, example), row in self._rows.items()
+        ]
+        schema = pa.schema([*keys, *kit.PLACE_IN_CORPUS, *self._labels.schema])
+        return pa.Table.from_pylist(rows, schema)
+
+
+def read_source(path: Path) -> Source:
+    header = kit.read_provenance(path) if path.is_file() else None
+    if header and header.format in FORECAST_TABLES:
+        table = kit.read_parquet(path)
+        return Source(path, header.format, table, pa.table({}), header, kit.file_digest(path))
+
+    _, first_row = next(kit.read_rows(path, kit.PREDICTION_COLUMNS, kit.LOSS_COLUMNS))
+    kind = "decoder" if first_row.keys() >= set(kit.PREDICTION_COLUMNS) else "map"
+    labels = _LabelCollector(path, kind)
+    if kind == "decoder":
+        table = _as_table(_checked_guesses(path, labels), _GUESSES)
+    else:
+        table = _as_table(_checked_losses(path, labels), _LOSSES)
+    return Source(path, kind, table, labels.table(), header, kit.file_digest(path))
+
+
+def _checked_guesses(path: Path, labels: _LabelCollector) -> Iterator[kit.Row]:
+    for number, row in kit.read_rows(path, kit.PREDICTION_COLUMNS):
+        guess = kit.check_prediction(row, path, number)
+        checked = vars(guess) | {"kind": kit.kind_of(guess.reference, guess.paragraph)}
+        if "seen_characters" in row or "document_text" in row:
+            checked |= vars(kit.check_row(_PlaceInText, row, path, number))
+        labels.add(guess.decoder, guess.example, row, number)
+        yield checked
+
+
+def _checked_losses(path: Path, labels: _LabelCollector) -> Iterator[kit.Row]:
+    for number, row in kit.read_rows(path, kit.LOSS_COLUMNS):
+        loss = kit.check_row(_Loss, row, path, number)
+        labels.add(loss.map, loss.example, row, number)
+        yield vars(loss)
+
+
+def _as_table(rows: Iterator[kit.Row], schema: pa.Schema) -> pa.Table:
+    chunks = kit.chunked(rows, _ROWS_AT_ONCE)
+    return pa.concat_tables(pa.Table.from_pylist(chunk, schema) for chunk in chunks)
