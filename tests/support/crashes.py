@@ -47,8 +47,8 @@ class Inputs:
 
 def _write_numbers(path):
     provenance = Provenance(format="numbers", settings={})
-    output = TableOutput(path, pa.schema({"number": pa.int64()}), provenance, part_size=15)
-    run_parts("numbers", lambda part: [{"number": n} for n in part], range(40), 40, output)
+    output = TableOutput(path, pa.schema({"id": pa.int64()}), provenance, part_size=15)
+    run_parts("numbers", lambda part: [{"id": number} for number in part], range(40), 40, output)
 
 
 def run_job(job, inputs, folder):
