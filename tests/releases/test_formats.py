@@ -22,7 +22,7 @@ def expected(request, tmp_path, monkeypatch):
 
 
 def test_the_corpus_and_the_store_open(expected):
-    assert [one.completion for one in read_corpus("corpus.jsonl")] == expected["completions"]
+    assert [document.completion for document in read_corpus("corpus.jsonl")] == expected["completions"]
     store = Store("store")
     rows = store.rows()
     assert rows["reference"].to_pylist() == expected["references"]
@@ -37,6 +37,11 @@ def test_the_map_predicts_and_decodes_the_same(expected):
     np.testing.assert_allclose(vectors[:, 0], expected["first_coordinates"], atol=1e-5)
     decode(store, "map", "again.jsonl", options={"checkpoint": "map.safetensors"})
     assert list(read_predictions("again.jsonl")) == list(read_predictions("map.parquet"))
+
+
+def test_a_report_is_the_first_thing_asked_of_an_old_database(expected):
+    write_report("results.duckdb", "report.html")
+    assert "cheat-1" in Path("report.html").read_text()
 
 
 def test_the_database_keeps_its_views_and_takes_more(expected):

@@ -66,6 +66,16 @@ def reading(path: Path) -> Iterator[Connection]:
         yield connection
 
 
+@contextmanager
+def kept_open(path: Path) -> Iterator[None]:
+    """Make many small queries cheap. Each would otherwise open the file, which takes 30 ms.
+
+    Writers wait meanwhile, so put nothing inside that writes, or may take as long as `LOCK_WAIT`.
+    """
+    with reading(path):
+        yield
+
+
 def is_migrated(path: Path) -> bool:
     with _connect(path, read_only=True, wait=LOCK_WAIT) as connection:
         return _version(connection, path) == len(_migrations())

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from psc_eval.database.connection import kept_open
 from psc_eval.findings.run_results import RunResults
 from psc_eval.findings.runs import find_runs
 from psc_eval.report.chapters.chapter import Chapter
@@ -39,10 +40,12 @@ def _chapters_of_run(run: RunResults) -> Iterator[Chapter]:
 
 def print_findings(db: Path, run: str | None, brief: bool) -> None:
     """Print the chapters. In brief, a comparison of runs stands for all of them."""
-    chapters = chapters_of(find_runs(db, run))
-    if brief and chapters and isinstance(chapters[0], RunsChapter):
-        chapters = chapters[:1]
-    for place, chapter in enumerate(chapters):
-        if place > 0:
-            print()
-        chapter.print(brief)
+    runs = find_runs(db, run)
+    with kept_open(db):
+        chapters = chapters_of(runs)
+        if brief and chapters and isinstance(chapters[0], RunsChapter):
+            chapters = chapters[:1]
+        for place, chapter in enumerate(chapters):
+            if place > 0:
+                print()
+            chapter.print(brief)

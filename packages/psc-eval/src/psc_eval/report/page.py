@@ -6,6 +6,7 @@ from pathlib import Path
 
 from psc_core import PscError
 from psc_core.kit import Row, atomic, write_text
+from psc_eval.database.connection import kept_open
 from psc_eval.findings.runs import find_runs
 from psc_eval.report import recipe
 from psc_eval.report.chapters.chapter import Chapter
@@ -54,36 +55,41 @@ def write_page(settings: WriteReport) -> None:
     if output.suffix.lower() not in (".html", ".htm"):
         raise PscError(f"Cannot write {output}: the name must end in .html.")
     runs = find_runs(db, settings.run)
-    chapters = chapters_of(runs)
+    with kept_open(db):
+        chapters = chapters_of(runs)
+        commands = recipe.commands(db, runs)
     figure_files = _Downloads(Path(settings.figures) if settings.figures else None)
     table_files = _Downloads(Path(settings.tables) if settings.tables else None)
-    contents = [
-        {
-            "subtitle": chapter.subtitle,
-            "answers": chapter.answers(),
-            "warnings": chapter.warnings,
-            "figures": _figures(chapter, figure_files),
-            "tables": _tables(chapter, table_files),
-            "transcripts": chapter.transcripts(_TRANSCRIPT_BYTES // len(chapters)),
-        }
-        for chapter in chapters
-    ]
+    contents = []
+    for chapter in chapters:
+        with kept_open(db):
+            content: Row = {
+                "subtitle": chapter.subtitle,
+                "answers": chapter.answers(),
+                "warnings": chapter.warnings,
+                "tables": _tables(chapter, table_files),
+            }
+        content["figures"] = _figures(db, chapter, figure_files)
+        content["transcripts"] = chapter.transcripts(_TRANSCRIPT_BYTES // len(chapters))
+        contents.append(content)
     page = render(
         "page.html",
         chapters=contents,
-        commands=recipe.commands(db, runs),
+        commands=commands,
         runs=[(run, recipe.package_versions(run)) for run in runs],
     )
     write_text(output, page)
 
 
-def _figures(chapter: Chapter, files: _Downloads) -> list[Row]:
+def _figures(db: Path, chapter: Chapter, files: _Downloads) -> list[Row]:
     # matplotlib is slow to import, and a report that is up to date draws nothing.
     from psc_eval.report.figures.by_chapter import figures_of
 
     forms = ["pdf", "svg", "png", "csv"] if files.folder else ["pdf", "svg", "csv"]
     entries = []
-    for figure in figures_of(chapter):
+    with kept_open(db):
+        figures = list(figures_of(chapter))
+    for figure in figures:
         contents = {form: figure.render(form) for form in forms}
         download = files.add(f"{chapter.file_prefix}-{figure.name}", contents)
         entries.append({"caption": figure.caption, **download})
