@@ -61,8 +61,9 @@ def _record_source(connection: Connection, run: str, source: Source) -> None:
 
 
 def _require_same_store(connection: Connection, run: str, source: Source) -> None:
-    row = connection.execute("SELECT store FROM runs WHERE run = ?", [run]).fetchone()
-    store_of_run = row[0] if row else None
+    # Not `fetchone`, which leaves the result open, and DuckDB then refuses to register a table.
+    rows = connection.execute("SELECT store FROM runs WHERE run = ?", [run]).fetchall()
+    store_of_run = rows[0][0] if rows else None
     store_of_file = source.settings.get("store")
     if store_of_run and store_of_file and store_of_run != store_of_file:
         raise PscError(
