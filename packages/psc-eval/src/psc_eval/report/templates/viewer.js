@@ -18,12 +18,15 @@ function count(number, noun) {
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 }
 
-function spelt(score) {
-  return score == null ? "–" : score.toFixed(Math.abs(score) >= 100 ? 0 : Math.abs(score) >= 10 ? 1 : 2);
+function formatScore(score) {
+  if (score == null) return "–";
+  if (Math.abs(score) >= 100) return score.toFixed(0);
+  return score.toFixed(Math.abs(score) >= 10 ? 1 : 2);
 }
 
-function compareLabels(one = "", other = "") {
-  return one - other || natural(one, other);
+/** Compares two labels as numbers if they are, and else as text. */
+function compareLabels(first = "", second = "") {
+  return first - second || natural(first, second);
 }
 
 class Viewer {
@@ -32,8 +35,8 @@ class Viewer {
     this.section = section;
     this.form = section.querySelector("form");
     this.list = section.querySelector(".documents");
-    this.documents.sort((one, other) => natural(one.id, other.id));
-    this.units = this.documents.flatMap((own) => this.index(own));
+    this.documents.sort((first, second) => natural(first.id, second.id));
+    this.units = this.documents.flatMap((transcript) => this.index(transcript));
     this.fillControls();
     this.form.addEventListener("input", () => this.select());
     this.form.addEventListener("submit", (event) => event.preventDefault());
@@ -43,15 +46,15 @@ class Viewer {
   }
 
   /** Prepares a document's units for searching, and returns them. */
-  index(own) {
-    const units = own.pieces.filter((piece) => piece.guesses);
-    const context = own.pieces.filter((piece) => !piece.guesses).map((piece) => piece.text);
-    own.words = [own.id, ...context].join("\n").toLowerCase();
-    own.labels = Object.entries(units[0].labels).filter(([name, value]) =>
+  index(transcript) {
+    const units = transcript.pieces.filter((piece) => piece.guesses);
+    const context = transcript.pieces.filter((piece) => !piece.guesses).map((piece) => piece.text);
+    transcript.words = [transcript.id, ...context].join("\n").toLowerCase();
+    transcript.labels = Object.entries(units[0].labels).filter(([name, value]) =>
       units.every((unit) => unit.labels[name] === value),
     );
     for (const unit of units) {
-      unit.document = own;
+      unit.document = transcript;
       unit.words = [unit.id, unit.text, ...Object.values(unit.labels)].join("\n").toLowerCase();
     }
     return units;
@@ -59,18 +62,19 @@ class Viewer {
 
   fillControls() {
     const { guesser, metric, label, order } = this.form.elements;
-    this.guessers.forEach((one, place) => guesser.add(new Option(one.name, place)));
-    this.metrics.forEach((one, place) => metric.add(new Option(one.name, place)));
+    this.guessers.forEach(({ name }, place) => guesser.add(new Option(name, place)));
+    this.metrics.forEach(({ name }, place) => metric.add(new Option(name, place)));
     const values = new Map();
     for (const [name, value] of this.units.flatMap((unit) => Object.entries(unit.labels))) {
       values.set(name, (values.get(name) ?? new Set()).add(value));
     }
     // What is the same everywhere, such as the section of most studies, tells nothing.
     this.constant = new Set(["section", "turn", "kind"].filter((name) => values.get(name)?.size === 1));
-    for (const [name, own] of values) {
+    for (const [name, distinct] of values) {
       if (this.constant.has(name)) continue;
       order.add(new Option(`By ${name}`, `label ${name}`));
-      for (const value of own.size > MOST_VALUES ? [] : [...own].sort(compareLabels)) {
+      if (distinct.size > MOST_VALUES) continue;
+      for (const value of [...distinct].sort(compareLabels)) {
         label.add(new Option(`${name}: ${value}`, JSON.stringify([name, value])));
       }
     }
@@ -83,18 +87,20 @@ class Viewer {
   /** Applies the controls, and starts the list again. */
   select() {
     const fields = this.form.elements;
-    const [chosen, order] = [fields.guesser.value, fields.order.value];
+    const chosen = fields.guesser.value;
+    const order = fields.order.value;
     this.only = /\d/.test(chosen) ? Number(chosen) : null;
     this.all = chosen === "all";
     this.metric = Number(fields.metric.value);
     this.words = fields.words.value.toLowerCase().split(/\s+/).filter(Boolean);
     const label = fields.label.value && JSON.parse(fields.label.value);
-    const [least, most] = [fields.least.valueAsNumber, fields.most.valueAsNumber];
+    const least = fields.least.valueAsNumber;
+    const most = fields.most.valueAsNumber;
     const bounded = !(isNaN(least) && isNaN(most));
     const scorer = this.only ?? 0;
     const score = (unit) => unit.guesses.find((guess) => guess.by === scorer)?.scores[this.metric] ?? null;
 
-    const found = this.units.filter((unit) => {
+    const matching = this.units.filter((unit) => {
       const guesses = this.guessesOf(unit);
       const texts = this.words.length ? guesses.map((guess) => guess.text.toLowerCase()) : [];
       return (
@@ -105,14 +111,16 @@ class Viewer {
       );
     });
     if (order.startsWith("label ")) {
-      found.sort((one, other) => compareLabels(one.labels[order.slice(6)], other.labels[order.slice(6)]));
+      const name = order.slice("label ".length);
+      matching.sort((first, second) => compareLabels(first.labels[name], second.labels[name]));
     } else if (order) {
       const sign = order === "high" ? -1 : 1;
-      found.sort((one, other) => (score(one) === null) - (score(other) === null) || sign * (score(one) - score(other)));
+      const unscoredLast = (first, second) => (score(first) === null) - (score(second) === null);
+      matching.sort((first, second) => unscoredLast(first, second) || sign * (score(first) - score(second)));
     }
-    this.found = new Set(found);
+    this.matching = new Set(matching);
     this.inOrder = !order;
-    this.items = this.inOrder ? [...new Set(found.map((unit) => unit.document))] : found;
+    this.items = this.inOrder ? [...new Set(matching.map((unit) => unit.document))] : matching;
     this.scored = bounded || order === "high" || order === "low";
     this.scorer = scorer;
     this.section.querySelector(".means").textContent = this.metrics[this.metric]?.means ?? "";
@@ -126,40 +134,43 @@ class Viewer {
 
   /** Adds a page to the list, and returns its first item. */
   showMore() {
-    const [start, size] = [this.list.children.length, this.inOrder ? PAGE.documents : PAGE.examples];
+    const start = this.list.children.length;
+    const size = this.inOrder ? PAGE.documents : PAGE.examples;
     const added = this.items.slice(start, start + size).map((item) => (this.inOrder ? this.drawDocument(item) : this.drawExample(item)));
     this.list.append(...added);
-    const [shown, total] = [start + added.length, this.items.length];
+    const shown = start + added.length;
+    const total = this.items.length;
     this.section.querySelector(".more").hidden = shown === total;
     this.section.querySelector("output").textContent =
-      `${count(this.found.size, "example")}${this.inOrder ? ` in ${count(total, "response")}` : ""}.` +
+      `${count(this.matching.size, "example")}${this.inOrder ? ` in ${count(total, "response")}` : ""}.` +
       (shown < total ? ` The first ${count(shown, this.inOrder ? "response" : "example")} are shown.` : "") +
       (this.scored ? ` They go by the ${this.metrics[this.metric]?.name} of ${this.guessers[this.scorer].name}.` : "");
     return added[0];
   }
 
-  frame(own, labels, ...children) {
-    const node = element("section", "document", element("h3", "", own.id, ...this.drawLabels(labels)), ...children);
+  frame(transcript, labels, ...children) {
+    const node = element("section", "document", element("h3", "", transcript.id, ...this.drawLabels(labels)), ...children);
     node.tabIndex = -1;
     return node;
   }
 
-  drawDocument(own, wanted = this.found) {
-    const pieces = own.pieces.map((piece) => (wanted.has(piece) ? this.drawUnit(piece) : this.drawContext(piece.text)));
-    const end = own.cut ? [this.drawContext("[The sample ends here.]")] : [];
-    return this.frame(own, own.labels, ...pieces, ...end);
+  drawDocument(transcript, wanted = this.matching) {
+    const pieces = transcript.pieces.map((piece) => (wanted.has(piece) ? this.drawUnit(piece) : this.drawContext(piece.text)));
+    const end = transcript.cut ? [this.drawContext("[The sample ends here.]")] : [];
+    return this.frame(transcript, transcript.labels, ...pieces, ...end);
   }
 
   /** One example out of its order, which can open into its whole transcript. */
   drawExample(unit) {
-    const [row, button] = [this.drawUnit(unit), element("button", "", "Read it in its transcript")];
+    const row = this.drawUnit(unit);
+    const button = element("button", "", "Read it in its transcript");
     const node = this.frame(unit.document, unit.document.labels, row);
     button.addEventListener("click", () => {
       const whole = this.drawDocument(unit.document, new Set(unit.document.pieces.filter((piece) => piece.guesses)));
       node.replaceWith(whole);
-      const own = whole.children[1 + unit.document.pieces.indexOf(unit)];
-      own.tabIndex = -1;
-      own.focus();
+      const unitNode = whole.children[1 + unit.document.pieces.indexOf(unit)]; // After the heading.
+      unitNode.tabIndex = -1;
+      unitNode.focus();
     });
     row.firstChild.append(button);
     return node;
@@ -181,10 +192,12 @@ class Viewer {
   }
 
   drawUnit(unit) {
-    const labels = Object.entries(unit.labels).filter(([name]) => !unit.document.labels.some(([own]) => own === name));
+    const ofDocument = new Set(unit.document.labels.map(([name]) => name));
+    const labels = Object.entries(unit.labels).filter(([name]) => !ofDocument.has(name));
     const kind = unit.labels.section === "reasoning" ? "truth reasoning" : "truth";
     const truth = element("div", kind, this.drawText(unit.text), ...this.drawLabels(labels));
-    const [open, folded] = [[], []];
+    const open = [];
+    const folded = [];
     for (const guess of this.guessesOf(unit)) {
       const matches = this.words.some((word) => guess.text.toLowerCase().includes(word));
       const shown = this.all || this.only !== null || this.guessers[guess.by].main || matches;
@@ -207,7 +220,7 @@ class Viewer {
     return element(
       "div",
       "guess",
-      element("span", "score", spelt(score), bar),
+      element("span", "score", formatScore(score), bar),
       element("span", "", element("code", "", name), element("small", "", ` ${does}`)),
       this.drawText(text),
     );
@@ -217,9 +230,9 @@ class Viewer {
   drawText(text) {
     const escaped = this.words.map((word) => word.replace(/[^\p{L}\p{N}]/gu, (sign) => `\\u{${sign.codePointAt(0).toString(16)}}`));
     const searched = new RegExp(`(${escaped.join("|") || "(?!)"})`, "iu");
-    const parts = text.split(TEMPLATE_TOKEN).flatMap((part, place) =>
-      place % 2 ? element("span", "token", part) : part.split(searched).map((own, at) => (at % 2 ? element("mark", "", own) : own)),
-    );
+    // Splitting at a pattern with one group puts the matches at the odd places.
+    const marked = (plain) => plain.split(searched).map((part, place) => (place % 2 ? element("mark", "", part) : part));
+    const parts = text.split(TEMPLATE_TOKEN).flatMap((part, place) => (place % 2 ? element("span", "token", part) : marked(part)));
     return element("p", "text", ...parts);
   }
 }
