@@ -52,6 +52,8 @@ def said(scored, db):
         ),
         ({"map": 1, "map-context": 1, "map-both": 0}, "gave a clear loss"),
         ({"map": 1, "map-context": 1, "map-both": 2, "previous": 5}, "but alone they tell less"),
+        ({"map": 1, "previous": 1.1}, "text? No sign of it."),
+        ({"map": 1, "previous": 5}, "text? No, the text does better."),
         ({"map": 1, "previous": 5}, "`map` is clearly worse than `previous`, which copies"),
         ({"map": 1, "map-shuffled-within": 0}, "topic? It is particular"),
         ({"map": 1, "map-shuffled-within": 0.9}, "topic? That is not clear."),

@@ -34,7 +34,7 @@ def _estimates(table: ScoreTable) -> Iterator[Estimate]:
     everything = _Part(
         "all",
         members=np.ones(len(table.examples), bool),
-        compared=table.asked.all(1),
+        compared=np.asarray(table.asked.all(1)),
         listed=np.ones(len(table.decoders), bool),
     )
     parts = [everything]
