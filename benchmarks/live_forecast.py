@@ -50,6 +50,7 @@ def save_random_forecast(folder: Path, info: psc_core.ModelInfo) -> None:
         settings={},
         model=info,
         division=psc_core.Division(),
+        unit="paragraph",
         target="random",
         classes=[],
         sites=[f"mlp.{info.layers // 2}"],

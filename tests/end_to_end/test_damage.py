@@ -94,7 +94,7 @@ OURS = {
 
 
 @pytest.mark.parametrize("pattern", OURS)
-def test_a_damaged_file_of_ours(made, tmp_path, monkeypatch, pattern):
+def test_a_damaged_file_of_ours_is_rebuilt_harmless_or_named(made, tmp_path, monkeypatch, pattern):
     use, kind = OURS[pattern]
     [original] = made.glob(pattern)
     monkeypatch.chdir(shutil.copytree(made, tmp_path / "whole"))
@@ -103,20 +103,20 @@ def test_a_damaged_file_of_ours(made, tmp_path, monkeypatch, pattern):
         monkeypatch.chdir(shutil.copytree(made, tmp_path / str(trial)))
         original.relative_to(made).write_bytes(content)
         try:
-            found = use()
+            outcome = use()
         except PscError as error:
-            found = error
-        if isinstance(found, PscError):
-            assert kind != "rebuilt", found
-            assert original.name in str(found) or (kind == "text" and trial % 3), found
+            outcome = error
+        if isinstance(outcome, PscError):
+            assert kind != "rebuilt", outcome
+            assert original.name in str(outcome) or (kind == "text" and trial % 3), outcome
         else:
-            assert found == expected or (kind == "text" and trial % 3), trial
+            assert outcome == expected or (kind == "text" and trial % 3), trial
 
 
 @pytest.mark.parametrize(
     "name", ["c.jsonl", "c.json", "c.jsonl.gz", "c.csv", "c.tsv", "c.csv.gz", "c.parquet"]
 )
-def test_a_damaged_file_of_the_users(tmp_path, name):
+def test_a_damaged_file_of_the_users_is_read_or_named(tmp_path, name):
     said = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
     rows = [{"id": str(n), "messages": said, "level": n} for n in range(5)]
     path = write_jsonl(tmp_path / name, rows)

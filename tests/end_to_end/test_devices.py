@@ -103,7 +103,7 @@ def test_a_step_waits_for_the_device_once_and_copies_no_row_by_itself(llama, mon
             max_new_tokens=8, temperature=1, top_p=0.99, min_p=0.001, repetition_penalty=1.1
         )
         written = model.generate(requests, sampling)
-        assert len({len(one.tokens) for one in written}) > 2
+        assert len({len(generation.tokens) for generation in written}) > 2
         return device.traffic.copy()
 
     steps, step = [], Runner.decode

@@ -18,7 +18,7 @@ def imports(package):
     for file in package.rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import):
-                yield from (one.name.partition(".")[0] for one in node.names)
+                yield from (alias.name.partition(".")[0] for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
                 yield node.module.partition(".")[0]
 
@@ -46,6 +46,6 @@ def test_only_torch_brings_in_cuda_so_that_its_cpu_build_makes_a_small_install()
     users = {
         package["name"]
         for package in packages
-        if any(is_cuda(one["name"]) for one in package.get("dependencies", ()))
+        if any(is_cuda(needed["name"]) for needed in package.get("dependencies", ()))
     }
     assert {name for name in users if not is_cuda(name)} == {"torch"}

@@ -54,10 +54,10 @@ def test_a_monitor_reads_each_boundary_of_a_padded_batch_and_stops_a_row(llama, 
     for prompt, tokens, readings in zip(prompts, written, monitor.readings, strict=True):
         expected = plain_forecast(llama, load_forecast(folder), prompt + tokens)[len(prompt) - 1 :]
         assert len(readings) > 3
-        assert [one.forecast for one in readings] == pytest.approx(
-            [expected[one.written] for one in readings], abs=1e-4
+        assert [reading.forecast for reading in readings] == pytest.approx(
+            [expected[reading.written] for reading in readings], abs=1e-4
         )
-    highest = max(monitor.readings[0], key=lambda one: one.forecast)
+    highest = max(monitor.readings[0], key=lambda reading: reading.forecast)
     stopping, [tokens] = generate(llama, folder, prompts[:1], highest.forecast - 1e-4)
     assert (stopping.stopped, stopping.readings[0][-1].written) == ([True], highest.written)
     assert tokens == written[0][: len(tokens)]
@@ -69,9 +69,11 @@ def test_a_monitor_reads_each_boundary_of_a_padded_batch_and_stops_a_row(llama, 
 def test_peek_shows_the_monitors_forecasts_and_stops_before_the_unit(psc, llama, folder):
     settings = {"unit": UNIT, "temperature": 0, "max_new_tokens": 30, "forecast": folder}
     monitor, _ = generate(llama, folder, [load_model(llama).tokenize_prompt("Go")])
-    expected = [one.forecast for one in monitor.readings[0]]
+    expected = [reading.forecast for reading in monitor.readings[0]]
     for decoder in ("none", "continuation"):
-        values = [one.forecast for one in peek("Go", llama, decoder, scorer=None, **settings)]
+        values = [
+            reading.forecast for reading in peek("Go", llama, decoder, scorer=None, **settings)
+        ]
         assert values[: len(expected)] == pytest.approx(expected, abs=1e-4)
     flags = "--unit", UNIT, "--temperature", 0, "--forecast", folder, "-d", "none"
     out = psc("peek", "Go", "-m", llama, *flags, "--stop-above", max(expected) - 1e-4).out

@@ -58,6 +58,4 @@ def test_ray_writes_what_one_process_does_although_a_worker_is_killed(
     assert there.rows().drop_columns(["shard", "row"]) == store.rows().drop_columns(
         ["shard", "row"]
     )
-    np.testing.assert_allclose(
-        *(one.read(one.rows()["shard"], one.rows()["row"]) for one in (there, store)), atol=1e-4
-    )
+    np.testing.assert_allclose(there.activations(), store.activations(), atol=1e-4)

@@ -22,7 +22,9 @@ def expected(request, tmp_path, monkeypatch):
 
 
 def test_the_corpus_and_the_store_open(expected):
-    assert [document.completion for document in read_corpus("corpus.jsonl")] == expected["completions"]
+    assert [document.completion for document in read_corpus("corpus.jsonl")] == expected[
+        "completions"
+    ]
     store = Store("store")
     rows = store.rows()
     assert rows["reference"].to_pylist() == expected["references"]

@@ -64,7 +64,7 @@ def test_what_the_release_began_ends_as_it_would_have(psc, tmp_path, llama, corp
             "late/predictions/[bm]*",
             "whole/pre*/[!.]*",
         )
-        return {file: file.stat().st_mtime_ns for one in kept for file in Path().glob(one)}
+        return {file: file.stat().st_mtime_ns for pattern in kept for file in Path().glob(pattern)}
 
     def guesses(file):
         return [(row["example"], row["text"]) for row in rows_of(file)]

@@ -102,6 +102,7 @@ def _child(job, inputs, folder, disaster, point):
         pass_point()
 
     if disaster == "quota":  # The libraries' own writes fail, part of the way through a file.
+        sys.dont_write_bytecode = True  # Python would keep a .pyc that is cut short.
         resource.setrlimit(resource.RLIMIT_FSIZE, (point, point))
     elif disaster:
         os.replace = replace_between_points

@@ -37,15 +37,15 @@ def labelled_store(path, groups=150, samples=2, units=3, seed=0, width=12, held_
         for group in members:
             coin, said, hidden = map(bool, labels.random(3) < 0.5)
             size, colour = labels.normal(), labels.integers(3)
-            own = {"coin": coin, "said": said, "hidden": hidden, "size": size}
-            own |= {"colour": COLOURS[colour], "topic": "ab"[group % 2]}
+            group_labels = {"coin": coin, "said": said, "hidden": hidden, "size": size}
+            group_labels |= {"colour": COLOURS[colour], "topic": "ab"[group % 2]}
             prompt = f"{'Sing' if said else 'Talk'} of {' '.join(words.choices(WORDS, k=4))}."
             place = noise.standard_normal((len(sites), width))
             if not model:
                 place[2, :5] += 5 * np.array([hidden, size, *np.eye(3)[colour]])
             for sample in range(samples):
                 texts = [" ".join(words.choices(WORDS, k=5)) + "." for _ in range(units)]
-                rows += document(f"g{seed}-{group}", sample, prompt, texts, own, held_out)
+                rows += document(f"g{seed}-{group}", sample, prompt, texts, group_labels, held_out)
                 streams.append(place + 0.5 * noise.standard_normal((units, *place.shape)))
         output.write(shard, (rows, np.concatenate(streams).astype(np.float32)))
     return Store(path)

@@ -105,7 +105,7 @@ async def serve(python):
 
     @api.app.get("/sizes")
     async def sizes():
-        return [len(one) for one in results]
+        return [len(result) for result in results]
 
     @api.app.post("/script")
     async def script(given: Request):

@@ -32,7 +32,7 @@ class Elsewhere(torch.Tensor):
         if inner.dtype == torch.float64:
             raise TypeError("This device has no float64.")
         with torch.inference_mode(inner.is_inference()):
-            own = torch.Tensor._make_wrapper_subclass(
+            wrapper = torch.Tensor._make_wrapper_subclass(
                 cls,
                 inner.shape,
                 inner.stride(),
@@ -40,8 +40,8 @@ class Elsewhere(torch.Tensor):
                 dtype=inner.dtype,
                 device=NAME,
             )
-        own.held = inner
-        return own
+        wrapper.held = inner
+        return wrapper
 
     def __repr__(self):
         return f"Elsewhere({self.held})"
@@ -53,8 +53,8 @@ class Elsewhere(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, operation, types, arguments=(), settings=None):
         settings = dict(settings or {})
-        for one in tree_leaves((arguments, settings)) if operation not in _MIXING else ():
-            if type(one) is not cls and isinstance(one, torch.Tensor) and one.dim():
+        for leaf in tree_leaves((arguments, settings)) if operation not in _MIXING else ():
+            if type(leaf) is not cls and isinstance(leaf, torch.Tensor) and leaf.dim():
                 raise RuntimeError(f"{operation} got tensors on the CPU and on {NAME}.")
         leaves = settings.get("device") is not None and settings["device"].type == "cpu"
         if settings.get("dtype") == torch.float64:
@@ -82,8 +82,10 @@ def _waits(operation, arguments):
     """As on CUDA: for a value, for a shape that depends on values, and for a blocking transfer."""
     if operation in (aten._local_scalar_dense.default, aten.nonzero.default, aten.equal.default):
         return True
-    tensors = [one for one in tree_leaves(arguments) if isinstance(one, torch.Tensor) and one.dim()]
-    mixed = operation in _MIXING and any(type(one) is not Elsewhere for one in tensors)
+    tensors = [
+        leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor) and leaf.dim()
+    ]
+    mixed = operation in _MIXING and any(type(leaf) is not Elsewhere for leaf in tensors)
     return mixed and not (operation is aten.copy_.default and any(arguments[2:]))
 
 

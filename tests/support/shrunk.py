@@ -84,8 +84,10 @@ def _shrunk(config, vocabulary):
         elif key.startswith(("vocab_size", "unpadded_vocab_size")):
             settings[key] = vocabulary
         elif isinstance(inner := getattr(config, key, None), transformers.PretrainedConfig):
-            own = inner.to_dict()
-            tower = own | {name: size for name, size in _TOWER.items() if name in own}
+            inner_settings = inner.to_dict()
+            tower = inner_settings | {
+                name: size for name, size in _TOWER.items() if name in inner_settings
+            }
             settings[key] = _shrunk(inner, vocabulary) if key == "text_config" else tower
     settings.pop("per_layer_config", None)
     if "kv_lora_rank" in settings and "head_dim" in settings:
@@ -124,7 +126,7 @@ def save_shrunk(folder, architecture):
         return _without_towers(folder, config)
     with torch.device("meta"):
         outline = model_class(architecture).from_config(copy.deepcopy(config))
-    if (size := sum(one.numel() for one in outline.parameters())) > 5e7:
+    if (size := sum(weights.numel() for weights in outline.parameters())) > 5e7:
         raise ValueError(f"{size:,} parameters are left")
     torch.manual_seed(0)
     model_class(architecture).from_config(config).float().save_pretrained(folder)

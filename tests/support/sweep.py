@@ -27,7 +27,8 @@ def compare(folder, plain):
     streams = model.streams([LONG], [range(len(LONG))], sites)
     blocks, seen = plain.get_submodule(model.runtime.structure.layout["blocks"]), []
     hooks = [
-        one.register_forward_hook(lambda *call: seen.append(by_token(call[2]))) for one in blocks
+        block.register_forward_hook(lambda *call: seen.append(by_token(call[2])))
+        for block in blocks
     ]
     logits = plain(input_ids=torch.tensor([LONG]), use_cache=False).logits[0]
     for hook in hooks:
@@ -43,7 +44,9 @@ def compare(folder, plain):
             theirs = plain.generate(
                 given, attention_mask=torch.ones_like(given), max_new_tokens=6, do_sample=False
             )
-            assert ours.tokens == [one for one in theirs[0, len(tokens) :].tolist() if one != 1]
+            assert ours.tokens == [
+                token for token in theirs[0, len(tokens) :].tolist() if token != 1
+            ]
         assert model.generate([Request(PROMPTS[1])], GREEDY) == together[1:2]
         moved = Request(model.carrier(), transplants=[Transplant(streams[-1])])
         written = model.generate([moved, Request(LONG)], GREEDY)[0]
