@@ -94,6 +94,11 @@ def test_a_write_that_fails_half_way_gets_a_clear_error_and_loses_nothing(job):
     assert job.finish(folder) == job.expected
 
 
+@pytest.mark.parametrize("job", ["eval"], indirect=True)
+def test_a_full_temporary_folder_gets_a_clear_error(job):
+    assert job.crash(job.fresh_folder(), "quota from the start", 20_000) == CLEAR_ERROR
+
+
 @pytest.mark.parametrize("job", STAGES, indirect=True)
 def test_three_processes_on_one_output_do_not_corrupt_it(job):
     folder = job.fresh_folder()

@@ -22,6 +22,7 @@ from psc_core import PscError, Workers, decode, plugins
 from psc_core.io.provenance import Provenance
 from psc_core.io.table_writer import TableOutput
 from psc_core.stages.parts import run_parts
+from psc_core.text.languages import language_of
 from support import synthetic
 
 CLEAR_ERROR = 3
@@ -79,7 +80,7 @@ def run_job(job, inputs, folder):
 
 
 def start(job, inputs, folder, disaster=None, point=0):
-    """`point` counts the moments before and after each file lands. For "quota" it is in bytes."""
+    """`point` counts the moments before and after each file lands. For a quota it is in bytes."""
     child = _children.Process(target=_child, args=(job, inputs, folder, disaster, point))
     child.start()
     return child
@@ -101,7 +102,10 @@ def _child(job, inputs, folder, disaster, point):
         replace(*paths)
         pass_point()
 
-    if disaster == "quota":  # The libraries' own writes fail, part of the way through a file.
+    if disaster == "quota":
+        # The first use of this writes a temporary file, which must not be the write that fails.
+        language_of(["The tide went out and left salt on every rope."])
+    if disaster in ("quota", "quota from the start"):  # Writes fail part of the way through a file.
         sys.dont_write_bytecode = True  # Python would keep a .pyc that is cut short.
         resource.setrlimit(resource.RLIMIT_FSIZE, (point, point))
     elif disaster:

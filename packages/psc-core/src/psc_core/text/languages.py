@@ -9,6 +9,8 @@ from typing import Any
 
 import regex
 
+from psc_core.base.errors import PscError, first_line
+
 ENGLISH = "en"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
@@ -113,4 +115,10 @@ def _classify(passage: str) -> str:
 def _identifier() -> Any:
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    try:
+        return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    except OSError as error:  # py3langid unpacks its model into a temporary file.
+        raise PscError(
+            f"Could not unpack the model that tells languages apart: {first_line(error)}\n"
+            "Free some space in the temporary folder, or name another in TMPDIR."
+        ) from error
