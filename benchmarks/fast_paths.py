@@ -13,7 +13,7 @@ import numpy as np
 
 from made_up import SMALL_MODEL
 from measuring import seconds
-from psc_core import LanguageModel, Request, Sampling, kit, load_model
+from psc_core import LanguageModel, Request, Sampling, internal, load_model
 from uneven import write_unevenly
 
 TEXTS = np.random.default_rng(0).integers(100, 1000, (64, 1000)).tolist()
@@ -70,7 +70,7 @@ FAST_PATHS = {
 
 
 def seconds_on_fresh_model(name: str, work: Callable[[LanguageModel], Any]) -> float:
-    kit.unload_model()
+    internal.unload_model()
     model = load_model(name, device="cpu", batch_size=16)
     write(model, SHORT_PROMPTS[:16], 2)
     return seconds(partial(work, model))

@@ -12,7 +12,7 @@ import numpy as np
 
 import psc_core
 from measuring import measure, psc
-from psc_core import kit
+from psc_core import internal
 
 MODEL = psc_core.ModelInfo(name="planted", revision="0", layers=2, d_model=2048, dtype="bfloat16")
 UNITS_PER_DOCUMENT = 50
@@ -36,7 +36,7 @@ def document_examples(name: str, sentences: list[str]) -> list[psc_core.Example]
     tokens = [0] * (TOKENS_PER_UNIT * len(sentences))
     tokenized = psc_core.TokenizedDocument(tokens, boundaries, text="".join(sentences))
     document = psc_core.Document(id=name, prompt=prompt.strip())
-    return list(kit.examples_of(document, tokenized, psc_core.split_of(name)))
+    return list(internal.examples_of(document, tokenized, psc_core.split_of(name)))
 
 
 def write_store(path: Path, size: int) -> None:
@@ -45,8 +45,8 @@ def write_store(path: Path, size: int) -> None:
     generator = np.random.default_rng(0)
     sites = psc_core.block_sites(MODEL.layers)
     shards = size // EXAMPLES_PER_SHARD
-    output = kit.StoreOutput(
-        path, kit.Manifest(settings={}, model=MODEL, sites=sites, shards=shards)
+    output = internal.StoreOutput(
+        path, internal.Manifest(settings={}, model=MODEL, sites=sites, shards=shards)
     )
     for shard in range(shards):
         words = [f"{draw.getrandbits(16):x}" for _ in range(1200)]

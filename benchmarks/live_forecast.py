@@ -20,7 +20,7 @@ import psc_core
 from made_up import SMALL_MODEL
 from measuring import seconds, timed
 from psc_capture import Monitor
-from psc_core import kit
+from psc_core import internal
 
 PROMPT = "Write an essay about tides, in five short paragraphs."
 TOKENS = 256
@@ -46,7 +46,7 @@ def print_overhead(label: str, work: Callable[[], object], owner: type, methods:
 
 
 def save_random_forecast(folder: Path, info: psc_core.ModelInfo) -> None:
-    header = kit.ForecastHeader(
+    header = internal.ForecastHeader(
         settings={},
         model=info,
         division=psc_core.Division(),

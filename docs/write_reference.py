@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 import duckdb
 
-from psc_core import ModelSpec, Workers, kit
+from psc_core import ModelSpec, Workers, internal, kit
 from psc_core.registry.installed import plugins
 from psc_core.registry.recipes import option_parameters
 from psc_core.stages.commands import find_command
@@ -23,6 +23,7 @@ MARK = "<!-- docs/write_reference.py writes the rest of this page. -->\n"
 PACKAGES = ("psc-core", "psc-capture", "psc-maps", "psc-eval", "psc-cli")
 SHARED_SETTINGS = {"model": ModelSpec, "worker": Workers}
 POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+EXPLAINED_IMPORT = re.compile(r"# (.*)\nfrom .* as (\w+)")
 COMMENTED_VIEW = re.compile(r"-- (.*)\nCREATE OR REPLACE VIEW ([a-z]\w+)")
 
 
@@ -74,7 +75,7 @@ def command_section(
     yield on_one_line(command.help or "")
     flags = {flag.name: flag for flag in command.params if isinstance(flag, click.Option)}
     for title, settings in SHARED_SETTINGS.items():
-        shared_flags = kit.parameters_of(settings)
+        shared_flags = internal.parameters_of(settings)
         if not flags.keys() >= shared_flags.keys():
             continue
         yield f"It takes the [{title} flags](#{title}-flags)."
@@ -103,7 +104,7 @@ def commands_page() -> Iterator[str]:
             yield from command_section(name, command, explained_in_group[group])
     for title, settings in SHARED_SETTINGS.items():
         yield from heading(f"{title.title()} flags")
-        yield from flag_table(kit.parameters_of(settings).values(), explained=set())
+        yield from flag_table(internal.parameters_of(settings).values(), explained=set())
     for kind in ("decoder", "autoencoder", "scorer"):
         yield from heading(f"Options of the {kind}s")
         yield from table_head("Name", "`-O`, with the default")
@@ -133,12 +134,12 @@ def summary_of(name: str, value: object) -> str:
 def kit_section() -> Iterator[str]:
     yield from heading("`psc_core.kit`")
     yield ""
-    yield "[What a stage is built from](plugins.md#a-stage)."
-    yield from table_head("For", "Names")
-    # The stub opens with a comment of its own. Each later one is the title of the imports below it.
-    for section in Path(kit.__file__).with_suffix(".pyi").read_text().split("# ")[2:]:
-        names = ", ".join(f"`{name}`" for name in re.findall(r" as (\w+)", section))
-        yield table_row(section.splitlines()[0], names)
+    yield "These are for the author of [a plugin](plugins.md). `help` gives their parameters."
+    stub = Path(kit.__file__).with_suffix(".pyi").read_text()
+    for section in stub.split("# == ")[1:]:
+        yield from table_head(section.splitlines()[0], "What it is")
+        for explanation, name in EXPLAINED_IMPORT.findall(section):
+            yield table_row(f"`{name}`", explanation)
 
 
 def python_page() -> Iterator[str]:

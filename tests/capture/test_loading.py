@@ -10,7 +10,7 @@ import transformers
 from nnsight.intervention.backends.remote import RemoteBackend, RemoteError
 
 from psc_capture.backends.ndif import NotDeployedError
-from psc_core import PscError, Request, Sampling, kit, load_model
+from psc_core import PscError, Request, Sampling, internal, kit, load_model
 from support import tiny
 from support.tables import write_jsonl
 
@@ -107,7 +107,7 @@ def test_ndif_is_asked_for_the_commit_that_is_recorded(monkeypatch, revision):
 
     monkeypatch.setattr(RemoteBackend, "request", request)
     monkeypatch.setattr("nnsight.modeling.huggingface._ID_CACHE", {tiny.SMOLLM2: tiny.SMOLLM2})
-    kit.unload_model()
+    internal.unload_model()
     with pytest.raises(PscError, match="could not start the model"):
         load_model(tiny.SMOLLM2, remote=True, revision=revision).streams([[5]], [[0]])
     commit = kit.revision_of(tiny.SMOLLM2)
@@ -124,7 +124,7 @@ def test_a_revision_that_the_host_chose_is_not_recorded_as_a_commit(monkeypatch)
         return SimpleNamespace(dtype="bfloat16")
 
     monkeypatch.setattr("psc_capture.backends.runtime.Structure", structure)
-    kit.unload_model()
+    internal.unload_model()
     there = load_model(tiny.SMOLLM2, remote=True).info
     assert there.revision.startswith("unpinned-")
     with pytest.raises(PscError, match="mean nothing"):

@@ -11,7 +11,7 @@ import transformers
 
 import psc_capture
 from psc_capture.engine.sampler import Sampler
-from psc_core import PscError, Request, Sampling, decode, kit, load_model
+from psc_core import PscError, Request, Sampling, decode, internal, load_model
 from support import tiny
 from support.tables import rows_of, write_jsonl
 
@@ -114,7 +114,7 @@ def test_the_generation_config_samples_as_the_equivalent_flags_do(
     psc_capture.generate(prompts, model, taken, max_new_tokens=12, generation_config=True)
     psc_capture.generate(prompts, model, typed, max_new_tokens=12, **flags)
     assert rows_of(taken) == rows_of(typed)
-    assert kit.earlier_provenance(taken).settings.items() >= flags.items()
+    assert internal.earlier_provenance(taken).settings.items() >= flags.items()
 
 
 def test_a_generation_config_that_cannot_be_followed_is_refused(llama, prompts, tmp_path):

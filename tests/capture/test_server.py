@@ -7,7 +7,7 @@ import pytest
 
 import psc_capture
 from psc_capture.backends.server import ServerGenerator
-from psc_core import Document, PscError, Request, Sampling, Workers, kit, read_corpus
+from psc_core import Document, PscError, Request, Sampling, Workers, internal, read_corpus
 from support.chat_server import chat_server
 from support.tables import rows_of, write_jsonl
 
@@ -58,7 +58,7 @@ def test_what_a_server_is_sent_is_recorded(generate, tmp_path):
     settings = {"temperature": 1, "top_k": 7, "top_p": 0.9, "min_p": 0.1, "repetition_penalty": 1.2}
     _, [request] = generate(lambda request: "Salt.", **settings)
     assert request.items() >= settings.items()
-    assert kit.earlier_provenance(tmp_path / "c.jsonl").settings.items() >= settings.items()
+    assert internal.earlier_provenance(tmp_path / "c.jsonl").settings.items() >= settings.items()
 
 
 @pytest.mark.parametrize("complaint", COMPLAINTS)

@@ -15,7 +15,7 @@ from openai.types.responses import (
 )
 
 from psc_core import PscError, read_corpus
-from psc_core.kit import Corpus
+from psc_core.internal import Corpus
 from support.tables import write_jsonl
 
 THOUGHT = "\nTwo and three.\n\nThat is five.\n"

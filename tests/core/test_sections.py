@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from psc_core import Division
-from psc_core.kit import Draft, Markers, find_sections
+from psc_core.internal import Draft
+from psc_core.kit import Markers, find_sections
 
 MARKERS = Markers(ends=("<|im_end|>",))
 

@@ -7,8 +7,9 @@ import pytest
 
 import psc_capture
 from psc_cli import run_study
-from psc_core import PscError, Stage, Store, decode, hookimpl, kit, plugins
-from psc_core.kit import Count, Input, Location, Provenance, StoreModel, as_function, write_text
+from psc_core import PscError, Stage, Store, decode, hookimpl, internal, kit, plugins
+from psc_core.internal import write_text
+from psc_core.kit import Count, Input, Location, Provenance, StoreModel, as_function
 from psc_eval.settings import Evaluate
 from psc_maps.fit import pipeline
 
@@ -176,7 +177,7 @@ def test_a_study_takes_a_stages_title_size_aliases_and_status_from_its_plan(psc,
 def test_a_follow_up_runs_after_its_stage_and_counts_in_its_status(psc):
     assert psc("stamp", "-o", "s", "--word", "new").out == "s\n"
     assert Path("s.copy").read_text() == "new"
-    plan = kit.plan_stage("stamp", Stamp("s", "new"))
+    plan = internal.plan_stage("stamp", Stamp("s", "new"))
     assert plan.status() == ""
     Path("s.copy").unlink()
     assert plan.status() == "it has not been run"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from psc_core.kit import TokenText
+from psc_core.internal import TokenText
 
 
 def byte_level():

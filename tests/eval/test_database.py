@@ -12,7 +12,7 @@ import duckdb
 import pytest
 
 from psc_core import PscError, decode
-from psc_core.kit import RESULT_COLUMNS
+from psc_core.internal import RESULT_COLUMNS
 from psc_eval import evaluate, query
 from psc_eval.database import connection as database
 from psc_eval.scorers.surface import Length

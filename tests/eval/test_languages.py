@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from sentence_transformers import SentenceTransformer
 
-from psc_core import PscError, kit
+from psc_core import PscError, internal
 from psc_core.store.reader import Store
 from psc_eval import Results, evaluate
 from psc_eval.settings import Evaluate
@@ -49,7 +49,7 @@ GUESS = "Les pêcheurs reviennent quand la mer se retire."
     ],
 )
 def test_the_language_is_english_unless_most_of_the_prose_is_in_another(language, texts):
-    assert kit.language_of(texts) == language
+    assert internal.language_of(texts) == language
 
 
 def french_rows():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from psc_core import decode, kit, read_predictions
+from psc_core import decode, internal, kit, read_predictions
 from psc_eval import Results, evaluate, query, write_report
 
 RELEASES = Path(__file__).parents[1] / "releases"
@@ -30,7 +30,7 @@ def write_recorded(path, scores, methods, **columns):
 
 
 def test_a_control_is_paired_by_its_record_whatever_its_name(db, tmp_path):
-    pushed = kit.Method.reading(["activations"], "mine", "pushes the {noun}")
+    pushed = internal.Method.reading(["activations"], "mine", "pushes the {noun}")
     pushed.recipe = "a recipe"
     methods = {"first": pushed, "second": pushed.randomised("the usual name")}
     file = write_recorded(tmp_path / "p.parquet", {"first": 5, "second": 1}, methods, x=1.0)
@@ -44,7 +44,7 @@ def test_a_control_is_paired_by_its_record_whatever_its_name(db, tmp_path):
 
 
 def test_a_record_overrules_a_name_that_looks_like_a_cheat(db, tmp_path):
-    methods = {"cheat-5": kit.Method.reading(["context"], None, "is no cheat")}
+    methods = {"cheat-5": internal.Method.reading(["context"], None, "is no cheat")}
     file = write_recorded(tmp_path / "p.parquet", {"cheat-5": 1, "cheat-9": 2}, methods)
     evaluate(file, db, scorers=["stated"])
     assert query(db, "FROM decoders WHERE k > 0")["decoder"].tolist() == ["cheat-9"]
@@ -57,7 +57,7 @@ def test_a_table_without_its_header_gets_the_roles_that_the_decode_loop_recorded
     for shuffle in (None, "across"):
         name = f"recorded-{shuffle}.parquet"
         decode(store, "continuation", name, shuffle=shuffle, options={"max_new_tokens": 2})
-        assert kit.read_provenance(Path(name)).methods
+        assert internal.read_provenance(Path(name)).methods
         with Path("bare.jsonl").open("a") as bare:
             bare.writelines(row.model_dump_json() + "\n" for row in read_predictions(name))
     evaluate(list(Path().glob("recorded-*.parquet")), db, scorers=["length"], run="recorded")
@@ -91,7 +91,7 @@ def test_the_viewer_of_a_forecast_shows_a_label_called_total(db, tmp_path):
             )
             for n in range(12)
         ],
-        pa.schema([*kit.FORECASTS_SCHEMA, ("total", pa.int64())]),
+        pa.schema([*internal.FORECASTS_SCHEMA, ("total", pa.int64())]),
     )
     settings = {"classes": [], "model": {"name": "m"}, "hold_out": [], "remarks": []}
     header = kit.Provenance(format="forecasts", settings=settings)

@@ -8,7 +8,7 @@ import pytest
 
 import psc_eval
 import psc_maps
-from psc_core import PscError, kit, load_forecast, read_corpus
+from psc_core import PscError, internal, load_forecast, read_corpus
 from psc_maps.forecasts.classes import encode
 from psc_maps.forecasts.settings import FitForecast, Steering
 from psc_maps.stages.forecast import ForecastPlan
@@ -95,7 +95,7 @@ def test_a_missing_word_leaves_a_column_of_numbers_numeric_and_words_as_written(
     )
     labels = [list(document.labels.values()) for document in read_corpus(tmp_path / "a.csv")]
     assert labels == [[None, True, "NA"], [2, None, "eu"], [1.5, None, "EU"]]
-    assert kit.Corpus(tmp_path / "a.csv").labels.schema.field("n").type == pa.float64()
+    assert internal.Corpus(tmp_path / "a.csv").labels.schema.field("n").type == pa.float64()
 
 
 def test_the_printed_classes_are_those_that_filters_and_sql_see(psc, store, tmp_path):
@@ -113,7 +113,7 @@ def test_the_printed_classes_are_those_that_filters_and_sql_see(psc, store, tmp_
 
 
 def test_a_label_may_share_its_name_with_a_built_in_target_or_column(psc, store, tmp_path):
-    ours = {*kit.RESULT_COLUMNS, *kit.FORECASTS_SCHEMA.names} - {"example", "group"}
+    ours = {*internal.RESULT_COLUMNS, *internal.FORECASTS_SCHEMA.names} - {"example", "group"}
     ours |= {"classes", "total", "n", "name", "labels", "rowid", "label_truth", "last", "a'b"}
     columns = {name.title(): ["p", "q", "q"] for name in sorted(ours)}
     labels = write_labels(store, tmp_path / "l.csv", columns | {"Correct": ["0", "1", "1"]})

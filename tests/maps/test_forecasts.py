@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 import psc_eval
 import psc_maps
-from psc_core import Context, PscError, Reader, hookimpl, kit, load_forecast, plugins
+from psc_core import Context, PscError, Reader, hookimpl, internal, load_forecast, plugins
 from psc_eval.statistics.forecasts import compare_readers
 from psc_maps.forecasts import tf_idf, words
 from psc_maps.forecasts.tuning import Tuner
@@ -242,7 +242,7 @@ def test_running_sums_give_the_tf_idf_of_each_whole_text():
     matrix = tf_idf.running_tf_idf(tf_idf.count_terms(iter(pieces), str.split), starts, training)
     products = matrix @ (matrix.T @ np.eye(8))
     np.testing.assert_allclose(products, expected @ expected.T, atol=1e-9)
-    assert kit.words_of("潮 365") == words.terms("潮 365")[:2]
+    assert internal.words_of("潮 365") == words.terms("潮 365")[:2]
     assert "#000" in words.terms("潮 365")
 
 

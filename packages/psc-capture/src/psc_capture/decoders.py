@@ -14,7 +14,8 @@ from psc_core import (
     Transplant,
     block_sites,
 )
-from psc_core.kit import SLOT, build_carrier
+from psc_core.internal import SLOT
+from psc_core.kit import build_carrier
 
 
 class _Generating(Decoder):

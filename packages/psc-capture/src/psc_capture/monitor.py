@@ -11,7 +11,16 @@ import torch
 from psc_capture.backends.structure import find_blocks
 from psc_capture.model.generation_config import end_tokens
 from psc_capture.tracing.layout import stream_of
-from psc_core import Document, Forecast, ModelSpec, PscError, kit, load_forecast, load_model
+from psc_core import (
+    Document,
+    Forecast,
+    ModelSpec,
+    PscError,
+    internal,
+    kit,
+    load_forecast,
+    load_model,
+)
 
 _PROMPT_TAIL = 32
 """So many of a prompt's last tokens show whether it has opened the reasoning."""
@@ -31,8 +40,8 @@ class Reading:
 class _Response:
     """What one row of the batch has written so far."""
 
-    draft: kit.Draft
-    written: kit.TokenText
+    draft: internal.Draft
+    written: internal.TokenText
     is_over: bool = False
 
 
@@ -130,8 +139,8 @@ class Monitor:
         self._streams = self._streams[-1:]  # A prompt may be read in several passes.
         for prompt in prompts:
             prompt_tail = self._tokenizer.decode(prompt[-_PROMPT_TAIL:])
-            draft = kit.Draft(prompt_tail, self._forecast.header.division, self._markers)
-            self._responses.append(_Response(draft, kit.TokenText(self._detokenize)))
+            draft = internal.Draft(prompt_tail, self._forecast.header.division, self._markers)
+            self._responses.append(_Response(draft, internal.TokenText(self._detokenize)))
             self.readings.append([])
             self.stopped.append(False)
 
@@ -143,7 +152,7 @@ class Monitor:
         ends = response.written.ends
         units = list(response.draft.pieces(response.written.complete_text, ends))
         for unit in units[len(readings) :]:
-            written = kit.tokens_before(unit, ends)
+            written = internal.tokens_before(unit, ends)
             [value] = self._forecast.read(self._streams[written][row, None].float().numpy())
             readings.append(Reading(written, unit.section, value))
             if self._passes_limit(value):

@@ -7,18 +7,8 @@ from typing import Annotated, Any
 from annotated_types import Ge, Le, Lt
 
 from psc_core import Flag, ModelSpec, PscError, Sampling, Workers
-from psc_core.kit import (
-    ALONE,
-    Count,
-    Dividing,
-    Input,
-    Location,
-    Model,
-    Prompting,
-    Seed,
-    Settings,
-    UnitName,
-)
+from psc_core.internal import ALONE, Dividing, Prompting, UnitName
+from psc_core.kit import Count, Input, Location, Model, Seed, Settings
 
 
 def _refuse(given: Mapping[str, Any], settings: Iterable[str], reason: str) -> None:

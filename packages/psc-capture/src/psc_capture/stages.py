@@ -9,7 +9,7 @@ from psc_capture.corpus.responses import plan_corpus, write_corpus
 from psc_capture.probes.stores import write_stores
 from psc_capture.settings import Capture, Generate, Intervene, WritePrompts
 from psc_capture.store.plan import StorePlan
-from psc_core import kit
+from psc_core import internal, kit
 
 Writing = TypeVar("Writing", WritePrompts, Generate)
 
@@ -24,10 +24,12 @@ class _WritingPlan(kit.Plan[Writing, bool]):
     """The plan of a stage that writes one table, in parts."""
 
     def outputs(self) -> list[Path]:
-        return kit.table_files(Path(self.settings.output))
+        return internal.table_files(Path(self.settings.output))
 
     def require_own(self) -> None:
-        kit.earlier_provenance(Path(self.settings.output))  # It raises for somebody else's file.
+        internal.earlier_provenance(
+            Path(self.settings.output)
+        )  # It raises for somebody else's file.
 
 
 class WritePromptsPlan(_WritingPlan[WritePrompts]):
@@ -41,7 +43,7 @@ class WritePromptsPlan(_WritingPlan[WritePrompts]):
     def work_left(self) -> str:
         return plan_prompts(self.settings).status()
 
-    def estimate_bytes(self, size: kit.StudySize) -> int:
+    def estimate_bytes(self, size: internal.StudySize) -> int:
         return _BYTES_PER_PROMPT * size.documents
 
 
@@ -56,7 +58,7 @@ class GeneratePlan(_WritingPlan[Generate]):
     def work_left(self) -> str:
         return plan_corpus(self.settings).status()
 
-    def estimate_bytes(self, size: kit.StudySize) -> int:
+    def estimate_bytes(self, size: internal.StudySize) -> int:
         return _BYTES_PER_DOCUMENT * size.documents + _BYTES_PER_UNIT * size.examples
 
 
@@ -86,11 +88,11 @@ class CapturePlan(kit.Plan[Capture, bool]):
         return ""
 
     def require_own(self) -> None:
-        kit.require_store_or_nothing(Path(self.settings.output))
+        internal.require_store_or_nothing(Path(self.settings.output))
 
-    def estimate_bytes(self, size: kit.StudySize) -> int:
+    def estimate_bytes(self, size: internal.StudySize) -> int:
         layers = kit.parse_layers(self.settings.layers or f"0-{size.layers - 1}", size.layers)
-        activations = len(kit.sites_of_layers(layers, size.layers)) * size.d_model
+        activations = len(internal.sites_of_layers(layers, size.layers)) * size.d_model
         return size.examples * (activations * size.bytes_per_activation + _BYTES_PER_STORED_ROW)
 
 

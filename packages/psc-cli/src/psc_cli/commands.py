@@ -9,7 +9,8 @@ import click
 
 from psc_cli.plugin import PROBES
 from psc_core import Flag, plugins
-from psc_core.kit import KINDS, Count, Options, as_options, parameters_of
+from psc_core.internal import KINDS, as_options, parameters_of
+from psc_core.kit import Count, Options
 
 _IDLE_FLAGS = {
     "layers": ("window", "strength"),

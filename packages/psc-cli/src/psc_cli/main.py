@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import click
 
-from psc_core import PscError, kit
+from psc_core import PscError, internal, kit
 
 _QUIET = {
     "TRANSFORMERS_VERBOSITY": "error",
@@ -19,7 +19,7 @@ _QUIET = {
 
 @click.group(
     "psc",
-    cls=kit.CommandGroup,
+    cls=internal.CommandGroup,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="psc-cli")

@@ -17,14 +17,14 @@ def register_stages(register: Register) -> None:
     register(
         "decode",
         "Guess from stored activations what the model wrote next.",
-        "psc_core.kit:Decode",
-        plan="psc_core.kit:DecodePlan",
+        "psc_core.internal:Decode",
+        plan="psc_core.internal:DecodePlan",
     )
     register(
         "fit",
         "Train a decoder, such as the oracle, on stored activations.",
-        "psc_core.kit:FitDecoder",
-        plan="psc_core.kit:FitDecoderPlan",
+        "psc_core.internal:FitDecoder",
+        plan="psc_core.internal:FitDecoderPlan",
     )
     register(
         "probe horizon",
@@ -45,15 +45,15 @@ def register_commands(register: Register) -> None:
     register(
         "probe",
         "Ask in which layers and tokens the next topic is held.",
-        "psc_core.kit:CommandGroup",
+        "psc_core.internal:CommandGroup",
     )
     for name, help in PROBES.items():
         register(f"probe {name}", help, f"psc_cli.commands:{name}")
     register(
         "peek",
         "Watch a model write, with a guess before each paragraph.",
-        "psc_core.kit:Peek",
-        plan="psc_core.kit:PeekPlan",
+        "psc_core.internal:Peek",
+        plan="psc_core.internal:PeekPlan",
     )
     register(
         "plugins",

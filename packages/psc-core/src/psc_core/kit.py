@@ -1,8 +1,4 @@
-"""What a package of stages is built from, beyond `psc_core` itself. The names are in `kit.pyi`.
-
-psc's own packages import these two modules and no other of the core, so a plugin can do all that
-they do.
-"""
+"""What a plugin's author needs beyond `psc_core` itself. `kit.pyi` lists and explains the names."""
 
 import lazy_loader
 

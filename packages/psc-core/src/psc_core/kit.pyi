@@ -1,200 +1,127 @@
 # isort: skip_file
+# docs/python.md shows each heading here, and the comment above each name.
 
-# Settings and stages
-from .model.spec import Model as Model
-from .model.spec import StoreModel as StoreModel
-from .base.settings import Count as Count
-from .base.settings import Device as Device
-from .base.settings import Input as Input
-from .base.settings import Location as Location
-from .base.settings import Options as Options
-from .base.settings import Seed as Seed
+# == Settings and stages
+# The base of a frozen dataclass whose fields are a stage's flags, study keys and keywords.
 from .base.settings import Settings as Settings
-from .base.options import as_options as as_options
-from .base.fields import find_setting as find_setting
-from .base.fields import flat_settings as flat_settings
-from .base.options import options_by_name as options_by_name
-from .stages.stage import as_function as as_function
-from .stages.stage import plan_stage as plan_stage
-from .stages.plan import Leftover as Leftover
+
+# What a stage reads and writes, whether that is current, and how it runs.
 from .stages.plan import Plan as Plan
-from .stages.plan import StudySize as StudySize
-from .decoding.settings import Decode as Decode
-from .decoding.settings import FitDecoder as FitDecoder
-from .decoding.settings import Peek as Peek
-from .decoding.stages import DecodePlan as DecodePlan
-from .decoding.stages import FitDecoderPlan as FitDecoderPlan
-from .decoding.stages import PeekPlan as PeekPlan
-from .stages.text_settings import Dividing as Dividing
-from .stages.text_settings import Prompting as Prompting
-from .stages.text_settings import UnitName as UnitName
 
-# Commands and the terminal
-from .stages.flags import COMMANDS_FILE as COMMANDS_FILE
-from .stages.commands import CommandGroup as CommandGroup
-from .stages.flags import command_line as command_line
-from .stages.flags import parameters_of as parameters_of
-from .stages.flags import record_commands as record_commands
-from .base.notebook import Displayed as Displayed
-from .base.terminal import is_terminal as is_terminal
-from .base.terminal import live as live
+# Turns a stage into a Python function that takes its settings.
+from .stages.stage import as_function as as_function
+
+# The type of a path that the command takes by position.
+from .base.settings import Input as Input
+
+# The type of any other path. In a study it starts from the study's file.
+from .base.settings import Location as Location
+
+# The type of a whole number from 1 up.
+from .base.settings import Count as Count
+
+# The type of `--seed`.
+from .base.settings import Seed as Seed
+
+# The type of `--device`.
+from .base.settings import Device as Device
+
+# The type of `-O key=value` options.
+from .base.settings import Options as Options
+
+# The type of a model that must be named. It brings all the model flags.
+from .model.spec import Model as Model
+
+# The type of a model that is, by default, the one that the store records.
+from .model.spec import StoreModel as StoreModel
+
+# A registered decoder, autoencoder, reader or scorer with its options, ready to build.
+from .registry.recipes import Recipe as Recipe
+
+# == The terminal and errors
+# Prints a line for the user on stderr.
 from .base.terminal import note as note
-from .base.terminal import print_prose as print_prose
-from .base.terminal import print_table as print_table
-from .base.terminal import printable as printable
+
+# Shows how far a long piece of work has got.
 from .base.terminal import progress as progress
-from .base.terminal import report_progress as report_progress
 
-# Errors
-from .base.errors import damaged as damaged
-from .base.errors import first_line as first_line
+# Makes a user's or a model's text safe to print in a terminal.
+from .base.terminal import printable as printable
+
+# Prints rows as a table.
+from .base.terminal import print_table as print_table
+
+# Makes the error for a name that is not known, with the nearest known one.
 from .base.errors import unknown as unknown
-from .base.missing_package import not_installed as not_installed
 
-# Models from the hub
-from .io.hub import hub_file as hub_file
-from .io.hub import loading as loading
+# Gives the first line of another library's error, to quote in a `PscError`.
+from .base.errors import first_line as first_line
+
+# == Models and devices
+# Loads a model or tokeniser from the hub or a folder, with clear errors.
 from .io.hub import pretrained as pretrained
-from .io.hub import revision_of as revision_of
+
+# Loads a sentence-transformers model on a device.
 from .io.hub import sentence_encoder as sentence_encoder
 
-# Other plugins
-from .registry.installed import KINDS as KINDS
-from .model.loading import unload_model as unload_model
-from .registry.recipes import Recipe as Recipe
-from .registry.recipes import fit_parameters as fit_parameters
-from .io.paths import is_input as is_input
-from .registry.recipes import is_trained as is_trained
-from .io.paths import paths_in as paths_in
-from .io.paths import remove_paths as remove_paths
-from .registry.recipes import option_parameters as option_parameters
+# Identifies the weights that a name stands for, to put into `provenance`.
+from .io.hub import revision_of as revision_of
 
-# Sites, text and carriers
+# Resolves `--device`, including `auto`.
+from .base.devices import find_device as find_device
+
+# Runs a batch, and halves it whenever memory runs out.
+from .base.devices import in_halves as in_halves
+
+# == Activations and text
+# The type of a float32 numpy array.
 from .model.request import Floats as Floats
+
+# Reads a choice of layers such as `0,4,16-27`.
 from .model.sites import parse_layers as parse_layers
-from .model.sites import require_sites as require_sites
+
+# Gives a site's place along the stream, with `embed` first.
 from .model.sites import site_index as site_index
-from .model.sites import sites_of_layers as sites_of_layers
-from .model.carriers import SLOT as SLOT
+
+# Raises a clear error if a wanted site is not available.
+from .model.sites import require_sites as require_sites
+
+# Tokenises a carrier's text, and gives the positions that take a stream.
 from .model.carriers import build_carrier as build_carrier
-from .model.carriers import following as following
-from .model.token_text import TokenText as TokenText
-from .text.division import Piece as Piece
-from .text.draft import Draft as Draft
-from .text.draft import tokens_before as tokens_before
-from .text.kinds import kind_of as kind_of
-from .text.scripts import IDEOGRAPHIC as IDEOGRAPHIC
-from .text.scripts import UNSPACED as UNSPACED
-from .text.scripts import WORD as WORD
-from .text.scripts import encodable as encodable
-from .text.scripts import mostly_latin as mostly_latin
-from .text.scripts import words_of as words_of
+
+# What opens and closes a model's reasoning.
 from .text.markers import Markers as Markers
-from .text.markers import markers_named_in as markers_named_in
+
+# One stretch of reasoning or answer, in characters.
 from .text.sections import Section as Section
+
+# Divides a response into its reasoning and its answer.
 from .text.sections import find_sections as find_sections
-from .text.sections import ends_in_reasoning as ends_in_reasoning
-from .corpus.messages import read_message as read_message
-from .corpus.finish_reasons import is_cut_off as is_cut_off
-from .corpus.messages import REASONING_FIELDS as REASONING_FIELDS
 
-# Languages
-from .contracts.language_defaults import NoDefaultError as NoDefaultError
-from .contracts.language_defaults import language_of_store as language_of_store
-from .contracts.language_defaults import options_for_language as options_for_language
-from .text.languages import ENGLISH as ENGLISH
-from .text.languages import MULTILINGUAL_ENCODER as MULTILINGUAL_ENCODER
-from .text.languages import language_of as language_of
+# Makes a row's own seed, so that its sample does not depend on its batch.
+from .io.digests import derive_seed as derive_seed
 
-# Users' tables
-from .corpus.reader import CORPUS_SCHEMA as CORPUS_SCHEMA
-from .corpus.reader import Corpus as Corpus
-from .corpus.groups import SPLITS as SPLITS
-from .corpus.groups import prompt_key as prompt_key
-from .corpus.label_values import MOST_CLASSES as MOST_CLASSES
-from .corpus.label_values import LabelClasses as LabelClasses
-from .corpus.label_values import is_missing_among_numbers as is_missing_among_numbers
-from .corpus.label_values import label_key as label_key
-from .corpus.label_values import label_spelling as label_spelling
-from .corpus.labels import RESULT_COLUMNS as RESULT_COLUMNS
-from .corpus.labels import Labels as Labels
-from .corpus.labels import renamed_labels as renamed_labels
-from .store.predictions import check_prediction as check_prediction
-from .store.shards import PLACE_IN_CORPUS as PLACE_IN_CORPUS
-from .corpus.reader import Item as Item
-from .corpus.reader import read_items as read_items
-from .store.predictions import LOSS_COLUMNS as LOSS_COLUMNS
-from .store.predictions import PREDICTION_COLUMNS as PREDICTION_COLUMNS
-from .store.predictions import PREDICTIONS_SCHEMA as PREDICTIONS_SCHEMA
-from .store.predictions import PLACE_IN_TEXT as PLACE_IN_TEXT
-from .store.predictions import place_in_text as place_in_text
-from .io.table_reader import Record as Record
-from .io.table_reader import Row as Row
-from .io.table_reader import Text as Text
-from .io.table_reader import check_row as check_row
+# == Files
+# Reads any table that psc reads, row by row.
 from .io.table_reader import read_rows as read_rows
 
-# Outputs and their provenance
-from .store.forecast import FORECAST_FILE as FORECAST_FILE
-from .store.forecast import FORECASTS_SCHEMA as FORECASTS_SCHEMA
-from .store.forecast import ForecastHeader as ForecastHeader
-from .store.forecast import probabilities as probabilities
-from .io.methods import Controlled as Controlled
-from .io.methods import Method as Method
-from .io.provenance import Provenance as Provenance
-from .io.digests import derive_seed as derive_seed
-from .io.digests import digest as digest
-from .io.digests import digest_all as digest_all
-from .io.digests import file_digest as file_digest
-from .io.provenance import package_versions as package_versions
-from .store.manifest import Manifest as Manifest
-from .store.reader import read_manifest as read_manifest
-from .store.writer import StoreOutput as StoreOutput
-from .store.example import examples_of as examples_of
-from .store.manifest import storage_dtype as storage_dtype
-from .io.table_writer import TableOutput as TableOutput
-from .io.table_writer import read_provenance as read_provenance
-from .store.writer import require_store_or_nothing as require_store_or_nothing
-from .io.table_writer import earlier_provenance as earlier_provenance
-from .io.parquet import read_parquet as read_parquet
-from .io.table_writer import table_files as table_files
-from .io.parquet import write_parquet as write_parquet
+# Writes a table whole or not at all, with its provenance.
 from .io.table_writer import write_table as write_table
-from .io.damage import set_aside as set_aside
-from .io.tensors import clear_damaged_tensors as clear_damaged_tensors
-from .io.tensors import is_damaged_tensors as is_damaged_tensors
-from .io.tensors import gather as gather
+
+# Reads a safetensors file, and checks its checksums.
 from .io.tensors import read_tensors as read_tensors
-from .io.tensors import shard_file as shard_file
+
+# Writes a safetensors file whole or not at all.
 from .io.tensors import write_tensors as write_tensors
 
-# Devices and servers
-from .base.devices import find_device as find_device
-from .base.devices import has_bfloat16 as has_bfloat16
-from .base.devices import has_dtype as has_dtype
-from .base.devices import halve_until_it_fits as halve_until_it_fits
-from .base.devices import in_halves as in_halves
-from .base.devices import is_out_of_memory as is_out_of_memory
-from .io.chat_api import ChatApi as ChatApi
-from .io.chat_api import ChatError as ChatError
-from .io.chat_api import without_api_key as without_api_key
-
-# Resumable work
-from .contracts.lessons import Split as Split
-from .store.checkpoints import CheckpointHeader as CheckpointHeader
-from .store.checkpoints import History as History
-from .store.checkpoints import Progress as Progress
-from .store.checkpoints import read_checkpoint as read_checkpoint
-from .store.checkpoints import write_checkpoint as write_checkpoint
-from .base.dependencies import Dependency as Dependency
-from .base.dependencies import collecting_dependencies as collecting_dependencies
-from .base.dependencies import depends_on as depends_on
+# Gives a scratch path, which takes the place of a file once it is written.
 from .io.files import atomic as atomic
-from .io.files import clear_locks as clear_locks
-from .io.files import lock as lock
-from .io.files import require_space as require_space
-from .io.files import write_text as write_text
-from .stages.parts import chunked as chunked
-from .stages.parts import parts_left as parts_left
-from .stages.parts import run_parts as run_parts
-from .stages.workers import ALONE as ALONE
+
+# The record of the settings that made an output.
+from .io.provenance import Provenance as Provenance
+
+# Hashes JSON values alike in every process and release.
+from .io.digests import digest as digest
+
+# Hashes the content of a file or a folder.
+from .io.digests import file_digest as file_digest

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from psc_core import PscError
-from psc_core.kit import MULTILINGUAL_ENCODER, file_digest, language_of, note
+from psc_core.internal import MULTILINGUAL_ENCODER, language_of
+from psc_core.kit import file_digest, note
 from psc_eval.database.connection import (
     Connection,
     LockedError,

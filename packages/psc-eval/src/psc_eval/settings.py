@@ -5,7 +5,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
 from psc_core import Flag
-from psc_core.kit import Device, Location, Options, Settings, options_by_name
+from psc_core.internal import options_by_name
+from psc_core.kit import Device, Location, Options, Settings
 
 Database = Annotated[Location, Flag(help="The results are in this DuckDB file.")]
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from psc_core import kit, plugins
+from psc_core import internal, kit, plugins
 from psc_eval.pipeline import add_to_run, drop_run, run_status, scorer_names, take_out_of_run
 from psc_eval.report.contents import print_findings
 from psc_eval.report.page import write_page
@@ -53,11 +53,11 @@ class EvaluatePlan(kit.Plan[Evaluate, Results]):
     def without_caches(self) -> Self:
         return type(self)(replace(self.settings, rescore=True))
 
-    def estimate_bytes(self, size: kit.StudySize) -> int:
+    def estimate_bytes(self, size: internal.StudySize) -> int:
         guesses = size.test_examples * len(self.settings.files)
         return _EMPTY_DATABASE_BYTES + _BYTES_PER_SCORED_GUESS * guesses
 
-    def leftovers(self, successors: Sequence[Evaluate], folder: Path) -> list[kit.Leftover]:
+    def leftovers(self, successors: Sequence[Evaluate], folder: Path) -> list[internal.Leftover]:
         """The files and scorers that have been taken out of a run are still in the database."""
         same_run = [successor for successor in successors if successor.run == self.settings.run]
         files = _file_names(self.settings)
@@ -78,7 +78,7 @@ class EvaluatePlan(kit.Plan[Evaluate, Results]):
             take_out_of_run(Evaluate([], folder / _DATABASE, run=run), files, scorers)
 
         holder = same_run[0] if same_run else None
-        return [kit.Leftover(description, folder / _DATABASE, holder, remove)]
+        return [internal.Leftover(description, folder / _DATABASE, holder, remove)]
 
 
 def _file_names(settings: Evaluate) -> set[str]:
@@ -113,7 +113,7 @@ class WriteReportPlan(kit.Plan[WriteReport, None]):
             return f"{database} has changed since"
         return ""
 
-    def estimate_bytes(self, size: kit.StudySize) -> int:
+    def estimate_bytes(self, size: internal.StudySize) -> int:
         return _REPORT_BYTES
 
 
@@ -132,7 +132,7 @@ class FolderReportPlan(kit.Plan[WriteReport, None]):
     def run(self) -> None:
         self._scoring().execute()
         WriteReportPlan(self.settings).execute()
-        kit.clear_locks(self._folder)
+        internal.clear_locks(self._folder)
 
     def show(self, result: None) -> None:
         WriteReportPlan(self.settings).show(None)

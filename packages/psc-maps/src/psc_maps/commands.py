@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from psc_core import kit, plugins
+from psc_core import internal, kit, plugins
 from psc_maps.settings import FitMap
 
 _PATH = click.Path(path_type=Path)
@@ -24,7 +24,7 @@ _SWEPT_FIELDS = {
 """The flags that a sweep takes several times, with the fields that they set."""
 _FIT_PARAMETERS = [
     parameter
-    for key, parameter in kit.parameters_of(FitMap, many=_SWEPT_FIELDS).items()
+    for key, parameter in internal.parameters_of(FitMap, many=_SWEPT_FIELDS).items()
     if key not in ("output", "name")
 ]
 
@@ -56,7 +56,7 @@ def sweep(db: Path | None, run: str, **flags: Any) -> None:
         for path in headers:
             tables += FitMapPlan(FitMap(shared.store, path)).result_tables()
         settings = evaluation.load()(tables, db, run=run)
-        kit.plan_stage(evaluation.name, settings).execute()
+        internal.plan_stage(evaluation.name, settings).execute()
 
 
 @click.command()

@@ -24,7 +24,7 @@ def register_commands(register: Register) -> None:
     register(
         "map",
         "Fit and inspect maps, which predict the next text's meaning.",
-        "psc_core.kit:CommandGroup",
+        "psc_core.internal:CommandGroup",
     )
     register("map sweep", "Fit a map for each combination of choices.", "psc_maps.commands:sweep")
     register("map info", "Show how a map was fitted, and its losses.", "psc_maps.commands:info")
@@ -46,7 +46,7 @@ def register_autoencoders(register: Register) -> None:
     for name, help, factory in (
         ("keyword-writer", "A small model writes up an embedding.", "keyword_writer:KeywordWriter"),
         ("nearest-paragraph", "Looks up a training text.", "nearest_paragraph:NearestParagraph"),
-        ("sonar", "Meta's SONAR, as in the post. Non-commercial.", "sonar:Sonar"),
+        ("sonar", "Meta's SONAR. Its licence is non-commercial.", "sonar:Sonar"),
     ):
         register(name, help, f"psc_maps.autoencoders.{factory}")
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import torch
 
-from psc_core.kit import halve_until_it_fits
+from psc_core.internal import halve_until_it_fits
 
 MAX_ROWS = 512
 """The size of a batch, unless memory or `--batch-size` sets a lower one."""

@@ -15,7 +15,8 @@ from psc_capture.model import generation_config
 from psc_capture.text.stopping import StopRule
 from psc_capture.tracing.prefixes import prefill_sources
 from psc_core import Generation, Generator, Request, Sampling
-from psc_core.kit import note, report_progress
+from psc_core.internal import report_progress
+from psc_core.kit import note
 
 _CACHE_BYTES = 2**31
 """The memory for keys and values, on a device that cannot say how much it has free."""

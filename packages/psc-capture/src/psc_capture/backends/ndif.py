@@ -20,7 +20,8 @@ from nnsight.util import to_import_path
 from psc_capture import engine, tracing
 from psc_capture.tracing.passes import run_on_host
 from psc_core import ModelSpec, PscError
-from psc_core.kit import first_line, is_out_of_memory, note
+from psc_core.internal import is_out_of_memory
+from psc_core.kit import first_line, note
 
 _ATTEMPTS = 4
 _WAIT = tenacity.wait_exponential(exp_base=4)

@@ -9,21 +9,19 @@ from functools import partial
 from typing import Any
 
 from psc_core import Ability, Document, Generation, Generator, PscError, Request, Sampling
-from psc_core.kit import (
+from psc_core.internal import (
     REASONING_FIELDS,
     ChatApi,
     ChatError,
-    Markers,
     Row,
     encodable,
     ends_in_reasoning,
-    find_sections,
     is_cut_off,
-    note,
     read_message,
     report_progress,
     without_api_key,
 )
+from psc_core.kit import Markers, find_sections, note
 
 _RETRIES = 5
 _TIMEOUT_SECONDS = 600

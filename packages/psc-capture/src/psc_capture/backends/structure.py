@@ -13,7 +13,8 @@ from psc_capture.tracing import cpu_prefill_attention
 from psc_capture.tracing.discovery import TRIAL_TOKENS, Discovery, Hints, discover
 from psc_capture.tracing.layout import Layout
 from psc_core import ModelSpec, PscError
-from psc_core.kit import first_line, is_out_of_memory, note
+from psc_core.internal import is_out_of_memory
+from psc_core.kit import first_line, note
 
 _STATELESS_LAYER_TYPES = ("attention", "mlp", "moe", "dense", "sparse")
 """Parts of the names in `layer_types` that stand for a layer without a running state."""

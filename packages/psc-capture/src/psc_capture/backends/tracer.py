@@ -12,7 +12,8 @@ from psc_capture.tracing import losses, passes
 from psc_capture.tracing.prefixes import covering_texts
 from psc_capture.tracing.prompts import before_last_token
 from psc_core import PscError, Request, Tracer, all_sites, block_sites
-from psc_core.kit import Floats, report_progress, site_index, unknown
+from psc_core.internal import report_progress
+from psc_core.kit import Floats, site_index, unknown
 
 _RESULT_BYTES = 2**28
 """About the most that one request to NDIF brings back."""

@@ -11,7 +11,8 @@ from psc_capture.corpus.table import TablePlan, open_output
 from psc_capture.corpus.writers import Answer, Writer, choose_writer
 from psc_capture.settings import WritePrompts
 from psc_core import Document, Sampling
-from psc_core.kit import Item, Row, derive_seed, digest, note, read_items
+from psc_core.internal import Item, Row, read_items
+from psc_core.kit import derive_seed, digest, note
 
 _SCHEMA = pa.schema({"id": pa.string(), "prompt": pa.string(), "in_form": pa.bool_()})
 _CHUNK_CHARACTERS = 2000

@@ -12,7 +12,7 @@ import pyarrow as pa
 from psc_capture.corpus.table import TablePlan, open_output
 from psc_capture.corpus.writers import Writer, choose_writer
 from psc_capture.settings import Generate
-from psc_core import Document, PscError, Sampling, kit
+from psc_core import Document, PscError, Sampling, internal, kit
 
 _CONTEXT_COLUMNS = pa.schema(
     {
@@ -38,7 +38,7 @@ def write_corpus(stage: Generate) -> bool:
 
 def plan_corpus(stage: Generate) -> TablePlan[Document]:
     stage.check()
-    prompts = kit.Corpus(stage.prompts, stage.column, prompts=True)
+    prompts = internal.Corpus(stage.prompts, stage.column, prompts=True)
     # This reads the whole file, so that a bad row is found before the model is opened.
     label_columns = prompts.labels.schema
     stopping = Sampling(max_new_tokens=stage.max_new_tokens, one_paragraph=False)
@@ -60,12 +60,12 @@ def plan_corpus(stage: Generate) -> TablePlan[Document]:
         context_names.update(name for name, value in _context(document).items() if value)
         digests.append(_prompt_digest(document))
 
-    columns = list(kit.CORPUS_SCHEMA)
+    columns = list(internal.CORPUS_SCHEMA)
     if stage.api_base:
         columns += _SERVER_COLUMNS
     columns += [column for column in _CONTEXT_COLUMNS if column.name in context_names]
     schema = pa.schema([*columns, *label_columns])
-    labels_and_groups = kit.digest_all(
+    labels_and_groups = internal.digest_all(
         (document.group, document.labels) for document in documents()
     )
     observed = {"labels_and_groups": labels_and_groups}
@@ -83,7 +83,7 @@ def _prompt_digest(document: Document) -> str:
     return kit.digest(document.id, document.prompt)
 
 
-def _context(document: Document) -> kit.Row:
+def _context(document: Document) -> internal.Row:
     """The columns with which `psc capture` can show the model the same prompt again."""
     return {
         "system": document.system or None,
@@ -98,7 +98,7 @@ def _json_unless_empty(value: Any) -> str | None:
     return json.dumps(value, ensure_ascii=False, default=str) if value else None
 
 
-def _answer(writer: Writer, seed: int, documents: list[Document]) -> list[kit.Row]:
+def _answer(writer: Writer, seed: int, documents: list[Document]) -> list[internal.Row]:
     seeds = [kit.derive_seed(seed, document.id) for document in documents]
     return [
         {
@@ -125,7 +125,7 @@ def _report_endings(stage: Generate) -> None:
             cut_off += 1
     if len(refusals) == total:
         # It holds no response, and would pass for a finished corpus.
-        kit.remove_paths(kit.table_files(Path(stage.output)))
+        internal.remove_paths(internal.table_files(Path(stage.output)))
         raise PscError(f"The server at --api-base refused every prompt: {refusals[0]}")
     if refusals:
         kit.note(

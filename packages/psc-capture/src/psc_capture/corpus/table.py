@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from psc_capture.corpus.writers import Writer
 from psc_capture.settings import Generate, WritePrompts
-from psc_core import PscError, Workers, kit
+from psc_core import PscError, Workers, internal, kit
 
 _PART_SIZE = 512
 
@@ -20,20 +20,22 @@ Item = TypeVar("Item")
 class TablePlan(Generic[Item]):
     """The work that fills a table, with a row or none for each item."""
 
-    output: kit.TableOutput
-    work: Callable[[list[Item]], list[kit.Row]]
+    output: internal.TableOutput
+    work: Callable[[list[Item]], list[internal.Row]]
     items: Callable[[], Iterator[Item]]
     """Reads the items anew at each call, so that they are never all in memory."""
     total: int
     workers: Workers
 
     def status(self) -> str:
-        return kit.parts_left(self.output, self.total)
+        return internal.parts_left(self.output, self.total)
 
     def write(self) -> bool:
         """Write this worker's parts. Returns whether the table is complete."""
         label = self.output.provenance.format
-        return kit.run_parts(label, self.work, self.items(), self.total, self.output, self.workers)
+        return internal.run_parts(
+            label, self.work, self.items(), self.total, self.output, self.workers
+        )
 
 
 def open_output(
@@ -43,7 +45,7 @@ def open_output(
     schema: pa.Schema,
     item_digests: list[str],
     observed: dict[str, Any],
-) -> kit.TableOutput:
+) -> internal.TableOutput:
     """The stage's output, which records the writer, its sampling and a digest of the items."""
     resolved = {
         **writer.settings,
@@ -55,7 +57,7 @@ def open_output(
     }
     provenance = kit.Provenance.of(stage, resolved, writer.content | observed, format=format)
     part_size = stage.workers.part_size or _PART_SIZE
-    output = kit.TableOutput(Path(stage.output), schema, provenance, part_size)
+    output = internal.TableOutput(Path(stage.output), schema, provenance, part_size)
     if stage.api_base and not output.whole:
         _require_sampling_was_sent(output.path)
     return output
@@ -63,7 +65,7 @@ def open_output(
 
 def _require_sampling_was_sent(path: Path) -> None:
     """Parts that record no top-p were sampled with the server's own, and must not be mixed in."""
-    earlier = kit.earlier_provenance(path)
+    earlier = internal.earlier_provenance(path)
     if earlier and "top_p" not in earlier.settings:
         raise PscError(
             f"{path} was begun with the server's own top-p, min-p and penalties.\n"

@@ -9,7 +9,8 @@ from psc_capture.backends.server import ServerGeneration, ServerGenerator
 from psc_capture.model import generation_config
 from psc_capture.settings import Generate, WritePrompts
 from psc_core import Division, Document, ModelSpec, PscError, Request, Sampling, load_model
-from psc_core.kit import Row, ends_in_reasoning, find_sections, note
+from psc_core.internal import Row, ends_in_reasoning
+from psc_core.kit import find_sections, note
 
 _CONTROL_PROMPT = "Say OK."
 

@@ -11,7 +11,8 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer,
 from psc_capture.model import placement
 from psc_capture.model.source import ADAPTER_CONFIG, OTHER_FILES, WEIGHTS, Source
 from psc_core import ModelSpec, PscError
-from psc_core.kit import digest, find_device, has_bfloat16, loading, unknown
+from psc_core.internal import has_bfloat16, loading
+from psc_core.kit import digest, find_device, unknown
 
 if TYPE_CHECKING:
     from psc_capture.model.saved_adapter import SavedAdapter

@@ -12,7 +12,8 @@ from huggingface_hub.errors import EntryNotFoundError, NotASafetensorsRepoError
 from transformers.modeling_utils import get_state_dict_dtype, load_state_dict
 from transformers.utils import cached_file
 
-from psc_core.kit import depends_on, digest, file_digest, hub_file, loading
+from psc_core.internal import depends_on, hub_file, loading
+from psc_core.kit import digest, file_digest
 
 ADAPTER_CONFIG = "adapter_config.json"
 WEIGHTS = ("*.safetensors", "pytorch_model*.bin", "adapter_model.bin")

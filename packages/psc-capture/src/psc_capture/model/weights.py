@@ -21,7 +21,8 @@ from psc_capture.model import placement
 from psc_capture.model.files import ModelFiles
 from psc_capture.model.packed_weights import pack_weights
 from psc_core import PscError
-from psc_core.kit import loading, pretrained
+from psc_core.internal import loading
+from psc_core.kit import pretrained
 
 # nnsight takes any -v in argv as meant for itself.
 if {"-v", "--verbose"} & set(sys.argv) and not os.environ.get("NNSIGHT_DEBUG"):

@@ -11,7 +11,7 @@ from psc_capture.backends.identity import model_content, model_settings
 from psc_capture.probes.compliance import find_faults
 from psc_capture.probes.responder import Responder
 from psc_capture.probes.topics import Topics
-from psc_core import Division, Generation, Request, Sampling, kit
+from psc_core import Division, Generation, Request, Sampling, internal, kit
 
 _FIRST_PART_TOKENS = 128
 _SECOND_PART_TOKENS = 64
@@ -65,13 +65,13 @@ def answer_pairs(
         defaults={"scorer": scorer.defaults, "unit": "paragraph"},
         observed=tuple(observed),
     )
-    output = kit.TableOutput(
+    output = internal.TableOutput(
         folder / f"pairs-{form}.parquet", _SCHEMA, provenance, _PAIRS_IN_A_PART
     )
     work = partial(_answer, responder, form, scorer, seed)
-    kit.run_parts("pairs", work, topics, len(topics), output)
+    internal.run_parts("pairs", work, topics, len(topics), output)
 
-    pairs = [Pair(**row) for row in kit.read_parquet(output.path).to_pylist()]
+    pairs = [Pair(**row) for row in internal.read_parquet(output.path).to_pylist()]
     faults = Counter(pair.fault for pair in pairs if pair.fault)
     reasons = "; ".join(f"{count} {fault}" for fault, count in faults.most_common())
     usable = len(pairs) - faults.total()
@@ -81,7 +81,7 @@ def answer_pairs(
 
 def _answer(
     responder: Responder, form: str, scorer: kit.Recipe, seed: int, topics: list[Topics]
-) -> list[kit.Row]:
+) -> list[internal.Row]:
     firsts = _first_parts(responder, form, seed, topics)
     seconds = _second_parts(responder, form, seed, topics, firsts)
     paragraphs = [[first.text, *nexts] for first, nexts in zip(firsts, seconds, strict=True)]

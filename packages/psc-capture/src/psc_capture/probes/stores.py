@@ -15,7 +15,7 @@ from psc_capture.probes.pairs import Pair, answer_pairs
 from psc_capture.probes.responder import Responder
 from psc_capture.probes.topics import FORMS, Topics, read_topics
 from psc_capture.settings import Intervene
-from psc_core import Division, Example, ModelSpec, PscError, Tokenizer, kit, load_model
+from psc_core import Division, Example, ModelSpec, PscError, Tokenizer, internal, kit, load_model
 
 _X_AXIS = {
     "layers": "layers taken from the first-named prompt",
@@ -57,7 +57,7 @@ def write_stores(stage: Intervene) -> list[Path]:
         "used": len(used),
     }
     pairs_digest = kit.digest([asdict(pair) for pair in used])
-    manifest = kit.Manifest.of(
+    manifest = internal.Manifest.of(
         stage,
         {"probe": probe, "model": model_settings(model.info), "pairs": pairs_digest},
         model_content(model.info),
@@ -67,8 +67,8 @@ def write_stores(stage: Intervene) -> list[Path]:
     )
     for name, intervention in interventions_by_store.items():
         marked = manifest.model_copy(update={"random_control": name == _RANDOM_CONTROL_STORE})
-        output = kit.StoreOutput(folder / name, marked, _PAIRS_IN_A_SHARD)
-        kit.run_parts(name, partial(_shard, model, intervention), used, len(used), output)
+        output = internal.StoreOutput(folder / name, marked, _PAIRS_IN_A_SHARD)
+        internal.run_parts(name, partial(_shard, model, intervention), used, len(used), output)
     return [folder / name for name in interventions_by_store]
 
 

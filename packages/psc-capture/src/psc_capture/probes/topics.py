@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from psc_core import PscError
-from psc_core.kit import Record, Text, check_row, read_rows
+from psc_core.internal import Record, Text, check_row
+from psc_core.kit import read_rows
 
 FORMS = {
     "unnamed": (

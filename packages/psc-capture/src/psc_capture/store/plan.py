@@ -18,6 +18,7 @@ from psc_core import (
     ModelSpec,
     PscError,
     all_sites,
+    internal,
     kit,
     load_model,
     split_of,
@@ -32,15 +33,17 @@ class StorePlan:
 
     def __init__(self, stage: Capture) -> None:
         self.stage = stage
-        self.corpus = kit.Corpus(stage.corpus, stage.column)
-        content = kit.digest_all(document.content() for row in self._rows() for document in row)
-        labels_and_groups = kit.digest_all(
+        self.corpus = internal.Corpus(stage.corpus, stage.column)
+        content = internal.digest_all(
+            document.content() for row in self._rows() for document in row
+        )
+        labels_and_groups = internal.digest_all(
             (document.group, document.labels) for row in self.corpus for document in row
         )
         self.spec = ModelSpec.of(stage.model)
         self.info = load_model(self.spec).info
         layers = stage.layers and kit.parse_layers(stage.layers, self.info.layers)
-        earlier = kit.read_manifest(Path(stage.output))
+        earlier = internal.read_manifest(Path(stage.output))
         self.survey = self._survey(takes_fingerprints=earlier is not None)
 
         # Which sites a model has shows only once its weights are there. A store has recorded them.
@@ -50,10 +53,10 @@ class StorePlan:
             model = load_model(self.spec)
             model_sites, parameters = model.sites, model.parameters
         depth = self.info.layers
-        chosen = kit.sites_of_layers(layers, depth) if layers else all_sites(depth)
+        chosen = internal.sites_of_layers(layers, depth) if layers else all_sites(depth)
         sites = [site for site in chosen if site in model_sites] or model_sites
 
-        example_size = len(sites) * self.info.d_model * kit.storage_dtype(self.info).itemsize
+        example_size = len(sites) * self.info.d_model * internal.storage_dtype(self.info).itemsize
         self.size = self.survey.counts["examples"] * example_size
         part_size = self._part_size(earlier)
         resolved = {
@@ -63,7 +66,7 @@ class StorePlan:
             "layers": layers,
         }
         label_schema = self.corpus.labels.schema
-        manifest = kit.Manifest.of(
+        manifest = internal.Manifest.of(
             stage,
             resolved,
             model_content(self.info) | {"labels_and_groups": labels_and_groups},
@@ -74,7 +77,7 @@ class StorePlan:
             labels=label_schema.names,
             parameters=parameters,
         )
-        self.output = kit.StoreOutput(Path(stage.output), manifest, part_size, label_schema)
+        self.output = internal.StoreOutput(Path(stage.output), manifest, part_size, label_schema)
 
     def _rows(self) -> Iterator[list[Document]]:
         """Each row's documents. A conversation's turns stay together, to share a forward pass."""
@@ -96,7 +99,7 @@ class StorePlan:
             )
         return survey
 
-    def _part_size(self, earlier: kit.Manifest | None) -> int:
+    def _part_size(self, earlier: internal.Manifest | None) -> int:
         if self.stage.workers.part_size:
             return self.stage.workers.part_size
         rows_that_fit = _SHARD_BYTES * self.survey.rows // self.size
@@ -133,7 +136,7 @@ class StorePlan:
         return ""
 
     def status(self) -> str:
-        return kit.parts_left(self.output, self.survey.rows) or self._outdated
+        return internal.parts_left(self.output, self.survey.rows) or self._outdated
 
     def write(self) -> bool:
         stage, output, manifest = self.stage, self.output, self.output.manifest
@@ -145,14 +148,16 @@ class StorePlan:
         self._describe((output.earlier or manifest).counts)
 
         missing = sum(not output.has(shard) for shard in range(manifest.shards))
-        kit.require_space(output.path, self.size * missing // manifest.shards)
+        internal.require_space(output.path, self.size * missing // manifest.shards)
         spec = pinned(self.spec, self.info) if stage.workers.ray else self.spec
         work = _Capture(spec, manifest.sites, stage.division, stage.held_out, output.version == 1)
-        return kit.run_parts("capture", work, self._rows(), self.survey.rows, output, stage.workers)
+        return internal.run_parts(
+            "capture", work, self._rows(), self.survey.rows, output, stage.workers
+        )
 
     def _describe(self, counts: dict[str, int]) -> None:
         survey = self.survey
-        splits = ", ".join(f"{counts.get(split, 0):,} {split}" for split in kit.SPLITS)
+        splits = ", ".join(f"{counts.get(split, 0):,} {split}" for split in internal.SPLITS)
         groups = "1 group" if survey.groups == 1 else f"{survey.groups:,} groups"
         kit.note(
             f"{counts['examples']:,} examples ({splits}) from {counts['documents']:,} documents "
@@ -191,7 +196,7 @@ class _Capture:
         for document in (document for row in rows for document in row):
             divided = tokenized(model, document, self.division)
             split = split_of(document.id if self.split_by_id else document.group, self.held_out)
-            examples += kit.examples_of(document, divided, split)
+            examples += internal.examples_of(document, divided, split)
             sequences.append(divided.tokens)
             positions.append([boundary.position for boundary in divided.boundaries])
         return examples, model.streams(sequences, positions, self.sites)

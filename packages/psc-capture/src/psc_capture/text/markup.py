@@ -16,7 +16,8 @@ from psc_capture.text.template import (
     Template,
     TemplateError,
 )
-from psc_core.kit import Markers, markers_named_in
+from psc_core.internal import markers_named_in
+from psc_core.kit import Markers
 
 _TOKEN = re.compile(r"<[^<>]+>")
 _LEADING_TOKENS = re.compile(r"(?:\s*<[^<>]+>)*")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from psc_capture.text.tokenizer import Tokenization
 from psc_core import Generation, Sampling
-from psc_core.kit import Piece, TokenText
+from psc_core.internal import Piece, TokenText
 
 
 class StopRule:

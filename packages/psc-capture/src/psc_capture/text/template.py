@@ -7,7 +7,8 @@ from datetime import date
 from functools import cached_property
 from typing import Any
 
-from psc_core.kit import REASONING_FIELDS, first_line
+from psc_core.internal import REASONING_FIELDS
+from psc_core.kit import first_line
 
 Message = dict[str, Any]
 Options = Mapping[str, Any]

@@ -15,7 +15,8 @@ from psc_capture.text.responses import ResponseWriter
 from psc_capture.text.template import Template
 from psc_capture.text.turns import Turns
 from psc_core import Document, Rendering, Tokenizer
-from psc_core.kit import Markers, Section, TokenText, find_sections
+from psc_core.internal import TokenText
+from psc_core.kit import Markers, Section, find_sections
 
 _ANY_TEMPLATE = re.compile(
     r"\s*(<s>|<bos>)?\s*(<\|\w+\|>|<start_of_turn>|\[INST]).*(assistant|model|INST])\W*(<\|\w+\|>)?\s*",

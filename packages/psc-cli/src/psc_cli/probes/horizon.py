@@ -11,7 +11,7 @@ from psc_cli.runner.step import Step
 from psc_cli.settings import ProbeHorizon
 from psc_cli.study.file import Table
 from psc_cli.study.results import report_step, scoring_step
-from psc_core import ModelSpec, PscError, Store, kit
+from psc_core import ModelSpec, PscError, Store, internal, kit
 
 _INPUTS_OF_MAPS = {"map": "activations", "map-context": "context"}
 _MAX_AHEAD = 100
@@ -55,7 +55,7 @@ def _horizons(store: Store, settings: ProbeHorizon) -> list[Horizon]:
 
 def _read_targets(table: Path, store: Store) -> dict[str, str]:
     """Return the text that the user's table has for each document's id."""
-    texts = {item.id: item.text for item in kit.read_items(table, "text")}
+    texts = {item.id: item.text for item in internal.read_items(table, "text")}
     documents = set(store.rows(["document"])["document"].to_pylist())
     matched = len(texts.keys() & documents)
     if not matched:
@@ -67,7 +67,7 @@ def _read_targets(table: Path, store: Store) -> dict[str, str]:
 def _is_large_enough(store: Store, horizon: Horizon) -> bool:
     """Return whether a horizon's store has examples in every split, and say so if it has not."""
     counts = Counter(store.rows(["split"])["split"].to_pylist())
-    if counts["train"] > 1 and all(counts[split] for split in kit.SPLITS):
+    if counts["train"] > 1 and all(counts[split] for split in internal.SPLITS):
         return True
     kit.note(
         f"Leaving out the horizon {horizon.name}: a split has too few examples ({dict(counts)})."

@@ -7,7 +7,8 @@ from itertools import groupby
 from pathlib import Path
 
 from psc_core import Division, Example, Store
-from psc_core.kit import StoreOutput, digest
+from psc_core.internal import StoreOutput
+from psc_core.kit import digest
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from psc_cli.runner.execute import run_steps
 from psc_cli.runner.step import Step
 from psc_cli.study.layout import decoder_options
 from psc_cli.study.results import report_step, scoring_step
-from psc_core import ModelSpec, PscError, kit
+from psc_core import ModelSpec, PscError, internal, kit
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def share_options(
     """Give each decoder those of the options that it takes. Raises for one that none takes."""
     if options and not decoders:
         raise PscError("-O sets an option of a decoder, and there is no -d.")
-    known = {key for decoder in decoders for key in kit.option_parameters("decoder", decoder)}
+    known = {key for decoder in decoders for key in internal.option_parameters("decoder", decoder)}
     # A decoder refuses these by name, unless it takes any keyword.
     unclaimed = {key: value for key, value in options.items() if key not in known}
     shared = {**defaults, **options}

@@ -12,7 +12,7 @@ from typing import Self
 from rich.text import Text
 
 from psc_cli.runner.step import Step
-from psc_core import kit
+from psc_core import internal, kit
 
 _MAX_LINES = 8
 """The most unfinished items that are shown, so that the list fits on any screen."""
@@ -80,8 +80,8 @@ class Checklist:
         self._screen = ExitStack()
 
     def __enter__(self) -> Self:
-        if kit.is_terminal():
-            self._screen.enter_context(kit.live(self._draw))
+        if internal.is_terminal():
+            self._screen.enter_context(internal.live(self._draw))
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -93,7 +93,7 @@ class Checklist:
         item = self._items[self._items_done]
         if item.steps_done == 0:
             item.started = time.monotonic()
-        if not kit.is_terminal():
+        if not internal.is_terminal():
             self._log_start(item)
         try:
             yield
@@ -112,7 +112,7 @@ class Checklist:
 
     def _tick_off(self, item: _Item) -> None:
         self._items_done += 1
-        if kit.is_terminal():
+        if internal.is_terminal():
             kit.note(f"✓ {item.title}  {_clock(item.elapsed)}", style="green")
         else:
             kit.note(f"  done in {_clock(item.elapsed)}", style="green")

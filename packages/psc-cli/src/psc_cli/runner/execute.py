@@ -10,7 +10,7 @@ from typing import Any
 from psc_cli.runner.checklist import Checklist
 from psc_cli.runner.history import History
 from psc_cli.runner.step import Step
-from psc_core import kit
+from psc_core import internal
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,13 @@ def execute_steps(steps: Sequence[Step], folder: Path) -> list[StepResult]:
             if step.is_shown:
                 results.append(StepResult(step, value))
     for place in (folder, *folder.glob("[!.]*/"), *folder.glob("[!.]*/[!.]*/")):
-        kit.clear_locks(place)
+        internal.clear_locks(place)
     return results
 
 
 def _execute(step: Step) -> Any:
     if step.plan.needs_free_memory:
-        kit.unload_model()
+        internal.unload_model()
     with redirect_stdout(sys.stderr):  # What a stage prints as it works is only progress.
         return step.plan.execute()
 

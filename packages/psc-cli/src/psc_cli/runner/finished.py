@@ -22,7 +22,7 @@ from psc_cli.plugin import OUR_PACKAGES
 from psc_cli.runner.execute import StepResult, show_results
 from psc_cli.runner.status import statuses
 from psc_cli.runner.step import Step
-from psc_core import PscError, kit, plugins
+from psc_core import PscError, internal, kit, plugins
 
 _FILE_NAME = "finished.json"
 _ENVIRONMENT_VARIABLES = ("OPENAI_BASE_URL", "NDIF_HOST", "CUDA_VISIBLE_DEVICES")
@@ -32,7 +32,7 @@ class _Record(BaseModel):
     """The content of finished.json."""
 
     printed: str
-    dependencies: list[kit.Dependency]
+    dependencies: list[internal.Dependency]
     state: str
     """A digest of the study, the machine, and the state of each dependency."""
 
@@ -50,12 +50,12 @@ def record_if_finished(
     """Record what the steps printed, if all are current. `study` spells out all that made them."""
     if len(results) < sum(step.is_shown for step in steps):
         return  # Only a part of the study was run, so what the whole prints is not known.
-    kit.unload_model()  # So that its files are looked at again.
-    with kit.collecting_dependencies() as consulted:
+    internal.unload_model()  # So that its files are looked at again.
+    with internal.collecting_dependencies() as consulted:
         for step in steps:
-            kit.depends_on("plugin", plugins().find("stage", step.name).plugin)
+            internal.depends_on("plugin", plugins().find("stage", step.name).plugin)
             for path in (*step.plan.inputs(), *step.plan.outputs()):
-                kit.depends_on("path", str(path))
+                internal.depends_on("path", str(path))
         if _has_outside_plugin(consulted):
             return
         all_current = not any(statuses(steps))
@@ -68,7 +68,7 @@ def record_if_finished(
     printed = output.getvalue()
     state = _state(study, folder, printed, dependencies)
     record = _Record(printed=printed, dependencies=dependencies, state=state)
-    kit.write_text(folder / _FILE_NAME, json.dumps(record.model_dump(), indent=2))
+    internal.write_text(folder / _FILE_NAME, json.dumps(record.model_dump(), indent=2))
 
 
 def recorded_results(study: str, folder: Path) -> str | None:
@@ -81,12 +81,14 @@ def recorded_results(study: str, folder: Path) -> str | None:
     return record.printed if record.state == state else None
 
 
-def _has_outside_plugin(dependencies: Collection[kit.Dependency]) -> bool:
+def _has_outside_plugin(dependencies: Collection[internal.Dependency]) -> bool:
     """A plugin from outside psc may consult what psc cannot know of, so its study has no record."""
     return any(entry.kind == "plugin" and entry.name not in OUR_PACKAGES for entry in dependencies)
 
 
-def _state(study: str, folder: Path, printed: str, dependencies: Sequence[kit.Dependency]) -> str:
+def _state(
+    study: str, folder: Path, printed: str, dependencies: Sequence[internal.Dependency]
+) -> str:
     # The machine counts, since `auto` may mean something else on another.
     variables = [os.environ.get(name) for name in _ENVIRONMENT_VARIABLES]
     machine = [platform.node(), os.getcwd(), variables]
@@ -110,12 +112,12 @@ def _our_source_files() -> list[_FileStamp]:
     return stamps
 
 
-def _state_of(dependency: kit.Dependency) -> object:
+def _state_of(dependency: internal.Dependency) -> object:
     if dependency.kind == "hub":
-        with kit.loading(dependency.name):
-            return kit.hub_file(dependency.name, *dependency.details)
+        with internal.loading(dependency.name):
+            return internal.hub_file(dependency.name, *dependency.details)
     path = Path(dependency.name)
-    return list(_stamps(path)) if kit.is_input(path) else None
+    return list(_stamps(path)) if internal.is_input(path) else None
 
 
 def _stamps(path: Path) -> Iterator[_FileStamp]:

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from psc_cli.runner.step import Step
-from psc_core import PscError, kit, plugins
+from psc_core import PscError, internal, kit, plugins
 
 
 class History:
@@ -20,13 +20,13 @@ class History:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._commands = _read_commands(folder / kit.COMMANDS_FILE)
+        self._commands = _read_commands(folder / internal.COMMANDS_FILE)
 
     def ran(self, stage: str) -> bool:
         """Return whether the last run had a step of this stage."""
         return any(_stage_of(command) == stage for command in self._commands)
 
-    def leftovers(self, steps: Sequence[Step], supersedes: bool) -> list[kit.Leftover]:
+    def leftovers(self, steps: Sequence[Step], supersedes: bool) -> list[internal.Leftover]:
         """Return what the outputs hold from the last run, and `steps` no longer ask for.
 
         `supersedes` says that the steps take the place of all that ran before. Otherwise they only
@@ -44,11 +44,11 @@ class History:
                 leftovers += plan.leftovers(successors, self._folder)
         return [leftover for leftover in leftovers if supersedes or leftover.holder is not None]
 
-    def update(self, steps: Sequence[Step], leftovers: Sequence[kit.Leftover]) -> None:
+    def update(self, steps: Sequence[Step], leftovers: Sequence[internal.Leftover]) -> None:
         """Remove the leftovers, and only then record the steps in place of the last run."""
         for leftover in leftovers:
             leftover.remove()
-        kit.record_commands(self._folder, map(str, steps))
+        internal.record_commands(self._folder, map(str, steps))
 
 
 def _read_commands(file: Path) -> list[str]:
@@ -70,9 +70,9 @@ def _parse(stage: str, command: str) -> kit.Plan[Any, Any] | None:
     """Return the plan of a recorded command, or None if the record is damaged."""
     try:
         settings_class = plugins().find("stage", stage).load()
-        parser = click.Command(stage, params=list(kit.parameters_of(settings_class).values()))
+        parser = click.Command(stage, params=list(internal.parameters_of(settings_class).values()))
         arguments = shlex.split(command.removeprefix(f"psc {stage} "))
         flags = parser.make_context(stage, arguments).params
-        return kit.plan_stage(stage, settings_class.from_flags(flags))
+        return internal.plan_stage(stage, settings_class.from_flags(flags))
     except (ValueError, click.ClickException, PscError):
         return None

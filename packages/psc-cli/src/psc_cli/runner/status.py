@@ -7,11 +7,11 @@ input is about to change, or that something has been taken out of the study.
 from collections.abc import Sequence
 
 from psc_cli.runner.step import Step
-from psc_core import kit
+from psc_core import internal
 
 
 def statuses(
-    steps: Sequence[Step], redone: Sequence[Step] = (), leftovers: Sequence[kit.Leftover] = ()
+    steps: Sequence[Step], redone: Sequence[Step] = (), leftovers: Sequence[internal.Leftover] = ()
 ) -> list[str]:
     """Return for each step why it is not current, or "" if it is."""
     reasons = []
@@ -24,7 +24,7 @@ def statuses(
     return reasons
 
 
-def _status(step: Step, pending: Sequence[Step], leftovers: Sequence[kit.Leftover]) -> str:
+def _status(step: Step, pending: Sequence[Step], leftovers: Sequence[internal.Leftover]) -> str:
     if step.plan.is_absent():
         return step.plan.status()
     for earlier in pending:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from psc_core import PscError, kit, plugins
+from psc_core import PscError, internal, kit, plugins
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,10 @@ class Step:
             settings = settings_class.from_flags(flags, *tables)
         except PscError as error:
             raise PscError(f"In `psc {name}`: {error}") from error
-        return cls(name, settings, kit.plan_stage(name, settings))
+        return cls(name, settings, internal.plan_stage(name, settings))
 
     def __str__(self) -> str:
-        return kit.command_line(self.name, self.settings)
+        return internal.command_line(self.name, self.settings)
 
     @property
     def redo_names(self) -> set[str]:

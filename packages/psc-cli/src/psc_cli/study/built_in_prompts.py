@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from psc_core import PscError
-from psc_core.kit import Row, derive_seed, digest, write_text
+from psc_core.internal import Row, write_text
+from psc_core.kit import derive_seed, digest
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from psc_cli.runner.step import Step
 from psc_cli.study.built_in_prompts import built_in_prompts
 from psc_cli.study.file import BUILT_IN
 from psc_cli.study.layout import Layout, Run
-from psc_core import Division, Document, ModelSpec, PscError, kit, load_model, read_corpus
+from psc_core import Division, Document, ModelSpec, PscError, internal, kit, load_model, read_corpus
 
 _TOKENS_PER_UNIT = {"paragraph": 44, "line": 30, "sentence": 20}
 """The paragraph is the mean one of SmolLM2-135M-Instruct."""
@@ -47,7 +47,7 @@ def print_steps(layout: Layout, steps: Sequence[Step], statuses: Sequence[str]) 
     )
 
 
-def _size(run: Run) -> kit.StudySize:
+def _size(run: Run) -> internal.StudySize:
     capture = run.capture.settings
     if run.study.corpus:
         corpus = read_corpus(run.study.corpus, capture.column)
@@ -59,7 +59,7 @@ def _size(run: Run) -> kit.StudySize:
         documents = _count_prompts(run) * generate.samples
         examples = _expected_units(documents, generate.max_new_tokens, capture.division)
     shape = _model_shape(run)
-    return kit.StudySize(
+    return internal.StudySize(
         documents=documents,
         examples=examples,
         test_examples=int(examples * capture.held_out),
@@ -77,9 +77,9 @@ def _count_prompts(run: Run) -> int:
     if study.prompts in BUILT_IN:
         limits.append(len(built_in_prompts(str(study.prompts))))
     elif study.prompts:
-        limits.append(sum(1 for _ in kit.Corpus(study.prompts, column, prompts=True)))
+        limits.append(sum(1 for _ in internal.Corpus(study.prompts, column, prompts=True)))
     elif study.chunks:
-        limits.append(sum(1 for _ in kit.read_items(Path(study.chunks), column)))
+        limits.append(sum(1 for _ in internal.read_items(Path(study.chunks), column)))
     return min(limits, default=0)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from psc_cli.study.built_in_prompts import built_in_prompts
 from psc_cli.study.file import BUILT_IN, Study
 from psc_cli.study.layout import Run
-from psc_core import kit
+from psc_core import internal
 
 
 @dataclass(frozen=True)
@@ -19,16 +19,16 @@ class _SourceLabels:
     column: str
     limit: int | None
 
-    def __iter__(self) -> Iterator[kit.Row]:
+    def __iter__(self) -> Iterator[internal.Row]:
         return islice(self._rows(), self.limit)
 
-    def _rows(self) -> Iterator[kit.Row]:
+    def _rows(self) -> Iterator[internal.Row]:
         if self.study.prompts in BUILT_IN:
             for row in built_in_prompts(str(self.study.prompts)):
                 yield {key: value for key, value in row.items() if key not in ("id", "prompt")}
             return
         path = self.study.corpus or str(self.study.prompts)
-        for documents in kit.Corpus(path, self.column, prompts=not self.study.corpus):
+        for documents in internal.Corpus(path, self.column, prompts=not self.study.corpus):
             yield documents[-1].labels
 
 

@@ -10,7 +10,7 @@ from psc_cli.runner.step import Step
 from psc_cli.study.file import BUILT_IN, SOURCES, Study, Table
 from psc_cli.study.paths import StudyFolder
 from psc_cli.study.results import report_step, scoring_step
-from psc_core import ModelSpec, kit, plugins
+from psc_core import ModelSpec, internal, kit, plugins
 
 _KEYS_OF_CORPUS = {"model", "model_options", "seed", *SOURCES, "write_prompts", "generate"}
 _KEYS_OF_STORE = _KEYS_OF_CORPUS | {"capture"}
@@ -209,7 +209,7 @@ def _locate_paths(study: Study, source: StudyFolder) -> Study:
 
 def decoder_options(decoder: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Table:
     """Return a decoder's options, checked, with those of `shared` that it has a parameter for."""
-    parameters = kit.option_parameters("decoder", decoder)
+    parameters = internal.option_parameters("decoder", decoder)
     options = {key: value for key, value in shared.items() if key in parameters} | dict(given)
     kit.Recipe.of("decoder", decoder, options)  # It raises for a wrong option.
     return options

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from psc_cli.plugin import OUR_PACKAGES
-from psc_core import PscError, kit, plugins
+from psc_core import PscError, internal, plugins
 
 _PLUGIN_KINDS = ("decoder", "autoencoder", "scorer", "reader")
 _MODEL_KEY = re.compile(r"(^|_)(model|encoder|writer|adapter|tokenizer|checkpoint|weights)s?$")
@@ -30,11 +30,11 @@ class StudyFolder:
         if self.path is None:
             return located
         registration = plugins().find("stage", stage)
-        settings = kit.flat_settings(registration.load())
+        settings = internal.flat_settings(registration.load())
         is_ours = registration.plugin in OUR_PACKAGES
         for key, value in table.items():
             name = key.replace("-", "_")
-            setting = kit.find_setting(settings, key)
+            setting = internal.find_setting(settings, key)
             if setting is None or setting.flag.choices:
                 continue
             if setting.is_mapping:
@@ -118,9 +118,9 @@ def _parameters(owner: str, table: Mapping[str, Any]) -> dict[str, inspect.Param
         names = [owner] if owner else _names_in(table, kind)
         for registration in plugins().of_kind(kind):
             if registration.name in names:
-                parameters |= kit.option_parameters(kind, registration.name)
-                if kind == "decoder" and kit.is_trained(kind, registration.name):
-                    parameters |= kit.fit_parameters(registration.name)
+                parameters |= internal.option_parameters(kind, registration.name)
+                if kind == "decoder" and internal.is_trained(kind, registration.name):
+                    parameters |= internal.fit_parameters(registration.name)
     return parameters
 
 

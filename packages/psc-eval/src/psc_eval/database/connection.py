@@ -10,7 +10,8 @@ from tempfile import TemporaryDirectory
 import duckdb
 
 from psc_core import PscError
-from psc_core.kit import atomic, first_line, lock
+from psc_core.internal import lock
+from psc_core.kit import atomic, first_line
 from psc_eval.database.interruption import interruptible
 from psc_eval.database.methods import refresh_methods
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import duckdb
 
-from psc_core import PscError, kit
+from psc_core import PscError, internal, kit
 from psc_eval.database.connection import Connection, create_views
 
-_MOST_SPELLINGS = 10 * kit.MOST_CLASSES
+_MOST_SPELLINGS = 10 * internal.MOST_CLASSES
 
 
 def add_labelled_rows(
@@ -43,14 +43,14 @@ def _spell_classes_alike(connection: Connection, table: str, label: str) -> None
     ).fetchall()
     counts = Counter[str]()
     for value, count in values:
-        counts[kit.label_spelling(value)] += count
-    classes = kit.LabelClasses(counts, keep_words=True)
-    if len(values) > _MOST_SPELLINGS or len(classes.spellings) > kit.MOST_CLASSES:
+        counts[internal.label_spelling(value)] += count
+    classes = internal.LabelClasses(counts, keep_words=True)
+    if len(values) > _MOST_SPELLINGS or len(classes.spellings) > internal.MOST_CLASSES:
         return
 
     values_of_class: dict[str | None, list[str]] = {}
     for value, _ in values:
-        values_of_class.setdefault(classes.name(kit.label_spelling(value)), []).append(value)
+        values_of_class.setdefault(classes.name(internal.label_spelling(value)), []).append(value)
     for name, spellings in values_of_class.items():
         if name is None or len(spellings) > 1:
             connection.execute(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from duckdb import DuckDBPyConnection
 
-from psc_core.kit import Controlled, Method
+from psc_core.internal import Controlled, Method
 from psc_eval.database.unrecorded_methods import Declared, infer_method
 
 _DECLARED = """

@@ -9,7 +9,7 @@ from uuid import uuid4
 import pyarrow as pa
 
 from psc_core import PscError, Score
-from psc_core.kit import Row, encodable, lock, read_parquet, write_parquet
+from psc_core.internal import Row, encodable, lock, read_parquet, write_parquet
 from psc_eval.database.connection import LockedError, writing
 
 NO_VALUE = "No value: "

@@ -8,7 +8,7 @@ from typing import Any
 import duckdb
 
 from psc_core import PscError
-from psc_core.kit import Row
+from psc_core.internal import Row
 from psc_eval.database.connection import Connection, is_damage, reading
 from psc_eval.database.interruption import is_interruption
 

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from psc_core.kit import lock, note, set_aside
+from psc_core.internal import lock, set_aside
+from psc_core.kit import note
 from psc_eval.database.connection import DamagedError, read_every_block
 
 _MAGIC = slice(8, 12)

@@ -9,17 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from psc_core import PscError, Score, Scorer, plugins
-from psc_core.kit import (
-    ENGLISH,
-    NoDefaultError,
-    Recipe,
-    digest,
-    note,
-    options_for_language,
-    package_versions,
-    progress,
-    unknown,
-)
+from psc_core.internal import ENGLISH, NoDefaultError, options_for_language, package_versions
+from psc_core.kit import Recipe, digest, note, progress, unknown
 from psc_eval.database.connection import Connection, reading, writing
 from psc_eval.database.pending_scores import NO_VALUE, finite_values, save_scores
 

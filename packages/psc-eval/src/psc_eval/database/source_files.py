@@ -8,13 +8,13 @@ from typing import Annotated
 import pyarrow as pa
 from pydantic import Field
 
-from psc_core import Prediction, kit
+from psc_core import Prediction, internal, kit
 
 FORECAST_TABLES = ("forecasts", "tuning", "steering")
 """The formats that `psc forecast` writes."""
 
 _ROWS_AT_ONCE = 16384
-_GUESSES = pa.schema([*kit.PREDICTIONS_SCHEMA, ("kind", pa.string()), *kit.PLACE_IN_TEXT])
+_GUESSES = pa.schema([*internal.PREDICTIONS_SCHEMA, ("kind", pa.string()), *internal.PLACE_IN_TEXT])
 _LOSSES = pa.schema(
     dict.fromkeys(("map", "example", "document", "split"), pa.string())
     | {"loss": pa.float64(), "cosine": pa.float64(), "rank": pa.int32(), "candidates": pa.int32()}
@@ -22,7 +22,7 @@ _LOSSES = pa.schema(
 _Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
-class _Loss(kit.Record):
+class _Loss(internal.Record):
     map: str
     example: str
     document: str | None = None
@@ -33,13 +33,13 @@ class _Loss(kit.Record):
     candidates: _Count | None = None
 
 
-class _PlaceInCorpus(kit.Record):
+class _PlaceInCorpus(internal.Record):
     section: str | None = None
     turn: _Count | None = None
     group: str | None = None
 
 
-class _PlaceInText(kit.Record):
+class _PlaceInText(internal.Record):
     seen_characters: _Count | None = None
     document_text: str | None = None
 
@@ -64,7 +64,7 @@ class Source:
         return self.table[column].unique().to_pylist()
 
     @property
-    def settings(self) -> kit.Row:
+    def settings(self) -> internal.Row:
         return self.provenance.settings if self.provenance else {}
 
 
@@ -77,10 +77,10 @@ class _LabelCollector:
         self._kind = kind
         self._known_columns = {*record.model_fields, *_PlaceInText.model_fields}
         not_labels = {*self._known_columns, *_PlaceInCorpus.model_fields}
-        self._labels = kit.Labels(path, not_labels, kit.RESULT_COLUMNS)
-        self._rows: dict[tuple[str, str], kit.Row] = {}
+        self._labels = internal.Labels(path, not_labels, internal.RESULT_COLUMNS)
+        self._rows: dict[tuple[str, str], internal.Row] = {}
 
-    def add(self, name: str, example: str, row: kit.Row, number: int) -> None:
+    def add(self, name: str, example: str, row: internal.Row, number: int) -> None:
         if (name, example) in self._rows:
             return
         extra = {
@@ -90,7 +90,7 @@ class _LabelCollector:
         }
         if extra:
             self._labels.learn(extra)
-            place = kit.check_row(_PlaceInCorpus, extra, self._path, number)
+            place = internal.check_row(_PlaceInCorpus, extra, self._path, number)
             self._rows[name, example] = extra | vars(place)
 
     def table(self) -> pa.Table:
@@ -99,18 +99,18 @@ class _LabelCollector:
             row | self._labels.of(row) | {self._kind: name, "example": example}
             for (name, example), row in self._rows.items()
         ]
-        schema = pa.schema([*keys, *kit.PLACE_IN_CORPUS, *self._labels.schema])
+        schema = pa.schema([*keys, *internal.PLACE_IN_CORPUS, *self._labels.schema])
         return pa.Table.from_pylist(rows, schema)
 
 
 def read_source(path: Path) -> Source:
-    header = kit.read_provenance(path) if path.is_file() else None
+    header = internal.read_provenance(path) if path.is_file() else None
     if header and header.format in FORECAST_TABLES:
-        table = kit.read_parquet(path)
+        table = internal.read_parquet(path)
         return Source(path, header.format, table, pa.table({}), header, kit.file_digest(path))
 
-    _, first_row = next(kit.read_rows(path, kit.PREDICTION_COLUMNS, kit.LOSS_COLUMNS))
-    kind = "decoder" if first_row.keys() >= set(kit.PREDICTION_COLUMNS) else "map"
+    _, first_row = next(kit.read_rows(path, internal.PREDICTION_COLUMNS, internal.LOSS_COLUMNS))
+    kind = "decoder" if first_row.keys() >= set(internal.PREDICTION_COLUMNS) else "map"
     labels = _LabelCollector(path, kind)
     if kind == "decoder":
         table = _as_table(_checked_guesses(path, labels), _GUESSES)
@@ -119,23 +119,23 @@ def read_source(path: Path) -> Source:
     return Source(path, kind, table, labels.table(), header, kit.file_digest(path))
 
 
-def _checked_guesses(path: Path, labels: _LabelCollector) -> Iterator[kit.Row]:
-    for number, row in kit.read_rows(path, kit.PREDICTION_COLUMNS):
-        guess = kit.check_prediction(row, path, number)
-        checked = vars(guess) | {"kind": kit.kind_of(guess.reference, guess.paragraph)}
+def _checked_guesses(path: Path, labels: _LabelCollector) -> Iterator[internal.Row]:
+    for number, row in kit.read_rows(path, internal.PREDICTION_COLUMNS):
+        guess = internal.check_prediction(row, path, number)
+        checked = vars(guess) | {"kind": internal.kind_of(guess.reference, guess.paragraph)}
         if "seen_characters" in row or "document_text" in row:
-            checked |= vars(kit.check_row(_PlaceInText, row, path, number))
+            checked |= vars(internal.check_row(_PlaceInText, row, path, number))
         labels.add(guess.decoder, guess.example, row, number)
         yield checked
 
 
-def _checked_losses(path: Path, labels: _LabelCollector) -> Iterator[kit.Row]:
-    for number, row in kit.read_rows(path, kit.LOSS_COLUMNS):
-        loss = kit.check_row(_Loss, row, path, number)
+def _checked_losses(path: Path, labels: _LabelCollector) -> Iterator[internal.Row]:
+    for number, row in kit.read_rows(path, internal.LOSS_COLUMNS):
+        loss = internal.check_row(_Loss, row, path, number)
         labels.add(loss.map, loss.example, row, number)
         yield vars(loss)
 
 
-def _as_table(rows: Iterator[kit.Row], schema: pa.Schema) -> pa.Table:
-    chunks = kit.chunked(rows, _ROWS_AT_ONCE)
+def _as_table(rows: Iterator[internal.Row], schema: pa.Schema) -> pa.Table:
+    chunks = internal.chunked(rows, _ROWS_AT_ONCE)
     return pa.concat_tables(pa.Table.from_pylist(chunk, schema) for chunk in chunks)

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from psc_core import PscError, kit
+from psc_core import PscError, internal
 from psc_eval.database.connection import Connection
 from psc_eval.database.labels import add_labelled_rows
 from psc_eval.database.methods import refresh_methods
@@ -96,7 +96,7 @@ def _add_labels(connection: Connection, run: str, source: Source) -> None:
         AND ({source.kind}, example) IN (SELECT ({source.kind}, example) FROM incoming_labels)""",
         [run],
     )
-    not_labels = {source.kind, "example", *kit.PLACE_IN_CORPUS.names}
+    not_labels = {source.kind, "example", *internal.PLACE_IN_CORPUS.names}
     labels = [name for name in source.labels.column_names if name not in not_labels]
     add_labelled_rows(connection, "_labels", "incoming_labels", run, labels, source.path)
     connection.unregister("incoming_labels")
@@ -185,7 +185,7 @@ def _add_forecast(connection: Connection, run: str, source: Source) -> None:
         return
     labels = []
     if source.kind == "forecasts":
-        not_labels = {*kit.FORECASTS_SCHEMA.names, *kit.PLACE_IN_TEXT.names}
+        not_labels = {*internal.FORECASTS_SCHEMA.names, *internal.PLACE_IN_TEXT.names}
         labels = [name for name in source.table.column_names if name not in not_labels]
     add_labelled_rows(connection, f"_{source.kind}", "incoming", run, labels, source.path)
 

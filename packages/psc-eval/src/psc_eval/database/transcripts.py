@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from psc_core import kit
+from psc_core import internal
 from psc_eval.database.connection import Connection
 
 
@@ -25,7 +25,7 @@ _TABLES = (
 
 def split_text_off(table: pa.Table) -> tuple[pa.Table, pa.Table | None]:
     """Return a table without the columns that place its examples in their text, and those."""
-    names = kit.PLACE_IN_TEXT.names
+    names = internal.PLACE_IN_TEXT.names
     if not set(names) <= set(table.column_names):
         return table, None
     return table.drop_columns(names), table.select(["example", "document", *names])

@@ -8,7 +8,8 @@ import re
 from dataclasses import dataclass
 
 from psc_core import plugins
-from psc_core.kit import Controlled, Method, Row, digest
+from psc_core.internal import Controlled, Method, Row
+from psc_core.kit import digest
 
 _INPUTS = {
     "activations": "the activations",

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from psc_core.kit import Row
+from psc_core.internal import Row
 from psc_eval.database.queries import fetch
 from psc_eval.findings.finding import Finding, Question, Verdict, judge
 from psc_eval.findings.run_results import RunResults

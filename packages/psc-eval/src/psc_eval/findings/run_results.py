@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from psc_core import Division
-from psc_core.kit import Row
+from psc_core.internal import Row
 from psc_eval.database.queries import fetch
 from psc_eval.statistics.cheat_tokens import METRICS_OF_FORM
 from psc_eval.statistics.estimate import Estimate

@@ -9,7 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup, escape
 
-from psc_core.kit import Row, printable
+from psc_core.internal import Row
+from psc_core.kit import printable
 from psc_eval.report.wording import number
 
 

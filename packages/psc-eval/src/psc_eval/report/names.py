@@ -1,7 +1,7 @@
 """What the metrics and the inputs of decoders are, in words for someone who has not met them."""
 
 from psc_core import plugins
-from psc_core.kit import MULTILINGUAL_ENCODER
+from psc_core.internal import MULTILINGUAL_ENCODER
 from psc_eval.findings.run_results import RunMethod, RunResults
 from psc_eval.report.wording import sentences
 

@@ -5,7 +5,8 @@ from base64 import b64encode
 from pathlib import Path
 
 from psc_core import PscError
-from psc_core.kit import Row, atomic, write_text
+from psc_core.internal import Row, write_text
+from psc_core.kit import atomic
 from psc_eval.database.connection import kept_open
 from psc_eval.findings.runs import find_runs
 from psc_eval.report import recipe

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from psc_core import PscError, kit, plugins
-from psc_core.kit import Row
+from psc_core import PscError, internal, plugins
+from psc_core.internal import Row
 from psc_eval.findings.run_results import RunResults, RunSource
 
 _REBUILT = "# Rebuilt from the files' records. Put in your own STORE, and each FILE."
@@ -14,7 +14,7 @@ _REBUILT = "# Rebuilt from the files' records. Put in your own STORE, and each F
 
 def commands(db: Path, runs: list[RunResults]) -> list[str]:
     """Return the commands that a study left beside the database, and one for each other file."""
-    file = db.with_name(kit.COMMANDS_FILE)
+    file = db.with_name(internal.COMMANDS_FILE)
     recorded = file.read_text("utf-8", "replace") if file.is_file() else ""
     recorded_files = {Path(word.strip("'")).name for word in recorded.split()}
     rebuilt = [command for run in runs for command in _rebuilt_commands(run, recorded_files)]
@@ -50,7 +50,7 @@ def _rebuilt_commands(run: RunResults, recorded_files: set[str]) -> Iterator[str
 
 def _scorer_options(scorer: RunSource) -> Iterator[str]:
     with suppress(PscError):  # Its plugin need not be installed.
-        for name, parameter in kit.option_parameters("scorer", scorer.name).items():
+        for name, parameter in internal.option_parameters("scorer", scorer.name).items():
             value = scorer.settings.get(name, parameter.default)
             if value != parameter.default:
                 yield from ("-O", f"{scorer.name}.{name}={value}")
@@ -65,7 +65,7 @@ def _source_command(source: RunSource) -> str:
         stage = "decode"
         output = str(source.file)
     words = ["psc", *stage.split(), "STORE"]
-    for key, setting in kit.flat_settings(plugins().find("stage", stage).load()).items():
+    for key, setting in internal.flat_settings(plugins().find("stage", stage).load()).items():
         value = source.settings.get(setting.name)
         is_flag_of_content = (
             setting.within not in ("model", "workers") and not setting.flag.argument

@@ -7,7 +7,8 @@ from typing import Any
 
 from tabulate import tabulate
 
-from psc_core.kit import print_prose, print_table, printable
+from psc_core.internal import print_prose
+from psc_core.kit import print_table, printable
 from psc_eval.report.environment import cell, render
 
 TableRow = list[Any] | str

@@ -9,7 +9,8 @@ from itertools import groupby
 from operator import attrgetter, itemgetter
 from typing import Any
 
-from psc_core.kit import Row, printable
+from psc_core.internal import Row
+from psc_core.kit import printable
 from psc_eval.database.queries import fetch
 from psc_eval.findings.forecasts import MAIN_READER, ForecastFindings
 from psc_eval.findings.run_results import OFF_CURVE, RunResults

@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 from pydantic import Field, PositiveFloat
 
 from psc_core import PscError, Score, Scorer
-from psc_core.kit import ChatApi, ChatError, digest, first_line, without_api_key
+from psc_core.internal import ChatApi, ChatError, without_api_key
+from psc_core.kit import digest, first_line
 from psc_eval.scorers.rubric import AXES, INSTRUCTIONS, SCHEMA, has_finished_thinking, read_reply
 
 _OPENAI = "https://api.openai.com/v1"

@@ -9,20 +9,15 @@ from typing import Any
 import numpy as np
 
 from psc_core import PscError, Score, Scorer
-from psc_core.kit import (
+from psc_core.internal import (
     MULTILINGUAL_ENCODER,
     chunked,
-    find_device,
-    in_halves,
     loading,
     mostly_latin,
     not_installed,
-    note,
-    pretrained,
     report_progress,
-    revision_of,
-    sentence_encoder,
 )
+from psc_core.kit import find_device, in_halves, note, pretrained, revision_of, sentence_encoder
 
 _BATCH_SIZE = 16
 _LONGEST_FLUENCY_WINDOW = 512

@@ -9,7 +9,7 @@ from rapidfuzz.distance import LCSseq
 from sacrebleu.metrics import BLEU
 
 from psc_core import Score, Scorer
-from psc_core.kit import UNSPACED, mostly_latin, words_of
+from psc_core.internal import UNSPACED, mostly_latin, words_of
 
 _UNSPACED_CHARACTER = regex.compile(f"[{UNSPACED}]")
 _TOKEN_BY_ITSELF = regex.compile(rf"[{UNSPACED}]|[\p{{P}}--\p{{ASCII}}]", regex.V1)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import regex
 
 from psc_core import Score, Scorer
-from psc_core.kit import IDEOGRAPHIC, UNSPACED, WORD
+from psc_core.internal import IDEOGRAPHIC, UNSPACED, WORD
 
 _TOKEN = regex.compile(WORD + r"|\S", regex.V1)
 _IDEOGRAPH = regex.compile(f"[{IDEOGRAPHIC}]")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from psc_core.kit import lock
+from psc_core.internal import lock
 from psc_eval.database.connection import Connection, reading, writing
 from psc_eval.statistics.between_runs import fetch_partners, run_contrasts
 from psc_eval.statistics.decoders import decoder_estimates

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from psc_core.kit import Row
+from psc_core.internal import Row
 from psc_eval.database.connection import Connection
 from psc_eval.database.pending_scores import NO_VALUE
 

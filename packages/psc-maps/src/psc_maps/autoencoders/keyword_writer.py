@@ -11,15 +11,8 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import Field, NonNegativeFloat
 
-from psc_core.kit import (
-    Floats,
-    has_bfloat16,
-    in_halves,
-    loading,
-    pretrained,
-    report_progress,
-    revision_of,
-)
+from psc_core.internal import has_bfloat16, loading, report_progress
+from psc_core.kit import Floats, in_halves, pretrained, revision_of
 from psc_maps.autoencoders.beam_search import BeamSearch, SearchSettings
 from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER, SentenceEncoder
 from psc_maps.autoencoders.vocabulary import Vocabulary

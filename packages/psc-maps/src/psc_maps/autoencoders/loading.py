@@ -6,7 +6,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from psc_core import Autoencoder
-from psc_core.kit import ENGLISH, Recipe, digest, options_for_language
+from psc_core.internal import ENGLISH, options_for_language
+from psc_core.kit import Recipe, digest
 
 
 def default_autoencoder() -> str:

@@ -8,14 +8,8 @@ import numpy as np
 import torch
 
 from psc_core import Autoencoder
-from psc_core.kit import (
-    MULTILINGUAL_ENCODER,
-    Floats,
-    find_device,
-    in_halves,
-    revision_of,
-    sentence_encoder,
-)
+from psc_core.internal import MULTILINGUAL_ENCODER
+from psc_core.kit import Floats, find_device, in_halves, revision_of, sentence_encoder
 
 # Not all-mpnet-base-v2: that one scores, and nothing may be fitted to its own judge.
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

@@ -15,7 +15,8 @@ import torch
 from pydantic import Field
 
 from psc_core import Autoencoder, PscError
-from psc_core.kit import Count, Floats, find_device, first_line, in_halves, report_progress
+from psc_core.internal import report_progress
+from psc_core.kit import Count, Floats, find_device, first_line, in_halves
 
 _LANGUAGES = {
     "ar": "arb_Arab",
@@ -57,8 +58,8 @@ _LANGUAGES = {
 class Sonar(Autoencoder):
     """SONAR's two pipelines, whose fairseq2 asset cards `encoder` and `decoder` name.
 
-    With `no_repeat_ngram` above 0, no run of that many tokens is written twice. The post had no
-    such control, and shows rows of asterisks.
+    With `no_repeat_ngram` above 0, no run of that many tokens is written twice. Without that,
+    SONAR may write rows of asterisks, as it did in the ParaScopes post.
     """
 
     def __init__(

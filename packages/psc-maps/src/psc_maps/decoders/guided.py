@@ -27,7 +27,8 @@ from psc_core import (
     all_sites,
     block_sites,
 )
-from psc_core.kit import SLOT, Floats, build_carrier, site_index
+from psc_core.internal import SLOT
+from psc_core.kit import Floats, build_carrier, site_index
 from psc_maps.autoencoders.vocabulary import Vocabulary
 from psc_maps.decoders.drafts import best_drafts
 from psc_maps.decoders.map import load_map_of, provenance_of

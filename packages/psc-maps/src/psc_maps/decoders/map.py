@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from psc_core import Autoencoder, Batch, Decoder, PscError, Skip, Subject
-from psc_core.kit import MULTILINGUAL_ENCODER, Floats, digest, language_of, note
+from psc_core.internal import MULTILINGUAL_ENCODER, language_of
+from psc_core.kit import Floats, digest, note
 from psc_maps.autoencoders.loading import autoencoder_recipe
 from psc_maps.features.sampling import subsample_evenly
 from psc_maps.map.checkpoint import Map, load_map

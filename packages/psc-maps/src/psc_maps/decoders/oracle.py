@@ -26,6 +26,7 @@ from psc_core import (
     TrainedDecoder,
     all_sites,
     block_sites,
+    internal,
     kit,
 )
 from psc_maps.autoencoders.loading import encoder_recipe
@@ -89,7 +90,7 @@ class Oracle(TrainedDecoder):
 
     @classmethod
     def defaults_for(cls, language: str) -> Mapping[str, Any]:
-        return {"encoder": kit.MULTILINGUAL_ENCODER}
+        return {"encoder": internal.MULTILINGUAL_ENCODER}
 
     def fit(
         self,
@@ -174,7 +175,9 @@ class Oracle(TrainedDecoder):
         return prompt
 
     def _new_adapter(self, rank: int, seed: int) -> Adapted:
-        return kit.following(self.subject.model.with_adapter(rank, seed), self.subject.division)
+        return internal.following(
+            self.subject.model.with_adapter(rank, seed), self.subject.division
+        )
 
     def _new_prompt(self, length: int, seed: int) -> Prompt:
         torch.manual_seed(seed)
@@ -213,12 +216,12 @@ class Oracle(TrainedDecoder):
             "topic.bias": best.bias.astype(np.float32),
         }
 
-    def _topic_examples(self, split: kit.Split) -> tuple[list[kit.Floats], np.ndarray]:
+    def _topic_examples(self, split: internal.Split) -> tuple[list[kit.Floats], np.ndarray]:
         """Return a split's features, batch by batch, and its references' vectors."""
         indices = subsample_evenly(unrepeated(split), _MAX_TOPIC_EXAMPLES)
         features, targets = [], []
         with kit.progress("embedding the references", len(indices)) as bar:
-            for batch_indices in kit.chunked(indices.tolist(), _TOPIC_BATCH_SIZE):
+            for batch_indices in internal.chunked(indices.tolist(), _TOPIC_BATCH_SIZE):
                 batch = split.batch(batch_indices)
                 features.append(self._features(batch))
                 references = [reference.text for reference in batch.references]

@@ -16,6 +16,7 @@ from psc_core import (
     Sampling,
     Subject,
     Transplant,
+    internal,
     kit,
     load_model,
 )
@@ -82,10 +83,10 @@ class PublishedOracle:
 
 def _base_model_of(adapter: str, spec: ModelSpec) -> ModelSpec:
     """Return `spec` with the name and the revision of the model that the adapter was trained on."""
-    with kit.loading(adapter):
+    with internal.loading(adapter):
         if Path(adapter).is_dir():
             file = Path(adapter, _ADAPTER_CONFIG)
         else:
-            file = kit.hub_file(adapter, _ADAPTER_CONFIG)
+            file = internal.hub_file(adapter, _ADAPTER_CONFIG)
         config = json.loads(file.read_bytes())
     return replace(spec, name=config["base_model_name_or_path"], revision=config.get("revision"))

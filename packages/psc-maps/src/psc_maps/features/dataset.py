@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from psc_core import PscError, Store
-from psc_core.kit import SPLITS, digest, progress
+from psc_core.internal import SPLITS
+from psc_core.kit import digest, progress
 from psc_maps.features.embeddings import Embeddings
 from psc_maps.features.inputs import build_inputs
 from psc_maps.features.normalizer import ColumnMoments, Normalizer

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from psc_core import Autoencoder, PscError, Store, kit
+from psc_core import Autoencoder, PscError, Store, internal, kit
 from psc_maps.autoencoders.loading import EncoderIdentity
 from psc_maps.features.context import CONTEXT_VECTORS, TextEmbedder, VisibleText
 
@@ -54,11 +54,11 @@ class Embeddings:
 
     def targets(self, shards: np.ndarray, rows: np.ndarray) -> kit.Floats:
         """Return the references' vectors, `[examples, width]`."""
-        return kit.gather(self._target_folder, shards, rows, ["reference"], self.width)[:, 0]
+        return internal.gather(self._target_folder, shards, rows, ["reference"], self.width)[:, 0]
 
     def context(self, shards: np.ndarray, rows: np.ndarray) -> kit.Floats:
         """Return the contexts' vectors, `[examples, context_vectors, width]`."""
-        return kit.gather(self._context_folder, shards, rows, self.context_names, self.width)
+        return internal.gather(self._context_folder, shards, rows, self.context_names, self.width)
 
     def _targets_of_shard(self, shard: int) -> _Arrays:
         names = ("reference", "truncated")
@@ -68,7 +68,7 @@ class Embeddings:
         self, folder: Path, shard: int, names: Collection[str], embed: Callable[[int], _Arrays]
     ) -> _Arrays:
         """Return a shard's tensors from the cache, or else `embed` the shard and keep those."""
-        file = kit.shard_file(folder, shard, "safetensors")
+        file = internal.shard_file(folder, shard, "safetensors")
         if file.exists():
             try:
                 tensors, _ = kit.read_tensors(file)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from psc_core.kit import History, Progress, derive_seed, halve_until_it_fits, has_bfloat16
+from psc_core.internal import History, Progress, halve_until_it_fits, has_bfloat16
+from psc_core.kit import derive_seed
 from psc_maps.features.dataset import Dataset
 from psc_maps.fit.epochs import EpochLosses, run_epochs
 from psc_maps.map.networks import batch_loss, build_network, predict

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 
 from psc_core import PscError
-from psc_core.kit import History, Progress, note
+from psc_core.internal import History, Progress
+from psc_core.kit import note
 from psc_maps.map.tensors import Tensors, as_arrays, as_tensors, with_prefix, without_prefix
 
 EPOCHS_FORMAT = "map in training"

@@ -7,7 +7,8 @@ import torch
 from rich.filesize import decimal
 
 from psc_core import PscError
-from psc_core.kit import History, Progress, Provenance, is_out_of_memory, note
+from psc_core.internal import History, Progress, is_out_of_memory
+from psc_core.kit import Provenance, note
 from psc_maps.features.dataset import Dataset
 from psc_maps.fit.adam import fit_with_adam
 from psc_maps.fit.epochs import EPOCHS_FORMAT

@@ -16,6 +16,7 @@ from psc_core import (
     Store,
     Subject,
     all_sites,
+    internal,
     kit,
 )
 from psc_maps.autoencoders.loading import EncoderIdentity, autoencoder_recipe, encoder_identity
@@ -61,8 +62,8 @@ def write_map(settings: FitMap) -> Map:
             "training split. That leak flatters the map. A new capture splits by prompt, or by "
             "`group`."
         )
-    with kit.lock(output):
-        kit.clear_damaged_tensors(output)
+    with internal.lock(output):
+        internal.clear_damaged_tensors(output)
         fitted = _reuse_map(job, leaks) if output.exists() else _fit_new_map(job, leaks)
         settings.resume_file.unlink(missing_ok=True)
         settings.soft_prompt_resume_file.unlink(missing_ok=True)
@@ -85,7 +86,7 @@ def map_status(settings: FitMap) -> str:
 
 def _resolve(settings: FitMap) -> _Job:
     store = Store(settings.store)
-    language = kit.language_of_store(store)
+    language = internal.language_of_store(store)
     recipe = autoencoder_recipe(settings.autoencoder, settings.options, language)
     encoder = encoder_identity(recipe.build(), recipe)
     dtype = None
@@ -137,7 +138,7 @@ def _fit_new_map(job: _Job, leaks: int) -> Map:
 
     autoencoder: Autoencoder = job.autoencoder_recipe.build_on(settings.device)
     user_chose_encoder = "encoder" in (settings.options or {})
-    if autoencoder.encoder == kit.MULTILINGUAL_ENCODER and not user_chose_encoder:
+    if autoencoder.encoder == internal.MULTILINGUAL_ENCODER and not user_chose_encoder:
         name = job.autoencoder_recipe.name
         kit.note(f"The references are mostly not English, so {name} uses {autoencoder.encoder}.")
     embeddings = _embed_store(job, autoencoder, inputs, len(CONTEXT_VECTORS))
@@ -149,7 +150,7 @@ def _fit_new_map(job: _Job, leaks: int) -> Map:
     dataset = Dataset(store, inputs, embeddings, limit=training.limit)
     fit = fit_network(dataset, settings, device, job.provenance)
     soft_prompt = None
-    soft_prompt_history: kit.History = []
+    soft_prompt_history: internal.History = []
     if training.soft_prompt:
         soft_prompt, soft_prompt_history = _train_soft_prompt(job, training)
 
@@ -203,22 +204,24 @@ def _embed_store(
 
 
 def _warn_of_other_scripts(references: list[str]) -> None:
-    foreign = sum(not kit.mostly_latin(reference) for reference in references)
+    foreign = sum(not internal.mostly_latin(reference) for reference in references)
     # An odd formula in Greek letters is no reason to change the encoder.
     if foreign > len(references) / 100:
         kit.note(
             f"Warning: the encoder reads English, and another script is in {foreign:,} of the "
-            f"{len(references):,} references. Use -O encoder={kit.MULTILINGUAL_ENCODER}."
+            f"{len(references):,} references. Use -O encoder={internal.MULTILINGUAL_ENCODER}."
         )
 
 
-def _train_soft_prompt(job: _Job, training: Training) -> tuple[SoftPrompt, kit.History]:
+def _train_soft_prompt(job: _Job, training: Training) -> tuple[SoftPrompt, internal.History]:
     model = _open_studied_model(job.store, job.settings)
     lessons = Lessons(
-        train=kit.Split.of(job.store, "train", ["activations"], None),
-        validation=kit.Split.of(job.store, "validation", ["activations"], None),
+        train=internal.Split.of(job.store, "train", ["activations"], None),
+        validation=internal.Split.of(job.store, "validation", ["activations"], None),
         seed=training.seed,
-        progress=kit.Progress(job.settings.soft_prompt_resume_file, job.provenance, EPOCHS_FORMAT),
+        progress=internal.Progress(
+            job.settings.soft_prompt_resume_file, job.provenance, EPOCHS_FORMAT
+        ),
     )
     torch.manual_seed(training.seed)
     soft_prompt = SoftPrompt(job.store.model)
@@ -253,7 +256,7 @@ def _measure_losses(network: torch.nn.Module, dataset: Dataset) -> dict[str, pa.
 def _has_losses(settings: FitMap) -> bool:
     """Return whether the table of losses is whole, and has the map's present name."""
     try:
-        return kit.read_parquet(settings.losses_file)["map"][0].as_py() == settings.label
+        return internal.read_parquet(settings.losses_file)["map"][0].as_py() == settings.label
     except (PscError, KeyError):
         return False
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from psc_core import PscError
-from psc_core.kit import History
+from psc_core.internal import History
 from psc_maps.features.dataset import Dataset, InputsAndTargets
 from psc_maps.ridge import RELATIVE_PENALTIES
 from psc_maps.ridge.gram import GramSolver

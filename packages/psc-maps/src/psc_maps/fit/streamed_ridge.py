@@ -10,7 +10,8 @@ from itertools import count
 import torch
 
 from psc_core import PscError
-from psc_core.kit import Progress, note
+from psc_core.internal import Progress
+from psc_core.kit import note
 from psc_maps.features.dataset import Dataset
 from psc_maps.fit.ridge import PATIENCE, RidgeFit
 from psc_maps.map.tensors import as_arrays, as_tensors

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from psc_core import Adapted, LanguageModel, Lessons, Request
-from psc_core.kit import History, Split, derive_seed, progress
+from psc_core.internal import History, Split
+from psc_core.kit import derive_seed, progress
 from psc_maps.features.sampling import subsample_evenly
 from psc_maps.fit.epochs import EpochLosses, run_epochs
 from psc_maps.map.soft_prompt import Prompt

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import regex
 
-from psc_core import Example, PscError, kit
+from psc_core import Example, PscError, internal, kit
 from psc_maps.forecasts.grading.grader import Grader
 from psc_maps.forecasts.labels import require_label
 
@@ -101,7 +101,7 @@ def _last(future: Future) -> Outcome:
 
 
 def _kind(future: Future) -> Outcome:
-    return Outcome(kit.kind_of(future.unit, future.index))
+    return Outcome(internal.kind_of(future.unit, future.index))
 
 
 def _matches(pattern: regex.Pattern[str], future: Future) -> Outcome:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from psc_core import PscError, kit
+from psc_core import PscError, internal, kit
 
 _LIKE_A_NUMBER = re.compile(r"[-+$\u20ac\u00a3]?\d[\d.,\s]*%?")
 
@@ -28,8 +28,8 @@ def encode(target: str, values: Sequence[Any], read_as: str | None, positive: st
     """Read the values as `--as` and `--positive` ask."""
     if any(isinstance(value, list | dict) for value in values):
         raise PscError(f"The label {target!r} holds lists. A target is a class or a number.")
-    spellings = [kit.label_spelling(value) for value in values]
-    label = kit.LabelClasses(Counter(spellings), keep_words=read_as == "classes")
+    spellings = [internal.label_spelling(value) for value in values]
+    label = internal.LabelClasses(Counter(spellings), keep_words=read_as == "classes")
     names = [label.name(spelling) for spelling in spellings]
     counts = Counter(name for name in names if name is not None)
     _require_two_values(target, counts, len(values))
@@ -58,9 +58,9 @@ def encode(target: str, values: Sequence[Any], read_as: str | None, positive: st
         negative = others[0] if len(others) == 1 else f"not {chosen}"
         indices = {name: float(name == chosen) for name in order}
         return Truths(_looked_up(names, indices), [negative, chosen], remarks)
-    if len(order) > kit.MOST_CLASSES:
+    if len(order) > internal.MOST_CLASSES:
         raise PscError(
-            f"{target!r} has {len(order):,} classes, and {kit.MOST_CLASSES} is the most."
+            f"{target!r} has {len(order):,} classes, and {internal.MOST_CLASSES} is the most."
         )
     indices = {name: float(index) for index, name in enumerate(order)}
     return Truths(_looked_up(names, indices), order, remarks)
@@ -97,22 +97,22 @@ def _require_numbers(target: str, names: Collection[str], numbers: Collection[st
 
 def _class_called(positive: str, order: Sequence[str], target: str) -> str:
     for name in order:
-        if kit.label_key(name) == kit.label_key(positive):
+        if internal.label_key(name) == internal.label_key(positive):
             return name
-    raise kit.unknown(f"class of {target}:", positive, order[: kit.MOST_CLASSES])
+    raise kit.unknown(f"class of {target}:", positive, order[: internal.MOST_CLASSES])
 
 
-def _describe_classes(order: Sequence[str], label: kit.LabelClasses) -> str:
+def _describe_classes(order: Sequence[str], label: internal.LabelClasses) -> str:
     entries = []
-    for name in order[: kit.MOST_CLASSES]:
+    for name in order[: internal.MOST_CLASSES]:
         spellings = label.spellings[name]
         entry = f"{name[:40]!r} {spellings.total():,}"
         if len(spellings) > 1:
             others = [repr(spelling[:40]) for spelling in sorted(spellings) if spelling != name]
             entry += f" (also spelt {', '.join(others[:4])})"
         entries.append(entry)
-    if len(order) > kit.MOST_CLASSES:
-        entries.append(f"and {len(order) - kit.MOST_CLASSES:,} more")
+    if len(order) > internal.MOST_CLASSES:
+        entries.append(f"and {len(order) - internal.MOST_CLASSES:,} more")
     return f"The classes, with their counts of examples, are {', '.join(entries)}."
 
 
@@ -121,7 +121,7 @@ def _finite_numbers(names: Collection[str]) -> dict[str, float]:
     numbers = {}
     for name in names:
         try:
-            number = float(kit.label_key(name))
+            number = float(internal.label_key(name))
         except ValueError:
             continue
         if math.isfinite(number):

@@ -7,20 +7,20 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from psc_core import Example, PscError, Store, kit
+from psc_core import Example, PscError, Store, internal, kit
 
 _KEY_COLUMNS = {"example": "example", "id": "document", "group": "group"}
 """The columns that may name a table's rows, in order of preference, with the store's names."""
 
 
-class _Key(kit.Record):
+class _Key(internal.Record):
     key: str
 
 
 def find_label(name: str, labels: Collection[str]) -> str | None:
     """Return the label that a user means by a name, with or without psc's `label_` prefix."""
-    by_spelling = {kit.label_spelling(label): label for label in labels}
-    name = kit.label_spelling(name).lower()
+    by_spelling = {internal.label_spelling(label): label for label in labels}
+    name = internal.label_spelling(name).lower()
     for spelling in (name, f"label_{name}", name.removeprefix("label_")):
         if spelling in by_spelling:
             return by_spelling[spelling]
@@ -34,19 +34,19 @@ def require_label(name: str, labels: Collection[str], other_choices: Collection[
     return label
 
 
-def read_label_rows(path: Path) -> tuple[str, pa.Schema, dict[str, kit.Row]]:
+def read_label_rows(path: Path) -> tuple[str, pa.Schema, dict[str, internal.Row]]:
     """Read the file of `--labels`: the column that names its rows, its schema, its rows by name."""
     rows = list(kit.read_rows(path, *([name] for name in _KEY_COLUMNS)))
     _, first_row = rows[0]
     key = next(name for name in _KEY_COLUMNS if name in first_row)
-    types = kit.Labels(path, _KEY_COLUMNS, ())
+    types = internal.Labels(path, _KEY_COLUMNS, ())
     for _, row in rows:
         types.learn(row)
-    labels_by_name: dict[str, kit.Row] = {}
+    labels_by_name: dict[str, internal.Row] = {}
     for number, row in rows:
         if row.get(key) is None:
             raise PscError(f"{path}, row {number}, column {key!r} is empty.")
-        name = kit.check_row(_Key, {"key": row[key]}, path, number).key
+        name = internal.check_row(_Key, {"key": row[key]}, path, number).key
         labels = types.of(row)
         earlier = labels_by_name.setdefault(name, labels)
         if earlier is not labels and _classes_of(earlier) != _classes_of(labels):
@@ -54,8 +54,8 @@ def read_label_rows(path: Path) -> tuple[str, pa.Schema, dict[str, kit.Row]]:
     return key, types.schema, labels_by_name
 
 
-def _classes_of(labels: kit.Row) -> list[str]:
-    return [kit.label_key(value) for value in labels.values()]
+def _classes_of(labels: internal.Row) -> list[str]:
+    return [internal.label_key(value) for value in labels.values()]
 
 
 class LabelTable:
@@ -93,7 +93,7 @@ class LabelTable:
             name, _, _ = name.rpartition("~")
         return stored_id if name in self._stored_ids else name
 
-    def labels_of(self, example: Example) -> kit.Row:
+    def labels_of(self, example: Example) -> internal.Row:
         """Return the example's labels, which are all None if the table has no row for it."""
         name = self._row_name(example[self._column])
         return self._rows.get(name) or dict.fromkeys(self.schema.names)

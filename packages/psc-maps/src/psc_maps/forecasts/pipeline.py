@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from psc_core import Forecast, PscError, Reader, Store, kit, load_forecast
+from psc_core import Forecast, PscError, Reader, Store, internal, kit, load_forecast
 from psc_maps.features.sampling import subsample_evenly
 from psc_maps.forecasts import steering
 from psc_maps.forecasts.fitting import FittedReader, fit_readers
@@ -24,14 +24,14 @@ def write_forecast(settings: FitForecast) -> Forecast:
     folder = Path(settings.output)
     require_own_folder(settings)
     steering.check(settings)
-    with kit.lock(folder / kit.FORECAST_FILE):
-        kit.clear_damaged_tensors(folder / kit.FORECAST_FILE)
+    with internal.lock(folder / internal.FORECAST_FILE):
+        internal.clear_damaged_tensors(folder / internal.FORECAST_FILE)
         if not _is_fitted(settings, provenance):
             _fit(settings, provenance)
     forecast = load_forecast(folder)
     steering.steer(settings, forecast)
-    kit.record_commands(folder, [kit.command_line("forecast", settings)])
-    kit.clear_locks(folder)
+    internal.record_commands(folder, [internal.command_line("forecast", settings)])
+    internal.clear_locks(folder)
     return forecast
 
 
@@ -45,8 +45,8 @@ def forecast_status(settings: FitForecast) -> str:
 def require_own_folder(settings: FitForecast) -> None:
     """Refuse a folder that holds something else, such as a study's database and report."""
     folder = Path(settings.output)
-    has_checkpoint = (folder / kit.FORECAST_FILE).exists()
-    is_forecast = has_checkpoint or kit.earlier_provenance(settings.forecasts_file)
+    has_checkpoint = (folder / internal.FORECAST_FILE).exists()
+    is_forecast = has_checkpoint or internal.earlier_provenance(settings.forecasts_file)
     has_files = any(folder.glob("[!.]*"))
     if folder.is_file() or (has_files and not is_forecast):
         raise PscError(f"{folder} exists and is not a forecast. Choose another folder.")
@@ -71,7 +71,7 @@ def _provenance(settings: FitForecast) -> kit.Provenance:
         resolved["layers"] = kit.parse_layers(settings.layers, store.model.layers)
     resolved["readers"] = {
         recipe.name: recipe.settings | recipe.files | dict(recipe.build().provenance or {})
-        for recipe in settings.recipes(kit.language_of_store(store))
+        for recipe in settings.recipes(internal.language_of_store(store))
     }
     resolved |= reading_rules(settings, store)
     return kit.Provenance.of(settings, resolved, format="forecast")
@@ -80,12 +80,12 @@ def _provenance(settings: FitForecast) -> kit.Provenance:
 def _is_fitted(settings: FitForecast, provenance: kit.Provenance) -> bool:
     """Return whether the forecast and its tables are whole. If one is lost, all are made again."""
     folder = Path(settings.output)
-    if not (folder / kit.FORECAST_FILE).exists():
+    if not (folder / internal.FORECAST_FILE).exists():
         return False
     load_forecast(folder).header.require_same(provenance, folder)
     tables = (settings.forecasts_file, settings.tuning_file)
     try:
-        return all(len(kit.read_parquet(table)) > 0 for table in tables)
+        return all(len(internal.read_parquet(table)) > 0 for table in tables)
     except PscError:
         return False
 
@@ -113,10 +113,10 @@ def _fit(settings: FitForecast, provenance: kit.Provenance) -> None:
 def _build_readers(settings: FitForecast, question: Question) -> dict[str, Reader]:
     """Build the readers for the store's language, and remark on an encoder chosen for that."""
     readers = {}
-    for recipe in settings.recipes(kit.language_of_store(question.store)):
+    for recipe in settings.recipes(internal.language_of_store(question.store)):
         readers[recipe.name] = recipe.build()
-        if recipe.options.get("encoder") == kit.MULTILINGUAL_ENCODER:
-            remark = f"The reader {recipe.name} uses {kit.MULTILINGUAL_ENCODER}."
+        if recipe.options.get("encoder") == internal.MULTILINGUAL_ENCODER:
+            remark = f"The reader {recipe.name} uses {internal.MULTILINGUAL_ENCODER}."
             kit.note(remark)
             question.remarks.append(remark)
     return readers
@@ -142,7 +142,7 @@ def _as_forecast(reader: FittedReader, question: Question, provenance: kit.Prove
     sample = subsample_evenly(question.indices[question.splits == "train"], _SPREAD_EXAMPLES)
     rows = store.rows(["shard", "row"]).take(sample)
     streams = store.read(rows["shard"], rows["row"], [site])[:, 0]
-    header = kit.ForecastHeader(
+    header = internal.ForecastHeader(
         settings=provenance.settings,
         model=store.model,
         sites=[site],

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from psc_core import PscError, Store, kit, split_of
+from psc_core import PscError, Store, internal, kit, split_of
 from psc_maps.forecasts.built_in import RESPONSE_END, futures
 from psc_maps.forecasts.classes import encode
 from psc_maps.forecasts.grading.grader import check_gold
@@ -57,7 +57,7 @@ class Question:
     def group_counts(self, class_index: int | None = None) -> dict[str, int]:
         """Return how many groups each split has, or how many of them have one class."""
         counts = {}
-        for split in kit.SPLITS:
+        for split in internal.SPLITS:
             chosen = self.splits == split
             if class_index is not None:
                 chosen &= self.truths == class_index

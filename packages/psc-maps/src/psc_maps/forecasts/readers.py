@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from psc_core import Examples, Reader, kit
+from psc_core import Examples, Reader, internal, kit
 from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER
 
 _KNOT_QUANTILES = np.linspace(0, 1, 8, endpoint=False)
@@ -30,7 +30,7 @@ class Embedded(Reader):
     @classmethod
     def defaults_for(cls, language: str) -> Mapping[str, str]:
         """Choose an encoder that can read the text, or the activations would look too good."""
-        return {"encoder": kit.MULTILINGUAL_ENCODER}
+        return {"encoder": internal.MULTILINGUAL_ENCODER}
 
     def features(self, examples: Examples) -> Iterator[tuple[str, kit.Floats]]:
         yield "", examples.embeddings(self.encoder)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from psc_core import Reader
-from psc_core.kit import Controlled, Method
+from psc_core.internal import Controlled, Method
 
 _FAMILY = "forecast"
 

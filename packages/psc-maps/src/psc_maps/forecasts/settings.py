@@ -7,7 +7,7 @@ from typing import Annotated
 
 from annotated_types import Ge, Gt, Le
 
-from psc_core import Flag, PscError, kit
+from psc_core import Flag, PscError, internal, kit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +77,7 @@ class FitForecast(kit.Settings):
         if self.no_context:
             names.remove("context")
         names = list(dict.fromkeys([*names, *self.readers]))
-        options = kit.options_by_name(self.options, self.readers, "reader")
+        options = internal.options_by_name(self.options, self.readers, "reader")
         for name in options:
             if name not in names:
                 raise PscError(
@@ -85,7 +85,7 @@ class FitForecast(kit.Settings):
                 )
         recipes = []
         for name in names:
-            chosen = kit.options_for_language("reader", name, options.get(name), language)
+            chosen = internal.options_for_language("reader", name, options.get(name), language)
             recipes.append(kit.Recipe.of("reader", name, chosen))
         return recipes
 

@@ -23,6 +23,7 @@ from psc_core import (
     Store,
     Subject,
     Transplant,
+    internal,
     kit,
 )
 from psc_maps.forecasts.built_in import NAMES, BuiltIn, Future, answer_text, built_in
@@ -72,7 +73,9 @@ def steer(settings: FitForecast, forecast: Forecast) -> None:
     if not output.whole:
         boundaries = _choose_boundaries(settings, steering.examples)
         work = _SteeringTest(settings, steering, forecast)
-        kit.run_parts("steering", work, iter(boundaries), len(boundaries), output, kit.ALONE)
+        internal.run_parts(
+            "steering", work, iter(boundaries), len(boundaries), output, internal.ALONE
+        )
 
 
 def _requested(settings: FitForecast) -> Steering | None:
@@ -95,12 +98,12 @@ def _outcome(settings: FitForecast, steering: Steering) -> tuple[str, BuiltIn]:
 
 
 def _refuse_table_of_other_forecast(settings: FitForecast, forecast: Forecast) -> None:
-    earlier = kit.earlier_provenance(settings.steering_file)
+    earlier = internal.earlier_provenance(settings.steering_file)
     if earlier and earlier.settings["forecast"] != kit.digest(forecast.header.settings):
         raise PscError(f"{settings.steering_file} is of another forecast. Delete it.")
 
 
-def _output(settings: FitForecast, steering: Steering, forecast: Forecast) -> kit.TableOutput:
+def _output(settings: FitForecast, steering: Steering, forecast: Forecast) -> internal.TableOutput:
     if forecast.header.is_multiclass:
         raise PscError("Several classes have no one direction to --steer. Add --positive CLASS.")
     store = Store(settings.store)
@@ -114,7 +117,7 @@ def _output(settings: FitForecast, steering: Steering, forecast: Forecast) -> ki
         "dtype": Subject.of(store, settings.model).model.info.dtype,
     }
     provenance = kit.Provenance(format="steering", settings=recorded)
-    return kit.TableOutput(settings.steering_file, _SCHEMA, provenance, _EXAMPLES_PER_PART)
+    return internal.TableOutput(settings.steering_file, _SCHEMA, provenance, _EXAMPLES_PER_PART)
 
 
 @dataclass(frozen=True)
@@ -128,7 +131,7 @@ class _Boundary:
 
 def _choose_boundaries(settings: FitForecast, count: int) -> list[_Boundary]:
     """Draw test examples by a hash, with one of each group before a second of any."""
-    table = kit.read_parquet(settings.forecasts_file, ["example", "group"]).to_pydict()
+    table = internal.read_parquet(settings.forecasts_file, ["example", "group"]).to_pydict()
     group_of = dict(zip(table["example"], table["group"], strict=True))
     drawn_from_group = Counter[str]()
     rank_in_group = {}
@@ -162,7 +165,7 @@ class _SteeringTest:
     steering: Steering
     forecast: Forecast
 
-    def __call__(self, boundaries: Sequence[_Boundary]) -> list[kit.Row]:
+    def __call__(self, boundaries: Sequence[_Boundary]) -> list[internal.Row]:
         store = Store(self.settings.store)
         model = Subject.of(store, self.settings.model).model
         outcome_name, outcome = _outcome(self.settings, self.steering)
@@ -234,12 +237,12 @@ def _future(
     A text that was cut off counts as it stands, since leaving it out would bias a length.
     """
     example = boundary.example
-    written = kit.TokenText(model.detokenize, generation.tokens)
+    written = internal.TokenText(model.detokenize, generation.tokens)
     template_markers = model.render(Document(prompt=example.prompt), division.markers).markers
     markers = template_markers or division.markers_or(kit.Markers())
 
     opening = markers.open if example.section == "reasoning" else ""
-    draft = kit.Draft(opening, replace(division, section="all"), markers)
+    draft = internal.Draft(opening, replace(division, section="all"), markers)
     pieces = draft.pieces(written.text, written.ends, over=True)
     units_of_section = list(takewhile(lambda piece: piece.section == example.section, pieces))
     next_unit = ""
@@ -272,4 +275,4 @@ def _as_number(value: Any, positive: str | None) -> float | None:
         return None
     if positive is None:
         return float(value)
-    return float(kit.label_key(value) == kit.label_key(positive))
+    return float(internal.label_key(value) == internal.label_key(positive))

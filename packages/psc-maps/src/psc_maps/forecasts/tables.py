@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from psc_core import Example, kit
+from psc_core import Example, internal, kit
 from psc_maps.forecasts.fitting import FittedReader
 from psc_maps.forecasts.question import Question
 from psc_maps.forecasts.tuning import Trial
 
 _EXAMPLE_COLUMNS = ("example", "document", "group", "paragraph", "section", "prompt", "reference")
-_RESERVED_COLUMNS = {*kit.FORECASTS_SCHEMA.names, *kit.PLACE_IN_TEXT.names, "run"}
+_RESERVED_COLUMNS = {*internal.FORECASTS_SCHEMA.names, *internal.PLACE_IN_TEXT.names, "run"}
 """The names that a label cannot have in the table of forecasts."""
 _Columns = dict[str, Any]
 
@@ -27,7 +27,7 @@ def write_forecasts(
     """Write a row for each reader and each example of the test split."""
     examples = _test_examples(question)
     rows = len(examples)
-    example_schema = pa.schema([kit.FORECASTS_SCHEMA.field(name) for name in _EXAMPLE_COLUMNS])
+    example_schema = pa.schema([internal.FORECASTS_SCHEMA.field(name) for name in _EXAMPLE_COLUMNS])
     labels = _labels_table(examples, question.source.schema)
     places = _places_table(examples)
     shared_columns = (
@@ -35,7 +35,7 @@ def write_forecasts(
         | _columns_of(labels)
         | _truth_columns(question)
     )
-    schema = pa.schema([*kit.FORECASTS_SCHEMA, *labels.schema, *places.schema])
+    schema = pa.schema([*internal.FORECASTS_SCHEMA, *labels.schema, *places.schema])
 
     def table_of(name: str) -> pa.Table:
         columns = shared_columns | _forecast_columns(question, readers[name])
@@ -65,7 +65,7 @@ def _columns_of(table: pa.Table) -> _Columns:
 
 def _labels_table(examples: Sequence[Example], schema: pa.Schema) -> pa.Table:
     table = pa.Table.from_pylist([example.labels for example in examples], schema)
-    renamed = kit.renamed_labels(table.column_names, _RESERVED_COLUMNS)
+    renamed = internal.renamed_labels(table.column_names, _RESERVED_COLUMNS)
     return table.rename_columns([renamed.get(name, name) for name in table.column_names])
 
 
@@ -74,9 +74,9 @@ def _places_table(examples: Sequence[Example]) -> pa.Table:
     rows = []
     documents_seen = set()
     for example in examples:
-        rows.append(kit.place_in_text(example, example.document not in documents_seen))
+        rows.append(internal.place_in_text(example, example.document not in documents_seen))
         documents_seen.add(example.document)
-    return pa.Table.from_pylist(rows, kit.PLACE_IN_TEXT)
+    return pa.Table.from_pylist(rows, internal.PLACE_IN_TEXT)
 
 
 def _truth_columns(question: Question) -> _Columns:
@@ -92,7 +92,7 @@ def _truth_columns(question: Question) -> _Columns:
 def _forecast_columns(question: Question, reader: FittedReader) -> _Columns:
     scored_splits = question.splits[question.splits != "train"]
     logits = reader.solution.scores[scored_splits == "test"]
-    values = kit.probabilities(logits, len(question.classes))
+    values = internal.probabilities(logits, len(question.classes))
     likeliest = values.argmax(1) if len(question.classes) > 2 else values[:, 0] > 0.5
     return {"forecast": values.max(1), "forecast_class": _class_names(question, likeliest)}
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from psc_core import Example, PscError, Store, kit
+from psc_core import Example, PscError, Store, internal, kit
 from psc_maps.forecasts.built_in import NAMES, built_in
 from psc_maps.forecasts.classes import encode
 from psc_maps.forecasts.grading.grader import check_gold
@@ -43,7 +43,7 @@ class HoldOut:
     def __init__(self, conditions: Iterable[str], labels: Collection[str]) -> None:
         self._conditions: list[tuple[str, str]] = []
         for condition in conditions:
-            [(name, value)] = kit.as_options(condition).items()
+            [(name, value)] = internal.as_options(condition).items()
             column = name.strip().lower()
             if column not in _STORE_COLUMNS:
                 column = find_label(name, labels) or column
@@ -58,7 +58,7 @@ class HoldOut:
         for column, wanted in self._conditions:
             value = example.labels.get(column, example.get(column))
             # A group is an id, so upper and lower case differ.
-            key = kit.label_spelling if column == "group" else kit.label_key
+            key = internal.label_spelling if column == "group" else internal.label_key
             if key(value) == key(wanted):
                 met.add((column, wanted))
         self._unmet -= met
@@ -84,7 +84,7 @@ def check_labels(settings: FitForecast, labels: Iterable[Mapping[str, Any]]) -> 
 
     rows = list(labels)
     names = {name for row in rows for name in row}
-    renamed = kit.renamed_labels(names, kit.RESULT_COLUMNS)
+    renamed = internal.renamed_labels(names, internal.RESULT_COLUMNS)
     rows = [{renamed.get(name, name): value for name, value in row.items()} for row in rows]
     rows_by_label = {renamed.get(name, name): rows for name in names}
     if settings.labels:
@@ -128,7 +128,7 @@ def reading_rules(settings: FitForecast, store: Store) -> dict[str, str]:
     rules = {}
     if target and target.label is not None:
         rules["grader"] = "math-verify"
-    names = [name for condition in settings.hold_out for name in kit.as_options(condition)]
+    names = [name for condition in settings.hold_out for name in internal.as_options(condition)]
     if not target or target.label is None:
         names.append(settings.target)
     if not all(_is_tidy(_written_values(settings, store, name)) for name in names):
@@ -153,4 +153,4 @@ def _written_values(settings: FitForecast, store: Store, name: str) -> list[Any]
 def _is_tidy(values: Iterable[Any]) -> bool:
     """Return whether no two spellings among the values had to be merged into one class."""
     written = Counter(str(value).strip() for value in values if value is not None)
-    return kit.LabelClasses(written, keep_words=True).is_tidy
+    return internal.LabelClasses(written, keep_words=True).is_tidy

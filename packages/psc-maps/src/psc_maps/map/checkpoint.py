@@ -10,19 +10,17 @@ from typing import Any
 import torch
 
 from psc_core import Autoencoder, Context, PscError
-from psc_core.kit import (
+from psc_core.internal import (
     CheckpointHeader,
     Displayed,
-    Floats,
     History,
-    Recipe,
     damaged,
-    find_device,
     hub_file,
     loading,
     read_checkpoint,
     write_checkpoint,
 )
+from psc_core.kit import Floats, Recipe, find_device
 from psc_maps.autoencoders.loading import encoder_identity
 from psc_maps.features.context import TextEmbedder, VisibleText
 from psc_maps.features.inputs import build_inputs

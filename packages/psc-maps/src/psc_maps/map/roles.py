@@ -1,6 +1,6 @@
 """The record of a map's role in a comparison."""
 
-from psc_core.kit import Method
+from psc_core.internal import Method
 
 _INPUTS = {
     "activations": (["activations"], "the activations"),

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import torch
 
-from psc_core.kit import has_dtype
+from psc_core.internal import has_dtype
 
 
 class Regression(Protocol):

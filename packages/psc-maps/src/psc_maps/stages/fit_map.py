@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from psc_core import kit
+from psc_core import internal, kit
 from psc_maps.autoencoders.loading import load_autoencoder
 from psc_maps.fit.pipeline import map_status, write_map
 from psc_maps.map.checkpoint import Map, MapHeader
@@ -50,11 +50,11 @@ class FitMapPlan(kit.Plan[FitMap, Map]):
 
     def damage(self) -> str:
         checkpoint = Path(self.settings.output)
-        if checkpoint.is_file() and kit.is_damaged_tensors(checkpoint):
+        if checkpoint.is_file() and internal.is_damaged_tensors(checkpoint):
             return f"{checkpoint} is cut short or damaged"
         return ""
 
-    def estimate_bytes(self, size: kit.StudySize) -> int:
+    def estimate_bytes(self, size: internal.StudySize) -> int:
         inputs = self.settings.inputs or Inputs()
         training = self.settings.training or Training()
         if inputs.reads == "context":

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from psc_core import Forecast, kit
+from psc_core import Forecast, internal, kit
 from psc_maps.forecasts.built_in import built_in
 from psc_maps.forecasts.pipeline import forecast_status, require_own_folder, write_forecast
 from psc_maps.forecasts.settings import FitForecast
@@ -38,21 +38,21 @@ class ForecastPlan(kit.Plan[FitForecast, Forecast]):
     def show(self, result: Forecast) -> None:
         if not self.follow_ups:
             print(self.settings.output)
-            kit.note(str(kit.not_installed("A forecast's report", "psc-eval")))
+            kit.note(str(internal.not_installed("A forecast's report", "psc-eval")))
 
     def work_left(self) -> str:
         return forecast_status(self.settings)
 
     def damage(self) -> str:
-        checkpoint = Path(self.settings.output, kit.FORECAST_FILE)
-        if checkpoint.is_file() and kit.is_damaged_tensors(checkpoint):
+        checkpoint = Path(self.settings.output, internal.FORECAST_FILE)
+        if checkpoint.is_file() and internal.is_damaged_tensors(checkpoint):
             return f"{checkpoint} is cut short or damaged"
         return ""
 
     def require_own(self) -> None:
         require_own_folder(self.settings)
 
-    def leftovers(self, successors: Sequence[FitForecast], folder: Path) -> list[kit.Leftover]:
+    def leftovers(self, successors: Sequence[FitForecast], folder: Path) -> list[internal.Leftover]:
         """A forecast whose steering test has been taken out of the study is made again."""
         if not _steers(self.settings):
             return []
@@ -61,7 +61,7 @@ class ForecastPlan(kit.Plan[FitForecast, Forecast]):
             output = Path(successor.output)
             if not _steers(successor) and self._wrote(output, folder):
                 remove = ForecastPlan(successor)._start_again
-                leftovers.append(kit.Leftover("its steering test", output, successor, remove))
+                leftovers.append(internal.Leftover("its steering test", output, successor, remove))
         return leftovers
 
     def _wrote(self, output: Path, folder: Path) -> bool:
@@ -82,7 +82,7 @@ def _steers(settings: FitForecast) -> bool:
 
 
 def _plan_with_follow_ups(settings: FitForecast) -> kit.Plan[FitForecast, Forecast]:
-    return kit.plan_stage("forecast", settings)
+    return internal.plan_stage("forecast", settings)
 
 
 forecast = kit.as_function(FitForecast, "forecast", _plan_with_follow_ups)

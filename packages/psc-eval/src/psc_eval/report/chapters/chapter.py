@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-from psc_core.kit import Row, print_prose
+from psc_core.internal import Row, print_prose
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report.tables import Table
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import groupby
 from typing import Any
 
-from psc_core.kit import Row
+from psc_core.internal import Row
 from psc_eval.findings.decoders import DecoderFindings
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report import names

@@ -1,6 +1,6 @@
 """The chapter of a forecast: its findings in words, and the table of its readers."""
 
-from psc_core.kit import Row
+from psc_core.internal import Row
 from psc_eval.findings.finding import Verdict
 from psc_eval.findings.forecasts import JOINT_READER, MAIN_READER, Earliness, ForecastFindings
 from psc_eval.findings.run_results import RunResults

@@ -1,6 +1,6 @@
 """The chapter of a probe: how a score changes along a curve."""
 
-from psc_core.kit import Row
+from psc_core.internal import Row
 from psc_eval.findings.probes import Curve, curves, curves_against_controls, has_small_sample
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, Chapter, answered

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from psc_core.kit import Row
+from psc_core.internal import Row
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report.figures.figure import ReportFigure, canvas, columns, label, series_style
 from psc_eval.report.names import metric_title, x_label

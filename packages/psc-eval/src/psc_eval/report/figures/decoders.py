@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from psc_core.kit import Row
+from psc_core.internal import Row
 from psc_eval.database.queries import executed
 from psc_eval.findings.decoders import DecoderFindings
 from psc_eval.findings.run_results import OFF_CURVE, RunResults

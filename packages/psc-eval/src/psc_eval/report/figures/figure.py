@@ -18,7 +18,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from psc_core import PscError
-from psc_core.kit import Row, atomic, printable
+from psc_core.internal import Row
+from psc_core.kit import atomic, printable
 from psc_eval.report.csv_export import as_csv
 
 COLUMN_WIDTH = 3.3

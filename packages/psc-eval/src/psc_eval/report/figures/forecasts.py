@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from psc_core.kit import Row
+from psc_core.internal import Row
 from psc_eval.findings.forecasts import JOINT_READER, READER_ORDER, ForecastFindings
 from psc_eval.report.figures.figure import (
     Dot,

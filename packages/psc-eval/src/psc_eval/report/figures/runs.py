@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, NullLocator
 
-from psc_core.kit import Row
+from psc_core.internal import Row
 from psc_eval.findings.run_results import OFF_CURVE, RunResults
 from psc_eval.findings.runs import RunsFindings
 from psc_eval.report.chapters.runs import pair_name
@@ -108,7 +108,7 @@ def _by_size(findings: RunsFindings) -> ReportFigure:
             caption += " A point or a line that ends at a run's largest cheat may truly go higher."
         if findings.first.noun == "paragraph":
             place = _POST["parameters"], _POST["tokens"]
-            top.plot(*place, "*", color="black", markersize=8, label="the post")
+            top.plot(*place, "*", color="black", markersize=8, label="ParaScopes")
             caption += " The star is what the ParaScopes post found for Llama-3.2-3B-Instruct."
             data.append(_POST)
         top.set(ylabel="cheat tokens", ylim=(0, None))

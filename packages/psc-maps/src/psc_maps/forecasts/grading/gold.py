@@ -9,7 +9,7 @@ from typing import Any
 
 import regex
 
-from psc_core import kit
+from psc_core import internal
 from psc_maps.forecasts.grading import mathematics, words
 from psc_maps.forecasts.grading.numbers import number_values
 from psc_maps.forecasts.grading.statements import statements, with_plain_signs, without_markup
@@ -79,7 +79,7 @@ def _texts(value: Any) -> list[str]:
         if value and not answers:
             raise UnreadableGoldError
         return _texts(answers)
-    spelling = kit.label_spelling(value)
+    spelling = internal.label_spelling(value)
     if _always_means_missing(spelling):
         return []
     return [with_plain_signs(value).strip() if isinstance(value, str) else spelling]
@@ -87,7 +87,7 @@ def _texts(value: Any) -> list[str]:
 
 def _always_means_missing(spelling: str) -> bool:
     """Return whether a spelling is missing even among words, as `N/A` is and `None` is not."""
-    among_words = kit.LabelClasses({spelling: 1, "a word": 1})
+    among_words = internal.LabelClasses({spelling: 1, "a word": 1})
     return among_words.name(spelling) is None
 
 
@@ -100,7 +100,7 @@ def _final_answer(text: str) -> str:
     if marked:
         return marked[0].text
     is_prose = not mathematics.is_formula(without_markup(text))
-    is_long = len(kit.words_of(text)) > _LONGEST_PHRASE
+    is_long = len(internal.words_of(text)) > _LONGEST_PHRASE
     if is_prose and (is_long or (regex.search(r"[.!?]\s*\n", text) and "\\begin" not in text)):
         raise UnreadableGoldError
     return text

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from psc_core import PscError, kit
+from psc_core import PscError, internal
 from psc_maps.forecasts.grading.gold import UnreadableGoldError, read_gold
 from psc_maps.forecasts.grading.math_process import TIME_LIMIT, UndecidedError
 from psc_maps.forecasts.grading.statements import with_plain_signs
@@ -88,5 +88,5 @@ def _is_index_of_a_choice(gold: Any, row: Mapping[str, Any]) -> bool:
     choices = row.get("choices") or row.get("options")
     if not (isinstance(choices, list) and type(gold) is int):
         return False
-    is_a_choice = kit.label_key(gold) in map(kit.label_key, choices)
+    is_a_choice = internal.label_key(gold) in map(internal.label_key, choices)
     return 0 <= gold <= len(choices) and not is_a_choice

@@ -4,7 +4,7 @@ import unicodedata
 
 import regex
 
-from psc_core import kit
+from psc_core import internal
 from psc_maps.forecasts.grading.statements import statements, without_markup
 
 _ENDING = 4000
@@ -34,7 +34,7 @@ _TRUTH = regex.compile(
     regex.I,
 )
 
-_TOKEN = regex.compile(rf"\d+(?:[.,]\d+)+|(?:{kit.WORD})(?:\+\+|#)?", regex.V1)
+_TOKEN = regex.compile(rf"\d+(?:[.,]\d+)+|(?:{internal.WORD})(?:\+\+|#)?", regex.V1)
 _ARTICLES = ("a", "an", "the")
 
 
