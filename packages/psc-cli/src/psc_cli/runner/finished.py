@@ -53,7 +53,8 @@ def record_if_finished(
     internal.unload_model()  # So that its files are looked at again.
     with internal.collecting_dependencies() as consulted:
         for step in steps:
-            internal.depends_on("plugin", plugins().find("stage", step.name).plugin)
+            for plugin in _plugins_behind(step):
+                internal.depends_on("plugin", plugin)
             for path in (*step.plan.inputs(), *step.plan.outputs()):
                 internal.depends_on("path", str(path))
         if _has_outside_plugin(consulted):
@@ -79,6 +80,12 @@ def recorded_results(study: str, folder: Path) -> str | None:
     except (OSError, ValueError, TypeError, RecursionError, PscError):
         return None
     return record.printed if record.state == state else None
+
+
+def _plugins_behind(step: Step) -> list[str]:
+    """Return the plugin of a step's stage, and those that add follow-ups to it."""
+    follow_ups = [entry for entry in plugins().of_kind("follow_up") if entry.name == step.name]
+    return [entry.plugin for entry in (plugins().find("stage", step.name), *follow_ups)]
 
 
 def _has_outside_plugin(dependencies: Collection[internal.Dependency]) -> bool:

@@ -51,11 +51,14 @@ def start_again(named: Sequence[Step], steps: Sequence[Step], folder: Path) -> N
 
 
 def without_caches(steps: Sequence[Step], names: Sequence[str]) -> list[Step]:
-    """Return the steps to run, of which those whose very stage is named use none of its caches."""
-    return [
-        replace(step, plan=step.plan.without_caches()) if step.name in names else step
-        for step in steps
-    ]
+    """Return the steps to run. A step ignores its caches if `--redo` names its stage."""
+    return [_without_caches(step) if step.name in names else step for step in steps]
+
+
+def _without_caches(step: Step) -> Step:
+    plan = step.plan.without_caches()
+    plan.follow_ups = step.plan.follow_ups  # The plan may be a new one, which has none.
+    return replace(step, plan=plan)
 
 
 def _lost_fit(step: Step, steps: Sequence[Step]) -> str:
