@@ -9,7 +9,9 @@ from typing import Any, Self
 import torch
 
 from psc_capture.backends.structure import find_blocks
+from psc_capture.model.comparison import require_weights_of
 from psc_capture.model.generation_config import end_tokens
+from psc_capture.model.source import Source
 from psc_capture.tracing.layout import stream_of
 from psc_core import (
     Document,
@@ -51,7 +53,7 @@ class Monitor:
     Open it around one `generate`, and pass it among the `stopping_criteria`. It reads the passes
     that generating makes anyway. A unit shows by its first character that it has begun, so a
     stopped row holds that too. `name` is the model as psc knows it, by default where it was loaded
-    from.
+    from. Without it, a model from the hub must have the weights of the forecast's commit.
     """
 
     def __init__(
@@ -70,7 +72,12 @@ class Monitor:
         studied = load_model(name or _spec_of(model))
         self._forecast.require_use(studied.info, header.division, stop_above)
         self._markers = studied.render(Document(prompt="."), header.division.markers).markers
-        self._blocks = model.get_submodule(find_blocks(model, header.model.layers))
+        blocks = find_blocks(model, header.model.layers)
+        if blocks is None:
+            raise PscError(f"This model does not have the forecast's {header.model.layers} layers.")
+        if not name and not _is_revision_known(model):
+            require_weights_of(Source(model.name_or_path, studied.info.revision), model, blocks)
+        self._blocks = model.get_submodule(blocks)
         self._end_tokens = {*end_tokens(model.generation_config), tokenizer.eos_token_id}
         self._hooks = ExitStack()
         self._reset()
@@ -169,4 +176,13 @@ def _spec_of(model: Any) -> ModelSpec:
     """Where transformers has loaded a model from."""
     if getattr(model, "peft_config", None):
         raise PscError("This model has an adapter. Give the adapter's folder as `name`.")
-    return ModelSpec(name=model.name_or_path, revision=getattr(model.config, "_commit_hash", None))
+    return ModelSpec(name=model.name_or_path, revision=_recorded_commit(model))
+
+
+def _recorded_commit(model: Any) -> str | None:
+    """The commit that a model was loaded from, which only older versions of transformers keep."""
+    return getattr(model.config, "_commit_hash", None)
+
+
+def _is_revision_known(model: Any) -> bool:
+    return os.path.isdir(model.name_or_path) or _recorded_commit(model) is not None

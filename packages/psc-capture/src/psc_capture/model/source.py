@@ -78,13 +78,17 @@ class Source:
         folder = Path(self.name)
         return not self.commit and (folder / "config.json").is_file() and bool(_weights_in(folder))
 
-    def saved_dtype(self) -> torch.dtype | None:
-        """The precision of the first weights, from their header. No weights are downloaded."""
+    def local_weights(self) -> list[Path]:
+        """The files of weights that are on this machine: in the folder, or in the hub's cache."""
         folder = Path(self.name)
         if self.commit:
             config = try_to_load_from_cache(self.name, "config.json", revision=self.commit)
             folder = Path(str(config)).parent
-        files = _weights_in(folder)
+        return _weights_in(folder)
+
+    def saved_dtype(self) -> torch.dtype | None:
+        """The precision of the first weights, from their header. No weights are downloaded."""
+        files = self.local_weights()
         if files:
             return get_state_dict_dtype(load_state_dict(str(files[0]), map_location="meta"))
         if not self.commit:
