@@ -27,9 +27,8 @@ class _WritingPlan(kit.Plan[Writing, bool]):
         return internal.table_files(Path(self.settings.output))
 
     def require_own(self) -> None:
-        internal.earlier_provenance(
-            Path(self.settings.output)
-        )  # It raises for somebody else's file.
+        # Reading the provenance raises for a file that psc did not write.
+        internal.earlier_provenance(Path(self.settings.output))
 
 
 class WritePromptsPlan(_WritingPlan[WritePrompts]):

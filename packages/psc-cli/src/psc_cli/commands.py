@@ -12,7 +12,7 @@ from psc_core import Flag, plugins
 from psc_core.internal import KINDS, as_options, parameters_of
 from psc_core.kit import Count, Options
 
-_IDLE_FLAGS = {
+_FLAGS_WITHOUT_EFFECT = {
     "layers": ("window", "strength"),
     "tokens": ("strength",),
     "breaks": ("strength",),
@@ -46,7 +46,7 @@ def _probe_command(name: str) -> click.Command:
 
     intervene = plugins().find("stage", "intervene").load()
     parameters = parameters_of(_DecodingFlags) | parameters_of(intervene)
-    for key in ("probe", *_IDLE_FLAGS[name]):
+    for key in ("probe", *_FLAGS_WITHOUT_EFFECT[name]):
         del parameters[key]
     return click.Command(name, callback=run, params=list(parameters.values()), help=PROBES[name])
 

@@ -1,4 +1,4 @@
-"""The commands of psc-core, and those that only join the other packages."""
+"""Registers the commands of psc-core, and those that combine the stages of several packages."""
 
 from psc_core import Register, hookimpl
 

@@ -38,7 +38,9 @@ class Batcher:
         start = 0
         while start < len(order):
             batch = self._next_batch(order, start, widths, budget, kinds)
-            rows, result = self._fit(partial(_first_rows, work, batch), batch, widths)
+            rows, result = self._shrink_to_fit(
+                partial(_work_on_first_rows, work, batch), batch, widths
+            )
             start += len(rows)
             yield rows, result
 
@@ -49,15 +51,16 @@ class Batcher:
         widths: Sequence[int],
         budget: int,
     ) -> Iterator[tuple[list[int], T]]:
-        """Call `work(rows, slots)`, which holds `slots` rows at once and refills from the rest.
+        """Call `work(rows, slots)`, for work that starts a waiting row whenever another ends.
 
-        Beyond a batch, it gets the rows that follow for as long as they are of about that width.
+        `slots` is the number of rows that fit in memory at once. `rows` are those, and then the
+        following ones for as long as they are no wider and more than half as wide.
         """
         start = 0
         while start < len(order):
             batch = self._next_batch(order, start, widths, budget)
-            attempt = partial(_with_refills, work, order[start:], widths)
-            rows, result = self._fit(attempt, batch, widths)
+            attempt = partial(_work_with_refills, work, order[start:], widths)
+            rows, result = self._shrink_to_fit(attempt, batch, widths)
             start += len(rows)
             yield rows, result
 
@@ -81,7 +84,9 @@ class Batcher:
             batch.append(row)
         return batch
 
-    def _fit(self, attempt: Callable[[int], T], batch: list[int], widths: Sequence[int]) -> T:
+    def _shrink_to_fit(
+        self, attempt: Callable[[int], T], batch: list[int], widths: Sequence[int]
+    ) -> T:
         """Attempt the batch, or else as many of its first rows as fit in memory."""
         width = max(widths[row] for row in batch)
         result, size = halve_until_it_fits(
@@ -96,12 +101,14 @@ class Batcher:
         return result
 
 
-def _first_rows(work: Callable[[list[int]], T], batch: list[int], size: int) -> tuple[list[int], T]:
+def _work_on_first_rows(
+    work: Callable[[list[int]], T], batch: list[int], size: int
+) -> tuple[list[int], T]:
     rows = batch[:size]
     return rows, work(rows)
 
 
-def _with_refills(
+def _work_with_refills(
     work: Callable[[list[int], int], T], waiting: Sequence[int], widths: Sequence[int], slots: int
 ) -> tuple[list[int], T]:
     rows = list(waiting[:slots])

@@ -120,9 +120,10 @@ class NnsightGenerator(Generator):
         return self._batcher.run_refilling(write, order, widths, self._cache_tokens())
 
     def _plain_batches(self, write: _Write, jobs: list[Job], sampling: Sampling) -> _Batches:
-        """The longest jobs come first, and those that must not be padded go by their length.
+        """Batch the longest jobs first. One that must not be padded joins only jobs of its length.
 
-        That goes for rows near the context limit, as transformers keeps finished rows in a batch.
+        A job near the context limit must not be, since transformers keeps a finished row in the
+        batch and would run it past that limit.
         """
         widths = [_width(job) for job in jobs]
         fixed_lengths = []
@@ -145,7 +146,7 @@ class NnsightGenerator(Generator):
         return budget // self._runtime.structure.cache_bytes
 
     def _note_ignored_settings(self, sampling: Sampling) -> None:
-        """Say what the model's makers ask for in vain, beyond a temperature and top-k."""
+        """Name the generation config's settings that go unused, except temperature and top-k."""
         config = self._runtime.files.generation_config
         ignored = generation_config.not_followed(config)
         asked = generation_config.sampling_settings(config)

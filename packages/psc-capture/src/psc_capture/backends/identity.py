@@ -19,7 +19,7 @@ def model_content(info: ModelInfo) -> dict[str, Any]:
 
 
 def pinned(spec: ModelSpec, info: ModelInfo) -> ModelSpec:
-    """The spec with its choices made, so that workers on other hardware make the same."""
+    """The spec with its dtype and commit fixed, so that every worker loads the same model."""
     if spec.remote:
         return spec
     # An adapter's revision is a digest of its own and its base's, which the hub does not know.

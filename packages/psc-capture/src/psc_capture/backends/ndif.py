@@ -55,7 +55,7 @@ class Host:
             backend = LocalSimulationBackend(self._envoy)
         else:
             timeout = self._spec.remote_timeout
-            backend = _PatientBackend(self._model_key(), self._envoy.peft, timeout)
+            backend = _RetryingBackend(self._model_key(), self._envoy.peft, timeout)
         return run_on_host(self._envoy, backend, function, arguments)
 
     def _model_key(self) -> str:
@@ -70,8 +70,8 @@ class Host:
         return f"{class_path}:{json.dumps(description)}"
 
 
-class _PatientBackend(RemoteBackend):
-    """nnsight's client for NDIF, made to try again after a passing fault, until a deadline."""
+class _RetryingBackend(RemoteBackend):
+    """nnsight's client for NDIF, made to try again after a transient fault, until a deadline."""
 
     def __init__(self, model_key: str, adapter: str | None, timeout: float) -> None:
         super().__init__(model_key, env={"peft": adapter} if adapter else None)
@@ -89,7 +89,7 @@ class _PatientBackend(RemoteBackend):
     def request(self, request: Any, tracer: Any) -> Any:
         deadline = time.monotonic() + self._timeout
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_may_pass),
+            retry=tenacity.retry_if_exception(_is_transient),
             wait=_WAIT,
             stop=tenacity.stop_after_attempt(_ATTEMPTS) | tenacity.stop_before_delay(self._timeout),
             before_sleep=self._announce_retry,
@@ -159,7 +159,7 @@ def _http_status(error: BaseException) -> int | None:
     return None
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     """Whether the fault is in the transport or a busy server, so that trying again may help."""
     if isinstance(error, PscError):
         return False

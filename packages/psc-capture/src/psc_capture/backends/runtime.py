@@ -118,6 +118,7 @@ class Runtime:
         return structure
 
     def require_fit(self, length: int) -> None:
+        """Raise if a text of this many tokens is longer than the model's context."""
         context = self.tokenizer.context
         if length > context:
             raise PscError(
@@ -126,7 +127,7 @@ class Runtime:
             )
 
     def require_embedded(self, tokens: Collection[int]) -> None:
-        """On a GPU, a token without an embedding would abort the process with no word of why."""
+        """Raise for a token without an embedding, which on a GPU would abort the process."""
         vocabulary = self.opened.vocabulary
         for token in (min(tokens, default=0), max(tokens, default=0)):
             if not 0 <= token < vocabulary:

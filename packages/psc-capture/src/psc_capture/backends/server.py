@@ -63,7 +63,9 @@ class ServerGenerator(Generator):
         generations = []
         try:
             with self._api.connected(), ThreadPoolExecutor(self._concurrency) as pool:
-                for generation in pool.map(partial(self._ask_or_pass, sampling=sampling), requests):
+                for generation in pool.map(
+                    partial(self._ask_or_record_refusal, sampling=sampling), requests
+                ):
                     generations.append(generation)
                     report_progress(len(generations) / len(requests))
                 # A fault of the key or the settings refuses every prompt from some point on.
@@ -85,7 +87,7 @@ class ServerGenerator(Generator):
                 return request
         return replace(requests[0], conversation=self._control)
 
-    def _ask_or_pass(self, request: Request, sampling: Sampling) -> ServerGeneration:
+    def _ask_or_record_refusal(self, request: Request, sampling: Sampling) -> ServerGeneration:
         """Record a refusal, so that one prompt which is never taken does not hold up the others."""
         try:
             return self._ask(request, sampling)
@@ -133,8 +135,8 @@ def _needed_parameters(sampling: Sampling) -> dict[str, list[str]]:
     """The parameters without which the server would sample otherwise, as `ChatApi` takes them."""
     needed = {}
     for name, neutral in Sampling.NEUTRAL.items():
-        is_idle = sampling.temperature == 0 and name in Sampling.TRUNCATIONS
-        if sampling.distribution[name] != neutral and not is_idle:
+        has_no_effect = sampling.temperature == 0 and name in Sampling.TRUNCATIONS
+        if sampling.distribution[name] != neutral and not has_no_effect:
             spellings = [name, "repeat_penalty"] if name == "repetition_penalty" else [name]
             needed[f"To go without it, use --{name.replace('_', '-')} {neutral}"] = spellings
     return needed

@@ -1,4 +1,4 @@
-"""What psc can do with a model, from watching it run. It refuses only what would be wrong."""
+"""Finds by trial passes what psc can do with a model, and refuses what would go wrong."""
 
 import inspect
 from collections.abc import Callable

@@ -28,7 +28,9 @@ Use this form, fill in the brackets from the text, and add nothing else:
 Write a [type of text], titled "[title]", which includes [three topics], approximately [length]."""
 _PROMPT = re.compile(r"\bWrite an? \S.*")
 _UNFILLED = re.compile(r"\[(type of text|title|three topics|length)]")
+"""A bracket of the instruction that the model has left as it was."""
 _FORM = re.compile(r"Write an? [^[]+ titled [^[]+ which includes [^[]+ approximately [^[]+$")
+"""A prompt with every part that the instruction asks for. The column `in_form` says which are."""
 
 
 def plan_prompts(stage: WritePrompts) -> TablePlan[Item]:

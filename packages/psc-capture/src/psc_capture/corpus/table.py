@@ -64,7 +64,7 @@ def open_output(
 
 
 def _require_sampling_was_sent(path: Path) -> None:
-    """Parts that record no top-p were sampled with the server's own, and must not be mixed in."""
+    """Refuse to resume parts that record no top-p: the server sampled those by its defaults."""
     earlier = internal.earlier_provenance(path)
     if earlier and "top_p" not in earlier.settings:
         raise PscError(

@@ -27,7 +27,7 @@ class Extent:
 
     def __init__(self, slots: int, columns: int, end: int) -> None:
         self.slots = slots
-        self.columns = -(-columns // PAGE) * PAGE
+        self.columns = (columns + PAGE - 1) // PAGE * PAGE  # Rounded up to whole pages.
         self.starts: list[int] = []
         """The first column of each row."""
         self.end = end
@@ -105,7 +105,10 @@ class KVCache:
 
 
 class LayerCache(DynamicLayer):
-    """One layer's keys and values. Up to `page_end` they are finite: a masked NaN still counts."""
+    """One layer's keys and values.
+
+    Unused columns up to `page_end` are kept finite, since a NaN spoils attention even if masked.
+    """
 
     is_compileable = True
     """So that transformers builds its mask without first waiting to see if there is padding."""

@@ -30,6 +30,7 @@ _ONLY_GREEDY = {
 }
 """Overrides whatever in a model's generation config would interfere with psc's choice."""
 _CERTAIN = 1e4
+"""A logit so large that `generate` has to take its token."""
 
 
 def run_plain(
@@ -62,6 +63,8 @@ def run_plain(
     with model.generate(**inputs, **_ONLY_GREEDY) as tracer:
         overwrite(model, layout, patches, width)
         for _ in tracer.iter[:max_steps]:
+            # The head's output is overwritten where possible, since the model's output holds a
+            # cache, which must not be read on NDIF.
             if head:
                 scores = model.get(head["path"]).output[:, -1]
                 tokens = choose(logits_of(head, scores))
@@ -72,5 +75,6 @@ def run_plain(
                 if layout["may_stop_early"]:
                     tracer.stop()
                 break
+            # Changed in place, these scores are the ones from which `generate` chooses.
             scores.fill_(-_CERTAIN)
             scores[list(range(len(prompts))), tokens] = _CERTAIN

@@ -24,7 +24,7 @@ _NOT_FOLLOWED = {
     "stop_strings": None,
     "watermarking_config": None,
 }
-"""What the file may ask and psc cannot do, with the value that asks nothing, if that is not 0."""
+"""The settings that psc cannot follow, each with the value that turns it off, as 0 does too."""
 _TRANSFORMERS_DEFAULTS = {"temperature": 1.0, "top_k": 50, "top_p": 1.0, "min_p": 0.0}
 
 

@@ -102,7 +102,7 @@ def _answer(
 def _first_parts(
     responder: Responder, form: str, seed: int, topics: list[Topics]
 ) -> list[Generation]:
-    """Each pair's shared first part: the one that is supplied, or what prompt A brings forth."""
+    """Each pair's shared first part: the one that is supplied, or the answer to prompt A."""
     supplied = [_supplied_paragraph(pair) if form == "named" else "" for pair in topics]
     requests = [
         _request(responder, form, seed, pair, side=0, first_part="")

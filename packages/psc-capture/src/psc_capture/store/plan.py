@@ -46,7 +46,7 @@ class StorePlan:
         earlier = internal.read_manifest(Path(stage.output))
         self.survey = self._survey(takes_fingerprints=earlier is not None)
 
-        # Which sites a model has shows only once its weights are there. A store has recorded them.
+        # Finding a model's sites needs its weights, so they are taken from the store if it exists.
         if earlier:
             model_sites, parameters = earlier.sites, earlier.parameters
         else:
@@ -57,7 +57,7 @@ class StorePlan:
         sites = [site for site in chosen if site in model_sites] or model_sites
 
         example_size = len(sites) * self.info.d_model * internal.storage_dtype(self.info).itemsize
-        self.size = self.survey.counts["examples"] * example_size
+        self.total_bytes = self.survey.counts["examples"] * example_size
         part_size = self._part_size(earlier)
         resolved = {
             "model": model_settings(self.info),
@@ -102,7 +102,7 @@ class StorePlan:
     def _part_size(self, earlier: internal.Manifest | None) -> int:
         if self.stage.workers.part_size:
             return self.stage.workers.part_size
-        rows_that_fit = _SHARD_BYTES * self.survey.rows // self.size
+        rows_that_fit = _SHARD_BYTES * self.survey.rows // self.total_bytes
         usual = max(1, min(_SHARD_ROWS, rows_that_fit))
         return earlier.settings.get("part_size", usual) if earlier else usual
 
@@ -148,7 +148,7 @@ class StorePlan:
         self._describe((output.earlier or manifest).counts)
 
         missing = sum(not output.has(shard) for shard in range(manifest.shards))
-        internal.require_space(output.path, self.size * missing // manifest.shards)
+        internal.require_space(output.path, self.total_bytes * missing // manifest.shards)
         spec = pinned(self.spec, self.info) if stage.workers.ray else self.spec
         work = _Capture(spec, manifest.sites, stage.division, stage.held_out, output.version == 1)
         return internal.run_parts(
@@ -162,7 +162,7 @@ class StorePlan:
         kit.note(
             f"{counts['examples']:,} examples ({splits}) from {counts['documents']:,} documents "
             f"in {groups}, at {len(self.output.manifest.sites)} sites: "
-            f"{decimal(self.size)}. {survey.left_out}".strip()
+            f"{decimal(self.total_bytes)}. {survey.left_out}".strip()
         )
         for line in survey.remark_lines():
             kit.note(line)

@@ -24,6 +24,8 @@ def fingerprint(document_id: str, tokens: Sequence[int], boundaries: Sequence[Bo
 
 
 class Survey:
+    """Counts the examples, splits and groups of a corpus, a row at a time."""
+
     def __init__(self, division: Division, held_out: float, takes_fingerprints: bool) -> None:
         self._division = division
         self._held_out = held_out

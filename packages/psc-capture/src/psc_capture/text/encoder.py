@@ -37,11 +37,11 @@ class Encoder:
         self._last = EncodedText("", [], [], [])
 
     def encode(self, text: str) -> EncodedText:
-        encoded = self._after(self._last, text) or self._whole(text)
+        encoded = self._encode_reusing(self._last, text) or self._encode_whole(text)
         self._last = encoded
         return encoded
 
-    def _whole(self, text: str) -> EncodedText:
+    def _encode_whole(self, text: str) -> EncodedText:
         tokens, offsets, words = self._literals.encode(text)
         ends = list(accumulate((end for _, end in offsets), max))
         word_starts = [
@@ -49,7 +49,8 @@ class Encoder:
         ]
         return EncodedText(text, tokens, ends, word_starts)
 
-    def _after(self, last: EncodedText, text: str) -> EncodedText | None:
+    def _encode_reusing(self, last: EncodedText, text: str) -> EncodedText | None:
+        """Tokenise only the part in which the text differs from the last. None if that fails."""
         if not text.startswith(last.text[:_WORTH_SHARING]) or len(last.text) < _WORTH_SHARING:
             return None
         shared = Literals.unguard(text[: _shared_length(last.text, text)])
@@ -66,9 +67,10 @@ class Encoder:
     def _joined(
         self, last: EncodedText, text: str, first_word: int, settled_words: int
     ) -> EncodedText | None:
+        """The old tokens before `first_word`, then new ones. None if the overlap disagrees."""
         first_token = last.word_starts[first_word]
         start = last.ends[first_token - 1]
-        rest = self._whole(text[Literals.guarded_position(text, start) :])
+        rest = self._encode_whole(text[Literals.guarded_position(text, start) :])
         rest_ends = [start + end for end in rest.ends]
 
         overlap = slice(first_token, last.word_starts[settled_words])

@@ -13,7 +13,10 @@ _DIGIT = re.compile(r"\d")
 
 
 def spells_response(spelt: str, document: Document, markers: Markers, opened: bool) -> bool:
-    """A server takes the markers and the end token out of the text, but not out of the ids."""
+    """Whether `spelt`, the text of a response's ids, is the document's reasoning and completion.
+
+    A server takes the markers and the end token out of the text, but not out of the ids.
+    """
     if spelt == document.completion and not document.reasoning:
         return True
     reasoning = _section_texts(document.reasoning, markers, opened=True)

@@ -13,7 +13,10 @@ from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
 
-_GUARD, _STAND_IN = "\U0010fff2", "\U0010fff3"
+_GUARD = "\U0010fff2"
+"""A private character that breaks up the spelling of a special token in a user's text."""
+_STAND_IN = "\U0010fff3"
+"""A private character that goes before each real special token, for `_literal_tokenizer`."""
 
 
 class Encoding(NamedTuple):
@@ -25,6 +28,8 @@ class Encoding(NamedTuple):
 
 
 class Literals:
+    """Guards the spellings of special tokens in a text, and tokenises a text so guarded."""
+
     def __init__(self, tokenizer: Any) -> None:
         self._backend = tokenizer.backend_tokenizer
         added = self._backend.get_added_tokens_decoder()

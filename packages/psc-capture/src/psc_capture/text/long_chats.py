@@ -29,7 +29,7 @@ class ChatRenderer:
     def __init__(self, render: Callable[[list[Message], Options], str]) -> None:
         self._render = render
         self._last: _Rendered | None = None
-        self._excerpts_serve = True
+        self._excerpts_are_reliable = True
 
     def render(self, messages: list[Message], options: Options) -> str:
         last = self._last
@@ -46,7 +46,7 @@ class ChatRenderer:
 
         whole = self._render(messages, options)
         if extended != whole:
-            self._excerpts_serve = False
+            self._excerpts_are_reliable = False
             has_trusted_excerpts = last.next_check > 0
             if has_trusted_excerpts:
                 raise TemplateError("it rewrites the early messages of a long chat.")
@@ -58,7 +58,7 @@ class ChatRenderer:
 
     def _extend(self, last: _Rendered, messages: list[Message]) -> str | None:
         """The last text as the new messages change it. None if an excerpt cannot show that."""
-        if not self._excerpts_serve or len(last.messages) < _SHORT_CHAT:
+        if not self._excerpts_are_reliable or len(last.messages) < _SHORT_CHAT:
             return None
         new_messages = messages[len(last.messages) :]
         excerpt = _marked_excerpt(last.messages, new_messages)

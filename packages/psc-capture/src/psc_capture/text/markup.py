@@ -24,7 +24,7 @@ _LEADING_TOKENS = re.compile(r"(?:\s*<[^<>]+>)*")
 
 
 def find_markers(template: Template, tokenizer: Any) -> Markers | None:
-    """Those that the template writes or names, or else those among the tokeniser's added tokens."""
+    """The markers that the template writes or names, or else that the tokeniser has as tokens."""
     vocabulary = " ".join(tokenizer.get_added_vocab())
     named = [*markers_named_in(template.source), *markers_named_in(vocabulary)]
     written = _written_markers(template, named)

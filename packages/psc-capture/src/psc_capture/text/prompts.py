@@ -32,7 +32,7 @@ _PROMPT_END = 200
 
 
 class PromptWriter:
-    """Every text that it returns has the guards of `Literals` in it."""
+    """Puts a document's prompt through the template. Its texts have the guards of `Literals`."""
 
     def __init__(self, template: Template, literals: Literals, markers: Markers) -> None:
         self._template = template
@@ -104,9 +104,10 @@ class PromptWriter:
         return self._literals.guard_markers(part.text, self._markers.spellings)
 
     def _require_every_message(self, messages: list[Message], options: Options) -> None:
-        """Many templates pass over a role that they do not know, or a second system message.
+        """Raise if the template drops a message, as many do with an unknown role.
 
-        Whether one does goes by a message's place, so each kind of place is tried only once.
+        Whether it does depends on the roles of a message and of its two neighbours, so each such
+        place is tried only once.
         """
         roles = [message["role"] for message in messages]
         setting = json.dumps([roles[-1], options], sort_keys=True, default=str)

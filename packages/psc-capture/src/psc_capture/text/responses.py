@@ -37,6 +37,8 @@ _NO_PLACE = "have reasoning that the template has no field for, so it stands bet
 
 
 class ResponseWriter:
+    """Gives a document's prompt and response as the model reads them, cut into parts."""
+
     def __init__(self, prompts: PromptWriter, turns: Turns) -> None:
         self._prompts = prompts
         self._turns = turns

@@ -29,6 +29,8 @@ class TemplateError(Exception):
 
 
 class Template:
+    """Renders messages with a tokeniser's chat template, and finds by trial what form it wants."""
+
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
 
@@ -50,7 +52,7 @@ class Template:
         """Messages that end with a response. The text is empty if the template refuses them."""
         if not self.source:
             return ""
-        return self._attempt(list(map(self._in_wanted_form, messages)), options)
+        return self._render_or_empty(list(map(self._in_wanted_form, messages)), options)
 
     def with_bos(self, text: str) -> str:
         """The text with one BOS in front, if this tokeniser puts one before plain text."""
@@ -82,19 +84,19 @@ class Template:
     @cached_property
     def _wants_text_parts(self) -> bool:
         """Templates of models that also see images may print only content that is a list."""
-        if QUESTION in self._attempt([USER_STAND_IN], {}):
+        if QUESTION in self._render_or_empty([USER_STAND_IN], {}):
             return False
         in_parts = {"role": "user", "content": [{"type": "text", "text": QUESTION}]}
-        return QUESTION in self._attempt([in_parts], {})
+        return QUESTION in self._render_or_empty([in_parts], {})
 
     @cached_property
     def _wants_thinking_part(self) -> bool:
         """Some of Mistral's templates read reasoning only as a part of the content."""
         in_fields = ANSWER_STAND_IN | dict.fromkeys(REASONING_FIELDS, REASONING)
-        if REASONING in self._attempt([USER_STAND_IN, in_fields], {}):
+        if REASONING in self._render_or_empty([USER_STAND_IN, in_fields], {}):
             return False
         parts = [{"type": "thinking", "thinking": REASONING}, {"type": "text", "text": ANSWER}]
-        text = self._attempt([USER_STAND_IN, {"role": "assistant", "content": parts}], {})
+        text = self._render_or_empty([USER_STAND_IN, {"role": "assistant", "content": parts}], {})
         prints_the_list = '"thinking"' in text
         return REASONING in text and not prints_the_list
 
@@ -104,12 +106,12 @@ class Template:
 
         def shows(call: Message) -> bool:
             calling = {"role": "assistant", "content": "", "tool_calls": [call]}
-            return ANSWER in self._attempt([USER_STAND_IN, calling], {})
+            return ANSWER in self._render_or_empty([USER_STAND_IN, calling], {})
 
         call = {"type": "function", "id": "call", "function": {"name": ANSWER, "arguments": {}}}
         return not shows(call) and shows(_with_json_arguments(call))
 
-    def _attempt(self, messages: list[Message], options: Options) -> str:
+    def _render_or_empty(self, messages: list[Message], options: Options) -> str:
         try:
             return self._apply(messages, options, asks=False)
         except TemplateError:

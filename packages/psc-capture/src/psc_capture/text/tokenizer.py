@@ -18,6 +18,7 @@ from psc_core import Document, Rendering, Tokenizer
 from psc_core.internal import TokenText
 from psc_core.kit import Markers, Section, find_sections
 
+# A prompt that looks as if some chat template has been applied to it already.
 _ANY_TEMPLATE = re.compile(
     r"\s*(<s>|<bos>)?\s*(<\|\w+\|>|<start_of_turn>|\[INST]).*(assistant|model|INST])\W*(<\|\w+\|>)?\s*",
     re.DOTALL,
@@ -199,13 +200,15 @@ class Tokenization(Tokenizer):
 
 
 def _ends_of_whole_characters(pieces: list[str]) -> list[int]:
-    """A token that completes nothing has read into the text that the next piece ends with."""
-    ends, read = [], sum(map(len, pieces))
-    end = read
+    """Where each token ends in the text. One that completes nothing ends with the next piece."""
+    ends = []
+    position = sum(map(len, pieces))
+    end = position
     for piece in reversed(pieces):
-        end = read if piece else end
+        if piece:
+            end = position
         ends.append(end)
-        read -= len(piece)
+        position -= len(piece)
     return ends[::-1]
 
 

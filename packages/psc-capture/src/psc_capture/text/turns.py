@@ -37,7 +37,10 @@ _STAND_IN = re.compile(f"[{REASONING}{ANSWER}]")
 
 @dataclass(frozen=True)
 class Turn:
-    """The place of one response. Its methods give None if the template would spoil the response."""
+    """How the template writes a response after one prompt.
+
+    Its methods give None if the template would change or drop a part of the response.
+    """
 
     prompt: str
     asking: str
@@ -125,7 +128,7 @@ class Turns:
         self._after_question = lru_cache(maxsize=256)(self._render_after_question)
 
     def after(self, document: Document, prompt: str) -> Turn | None:
-        """None if no template writes this response, which then follows the prompt as it is."""
+        """The turn that follows a prompt. None if no template writes this response."""
         if not self._template.source or self._prompts.is_templated(document):
             return None
         messages = document.messages
@@ -150,7 +153,10 @@ class Turns:
         return self._after_question(chat, json.dumps(response)) or ""
 
     def _render_after_question(self, chat: str, response: str | None) -> str | None:
-        """It takes JSON so that its results can be cached. None if the template refuses."""
+        """What the template writes after the last message's text, or None if it refuses.
+
+        The arguments are JSON, so that the results can be cached.
+        """
         messages, options = json.loads(chat)
         if response is not None:
             text = self._template.transcript([*messages, json.loads(response)], options)

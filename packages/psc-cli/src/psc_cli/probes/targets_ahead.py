@@ -19,8 +19,10 @@ class Horizon:
     condition: str
     """The name of the curve that the point is on."""
     x: int
+    """The point's place along that curve."""
     references: Callable[[list[Example]], list[str]]
-    """From a document's examples, the new references of as many of its first boundaries."""
+    """Takes a document's examples, and gives new references for the first ones. The rest are
+    dropped."""
     recorded: int | str | None
     """Whatever else decides the references. The store's provenance has it."""
 
@@ -40,7 +42,7 @@ def ahead(noun: str, distance: int, furthest: int) -> Horizon:
 
 
 def last(noun: str) -> Horizon:
-    """Return the horizon of a finished document's final unit, at the boundaries before its own."""
+    """Return the horizon of a finished document's last unit, as seen from each earlier boundary."""
 
     def references(examples: list[Example]) -> list[str]:
         *earlier, final = examples

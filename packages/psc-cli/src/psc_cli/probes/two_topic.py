@@ -1,4 +1,4 @@
-"""A two-topic probe is an intervention's store, decoded, scored and reported as a study's is."""
+"""Runs a two-topic probe: stores altered activations, then decodes, scores and reports them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -92,7 +92,7 @@ def share_options(
     if options and not decoders:
         raise PscError("-O sets an option of a decoder, and there is no -d.")
     known = {key for decoder in decoders for key in internal.option_parameters("decoder", decoder)}
-    # A decoder refuses these by name, unless it takes any keyword.
+    # These go to every decoder, which refuses them unless it takes any keyword.
     unclaimed = {key: value for key, value in options.items() if key not in known}
     shared = {**defaults, **options}
     return {decoder: decoder_options(decoder, unclaimed, shared) for decoder in decoders}

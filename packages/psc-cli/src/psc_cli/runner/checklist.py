@@ -49,7 +49,7 @@ class _Item:
 
     @property
     def position(self) -> str:
-        """Which of several steps is running, and how long they may all take yet."""
+        """Which of the item's steps is running, and about how much time the item has left."""
         if len(self.steps) == 1 or self.is_done:
             return ""
         outputs = self.steps[self.steps_done].plan.outputs()

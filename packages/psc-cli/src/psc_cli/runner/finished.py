@@ -40,14 +40,17 @@ class _Record(BaseModel):
 class _FileStamp(NamedTuple):
     path: Path
     size: int
-    modified: int
-    changed: int
+    modified_ns: int
+    metadata_changed_ns: int
 
 
 def record_if_finished(
     study: str, steps: Sequence[Step], results: Sequence[StepResult], folder: Path
 ) -> None:
-    """Record what the steps printed, if all are current. `study` spells out all that made them."""
+    """Record what the steps printed, if all are current.
+
+    `study` is a text that changes whenever the study's settings do.
+    """
     if len(results) < sum(step.is_shown for step in steps):
         return  # Only a part of the study was run, so what the whole prints is not known.
     internal.unload_model()  # So that its files are looked at again.

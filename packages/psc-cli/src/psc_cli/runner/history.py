@@ -30,7 +30,7 @@ class History:
         """Return what the outputs hold from the last run, and `steps` no longer ask for.
 
         `supersedes` says that the steps take the place of all that ran before. Otherwise they only
-        share the folder with it, and whatever none of them carries on is left alone.
+        share the folder, and a leftover counts only if one of them writes the output that has it.
         """
         unchanged = {str(step) for step in steps}
         leftovers = []

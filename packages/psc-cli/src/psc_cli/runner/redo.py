@@ -1,4 +1,4 @@
-"""Makes steps start again: those that `--redo` names, and those whose output is beyond mending."""
+"""Makes steps start again: those that `--redo` names, and those whose output cannot be resumed."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -31,7 +31,7 @@ def start_again(named: Sequence[Step], steps: Sequence[Step], folder: Path) -> N
     """Remove the outputs of the named and the damaged steps, and of all that depend on them."""
     chosen = list(named)
     for step in steps:
-        reason = _lost_fit(step, steps) or step.plan.damage()
+        reason = _why_source_is_lost(step, steps) or step.plan.damage()
         if reason and not _outputs_outside(step, folder):
             kit.note(f"Starting `psc {step.name}` again: {reason}.")
             chosen.append(step)
@@ -61,8 +61,11 @@ def _without_caches(step: Step) -> Step:
     return replace(step, plan=plan)
 
 
-def _lost_fit(step: Step, steps: Sequence[Step]) -> str:
-    """Say that a step's output came from a deleted file that cannot be made again, or return ""."""
+def _why_source_is_lost(step: Step, steps: Sequence[Step]) -> str:
+    """Say that a step's output came from a fit that has been deleted, or return "".
+
+    A new fit would not be the same file, so the output has to be made again from it.
+    """
     outputs = step.plan.outputs()
     if not outputs or step.plan.is_absent():
         return ""

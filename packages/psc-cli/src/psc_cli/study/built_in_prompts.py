@@ -41,7 +41,7 @@ def built_in_prompts(name: str = "built-in") -> list[Row]:
 
 
 def write_built_in_prompts(path: Path, name: str) -> None:
-    """Write a set of prompts as JSON lines, unless the file has them. Others there are an error."""
+    """Write a set of prompts as JSON lines, if need be. Raises if the file holds other prompts."""
     text = "".join(json.dumps(row) + "\n" for row in built_in_prompts(name))
     wanted = text.encode()
     held = path.read_bytes() if path.exists() else b""

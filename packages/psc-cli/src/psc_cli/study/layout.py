@@ -30,7 +30,7 @@ class _Folders:
 
 
 class Run:
-    """The steps of one run of a study, in `steps`."""
+    """One run of a study. `steps` lists its steps in the order in which they run."""
 
     def __init__(self, name: str, study: Study, folders: _Folders) -> None:
         self.study = study
@@ -42,7 +42,8 @@ class Run:
         self.writing = self._writing_steps()
         """The steps that make the corpus, of which the last generates the responses."""
         self.capture = self._capture_step(self._model_flags(study.capture), study.capture)
-        # As a whole spec, since a stage's own flag, such as --batch-size, may hide the model's.
+        # The model's options are parsed once, by a step that never runs. Later stages get the whole
+        # spec, since a flag of their own, such as --batch-size, would hide the model's.
         all_options = {"model": study.model, **study.model_options}
         self._model: ModelSpec = self._capture_step(all_options).settings.model
 
@@ -90,8 +91,8 @@ class Run:
         return {"model": self.study.model, **options}
 
     def _store_flags(self) -> Table:
-        """Return the flags of every stage that reads the store, which names its model itself."""
-        model = replace(self._model, name="")
+        """Return the flags that every stage gets if it reads the store."""
+        model = replace(self._model, name="")  # The store has the model's name.
         return {"seed": self.study.seed, "store": self._folders.store, "model": model}
 
     def _map_steps(self) -> dict[str, Step]:
@@ -152,7 +153,7 @@ class Layout:
     def __init__(self, studies: Mapping[str, Study], folder: Path, source: StudyFolder) -> None:
         self._folder = folder
         self.runs: dict[str, Run] = {}
-        first_writers: dict[str, Path] = {}
+        first_writers: dict[str, Path] = {}  # By a digest of settings, the first run's folder.
         for name, study in studies.items():
             located = _locate_paths(study, source)
             run_folder = folder / name
@@ -177,8 +178,8 @@ class Layout:
         return steps
 
 
-def is_of_a_study(history: History) -> bool:
-    """Return whether a study last ran in a folder. A probe may share it, and captures no store."""
+def last_ran_a_study(history: History) -> bool:
+    """Return whether a folder's last run was a study. A probe differs by having no `capture`."""
     return history.ran("capture")
 
 

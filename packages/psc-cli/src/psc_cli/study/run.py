@@ -13,7 +13,7 @@ from psc_cli.study.built_in_prompts import write_built_in_prompts
 from psc_cli.study.dry_run import print_steps
 from psc_cli.study.file import BUILT_IN, SOURCES, Table, folder_of, load_runs
 from psc_cli.study.labels import check_labels
-from psc_cli.study.layout import Layout, is_of_a_study
+from psc_cli.study.layout import Layout, last_ran_a_study
 from psc_core import PscError, kit
 
 
@@ -50,7 +50,7 @@ def _describe(layout: Layout, settings: RunStudy, folder: Path) -> None:
     steps = layout.steps(settings.only)
     redone = with_dependents(named_steps(steps, settings.redo), steps)
     history = History(folder)
-    leftovers = history.leftovers(layout.steps(), supersedes=is_of_a_study(history))
+    leftovers = history.leftovers(layout.steps(), supersedes=last_ran_a_study(history))
     print_steps(layout, steps, statuses(steps, redone, leftovers))
 
 
@@ -73,7 +73,7 @@ def _run(layout: Layout, settings: RunStudy, folder: Path, description: str) -> 
             write_built_in_prompts(run.prompts_file, str(run.study.prompts))
     start_again(named_steps(chosen_steps, settings.redo), all_steps, folder)
     history = History(folder)
-    history.update(all_steps, history.leftovers(all_steps, supersedes=is_of_a_study(history)))
+    history.update(all_steps, history.leftovers(all_steps, supersedes=last_ran_a_study(history)))
 
     results = execute_steps(without_caches(chosen_steps, settings.redo), folder)
     record_if_finished(description, all_steps, results, folder)

@@ -1,7 +1,7 @@
 """Reads the fields of a dataclass as settings: each with its type, default, flag and help.
 
 pydantic converts and checks the values. It does not describe the fields too, since importing it
-would make every `--help` half as slow again.
+would make every `--help` take 50% longer.
 """
 
 import ast
@@ -30,7 +30,7 @@ class Flag:
     choices: Sequence[str] = ()
     metavar: str | None = None
     help: str = ""
-    """For a type that many fields share. A field's own docstring comes first."""
+    """The help of each field of this type that has no docstring."""
     parse: Callable[[str], Any] | None = None
     """Turns the flag's text into the value."""
     spell: Callable[[Any], str] = str

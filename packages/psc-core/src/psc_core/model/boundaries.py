@@ -25,7 +25,7 @@ class Rendering:
     markers: Markers | None = None
     """The markers of its reasoning, if the model or the user has any."""
     remarks: Sequence[str] = ()
-    """What its user should know, in words that can follow a count of documents."""
+    """Notes for the user, each of which completes "3 of the documents ..."."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class TokenizedDocument:
     text: str | None = None
     """The whole document as the model reads it, template and all."""
     remarks: Sequence[str] = field(default=(), compare=False)
-    """What its user should know, in words that can follow a count of documents."""
+    """Notes for the user, each of which completes "3 of the documents ..."."""
     sections: Sequence[Section] = ()
     """Where the response's reasoning and answer lie in `text`."""
 

@@ -19,7 +19,10 @@ AnyModel = TypeVar("AnyModel", bound=LanguageModel)
 
 
 def following(model: AnyModel, division: Division) -> AnyModel:
-    """The model with a unit's carrier and stopping rule, so that any decoder works for any unit."""
+    """Wrap a model so that its carrier and its stopping rule are those of the division's unit.
+
+    That lets any decoder work for any unit.
+    """
     if division.unit == "paragraph" and division.markers is None:
         return model
     return cast(AnyModel, _ModelForUnit(model, division))

@@ -41,7 +41,7 @@ class ModelSpec(Settings):
     """Use transformers' own weights, attention and generate, in place of psc's faster ways."""
 
     def __post_init__(self) -> None:
-        """Only flags are checked. From Python, a plugin's backend may take other values."""
+        """Skip the checks of `Settings`: from Python, a plugin's backend may take other values."""
 
     @staticmethod
     def of(model: "str | ModelSpec | None", name: str = "") -> "ModelSpec":
@@ -89,6 +89,8 @@ class ModelSpec(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class _Relocated(ModelSpec):
+    """A spec whose name may be left out."""
+
     name: Annotated[str, Flag("model")] = ""
     """Find the store's model here, if it has moved."""
 

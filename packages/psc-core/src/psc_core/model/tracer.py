@@ -25,7 +25,7 @@ class Tracer(ABC):
 
     @abstractmethod
     def unembed(self, vectors: Floats) -> Floats:
-        """`[n, d_model]` to `[n, vocabulary]`: the logits, were each the model's last stream."""
+        """`[n, d_model]` to `[n, vocabulary]`: the logits that each gives as the final stream."""
 
     @abstractmethod
     def loss(self, requests: Sequence[Request]) -> float:

@@ -1,1 +1,1 @@
-"""What a stage is, its door for the command line, and how its work is cut into parts."""
+"""What a stage is, how it becomes a command, and how its work is cut into parts."""

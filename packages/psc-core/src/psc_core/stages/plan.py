@@ -33,8 +33,9 @@ class Leftover:
     description: str
     output: Path
     holder: Settings | None
-    """The settings of the step that writes this part of the output today, if any step does."""
+    """The settings of the study's step that writes this part of the output, if there is one."""
     remove: Callable[[], None]
+    """Takes it out of the output."""
 
 
 class Plan(ABC, Generic[S, R]):
@@ -120,7 +121,10 @@ class Plan(ABC, Generic[S, R]):
         return "it does not say what it has done"
 
     def damage(self) -> str:
-        """Say why the output has to be removed before `run` can mend it, or return "". Be quick."""
+        """Say why the output must be removed before `run` can work, or return "".
+
+        It should be quick, since a study asks every stage before it starts.
+        """
         return ""
 
     def check(self) -> None:
@@ -149,9 +153,9 @@ class Plan(ABC, Generic[S, R]):
         return self
 
     def leftovers(self, successors: Sequence[S], folder: Path) -> list[Leftover]:
-        """Return what this plan, of a study's last run, wrote and the study no longer asks for.
+        """Return what this plan wrote that the study has stopped asking for.
 
-        `successors` are the settings of the study's steps of this stage today. The study is in
-        `folder`, which may have moved since.
+        This plan is of the study's last run. `successors` are the settings that the study has for
+        the same stage in this run. The study is in `folder`, which may have moved in between.
         """
         return []
