@@ -5,11 +5,13 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 from psc_core import decode, internal, kit, read_predictions
 from psc_eval import Results, evaluate, query, write_report
+from psc_maps.forecasts.roles import describe_pushes
 
 RELEASES = Path(__file__).parents[1] / "releases"
 
@@ -103,3 +105,99 @@ def test_the_viewer_of_a_forecast_shows_a_label_called_total(db, tmp_path):
     assert viewer["documents"][0]["pieces"][-1]["labels"]["total"] == "77"
     assert viewer["total"] == 12
     assert "That is a small sample" in page
+
+
+def write_forecasts(path, forecasts):
+    """Write forecasts of the numbers from 0 up. The readers that are not built in read the text."""
+    reads = {"activations": "activations", "both": "activations+context"}
+    rows = pa.Table.from_pylist(
+        [
+            {"target": "size", "reader": reader, "reads": reads.get(reader, "context")}
+            | {"truth": n, "forecast": value}
+            | dict.fromkeys(("example", "document", "group"), f"{n:03}")
+            for reader, values in forecasts.items()
+            for n, value in enumerate(values)
+        ],
+        internal.FORECASTS_SCHEMA,
+    )
+    settings = {"classes": [], "model": {"name": "m"}, "hold_out": [], "remarks": []}
+    kit.write_table(
+        path, [rows], rows.schema, kit.Provenance(format="forecasts", settings=settings)
+    )
+    return path
+
+
+def write_steering(path, effects, methods):
+    rows = pa.Table.from_pylist(
+        [
+            {"target": "size", "outcome": "size", "direction": direction, "finished": True}
+            | {"example": str(n), "group": str(n), "value": float(n + effect)}
+            for direction, effect in effects.items()
+            for n in range(20)
+        ]
+    )
+    header = kit.Provenance(format="steering", settings={}, methods=methods)
+    kit.write_table(path, [rows], rows.schema, header)
+    return path
+
+
+def test_pushes_are_paired_by_their_records_whatever_their_names(db, tmp_path):
+    names = {"none": "a", "up": "b", "down": "c", "random-1 up": "down", "random-1 down": "up"}
+    names |= {"random-2 up": "d", "random-2 down": "none"}
+    methods = {names[name]: method for name, method in describe_pushes(2).items()}
+    for method in methods.values():
+        if method.controls and method.controls.name:
+            method.controls.name = names[method.controls.name]
+    effects = {"a": 0, "b": 20, "c": -20, "down": 1, "up": 0, "d": 0, "none": 7}
+    readers = dict.fromkeys(("activations", "both", "words"), range(20))
+    forecasts = write_forecasts(tmp_path / "f.parquet", readers)
+    evaluate([forecasts, write_steering(tmp_path / "s.parquet", effects, methods)], db)
+    words = repr(Results(db))
+    assert "Yes, it changes the outcome" in words
+    assert "changes size by +40.00" in words
+    assert "For 2 random directions of that size, the typical change is 5.00" in words
+    assert "There, 3 readers" in words
+    drawn = Results(db).figure("size-steering").data
+    assert [row["difference"] for row in drawn] == pytest.approx([40, -7, 1])
+
+
+def test_a_steering_table_without_records_gets_those_that_steering_writes(db, tmp_path):
+    methods = describe_pushes(2)
+    for run, recorded in (("recorded", methods), ("bare", {})):
+        file = write_steering(tmp_path / f"{run}.parquet", dict.fromkeys(methods, 0), recorded)
+        evaluate(file, db, run=run)
+    for view, count in (("methods", 7), ("controls", 6), ("steering", 10)):
+        sql = f"SELECT * EXCLUDE (run) FROM {view} WHERE run = ? ORDER BY ALL"
+        assert len(query(db, sql, ["recorded"])) == count
+        assert query(db, sql, ["recorded"]).equals(query(db, sql, ["bare"]))
+
+
+def test_a_forecasts_answer_gives_the_contrast_that_decided_it(db, tmp_path):
+    """`position` shares the activations' errors, so its smaller lead is the clear one."""
+    truth = np.arange(40.0)
+    errors, other_errors = np.random.default_rng(0).normal(0, 12, (2, 40))
+    readers = dict.fromkeys(("activations", "both"), truth + errors)
+    readers |= {"position": truth + 0.8 * errors, "words": truth + 0.43 * other_errors}
+    evaluate(write_forecasts(tmp_path / "f.parquet", readers), db)
+    gains = query(db, "FROM forecast_gain WHERE reader = 'activations' AND metric = 'spearman'")
+    gains = gains.set_index("other")
+    assert gains["difference"]["words"] < gains["difference"]["position"]
+    assert gains["ci_high"]["position"] < 0 < gains["ci_high"]["words"]
+    words = repr(Results(db))
+    assert "No, the text does better. The best reader of the text is `words`" in words
+    assert f"Against `position`, the difference is {gains['difference']['position']:+.2f}" in words
+
+
+def test_a_map_is_warned_of_only_for_a_recipe_unlike_its_recorded_control(db, tmp_path):
+    for family, is_warned in (("map", True), ("unrelated", False)):
+        maps = {"first": ("activations", "map", "ridge"), "second": ("context", family, "linear")}
+        for name, (reads, family_of_map, kind) in maps.items():
+            rows = pa.Table.from_pylist([{"map": name, "example": "e", "split": "s", "loss": 1.0}])
+            header = kit.Provenance(
+                format="losses",
+                settings={"reads": reads, "kind": kind, "context_vectors": 4},
+                methods={name: internal.Method.reading([reads], family_of_map, "is a map")},
+            )
+            kit.write_table(tmp_path / f"{name}.parquet", [rows], rows.schema, header)
+            evaluate(tmp_path / f"{name}.parquet", db, run=family)
+        assert ("different recipes" in repr(Results(db, family))) == is_warned

@@ -1,4 +1,8 @@
-"""Opens the results database: briefly, at the current schema, and with a clear word on locks."""
+"""Opens the results database for reading or writing, and migrates it to the current schema.
+
+DuckDB lets one process write, or several read. So a connection is held for one task only, and
+opening waits for a lock. A lock that stays, or a damaged file, becomes a `PscError`.
+"""
 
 import shutil
 import time
@@ -21,9 +25,17 @@ LOCK_WAIT = 10.0
 """How many seconds to wait for a database that another connection holds."""
 _HEADER_BYTES = 3 * 4096
 """The bytes that a DuckDB file starts with. One that has no more holds no data."""
+MAGIC = slice(8, 12)
+"""Where a DuckDB file has the bytes `DUCK`. Before them stands a checksum."""
 _SIGNS_OF_DAMAGE = (
-    *("Corrupt", "corrupt", "checksum", "not a valid DuckDB", "read enough bytes"),
-    *("read all bytes", "version number", "replaying WAL"),
+    "Corrupt",
+    "corrupt",
+    "checksum",
+    "not a valid DuckDB",
+    "read enough bytes",
+    "read all bytes",
+    "version number",
+    "replaying WAL",
 )
 _SIGNS_OF_A_LOCK = ("set lock", "another process", "different configuration")
 """DuckDB tells these cases apart only in the words of its errors."""
@@ -69,7 +81,7 @@ def reading(path: Path) -> Iterator[Connection]:
 
 @contextmanager
 def kept_open(path: Path) -> Iterator[None]:
-    """Make many small queries cheap. Each would otherwise open the file, which takes 30 ms.
+    """Hold a database open, so that the small queries inside need not each take 30 ms to open it.
 
     Writers wait meanwhile, so put nothing inside that writes, or may take as long as `LOCK_WAIT`.
     """
@@ -148,17 +160,20 @@ def _writable(path: Path, wait: float) -> Iterator[Path]:
 
 def _is_absent(path: Path) -> bool:
     """Return whether there is no file, or only the stub that a full disk left of a database."""
+    if not path.exists():
+        return True
     if not path.is_file() or path.stat().st_size >= _HEADER_BYTES:
-        return not path.exists()
-    start = path.read_bytes()[:12]
-    return start[8:] == b"DUCK" or not start.strip(b"\0")
+        return False
+    start = path.read_bytes()[: MAGIC.stop]
+    is_zeroed = not start.strip(b"\0")
+    return start[MAGIC] == b"DUCK" or is_zeroed
 
 
 def _create(path: Path) -> None:
     with lock(path):
         if _is_absent(path):
             with atomic(path) as scratch:
-                scratch.unlink()
+                scratch.unlink()  # DuckDB refuses an empty file.
                 try:
                     duckdb.connect(scratch.absolute()).close()
                 finally:

@@ -9,6 +9,8 @@ from duckdb import DuckDBPyConnection
 from psc_core.internal import Controlled, Method
 from psc_eval.database.unrecorded_methods import Declared, infer_method
 
+_ALTERED_ACTIVATIONS = ("shuffled", "random", "peer")
+"""The roles of controls that get other activations. None of these controls another."""
 _DECLARED = """
     WITH declared AS (
         SELECT 'decoder' AS kind, NULL AS target, decoder AS name, max(method) AS family,
@@ -20,6 +22,9 @@ _DECLARED = """
         UNION ALL
         SELECT 'forecast', target, reader, NULL, max(reads), NULL, 0
         FROM _forecasts WHERE run = $run GROUP BY target, reader
+        UNION ALL
+        SELECT 'steering', target, direction, NULL, NULL, NULL, 0
+        FROM _steering WHERE run = $run GROUP BY target, direction
     )
     SELECT declared.*, source.settings, source.methods
     FROM declared
@@ -94,8 +99,9 @@ def _controlled_by(control: _Member, members: list[_Member]) -> list[_Member]:
         for member in members
         if (member.kind, member.target) == (control.kind, control.target)
         and member.method.family == control.method.family
-        and member.method.role not in ("shuffled", "random", "peer")
     ]
+    if control.method.role in _ALTERED_ACTIVATIONS:
+        family = [member for member in family if member.method.role not in _ALTERED_ACTIVATIONS]
     if wanted.recipe is None and wanted.name is None:
         return [member for member in family if member.method.role in ("activations", "joint")]
 

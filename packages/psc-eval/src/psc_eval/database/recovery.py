@@ -4,9 +4,7 @@ from pathlib import Path
 
 from psc_core.internal import lock, set_aside
 from psc_core.kit import note
-from psc_eval.database.connection import DamagedError, read_every_block
-
-_MAGIC = slice(8, 12)
+from psc_eval.database.connection import MAGIC, DamagedError, read_every_block
 
 
 def is_damaged(db: Path) -> bool:
@@ -14,10 +12,10 @@ def is_damaged(db: Path) -> bool:
     if not db.is_file():
         return False
     with db.open("rb") as file:
-        start = file.read(_MAGIC.stop)
-    if not b"DUCK".startswith(start[_MAGIC].rstrip(b"\0")):
+        start = file.read(MAGIC.stop)
+    if not b"DUCK".startswith(start[MAGIC].rstrip(b"\0")):
         return False
-    if len(start) < _MAGIC.stop:  # What is left of a header is its checksum, which is no text.
+    if len(start) < MAGIC.stop:  # What is left of a header is its checksum, which is no text.
         return not start.strip(b"\0") or not start.isascii()
     try:
         read_every_block(db)

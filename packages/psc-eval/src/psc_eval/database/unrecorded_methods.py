@@ -48,12 +48,19 @@ class Declared:
 
 
 def infer_method(kind: str, declared: Declared) -> Method:
-    """Return the record of a decoder, a map or a forecast's reader."""
+    """Return the record of a decoder, a map, a forecast's reader or a push of its steering."""
     if kind == "decoder":
         return _decoder(declared)
     if kind == "map":
         return _map(declared)
+    if kind == "steering":
+        return _push(declared.name)
     return _reader(declared)
+
+
+def looks_built_in(target: str) -> bool:
+    """Return whether a forecast's target is spelt as a built-in one, and not as a label."""
+    return target in ("remaining", "last", "kind") or target.startswith(("matches:", "correct:"))
 
 
 def _decoder(declared: Declared) -> Method:
@@ -125,3 +132,19 @@ def _reader(declared: Declared) -> Method:
         controls = Controlled(name="activations")
         return Method(role="peer", description=description, family="forecast", controls=controls)
     return Method.reading((declared.reads or "").split("+"), "forecast", description)
+
+
+def _push(name: str) -> Method:
+    """Describe `none`, `up` or `down`, or a random push such as `random-1 up`."""
+    if name == "none":
+        description = "leaves the stream as it is"
+        return Method(
+            role="blank", description=description, family="steering", controls=Controlled()
+        )
+    if name.endswith("down"):
+        description = "pushes as far as {original}, the opposite way"
+        controls = Controlled(name=name.removesuffix("down") + "up")
+        return Method(role="other", description=description, family="steering", controls=controls)
+    description = "pushes the stream along the forecast's direction"
+    up = Method(role="activations", description=description, family="steering")
+    return up if name == "up" else up.randomised("up")

@@ -127,7 +127,7 @@ class DecoderFindings:
         failures: Counter[str] = Counter()
         for mean in self.results.means.values():
             failures[mean.metric] += mean.failed
-        return +failures
+        return Counter({metric: count for metric, count in failures.items() if count})
 
     def _gains_of(self, decoder: str, control: str) -> list[Estimate]:
         gains = (gain for gain in self.gains if gain.control == control)

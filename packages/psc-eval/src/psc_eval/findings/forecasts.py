@@ -9,6 +9,7 @@ from scipy.special import stdtrit
 
 from psc_core.internal import Row
 from psc_eval.database.queries import fetch
+from psc_eval.database.unrecorded_methods import looks_built_in
 from psc_eval.findings.finding import Finding, Question, Verdict, judge
 from psc_eval.findings.run_results import RunResults
 from psc_eval.statistics.estimate import Estimate
@@ -38,8 +39,10 @@ class SteeringEffect:
     finding: Finding
     contrast: Estimate
     """Pushing up minus pushing down, along the forecast's direction."""
-    random_directions: int
+    random_contrasts: list[Estimate]
+    """The same along each random direction."""
     typical_random_effect: float
+    """The root mean square of those."""
     most_cut_off: float
     """The largest share of any direction's texts that was cut off."""
 
@@ -60,10 +63,17 @@ class ForecastFindings:
         measured = {value.metric for value in values}
         self.metrics = [metric for metric in _METRIC_ORDER if metric in measured]
         """The findings go by the first."""
-        readers = {method.name: method for method in results.methods if method.target == target}
+        readers = {method.name: method for method in results.methods_of("forecast", target)}
         names = [name for name in READER_ORDER if name in readers]
         names += [name for name in readers if name not in READER_ORDER]
         self.readers = {name: readers[name] for name in names if values}
+
+    @property
+    def built_in_target(self) -> str | None:
+        """The built-in target's name without its argument. It is None for a user's label."""
+        if self.settings.get("built_in", looks_built_in(self.target)):
+            return self.target.partition(":")[0]
+        return None
 
     def view(self, name: str, where: str = "true") -> list[Row]:
         """Return this forecast's rows of a view."""
@@ -128,10 +138,13 @@ class ForecastFindings:
         estimates = self.results.estimates(kind="steering", target=self.target)
         if not estimates:
             return None
-        [contrast] = (estimate for estimate in estimates if estimate.other == "down")
-        random_effects = [
-            estimate.merit for estimate in estimates if (estimate.other or "").endswith(" down")
+        pushes = self.results.methods_of("steering", self.target)
+        [push] = (push.name for push in pushes if push.role == "activations")
+        contrast = self._up_minus_down(push)
+        random_contrasts = [
+            self._up_minus_down(name) for name in self._push_controls(push, "random")
         ]
+        random_effects = [random_contrast.merit for random_contrast in random_contrasts]
         # Random directions' effects scatter around 0, so this is a t-test with so many of them.
         typical = float(np.sqrt(np.mean(np.square(random_effects))))
         threshold = typical * stdtrit(len(random_effects), 0.975)
@@ -141,7 +154,19 @@ class ForecastFindings:
         elif contrast.lead and contrast.metric != self.target:
             finding = replace(finding, verdict=Verdict.OTHER_OUTCOME)
         cut_off = max(estimate.merit for estimate in estimates if estimate.statistic == "cut_off")
-        return SteeringEffect(finding, contrast, len(random_effects), typical, cut_off)
+        return SteeringEffect(finding, contrast, random_contrasts, typical, cut_off)
+
+    def _push_controls(self, push: str, role: str) -> list[str]:
+        roles = self.results.controls_of(push, "steering", self.target)
+        return [name for name in roles if roles[name] == role]
+
+    def _up_minus_down(self, up: str) -> Estimate:
+        """Return a push's contrast with the opposite one, which is its control of role `other`."""
+        [down] = self._push_controls(up, "other")
+        [contrast] = self.results.estimates(
+            kind="steering", target=self.target, method=up, other=down
+        )
+        return contrast
 
     def rarer_class(self) -> tuple[str, int] | None:
         """Return the rarer of two classes, and how many test groups have it."""
@@ -163,6 +188,13 @@ class ForecastFindings:
             WHERE run = ? AND target = ?"""
         rows = pd.DataFrame(fetch(self.results.db, sql, [self.results.run, self.target]))
         return {reader: calibration(rows[rows["reader"] == reader]) for reader in self.readers}
+
+
+def forecast_error(row: Row, classes: list[str]) -> float:
+    """Return how far a row of `forecast_examples` is off. With several classes, it is 0 or 1."""
+    if len(classes) > 2:
+        return float(row["forecast_class"] != row["true_class"])
+    return abs(row["forecast"] - row["truth"])
 
 
 def earliness_of(stretches: list[Estimate]) -> Earliness:

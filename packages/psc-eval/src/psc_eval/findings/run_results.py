@@ -18,18 +18,28 @@ from psc_eval.statistics.summary import catch_up
 OFF_CURVE = "x IS NULL AND condition IS NULL"
 """The SQL condition for rows that are no point of a probe's curve."""
 _PREFERRED_METRICS = (
-    *("cosine", "bleurt", "rubric_subject", "bleu", "rougeL", "perplexity", "repetition"),
+    "cosine",
+    "bleurt",
+    "rubric_subject",
+    "bleu",
+    "rougeL",
+    "perplexity",
+    "repetition",
 )
 _INPUTS_IN_ORDER = (
-    *("activations", "activations+context", "shuffled activations"),
-    *("context", "reference", "nothing"),
+    "activations",
+    "activations+context",
+    "shuffled activations",
+    "context",
+    "reference",
+    "nothing",
 )
 _NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
 class RunMethod:
-    """A row of `_methods`: a decoder, a map or a forecast's reader."""
+    """A row of `_methods`: a decoder, a map, a forecast's reader or a push of its steering."""
 
     kind: str
     target: str | None
@@ -198,7 +208,7 @@ class RunResults:
         return matches
 
     def decoder_estimates(self, statistic: str, **fields: Any) -> list[Estimate]:
-        """Return the decoders' estimates of the run's metric, but for a probe's curves."""
+        """Return the decoders' estimates of the run's metric, without those on a probe's curves."""
         return self.estimates(
             statistic=statistic,
             kind="decoder",
@@ -233,6 +243,9 @@ class RunResults:
         sql = "SELECT * EXCLUDE (run) FROM _methods WHERE run = ? ORDER BY name"
         return [RunMethod(**row) for row in fetch(self.db, sql, [self.run])]
 
+    def methods_of(self, kind: str, target: str | None = None) -> list[RunMethod]:
+        return [method for method in self.methods if (method.kind, method.target) == (kind, target)]
+
     @cached_property
     def controls(self) -> list[Row]:
         """The rows of the view `controls`."""
@@ -254,10 +267,10 @@ class RunResults:
             mean = self.means.get((decoder.name, self.metric))
             shortfall = -mean.merit if mean and mean.n else inf
             inputs = decoder.inputs
-            return _place_in(_INPUTS_IN_ORDER, inputs), not inputs, inputs, shortfall
+            is_undeclared = not inputs
+            return _place_in(_INPUTS_IN_ORDER, inputs), is_undeclared, inputs, shortfall
 
-        decoders = [method for method in self.methods if method.kind == "decoder"]
-        return {decoder.name: decoder for decoder in sorted(decoders, key=rank)}
+        return {decoder.name: decoder for decoder in sorted(self.methods_of("decoder"), key=rank)}
 
     def with_role(self, role: str) -> list[str]:
         """Return the scored decoders of a role, the best first."""

@@ -56,6 +56,11 @@ class RunsFindings:
                     break
         return by_run
 
+    def count_contrasts(self) -> tuple[int, int]:
+        """Return how many contrasts between runs there are, and how many of them are clear."""
+        leads = [contrast.lead for contrasts in self.contrasts.values() for contrast in contrasts]
+        return len(leads), len(leads) - leads.count(0)
+
     @cached_property
     def worth(self) -> dict[str, dict[str, Worth]]:
         """By decoder and run, the cheat tokens of the decoders that read only the activations."""

@@ -1,11 +1,11 @@
-"""What the metrics and the inputs of decoders are, in words for someone who has not met them."""
+"""The report's explanations of metrics, of decoders and of what they read."""
 
 from psc_core import plugins
 from psc_core.internal import MULTILINGUAL_ENCODER
 from psc_eval.findings.run_results import RunMethod, RunResults
 from psc_eval.report.wording import sentences
 
-_INPUTS = {
+_INPUTS_IN_WORDS = {
     "activations": "the activations",
     "activations+context": "the activations and the visible text",
     "shuffled activations": "the wrong activations",
@@ -13,7 +13,7 @@ _INPUTS = {
     "reference": "the true text itself",
     "": "what it has not declared",
 }
-_METRICS = {
+_METRIC_EXPLANATIONS = {
     "cosine": "Cosine is how alike a guess and the true text are in meaning: 1 if they are the "
     "same, and about 0 if they are unrelated.",
     "bleu": "BLEU is how many runs of words a guess shares with the true text, from 0 to 100.",
@@ -39,6 +39,7 @@ FORECAST_METRICS = {
     "spearman": "rank correlation",
     "r2": "R\u00b2",
 }
+"""What a sentence or an axis calls each metric of a forecast."""
 CHEAT_TOKENS = (
     "Cheat tokens are how many of the true first tokens the model must be given to score as well."
 )
@@ -50,7 +51,7 @@ UNKNOWN_GROUPS = (
 
 
 def inputs_in_words(decoder: RunMethod) -> str:
-    return _INPUTS.get(decoder.inputs, decoder.inputs)
+    return _INPUTS_IN_WORDS.get(decoder.inputs, decoder.inputs)
 
 
 def inputs_heading(decoder: RunMethod) -> str:
@@ -97,8 +98,9 @@ def encoder_remark(results: RunResults, metric: str) -> str:
 
 
 def explain_metric(metric: str, scorer: str = "") -> str:
-    if metric in _METRICS:
-        return _METRICS[metric]
+    """Say what a metric measures. For a plugin's metric, that is its scorer's help."""
+    if metric in _METRIC_EXPLANATIONS:
+        return _METRIC_EXPLANATIONS[metric]
     if metric.startswith("rubric_"):
         axis = metric.removeprefix("rubric_")
         return f"{metric} is a language model's grade for the {axis} of a guess."

@@ -12,7 +12,7 @@ from typing import Any
 from psc_core.internal import Row
 from psc_core.kit import printable
 from psc_eval.database.queries import fetch
-from psc_eval.findings.forecasts import MAIN_READER, ForecastFindings
+from psc_eval.findings.forecasts import MAIN_READER, ForecastFindings, forecast_error
 from psc_eval.findings.run_results import OFF_CURVE, RunResults
 from psc_eval.report.environment import as_json
 from psc_eval.report.names import descriptions, metric_meaning
@@ -193,11 +193,9 @@ def _forecast(row: Row, reader_index: int, classes: list[str]) -> Row:
     value = row["forecast"]
     if len(classes) > 2:
         text = f"{row['forecast_class']}: {value:.2f}"
-        error = row["forecast_class"] != row["true_class"]
     else:
         text = f"{classes[1]}: {value:.2f}" if classes else number(value)
-        error = abs(value - row["truth"])
-    scores = [_rounded(value), _rounded(error)]
+    scores = [_rounded(value), _rounded(forecast_error(row, classes))]
     return {"by": reader_index, "text": _shorten(text, _LABEL_LENGTH), "scores": scores}
 
 

@@ -60,26 +60,26 @@ def tokens_in_brackets(worth: Worth | None) -> str:
     """Format cheat tokens for a table, such as `9.1 [7.0, 10+]`."""
     if worth is None:
         return ""
-    value, *ends = _token_counts(worth, at_most="{}+", at_least="<{}")
+    value, *ends = _token_counts(worth, top_format="{}+", bottom_format="<{}")
     return f"{value} [{', '.join(ends)}]" if ends else value
 
 
 def tokens_in_words(worth: Worth) -> tuple[str, str]:
     """Format cheat tokens and their interval for a sentence."""
-    value, *ends = _token_counts(worth, at_most="{} or more", at_least="{} or fewer")
+    value, *ends = _token_counts(worth, top_format="{} or more", bottom_format="{} or fewer")
     return value, f"95% interval {' to '.join(ends)}" if ends else _NO_INTERVAL
 
 
-def _token_counts(worth: Worth, at_most: str, at_least: str) -> list[str]:
+def _token_counts(worth: Worth, top_format: str, bottom_format: str) -> list[str]:
     """Format the value and any interval. At an end of the scale, a count is only a bound."""
     counts = []
     for count in (worth.tokens.value, worth.tokens.ci_low, worth.tokens.ci_high):
         if count is None:
             continue
         if count >= worth.most:
-            counts.append(at_most.format(worth.most))
+            counts.append(top_format.format(worth.most))
         elif worth.least > 0 and count <= worth.least:
-            counts.append(at_least.format(worth.least))
+            counts.append(bottom_format.format(worth.least))
         else:
             counts.append(f"{count:.1f}")
     return counts

@@ -29,7 +29,7 @@ class Metric:
         return bootstrap.count_groups(counted)
 
     def highest_lower_bound(self, bootstrap: Bootstrap, counted: np.ndarray) -> float | None:
-        """Return the most that these examples can show of a metric that ends at 1, if it does."""
+        """Return a cap on an interval's lower end, if the metric lies between 0 and 1."""
         return None
 
 
@@ -55,7 +55,7 @@ class Comparison:
         bound = self._metric.highest_lower_bound(self._bootstrap, counted)
         if bound is None:
             return estimate
-        return _widened(estimate, bound, 1 - bound)
+        return _widened(estimate, down_to=bound, up_to=1 - bound)
 
     def contrast(self, method: str, other: str) -> Estimate:
         """Subtract one method from another, on the examples that both have an output for."""
@@ -67,7 +67,8 @@ class Comparison:
         bound = self._metric.highest_lower_bound(self._bootstrap, counted)
         if bound is None:
             return contrast
-        return _widened(contrast, bound - second[0], first[0] - bound)
+        # The interval must allow that either method is truly no better than the cap.
+        return _widened(contrast, down_to=bound - second[0], up_to=first[0] - bound)
 
     def answered_by(self, *methods: str) -> np.ndarray:
         """Return the mask of the examples for which all these methods have an output."""
@@ -100,10 +101,10 @@ class Comparison:
         )
 
 
-def _widened(estimate: Estimate, start_by: float, end_from: float) -> Estimate:
-    """Return the estimate with an interval that reaches at least these two values."""
+def _widened(estimate: Estimate, down_to: float, up_to: float) -> Estimate:
+    """Return the estimate with its interval stretched, if need be, down and up to these values."""
     if estimate.ci_low is None or estimate.ci_high is None:
         return estimate
     return replace(
-        estimate, ci_low=min(estimate.ci_low, start_by), ci_high=max(estimate.ci_high, end_from)
+        estimate, ci_low=min(estimate.ci_low, down_to), ci_high=max(estimate.ci_high, up_to)
     )

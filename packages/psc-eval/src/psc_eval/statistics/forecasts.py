@@ -53,7 +53,7 @@ class _ForecastMetric(Metric):
         return np.concatenate(chunks)
 
     def effective_groups(self, bootstrap: Bootstrap, counted: np.ndarray) -> int:
-        """The groups of the rarer class decide how little is known."""
+        """Count at most 2 * rarer - 1 groups, since the rarer class limits what can be known."""
         rarer = min(self._groups_by_class(bootstrap, counted))
         return min(bootstrap.count_groups(counted), 2 * rarer - 1)
 
@@ -130,9 +130,10 @@ def against_chance(comparison: Comparison, reader: str) -> Estimate:
 
 
 def _stretches(rows: pd.DataFrame) -> Iterator[tuple[float, float, pd.DataFrame]]:
-    """Cut the examples into equal shares by their distance from the event, and yield each's ends.
+    """Cut the examples into stretches of equal size by their distance from the event.
 
-    Examples without an event stand in every stretch.
+    Each comes as its least distance, its greatest, and its rows. Examples without an event stand in
+    every stretch.
     """
     without_event = rows[rows["ahead"].isna()]
     with_event = rows[rows["ahead"].notna()]

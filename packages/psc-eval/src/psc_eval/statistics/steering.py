@@ -1,7 +1,7 @@
 """The effects of pushing the stream along a forecast's direction, and along random ones."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -10,20 +10,43 @@ from psc_eval.statistics.bootstrap import Bootstrap
 from psc_eval.statistics.comparison import Comparison, Metric
 from psc_eval.statistics.estimate import Estimate
 
+_PUSHES = "SELECT * EXCLUDE (text) FROM _steering WHERE run = ? ORDER BY example"
+_PAIRS = """
+    WITH directions AS (FROM methods WHERE run = $run AND kind = 'steering')
+    SELECT target, pushed.name AS direction, unpushed.name AS other
+    FROM directions pushed JOIN directions unpushed USING (target)
+    WHERE unpushed.role = 'blank'
+    UNION ALL
+    -- A push down is recorded as a control of the same push up, with the role `other`.
+    SELECT target, method, control FROM controls
+    WHERE run = $run AND kind = 'steering' AND role = 'other'
+    ORDER BY ALL"""
 
-def fetch_steering(connection: Connection, run: str) -> pd.DataFrame:
-    sql = "SELECT * EXCLUDE (text) FROM _steering WHERE run = ? ORDER BY example"
-    return connection.execute(sql, [run]).df()
+
+@dataclass(frozen=True)
+class RunSteering:
+    pushes: pd.DataFrame
+    """The outcome at each example after a push in each direction."""
+    pairs: pd.DataFrame
+    """What to contrast: each push with no push, and each push up with the same push down."""
 
 
-def steering_estimates(steering: pd.DataFrame) -> Iterator[Estimate]:
-    for target, pushes in steering.groupby("target"):
-        for estimate in _effects(pushes):
+def fetch_steering(connection: Connection, run: str) -> RunSteering:
+    return RunSteering(
+        pushes=connection.execute(_PUSHES, [run]).df(),
+        pairs=connection.execute(_PAIRS, {"run": run}).df(),
+    )
+
+
+def steering_estimates(steering: RunSteering) -> Iterator[Estimate]:
+    for target, pushes in steering.pushes.groupby("target"):
+        pairs = steering.pairs[steering.pairs["target"] == target]
+        for estimate in _effects(pushes, pairs):
             yield replace(estimate, target=target)
 
 
-def _effects(pushes: pd.DataFrame) -> Iterator[Estimate]:
-    """Contrast each push with no push, and each push up with the same push down."""
+def _effects(pushes: pd.DataFrame, pairs: pd.DataFrame) -> Iterator[Estimate]:
+    """Yield one target's estimates, on the examples that have an outcome in every direction."""
     outcomes = pushes.pivot(index=["example", "group"], columns="direction", values="value")
     outcomes = outcomes.dropna()
     if outcomes.empty:
@@ -39,6 +62,5 @@ def _effects(pushes: pd.DataFrame) -> Iterator[Estimate]:
         finished = pushes["finished"][pushes["direction"] == direction].mean()
         yield mean
         yield replace(mean, statistic="cut_off", value=1 - finished, ci_low=None, ci_high=None)
-        yield comparison.contrast(direction, "none")
-        if direction.endswith("up"):
-            yield comparison.contrast(direction, direction.removesuffix("up") + "down")
+    for direction, other in zip(pairs["direction"], pairs["other"], strict=True):
+        yield comparison.contrast(direction, other)

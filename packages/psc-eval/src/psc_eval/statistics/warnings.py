@@ -55,8 +55,8 @@ def warnings_of(connection: Connection, run: str) -> list[str]:
             warnings += _flaws_of(source)
         if source.map_recipe:
             recipes[kind][name] = source.map_recipe
-    warnings += _unlike_controls(recipes["map"])
-    warnings += _unlike_controls(recipes["decoder"])
+    for kind, recipes_of_kind in recipes.items():
+        warnings += _unlike_controls(recipes_of_kind, _text_controls(connection, run, kind))
     warnings += _scores_without_values(connection, run)
     warnings += _fitted_to_scorer(connection, run, recipes["decoder"])
     return list(dict.fromkeys(warnings))
@@ -80,7 +80,9 @@ def _flaws_of(source: _Source) -> Iterator[str]:
 
 def _has_old_context(source: _Source) -> bool:
     recipe = source.map_recipe
-    sees_text = recipe["reads"] != "activations" if recipe else "context" in (source.reads or "")
+    if not recipe:
+        return "context" in (source.reads or "")
+    sees_text = recipe["reads"] != "activations"
     return sees_text and recipe.get("context_vectors", _OLD_CONTEXT_VECTORS) == _OLD_CONTEXT_VECTORS
 
 
@@ -112,11 +114,21 @@ def _fitted_to_scorer(connection: Connection, run: str, recipes: dict[str, Row])
             )
 
 
-def _unlike_controls(recipes: dict[str, Row]) -> Iterator[str]:
+def _text_controls(connection: Connection, run: str, kind: str) -> dict[str, list[str]]:
+    """Return, for each method of a kind, its controls that read only the text."""
+    rows = connection.execute(
+        """SELECT method, list(control ORDER BY control) FROM controls
+        WHERE run = ? AND kind = ? AND role = 'text' GROUP BY method""",
+        [run, kind],
+    )
+    return dict(rows.fetchall())
+
+
+def _unlike_controls(recipes: dict[str, Row], controls: dict[str, list[str]]) -> Iterator[str]:
     """Warn of each map that has context controls in its run, but none that was fitted as it was."""
-    controls = {name: recipe for name, recipe in recipes.items() if recipe["reads"] == "context"}
     for name, recipe in recipes.items():
-        changes = {control: _changes(recipe, controls[control]) for control in controls}
+        comparable = [control for control in controls.get(name, []) if control in recipes]
+        changes = {control: _changes(recipe, recipes[control]) for control in comparable}
         if changes and all(changes.values()):
             closest = min(changes, key=lambda control: len(changes[control]))
             yield (

@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 
 
 def _by_value(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the weight of each distinct value, from the least up."""
+    """Return `[weightings, distinct values]`: each value's total weight, from the least up."""
     order = np.argsort(values)
     _, starts = np.unique(values[order], return_index=True)
     return np.add.reduceat(weights[:, order], starts, axis=1)
@@ -27,12 +27,16 @@ def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def auroc(truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the share of the negatives that the average positive outranks. Ties count half."""
+    positives = weights * truth
     negatives = weights * (1 - truth)
-    return _mean(_ranks(forecast, negatives), weights * truth) / negatives.sum(1)
+    negatives_below = _ranks(forecast, negatives)
+    return _mean(negatives_below, positives) / negatives.sum(1)
 
 
 def recall_at_1pct(truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the recall at the lowest threshold that flags no more than 1% of the negatives."""
+    # Each column is a threshold, from the highest down. The last one flags every example.
     hits = _by_value(-forecast, weights * truth).cumsum(1)
     false_alarms = _by_value(-forecast, weights * (1 - truth)).cumsum(1)
     is_allowed = 100 * false_alarms <= false_alarms[:, -1:]
@@ -63,10 +67,12 @@ BY_NAME = {metric.__name__: metric for metric in (auroc, recall_at_1pct, accurac
 
 
 def highest_lower_bound(metric: str, positives: int, negatives: int) -> float | None:
-    """Return the highest value at which an interval may start, with so many groups of each class.
+    """Return a cap on the lower end of an interval, given the number of groups of each class.
 
-    Every resample of a perfect result is perfect, however few the groups. This is the value at
-    which one in 40 results would be: by Clopper and Pearson, and for AUROC under Lehmann's model.
+    Every resample of a perfect result is perfect, so the bootstrap would give it the interval
+    [1, 1], however few the groups. The cap is the true value at which a perfect result has a
+    chance of 2.5%: by Clopper and Pearson for a share, and under Lehmann's model for AUROC.
+    A metric of numbers has no cap.
     """
     if metric in ("accuracy", "recall_at_1pct"):
         return 0.025 ** (1 / positives)
@@ -74,7 +80,7 @@ def highest_lower_bound(metric: str, positives: int, negatives: int) -> float | 
         return None
 
     def log_excess(value: float) -> float:
-        """How much likelier than 1 in 40 a perfect order is, if the true AUROC is `value`."""
+        """Return log(chance of a perfect ranking / 2.5%), if the true AUROC is `value`."""
         rates = np.arange(1, min(positives, negatives) + 1) * value / (1 - value)
         return np.log(rates / (rates + max(positives, negatives))).sum() - np.log(0.025)
 

@@ -28,6 +28,7 @@ from psc_core import (
 )
 from psc_maps.forecasts.built_in import NAMES, BuiltIn, Future, answer_text, built_in
 from psc_maps.forecasts.labels import LabelledStore
+from psc_maps.forecasts.roles import describe_pushes, random_pushes
 from psc_maps.forecasts.settings import FitForecast, Steering
 
 _EXAMPLES_PER_PART = 32
@@ -116,7 +117,8 @@ def _output(settings: FitForecast, steering: Steering, forecast: Forecast) -> in
         "site": forecast.header.site,
         "dtype": Subject.of(store, settings.model).model.info.dtype,
     }
-    provenance = kit.Provenance(format="steering", settings=recorded)
+    methods = describe_pushes(steering.random_directions)
+    provenance = kit.Provenance(format="steering", settings=recorded, methods=methods)
     return internal.TableOutput(settings.steering_file, _SCHEMA, provenance, _EXAMPLES_PER_PART)
 
 
@@ -211,10 +213,10 @@ class _SteeringTest:
         up = _scaled_to(length, weights)
         offsets = {"none": np.zeros_like(weights), "up": up, "down": -up}
         generator = np.random.default_rng(self.settings.seed)
-        for number in range(1, self.steering.random_directions + 1):
+        for random_up, random_down in random_pushes(self.steering.random_directions):
             offset = _scaled_to(length, generator.standard_normal(len(weights)))
-            offsets[f"random-{number} up"] = offset
-            offsets[f"random-{number} down"] = -offset
+            offsets[random_up] = offset
+            offsets[random_down] = -offset
         return offsets
 
     def _request(self, push: _Push) -> Request:

@@ -3,8 +3,8 @@
 -- The `methods` in the header of the source's file. NULL if it records none.
 ALTER TABLE _sources ADD COLUMN methods JSON;
 
--- Each decoder, map and reader. `kind` is `decoder`, `map` or `forecast`; only a reader has a
--- `target`. This table and the next follow from the sources, and are rewritten when those change.
+-- Each decoder, map, reader and push. `kind` is `decoder`, `map`, `forecast` or `steering`, and only
+-- the last two have a `target`. This table and the next are rewritten when the sources change.
 CREATE TABLE _methods (
     run TEXT, kind TEXT, target TEXT, name TEXT, role TEXT, description TEXT, family TEXT,
     reads TEXT, shuffle TEXT, true_tokens INTEGER

@@ -9,7 +9,7 @@ FROM _predictions LEFT JOIN _labels labels USING (run, decoder, example);
 -- The whole text of each tested document, as the model read it.
 CREATE OR REPLACE VIEW transcripts AS SELECT document, text, run FROM _transcripts;
 
--- Each decoder, map and forecast's reader, with its `role` in the comparison.
+-- Each decoder, map, forecast's reader and steering's push, with its `role` in the comparison.
 CREATE OR REPLACE VIEW methods AS
 SELECT kind, target, name, role, description, run FROM _methods;
 

@@ -70,7 +70,11 @@ class DecodersChapter(Chapter):
         scored = [results.decoders[name] for name in results.scores]
         shown = [decoder for decoder in scored if decoder.role not in ("cheat", "shuffled")]
         rows: list[TableRow] = [
-            [decoder.name, names.inputs_in_words(decoder), *_and_n(results.scores[decoder.name])]
+            [
+                decoder.name,
+                names.inputs_in_words(decoder),
+                *_two_cells(results.scores[decoder.name]),
+            ]
             for decoder in shown or scored
         ]
         remarks = [INTERVALS, names.encoder_remark(results, results.metric)]
@@ -85,13 +89,13 @@ class DecodersChapter(Chapter):
         shared = self.findings.shared_means()
 
         def cells_of(decoder: str) -> list[Any]:
-            cells = _and_n(results.means.get((decoder, results.metric)))
+            cells = _two_cells(results.means.get((decoder, results.metric)))
             if shared:
                 # A cheat has answered only the longer references, which score differently.
                 is_shuffle = results.decoders[decoder].role == "shuffled"
                 if decoder not in results.complete_decoders and not is_shuffle:
                     cells = ["", ""]
-                cells += _and_n(shared.get(decoder))
+                cells += _two_cells(shared.get(decoder))
             if worth:
                 cells.append(tokens_in_brackets(worth.get(decoder)))
             return cells
@@ -170,14 +174,14 @@ class DecodersChapter(Chapter):
             "What the activations add",
             f"A decoder minus its control, on the examples that both answered. {INTERVALS}",
             ["decoder", "control", f"difference in {metric_title(self.results)}", "n"],
-            [[contrast.method, contrast.other, *_and_n(contrast)] for contrast in contrasts],
+            [[contrast.method, contrast.other, *_two_cells(contrast)] for contrast in contrasts],
         )
 
     def _contrasts(self) -> Table:
         results = self.results
         columns = (self.findings.candidates or list(results.decoders))[:_MOST_COLUMNS]
         rows: list[TableRow] = [
-            [other, *(_with_n(results.contrasts.get((decoder, other))) for decoder in columns)]
+            [other, *(_one_cell(results.contrasts.get((decoder, other))) for decoder in columns)]
             for other in results.decoders
         ]
         return self._table(
@@ -195,7 +199,7 @@ class DecodersChapter(Chapter):
         measured = {part for _, part in means}
         parts = [part for part in _PARTS if part in measured]
         rows: list[TableRow] = [
-            [decoder, *(_with_n(means.get((decoder, part))) for part in parts)]
+            [decoder, *(_one_cell(means.get((decoder, part))) for part in parts)]
             for decoder in results.decoders
         ]
         return self._table(
@@ -217,11 +221,11 @@ def _typical_score(mean: Estimate | None, usual_n: int) -> str:
     return score if mean.n == usual_n else f"{score} n={mean.n:,}"
 
 
-def _and_n(estimate: Estimate | None) -> list[Any]:
+def _two_cells(estimate: Estimate | None) -> list[Any]:
     """Return two cells: the estimate, and its number of examples."""
     return [in_brackets(estimate), estimate.n if estimate else ""]
 
 
-def _with_n(estimate: Estimate | None) -> str:
+def _one_cell(estimate: Estimate | None) -> str:
     """Return one cell with the estimate and its number of examples."""
     return f"{in_brackets(estimate)} n={estimate.n:,}" if estimate else "-"

@@ -1,7 +1,7 @@
 """The chapter of a forecast: its findings in words, and the table of its readers."""
 
 from psc_core.internal import Row
-from psc_eval.findings.finding import Verdict
+from psc_eval.findings.finding import Finding, Verdict
 from psc_eval.findings.forecasts import JOINT_READER, MAIN_READER, Earliness, ForecastFindings
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, Chapter, answered
@@ -71,14 +71,21 @@ class ForecastChapter(Chapter):
     def _beyond_text(self) -> str:
         findings = self.findings
         best = findings.best_text_reader
-        gain = GAIN[1] if findings.adds_to_text().verdict == Verdict.YES else GAIN[0]
-        return (
-            f"{verdict_in_words(findings.beyond_text(), self.results.noun)} The best reader of the "
-            f"text is `{best}`, which {self._description(best)}, at "
-            f"{findings.value(best).value:.2f}. The activations differ from it by "
-            f"{with_interval(findings.contrast(MAIN_READER, best))}. Adding them to the text gives "
-            f"{gain}: {with_interval(findings.contrast(JOINT_READER, best))}."
-        )
+        alone = findings.beyond_text()
+        jointly = findings.adds_to_text()
+        gain = GAIN[1] if jointly.verdict == Verdict.YES else GAIN[0]
+        parts = [
+            verdict_in_words(alone, self.results.noun),
+            f"The best reader of the text is `{best}`, which {self._description(best)}, at "
+            f"{findings.value(best).value:.2f}.",
+            "The activations differ from it by "
+            f"{with_interval(findings.contrast(MAIN_READER, best))}.",
+            _deciding_contrast(alone, best),
+            f"Adding them to the text gives {gain}: "
+            f"{with_interval(findings.contrast(JOINT_READER, best))}.",
+            _deciding_contrast(jointly, best),
+        ]
+        return sentences(parts)
 
     def _beyond_peer(self) -> str:
         finding = self.findings.beyond_peer()
@@ -96,8 +103,8 @@ class ForecastChapter(Chapter):
             verdict_in_words(effect.finding, self.results.noun),
             f"At {contrast.n:,} boundaries, pushing up in place of down changes {contrast.metric} "
             f"by {with_interval(contrast)}.",
-            f"For {effect.random_directions} random directions of that size, the typical change "
-            f"is {effect.typical_random_effect:.2f}.",
+            f"For {len(effect.random_contrasts)} random directions of that size, the typical "
+            f"change is {effect.typical_random_effect:.2f}.",
         ]
         if effect.most_cut_off > 0:
             parts.append(
@@ -117,12 +124,9 @@ class ForecastChapter(Chapter):
         )
 
     def _target_in_words(self) -> str:
-        name, colon, _ = self.findings.target.partition(":")
-        # Earlier releases did not record whether the target was built in.
-        takes_argument = name in ("matches", "correct")
-        looks_built_in = name in _TARGETS and bool(colon) == takes_argument
-        if self.findings.settings.get("built_in", looks_built_in):
-            return _TARGETS[name].format(noun=self.results.noun)
+        built_in = self.findings.built_in_target
+        if built_in:
+            return _TARGETS[built_in].format(noun=self.results.noun)
         return f"your label {self.subject}"
 
     def _description(self, reader: str) -> str:
@@ -148,6 +152,13 @@ class ForecastChapter(Chapter):
         findings = self.findings
         readers = {reader: self._description(reader) for reader in findings.readers}
         return forecasts_in_transcripts(findings, readers, budget)
+
+
+def _deciding_contrast(finding: Finding, best_text_reader: str) -> str:
+    """Give the contrast behind a verdict, if it is with another reader than the best."""
+    if finding.evidence is None or finding.control == best_text_reader:
+        return ""
+    return f"Against `{finding.control}`, the difference is {with_interval(finding.evidence)}."
 
 
 def how_early(earliness: Earliness, event: str) -> str:

@@ -85,11 +85,10 @@ class RunsChapter(Chapter):
                 f"`{contrast.method}` is {BETTER[contrast.lead]} in `{run}` than {other}in "
                 f"`{contrast.other_run}` {evidence(contrast, self.results.noun)}."
             )
-        leads = [contrast.lead for contrasts in by_run.values() for contrast in contrasts]
-        if len(leads) > len(parts):
-            clear = len(leads) - leads.count(0)
+        total, clear = self.findings.count_contrasts()
+        if total > len(parts):
             verb = "is" if clear == 1 else "are"
-            parts.append(f"Of all {len(leads)} paired differences, {clear} {verb} clear.")
+            parts.append(f"Of all {total} paired differences, {clear} {verb} clear.")
         return sentences(parts)
 
     def _best_scores(self) -> str:

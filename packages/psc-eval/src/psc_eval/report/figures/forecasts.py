@@ -139,14 +139,16 @@ def _calibration(findings: ForecastFindings, subject: str) -> ReportFigure:
 
 
 def _steering(findings: ForecastFindings) -> Iterator[ReportFigure]:
-    rows = findings.view("steering", "other <> 'none'")
-    if not rows:
+    effect = findings.steering()
+    if effect is None:
         return
-    rows.sort(key=lambda row: row["direction"] != "up")
+    by_pair = {(row["direction"], row["other"]): row for row in findings.view("steering")}
+    contrasts = [effect.contrast, *effect.random_contrasts]
+    rows = [by_pair[contrast.method, contrast.other] for contrast in contrasts]
     figure, [axes] = canvas(_HEIGHT)
     names = []
     for place, row in enumerate(rows):
-        is_random = row["direction"] != "up"
+        is_random = row["direction"] != effect.contrast.method
         names.append(row["direction"].removesuffix(" up") if is_random else "forecast")
         color = _reader_style("position" if is_random else "activations")["color"]
         axes.plot(np.array([row["ci_low"], row["ci_high"]], float), [place, place], color=color)
