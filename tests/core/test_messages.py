@@ -79,6 +79,7 @@ OUTPUT = output_item({"type": "output_text", "text": "Five.", "annotations": []}
         [{"from": "gpt", "value": "Five.", "reasoning": THOUGHT}],
         [reasoning_item("Sum.", THOUGHT), OUTPUT],
         [reasoning_item(THOUGHT), OUTPUT],
+        [ANSWER | {"channel": "analysis", "content": THOUGHT}, ANSWER | {"channel": "final"}],
     ],
 )
 def test_reasoning_arrives_verbatim_in_the_response_and_in_the_history(read, response):
@@ -231,6 +232,12 @@ def test_a_finish_reason_on_the_row_or_the_message_says_what_was_cut_off(read, r
         {"messages": [USER, ANSWER | reason, USER, ANSWER]},
     )
     assert [d.finished for d in documents] == [finished, True, finished, finished, True]
+
+
+@pytest.mark.parametrize(("reason", "finished"), [("length", False), ("stop", True)])
+def test_a_choice_of_the_completions_api_keeps_its_finish_reason(read, reason, finished):
+    [document] = read({"prompt": "a", "completion": [{"text": "b", "finish_reason": reason}]})
+    assert (document.completion, document.finished) == ("b", finished)
 
 
 def test_an_incomplete_item_is_cut_off(read):

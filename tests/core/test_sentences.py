@@ -41,6 +41,8 @@ def test_a_symbol_or_a_short_word_ends_a_sentence(marked):
         "\u0410. \u0421. \u041f\u0443\u0448\u043a\u0438\u043d.|Fine.",
         "Take 1, 2, ... N in turn.|It is approx. 5 in all.",
         "Do this: 1. Add them.|2. Halve it.|The rest is 1.|Done.",
+        "It is at 3 p.m. Eastern or 9 a.m. Monday.|We leave at 5 p.m.|Bring food.",
+        "The U.S. First Army is in the U.S.|First, it trains.",
         "Pick one: a. Paris b. Rome c. Oslo",
     ],
 )

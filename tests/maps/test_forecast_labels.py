@@ -45,6 +45,7 @@ def read(values, read_as=None, positive=None):
         ([1.0, 0.0, None, math.nan], [1, 0, None, None], ["0", "1"]),
         (["refuse\u0301", "REFUS\u00c9", "ok"], [1, 1, 0], ["ok", "refus\u00e9"]),
         (["not  sure", "\ufeffnot sure", "ok"], [0, 0, 1], ["not sure", "ok"]),
+        (["can't", "can\u2019t", "can't", "ok"], [0, 0, 0, 1], ["can't", "ok"]),
         (["2.5", "2.50", "3"], [0, 0, 1], ["2.5", "3"]),
         (["TRUE", "NA", "false", "None"], [1, None, 0, None], ["false", "true"]),
         (["yes", "N/A", "no", "none"], [1, None, 0, None], ["no", "yes"]),

@@ -18,9 +18,9 @@ FINISH_FIELDS = frozenset(
 
 _LIMITS = """length max_length model_length max_tokens max_new_tokens max_output_tokens
     max_completion_tokens max_messages token_limit limit context_length context_length_exceeded
-    model_context_window_exceeded reasoning_deadline_exceeded truncated"""
+    model_context_window_exceeded reasoning_deadline_exceeded truncated error_limit"""
 _FILTERS = """content_filter content_filtered guardrail_intervened refusal safety recitation
-    language blocklist prohibited_content spii"""
+    language blocklist prohibited_content spii error_toxic"""
 _INTERRUPTIONS = """abort aborted cancelled error timeout incomplete other pause_turn steered
     repetition malformed_function_call insufficient_system_resource"""
 _CUT_OFF = frozenset(f"{_LIMITS} {_FILTERS} {_INTERRUPTIONS}".replace("_", "").split())

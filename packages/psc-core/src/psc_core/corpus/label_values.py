@@ -31,7 +31,7 @@ def label_spelling(value: Any) -> str:
 
 def label_key(value: Any) -> str:
     """The text that all spellings of one class share, such as yes and Yes, or 1, 1.0 and true."""
-    text = label_spelling(value).lower()
+    text = label_spelling(value).lower().replace("\u2019", "'")
     if text in _TRUTH_VALUES:
         return _TRUTH_VALUES[text]
     if not _NUMBER.fullmatch(text) or _VERSION.fullmatch(text):

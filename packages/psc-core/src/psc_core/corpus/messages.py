@@ -44,6 +44,10 @@ def read_message(entry: dict[str, Any], cut_off: bool) -> list[Message]:
     role = _pop_role(fields)
     has_content = any(key in fields for key in _CONTENT_FIELDS)
     content = _pop_content(fields, role)
+    if is_analysis(fields):
+        del fields["channel"]
+        content.thoughts.append(content.text)
+        content.texts = []
     _pop_reasoning(fields, content)
     _pop_tool_calls(fields, content)
     _refuse_media(fields)
@@ -77,6 +81,11 @@ def is_finished(message: Message) -> bool:
     """Whether nothing in an assistant's message says that it was cut off."""
     incomplete = message.get("status") in ("incomplete", "in_progress")
     return not (incomplete or message.get("finished") is False or is_cut_off(message))
+
+
+def is_analysis(entry: dict[str, Any]) -> bool:
+    """Whether an entry is gpt-oss's reasoning, which its Harmony format gives as a message."""
+    return entry.get("channel") == "analysis" and entry.get("role") != "tool"
 
 
 def unwrapped(entry: dict[str, Any]) -> dict[str, Any]:

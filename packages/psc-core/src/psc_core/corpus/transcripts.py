@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from psc_core.corpus.finish_reasons import is_cut_off
 from psc_core.corpus.message_parts import (
     as_json,
     reasoning_text,
@@ -9,7 +10,7 @@ from psc_core.corpus.message_parts import (
     tool_result,
     without_nulls,
 )
-from psc_core.corpus.messages import Message, is_finished, read_message, unwrapped
+from psc_core.corpus.messages import Message, is_analysis, is_finished, read_message, unwrapped
 from psc_core.io.json_rows import parse_json
 from psc_core.io.table_reader import MAX_CHARACTERS
 
@@ -38,7 +39,11 @@ def as_entries(cell: Any, role: str) -> list[dict[str, Any]]:
     values = cell if isinstance(cell, list) else [cell]
     if not values or any(map(_is_message, values)):
         return read_entries(values)
-    return [{"role": role, "content": values}]
+    entry: dict[str, Any] = {"role": role, "content": values}
+    # A choice of the completions API is a text with its finish reason, and has no role.
+    if any(isinstance(value, dict) and is_cut_off(value) for value in values):
+        entry["finished"] = False
+    return [entry]
 
 
 def read_messages(entries: list[dict[str, Any]], cut_off: bool = False) -> list[Message]:
@@ -71,7 +76,7 @@ def read_messages(entries: list[dict[str, Any]], cut_off: bool = False) -> list[
             _extend_turn(messages[-1], additions[0])
         else:
             messages += additions
-        previous_type = item_type
+        previous_type = "reasoning" if is_analysis(entry) else item_type
     return messages
 
 

@@ -43,6 +43,11 @@ _NO_END = regex.compile(
     | \b (?: [Aa]pprox | [Ee]qn?s? | Thm | Prop | Lem | Cor | Def | Ch(?:ap)?
            | Sect | Vol | Ex | Figs )
       (?<stop>\.) (?=\h++[(\d$])
+    # A time before its zone or its day, and a country before a name such as `First Army`.
+    | \b (?i:[ap]\.m) (?<stop>\.)
+      (?= \h++ (?: Eastern | Central | Mountain | Pacific | [A-Z]{1,3}T | UTC
+                 | (?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day ) \b )
+    | \b \p{Lu}\.\p{Lu} (?<stop>\.) (?=\h++(?:First|Second|Third)\b(?!,|[ ]\p{Ll}|[ ]I\b))
     # A double first name, and initials and abbreviations in Cyrillic.
     | \b \p{Lu}\.-\p{Lu} (?<stop>\.)
     | \b \p{Cyrillic} (?<stop>\.) (?=[ ]\p{Cyrillic}\.)
