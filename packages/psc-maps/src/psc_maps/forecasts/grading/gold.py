@@ -27,7 +27,10 @@ _CHOICE = regex.compile(
     # What follows is the choice's text, unless the letter is an initial, as in C. S. Lewis.
     r"(?: +(?![A-Z]\.)(?P<text>[^-+*/^(\\].*))?"
 )
-_DATE_OR_TIME = regex.compile(r"\d+([-/.:])\d+\1\d+|\d\d?:\d\d(?i: ?[ap]\.?m)?|\d{4}[-\u2013]\d+")
+_DATE_TIME_OR_SCORE = regex.compile(
+    r"\d+([-/.:])\d+\1\d+|\d\d?:\d\d|\d\d?(?::\d\d)? *(?i:[ap]\.?m)|\d+[-\u2013]\d+"
+    r"|\d+(?:st|nd|rd|th) (?i:century)"
+)
 _YEAR = regex.compile(r"1\d{3}|20\d\d")
 _QUOTED = r"'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\""
 
@@ -126,14 +129,14 @@ def _checks(answer: str) -> list[Check]:
 
     as_phrase = partial(words.is_right_phrase, answer)
     as_mathematics = partial(mathematics.is_right, answer)
-    if _DATE_OR_TIME.fullmatch(bare):
+    if _DATE_TIME_OR_SCORE.fullmatch(bare):
         return [as_phrase]
     if regex.fullmatch(r"-?\d+,\d{1,2}", bare):  # Two roots, or a decimal comma.
         return [as_mathematics, partial(mathematics.is_right, bare.replace(",", ", "))]
     as_list = regex.sub(r",? +(?:and|or) +", ", ", bare)
     if as_list != bare and mathematics.is_formula(as_list) and regex.search(r"\d", bare):
         return [partial(mathematics.is_right, as_list)]
-    if bare.isalpha() and number_values(bare):  # As in "five".
+    if bare[0].isalpha() and number_values(bare):  # As in "five".
         return [as_phrase, as_mathematics]
     if number_values(bare) or regex.search(r"\\[a-zA-Z]|[\^=]", bare):
         return [as_mathematics]

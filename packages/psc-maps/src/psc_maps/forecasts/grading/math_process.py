@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -19,6 +20,8 @@ from psc_core import PscError
 TIME_LIMIT = 10.0
 """One comparison may take this many seconds."""
 _READY = "ready\n"
+_TINY = 1e-3
+"""Numbers below this must also agree to this share of their size."""
 
 
 class UndecidedError(Exception):
@@ -81,15 +84,28 @@ are_equal = _MathProcess().are_equal
 """Whether two pieces of LaTeX are the same answer. It may raise `UndecidedError`."""
 
 
+def _are_tiny_and_different(gold: Any, answer: Any) -> bool:
+    """math-verify rounds to six places, and so takes any two tiny numbers for equal."""
+    if not all(getattr(parsed, "is_number", False) for parsed in (gold, answer)):
+        return False
+    expected = gold.doit().evalf()
+    given = answer.doit().evalf()
+    size = max(abs(expected), abs(given))
+    return bool(size < _TINY and abs(expected - given) > _TINY * size)
+
+
 def _serve() -> None:
     """Answer each line of the standard input with one line, until it closes."""
     from math_verify import LatexExtractionConfig, parse, verify
+
+    # math-verify would take the t of 3t for a unit, and drop it.
+    normalization = replace(LatexExtractionConfig().normalization_config, units=False)
 
     @lru_cache(maxsize=1024)
     def parsed(latex: str) -> Any:
         return parse(
             rf"$$\boxed{{{latex}}}$$",
-            [LatexExtractionConfig(boxed_match_priority=0)],
+            [LatexExtractionConfig(boxed_match_priority=0, normalization_config=normalization)],
             extraction_mode="first_match",
             parsing_timeout=None,
         )
@@ -97,11 +113,13 @@ def _serve() -> None:
     replies, sys.stdout = sys.stdout, sys.stderr  # Whatever a library prints is no reply.
     print(_READY, end="", file=replies, flush=True)
     for line in sys.stdin:
-        gold, answer, time_limit = json.loads(line)
+        gold_latex, answer_latex, time_limit = json.loads(line)
         faulthandler.dump_traceback_later(time_limit, exit=True)
-        equal = verify(
-            parsed(gold), parsed(answer), allow_set_relation_comp=True, timeout_seconds=None
-        )
+        gold = parsed(gold_latex)
+        answer = parsed(answer_latex)
+        equal = verify(gold, answer, allow_set_relation_comp=True, timeout_seconds=None)
+        with suppress(TypeError):  # Some numbers of sympy's, such as 0/0, have no size.
+            equal = equal and not _are_tiny_and_different(gold[0], answer[0])
         faulthandler.cancel_dump_traceback_later()
         print(json.dumps(bool(equal)), file=replies, flush=True)
 

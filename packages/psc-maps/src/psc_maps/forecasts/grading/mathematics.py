@@ -9,9 +9,10 @@ import regex
 from psc_maps.forecasts.grading import math_process
 from psc_maps.forecasts.grading.numbers import (
     DIGITS,
-    NUMBER_WORDS,
+    IN_WORDS,
     SCALE,
     are_same_number,
+    digits_and_base,
     number_values,
 )
 from psc_maps.forecasts.grading.statements import Statement, statements, without_markup
@@ -58,11 +59,24 @@ _CONCLUSION = regex.compile(r"[,;:=]\s|\b(?:so|and|but|then|which|or|is|are|leav
 _CONJUNCTION = regex.compile(r",? (?:and|or) (?:[a-z] ?= ?)?")
 _COMMA = regex.compile(r", (?:[a-z] ?= ?)?")
 _SENTENCE_END = regex.compile(r"[.!?]\**\s|[\n\u3002]")
-_DENIED = regex.compile(r"(?<=\b(?:not|rather than|instead of) )")
+_DENIED = regex.compile(r"(?<=\b(?:not|(?:rather|greater|less|fewer) than|instead of) \}? ?)")
 _CONFIDENCE = regex.compile(r"^\W*confidence\b.*", regex.I | regex.M)
 _CHOICE_WITH_VALUE = regex.compile(r"\([A-E]\)(?:\s|\\ )+(?P<value>[^-+*/^].*|-\d.*)")
-_NUMBER_WORD = regex.compile(rf"\b(?!one\b)(?:{'|'.join(NUMBER_WORDS)})(?![\w-])(?<!-\w+)")
+_NUMBER_WORD = regex.compile(rf"(?<![\w-])(?!one\b(?! hundred| thousand))(?>{IN_WORDS})(?![\w-])")
 """The word "one" is more often a pronoun."""
+_UNIT_AS_TEXT = regex.compile(
+    r"(?<=[\d})]|\\pi|\\circ|\\Omega|\d[a-zA-Z]{2,3}|(?<![\\a-zA-Z])[a-zA-Z])"
+    r"(?:(?:\\[,; ]|[ ~/]|\\cdot){0,4}\\(?:text|mbox|mathrm) ?\{"
+    rf"(?![^{{}}]*(?:\b(?:or|and|not|per ?cent)\b|{SCALE})| ?[ei]\}})"
+    r"(?:[\p{L} ./-]{1,40}(?:\^[23])?| ?\([\w ]{1,40}\))\}(?:\^(?:\d|\{-?\d\}))?){1,4}"
+    r"(?= *(?:[}$,.\n]|\\[)\]]|\Z))"
+)
+"""A unit in LaTeX. Once its markup is gone, the N of 12 N could be a variable."""
+_PLAIN_UNIT = regex.compile(
+    rf"(?<=[\d}})]|\\pi) +(?!{_FUNCTION}\b)(?:m|[ckm]m|kg|ft|in|(?:square |cubic )?[a-z]{{3,}})"
+    r"(?:\^\{?[23]\}?)?$"
+)
+_REPEATING_DECIMAL = regex.compile(r"(\d*)\.(\d{0,20})\\(?:overline|bar)\{(\d{1,20})\}")
 _SIGNS = {
     "\u03c0": r"\pi ",
     "\u00d7": r"\times ",
@@ -101,6 +115,11 @@ def is_right(gold: str, response: str) -> bool:
 
 def _as_latex(text: str) -> str:
     text = regex.sub(r"<<[^<>\n]*>>", "", text)  # GSM8K's calls of a calculator.
+    text = regex.sub(r"(?<=\\\\)\[[\d.]+(?:pt|ex|em|mm)\]", "", text)  # A gap between rows.
+    text = regex.sub(r"(?<=\d)\^\{?\\(?:text|mathrm)\{(?:st|nd|rd|th)\}\}?", "th", text)
+    text = text.replace(r"\degree", r"^\circ").replace(r"\varnothing", r"\emptyset")
+    text = _REPEATING_DECIMAL.sub(_as_fraction, text)
+    text = _UNIT_AS_TEXT.sub("", text)
     text = regex.sub(r"(?<!(?:\d|plus or) )\b(?:minus|negative) (?=\d)", "-", text)
     text = regex.sub(r"\u221a(\d+|\([^()]*\))", r"\\sqrt{\1}", text)
     text = regex.sub(
@@ -116,6 +135,13 @@ def _as_latex(text: str) -> str:
         text,
     )
     return text.translate(str.maketrans(_SIGNS))
+
+
+def _as_fraction(decimal: regex.Match[str]) -> str:
+    whole, fixed, period = decimal.groups()
+    numerator = int(whole + fixed + period) - int(whole + fixed or "0")
+    denominator = "9" * len(period) + "0" * len(fixed)
+    return rf"\frac{{{numerator}}}{{{denominator}}}"
 
 
 def _result(response: str, gold: str) -> str | None:
@@ -244,13 +270,21 @@ def _as_result(match: regex.Match[str], wants_number: bool) -> str | None:
 def _are_equal(gold: str, result: str) -> bool:
     if _squeezed(gold) == _squeezed(result):
         return True
+    if digits_and_base(gold) and digits_and_base(result):  # math-verify ignores the base.
+        return digits_and_base(gold) == digits_and_base(result)
     gold_values = number_values(gold)
     if gold_values and not regex.search(r", |\b(?:and|or)\b", result):
         result = _right_side(result)
     is_list = not gold_values and "," in gold
+    if is_list and result.count(",") == gold.count(", "):  # 240,120 is then two numbers.
+        result = regex.sub(r"(?<=\d),(?=\d)", ", ", result)
     result_values = [] if is_list else number_values(result)
     if gold_values and result_values:
         return are_same_number(gold_values, result_values)
+    if not gold_values and gold.endswith("%"):  # The sign may be left out, as after a plain number.
+        without_signs = [regex.sub(r"\\?%$", "", latex) for latex in (gold, result)]
+        if _are_equal(*without_signs):
+            return True
     return math_process.are_equal(
         _for_math_verify(gold, gold_values), _for_math_verify(result, result_values)
     )
@@ -267,6 +301,9 @@ def _squeezed(latex: str) -> str:
 def _for_math_verify(latex: str, values: list[Decimal]) -> str:
     if len(values) == 1:
         return f"{values[0]:f}"
+    latex = _PLAIN_UNIT.sub("", latex)
+    # These commas part thousands, and not the items of a list.
+    latex = regex.sub(r"(?<=\d)\{,\}(?=\d{3})|(?<=(?<!\\)\{-?[\d,]+),(?=\d{3}[\d,]*\})", "", latex)
     latex = regex.sub(r"(?<![\\a-zA-Z])(sqrt|pi|sin|cos|tan|log|ln)(?![a-zA-Z])", r"\\\1", latex)
     latex = regex.sub(r"(?<=\d) (\d+)/(\d+)", r"\\frac{\1}{\2}", latex)  # As in "2 1/2".
     return regex.sub(r"(?<!\\)\$", "", latex).replace("**", "^")

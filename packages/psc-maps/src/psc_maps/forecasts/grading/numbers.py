@@ -21,7 +21,8 @@ _SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12, "\u4e07": 
 SCALE = "|".join(_SCALES)
 _UNIT = (
     r"(?!(?:pi|or|and|sqrt|sin|cos|tan|log|ln)\b)"
-    r"(?:(?<=[\s/~,;])(?:[a-z]{2,}|[mgsh]\b)|[a-z]{4,}|[ckm]m|[km]g|ml|ft|st|nd|rd|th|\p{Han}+)"
+    r"(?:(?<=[\s/~,;])(?:(?:[kmM]?(?:Hz|Pa|eV|[JLNVW])|[Kmgsh])\b|[a-z]{2,})"
+    r"|[a-z]{4,}|[ckm]m|[km]g|ml|ft|st|nd|rd|th|\p{Han}+)"
 )
 """A word after a number. Without a space, a few letters are variables, as in 2xy."""
 _QUANTITY = regex.compile(
@@ -29,11 +30,23 @@ _QUANTITY = regex.compile(
     \s*(?P<scale>{SCALE})?
     (?P<percent>\\?%|per\ ?cent)?
     (?:\s?\p{{Sc}})?
-    (?:(?:\s|\\[,;\ ]|~)*{_UNIT}(?:[\ /]{_UNIT}){{0,2}}(?:\^\{{?[23]\}}?)?)?""",
+    (?:(?:\s|\\[,;\ ]|~)*{_UNIT}(?:(?:\ +|/){_UNIT}){{0,2}}(?:\^\{{?[23]\}}?)?)?""",
     regex.X,
 )
-NUMBER_WORDS = """zero one two three four five six seven eight nine ten eleven twelve thirteen
-fourteen fifteen sixteen seventeen eighteen nineteen twenty""".split()  # noqa: SIM905
+_UP_TO_NINETEEN = """zero one two three four five six seven eight nine ten eleven twelve thirteen
+fourteen fifteen sixteen seventeen eighteen nineteen""".split()  # noqa: SIM905
+_TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
+_WORD_VALUES = {word: value for value, word in enumerate(_UP_TO_NINETEEN)} | {
+    word: 10 * tens for tens, word in enumerate(_TENS, 2)
+}
+_BELOW_100 = (
+    rf"(?:(?:{'|'.join(_TENS)})(?:[- ](?:{'|'.join(_UP_TO_NINETEEN[1:10])})\b)?"
+    rf"|(?:{'|'.join(_UP_TO_NINETEEN)})\b)"
+)
+_BELOW_1000 = rf"{_BELOW_100}(?: hundred(?:(?: and)? {_BELOW_100})?)?"
+IN_WORDS = rf"{_BELOW_1000}(?: thousand(?:(?: and)? {_BELOW_1000})?)?"
+"""A number below a million, spelt out in English."""
+_IN_A_BASE = regex.compile(r"\(?(?P<digits>-?[\dA-F.]+)\)?_\{?\(?(?P<base>\d+|[a-z]{3,})\)?\}?")
 
 
 def number_values(text: str) -> list[Decimal]:
@@ -42,8 +55,8 @@ def number_values(text: str) -> list[Decimal]:
     50% is 0.5 or 50, and 4 million is 4000000 or 4, since a question may ask for either.
     """
     text = without_markup(text)
-    if text.lower() in NUMBER_WORDS:
-        return [Decimal(NUMBER_WORDS.index(text.lower()))]
+    if regex.fullmatch(IN_WORDS, text.lower()):
+        return [Decimal(_value_of_words(text.lower()))]
     quantity = _QUANTITY.fullmatch(text)
     if not quantity:
         return []
@@ -56,6 +69,29 @@ def number_values(text: str) -> list[Decimal]:
     if quantity["scale"]:
         return [value.scaleb(_SCALES[quantity["scale"]]), value]
     return [value.scaleb(-2), value] if quantity["percent"] else [value]
+
+
+def _value_of_words(text: str) -> int:
+    thousands = 0
+    rest = 0
+    for word in regex.split(r" and |[- ]", text):
+        if word == "thousand":
+            thousands = rest
+            rest = 0
+        elif word == "hundred":
+            rest *= 100
+        else:
+            rest += _WORD_VALUES[word]
+    return 1000 * thousands + rest
+
+
+def digits_and_base(text: str) -> tuple[str, str] | None:
+    """Return the two parts of a numeral such as 52_8, or None for any other text."""
+    numeral = _IN_A_BASE.fullmatch(without_markup(text))
+    if not numeral:
+        return None
+    base = numeral["base"]
+    return numeral["digits"], str(_WORD_VALUES.get(base, base))
 
 
 def are_same_number(gold: list[Decimal], answer: list[Decimal]) -> bool:

@@ -14,7 +14,12 @@ _BETWEEN_BOXES = regex.compile(
     r"(?:[\s$,;]|\\[][(),; ]|\\q?quad|(?:\\text\{\s*)?(?:and|or)(?:\s*\})?|\w\s*=)+"
 )
 _JOINER = regex.compile(r"(?<!\\)[,;]|and|or")
-_TAG = regex.compile(rf"<answer>\s*(?P<text>(?:(?!<answer>).){{1,{_LONGEST}}}?)</answer>", regex.S)
+_OPENING_TAG = r"<answer>|<\|begin_of_box\|>"
+_TAG = regex.compile(
+    rf"(?:{_OPENING_TAG})\s*(?P<text>(?:(?!{_OPENING_TAG}).){{1,{_LONGEST}}}?)"
+    r"(?:</answer>|<\|end_of_box\|>)",
+    regex.S,
+)
 _HASHES = regex.compile(
     r"(?<!#)####[ \t]*(?P<text>[^\s#][^\n]{0,80}(?=\s*\Z)"
     r"|[-\p{Sc}]*\d[\d,./%]*(?=[ \t\r]*\n))"
@@ -33,8 +38,14 @@ _PHRASE = regex.compile(
     (?:[\s:]|\*+(?=[\s:]))*""",
     regex.I | regex.M | regex.X,
 )
+_SUPPOSITION = regex.compile(
+    r"(?<=\b(?:if|had|otherwise)\b[^.\n]{0,200}would be\W*)|(?<=would be\W*)[^.\n]{0,200}\bif\b",
+    regex.I,
+)
+"""It matches after "the answer would be", in a sentence about a question that was not asked."""
 _SENTENCE = regex.compile(
-    r"(?:\$\$.*?\$\$|\\\[.*?\\\]|(?!(?<!\b[A-Z]|\b(?:Mrs?|Dr|St))[.!?][*]*\s+\p{Lu})[^\n\u3002])*",
+    r"(?:\$\$.*?\$\$|\\\[.*?\\\]"
+    r"|(?!(?<!\b[A-Z]|\b(?:Mrs?|Ms|Dr|St|Mt|Jr|Sr|vs?))[.!?][*]*\s+\p{Lu})[^\n\u3002])*",
     regex.S,
 )
 _TEXT_COMMAND = regex.compile(r"\\(?:text(?:bf|it|rm)?|math(?:rm|bf|it)|mbox)\s*\{([^{}]*)\}")
@@ -69,7 +80,10 @@ def statements(text: str) -> list[Statement]:
             placed.append((mark.start(), Statement(mark["text"].strip(), enclosed=True)))
     for mark in _last_matches(_PHRASE, text):
         sentence = _SENTENCE.match(text, mark.end(), mark.end() + _LONGEST)[0].strip()
-        if sentence and not (_BOX.search(sentence) or "<answer>" in sentence):
+        follows_an_answer = any(position < mark.start() for position, _ in placed)
+        if follows_an_answer and _SUPPOSITION.match(text, mark.end()):
+            continue
+        if sentence and not (_BOX.search(sentence) or regex.search(_OPENING_TAG, sentence)):
             placed.append((mark.end(), Statement(sentence, enclosed=False)))
     placed.sort(key=lambda pair: pair[0], reverse=True)
     return [statement for _, statement in placed]

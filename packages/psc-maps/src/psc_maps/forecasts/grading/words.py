@@ -24,13 +24,20 @@ _OPENING_LETTER = regex.compile(
 )
 _LISTED_LETTER = regex.compile(r"^[-\s]*\(?([A-J])[).:]\s", regex.M)
 _PICKED_LETTER = regex.compile(
-    rf"(?i:\b(?:choose|chose|pick|select|go with) (?:option |choice )?){_LETTER}"
+    rf"(?i:\b(?:choose|chose|pick|select|go with|I(?:'d| would) say) (?:option |choice )?){_LETTER}"
     rf"|{_LETTER}\)? is (?:the )?(?:correct|right|best|answer)\b"
 )
+_NAMED_LETTER = regex.compile(
+    r"(?<!\b(?:not|than|nor) )(?:\b(?i:option|choice) \(?(?P<letter>[A-J])\b|\((?P<letter>[A-J])\))"
+    r"(?!\)? is (?:wrong|incorrect|not)\b)"
+)
+"""A letter that is surely a choice, as that of vitamin A is not."""
 _SENTENCE_END = regex.compile(r"(?<=[.!?])\s+|[\n\u3002]")
 
 _TRUTH = regex.compile(
-    r"\b(?P<negation>not |n't )?(?P<word>yes|true|false|no(?![ -]\w))\b(?! or\b)(?<!\bor \w+)",
+    r"(?P<negation>\bnot |n['\u2019]t )?"
+    r"\b(?P<word>yes|true|false|no(?![ -](?!(?:it|they|he|she|there|you|because|since|as)\b)\w))\b"
+    r"(?! or\b| and no\b(?! \w))(?<!\bor \w+|\byes and no)",
     regex.I,
 )
 
@@ -70,6 +77,8 @@ def _choice(response: str) -> str | None:
 
 def _only_letter(text: str) -> str | None:
     letters = {match["letter"].upper() for match in _LETTERS.finditer(text)}
+    if len(letters) > 1 and not regex.search(r"\b(?:and|or)\b", text):
+        letters = {match["letter"] for match in _NAMED_LETTER.finditer(text)}
     return letters.pop() if len(letters) == 1 else None
 
 
@@ -77,8 +86,6 @@ def is_right_truth(truth: bool, response: str) -> bool:
     """Compare the marked yes or no, or else the one that opens the response, or else the last."""
     for statement in statements(response):
         text = without_markup(statement.text)
-        if regex.match(r"no (?:because|since|as|it)\b", text, regex.I):
-            return not truth
         said = _TRUTH.search(text)
         if said:
             return _truth_of(said) == truth
@@ -86,7 +93,9 @@ def is_right_truth(truth: bool, response: str) -> bool:
     said = _TRUTH.match(text)
     if not said:
         mentions = list(_TRUTH.finditer(text[-_ENDING:]))
-        said = mentions[-1] if mentions else None
+        # "It is true that they look alike" concedes a point, if anything else gives an answer.
+        answers = [word for word in mentions if not word.string.startswith(" that", word.end())]
+        said = (answers or mentions)[-1] if mentions else None
     return said is not None and _truth_of(said) == truth
 
 
@@ -99,8 +108,10 @@ def is_right_phrase(phrase: str, response: str) -> bool:
     """Return whether the phrase stands in the marked answer, or anywhere if none is marked.
 
     Case, accents, punctuation and articles do not count, and a phrase after "not" is denied.
+    A marked answer that offers the phrase "or" another is a hedge.
     """
-    text = without_markup(_stated_phrase(response))
+    stated = _stated_phrase(response)
+    text = without_markup(stated)
     phrase = without_markup(phrase)
     if text.casefold() == phrase.casefold():
         return True
@@ -110,10 +121,15 @@ def is_right_phrase(phrase: str, response: str) -> bool:
     if not wanted:
         return phrase in text
     without_articles = [word for word in wanted if word not in _ARTICLES]
-    if without_articles:
+    if wanted[-1] == "a":  # A last A is a letter, as in vitamin A.
+        wanted = wanted[1:] if wanted[0] == "the" else wanted
+    elif without_articles:
         wanted = without_articles
         said = [word for word in said if word not in _ARTICLES]
-    pattern = rf"(?<! (?:not|neither|nor)) {regex.escape(' '.join(wanted))} "
+    pattern = rf"(?<! (?:not|neither|nor|(?:is|was)n t)) {regex.escape(' '.join(wanted))} "
+    # After a comma or a bracket, "or" gives another name for the same thing.
+    if stated != response and regex.search(r"\w or ", text):
+        pattern = rf"(?<! or){pattern}(?!or )"
     return bool(regex.search(pattern, f" {' '.join(said)} "))
 
 
@@ -133,6 +149,7 @@ def _stated_phrase(response: str) -> str:
 def _words(text: str, keep_case: bool) -> list[str]:
     decomposed = unicodedata.normalize("NFKD", text)
     text = unicodedata.normalize("NFC", regex.sub(r"(?<=\p{Latin})\p{M}+", "", decomposed))
-    text = regex.sub(r"(?<=\b\p{Lu})\.(?=\p{Lu}\b)", "", text)  # U.S.A. is USA.
+    # U.S.A. is USA, J. K. is JK, and p.m. is pm.
+    text = regex.sub(r"(?<=\b\p{L})\.(?=\p{L}\b)|(?<=\b\p{Lu})\. (?=\p{Lu}\.)", "", text)
     text = regex.sub(r"(?<=\d),(?=\d{3}\b)", "", text).replace("&", " and ")
     return _TOKEN.findall(text if keep_case else text.casefold())
