@@ -57,7 +57,7 @@ class Clause(Unit):
 class Plugin:
     @hookimpl
     def register_units(self, register):
-        register("clause", "For tests.", Clause)
+        register("comma", "For tests.", Clause)
 
 
 plugins().add("unit tests", Plugin())
@@ -309,7 +309,7 @@ def test_a_greedy_regeneration_and_peek_stop_where_the_unit_does(real, tmp_path,
         ("paragraph", "\n\n"),
         ("line", "\n"),
         ("sentence", "."),
-        ("clause", ","),
+        ("comma", ","),
         ("turn", "assistant\n"),
     ],
 )
@@ -321,7 +321,7 @@ def test_the_carrier_follows_the_unit(tmp_path, llama, corpus, unit, carrier):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("unit", ["line", "sentence", "turn", "tokens:3", "clause"])
+@pytest.mark.parametrize("unit", ["line", "sentence", "turn", "tokens:3", "comma"])
 def test_every_decoder_and_probe_takes_every_unit(psc, llama, unit):
     rows = [
         {
