@@ -13,6 +13,7 @@ import torch
 from transformers import AutoTokenizer
 
 from psc_capture import capture
+from psc_capture.store.plan import StorePlan
 from psc_capture.tracing import passes as forward_passes
 from psc_core import (
     PscError,
@@ -21,6 +22,7 @@ from psc_core import (
     Store,
     Subject,
     Unit,
+    Workers,
     decode,
     hookimpl,
     load_model,
@@ -448,3 +450,17 @@ def test_a_store_that_was_begun_with_other_tokens_is_not_finished(psc, llama, co
     assert "an earlier release found other boundaries" in psc(*words).err
     Path("s/000001.parquet").unlink()
     assert "Cannot finish" in psc(*words, fails=True).err
+
+
+def test_a_store_that_another_process_begins_during_the_survey_is_finished(
+    tmp_path, llama, corpus, monkeypatch
+):
+    survey = StorePlan._survey
+
+    def survey_while_another_writes(plan, takes_fingerprints):
+        monkeypatch.undo()
+        capture(corpus, llama, tmp_path / "s", workers=Workers(shard=(0, 2), part_size=10))
+        return survey(plan, takes_fingerprints)
+
+    monkeypatch.setattr(StorePlan, "_survey", survey_while_another_writes)
+    assert capture(corpus, llama, tmp_path / "s", workers=Workers(shard=(1, 2), part_size=10))

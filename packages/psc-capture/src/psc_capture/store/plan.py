@@ -110,7 +110,8 @@ class StorePlan:
     def _has_other_boundaries(self) -> bool:
         """Whether the shards that exist hold other tokens or units than today's rules give."""
         earlier = self.output.earlier
-        if not earlier:
+        # A store that appeared during the survey was begun by another process of this very job.
+        if not earlier or not self.survey.takes_fingerprints:
             return False
         if any(
             earlier.counts.get(key, 0) != self.survey.counts[key] for key in ("examples", "cut")

@@ -29,7 +29,7 @@ class Survey:
     def __init__(self, division: Division, held_out: float, takes_fingerprints: bool) -> None:
         self._division = division
         self._held_out = held_out
-        self._takes_fingerprints = takes_fingerprints
+        self.takes_fingerprints = takes_fingerprints
         self.rows = 0
         self.counts = Counter[str]()
         """Of documents, examples, each split's examples, and the units that are left out."""
@@ -60,7 +60,7 @@ class Survey:
             self.empty_documents += 1
             if document.server_error is None:
                 self.remarks[f"have no {self.wanted}"] += 1
-        elif self._takes_fingerprints:
+        elif self.takes_fingerprints:
             self.fingerprints.add(fingerprint(document.id, divided.tokens, divided.boundaries))
 
     @property
