@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 
 import psc_capture
 from made_up import SMALL_MODEL, random_paragraphs, save_random_model, write_jsonl
+from measuring import psc
 
 TURNS = 200
 REPEATS = 3
@@ -30,6 +31,13 @@ def capture_seconds(folder: Path, name: str, row: dict) -> float:
     return min(times)
 
 
+def command_seconds(folder: Path, name: str) -> float:
+    """The processor time of the whole command, on the corpus that `capture_seconds` has written."""
+    output = folder / f"{name}-command"
+    run = psc("capture", folder / f"{name}.jsonl", "-m", folder / "model", "-o", output)
+    return run.processor_seconds
+
+
 def main(tokenizer_name: str = SMALL_MODEL) -> None:
     draw = random.Random(0)
     messages = []
@@ -42,8 +50,13 @@ def main(tokenizer_name: str = SMALL_MODEL) -> None:
         save_random_model(folder / "model", tokenizer_name)
         response = capture_seconds(folder, "response", {"prompt": "Go on.", "completion": joined})
         chat = capture_seconds(folder, "chat", {"messages": messages})
+        report("With the model loaded", response, chat)
+        report("As a command", command_seconds(folder, "response"), command_seconds(folder, "chat"))
+
+
+def report(setting: str, response: float, chat: float) -> None:
     ratio = chat / response
-    print(f"One response takes {response:.2f} s, and {TURNS} turns {ratio:.1f} times that")
+    print(f"{setting}: one response takes {response:.2f} s, {TURNS} turns {ratio:.2f} times that")
 
 
 if __name__ == "__main__":
