@@ -146,7 +146,10 @@ class Map(Displayed):
         self._require_shapes(activations, context)
         header = self.header
         blocks = header.inputs.blocks(header.model.layers)
-        inputs = self.inputs.apply_(build_inputs(blocks, header.sites, activations, context))
+        features = build_inputs(blocks, header.sites, activations, context)
+        if features.shape[1] != len(self.inputs.mean):
+            raise PscError("The map is damaged: its header describes other inputs than it takes.")
+        inputs = self.inputs.apply_(features)
         network = self.network.to(find_device(torch, self.device))
         return self.targets.undo(predict(network, inputs)).numpy()
 
