@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 import torch
+import transformers
 from huggingface_hub import constants
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -14,6 +15,11 @@ from support import tiny
 
 NAME = "someone/tiny"
 LATEST, OLDER = "a" * 40, "b" * 40
+
+pytestmark = pytest.mark.skipif(
+    transformers.__version__.startswith("4."),
+    reason="transformers 4 records a model's commit, and cannot be put offline once imported",
+)
 
 
 @pytest.fixture
