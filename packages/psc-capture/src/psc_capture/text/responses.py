@@ -106,9 +106,9 @@ class ResponseWriter:
             if written:
                 return written
         if has_markup(parts):
-            thinking = self._with_thinking_on(document, prompt, markers)
-            if thinking:
-                return self._write_switched_on(thinking, markers)
+            written = self._write_with_thinking_on(document, prompt, markers)
+            if written:
+                return written
         return _verbatim(prompt, parts, markers)
 
     def _write_fields(
@@ -122,18 +122,18 @@ class ResponseWriter:
         written = turn.in_fields(reasoning, answer, markers) if turn else None
         if written:
             return written
-        thinking = self._with_thinking_on(document, prompt, markers)
-        if thinking:
-            return self._write_switched_on(thinking, markers)
+        written = self._write_with_thinking_on(document, prompt, markers)
+        if written:
+            return written
         parts = _between_markers(prompt, reasoning, answer, markers)
         written = self._write_inline(document, turn, prompt, parts, markers)
         written.remarks.append(_NO_PLACE)
         return written
 
-    def _with_thinking_on(
+    def _write_with_thinking_on(
         self, document: Document, prompt: str, markers: Markers
-    ) -> Document | None:
-        """The document with its template's switch for thinking on, if that is off by default."""
+    ) -> WrittenResponse | None:
+        """The response with its template's switch for thinking on, if that is off by default."""
         options = document.template_options
         chosen = any(switch in options for switch in _THINKING_SWITCHES)
         if chosen or not _is_closed_after(prompt, markers):
@@ -141,13 +141,10 @@ class ResponseWriter:
         for switch in _THINKING_SWITCHES:
             thinking = document.prompted(None, {switch: True})
             if not _is_closed_after(self._prompts.write(thinking), markers):
-                return thinking
+                written = self.write(thinking, markers)
+                written.remarks.append(_SWITCHED_ON)
+                return written
         return None
-
-    def _write_switched_on(self, document: Document, markers: Markers) -> WrittenResponse:
-        written = self.write(document, markers)
-        written.remarks.append(_SWITCHED_ON)
-        return written
 
 
 def _verbatim(prompt: str, parts: list[Part], markers: Markers) -> WrittenResponse:
