@@ -128,6 +128,14 @@ from .io.tensors import is_damaged_tensors as is_damaged_tensors
 from .io.tensors import gather as gather
 from .io.tensors import shard_file as shard_file
 
+# Folds and opponents
+from .corpus.folds import FOLDS as FOLDS
+from .corpus.folds import folds_of_groups as folds_of_groups
+from .store.opponents import Opponent as Opponent
+from .store.opponents import Opponents as Opponents
+from .store.opponents import describe_opponents as describe_opponents
+from .store.opponents import open_opponents as open_opponents
+
 # Devices and servers
 from .base.devices import has_bfloat16 as has_bfloat16
 from .base.devices import has_dtype as has_dtype

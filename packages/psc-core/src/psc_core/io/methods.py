@@ -6,13 +6,23 @@ from typing import Literal
 from pydantic import BaseModel
 
 Role = Literal[
-    "activations", "joint", "text", "blank", "cheat", "shuffled", "random", "peer", "other"
+    "activations",
+    "joint",
+    "text",
+    "blank",
+    "cheat",
+    "shuffled",
+    "random",
+    "untrained",
+    "peer",
+    "other",
 ]
 """The part that a method plays in a comparison, by what it is given.
 
 `activations`, `text` and `joint` get the activations, the visible text, or both. `blank` gets
-nothing, and `cheat` gets the reference. `shuffled`, `random` and `peer` get activations of another
-example, pushed in a random direction, or of another model.
+nothing, and `cheat` gets the reference. `shuffled` and `random` get activations of another example,
+or pushed in a random direction. `untrained` and `peer` get what the method that they control gets,
+but with the activations of a model with random weights, or of another trained model.
 """
 
 _ROLE_BY_READS: dict[frozenset[str], Role] = {
@@ -51,6 +61,10 @@ class Method(BaseModel):
     """None unless it is a control."""
     true_tokens: int | None = None
     """How many of the reference's tokens it is given, if it lies on the curve of cheats."""
+    model: str | None = None
+    """For an opponent, the model whose activations it reads."""
+    parameters: int | None = None
+    """The size of that model."""
 
     @classmethod
     def reading(cls, reads: Collection[str], family: str | None, description: str) -> "Method":

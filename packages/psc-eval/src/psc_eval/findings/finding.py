@@ -44,6 +44,8 @@ class Verdict(StrEnum):
     """There is nothing to compare with."""
     NO_INTERVAL = auto()
     """There are too few groups to compare."""
+    WITHHELD = auto()
+    """The comparison is not a fair one, for the finding's `reason`."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Finding:
     method: str
     evidence: Estimate | None = None
     """The contrast that decided it, or the estimate that was held against chance."""
+    reason: str | None = None
+    """Why there is no verdict, in a sentence that says what to do."""
 
     @property
     def control(self) -> str | None:

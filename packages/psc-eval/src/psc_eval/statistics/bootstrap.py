@@ -10,6 +10,12 @@ _MAX_BUNDLES = 4096
 """Beyond this many groups, they are resampled in random bundles. Bundles of independent
 groups are independent too, and the cost stops growing."""
 _WEIGHTS_AT_ONCE = 2**22
+SHARED_TRAINING = 2**0.5
+"""How much wider an interval must be if the outputs are cross-validated.
+
+Resampling sees each group as a test case only. But each also trained the fits that the others were
+scored by, so a chance likeness of two groups counts twice. That at most doubles the variance.
+"""
 
 
 class Bootstrap:

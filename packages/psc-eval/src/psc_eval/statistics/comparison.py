@@ -1,12 +1,12 @@
 """The one way from methods' outputs to estimates and paired contrasts."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
-from psc_eval.statistics.bootstrap import Bootstrap, interval
+from psc_eval.statistics.bootstrap import SHARED_TRAINING, Bootstrap, interval
 from psc_eval.statistics.estimate import Estimate, Kind, Statistic
 
 
@@ -37,9 +37,18 @@ class Comparison:
     """Several methods, measured by one metric on the same resamples of the same examples."""
 
     def __init__(
-        self, kind: Kind, metric: Metric, bootstrap: Bootstrap, outputs: Mapping[str, np.ndarray]
+        self,
+        kind: Kind,
+        metric: Metric,
+        bootstrap: Bootstrap,
+        outputs: Mapping[str, np.ndarray],
+        cross_validated: Collection[str] = (),
     ) -> None:
-        """`outputs` has `[examples]` for each method, with NaN where it has none."""
+        """`outputs` has `[examples]` for each method, with NaN where it has none.
+
+        The methods in `cross_validated` learnt from the other folds of these same examples.
+        """
+        self._cross_validated = cross_validated
         self._kind = kind
         self._metric = metric
         self._bootstrap = bootstrap
@@ -62,7 +71,7 @@ class Comparison:
         counted = self.answered_by(method, other)
         first = self.resample(method, counted)
         second = self.resample(other, counted)
-        difference = self.summarise(method, first - second, counted)
+        difference = self.summarise(method, first - second, counted, other)
         contrast = replace(difference, statistic="difference", other=other)
         bound = self._metric.highest_lower_bound(self._bootstrap, counted)
         if bound is None:
@@ -82,17 +91,22 @@ class Comparison:
             self._resampled[key] = self._metric.resample(self._bootstrap, outputs, counted)
         return self._resampled[key]
 
-    def summarise(self, method: str, resampled: np.ndarray, counted: np.ndarray) -> Estimate:
-        """Turn a value and its resamples, as `resample` gives them, into an estimate."""
+    def summarise(
+        self, method: str, resampled: np.ndarray, counted: np.ndarray, other: str | None = None
+    ) -> Estimate:
+        """Turn a value and its resamples into an estimate, or into a contrast with `other`."""
+        value, replicates = resampled[0], resampled[1:]
+        if method in self._cross_validated or other in self._cross_validated:
+            replicates = value + SHARED_TRAINING * (replicates - value)
         effective_groups = self._metric.effective_groups(self._bootstrap, counted)
-        low, high = interval(resampled[1:], effective_groups)
+        low, high = interval(replicates, effective_groups)
         return Estimate(
             kind=self._kind,
             statistic=self._metric.statistic,
             method=method,
             metric=self._metric.name,
             lower_is_better=self._metric.lower_is_better,
-            value=float(resampled[0]) if counted.any() else None,
+            value=float(value) if counted.any() else None,
             ci_low=low,
             ci_high=high,
             n=int(counted.sum()),
