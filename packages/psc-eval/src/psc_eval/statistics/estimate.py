@@ -6,8 +6,10 @@ from typing import Literal
 FEW_EXAMPLES = 100
 FEW_GROUPS = 30
 
-Kind = Literal["decoder", "map", "forecast", "steering"]
-Statistic = Literal["mean", "best", "value", "difference", "cheat_tokens", "tau", "cut_off"]
+Kind = Literal["decoder", "map", "contest", "forecast", "steering"]
+Statistic = Literal[
+    "mean", "best", "value", "difference", "chosen", "cheat_tokens", "tau", "cut_off"
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +19,8 @@ class Estimate:
     kind: Kind
     statistic: Statistic
     """`mean` and `best` go by the mean and the best of each example's samples. `value` is a
-    forecast's metric. `difference` is a contrast. `cut_off` is a share of unfinished texts."""
+    forecast's metric. `difference` is a contrast, and `chosen` a contrast of whichever method the
+    other folds chose. `cut_off` is a share of unfinished texts."""
     method: str
     """A decoder, a map, a reader, or a direction of steering."""
     metric: str
@@ -36,11 +39,21 @@ class Estimate:
     nearest: float | None = None
     """With `furthest`, a stretch of tokens before a forecast's event."""
     furthest: float | None = None
+    within: str | None = None
+    """The label, or `prompt`, whose value two examples must share to be compared."""
 
     value: float | None
     ci_low: float | None = None
     """With `ci_high`, the 95% interval. A single group gives none."""
     ci_high: float | None = None
+    detectable: float | None = None
+    """The smallest true lead over `other`, or over chance, that would be shown four times in five.
+
+    It is a size, and so positive even where lower is better."""
+    other_detectable: float | None = None
+    """The same for a lead of `other` over `method`."""
+    cross_validated: bool = False
+    """Whether the interval is widened because the folds' fits share their training data."""
     n: int
     groups: int = 0
     effective_groups: int = 0

@@ -1,9 +1,23 @@
 -- The SQL interface. docs/sql.md lists these views with the comment that stands above each.
 
+-- The answer to each question: `yes`, `not_shown`, or `withheld` for a `reason`. Decoders have no `target`.
+CREATE OR REPLACE VIEW findings AS
+SELECT run, target, question, verdict, method, control, metric, difference, ci_low, ci_high, groups,
+    detectable, reason
+FROM _findings;
+
+-- The labels, among which `fold` is the example's fold unless it is a label of the user's.
+CREATE OR REPLACE VIEW _decoder_labels AS
+SELECT labels.* REPLACE (coalesce(labels.fold, cast_to_type(folds.fold, labels.fold)) AS fold)
+FROM _labels labels
+LEFT JOIN (SELECT run, decoder, example, max(fold) AS fold FROM _predictions GROUP BY ALL) folds
+    USING (run, decoder, example);
+
 -- Every guess, skipped ones too. `kind` is `first`, `heading` or `body`. Your labels come last.
 CREATE OR REPLACE VIEW predictions AS
 SELECT example, decoder, text, reference, document, sample, skipped, condition, x, paragraph, kind,
-    repeats, run, labels.* EXCLUDE (run, decoder, map, example)
+    repeats, run, coalesce(labels.fold, cast_to_type(_predictions.fold, labels.fold)) AS fold,
+    labels.* EXCLUDE (run, decoder, map, example, fold)
 FROM _predictions LEFT JOIN _labels labels USING (run, decoder, example);
 
 -- The whole text of each tested document, as the model read it.
@@ -11,7 +25,7 @@ CREATE OR REPLACE VIEW transcripts AS SELECT document, text, run FROM _transcrip
 
 -- Each decoder, map, forecast's reader and steering's push, with its `role` in the comparison.
 CREATE OR REPLACE VIEW methods AS
-SELECT kind, target, name, role, description, run FROM _methods;
+SELECT kind, target, name, role, description, run, model, parameters FROM _methods;
 
 -- Each method beside each of its controls. `role` is the control's.
 CREATE OR REPLACE VIEW controls AS
@@ -62,7 +76,7 @@ WHERE skipped IS NULL;
 -- One value for each guess and metric. A failure is NULL, with its `error`. Your labels come last.
 CREATE OR REPLACE VIEW scores AS
 SELECT scored.*, labels.* EXCLUDE (run, decoder, map, example)
-FROM _scores scored LEFT JOIN _labels labels USING (run, decoder, example);
+FROM _scores scored LEFT JOIN _decoder_labels labels USING (run, decoder, example);
 
 -- Which way each metric is `better`: `higher`, `lower` or `neither`.
 CREATE OR REPLACE VIEW metrics AS
@@ -96,7 +110,7 @@ GROUP BY run, decoder, metric, better, condition, x, example;
 -- The mean and the best of an example's samples. A rubric's -1 is left out. Your labels come last.
 CREATE OR REPLACE VIEW example_scores AS
 SELECT scored.*, labels.* EXCLUDE (run, decoder, map, example)
-FROM _example_scores scored LEFT JOIN _labels labels USING (run, decoder, example);
+FROM _example_scores scored LEFT JOIN _decoder_labels labels USING (run, decoder, example);
 
 -- The examples that every decoder of the run was given. They are those of `summary`.
 CREATE OR REPLACE VIEW compared_examples AS
@@ -139,6 +153,7 @@ FROM _estimates WHERE statistic = 'difference'
 UNION ALL
 SELECT * REPLACE (
     other AS method, method AS other, -value AS value, -ci_high AS ci_low, -ci_low AS ci_high,
+    other_detectable AS detectable, detectable AS other_detectable,
     coalesce(other_run, run) AS run, if(other_run IS NULL, NULL, run) AS other_run
 )
 FROM _estimates WHERE statistic = 'difference' AND kind <> 'steering';
@@ -227,7 +242,8 @@ FROM _estimates WHERE statistic = 'tau';
 -- Each map on each held-out example. `rank` is 1 if its own reference is the nearest candidate.
 CREATE OR REPLACE VIEW map_losses AS
 SELECT map, example, document, split, loss, cosine, rank, candidates, run,
-    labels.* EXCLUDE (run, decoder, map, example)
+    coalesce(labels.fold, cast_to_type(_losses.fold, labels.fold)) AS fold,
+    labels.* EXCLUDE (run, decoder, map, example, fold)
 FROM _losses LEFT JOIN _labels labels USING (run, map, example);
 
 -- Each map's held-out loss and retrieval accuracy, with its main settings.
@@ -247,6 +263,25 @@ JOIN (
     GROUP BY ALL
 ) USING (run, map, split)
 LEFT JOIN (SELECT run, name AS map, settings FROM _sources WHERE kind = 'map') USING (run, map);
+
+-- Each reader of the contest, by the mean cosine of its prediction with the next unit's embedding.
+CREATE OR REPLACE VIEW contest AS
+SELECT method AS reader, role, metric, n, value AS mean, ci_low, ci_high, groups, model, parameters,
+    run
+FROM _estimates JOIN (SELECT * RENAME (name AS method) FROM _methods) USING (run, kind, method)
+WHERE kind = 'contest' AND statistic = 'mean';
+
+-- One reader of the contest minus another, paired on the same examples.
+CREATE OR REPLACE VIEW contest_gain AS
+SELECT method AS reader, other, metric, n, value AS difference, ci_low, ci_high, groups, run
+FROM _contrasts
+WHERE kind = 'contest';
+
+-- Each reader of the contest at each example. Your labels come last.
+CREATE OR REPLACE VIEW contest_examples AS
+SELECT reader, example, document, "group", fold, loss, cosine, rank, candidates, run,
+    * EXCLUDE (reader, example, document, "group", fold, loss, cosine, rank, candidates, run)
+FROM _contest;
 
 -- How well each reader forecasts its target, on the test split.
 CREATE OR REPLACE VIEW forecasts AS
