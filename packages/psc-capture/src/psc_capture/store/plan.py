@@ -57,7 +57,7 @@ class StorePlan:
         sites = [site for site in chosen if site in model_sites] or model_sites
 
         example_size = len(sites) * self.info.d_model * internal.storage_dtype(self.info).itemsize
-        self.total_bytes = self.survey.counts["examples"] * example_size
+        self.total_bytes = self.survey.boundaries * example_size
         part_size = self._part_size(earlier)
         resolved = {
             "model": model_settings(self.info),
@@ -76,6 +76,9 @@ class StorePlan:
             counts={**self.survey.counts, "groups": self.survey.groups},
             labels=label_schema.names,
             parameters=parameters,
+            keeps_cut_units=True,
+            max_new_tokens=_recorded_token_limit(self.corpus.path),
+            context=self.survey.context,
         )
         self.output = internal.StoreOutput(Path(stage.output), manifest, part_size, label_schema)
 
@@ -89,7 +92,7 @@ class StorePlan:
         model = load_model(self.spec)
         for documents in self._rows():
             survey.add_row(model, documents)
-        if not survey.counts["examples"]:
+        if not survey.boundaries:
             other = "reasoning" if division.section == "answer" else "answer"
             causes = [line for line in survey.remark_lines() if survey.wanted not in line]
             raise PscError(
@@ -146,18 +149,27 @@ class StorePlan:
             raise PscError(f"Cannot finish {output.path}: {reason}. Delete it to start again.")
         if reason:
             kit.note(f"Warning: {output.path} stays as it is, but {reason}. Capture it anew.")
-        self._describe((output.earlier or manifest).counts)
+        begun = output.earlier or manifest
+        self._describe(begun)
 
         missing = sum(not output.has(shard) for shard in range(manifest.shards))
         internal.require_space(output.path, self.total_bytes * missing // manifest.shards)
         spec = pinned(self.spec, self.info) if stage.workers.ray else self.spec
-        work = _Capture(spec, manifest.sites, stage.division, stage.held_out, output.version == 1)
+        work = _Capture(
+            spec=spec,
+            sites=manifest.sites,
+            division=stage.division,
+            held_out=stage.held_out,
+            split_by_id=output.version == 1,
+            keeps_cut_units=begun.keeps_cut_units,
+        )
         return internal.run_parts(
             "capture", work, self._rows(), self.survey.rows, output, stage.workers
         )
 
-    def _describe(self, counts: dict[str, int]) -> None:
+    def _describe(self, manifest: internal.Manifest) -> None:
         survey = self.survey
+        counts = manifest.counts
         splits = ", ".join(f"{counts.get(split, 0):,} {split}" for split in internal.SPLITS)
         groups = "1 group" if survey.groups == 1 else f"{survey.groups:,} groups"
         kit.note(
@@ -165,17 +177,33 @@ class StorePlan:
             f"in {groups}, at {len(self.output.manifest.sites)} sites: "
             f"{decimal(self.total_bytes)}. {survey.left_out}".strip()
         )
+        if counts.get("cut_units"):
+            kit.note(
+                f"The boundaries before {counts['cut_units']:,} cut {self.stage.division.noun}s "
+                "are stored for forecasts alone."
+            )
+        if not counts["examples"]:
+            kit.note(f"Warning: there is no {survey.wanted}, so no decoder can be scored.")
         for line in survey.remark_lines():
             kit.note(line)
         for column, name in self.corpus.labels.renamed.items():
             kit.note(f"psc has a column `{column}` of its own, so that label is called `{name}`.")
         largest_group = max(survey.group_sizes.values())
-        if counts["documents"] >= 10 and 2 * largest_group >= survey.counts["examples"]:
+        if counts["documents"] >= 10 and 2 * largest_group >= survey.counts["examples"] > 0:
             kit.note(
                 "Warning: one group holds at least half of the examples, and a group is never "
                 "split. Documents are grouped by their first prompt, or by a column `group` if "
                 "there is one."
             )
+
+
+def _recorded_token_limit(corpus: Path) -> int | None:
+    """The --max-new-tokens of a corpus that `psc generate` wrote."""
+    try:
+        provenance = internal.earlier_provenance(corpus)
+    except PscError:  # Another tool wrote it.
+        return None
+    return provenance.settings.get("max_new_tokens") if provenance else None
 
 
 @dataclass(frozen=True)
@@ -188,6 +216,8 @@ class _Capture:
     held_out: float
     split_by_id: bool
     """Whether to split by document and not by group, to finish a store of format 1."""
+    keeps_cut_units: bool
+    """False to finish a store that was begun without them."""
 
     def __call__(self, rows: list[list[Document]]) -> tuple[list[Example], kit.Floats]:
         model = load_model(self.spec)
@@ -197,7 +227,8 @@ class _Capture:
         for document in (document for row in rows for document in row):
             divided = tokenized(model, document, self.division)
             split = split_of(document.id if self.split_by_id else document.group, self.held_out)
-            examples += internal.examples_of(document, divided, split)
+            of_document = list(internal.examples_of(document, divided, split, self.keeps_cut_units))
+            examples += of_document
             sequences.append(divided.tokens)
-            positions.append([boundary.position for boundary in divided.boundaries])
+            positions.append([example.position for example in of_document])
         return examples, model.streams(sequences, positions, self.sites)

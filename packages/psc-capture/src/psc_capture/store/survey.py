@@ -38,6 +38,7 @@ class Survey:
         self.fingerprints: set[int] = set()
         """Of the documents that have examples."""
         self.empty_documents = 0
+        self.context: int | None = None
 
     def add_row(self, tokenizer: Tokenizer, documents: list[Document]) -> None:
         self.rows += 1
@@ -51,6 +52,12 @@ class Survey:
             documents=1, examples=examples, cut=divided.cut, too_long=divided.too_long
         )
         self.counts[split] += examples
+        was_cut_off = not document.finished or divided.ends_in_reasoning or divided.too_long
+        if divided.cut_unit:
+            self.counts["cut_units"] += 1
+        elif was_cut_off and not examples and document.server_error is None:
+            self.counts["cut_before_any_boundary"] += 1
+        self.context = divided.context or self.context
         self.group_sizes[document.group] += examples
 
         self.remarks.update(divided.remarks)
@@ -83,6 +90,11 @@ class Survey:
         if not parts:
             return ""
         return f"{self._division.noun.title()}s left out: {', '.join(parts)}."
+
+    @property
+    def boundaries(self) -> int:
+        """How many boundaries are stored, with those of cut units."""
+        return self.counts["examples"] + self.counts["cut_units"]
 
     def remark_lines(self) -> list[str]:
         return [f"{count:,} of the documents {remark}." for remark, count in self.remarks.items()]

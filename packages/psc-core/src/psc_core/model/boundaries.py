@@ -59,6 +59,12 @@ class TokenizedDocument:
     """Notes for the user, each of which completes "3 of the documents ..."."""
     sections: Sequence[Section] = ()
     """Where the response's reasoning and answer lie in `text`."""
+    cut_unit: Boundary | None = None
+    """The unit that the token limit or the context cut short, as far as it goes."""
+    token_ends: Sequence[int] = field(default=(), compare=False)
+    """For each token, how many characters of `text` have been read with it."""
+    context: int | None = field(default=None, compare=False)
+    """The most tokens that the model takes."""
 
     @property
     def ends_in_reasoning(self) -> bool:
@@ -71,19 +77,18 @@ def find_boundaries(rendering: Rendering, division: Division, finished: bool) ->
     text, ends = rendering.text, rendering.ends
     units = list(division.pieces(text, ends, rendering.sections))
     was_cut_off = not finished or ends_in_reasoning(rendering.sections)
-    cut = 0
+    cut_short = []
     if was_cut_off and units and not units[-1].whole:
-        units.pop()
-        cut = 1
+        cut_short.append(units.pop())
 
     boundaries: list[Boundary] = []
-    too_long = 0
+    too_long: list[Piece] = []
     reference_start = 0
     for unit in units:
         position = tokens_before(unit, ends) - 1
         end = _end_token(unit, ends)
         if end > rendering.context:
-            too_long += 1
+            too_long.append(unit)
         elif boundaries and position == boundaries[-1].position:
             # No boundary lies between two units that start in one token, so they are joined.
             joined = text[reference_start : unit.end]
@@ -95,12 +100,32 @@ def find_boundaries(rendering: Rendering, division: Division, finished: bool) ->
     return TokenizedDocument(
         tokens=rendering.tokens[: rendering.context],
         boundaries=boundaries,
-        cut=cut,
-        too_long=too_long,
+        cut=len(cut_short),
+        too_long=len(too_long),
         text=text,
         remarks=rendering.remarks,
         sections=rendering.sections,
+        cut_unit=_cut_boundary(rendering, [*too_long, *cut_short], boundaries),
+        token_ends=ends[: rendering.context],
+        context=rendering.context,
     )
+
+
+def _cut_boundary(
+    rendering: Rendering, left_out: Sequence[Piece], boundaries: Sequence[Boundary]
+) -> Boundary | None:
+    """The boundary before the first unit that is left out, if it is new and within the context."""
+    if not left_out:
+        return None
+    unit = left_out[0]
+    ends = rendering.ends
+    position = tokens_before(unit, ends) - 1
+    end = min(_end_token(unit, ends), rendering.context)
+    last_position = boundaries[-1].position if boundaries else -1
+    if not last_position < position < end - 1:
+        return None
+    reference = rendering.text[unit.start : min(unit.end, ends[end - 1])]
+    return Boundary(position, end, reference, unit.section, ends[position])
 
 
 def _end_token(unit: Piece, ends: Sequence[int]) -> int:

@@ -49,6 +49,8 @@ class Example(Mapping[str, Any]):
     """How many characters of `text` come before the boundary."""
     sections: Sequence[Section] = ()
     """Where the response's reasoning and answer lie in `text`."""
+    token_ends: Sequence[int] = field(default=(), compare=False, repr=False)
+    """For each token, how many characters of `text` have been read with it. A store may lack it."""
     prompt: str
     previous: str
     """The unit before, or the prompt at a document's first boundary."""
@@ -59,6 +61,8 @@ class Example(Mapping[str, Any]):
     """Whether the reference copies an earlier unit of the document. Probes leave it unknown."""
     finished: bool | None = None
     """Whether the document is whole, and was not cut off."""
+    cut_unit: bool = False
+    """Whether `reference` is only the start of a unit. See `Store.with_cut_units`."""
     labels: Mapping[str, Any] = field(default_factory=dict)
     """The user's own columns."""
 
@@ -95,12 +99,17 @@ _FIELD_OF_COLUMN = {
 }
 
 
-def examples_of(document: Document, tokenized: TokenizedDocument, split: str) -> Iterator[Example]:
-    """An example for each boundary of a document."""
+def examples_of(
+    document: Document, tokenized: TokenizedDocument, split: str, with_cut_unit: bool = False
+) -> Iterator[Example]:
+    """An example for each boundary of a document, and if asked for that of its cut unit."""
+    boundaries = list(tokenized.boundaries)
+    if with_cut_unit and tokenized.cut_unit:
+        boundaries.append(tokenized.cut_unit)
     finished = document.finished and not tokenized.too_long and not tokenized.ends_in_reasoning
     previous = document.prompt
     earlier_units: set[str] = set()
-    for index, boundary in enumerate(tokenized.boundaries):
+    for index, boundary in enumerate(boundaries):
         yield Example(
             id=f"{document.id}:{index}",
             document=document.id,
@@ -115,11 +124,13 @@ def examples_of(document: Document, tokenized: TokenizedDocument, split: str) ->
             text=tokenized.text or "",
             seen=boundary.seen,
             sections=tokenized.sections,
+            token_ends=tokenized.token_ends,
             prompt=document.prompt,
             previous=previous,
             reference=boundary.reference,
             repeats=boundary.reference in earlier_units,
             finished=finished,
+            cut_unit=boundary is tokenized.cut_unit,
             labels=document.labels,
         )
         previous = boundary.reference

@@ -24,11 +24,18 @@ class Manifest(Provenance):
     dtype: str = Field(default_factory=lambda given: storage_dtype(given["model"]).name)
     shards: int
     counts: dict[str, int] = {}
+    """Among others, how many units were `cut` by the token limit, or `too_long` for the context."""
     tensors: str = "."
     """The folder of the safetensors files, from this one. Another store's, if it shares them."""
     labels: list[str] = []
     """The user's own columns."""
     parameters: int | None = None
     """The size of the model, if its backend tells."""
+    keeps_cut_units: bool = False
+    """Whether it holds the boundary before each unit that was cut short."""
+    max_new_tokens: int | None = None
+    """The token limit of the responses, if their corpus records one."""
+    context: int | None = None
+    """The most tokens that the model takes."""
     random_control: bool = False
     """Whether a probe pushed these activations in random directions, as its control."""

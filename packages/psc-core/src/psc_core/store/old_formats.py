@@ -2,7 +2,8 @@
 
 - A store of format 1 has one table a shard, in which every example holds a copy of its document.
   It has no labels, groups, turns, sections or rendered text.
-- A store of format 2 may lack its documents' sections, and their text.
+- A store of format 2 may lack its documents' sections, their text, the lengths of their tokens, and
+  the boundaries of cut units.
 - Predictions of format 1 do not say whether the model ran, and were shuffled in ways that could
   give the reference away.
 - A forecast's header may lack `sites` and `unit`, and a decoder may list its prompts as text.
@@ -25,6 +26,7 @@ from psc_core.store.example import Example
 from psc_core.store.manifest import Manifest
 from psc_core.store.shards import (
     COLUMNS,
+    CUT_UNIT,
     PLACE_IN_CORPUS,
     Shards,
     StoredBoundaries,
@@ -49,11 +51,11 @@ def upgrade_manifest(manifest: Manifest, folder: Path) -> Manifest:
     return manifest
 
 
-def open_shards(folder: Path, manifest: Manifest) -> Shards:
+def open_shards(folder: Path, manifest: Manifest, with_cut_units: bool = False) -> Shards:
     """The reader and writer of a store's tables, for the format that its manifest names."""
     if manifest.version == 1:
         return _Format1Shards(folder, manifest.shards, manifest.labels)
-    return Shards(folder, manifest.shards, manifest.labels)
+    return Shards(folder, manifest.shards, manifest.labels, with_cut_units)
 
 
 class _Format1Shards(Shards):
@@ -70,6 +72,8 @@ class _Format1Shards(Shards):
             table = table.append_column("section", pa.repeat("answer", len(table)))
         if "turn" in names:
             table = table.append_column("turn", pa.array([0] * len(table), pa.int32()))
+        if CUT_UNIT in names:
+            table = table.append_column(CUT_UNIT, pa.repeat(False, len(table)))
         if "group" in names:
             groups = [self._groups[document] for document in table["document"].to_pylist()]
             table = table.append_column("group", pa.array(groups, pa.string()))

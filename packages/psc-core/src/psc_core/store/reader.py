@@ -1,11 +1,12 @@
 """Reads a store: the residual stream at every boundary of a corpus."""
 
+import copy
 import os
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +23,7 @@ from psc_core.model.sites import require_sites
 from psc_core.store.example import Example
 from psc_core.store.manifest import MANIFEST, Manifest
 from psc_core.store.old_formats import open_shards, upgrade_manifest, with_text_and_sections
-from psc_core.store.shards import COLUMNS
+from psc_core.store.shards import COLUMNS, CUT_UNIT
 from psc_core.text.division import Division
 
 if TYPE_CHECKING:
@@ -64,6 +65,16 @@ class Store(Displayed):
                 f"{self.path} lacks {len(missing)} of its {len(expected)} shards. "
                 "Run the command that made it again, to finish it."
             )
+
+    def with_cut_units(self) -> Self:
+        """The same store, with the boundary before each unit that a token limit cut short.
+
+        Such an example is the last of its document, and has `cut_unit` set. Its reference is only
+        the start of a unit, so no guess may be scored against it.
+        """
+        view = copy.copy(self)
+        view._tables = open_shards(self.path, self.manifest, with_cut_units=True)
+        return view
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -205,7 +216,7 @@ class Store(Displayed):
         known = [*COLUMNS.names, *self.manifest.labels]
         names = known if columns is None else list(columns)
         for name in names:
-            if name not in known:
+            if name not in known and name != CUT_UNIT:
                 raise unknown("column", name, known)
         if shards is None:
             shards = self.shards

@@ -1,11 +1,13 @@
 """The two tables of each shard of a store: its examples, and its documents.
 
 A document's prompt, tokens and text are stored once, however many examples it has. The column
-`source` of an example is the row of its document.
+`source` of an example is the row of its document. The example of a unit that was cut short is kept
+in its document's row, so that the table of examples holds only whole units.
 """
 
+from array import array
 from collections.abc import Collection, Iterator, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -53,6 +55,11 @@ _SECTIONS = pa.field(
     "section_spans",
     pa.list_(pa.struct({"name": pa.string(), "start": pa.int32(), "end": pa.int32()})),
 )
+_TOKEN_LENGTHS = pa.field("token_lengths", pa.list_(pa.int32()))
+CUT_UNIT = "cut_unit"
+_CUT_EXAMPLE = pa.field(CUT_UNIT, pa.struct(_EXAMPLES))
+_OPTIONAL = (_SECTIONS, _TOKEN_LENGTHS, _CUT_EXAMPLE)
+"""The columns of documents that a store may lack, or have a label in place of."""
 
 
 class StoredBoundaries(NamedTuple):
@@ -66,7 +73,10 @@ class StoredBoundaries(NamedTuple):
 class Shards:
     """Reads and writes the tables of one store's shards, in the current format."""
 
-    def __init__(self, folder: Path, count: int, labels: Sequence[str]) -> None:
+    def __init__(
+        self, folder: Path, count: int, labels: Sequence[str], with_cut_units: bool = False
+    ) -> None:
+        self.with_cut_units = with_cut_units
         self.folder = folder
         self.count = count
         self.labels = labels
@@ -88,13 +98,15 @@ class Shards:
 
     def columns(self, shard: int, names: Collection[str], split: str) -> pa.Table:
         """A table with a row for each example of a split, and at least the named columns."""
-        of_examples = {name for name in names if name in _EXAMPLES.names}
+        of_examples = (set(names) & {*_EXAMPLES.names, CUT_UNIT}) - {*self.labels}
         of_documents = sorted(set(names) - of_examples)
         of_examples |= {"split", "source"}
         if "previous" in of_examples:
             of_examples.add("reference")
         table = self._read_examples(shard, sorted(of_examples))
         table = rows_of_split(table, split)
+        if CUT_UNIT in self.labels:
+            table = table.drop_columns(CUT_UNIT)
         if of_documents:
             documents = read_columns(self.documents_file(shard), of_documents)
             for name in of_documents:
@@ -128,12 +140,11 @@ class Shards:
         """By document, a hash of its prompt. Later turns have none: anyone may say "Go on"."""
         keys: dict[str, str] = {}
         for shard in range(self.count):
-            documents = read_columns(self.documents_file(shard), ["document", "prompt"])
-            for document in documents.to_pylist():
-                keys[document["document"]] = prompt_key(document["prompt"])
-            turns = self._read_examples(shard, ["document", "turn"])
-            for document_id in turns.filter(pc.field("turn") > 0)["document"].to_pylist():
-                keys[document_id] = ""
+            prompts = read_columns(self.documents_file(shard), ["prompt"])["prompt"].to_pylist()
+            for record in self._read_examples(shard, ["document", "turn", "source"]).to_pylist():
+                if record["document"] not in keys:
+                    prompt = "" if record["turn"] else prompts[record["source"]]
+                    keys[record["document"]] = prompt_key(prompt)
         return keys
 
     def write(self, shard: int, examples: Sequence[Example], labels: pa.Schema) -> None:
@@ -144,37 +155,44 @@ class Shards:
         for _, members in groupby(examples, attrgetter("document", "prompt", "tokens")):
             document_examples = list(members)
             records += _example_records(document_examples, source=len(documents))
-            documents.append(_document_record(document_examples[0]))
-        columns = list(_DOCUMENTS)
-        if _SECTIONS.name not in labels.names:
-            columns.append(_SECTIONS)
-        schema = pa.schema([*columns, *labels])
+            cut_record = records.pop() if document_examples[-1].cut_unit else None
+            documents.append({CUT_UNIT: cut_record} | _document_record(document_examples[0]))
+        optional = [column for column in _OPTIONAL if column.name not in labels.names]
+        schema = pa.schema([*_DOCUMENTS, *optional, *labels])
         write_parquet(self.documents_file(shard), pa.Table.from_pylist(documents, schema))
         write_parquet(self.examples_file(shard), pa.Table.from_pylist(records, _EXAMPLES))
 
     def _read_examples(self, shard: int, names: Sequence[str]) -> pa.Table:
-        table = read_columns(self.examples_file(shard), names)
+        """The named columns of the examples, which must include `source`, and `cut_unit`."""
+        stored_names = [name for name in names if name != CUT_UNIT]
+        table = _marked(read_columns(self.examples_file(shard), stored_names), cut_unit=False)
+        if self.with_cut_units and CUT_UNIT in self._optional_columns(shard):
+            cut_records = read_columns(self.documents_file(shard), [CUT_UNIT])[CUT_UNIT].drop_null()
+            cut_table = pa.Table.from_pylist(cut_records.to_pylist(), table.schema)
+            cut_table = _marked(cut_table.drop_columns(CUT_UNIT), cut_unit=True)
+            # The sort is stable, so a cut unit follows the whole ones of its document.
+            table = pa.concat_tables([table, cut_table]).sort_by("source")
         if "previous" not in names:
             return table
         prompts = read_columns(self.documents_file(shard), ["prompt"])["prompt"].to_pylist()
         previous = pa.array(_previous_units(table, prompts), pa.string())
         return table.drop_columns("previous").append_column("previous", previous)
 
+    def _optional_columns(self, shard: int) -> list[str]:
+        with reading_parquet(self.documents_file(shard)) as file:
+            present = set(file.schema_arrow.names) - set(self.labels)
+        return [column.name for column in _OPTIONAL if column.name in present]
+
     def _read_documents(self, shard: int) -> pa.Table:
-        file = self.documents_file(shard)
-        names = [*_DOCUMENTS.names, *self.labels]
-        # The sections are optional: a store may lack the column, or have a label of its name.
-        with reading_parquet(file) as opened:
-            if _SECTIONS.name in opened.schema_arrow.names and _SECTIONS.name not in names:
-                names.append(_SECTIONS.name)
-        return read_columns(file, names)
+        names = [*_DOCUMENTS.names, *self.labels, *self._optional_columns(shard)]
+        return read_columns(self.documents_file(shard), names)
 
     def _join(self, records: list[Row], document: Row) -> list[Example]:
         """The examples of one document, from their rows and the document's row."""
         labels = {name: document[name] for name in self.labels}
-        sections = []
-        if _SECTIONS.name not in labels:
-            sections = [Section(**span) for span in document.get(_SECTIONS.name) or ()]
+        optional = {name: value for name, value in document.items() if name not in labels}
+        sections = [Section(**span) for span in optional.get(_SECTIONS.name) or ()]
+        token_ends = array("i", accumulate(optional.get(_TOKEN_LENGTHS.name) or ()))
         examples = []
         for record in records:
             del record["source"]
@@ -185,6 +203,7 @@ class Shards:
                 tokens=document["tokens"],
                 text=document["text"] or "",
                 sections=sections,
+                token_ends=token_ends,
                 labels=labels,
                 **record,
             )
@@ -206,6 +225,10 @@ def rows_of_split(table: pa.Table, split: str) -> pa.Table:
     return table.filter(pc.field("split") == split)
 
 
+def _marked(examples: pa.Table, cut_unit: bool) -> pa.Table:
+    return examples.append_column(CUT_UNIT, pa.repeat(cut_unit, len(examples)))
+
+
 def _example_records(examples: list[Example], source: int) -> Iterator[Row]:
     """The rows of one document's examples. `previous` is left out where it can be inferred."""
     inferred = examples[0].prompt
@@ -225,6 +248,7 @@ def _document_record(example: Example) -> Row:
         "tokens": example.tokens,
         "text": example.text or None,
         _SECTIONS.name: [section._asdict() for section in example.sections],
+        _TOKEN_LENGTHS.name: [end - start for start, end in pairwise([0, *example.token_ends])],
         **example.labels,
     }
 

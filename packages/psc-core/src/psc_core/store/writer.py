@@ -74,13 +74,19 @@ class StoreOutput:
                 "If the model runs in float16, use --dtype bfloat16 or float32."
             )
         self._claim_folder()
+        # Cut units come last, so that the tensors' first rows are those of the table of examples.
+        order = np.argsort([example.cut_unit for example in examples], kind="stable")
         tensors = {
-            site: np.ascontiguousarray(activations[:, index], dtype=self.manifest.dtype)
+            site: np.ascontiguousarray(activations[order, index], dtype=self.manifest.dtype)
             for index, site in enumerate(self.manifest.sites)
         }
         # The tables are written after the tensors, so that they mark the shard as whole.
         write_tensors(shard_file(self.path, part, "safetensors"), tensors)
-        placed = [replace(example, shard=part, row=row) for row, example in enumerate(examples)]
+        rows = np.argsort(order).tolist()
+        placed = [
+            replace(example, shard=part, row=row)
+            for example, row in zip(examples, rows, strict=True)
+        ]
         self.write_examples(part, placed)
 
     def write_examples(self, part: int, examples: Sequence[Example]) -> None:
