@@ -28,9 +28,10 @@ from psc_eval.database.score_cache import (
 )
 from psc_eval.database.source_files import Source, read_source
 from psc_eval.database.sources import add_source
+from psc_eval.findings.stored import catch_up, summarize
 from psc_eval.scorers.neural import models_installed
 from psc_eval.settings import Evaluate
-from psc_eval.statistics.summary import catch_up, summarize, withdraw
+from psc_eval.statistics.summary import withdraw
 
 
 def add_to_run(settings: Evaluate) -> None:

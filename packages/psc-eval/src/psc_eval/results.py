@@ -28,7 +28,7 @@ _Named = TypeVar("_Named", "ReportFigure", Table)
 
 
 class Results:
-    """The finding, figures and tables of a database, or of a study's folder. Jupyter shows it.
+    """The findings, figures and tables of a database, or of a study's folder. Jupyter shows it.
 
     Without a `run` it is of all runs, and then their comparison comes first.
     """
@@ -42,6 +42,12 @@ class Results:
     def query(self, sql: str, parameters: Parameters = ()) -> "pandas.DataFrame":
         """Return the result of a read-only query on the whole database."""
         return query(self.db, sql, parameters)
+
+    @property
+    def findings(self) -> "pandas.DataFrame":
+        """The rows of the view `findings`: each question, with its verdict and its evidence."""
+        runs = [results.run for results in find_runs(self.db, self.run)]
+        return self.query("FROM findings WHERE list_contains(?::TEXT[], run)", [runs])
 
     def figure(self, name: str | None = None) -> "ReportFigure":
         """Return a figure of the report, by default its first. It has `save`, `figure`, `data`."""

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from psc_core.kit import note, print_table
 from psc_eval.database.connection import Connection
 from psc_eval.database.queries import Parameters, executed, fetch
+from psc_eval.findings.stored import catch_up
 from psc_eval.report.csv_export import as_csv
-from psc_eval.statistics.summary import catch_up
 
 if TYPE_CHECKING:
     import pandas

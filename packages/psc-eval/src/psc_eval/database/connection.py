@@ -8,6 +8,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -46,6 +47,8 @@ _FILE_FAULTS = (
     duckdb.IOException,
     UnicodeError,
 )
+_transaction: ContextVar[tuple[Path, Connection] | None] = ContextVar("transaction", default=None)
+"""The database that this thread is writing, with the connection that does so."""
 
 
 class LockedError(PscError):
@@ -58,7 +61,14 @@ class DamagedError(PscError):
 
 @contextmanager
 def reading(path: Path) -> Iterator[Connection]:
-    """Open a database read-only, after migrating it if an earlier release wrote it."""
+    """Open a database read-only, after migrating it if an earlier release wrote it.
+
+    Inside `writing`, it reads through that transaction, and so sees what is not yet committed.
+    """
+    transaction = _transaction.get()
+    if transaction and transaction[0] == path:
+        yield transaction[1]
+        return
     if not path.is_file():
         raise PscError(f"{path} does not exist. `psc eval` creates it.")
     with _connect(path, read_only=True, wait=LOCK_WAIT) as connection:
@@ -128,7 +138,11 @@ def writing(path: Path, wait: float | None = None) -> Iterator[Connection]:
         ):
             connection.begin()
             _migrate(connection, path)
-            yield connection
+            earlier = _transaction.set((path, connection))
+            try:
+                yield connection
+            finally:
+                _transaction.reset(earlier)
             connection.commit()
     except (duckdb.Error, UnicodeError) as error:
         if is_damage(error):

@@ -9,7 +9,7 @@ from duckdb import DuckDBPyConnection
 from psc_core.internal import Controlled, Method
 from psc_eval.database.unrecorded_methods import Declared, infer_method
 
-_ALTERED_ACTIVATIONS = ("shuffled", "random", "peer")
+_ALTERED_ACTIVATIONS = ("shuffled", "random", "untrained", "peer")
 """The roles of controls that get other activations. None of these controls another."""
 _DECLARED = """
     WITH declared AS (
@@ -19,6 +19,9 @@ _DECLARED = """
         FROM _predictions WHERE run = $run GROUP BY decoder
         UNION ALL
         SELECT 'map', NULL, map, NULL, NULL, NULL, 0 FROM _losses WHERE run = $run GROUP BY map
+        UNION ALL
+        SELECT 'contest', NULL, reader, NULL, NULL, NULL, 0
+        FROM _contest WHERE run = $run GROUP BY reader
         UNION ALL
         SELECT 'forecast', target, reader, NULL, max(reads), NULL, 0
         FROM _forecasts WHERE run = $run GROUP BY target, reader
@@ -66,7 +69,8 @@ def refresh_methods(connection: DuckDBPyConnection, run: str) -> None:
         description = method.description.replace("{original}", original)
         place = [run, member.kind, member.target]
         record = [method.role, description, method.family, declared.reads, declared.shuffle]
-        method_rows.append([*place, member.name, *record, method.true_tokens])
+        opponent = [method.model, method.parameters]
+        method_rows.append([*place, member.name, *record, method.true_tokens, *opponent])
         control_rows += [[*place, tested.name, member.name] for tested in controlled]
     _insert(connection, "_methods", method_rows)
     _insert(connection, "_controls", control_rows)

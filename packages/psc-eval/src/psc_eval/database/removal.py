@@ -10,6 +10,7 @@ from psc_eval.database.transcripts import forget_unused
 _TABLES_OF_KIND = {
     "decoder": ("decoder", ["_predictions", "_scorings", "_labels"]),
     "map": ("map", ["_losses", "_labels"]),
+    "contest": ("reader", ["_contest"]),
 } | {kind: ("target", [f"_{kind}"]) for kind in FORECAST_TABLES}
 """For each kind of source: the column that holds its name, and the tables that hold its rows."""
 
@@ -41,6 +42,8 @@ def forget_changed(connection: Connection, run: str, sources: list[Source]) -> N
     """Remove what the run holds under these sources' names, if it came from other files."""
     digests = [source.digest for source in sources]
     for source in sources:
+        if source.kind == "contest":
+            _forget_other_contest(connection, run, source)
         changed = connection.execute(
             """SELECT DISTINCT name FROM _sources WHERE run = ? AND kind = ? AND name IN ?
             AND NOT list_contains(?, coalesce(digest, ''))""",
@@ -53,6 +56,16 @@ def forget_changed(connection: Connection, run: str, sources: list[Source]) -> N
                 _forget_source(connection, run, kind, name)
     forget_unused(connection, run)
     refresh_methods(connection, run)
+
+
+def _forget_other_contest(connection: Connection, run: str, source: Source) -> None:
+    """Remove another contest whole, so that no reader of it is left beside the new ones."""
+    readers = connection.execute(
+        "SELECT name FROM _sources WHERE run = ? AND kind = 'contest' AND digest <> ?",
+        [run, source.digest],
+    )
+    for (reader,) in readers.fetchall():
+        _forget_source(connection, run, "contest", reader)
 
 
 def forget_scorers(connection: Connection, run: str, scorers: Collection[str]) -> None:

@@ -1,4 +1,4 @@
-"""Reads and checks the files that `psc eval` takes: predictions, maps' losses and forecasts."""
+"""Reads and checks the files that `psc eval` takes: predictions, losses, contests and forecasts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,11 +13,18 @@ from psc_core import Prediction, internal, kit
 FORECAST_TABLES = ("forecasts", "tuning", "steering")
 """The formats that `psc forecast` writes."""
 
+CONTEST_COLUMNS = frozenset(
+    {"reader", "example", "document", "fold", "loss", "cosine", "rank", "candidates"}
+    | set(internal.PLACE_IN_CORPUS.names)
+)
+"""The columns of a contest that are no labels."""
+
 _ROWS_AT_ONCE = 16384
 _GUESSES = pa.schema([*internal.PREDICTIONS_SCHEMA, ("kind", pa.string()), *internal.PLACE_IN_TEXT])
 _LOSSES = pa.schema(
     dict.fromkeys(("map", "example", "document", "split"), pa.string())
-    | {"loss": pa.float64(), "cosine": pa.float64(), "rank": pa.int32(), "candidates": pa.int32()}
+    | dict.fromkeys(("loss", "cosine"), pa.float64())
+    | dict.fromkeys(("rank", "candidates", "fold"), pa.int32())
 )
 _Count = Annotated[int, Field(ge=0, lt=2**31)]
 
@@ -31,6 +38,7 @@ class _Loss(internal.Record):
     cosine: float | None = None
     rank: _Count | None = None
     candidates: _Count | None = None
+    fold: _Count | None = None
 
 
 class _PlaceInCorpus(internal.Record):
@@ -50,7 +58,7 @@ class Source:
 
     path: Path
     kind: str
-    """`decoder` for predictions, `map` for losses, or one of `FORECAST_TABLES`."""
+    """`decoder` for predictions, `map` for losses, `contest`, or one of `FORECAST_TABLES`."""
     table: pa.Table
     labels: pa.Table
     """For each example of each name: its section, turn and group, and any other column."""
@@ -59,8 +67,8 @@ class Source:
 
     @property
     def names(self) -> list[str]:
-        """The decoders, maps or targets that it has rows of."""
-        column = "target" if self.kind in FORECAST_TABLES else self.kind
+        """The decoders, maps, readers or targets that it has rows of."""
+        column = {"decoder": "decoder", "map": "map", "contest": "reader"}.get(self.kind, "target")
         return self.table[column].unique().to_pylist()
 
     @property
@@ -108,6 +116,10 @@ def read_source(path: Path) -> Source:
     if header and header.format in FORECAST_TABLES:
         table = internal.read_parquet(path)
         return Source(path, header.format, table, pa.table({}), header, kit.file_digest(path))
+    if header and header.settings.get("contest"):
+        # Its readers have names that users give their own maps, so it is kept apart from those.
+        table = internal.read_parquet(path).drop_columns("split").rename_columns({"map": "reader"})
+        return Source(path, "contest", table, pa.table({}), header, kit.file_digest(path))
 
     _, first_row = next(kit.read_rows(path, internal.PREDICTION_COLUMNS, internal.LOSS_COLUMNS))
     kind = "decoder" if first_row.keys() >= set(internal.PREDICTION_COLUMNS) else "map"

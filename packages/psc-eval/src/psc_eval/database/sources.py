@@ -7,7 +7,7 @@ from psc_core import PscError, internal
 from psc_eval.database.connection import Connection
 from psc_eval.database.labels import add_labelled_rows
 from psc_eval.database.methods import refresh_methods
-from psc_eval.database.source_files import Source
+from psc_eval.database.source_files import CONTEST_COLUMNS, Source
 from psc_eval.database.transcripts import add_transcripts, split_text_off
 
 _KEY = ("decoder", "example", "sample", "condition", "x")
@@ -28,6 +28,8 @@ def add_source(connection: Connection, run: str, source: Source) -> None:
         _add_predictions(connection, run, source.path)
     elif source.kind == "map":
         _add_losses(connection, run, source.path)
+    elif source.kind == "contest":
+        _add_contest(connection, run, source)
     else:
         _add_forecast(connection, run, source)
     connection.unregister("incoming")
@@ -171,6 +173,18 @@ def _add_losses(connection: Connection, run: str, path: Path) -> None:
         SELECT DISTINCT $run AS run, * FROM incoming new ANTI JOIN _losses old ON {same_key}""",
         {"run": run},
     )
+
+
+def _add_contest(connection: Connection, run: str, source: Source) -> None:
+    held = connection.execute(
+        "SELECT DISTINCT digest FROM _sources WHERE run = ? AND kind = 'contest'", [run]
+    ).fetchall()
+    if held == [(source.digest,)]:
+        return
+    if held:
+        raise _conflict(source.path, run, "contest")
+    labels = [name for name in source.table.column_names if name not in CONTEST_COLUMNS]
+    add_labelled_rows(connection, "_contest", "incoming", run, labels, source.path)
 
 
 def _add_forecast(connection: Connection, run: str, source: Source) -> None:

@@ -51,7 +51,7 @@ def infer_method(kind: str, declared: Declared) -> Method:
     """Return the record of a decoder, a map, a forecast's reader or a push of its steering."""
     if kind == "decoder":
         return _decoder(declared)
-    if kind == "map":
+    if kind in ("map", "contest"):
         return _map(declared)
     if kind == "steering":
         return _push(declared.name)

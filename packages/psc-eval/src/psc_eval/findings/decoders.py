@@ -1,21 +1,45 @@
 """What a comparison of decoders shows."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from math import ceil, floor
 
-from psc_eval.findings.finding import Finding, Question, Verdict, judge
+from psc_eval.findings.contest import COPY, ContestFindings, least_lead
+from psc_eval.findings.finding import Finding, Question, after, in_order, judge, withhold
 from psc_eval.findings.run_results import OFF_CURVE, RunResults
 from psc_eval.statistics.estimate import Estimate
+
+_MOST_CHEATS_TO_ADD = 4
 
 
 @dataclass(frozen=True)
 class Worth:
-    """A decoder's cheat tokens, with the ends of the scale that the run's cheats draw."""
+    """A decoder's cheat tokens, with the scale that the run's cheats draw."""
 
     tokens: Estimate
-    least: int
-    most: int
+    measured: tuple[int, ...]
+    """The K of each cheat, in order."""
+
+    @property
+    def least(self) -> int:
+        return self.measured[0]
+
+    @property
+    def most(self) -> int:
+        return self.measured[-1]
+
+    @property
+    def cheats_to_add(self) -> list[int]:
+        """Some of the Ks in its interval that were not measured, if there are several."""
+        low, high = self.tokens.ci_low, self.tokens.ci_high
+        if low is None or high is None:
+            return []
+        inside = range(ceil(low), floor(high) + 1)
+        missing = [k for k in inside if k not in self.measured]
+        if len(missing) < 2:
+            return []
+        return missing[:: ceil(len(missing) / _MOST_CHEATS_TO_ADD)]
 
     @property
     def reaches_the_end(self) -> bool:
@@ -40,71 +64,120 @@ class DecoderFindings:
         self.results = results
         self.candidates = results.with_role("activations")
         """The decoders that see only the activations, the best first."""
+        self.contest = ContestFindings(results)
 
     @cached_property
     def gains(self) -> list[Gain]:
-        """The contrasts that isolate the activations, in the order of their decoders."""
+        """The contrasts that isolate the activations, without those that a flaw makes unfair."""
         results = self.results
         rows = results.view("activation_gain", f"metric = ? AND {OFF_CURVE}", results.metric)
         rows.sort(key=lambda row: list(results.decoders).index(row["decoder"]))
         return [
-            Gain(row["control"], results.contrasts[row["decoder"], row["other"]]) for row in rows
+            Gain(row["control"], results.contrasts[row["decoder"], row["other"]])
+            for row in rows
+            if not results.flaws_of("decoder", row["decoder"], row["other"])
         ]
 
     @cached_property
     def worth(self) -> dict[str, Worth]:
-        cheats = (decoder.true_tokens for decoder in self.results.decoders.values())
-        ks = [k for k in cheats if k is not None]
-        estimates = self.results.decoder_estimates("cheat_tokens")
-        return {tokens.method: Worth(tokens, min(ks), max(ks)) for tokens in estimates}
+        """The cheat tokens of each decoder that can fairly be placed among the cheats."""
+        results = self.results
+        cheats = {name: decoder.true_tokens for name, decoder in results.decoders.items()}
+        ks = {name: k for name, k in cheats.items() if k is not None}
+        return {
+            tokens.method: Worth(tokens, tuple(sorted(set(ks.values()))))
+            for tokens in results.decoder_estimates("cheat_tokens")
+            if not results.flaws_of("decoder", tokens.method, *ks)
+        }
 
-    def readable(self) -> Finding:
-        """Judge the best candidate that has a control: a shuffle across prompts, or a blank."""
-        for name in self.candidates:
-            contrasts = self._gains_of(name, "shuffled across") or self._against(name, "blank")
-            if contrasts:
-                return judge(Question.READABLE, name, contrasts[:1])
-        return judge(Question.READABLE, self.candidates[0], [])
+    def published(self) -> list[Finding]:
+        """Return the rows of the view `findings`: the three questions, asked in order."""
+        return in_order([self._readable(), self.contest.beyond_text(), self.contest.beyond_peer()])
 
-    def beyond_text(self) -> Finding:
-        """Judge the best candidate against every decoder of the text."""
-        best = self.candidates[0]
-        finding = judge(Question.BEYOND_TEXT, best, self._against(best, "text"))
-        if finding.verdict in (Verdict.YES, Verdict.NO_CONTROL):
+    def finding(self, question: Question) -> Finding:
+        return next(finding for finding in self.published() if finding.question == question)
+
+    def _readable(self) -> Finding:
+        """Judge the best candidate against its shuffle, or else the contest's reader against its.
+
+        A blank is no control, since another prompt's activations beat it too.
+        """
+        finding = self._against_shuffle(Question.READABLE, "across")
+        if finding:
             return finding
-        joint = self.adds_to_text()
-        if joint and joint.verdict == Verdict.YES:
-            return replace(finding, verdict=Verdict.ONLY_JOINTLY)
-        return finding
+        flaws = self.results.flaws_of("decoder", *self.candidates, *self._shuffles("across"))
+        if self.contest.means and not flaws:
+            return self.contest.readable()
+        best = self.candidates[0] if self.candidates else None
+        return withhold(Question.READABLE, " ".join(flaws) or self._why_not_compared(), best)
 
-    def adds_to_text(self) -> Finding | None:
-        """Judge the best decoder of both inputs against its twins that read only the text."""
-        for name in self.results.decoders:
-            contrasts = self._gains_of(name, "context")
-            if contrasts:
-                contrasts.sort(key=lambda contrast: contrast.merit)
-                return judge(Question.ADDS_TO_TEXT, name, contrasts)
-        return None
+    def _why_not_compared(self) -> str:
+        results = self.results
+        if not results.scores:
+            return "The run has no scores yet, or no example that all its decoders were given."
+        if not results.measures_closeness:
+            return (
+                f"No score measures how near a guess is to the true {results.noun}. Add -s cosine."
+            )
+        if not self.candidates:
+            return (
+                f"No decoder with a {results.metric} score has declared that it reads only the "
+                "activations."
+            )
+        return (
+            "No decoder of the activations has a control. Decode one again with --shuffle across, "
+            "and otherwise in the same way."
+        )
 
     def particular(self) -> Finding | None:
-        """Judge the best candidate that has a shuffle within its response."""
-        for name in self.candidates:
-            contrasts = self._gains_of(name, "shuffled within")
-            if contrasts:
-                return judge(Question.PARTICULAR, name, contrasts[:1])
-        return None
-
-    def against_twin(self, finding: Finding) -> Estimate | None:
-        """Return the contrast of a finding's decoder with the same decoder reading the text.
-
-        There is none for a map, whose twin `adds_to_text` speaks of.
-        """
-        if self.results.decoders[finding.method].family == "map":
+        """Judge the best candidate against its shuffle within the response, if there is one."""
+        finding = self._against_shuffle(Question.PARTICULAR, "within")
+        if finding is None:
             return None
-        twins = self.results.controls_of(finding.method, "decoder")
-        for contrast in self._against(finding.method, "text"):
-            if contrast.other in twins and contrast.other != finding.control:
-                return contrast
+        return after(self.finding(Question.READABLE), finding)
+
+    def _against_shuffle(self, question: Question, shuffle: str) -> Finding | None:
+        """Judge the candidates that the folds chose. A flaw in any that took part withholds it."""
+        chosen = self.results.decoder_estimates("chosen", part=shuffle)
+        if not chosen or not self.results.measures_closeness:
+            return None
+        pairs = self.shuffles_of_candidates(shuffle)
+        flaws = self.results.flaws_of("decoder", *pairs, *pairs.values())
+        return judge(question, chosen[0].method, chosen, flaws)
+
+    def shuffles_of_candidates(self, shuffle: str) -> dict[str, str]:
+        """Return the shuffle, `across` or `within`, of each candidate that has one."""
+        shuffles = self._shuffles(shuffle)
+        pairs = {}
+        for name in self.results.decoders:
+            controls = self.results.controls_of(name, "decoder").keys() & shuffles
+            if controls and self.results.decoders[name].role == "activations":
+                pairs[name] = min(controls)
+        return pairs
+
+    def _shuffles(self, shuffle: str) -> list[str]:
+        return [name for name, method in self.results.decoders.items() if method.shuffle == shuffle]
+
+    def against_text(self) -> list[Estimate]:
+        """Return the fair contrasts of decoded text with that of the decoders of the text.
+
+        They are the best candidate's with the best of those, and a joint decoder's with its twin.
+        They decide nothing: such decoders are too weak to stand for all that the text gives.
+        """
+        contrasts = []
+        for name in self.candidates[:1]:
+            contrasts += self.fair_contrasts(name, self.results.with_role("text"))[:1]
+        with_twins = [gain.contrast for gain in self.gains if gain.control == "context"]
+        return contrasts + with_twins[:1]
+
+    def lead_of_the_copy(self) -> Estimate | None:
+        """Return `previous` minus the best decoder that sees the activations, if it beats all."""
+        results = self.results
+        readers = [*self.candidates, *results.with_role("joint")]
+        for name in results.with_role("text"):
+            if (results.decoders[name].family or name) == COPY and results.measures_closeness:
+                contrasts = (results.contrasts.get((name, reader)) for reader in readers)
+                return least_lead([contrast for contrast in contrasts if contrast])
         return None
 
     def ranking(self) -> list[str]:
@@ -129,12 +202,12 @@ class DecoderFindings:
             failures[mean.metric] += mean.failed
         return Counter({metric: count for metric, count in failures.items() if count})
 
-    def _gains_of(self, decoder: str, control: str) -> list[Estimate]:
-        gains = (gain for gain in self.gains if gain.control == control)
-        return [gain.contrast for gain in gains if gain.contrast.method == decoder]
-
-    def _against(self, decoder: str, role: str) -> list[Estimate]:
-        """Return a decoder's contrasts with all those of a role, the best of those first."""
-        contrasts = self.results.contrasts
-        others = self.results.with_role(role)
-        return [contrasts[decoder, other] for other in others if (decoder, other) in contrasts]
+    def fair_contrasts(self, decoder: str, others: list[str]) -> list[Estimate]:
+        """Return a decoder's contrasts with some others, without those that a flaw spoils."""
+        results = self.results
+        return [
+            results.contrasts[decoder, other]
+            for other in others
+            if (decoder, other) in results.contrasts
+            and not results.flaws_of("decoder", decoder, other)
+        ]

@@ -1,82 +1,132 @@
-"""What a finding is, and the one rule by which contrasts decide it."""
+"""What a finding is, and the rules by which contrasts decide it or it is withheld."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
+from scipy.special import ndtri
+
 from psc_eval.statistics.estimate import Estimate
+
+MIN_GROUPS = 10
+"""With fewer groups, resampling them gives intervals that miss too often to carry a verdict."""
+_DETECTABLE_PER_HALF_WIDTH = float((ndtri(0.975) + ndtri(0.8)) / ndtri(0.975))
+"""A 95% interval excludes 0 four times in five if the true difference is so many half widths."""
 
 
 class Question(StrEnum):
     READABLE = auto()
     """Do the activations hold it at all?"""
     BEYOND_TEXT = auto()
-    """Do the activations alone tell more than the visible text?"""
-    ADDS_TO_TEXT = auto()
-    """Do the activations and the text together tell more than the text?"""
+    """Do they add more to the text than an untrained model's activations do?"""
     BEYOND_PEER = auto()
-    """Do they tell more than another model's activations?"""
-    PARTICULAR = auto()
-    """Do they tell more than those of an earlier point of the same response?"""
+    """Do they add what another trained model cannot read from that text?"""
     CAUSAL = auto()
     """Does the model use what is read?"""
+    PARTICULAR = auto()
+    """Do they tell more than those of an earlier point of the same response?"""
     GROWS_WITH_SIZE = auto()
     """Does a larger model give more away?"""
+    ADDS_TO_TEXT = auto()
+
+
+ASKED_IN_ORDER = (Question.READABLE, Question.BEYOND_TEXT, Question.BEYOND_PEER)
+_UNLESS_SHOWN = {
+    Question.READABLE: "that the activations hold it at all",
+    Question.BEYOND_TEXT: "that the activations add to the text",
+}
 
 
 class Verdict(StrEnum):
     YES = auto()
-    UNCLEAR = auto()
-    """The method is ahead, but not clearly."""
-    NO_SIGN = auto()
-    """The method is not ahead, nor clearly behind."""
-    OPPOSITE = auto()
-    """The method is clearly behind."""
-    ONLY_JOINTLY = auto()
-    """The activations add to the text, but do not beat it alone."""
-    ONLY_FROM_TEXT = auto()
-    """The text is clearly above chance, and the activations are not."""
-    LIKE_RANDOM = auto()
-    """Steering has an effect, but so have random directions."""
-    OTHER_OUTCOME = auto()
-    """Steering has an effect, which was measured on another outcome than the target."""
-    NO_CONTROL = auto()
-    """There is nothing to compare with."""
-    NO_INTERVAL = auto()
-    """There are too few groups to compare."""
+    NOT_SHOWN = auto()
+    """The comparison is a fair one, and the method is not clearly ahead."""
     WITHHELD = auto()
-    """The comparison is not a fair one, for the finding's `reason`."""
+    """There is no fair comparison, for the finding's `reason`."""
+    UNCLEAR = NO_SIGN = OPPOSITE = ONLY_FROM_TEXT = LIKE_RANDOM = OTHER_OUTCOME = NO_INTERVAL = (
+        NOT_SHOWN
+    )
 
 
 @dataclass(frozen=True)
 class Finding:
     question: Question
     verdict: Verdict
-    method: str
+    method: str | None
     evidence: Estimate | None = None
-    """The contrast that decided it, or the estimate that was held against chance."""
+    """The method minus its control."""
     reason: str | None = None
-    """Why there is no verdict, in a sentence that says what to do."""
+    """Why the verdict is withheld, in a sentence that says what to do."""
 
     @property
     def control(self) -> str | None:
         return self.evidence.other if self.evidence else None
 
+    @property
+    def detectable(self) -> float | None:
+        """The smallest true difference that this much data would show four times in five."""
+        contrast = self.evidence
+        if contrast is None or contrast.ci_low is None or contrast.ci_high is None:
+            return None
+        if contrast.detectable is not None:
+            return contrast.detectable
+        half_width = (contrast.ci_high - contrast.ci_low) / 2
+        return _DETECTABLE_PER_HALF_WIDTH * half_width
 
-def judge(question: Question, method: str, contrasts: Sequence[Estimate]) -> Finding:
-    """Answer a question from a method's contrasts with its controls, the strongest control first.
 
-    The method must clearly beat every one of them, so that picking a control adds no luck.
+def withhold(
+    question: Question, reason: str, method: str | None = None, evidence: Estimate | None = None
+) -> Finding:
+    return Finding(question, Verdict.WITHHELD, method, evidence, reason)
+
+
+def judge(
+    question: Question, method: str, contrasts: Sequence[Estimate], flaws: Sequence[str] = ()
+) -> Finding:
+    """Answer a question from a method's contrasts with its controls, the main control first.
+
+    The method must clearly beat every one of them, so that picking a control adds no luck. The
+    evidence is the first contrast that it fails, or else the first. Any flaw withholds the verdict.
     """
     if not contrasts:
-        return Finding(question, Verdict.NO_CONTROL, method)
-    weakest = min(contrasts, key=lambda contrast: contrast.lead)
-    if weakest.lead > 0:
-        verdict = Verdict.YES
-    elif weakest.lead < 0:
-        verdict = Verdict.OPPOSITE
-    elif weakest.merit > 0:
-        verdict = Verdict.UNCLEAR
-    else:
-        verdict = Verdict.NO_SIGN
-    return Finding(question, verdict, method, weakest)
+        return withhold(question, " ".join(flaws) or "There is no control to compare with.", method)
+    failed = [contrast for contrast in contrasts if contrast.lead <= 0]
+    evidence = failed[0] if failed else contrasts[0]
+    if flaws:
+        return withhold(question, " ".join(flaws), method, evidence)
+    groups = min(contrast.effective_groups for contrast in contrasts)
+    if groups < MIN_GROUPS:
+        reason = (
+            f"A verdict needs {MIN_GROUPS} independent groups, and this one would rest on "
+            f"{groups}. Use more prompts."
+        )
+        return withhold(question, reason, method, evidence)
+    return Finding(question, Verdict.NOT_SHOWN if failed else Verdict.YES, method, evidence)
+
+
+def in_order(findings: Sequence[Finding]) -> list[Finding]:
+    """Withhold each yes that follows a question without one. The findings come in their order.
+
+    Questions outside `ASKED_IN_ORDER` stand by themselves.
+    """
+    ordered = []
+    first_open: Finding | None = None
+    for finding in findings:
+        is_in_turn = finding.question in ASKED_IN_ORDER
+        ordered.append(after(first_open, finding) if first_open and is_in_turn else finding)
+        if is_in_turn and first_open is None and finding.verdict != Verdict.YES:
+            first_open = finding
+    return ordered
+
+
+def after(earlier: Finding, finding: Finding) -> Finding:
+    """Return a finding, withheld if it is a yes and the question that it builds on is not."""
+    if finding.verdict != Verdict.YES or earlier.verdict == Verdict.YES:
+        return finding
+    reason = (
+        "The questions are asked in order, and it has not been shown "
+        f"{_UNLESS_SHOWN[earlier.question]}."
+    )
+    if earlier.reason:
+        reason += f" {earlier.reason}"
+    return replace(finding, verdict=Verdict.WITHHELD, reason=reason)

@@ -14,6 +14,9 @@ class Curve:
     control: str | None
     condition: str | None
     points: list[Estimate]
+    extremes: dict[str | None, Estimate]
+    """The held-out tests of its `range`, or of its `highest` and `lowest` contrast."""
+    flaws: list[str]
 
     @property
     def lowest(self) -> Estimate:
@@ -25,10 +28,17 @@ class Curve:
 
     @property
     def changes_clearly(self) -> bool:
-        return self.lowest.lies_below(self.highest)
+        """Whether its highest point is above its lowest on groups that did not pick the two."""
+        return "range" in self.extremes and self.extremes["range"].lead > 0
 
     def where_lead_is(self, lead: int) -> list[float]:
-        """Return each `x` at which the decoder is clearly ahead (1) or clearly behind (-1)."""
+        """Return each `x` at which the decoder is clearly ahead (1) or clearly behind (-1).
+
+        Among many points some are so by luck, so the furthest must be so on held-out groups too.
+        """
+        furthest_agrees = any(extreme.lead == lead for extreme in self.extremes.values())
+        if len(self.points) > 1 and not furthest_agrees:
+            return []
         return [point.x or 0 for point in self.points if point.lead == lead]
 
     @property
@@ -39,7 +49,7 @@ class Curve:
 def curves(results: RunResults) -> list[Curve]:
     """Return each decoder's curve of means under each condition."""
     means = results.estimates(kind="decoder", statistic="mean", metric=results.metric)
-    joined = _joined([mean for mean in means if mean.is_on_curve and mean.n])
+    joined = _joined(results, [mean for mean in means if mean.is_on_curve and mean.n])
     return sorted(joined, key=lambda curve: list(results.decoders).index(curve.decoder))
 
 
@@ -56,7 +66,9 @@ def curves_against_controls(results: RunResults) -> list[Curve]:
         if contrast.is_on_curve
         and contrast.other in results.controls_of(contrast.method, "decoder")
     ]
-    return sorted(_joined(points), key=lambda curve: (curve.decoder, curve.condition or ""))
+    return sorted(
+        _joined(results, points), key=lambda curve: (curve.decoder, curve.condition or "")
+    )
 
 
 def has_small_sample(curves: list[Curve]) -> bool:
@@ -64,8 +76,19 @@ def has_small_sample(curves: list[Curve]) -> bool:
     return not points or any(point.is_small_sample for point in points)
 
 
-def _joined(points: list[Estimate]) -> list[Curve]:
+def _joined(results: RunResults, points: list[Estimate]) -> list[Curve]:
     by_curve: dict[tuple[str, str | None, str | None], list[Estimate]] = {}
     for point in points:
         by_curve.setdefault((point.method, point.other, point.condition), []).append(point)
-    return [Curve(*key, points=members) for key, members in by_curve.items()]
+    chosen = results.estimates(kind="decoder", statistic="chosen", metric=results.metric)
+    joined = []
+    for (decoder, control, condition), members in by_curve.items():
+        extremes = {
+            test.part: test
+            for test in chosen
+            if (test.method, test.other, test.condition) == (decoder, control, condition)
+            and test.part in ("range", "highest", "lowest")
+        }
+        flaws = results.flaws_of("decoder", decoder, control or decoder)
+        joined.append(Curve(decoder, control, condition, members, extremes, flaws))
+    return joined

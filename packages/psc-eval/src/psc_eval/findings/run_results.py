@@ -10,10 +10,11 @@ from typing import Any
 
 from psc_core import Division
 from psc_core.internal import Row
+from psc_eval.database.connection import reading
 from psc_eval.database.queries import fetch
 from psc_eval.statistics.cheat_tokens import METRICS_OF_FORM
 from psc_eval.statistics.estimate import Estimate
-from psc_eval.statistics.summary import catch_up
+from psc_eval.statistics.flaws import Flaw, find_flaws
 
 OFF_CURVE = "x IS NULL AND condition IS NULL"
 """The SQL condition for rows that are no point of a probe's curve."""
@@ -39,7 +40,7 @@ _NEARLY_ALL = 0.9
 
 @dataclass(frozen=True)
 class RunMethod:
-    """A row of `_methods`: a decoder, a map, a forecast's reader or a push of its steering."""
+    """A row of `_methods`: a decoder, a map, a reader or a push of a forecast's steering."""
 
     kind: str
     target: str | None
@@ -50,6 +51,9 @@ class RunMethod:
     reads: str | None
     shuffle: str | None
     true_tokens: int | None
+    model: str | None
+    """With `parameters`, the model whose activations an opponent reads."""
+    parameters: int | None
 
     @property
     def inputs(self) -> str:
@@ -80,7 +84,6 @@ class RunResults:
         self.db = db
         self.run = run
         self._wanted_metric = metric
-        catch_up(db)
         about = self.view("runs")
         self.model: str | None = about[0]["model"] if about else None
         self.revision: str | None = about[0]["revision"] if about else None
@@ -136,6 +139,22 @@ class RunResults:
     @cached_property
     def warnings(self) -> list[str]:
         return [row["warning"] for row in self.view("warnings")]
+
+    @cached_property
+    def _flaws(self) -> list[Flaw]:
+        with reading(self.db) as connection:
+            return find_flaws(connection, self.run)
+
+    def flaws_of(self, kind: str, *names: str) -> list[str]:
+        """Return why it is unfair to compare these sources of one kind. Mostly, nothing is."""
+        return list(dict.fromkeys(flaw.reason for flaw in self._flaws if flaw.spoils(kind, names)))
+
+    @property
+    def has_decoder_findings(self) -> bool:
+        """Whether it has a contest, or decoders that are no points of a probe."""
+        has_curves = any(mean.is_on_curve for mean in self.estimates(kind="decoder"))
+        has_decoders = self.means or (self.decoders and not has_curves)
+        return bool(has_decoders or self.methods_of("contest"))
 
     # Metrics
 

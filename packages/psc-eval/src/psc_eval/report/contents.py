@@ -29,13 +29,16 @@ def _chapters_of_run(run: RunResults) -> Iterator[Chapter]:
     targets = [source.name for source in run.sources if source.kind == "forecasts"]
     for target in targets:
         yield ForecastChapter(run, target)
-    has_curves = bool(run.view("curves"))
-    if run.means or (run.decoders and not has_curves):
+    if run.has_decoder_findings:
         yield DecodersChapter(run)
-    if has_curves:
+    if run.view("curves"):
         yield ProbeChapter(run)
-    if not targets and not run.decoders:
+    if not targets and not run.decoders and _has_maps_or_nothing(run):
         yield MapsChapter(run)
+
+
+def _has_maps_or_nothing(run: RunResults) -> bool:
+    return bool(run.methods_of("map")) or not run.methods_of("contest")
 
 
 def print_findings(db: Path, run: str | None, brief: bool) -> None:

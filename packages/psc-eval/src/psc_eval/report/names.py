@@ -44,6 +44,7 @@ CHEAT_TOKENS = (
     "Cheat tokens are how many of the true first tokens the model must be given to score as well."
 )
 INTERVALS = "Brackets hold 95% intervals."
+NO_VERDICT = "These are plain comparisons, and none of them is a verdict."
 UNKNOWN_GROUPS = (
     "The tables do not say which examples are of one response, so the intervals take each as "
     "independent, and may be too narrow."

@@ -1,60 +1,92 @@
 """The words for every verdict, be it about decoders, a forecast, a probe or several runs."""
 
-from psc_eval.findings.finding import Finding, Question, Verdict
-from psc_eval.report.wording import counted
+from collections.abc import Iterable, Sequence
+
+from psc_eval.findings.finding import ASKED_IN_ORDER, Finding, Question, Verdict
+from psc_eval.findings.run_results import RunMethod
+from psc_eval.report.wording import counted, listed, model_size, sentences, short
 from psc_eval.statistics.estimate import Estimate
 
 BETTER = {1: "clearly better", 0: "not clearly better or worse", -1: "clearly worse"}
 """By a contrast's `lead`, as is `GAIN`."""
 GAIN = {1: "a clear gain", 0: "no clear gain", -1: "a clear loss"}
 
-_USUAL = {
-    Verdict.YES: "Yes.",
-    Verdict.UNCLEAR: "Not clearly.",
-    Verdict.NO_SIGN: "No sign of it.",
-    Verdict.OPPOSITE: "No sign of it.",
-    Verdict.ONLY_JOINTLY: "They add something to it.",
-    Verdict.ONLY_FROM_TEXT: "From the text, but not clearly from the activations.",
-    Verdict.LIKE_RANDOM: "It changes the outcome, but not clearly more than random directions do.",
-    Verdict.OTHER_OUTCOME: "It changes another outcome more than random directions do.",
-    Verdict.NO_CONTROL: "This run has no control to tell.",
-    Verdict.NO_INTERVAL: "There are too few prompts to tell.",
+HEADLINE = "Do the activations tell more than the text?"
+QUESTIONS = {
+    Question.READABLE: "1. Do the activations hold it at all?",
+    Question.BEYOND_TEXT: "2. Do they add to the text?",
+    Question.BEYOND_PEER: "3. Do they add what another model cannot read from that text?",
+    Question.CAUSAL: "Does the model use this direction?",
 }
-_MAY_ONLY_PREDICT = "There is no clear sign of it, so it may only predict."
-_BY_QUESTION = {
-    Question.BEYOND_TEXT: {
-        Verdict.YES: "Yes. They tell more than any reader of the text that was tried.",
-        Verdict.OPPOSITE: "No, the text does better.",
-        Verdict.NO_CONTROL: "This run cannot say, since no decoder reads the text.",
-    },
-    Question.PARTICULAR: {
-        Verdict.YES: "It is particular to this {noun}.",
-        Verdict.UNCLEAR: "That is not clear.",
-        Verdict.NO_SIGN: "That is not clear.",
-        Verdict.OPPOSITE: "That is not clear.",
-    },
-    Question.CAUSAL: {
-        Verdict.YES: "Yes, it changes the outcome more than random directions do.",
-        Verdict.UNCLEAR: _MAY_ONLY_PREDICT,
-        Verdict.NO_SIGN: _MAY_ONLY_PREDICT,
-        Verdict.OPPOSITE: "It changes the outcome, but against the forecast.",
-    },
-    Question.GROWS_WITH_SIZE: {
-        Verdict.YES: "Yes, the largest gives clearly more away than the smallest.",
-        Verdict.UNCLEAR: "Not clearly: the intervals do not tell the largest from the smallest.",
-        Verdict.OPPOSITE: "No, the largest gives clearly less away than the smallest.",
-    },
-}
+_VERDICTS = {Verdict.YES: "Yes.", Verdict.NOT_SHOWN: "Not shown.", Verdict.WITHHELD: "Withheld."}
+_HIDDEN = {"system": "The system message", "reasoning": "The reasoning"}
 
 
-def verdict_in_words(finding: Finding, noun: str, has_warnings: bool = False) -> str:
-    """Return the sentence with which the answer to a finding's question opens."""
-    if finding.verdict == Verdict.YES and has_warnings:
-        return "Yes, but see the warning below."
-    if finding.verdict == Verdict.ONLY_JOINTLY and finding.evidence and finding.evidence.lead < 0:
-        return "They add something to it, but alone they tell less."
-    words = _USUAL | _BY_QUESTION.get(finding.question, {})
-    return words[finding.verdict].format(noun=noun)
+def verdict_in_words(finding: Finding, noun: str = "") -> str:
+    """Return the words with which an answer opens: the verdict, and why if it is withheld."""
+    return sentences([_VERDICTS[finding.verdict], finding.reason or ""])
+
+
+def could_have_shown(finding: Finding, metric_name: str) -> str:
+    """Say how large a difference the data could have shown, if the verdict is "not shown"."""
+    if finding.verdict != Verdict.NOT_SHOWN or not finding.evidence or not finding.detectable:
+        return ""
+    return (
+        f"With {counted(finding.evidence.groups, 'group')}, a true gain of "
+        f"{short(finding.detectable)} in {metric_name} would be found four times in five."
+    )
+
+
+def headline(
+    findings: Sequence[Finding], methods: Iterable[RunMethod], hide: str | None, metric_name: str
+) -> str:
+    """Answer `HEADLINE` from findings that were asked in order. It is yes only if all three are.
+
+    `methods` are those that were compared, and `hide` is the text that the opponents did not see.
+    """
+    by_question = {finding.question: finding for finding in findings}
+    readable, beyond_text, beyond_peer = (by_question[question] for question in ASKED_IN_ORDER)
+    opponents = opponents_in_words(methods)
+    hidden = f"{_HIDDEN[hide]} was hidden from all opponents." if hide in _HIDDEN else ""
+    if beyond_text.verdict == beyond_peer.verdict == Verdict.YES:
+        claim = f"They add to the text, and add more than do those of {opponents}."
+        return sentences([_VERDICTS[Verdict.YES], claim, hidden])
+
+    deciding = beyond_peer if beyond_text.verdict == Verdict.YES else beyond_text
+    if deciding.verdict == Verdict.WITHHELD:
+        parts = [verdict_in_words(deciding)]
+    else:
+        claim = _what_is_not_shown(deciding, readable)
+        parts = [verdict_in_words(deciding), claim, could_have_shown(deciding, metric_name)]
+    if opponents:
+        parts.append(f"They were held against those of {opponents}.")
+    return sentences([*parts, hidden])
+
+
+def _what_is_not_shown(deciding: Finding, readable: Finding) -> str:
+    if deciding.question == Question.BEYOND_PEER:
+        return (
+            "The activations add to the text, but not clearly more than those of another trained "
+            "model that reads the same text."
+        )
+    if readable.verdict == Verdict.YES:
+        return "The activations hold it, but do not clearly add to what the text gives."
+    return "The activations do not clearly add to what the text gives."
+
+
+def opponents_in_words(methods: Iterable[RunMethod]) -> str:
+    """Name the untrained model and the peer among some methods, each with its size."""
+    by_role = {method.role: method for method in methods if method.model}
+    opponents = [by_role[role] for role in ("untrained", "peer") if role in by_role]
+    return listed([opponent_in_words(opponent) for opponent in opponents])
+
+
+def opponent_in_words(opponent: RunMethod) -> str:
+    """Name the model whose activations a method reads, such as `gpt2 (124M parameters)`."""
+    name = "an untrained model" if opponent.role == "untrained" else opponent.model
+    if not opponent.parameters:
+        return name or "another model"
+    return f"{name} ({model_size(opponent.parameters)} parameters)"
 
 
 def small_sample(subject: str = "That is a small sample") -> str:

@@ -41,18 +41,21 @@ def evidence(contrast: Estimate, noun: str) -> str:
 
 
 def _value(estimate: Estimate) -> str:
-    return _short(estimate.value or 0, "+" if estimate.statistic == "difference" else "")
+    return short(estimate.value or 0, "+" if estimate.statistic in ("difference", "chosen") else "")
 
 
 def _interval(estimate: Estimate) -> str:
     if estimate.ci_low is None or estimate.ci_high is None:
         return _NO_INTERVAL
-    return f"95% interval {_short(estimate.ci_low)} to {_short(estimate.ci_high)}"
+    return f"95% interval {short(estimate.ci_low)} to {short(estimate.ci_high)}"
 
 
-def _short(value: float, sign: str = "") -> str:
-    if 0 < abs(value) < 0.005:  # It must still show on which side of 0 it lies.
+def short(value: float, sign: str = "") -> str:
+    """Format a value for a sentence: with two decimals, or more if it is small."""
+    if 0 < abs(value) < 0.0005:  # It must still show on which side of 0 it lies.
         return f"{value:{sign}.1g}"
+    if 0 < abs(value) < 0.02:
+        return f"{value:{sign}.3f}"
     return f"{value:{sign}.2f}"
 
 
@@ -83,6 +86,15 @@ def _token_counts(worth: Worth, top_format: str, bottom_format: str) -> list[str
         else:
             counts.append(f"{count:.1f}")
     return counts
+
+
+def model_size(parameters: int) -> str:
+    """Format a number of parameters, such as `135M` or `1.7B`."""
+    rounded = float(f"{parameters:.3g}")
+    for least, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if rounded >= least:
+            return f"{rounded / least:g}{suffix}"
+    return str(parameters)
 
 
 def counted(count: int, noun: str) -> str:

@@ -7,9 +7,10 @@ from itertools import combinations
 import numpy as np
 
 from psc_eval.statistics.cheat_tokens import cheat_tokens
+from psc_eval.statistics.choice import chosen_against_shuffles, chosen_on_curves
 from psc_eval.statistics.comparison import Comparison
 from psc_eval.statistics.estimate import Estimate
-from psc_eval.statistics.score_table import ScoreTable
+from psc_eval.statistics.score_table import RunScores, ScoreTable, score_tables
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,15 @@ class _Part:
     """`[decoders]`: those that get a mean."""
 
 
-def decoder_estimates(table: ScoreTable) -> Iterator[Estimate]:
-    for estimate in _estimates(table):
-        yield replace(estimate, condition=table.condition, x=table.x)
+def decoder_estimates(scores: RunScores) -> Iterator[Estimate]:
+    curves: dict[str | None, list[ScoreTable]] = {}
+    for table in score_tables(scores):
+        for estimate in _estimates(table):
+            yield replace(estimate, condition=table.condition, x=table.x)
+        if table.is_on_curve:
+            curves.setdefault(table.condition, []).append(table)
+    for tables in curves.values():
+        yield from chosen_on_curves(tables)
 
 
 def _estimates(table: ScoreTable) -> Iterator[Estimate]:
@@ -52,6 +59,7 @@ def _estimates(table: ScoreTable) -> Iterator[Estimate]:
                 yield replace(mean, statistic="best")
         if not table.is_on_curve:
             yield from cheat_tokens(table, comparison, metric)
+            yield from chosen_against_shuffles(table, metric)
 
 
 def _shared_part(table: ScoreTable, everything: _Part) -> _Part:

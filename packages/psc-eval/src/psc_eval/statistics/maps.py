@@ -15,7 +15,7 @@ _LOSS = Metric("loss", lower_is_better=True)
 
 def fetch_losses(connection: Connection, run: str) -> pd.DataFrame:
     return connection.execute(
-        """SELECT map, split, loss, coalesce("group", document, example) AS "group"
+        """SELECT map, split, loss, fold, coalesce("group", document, example) AS "group"
         FROM map_losses WHERE run = ?""",
         [run],
     ).df()
@@ -24,5 +24,7 @@ def fetch_losses(connection: Connection, run: str) -> pd.DataFrame:
 def map_estimates(losses: pd.DataFrame) -> Iterator[Estimate]:
     for (name, split), rows in losses.groupby(["map", "split"]):
         bootstrap = Bootstrap(rows["group"].to_numpy())
-        comparison = Comparison("map", _LOSS, bootstrap, {name: rows["loss"].to_numpy()})
+        outputs = {name: rows["loss"].to_numpy()}
+        cross_validated = [name] if rows["fold"].notna().any() else []
+        comparison = Comparison("map", _LOSS, bootstrap, outputs, cross_validated)
         yield replace(comparison.estimate(name), part=split, n=len(rows))

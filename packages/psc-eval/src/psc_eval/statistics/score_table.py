@@ -20,6 +20,15 @@ _ANSWERS = """
         bool_or(repeats)::INTEGER AS repeats
     FROM predictions WHERE run = ? GROUP BY condition, x, example, decoder"""
 
+_SHUFFLES_OF_CANDIDATES = """
+    WITH described AS (FROM _methods WHERE run = $run AND kind = 'decoder')
+    SELECT shuffled.shuffle, pair.method, min(pair.control)
+    FROM _controls pair
+    JOIN described tested ON tested.name = pair.method AND tested.role = 'activations'
+    JOIN described shuffled ON shuffled.name = pair.control AND shuffled.role = 'shuffled'
+    WHERE pair.run = $run AND pair.kind = 'decoder' AND shuffled.shuffle IS NOT NULL
+    GROUP BY ALL ORDER BY ALL"""
+
 
 @dataclass(frozen=True)
 class RunScores:
@@ -32,6 +41,12 @@ class RunScores:
     true_tokens: dict[str, int]
     """The `k` of each decoder that lies on the curve of cheats."""
     shuffled: set[str]
+    controls: dict[str, list[str]]
+    """The controls of each decoder that has any."""
+    shuffles_of_candidates: dict[str, dict[str, str]]
+    """For `across` and for `within`, the shuffle of each decoder that sees only the activations."""
+    cross_validated: set[str]
+    """The decoders whose rows have a fold."""
     better: dict[str, str]
     """For each metric: `higher`, `lower` or `neither`."""
 
@@ -67,8 +82,18 @@ class ScoreTable:
         """Compare the decoders on one metric of `scores`, which is `values` or `best`."""
         by_decoder = scores[:, :, self.metrics.index(metric)].T
         outputs = dict(zip(self.decoders, by_decoder, strict=True))
-        mean = Metric(metric, lower_is_better=self.run.better[metric] == "lower")
-        return Comparison("decoder", mean, self.bootstrap, outputs)
+        return Comparison(
+            "decoder", self.metric(metric), self.bootstrap, outputs, self.run.cross_validated
+        )
+
+    def metric(self, name: str) -> Metric:
+        return Metric(name, lower_is_better=self.run.better[name] == "lower")
+
+    def scores_of(self, decoder: str, metric: str) -> np.ndarray:
+        """Return `[examples]`: a decoder's scores, with NaN wherever it has none."""
+        if decoder not in self.decoders or metric not in self.metrics:
+            return np.full(len(self.examples), np.nan)
+        return self.values[:, self.decoders.index(decoder), self.metrics.index(metric)]
 
 
 def fetch_scores(connection: Connection, run: str) -> RunScores:
@@ -78,11 +103,25 @@ def fetch_scores(connection: Connection, run: str) -> RunScores:
     decoders = rows(
         "SELECT name, role, true_tokens FROM _methods WHERE run = ? AND kind = 'decoder'"
     )
+    controls = rows(
+        """SELECT method, list(control ORDER BY control) FROM _controls
+        WHERE run = ? AND kind = 'decoder' GROUP BY method"""
+    )
+    with_folds = rows(
+        "SELECT DISTINCT decoder FROM _predictions WHERE run = ? AND fold IS NOT NULL"
+    )
+    shuffles: dict[str, dict[str, str]] = {}
+    pairs = connection.execute(_SHUFFLES_OF_CANDIDATES, {"run": run}).fetchall()
+    for shuffle, decoder, control in pairs:
+        shuffles.setdefault(shuffle, {})[decoder] = control
     return RunScores(
         answers=connection.execute(_ANSWERS, [run]).df(),
         scores=connection.execute("FROM _example_scores WHERE run = ?", [run]).df(),
         true_tokens={name: tokens for name, _, tokens in decoders if tokens is not None},
         shuffled={name for name, role, _ in decoders if role == "shuffled"},
+        controls=dict(controls),
+        shuffles_of_candidates=shuffles,
+        cross_validated={decoder for (decoder,) in with_folds},
         better=dict(rows("SELECT metric, better FROM metrics WHERE run = ?")),
     )
 

@@ -1,63 +1,68 @@
-"""Rewrites the estimates and warnings that the views of a run are built on."""
+"""Computes and rewrites the estimates and warnings that the views of a run are built on."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 
-from psc_core.internal import lock
-from psc_eval.database.connection import Connection, reading, writing
+from psc_eval.database.connection import Connection, reading
 from psc_eval.statistics.between_runs import fetch_partners, run_contrasts
+from psc_eval.statistics.contest import contest_estimates, fetch_contest
 from psc_eval.statistics.decoders import decoder_estimates
 from psc_eval.statistics.estimate import Estimate
 from psc_eval.statistics.forecasts import fetch_forecasts, forecast_estimates
 from psc_eval.statistics.maps import fetch_losses, map_estimates
-from psc_eval.statistics.score_table import fetch_scores, score_tables
+from psc_eval.statistics.score_table import fetch_scores
 from psc_eval.statistics.steering import fetch_steering, steering_estimates
 from psc_eval.statistics.warnings import warnings_of
 
 
+@dataclass(frozen=True)
+class RunStatistics:
+    estimates: list[Estimate]
+    warnings: list[str]
+
+
 def withdraw(connection: Connection, run: str) -> None:
-    """Remove a run's statistics and mark it unfinished. Do so whenever its data change."""
+    """Remove a run's statistics and findings and mark it unfinished, whenever its data change."""
     _delete_statistics(connection, run)
     connection.execute("INSERT INTO _unfinished VALUES (?, false)", [run])
 
 
-def catch_up(db: Path) -> None:
-    """Compute the statistics of the runs that a migration has left without any."""
+def compute_statistics(db: Path, run: str) -> RunStatistics:
+    """Compute all the statistics of a run. The database is closed before the slow part."""
     with reading(db) as connection:
-        runs = connection.execute("SELECT run FROM _unfinished WHERE migrated").fetchall()
-    for (run,) in runs:
-        summarize(db, run)
+        scores = fetch_scores(connection, run)
+        losses = fetch_losses(connection, run)
+        contest = fetch_contest(connection, run)
+        forecasts = fetch_forecasts(connection, run)
+        steering = fetch_steering(connection, run)
+        partners = fetch_partners(connection, run)
+        warnings = warnings_of(connection, run)
+
+    estimates = [
+        *decoder_estimates(scores),
+        *map_estimates(losses),
+        *contest_estimates(contest),
+        *forecast_estimates(forecasts),
+        *steering_estimates(steering),
+        *run_contrasts(run, partners),
+    ]
+    return RunStatistics(estimates, warnings)
 
 
-def summarize(db: Path, run: str) -> None:
-    """Compute all the statistics of a run, and mark it finished."""
-    with lock(db):  # Of two evaluations at once, the later to read must be the later to write.
-        with reading(db) as connection:
-            scores = fetch_scores(connection, run)
-            losses = fetch_losses(connection, run)
-            forecasts = fetch_forecasts(connection, run)
-            steering = fetch_steering(connection, run)
-            partners = fetch_partners(connection, run)
-            warnings = warnings_of(connection, run)
-
-        estimates = [
-            *map_estimates(losses),
-            *forecast_estimates(forecasts),
-            *steering_estimates(steering),
-            *run_contrasts(run, partners),
-        ]
-        for table in score_tables(scores):
-            estimates += decoder_estimates(table)
-
-        with writing(db) as connection:
-            _delete_statistics(connection, run)
-            _insert_estimates(connection, run, estimates)
-            connection.execute("INSERT INTO _warnings SELECT ?, unnest(?::TEXT[])", [run, warnings])
+def replace_statistics(connection: Connection, run: str, statistics: RunStatistics) -> None:
+    """Store a run's statistics and mark it finished. The same transaction must add its findings."""
+    _delete_statistics(connection, run)
+    _insert_estimates(connection, run, statistics.estimates)
+    connection.execute(
+        "INSERT INTO _warnings SELECT ?, unnest(?::TEXT[])", [run, statistics.warnings]
+    )
 
 
 def _delete_statistics(connection: Connection, run: str) -> None:
     connection.execute("DELETE FROM _estimates WHERE run = $run OR other_run = $run", {"run": run})
+    connection.execute("DELETE FROM _findings WHERE run = ?", [run])
     connection.execute("DELETE FROM _warnings WHERE run = ?", [run])
     connection.execute("DELETE FROM _unfinished WHERE run = ?", [run])
 

@@ -1,41 +1,86 @@
 """The findings of a comparison of decoders, in words."""
 
 from psc_eval.findings.decoders import DecoderFindings
+from psc_eval.findings.finding import Finding, Question, Verdict
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, answered
+from psc_eval.report.chapters.contest import contest_evidence, what_the_contest_tested
 from psc_eval.report.names import UNKNOWN_GROUPS, descriptions, metric_meaning
-from psc_eval.report.verdicts import BETTER, GAIN, remark_on_size, verdict_in_words
-from psc_eval.report.wording import counted, evidence, sentences, tokens_in_words, with_interval
+from psc_eval.report.verdicts import (
+    BETTER,
+    HEADLINE,
+    QUESTIONS,
+    could_have_shown,
+    headline,
+    remark_on_size,
+    verdict_in_words,
+)
+from psc_eval.report.wording import (
+    counted,
+    evidence,
+    listed,
+    sentences,
+    tokens_in_words,
+    with_interval,
+)
 from psc_eval.statistics.estimate import Estimate
 
 
 def decoder_answers(findings: DecoderFindings) -> list[Answer]:
+    results, contest = findings.results, findings.contest
+    noun = results.noun
+    readable, beyond_text, beyond_peer = published = findings.published()
+    opening = headline(published, contest.readers.values(), contest.settings.get("hide"), "cosine")
+    is_compared = bool(results.scores) and results.measures_closeness
+    nearest = _nearest(findings) if is_compared and not findings.candidates else ""
+
+    def verdict(finding: Finding) -> str:
+        if finding.reason and finding.reason in opening:
+            return "Withheld, for the reason above."
+        return verdict_in_words(finding)
+
+    def from_contest(finding: Finding) -> str:
+        return sentences([verdict(finding), contest_evidence(contest, finding)])
+
+    if readable.evidence and readable.evidence.kind == "contest":
+        can_be_read = sentences([from_contest(readable), _best_candidate(findings)])
+    else:
+        can_be_read = sentences([verdict(readable), _readable(findings, readable)])
+    answers = [
+        (HEADLINE, sentences([opening, _lead_of_the_copy(findings)])),
+        (f"1. Can the next {noun} be read from the activations?", can_be_read),
+        (QUESTIONS[Question.BEYOND_TEXT], from_contest(beyond_text)),
+        (QUESTIONS[Question.BEYOND_PEER], from_contest(beyond_peer)),
+        (f"Is it this {noun}, and not only the response's topic?", _particular(findings)),
+        ("How do decoders of the text score?", _against_text(findings) if is_compared else ""),
+        (WHAT_WAS_TESTED, _tested(findings)),
+    ]
+    # Tables from elsewhere, without a contest, are mostly brought for a ranking.
+    place = len(answers) - 1 if contest.means else 0
+    answers.insert(place, (f"Which decoder comes nearest to the next {noun}?", nearest))
+    return answered(*answers)
+
+
+def _lead_of_the_copy(findings: DecoderFindings) -> str:
+    """Say so if copying the previous unit beats the contest's readers, or the decoders."""
+    noun = findings.results.noun
+    leads = {
+        "reader of the contest": findings.contest.lead_of_the_copy(),
+        "decoder of the activations": findings.lead_of_the_copy(),
+    }
+    beaten = [
+        f"every {rival}, the best of which is `{lead.other}` {evidence(lead, noun)}"
+        for rival, lead in leads.items()
+        if lead
+    ]
+    if not beaten:
+        return ""
+    return f"A plain copy of the previous {noun} does better than {', and than '.join(beaten)}."
+
+
+def _tested(findings: DecoderFindings) -> str:
     results = findings.results
     noun = results.noun
-    question = f"Can the next {noun} be read from the model's activations?"
-    if not results.scores:
-        reason = "It has no statistics yet, or no example that all its decoders were given."
-        return answered((question, f"This run cannot say. {reason}"))
-    tested = WHAT_WAS_TESTED, _tested(results)
-    if not results.measures_closeness:
-        reason = f"No score of it measures how near a guess is to the true {noun}. Add -s cosine."
-        return answered((question, f"This run cannot say. {reason}"), tested)
-    if not findings.candidates:
-        return answered(
-            (f"Which decoder comes nearest to the next {noun}?", _nearest(findings)),
-            tested,
-            ("Do the activations add to the visible text?", _adds_to_text(findings)),
-        )
-    return answered(
-        (question, _readable(findings)),
-        tested,
-        ("Do the activations tell more than the visible text?", _beyond_text(findings)),
-        (f"Is it this {noun}, or only the response's topic?", _particular(findings)),
-    )
-
-
-def _tested(results: RunResults) -> str:
-    sample, noun = results.largest_sample, results.noun
     parts = []
     if results.model:
         where = " of its reasoning" if results.setting("section") == "reasoning" else ""
@@ -43,79 +88,85 @@ def _tested(results: RunResults) -> str:
             f"The activations (the residual stream) of {results.model} were stored just before "
             f"each {noun}{where}."
         )
-    guessed = (
-        f"{counted(len(results.decoders), 'decoder')} guessed the {noun} that followed, at "
-        f"{counted(sample.n, 'point')}"
-    )
-    if results.knows_groups:
-        parts.append(f"{guessed} in {counted(sample.documents, 'response')}.")
-    else:
-        parts.append(f"{guessed}. {UNKNOWN_GROUPS}")
-    return sentences([*parts, metric_meaning(results), remark_on_size(sample, noun)])
-
-
-def _readable(findings: DecoderFindings) -> str:
-    results, finding = findings.results, findings.readable()
-    best, contrast = finding.method, finding.evidence
-    if len(findings.candidates) == 1:
-        subject = "The decoder that sees only them"
-    else:
-        subject = f"Of the {len(findings.candidates)} decoders that see only them, the best"
-    if best != findings.candidates[0]:
-        subject += " that has a control"
-    parts = [
-        verdict_in_words(finding, results.noun, has_warnings=bool(results.warnings)),
-        f"{subject} is {_introduce(results, best)}.",
-        _score(results, best),
-    ]
-    if contrast is None:
-        parts.append("To judge that, add `blank`, or the same decoder with --shuffle across.")
-        return sentences(parts)
-    if results.decoders[str(contrast.other)].role == "shuffled":
-        parts.append(
-            f"That is {BETTER[contrast.lead]} than with the activations of another "
-            f"prompt's response {evidence(contrast, results.noun)}."
+    if results.scores:
+        sample = results.largest_sample
+        guessed = (
+            f"{counted(len(results.decoders), 'decoder')} guessed the {noun} that followed, at "
+            f"{counted(sample.n, 'point')}"
         )
-    else:
-        parts.append(f"That is {_compare(results, contrast)}.")
-    return sentences([*parts, _worth(findings, best)])
+        if results.knows_groups:
+            parts.append(f"{guessed} in {counted(sample.documents, 'response')}.")
+        else:
+            parts.append(f"{guessed}. {UNKNOWN_GROUPS}")
+        parts += [metric_meaning(results), remark_on_size(sample, noun)]
+    return sentences([*parts, what_the_contest_tested(findings.contest)])
 
 
-def _beyond_text(findings: DecoderFindings) -> str:
-    results, finding = findings.results, findings.beyond_text()
-    opening = verdict_in_words(finding, results.noun)
-    if finding.evidence is None:
-        return f"{opening} Add `previous`, and maps with --inputs context and --inputs both."
-    parts = [
-        opening,
-        _adds_to_text(findings),
-        f"From the activations alone, `{finding.method}` is {_compare(results, finding.evidence)}.",
-    ]
-    against_twin = findings.against_twin(finding)
-    if against_twin:
-        parts.append(f"It is {_compare(results, against_twin)}.")
-    return sentences(parts)
-
-
-def _adds_to_text(findings: DecoderFindings) -> str:
-    finding = findings.adds_to_text()
-    if finding is None or finding.evidence is None:
-        return ""
-    return (
-        f"Adding the activations to the visible text, `{finding.method}` against "
-        f"`{finding.control}`, gave {GAIN[finding.evidence.lead]} "
-        f"{evidence(finding.evidence, findings.results.noun)}."
+def _readable(findings: DecoderFindings, finding: Finding) -> str:
+    results = findings.results
+    if finding.evidence is None or finding.verdict == Verdict.WITHHELD:
+        return _best_candidate(findings)
+    best = finding.evidence.method
+    candidates = len(findings.shuffles_of_candidates("across"))
+    comparison = (
+        f"{BETTER[finding.evidence.lead]} than with the activations of another prompt's response "
+        f"{evidence(finding.evidence, results.noun)}"
     )
+    if candidates == 1:
+        subject = "The decoder that sees only them"
+        if len(findings.candidates) > 1:
+            subject += " and has a control"
+        outcome = f"That is {comparison}."
+    else:
+        subject = f"Of {candidates} decoders that see only them, the one that gains most by them"
+        outcome = f"On prompts that had no part in the choice, the chosen decoder is {comparison}."
+    parts = [f"{subject} is {_introduce(results, best)}.", _score(results, best), outcome]
+    return sentences([*parts, could_have_shown(finding, results.metric), _worth(findings, best)])
+
+
+def _best_candidate(findings: DecoderFindings) -> str:
+    """Describe the best decoder of the activations where no verdict rests on it."""
+    results = findings.results
+    if not findings.candidates or not results.measures_closeness:
+        return ""
+    best = findings.candidates[0]
+    if results.flaws_of("decoder", best):
+        return ""
+    subject = "The best decoder" if len(findings.candidates) > 1 else "The decoder"
+    introduction = f"{subject} that sees only them is {_introduce(results, best)}."
+    return sentences([introduction, _score(results, best), _worth(findings, best)])
+
+
+def _against_text(findings: DecoderFindings) -> str:
+    """Give the differences as numbers. Only the contest says what the activations add."""
+    results = findings.results
+    parts = [
+        f"`{contrast.method}` minus {_introduce(results, str(contrast.other))}, is "
+        f"{with_interval(contrast)}."
+        for contrast in findings.against_text()
+    ]
+    if not parts:
+        return ""
+    caution = "Such decoders may miss much that is in the text, so this decides no question above."
+    return sentences([*parts, caution])
 
 
 def _particular(findings: DecoderFindings) -> str:
-    finding, noun = findings.particular(), findings.results.noun
-    if finding is None or finding.evidence is None:
+    finding, results = findings.particular(), findings.results
+    if finding is None:
         return ""
-    return (
-        f"{verdict_in_words(finding, noun)} `{finding.method}` is {BETTER[finding.evidence.lead]} "
-        "than with the activations of an earlier point of the same response "
-        f"{evidence(finding.evidence, noun)}."
+    if finding.evidence is None or finding.verdict == Verdict.WITHHELD:
+        return verdict_in_words(finding)
+    subject = f"`{finding.method}`"
+    if len(findings.shuffles_of_candidates("within")) > 1:
+        subject = f"The decoder chosen in the same way (overall {subject})"
+    return sentences(
+        [
+            verdict_in_words(finding),
+            f"{subject} is {BETTER[finding.evidence.lead]} than with the activations of an earlier "
+            f"point of the same response {evidence(finding.evidence, results.noun)}.",
+            could_have_shown(finding, results.metric),
+        ]
     )
 
 
@@ -125,14 +176,10 @@ def _nearest(findings: DecoderFindings) -> str:
     best, *others = findings.ranking()
     subject = "The nearest" if others else "The only candidate"
     parts = [f"{subject} is {_introduce(results, best)}.", _score(results, best)]
-    rivals = [name for name in others if (best, name) in results.contrasts]
-    if rivals:
-        parts.append(f"That is {_compare(results, results.contrasts[best, rivals[0]])}.")
-    parts.append(_worth(findings, best))
-    parts.append(
-        f"No decoder with a {results.metric} score has declared that it reads only the activations."
-    )
-    return sentences(parts)
+    contrasts = findings.fair_contrasts(best, others)
+    if contrasts:
+        parts.append(f"That is {_compare(results, contrasts[0])}.")
+    return sentences([*parts, _worth(findings, best)])
 
 
 def _introduce(results: RunResults, decoder: str) -> str:
@@ -154,7 +201,11 @@ def _worth(findings: DecoderFindings, decoder: str) -> str:
         return ""
     worth, noun = findings.worth[decoder], findings.results.noun
     tokens, interval = tokens_in_words(worth)
+    aside = f"({interval}, {counted(worth.tokens.n, noun)} long enough to tell)"
+    if not worth.cheats_to_add:
+        return f"Its guess is worth as much as the {noun}'s first {tokens} true tokens {aside}."
+    cheats = listed([f"`cheat-{k}`" for k in worth.cheats_to_add])
     return (
-        f"Its guess is worth as much as the {noun}'s first {tokens} true tokens "
-        f"({interval}, {counted(worth.tokens.n, noun)} long enough to tell)."
+        f"The cheats lie too far apart to say just how many of the {noun}'s first true tokens its "
+        f"guess is worth {aside}. Add {cheats} to place it."
     )

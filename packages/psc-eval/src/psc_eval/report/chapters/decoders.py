@@ -9,6 +9,7 @@ from psc_eval.findings.decoders import DecoderFindings
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report import names
 from psc_eval.report.chapters.chapter import Answer, Chapter
+from psc_eval.report.chapters.contest import contest_table
 from psc_eval.report.chapters.decoder_answers import decoder_answers
 from psc_eval.report.chapters.maps import map_table
 from psc_eval.report.names import CHEAT_TOKENS, INTERVALS, metric_meaning, metric_title
@@ -33,6 +34,7 @@ class DecodersChapter(Chapter):
     def tables(self) -> list[Table]:
         tables = [
             self._headline(),
+            contest_table(self.findings.contest),
             self._gains(),
             self._other_metrics(),
             self._contrasts(),
@@ -42,11 +44,15 @@ class DecodersChapter(Chapter):
         return [table for table in tables if table.rows]
 
     def printed_tables(self, brief: bool) -> list[Table]:
+        contest = contest_table(self.findings.contest)
         if brief:
-            return [self._brief()]
-        return [self._headline(), self._gains(), self._other_metrics(), map_table(self.results)]
+            return [contest, self._brief()]
+        details = [self._gains(), self._other_metrics(), map_table(self.results)]
+        return [contest, self._headline(), *details]
 
     def transcripts(self, budget: int) -> Row | None:
+        if not self.results.decoders:
+            return None
         return guesses_in_transcripts(self.results, budget, curves=False)
 
     def _table(
@@ -171,8 +177,9 @@ class DecodersChapter(Chapter):
         contrasts = [gain.contrast for gain in self.findings.gains]
         return self._table(
             "gains",
-            "What the activations add",
-            f"A decoder minus its control, on the examples that both answered. {INTERVALS}",
+            "Each decoder against its control",
+            f"A decoder minus its control, on the examples that both answered. {INTERVALS} "
+            f"{names.NO_VERDICT}",
             ["decoder", "control", f"difference in {metric_title(self.results)}", "n"],
             [[contrast.method, contrast.other, *_two_cells(contrast)] for contrast in contrasts],
         )
@@ -181,7 +188,7 @@ class DecodersChapter(Chapter):
         results = self.results
         columns = (self.findings.candidates or list(results.decoders))[:_MOST_COLUMNS]
         rows: list[TableRow] = [
-            [other, *(_one_cell(results.contrasts.get((decoder, other))) for decoder in columns)]
+            [other, *(self._contrast_cell(decoder, other) for decoder in columns)]
             for other in results.decoders
         ]
         return self._table(
@@ -192,6 +199,12 @@ class DecodersChapter(Chapter):
             ["minus", *columns],
             rows if results.contrasts else [],
         )
+
+    def _contrast_cell(self, decoder: str, other: str) -> str:
+        contrast = self.results.contrasts.get((decoder, other))
+        if contrast and self.results.flaws_of("decoder", decoder, other):
+            return "withheld"
+        return _one_cell(contrast)
 
     def _breakdowns(self) -> Table:
         results = self.results

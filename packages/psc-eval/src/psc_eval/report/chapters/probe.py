@@ -53,7 +53,8 @@ class ProbeChapter(Chapter):
     def answers(self) -> list[Answer]:
         results = self.results
         question, design = _PROBES.get(results.probe.get("name", ""), _OTHER_PROBE)
-        against_controls = sentences(map(_against_control, curves_against_controls(results)))
+        comparisons = map(_against_control, curves_against_controls(results))
+        against_controls = sentences(dict.fromkeys(comparisons))
         return answered(
             (question.format(noun=results.noun), self._shapes()),
             (WHAT_WAS_TESTED, self._tested(design.format(noun=results.noun))),
@@ -120,6 +121,9 @@ def _shape(curve: Curve) -> str:
 
 
 def _against_control(curve: Curve) -> str:
+    if curve.flaws:
+        withheld = f"The comparison of `{curve.decoder}` with `{curve.control}` is withheld."
+        return sentences([withheld, *curve.flaws])
     clear = []
     for lead in (1, -1):
         xs = [f"{x:g}" for x in curve.where_lead_is(lead)]

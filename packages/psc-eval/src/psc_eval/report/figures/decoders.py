@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from psc_core.internal import Row
 from psc_eval.database.queries import executed
+from psc_eval.findings.contest import TEXT, ContestFindings
 from psc_eval.findings.decoders import DecoderFindings
 from psc_eval.findings.run_results import OFF_CURVE, RunResults
 from psc_eval.report.figures.figure import (
@@ -21,7 +22,14 @@ from psc_eval.report.figures.figure import (
     inputs_style,
     label,
 )
-from psc_eval.report.names import CHEAT_TOKENS, inputs_heading, metric_meaning, metric_title
+from psc_eval.report.names import (
+    CHEAT_TOKENS,
+    NO_VERDICT,
+    inputs_heading,
+    metric_meaning,
+    metric_title,
+)
+from psc_eval.report.verdicts import opponent_in_words
 from psc_eval.report.wording import span
 
 _RUBRIC_AXES = ("coherence", "subject", "entities", "details", "structure", "terminology")
@@ -42,7 +50,10 @@ _TAU = "This is Kendall's tau, which is 1 for the same order and 0 for unrelated
 def decoder_figures(findings: DecoderFindings) -> Iterator[ReportFigure]:
     results = findings.results
     yield from _scores(results)
-    yield from _gains(results)
+    yield from _contest(findings.contest)
+    if not results.decoders:
+        return
+    yield from _gains(findings)
     yield from _cheat_tokens(results)
     yield from _distributions(results)
     yield from _rubric(results)
@@ -60,8 +71,9 @@ def cheat_token_rows(results: RunResults) -> dict[str, Row]:
     worth = DecoderFindings(results).worth
     rows = {}
     for row in results.view("cheat_tokens", "metric = ?", results.metric):
-        scale = worth[row["decoder"]]
-        rows[row["decoder"]] = row | {"least": scale.least, "most": scale.most}
+        scale = worth.get(row["decoder"])
+        if scale:
+            rows[row["decoder"]] = row | {"least": scale.least, "most": scale.most}
     return rows
 
 
@@ -86,8 +98,31 @@ def _scores(results: RunResults) -> Iterator[ReportFigure]:
     )
 
 
-def _gains(results: RunResults) -> Iterator[ReportFigure]:
+def _contest(contest: ContestFindings) -> Iterator[ReportFigure]:
+    """Draw what each model's activations add to the text, if the contest is a fair one."""
+    rows = {row["reader"]: row for row in contest.results.view("contest_gain", "other = ?", TEXT)}
+    dots = []
+    for name, reader in contest.readers.items():
+        if name in rows and reader.role in ("joint", "untrained", "peer"):
+            is_studied = reader.role == "joint"
+            style = inputs_style("activations+context" if is_studied else "context")
+            whose = "the studied model" if is_studied else opponent_in_words(reader)
+            dots.append(Dot(name, rows[name], style, whose))
+    if dots and not contest.flaws:
+        yield ReportFigure(
+            "contest",
+            "The text with each model's activations minus the text alone, in the contest, with "
+            "95% intervals. The verdicts rest on the paired differences between these readers.",
+            dot_plot(dots, "difference", "difference in cosine", mark_zero=True),
+            [dot.row for dot in dots],
+        )
+
+
+def _gains(findings: DecoderFindings) -> Iterator[ReportFigure]:
+    results = findings.results
+    fair = {(gain.contrast.method, gain.contrast.other) for gain in findings.gains}
     rows = results.view("activation_gain", f"metric = ? AND {OFF_CURVE}", results.metric)
+    rows = [row for row in rows if (row["decoder"], row["other"]) in fair]
     if not rows:
         return
     rows.sort(key=lambda row: (row["control"], list(results.decoders).index(row["decoder"])))
@@ -98,8 +133,7 @@ def _gains(results: RunResults) -> Iterator[ReportFigure]:
         dots.append(Dot(row["decoder"], row, style, f"against {control}"))
     yield ReportFigure(
         "gains",
-        "Each decoder minus its control, on the same examples, with 95% intervals. A "
-        "difference is clear if its interval does not cross the dotted line.",
+        f"Each decoder minus its control, on the same examples, with 95% intervals. {NO_VERDICT}",
         dot_plot(dots, "difference", f"difference in {metric_title(results)}", mark_zero=True),
         rows,
     )

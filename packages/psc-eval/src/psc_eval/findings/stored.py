@@ -1,0 +1,54 @@
+"""Writes a run's statistics and findings to the database, together or not at all."""
+
+from pathlib import Path
+
+from psc_core.internal import lock
+from psc_eval.database.connection import Connection, reading, writing
+from psc_eval.findings.decoders import DecoderFindings
+from psc_eval.findings.finding import Finding
+from psc_eval.findings.run_results import RunResults
+from psc_eval.statistics.summary import compute_statistics, replace_statistics
+
+
+def catch_up(db: Path) -> None:
+    """Summarise the runs that a migration has left without statistics and findings."""
+    with reading(db) as connection:
+        runs = connection.execute("SELECT run FROM _unfinished WHERE migrated").fetchall()
+    for (run,) in runs:
+        summarize(db, run)
+
+
+def summarize(db: Path, run: str) -> None:
+    """Compute all the statistics and findings of a run, and mark it finished."""
+    with lock(db):  # Of two evaluations at once, the later to read must be the later to write.
+        statistics = compute_statistics(db, run)
+        with writing(db) as connection:
+            replace_statistics(connection, run, statistics)
+            # These read what the open transaction has just written.
+            results = RunResults(db, run)
+            if results.has_decoder_findings:
+                _insert(connection, run, None, DecoderFindings(results).published())
+
+
+def _insert(connection: Connection, run: str, target: str | None, findings: list[Finding]) -> None:
+    for finding in findings:
+        row = {
+            "run": run,
+            "target": target,
+            "question": finding.question.value,
+            "verdict": finding.verdict.value,
+            "method": finding.method,
+            "control": finding.control,
+            "detectable": finding.detectable,
+            "reason": finding.reason,
+        }
+        if finding.evidence:
+            row |= {
+                "metric": finding.evidence.metric,
+                "difference": finding.evidence.value,
+                "ci_low": finding.evidence.ci_low,
+                "ci_high": finding.evidence.ci_high,
+                "groups": finding.evidence.groups,
+            }
+        values = ", ".join(f"${column} AS {column}" for column in row)
+        connection.execute(f"INSERT INTO _findings BY NAME SELECT {values}", row)

@@ -1,0 +1,68 @@
+"""The contest of readers, in words and as a table."""
+
+from psc_eval.findings.contest import JOINT, TEXT, ContestFindings
+from psc_eval.findings.finding import Finding, Verdict
+from psc_eval.report.names import INTERVALS
+from psc_eval.report.tables import Table, TableRow
+from psc_eval.report.verdicts import BETTER, could_have_shown, opponent_in_words
+from psc_eval.report.wording import counted, evidence, in_brackets, sentences
+from psc_eval.statistics.estimate import Estimate
+
+
+def contest_evidence(contest: ContestFindings, finding: Finding) -> str:
+    """Give the contrasts behind one of the contest's verdicts, unless that is withheld."""
+    if finding.evidence is None or finding.verdict == Verdict.WITHHELD:
+        return ""
+    contrast = finding.evidence
+    if contest.readers[str(contrast.other)].role == "shuffled":
+        subject = f"A linear fit from them to the next {contest.results.noun}'s meaning"
+    else:
+        subject = "The text with these activations"
+    parts = [f"{subject} is {_compare(contest, contrast)}."]
+    against_text = contest.contrast(JOINT, TEXT)
+    if against_text and contest.readers[str(contrast.other)].role == "untrained":
+        parts.append(f"It is {_compare(contest, against_text)}.")
+    return sentences([*parts, could_have_shown(finding, contrast.metric)])
+
+
+def _compare(contest: ContestFindings, contrast: Estimate) -> str:
+    control = contest.readers[str(contrast.other)]
+    if control.role == "shuffled":
+        rival = "from the activations of another prompt's response"
+    elif control.role == "text":
+        rival = "the text alone"
+    else:
+        rival = f"the text with those of {opponent_in_words(control)}"
+    return f"{BETTER[contrast.lead]} than {rival} {evidence(contrast, contest.results.noun)}"
+
+
+def what_the_contest_tested(contest: ContestFindings) -> str:
+    if not contest.means:
+        return ""
+    sample = max(contest.means.values(), key=lambda mean: mean.n)
+    folds = contest.settings.get("folds") or 1
+    return (
+        f"In the contest, linear readers predicted the next {contest.results.noun}'s sentence "
+        f"embedding at {counted(sample.n, 'point')} from {counted(sample.groups, 'prompt')}"
+        f"{f', in {folds} folds' if folds > 1 else ''}, and were scored by its cosine with the "
+        "true one. No reader was fitted or tuned on the prompts that it is scored on."
+    )
+
+
+def contest_table(contest: ContestFindings) -> Table:
+    noun = contest.results.noun
+    rows: list[TableRow] = []
+    for name, mean in ((name, contest.means[name]) for name in contest.readers):
+        lead = "" if name == JOINT else in_brackets(contest.contrast(JOINT, name))
+        rows.append([name, in_brackets(mean), lead, mean.n])
+    remark = (
+        f"The cosine of each reader's prediction with the next {noun}'s embedding. It is not on "
+        f"the scale of the decoders' scores. {INTERVALS}"
+    )
+    if contest.flaws:
+        remark = sentences([remark, "No verdict follows from these numbers.", *contest.flaws])
+    explained = {
+        name: reader.description.replace("{noun}", noun) for name, reader in contest.readers.items()
+    }
+    columns = ["reader", "cosine", f"{JOINT} minus it", "n"]
+    return Table("contest", "The contest", remark, columns, rows, explained)
