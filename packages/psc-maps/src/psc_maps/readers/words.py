@@ -9,7 +9,7 @@ import regex
 from scipy.sparse.linalg import LinearOperator
 
 from psc_core import Context, Examples, Reader, internal
-from psc_maps.forecasts.tf_idf import count_terms, running_tf_idf, side_by_side, tf_idf
+from psc_maps.readers.tf_idf import count_terms, running_tf_idf, side_by_side, tf_idf
 
 _WORD_OR_SIGN = regex.compile(rf"{internal.WORD}|\S|\n", regex.V1)
 _DIGIT = regex.compile(r"\d")

@@ -1,6 +1,7 @@
 """A store's boundaries as a reader is handed them: what it declared, and nothing else."""
 
 from collections.abc import Collection, Iterator
+from copy import copy
 
 import numpy as np
 
@@ -11,26 +12,42 @@ from psc_maps.features.embeddings import Embeddings
 
 
 class StoreExamples:
-    """The `Examples` of a forecast: the examples of a store at the given `indices`."""
+    """The `Examples` of a store at the given `indices`. All their text comes from `visible`."""
 
     def __init__(
         self,
         store: Store,
+        visible: Store,
         indices: np.ndarray,
         training: np.ndarray,
-        reads: Collection[str],
         layers: str | None,
         device: str,
     ) -> None:
         self._store = store
+        self._visible = visible
         self._indices = indices
-        self._reads = reads
+        self._reads: Collection[str] = ()
         self._device = device
-        table = store.rows(["shard", "row"]).take(indices)
-        self._shards = table["shard"].to_numpy()
-        self._rows = table["row"].to_numpy()
+        self._stream_locations = self._locations(store)
         self.training = training
-        self.sites = _sites_to_try(store, layers)
+        self.sites = sites_to_try(store, layers)
+
+    def limited_to(self, reads: Collection[str]) -> "StoreExamples":
+        """Return the examples as a reader gets them that has declared `reads`."""
+        examples = copy(self)
+        examples._reads = reads
+        return examples
+
+    def at(self, site: str) -> "StoreExamples":
+        """Return the examples with only one site to choose from."""
+        examples = copy(self)
+        examples.sites = [site]
+        return examples
+
+    def _locations(self, store: Store) -> tuple[np.ndarray, np.ndarray]:
+        """Return the shard and the row of each example."""
+        table = store.rows(["shard", "row"]).take(self._indices)
+        return table["shard"].to_numpy(), table["row"].to_numpy()
 
     def _require_declared(self, source: str) -> None:
         if source not in self._reads:
@@ -38,13 +55,14 @@ class StoreExamples:
 
     def activations(self, site: str) -> kit.Floats:
         self._require_declared("activations")
-        return self._store.read(self._shards, self._rows, [site])[:, 0]
+        return self._store.read(*self._stream_locations, [site])[:, 0]
 
     def contexts(self) -> Iterator[Context]:
         self._require_declared("context")
-        for shard in np.unique(self._shards):
-            rows = set(self._rows[self._shards == shard].tolist())
-            for example in self._store.examples(int(shard), rows):
+        shards, rows = self._locations(self._visible)
+        for shard in np.unique(shards):
+            rows_of_shard = set(rows[shards == shard].tolist())
+            for example in self._visible.examples(int(shard), rows_of_shard):
                 yield Context.of(example)
 
     def embeddings(self, encoder: str) -> kit.Floats:
@@ -53,12 +71,12 @@ class StoreExamples:
         recipe = encoder_recipe(encoder)
         autoencoder = recipe.build_on(self._device)
         identity = encoder_identity(autoencoder, recipe)
-        embeddings = Embeddings(self._store, autoencoder, identity, len(CONTEXT_VECTORS))
-        return embeddings.context(self._shards, self._rows).reshape(len(self._indices), -1)
+        embeddings = Embeddings(self._visible, autoencoder, identity, len(CONTEXT_VECTORS))
+        return embeddings.context(*self._locations(self._visible)).reshape(len(self._indices), -1)
 
     def places(self) -> dict[str, np.ndarray]:
         self._require_declared("context")
-        table = self._store.rows(["paragraph", "position", "turn", "section"])
+        table = self._visible.rows(["paragraph", "position", "turn", "section"])
         units = table["paragraph"].to_numpy()
         positions = table["position"].to_numpy()
         # A document's examples stand together, so its first is the latest one with no unit before.
@@ -76,7 +94,8 @@ class StoreExamples:
         return {name: values[self._indices].astype(np.int64) for name, values in measures.items()}
 
 
-def _sites_to_try(store: Store, layers: str | None) -> list[str]:
+def sites_to_try(store: Store, layers: str | None) -> list[str]:
+    """Return the sites among which a reader of the activations chooses."""
     if layers:
         sites = [f"mlp.{layer}" for layer in kit.parse_layers(layers, store.model.layers)]
         kit.require_sites(sites, store.sites, "--layers")

@@ -4,7 +4,7 @@ A boundary sees all that the one before it saw. So only what each adds is stored
 the matrix are running sums. Else memory would grow with the square of a trace's length.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -14,17 +14,36 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import normalize
 
 Text = TypeVar("Text")
+_Product = Callable[[np.ndarray], np.ndarray]
 _HASHED_COLUMNS = 2**22
 """With so many, two terms seldom share a column, and there is no vocabulary to hold."""
 _MIN_TEXTS_PER_TERM = 2
 
 
 def count_terms(texts: Iterable[Text], terms_of: Callable[[Text], list[str]]) -> sparse.csr_array:
-    """Return how often each term stands in each text, `[texts, hashed terms]`."""
+    """Return how often each term stands in each text, `[texts, terms]`."""
     counter = HashingVectorizer(
         analyzer=terms_of, n_features=_HASHED_COLUMNS, alternate_sign=False, norm=None
     )
-    return sparse.csr_array(counter.transform(texts))
+    counts = counter.transform(texts)
+    return _without_empty_columns(counts.data, counts.indices, counts.indptr)
+
+
+def count_ids(texts: Sequence[np.ndarray]) -> sparse.csr_array:
+    """Return how often each token stands in each text of token ids, `[texts, tokens]`."""
+    ids = np.concatenate(texts)
+    row_starts = np.cumsum([0, *map(len, texts)])
+    counts = _without_empty_columns(np.ones(len(ids)), ids, row_starts)
+    counts.sum_duplicates()
+    return counts
+
+
+def _without_empty_columns(
+    counts: np.ndarray, columns: np.ndarray, row_starts: np.ndarray
+) -> sparse.csr_array:
+    used_columns, places = np.unique(columns, return_inverse=True)
+    shape = len(row_starts) - 1, max(len(used_columns), 1)
+    return sparse.csr_array((counts, places, row_starts), shape)
 
 
 def tf_idf(
@@ -66,37 +85,49 @@ def running_tf_idf(
 
     def sum_within_text(values: np.ndarray) -> np.ndarray:
         """Return, for each row, the sum of the values from its text's first row up to it."""
-        sums = np.cumsum(values)
-        sum_before_text = (sums - values)[first_rows]
+        sums = np.cumsum(values, axis=0)
+        sum_before_text = sums[first_rows] - values[first_rows]
         return sums - sum_before_text[text_of_row]
 
     added_squares = np.bincount(changes.indices, weight_after**2 - weight_before**2, len(training))
-    inverse_lengths = 1 / np.sqrt(np.maximum(sum_within_text(added_squares), 1))
+    inverse_lengths = 1 / np.sqrt(np.maximum(sum_within_text(added_squares), 1))[:, None]
 
-    def times(vector: np.ndarray) -> np.ndarray:
-        return inverse_lengths * sum_within_text(changes @ vector.ravel())
+    def times(weights: np.ndarray) -> np.ndarray:
+        return inverse_lengths * sum_within_text(changes @ weights)
 
     def transposed_times(values: np.ndarray) -> np.ndarray:
         # A row's changes count for that row and for every later one of its text.
-        scaled = inverse_lengths * values.ravel()
-        sum_of_text = np.bincount(text_of_row, scaled)[text_of_row]
+        scaled = inverse_lengths * values
+        sum_of_text = np.add.reduceat(scaled, first_rows)[text_of_row]
         return changes.T @ (sum_of_text - sum_within_text(scaled) + scaled)
 
-    return LinearOperator(changes.shape, times, transposed_times, dtype=float)
+    return _operator(changes.shape, times, transposed_times)
 
 
 def side_by_side(blocks: list[LinearOperator]) -> LinearOperator:
     """Return the matrix that has the blocks' columns, one block after another."""
     ends = np.cumsum([block.shape[1] for block in blocks])
 
-    def times(vector: np.ndarray) -> np.ndarray:
-        parts = np.split(vector, ends[:-1])
+    def times(weights: np.ndarray) -> np.ndarray:
+        parts = np.split(weights, ends[:-1])
         return np.sum([block @ part for block, part in zip(blocks, parts, strict=True)], axis=0)
 
     def transposed_times(values: np.ndarray) -> np.ndarray:
         return np.concatenate([block.T @ values for block in blocks])
 
-    return LinearOperator((blocks[0].shape[0], ends[-1]), times, transposed_times, dtype=float)
+    return _operator((blocks[0].shape[0], ends[-1]), times, transposed_times)
+
+
+def _operator(shape: tuple[int, int], times: _Product, transposed_times: _Product) -> LinearOperator:
+    """Return the operator that has these products with matrices."""
+    return LinearOperator(
+        shape,
+        matvec=lambda vector: times(vector.reshape(-1, 1)),
+        rmatvec=lambda vector: transposed_times(vector.reshape(-1, 1)),
+        matmat=times,
+        rmatmat=transposed_times,
+        dtype=float,
+    )
 
 
 def _counts_so_far(counts: np.ndarray, terms: np.ndarray, texts: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The built-in readers of a forecast. The reader `words` has a module of its own."""
+"""The built-in readers. Those of words and of tokens have modules of their own."""
 
 from collections.abc import Iterator, Mapping
 

@@ -1,0 +1,1 @@
+"""The readers of text and activations, and the cross-validated fit that all of them get."""

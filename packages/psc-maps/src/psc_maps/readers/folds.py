@@ -1,0 +1,124 @@
+"""Tunes a reader inside every training set, and scores each fold with the fit that left it out."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from psc_core import PscError
+from psc_maps.readers.blocks import Block, DenseBlock
+from psc_maps.readers.problem import NEVER_SCORED, Problem
+from psc_maps.readers.search import Attempt, Mixture
+from psc_maps.readers.training import TrainingSet
+
+Candidate = Callable[[], Block]
+"""One of the blocks among which a reader chooses. A layer is read again, to spare the memory."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How well one of a reader's blocks does on left-out groups, in the fit on everything."""
+
+    reader: str
+    features: str
+    penalty: float | None
+    """None if the block is given no weight, or if the reader has a penalty for each of several."""
+    loss: float
+    metric: str
+    value: float
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A linear reading of one site: `streams @ weights + bias`."""
+
+    site: str
+    weights: np.ndarray
+    bias: np.ndarray
+
+
+class Folds:
+    """A problem's training sets: one for each fold, and last, if asked for, that of everything."""
+
+    def __init__(self, problem: Problem, with_everything: bool) -> None:
+        self._problem = problem
+        numbers = np.unique(problem.folds[problem.folds != NEVER_SCORED])
+        self._count = len(numbers)
+        self.training_sets = [TrainingSet(problem, problem.folds != fold) for fold in numbers]
+        self._everything = TrainingSet(problem, problem.learnable) if with_everything else None
+        if self._everything:
+            self.training_sets.append(self._everything)
+        self.trials: list[Trial] = []
+
+    def extend(
+        self,
+        reader: str,
+        bases: Sequence[Mixture],
+        candidates: Iterable[Candidate],
+        record: bool = True,
+    ) -> Iterator[Mixture]:
+        """Yield each training set's mixture of `bases`, with the candidate that adds most to it."""
+        best: dict[int, tuple[Attempt, Candidate]] = {}
+        trials = []
+        for candidate in candidates:
+            block = candidate()
+            for index, base in enumerate(bases):
+                attempt = base.screen(block)
+                if index not in best or attempt.loss < best[index][0].loss:
+                    best[index] = attempt, candidate
+            if record and self._everything:
+                penalty = 1 / attempt.weight
+                trials.append(self._trial(reader, block.name, penalty, attempt.errors, False))
+            del block  # Before the next one is read.
+        if not best:
+            raise PscError(f"The reader {reader!r} gave no features.")
+
+        for index, base in enumerate(bases):
+            attempt, candidate = best[index]
+            block = candidate()
+            mixture = base.extended(block, attempt)
+            if trials and index == self._count:
+                penalty = None if mixture is base else 1 / mixture.terms[-1].weight
+                chosen = self._trial(reader, block.name, penalty, mixture.errors, True)
+                self.trials += [chosen if t.features == block.name else t for t in trials]
+            yield mixture
+            del block, mixture
+
+    def record(self, reader: str, mixtures: Sequence[Mixture]) -> None:
+        """Add the trial of a reader that has several blocks, and no choice among them."""
+        if self._everything:
+            self.trials.append(self._trial(reader, "", None, mixtures[-1].errors, True))
+
+    def _trial(
+        self, reader: str, features: str, penalty: float | None, errors: np.ndarray, chosen: bool
+    ) -> Trial:
+        assert self._everything is not None
+        metric, value = self._everything.measure(errors)
+        loss = self._everything.blank.sample.loss(errors)
+        return Trial(reader, features, penalty, loss, metric, value, chosen)
+
+    def score(self, mixtures: Iterator[Mixture]) -> tuple[np.ndarray, list[str]]:
+        """Take a mixture for each fold, and return the out-of-fold scores and the blocks' names."""
+        scores = np.full(self._problem.targets.shape, np.nan)
+        choices = []
+        for training in self.training_sets[: self._count]:
+            mixture = next(mixtures)
+            is_scored = ~training.is_training
+            scores[is_scored] = training.refit(mixture).scores[is_scored]
+            choices.append("+".join(term.block.name for term in mixture.terms))
+            del mixture
+        return scores, choices
+
+    def probe(self, mixture: Mixture) -> Probe:
+        """Return the fit of one layer on everything, for the streams as a store holds them."""
+        [term] = mixture.terms
+        block = term.block
+        assert self._everything is not None
+        assert isinstance(block, DenseBlock)
+        refit = self._everything.refit(mixture)
+        [coefficients] = refit.solver.coefficients()
+        coefficients = refit.slope * coefficients.astype(float)
+        weights = block.scale[:, None] * coefficients
+        bias = (refit.scores - block.times(coefficients)).mean(0) - block.mean @ weights
+        return Probe(block.name, weights, bias)

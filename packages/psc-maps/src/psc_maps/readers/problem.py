@@ -1,0 +1,59 @@
+"""What every reader is asked to predict, and which fold scores each example."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from psc_core import internal
+
+NEVER_SCORED = -1
+"""The fold of an example that is only ever trained on."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """Some examples of a store with their targets. Each array has a row for each example."""
+
+    indices: np.ndarray
+    """Each example's index among the store's rows, in rising order."""
+    targets: np.ndarray
+    """`[examples, outputs]`: numbers, one column for two classes, or one-hot for more."""
+    weights: np.ndarray
+    groups: np.ndarray
+    folds: np.ndarray
+    """The fold that scores each example. A single split has only 0 and `NEVER_SCORED`."""
+    classes: int = 0
+    copies: np.ndarray | None = None
+    """`[examples, vectors, outputs]`: guesses at the target that the visible text gives.
+
+    The joint readers get each with one weight, since ridge cannot learn a wide copy from few rows.
+    """
+    is_held_out: bool = False
+    """Whether the scored examples are kept from everything, even statistics that need no label."""
+
+    @property
+    def learnable(self) -> np.ndarray:
+        """Whether each example may give statistics, and train the saved forecast."""
+        if self.is_held_out:
+            return self.folds == NEVER_SCORED
+        return np.ones(len(self.folds), bool)
+
+
+def cross_validation_folds(groups: np.ndarray, folds: int) -> np.ndarray:
+    """Return the fold of each example, given its group."""
+    fold_of_group = internal.folds_of_groups(groups, folds)
+    return np.array([fold_of_group[group] for group in groups], np.int64)
+
+
+def shared_with_opponents(opponents: internal.Opponents) -> np.ndarray:
+    """Return whether every opponent has each of the store's rows."""
+    is_shared = np.ones(len(opponents.visible.rows(["row"])), bool)
+    for opponent in opponents.by_role.values():
+        is_shared &= opponent.indices >= 0
+    return is_shared
+
+
+def withheld_questions(opponents: internal.Opponents) -> dict[str, str]:
+    """Return the questions that lack their opponent, each with the reason."""
+    questions = {"untrained": "beyond_text", "peer": "beyond_peer"}
+    return {questions[role]: reason for role, reason in opponents.missing.items()}
