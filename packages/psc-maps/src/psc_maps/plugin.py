@@ -54,9 +54,9 @@ def register_autoencoders(register: Register) -> None:
 @hookimpl
 def register_readers(register: Register) -> None:
     for name, help, factory in (
-        ("activations", "The stream after one layer.", "readers:Activations"),
+        ("activations", "The stream after one layer.", "built_in:Activations"),
         ("words", "TF-IDF of all the visible text.", "words:Words"),
-        ("context", "All the visible text, through a sentence encoder.", "readers:Embedded"),
-        ("position", "How far the boundary lies into its document.", "readers:Position"),
+        ("context", "All the visible text, through a sentence encoder.", "built_in:Embedded"),
+        ("position", "How far the boundary lies into its document.", "built_in:Position"),
     ):
-        register(name, help, f"psc_maps.forecasts.{factory}")
+        register(name, help, f"psc_maps.readers.{factory}")

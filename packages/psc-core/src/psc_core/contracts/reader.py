@@ -15,7 +15,7 @@ class Examples(Protocol):
 
     @property
     def training(self) -> np.ndarray:
-        """Whether each example is in the training split. Only those may give statistics."""
+        """Whether each example may give statistics, such as a mean. One that is held out may not."""
 
     @property
     def sites(self) -> Sequence[str]:
@@ -38,7 +38,7 @@ class Reader(ABC):
     """Turns boundaries into numbers. psc fits and tunes the forecast, alike for every reader."""
 
     reads: Collection[str] = ()
-    """`activations`, `context`, or both. One that reads only the second is a control."""
+    """`activations`, `context`, or both. One that reads only the second joins the reader `text`."""
     description: str | None = None
     """What it reads, in words that can follow "reads" in a report: "the last ten words"."""
     provenance: Mapping[str, Any] | None = None
@@ -46,7 +46,7 @@ class Reader(ABC):
 
     @abstractmethod
     def features(self, examples: Examples) -> Iterable[tuple[str, Any]]:
-        """One or more named `[examples, width]` matrices, of which validation chooses one.
+        """One or more named `[examples, width]` matrices, of which the training groups choose one.
 
         The columns of an array are standardised. A sparse matrix or a `LinearOperator` of scipy's
         is only centred.

@@ -35,6 +35,8 @@ FORECASTS_SCHEMA = pa.schema(
         "ahead": pa.float64(),
         "true_class": pa.string(),
         "forecast_class": pa.string(),
+        "fold": pa.int32(),
+        "written": pa.int32(),
     }
 )
 """The columns of forecasts.parquet that come before the labels."""
@@ -51,6 +53,8 @@ class ForecastHeader(CheckpointHeader):
     format: str = "forecast"
     division: Division
     target: str
+    horizon: int | None = None
+    """If set, the target is asked only of the next so many tokens."""
     classes: list[str]
     """Empty for a number. Of two, the second is the one whose probability is given."""
     spread: float
@@ -60,6 +64,12 @@ class ForecastHeader(CheckpointHeader):
     @property
     def site(self) -> str:
         return self.sites[0]
+
+    @property
+    def target_in_words(self) -> str:
+        if self.horizon is None:
+            return self.target
+        return f"{self.target} within {self.horizon} tokens"
 
     @property
     def is_multiclass(self) -> bool:
@@ -98,7 +108,7 @@ class Forecast(Displayed):
         else:
             gives = "a number"
         return {
-            "target": header.target,
+            "target": header.target_in_words,
             "gives": gives,
             "model": header.model.name,
             "reads": f"the stream at {header.site}, before each {header.division.noun}",
@@ -115,7 +125,7 @@ class Forecast(Displayed):
 
     def describe(self, value: Value) -> str:
         """Put a value that `read` gave into a few words."""
-        target, classes = self.header.target, self.header.classes
+        target, classes = self.header.target_in_words, self.header.classes
         if isinstance(value, dict):
             likeliest = sorted(value, key=value.__getitem__, reverse=True)[:3]
             return f"{target}: " + ", ".join(f"{name} {value[name]:.2f}" for name in likeliest)

@@ -21,7 +21,8 @@ class Embeddings:
     def __init__(
         self, store: Store, autoencoder: Autoencoder, encoder: EncoderIdentity, context_vectors: int
     ) -> None:
-        self._store = store
+        # The cache covers the boundaries of cut units too, so that it serves either view.
+        self._store = store.with_cut_units()
         self._autoencoder = autoencoder
         self.context_names = CONTEXT_VECTORS[:context_vectors]
         settings = {"store": store.id, "encoder": encoder.name}
@@ -45,7 +46,8 @@ class Embeddings:
             for shard in store.shards:
                 targets = self._targets_of_shard(shard)
                 self.width = max(self.width, targets["reference"].shape[1])
-                self.truncated += int(targets["truncated"].sum())
+                rows = store.rows(["row"], shards=[shard])["row"].to_numpy()
+                self.truncated += int(targets["truncated"][rows].sum())
                 if context_vectors and not self._base:
                     self._cached(
                         self._context_folder, shard, self.context_names, self._embed_contexts

@@ -5,15 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from psc_core import Forecast, PscError, Reader, Store, internal, kit, load_forecast
+from psc_core import Forecast, ModelSpec, PscError, Reader, Store, internal, kit, load_forecast
 from psc_maps.features.sampling import subsample_evenly
 from psc_maps.forecasts import steering
-from psc_maps.forecasts.fitting import FittedReader, fit_readers
-from psc_maps.forecasts.question import Question, list_counts, read_question
-from psc_maps.forecasts.roles import describe_readers
+from psc_maps.forecasts.question import Question, read_question
 from psc_maps.forecasts.settings import FitForecast
-from psc_maps.forecasts.tables import write_forecasts, write_tuning
+from psc_maps.forecasts.splitting import count_folds
+from psc_maps.forecasts.tables import label_column, write_forecasts, write_tuning
 from psc_maps.forecasts.target import reading_rules
+from psc_maps.readers.examples import sites_to_try
+from psc_maps.readers.fitting import fit_readers, require_valid
+from psc_maps.readers.folds import Probe
+from psc_maps.readers.problem import shared_with_opponents, withheld_questions
 
 _SPREAD_EXAMPLES = 4096
 
@@ -57,16 +60,15 @@ def _provenance(settings: FitForecast) -> kit.Provenance:
     resolved: dict[str, Any] = {
         "store": store.origin,
         "examples": store.id,
+        "folds": count_folds(settings, store),
+        "opponents": internal.describe_opponents(store, settings.peer, settings.hide),
         "labels": None,
-        "against": None,
         "layers": None,
     }
     if settings.labels:
         labels = Path(settings.labels)
         # False stands for a file that is named, and has yet to be made.
         resolved["labels"] = kit.file_digest(labels) if labels.is_file() else False
-    if settings.against:
-        resolved["against"] = Store(settings.against).id
     if settings.layers:
         resolved["layers"] = kit.parse_layers(settings.layers, store.model.layers)
     resolved["readers"] = {
@@ -91,23 +93,34 @@ def _is_fitted(settings: FitForecast, provenance: kit.Provenance) -> bool:
 
 
 def _fit(settings: FitForecast, provenance: kit.Provenance) -> None:
+    # All that can be refused comes before the opponents, whose capture takes long.
     question = read_question(settings)
-    form = f"{len(question.classes)} classes" if question.classes else "a number"
-    kit.note(f"Forecasting {settings.target}, as {form}, at {len(question.splits):,} boundaries.")
-    groups = list_counts(question.group_counts())
-    kit.note(" ".join([f"The groups are {groups}.", *question.remarks]))
-
+    store = question.store
+    sites_to_try(store, settings.layers)
     readers = _build_readers(settings, question)
-    fitted, trials = fit_readers(settings, question, readers)
+    require_valid(readers)
+    form = f"{len(question.classes)} classes" if question.classes else "a number"
+    kit.note(f"Forecasting {settings.target}, as {form}, at {len(question.indices):,} boundaries.")
+    kit.note(" ".join([f"The groups are {question.splitting.describe()}.", *question.remarks]))
 
-    recorded = provenance.settings | _facts_for_report(question)
-    methods = describe_readers(readers, has_peer=question.peer is not None)
+    spec = ModelSpec.of(settings.model)
+    opponents = internal.open_opponents(store, settings.peer, settings.hide, spec)
+    question = question.limited_to(shared_with_opponents(opponents), "are not in the peer's store")
+    problem = question.problem()
+    fits = fit_readers(
+        store, opponents, problem, readers, layers=settings.layers, device=spec.device
+    )
+
+    recorded = provenance.settings | _facts_for_report(question, opponents)
+    methods = {name: reader.method for name, reader in fits.readers.items()}
     forecasts_header = kit.Provenance(format="forecasts", settings=recorded, methods=methods)
-    write_forecasts(settings.forecasts_file, question, fitted, forecasts_header)
+    write_forecasts(settings.forecasts_file, question, fits.readers, forecasts_header)
     tuning_header = kit.Provenance(format="tuning", settings=recorded)
-    write_tuning(settings.tuning_file, settings.target, trials, fitted, tuning_header)
+    write_tuning(settings.tuning_file, settings.target, fits.trials, tuning_header)
+    assert fits.probe is not None
+    forecast = _as_forecast(fits.probe, question, problem.indices[problem.learnable], provenance)
     # The checkpoint comes last, since it marks the fit as finished.
-    _as_forecast(fitted["activations"], question, provenance).save(Path(settings.output))
+    forecast.save(Path(settings.output))
 
 
 def _build_readers(settings: FitForecast, question: Question) -> dict[str, Reader]:
@@ -122,7 +135,7 @@ def _build_readers(settings: FitForecast, question: Question) -> dict[str, Reade
     return readers
 
 
-def _facts_for_report(question: Question) -> dict[str, Any]:
+def _facts_for_report(question: Question, opponents: internal.Opponents) -> dict[str, Any]:
     store = question.store
     return {
         "model": {"name": store.model.name, "revision": store.model.revision},
@@ -130,16 +143,23 @@ def _facts_for_report(question: Question) -> dict[str, Any]:
         "classes": question.classes,
         "built_in": question.is_built_in,
         "event": question.event,
-        "groups": question.group_counts(),
+        "groups": question.splitting.group_counts(),
+        "whole_response": question.is_of_whole_response,
+        "horizon": question.horizon,
+        "like_positions": question.needs_like_positions,
+        "within": label_column(question.within, question) if question.within else None,
+        "withheld": withheld_questions(opponents) | question.withheld,
         "remarks": question.remarks,
     }
 
 
-def _as_forecast(reader: FittedReader, question: Question, provenance: kit.Provenance) -> Forecast:
+def _as_forecast(
+    probe: Probe, question: Question, trained_on: np.ndarray, provenance: kit.Provenance
+) -> Forecast:
     """Return the reader `activations` as a forecast that can be saved and watched live."""
     store = question.store
-    site = reader.variant
-    sample = subsample_evenly(question.indices[question.splits == "train"], _SPREAD_EXAMPLES)
+    site = probe.site
+    sample = subsample_evenly(trained_on, _SPREAD_EXAMPLES)
     rows = store.rows(["shard", "row"]).take(sample)
     streams = store.read(rows["shard"], rows["row"], [site])[:, 0]
     header = internal.ForecastHeader(
@@ -149,7 +169,8 @@ def _as_forecast(reader: FittedReader, question: Question, provenance: kit.Prove
         unit=store.division.unit,
         division=store.division,
         target=question.target,
+        horizon=question.horizon,
         classes=question.classes,
         spread=float(np.sqrt(streams.var(0, dtype=float).sum())),
     )
-    return Forecast(header, reader.solution.weights, reader.solution.bias)
+    return Forecast(header, probe.weights, probe.bias)

@@ -1,5 +1,6 @@
 """The settings of `psc forecast`."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -7,7 +8,8 @@ from typing import Annotated
 
 from annotated_types import Ge, Gt, Le
 
-from psc_core import Flag, PscError, internal, kit
+from psc_core import Flag, PscError, kit
+from psc_maps.readers.choice import reader_recipes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +17,7 @@ class Steering(kit.Settings):
     """The test of whether the model uses the direction that a forecast reads."""
 
     examples: Annotated[int, Ge(0), Flag("steer", metavar="N")] = 0
-    """Push the stream along the forecast's direction at so many test boundaries, and let the model
+    """Push the stream along the forecast's direction at so many scored boundaries, and let the model
     write on."""
     outcome: Annotated[str | None, Flag("steer_target")] = None
     """Measure this built-in target after each push. The default is --target, or else remaining."""
@@ -33,7 +35,8 @@ class Steering(kit.Settings):
 class FitForecast(kit.Settings):
     """Forecast a target at each boundary of a store, from the activations and from the text.
 
-    It says whether the target can be forecast, and whether the activations beat the text.
+    It says whether the target can be forecast, and whether the activations add to the text, and
+    to what other models read from it.
     """
 
     unrecorded = ("steering", "seed", "readers", "no_context", "layers")
@@ -53,15 +56,26 @@ class FitForecast(kit.Settings):
     number."""
     positive: Annotated[str | None, Flag(metavar="CLASS")] = None
     """Forecast this class against all the others. Of two, by default the last in sorted order."""
+    horizon: Annotated[kit.Count | None, Flag(metavar="TOKENS")] = None
+    """Ask a built-in target within this many tokens. If responses were cut off, the default is half
+    of their token budget."""
+    folds: Annotated[int | None, Ge(1), Le(20), Flag(metavar="K")] = None
+    """Cross-validate by group with this many folds. With 1, test on the store's test split. The
+    default is 5, or 1 for a store of more than 20,000 examples."""
     hold_out: Annotated[Sequence[str], Flag(metavar="COLUMN=VALUE")] = ()
     """Test on the examples that have this label, and train on none of their groups."""
-    against: Annotated[kit.Location | None, Flag(metavar="STORE")] = None
-    """As a control, also forecast from this store of another model's activations on the same
-    text."""
+    against: Annotated[kit.Location | None, Flag(metavar="MODEL|STORE|none")] = None
+    """Compare with this model's activations on the same text, or with those in this store. The
+    default is a small model of another family."""
+    within: Annotated[str | None, Flag(metavar="COLUMN")] = None
+    """Compare only examples that share this label, such as their topic."""
+    hide: Annotated[str | None, Flag(choices=("system", "reasoning"))] = None
+    """Keep the system message or the reasoning from the readers of the text and from the other
+    models."""
     readers: Annotated[Sequence[str], Flag("reader")] = ()
     """Add this reader, from those that `psc plugins` lists."""
     no_context: bool = False
-    """Leave out the reader `context`, which has to run a sentence encoder over the store."""
+    """Leave out the sentence embeddings, for which an encoder has to run over the store."""
     options: kit.Options = None
     """Set an option of a reader, such as context.encoder=NAME."""
     layers: str | None = None
@@ -71,23 +85,18 @@ class FitForecast(kit.Settings):
     seed: kit.Seed = 0
     model: kit.StoreModel = None
 
+    def check(self) -> None:
+        if self.hold_out and self.folds not in (None, 1):
+            raise PscError("--hold-out makes a single split, so it does not go with --folds.")
+
     def recipes(self, language: str = "en") -> list["kit.Recipe"]:
         """Return the readers to fit: the built-in ones, and those that were added."""
-        names = ["activations", "words", "context", "position"]
-        if self.no_context:
-            names.remove("context")
-        names = list(dict.fromkeys([*names, *self.readers]))
-        options = internal.options_by_name(self.options, self.readers, "reader")
-        for name in options:
-            if name not in names:
-                raise PscError(
-                    f"There are options for the reader {name!r}, but no --reader {name}."
-                )
-        recipes = []
-        for name in names:
-            chosen = internal.options_for_language("reader", name, options.get(name), language)
-            recipes.append(kit.Recipe.of("reader", name, chosen))
-        return recipes
+        return reader_recipes(self.readers, self.options, self.no_context, language)
+
+    @property
+    def peer(self) -> str | None:
+        """The value of `against` as text, even if a path or a store was given."""
+        return None if self.against is None else os.fspath(self.against)
 
     @property
     def forecasts_file(self) -> Path:

@@ -1,4 +1,4 @@
-"""Writes a forecast's tables: each reader's forecasts on the test split, and the tuning."""
+"""Writes a forecast's tables: each reader's forecasts of unseen groups, and the tuning."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from psc_core import Example, internal, kit
-from psc_maps.forecasts.fitting import FittedReader
 from psc_maps.forecasts.question import Question
-from psc_maps.forecasts.tuning import Trial
+from psc_maps.readers.fitting import FittedReader
+from psc_maps.readers.folds import Trial
 
 _EXAMPLE_COLUMNS = ("example", "document", "group", "paragraph", "section", "prompt", "reference")
 _RESERVED_COLUMNS = {*internal.FORECASTS_SCHEMA.names, *internal.PLACE_IN_TEXT.names, "run"}
@@ -24,11 +24,11 @@ _Columns = dict[str, Any]
 def write_forecasts(
     path: Path, question: Question, readers: Mapping[str, FittedReader], header: kit.Provenance
 ) -> None:
-    """Write a row for each reader and each example of the test split."""
-    examples = _test_examples(question)
+    """Write a row for each reader and each scored example."""
+    examples = _scored_examples(question)
     rows = len(examples)
     example_schema = pa.schema([internal.FORECASTS_SCHEMA.field(name) for name in _EXAMPLE_COLUMNS])
-    labels = _labels_table(examples, question.source.schema)
+    labels = _labels_table(examples, question)
     places = _places_table(examples)
     shared_columns = (
         _columns_of(pa.Table.from_pylist(examples, example_schema))
@@ -50,12 +50,20 @@ def write_forecasts(
     kit.write_table(path, map(table_of, readers), schema, header)
 
 
-def _test_examples(question: Question) -> list[Example]:
-    """Return the examples of the test split, without the tokens, which would take the memory."""
-    tested = set(question.indices[question.splits == "test"].tolist())
+def label_column(label: str, question: Question) -> str:
+    """Return the name that a label has in the table of forecasts."""
+    renamed = internal.renamed_labels(question.source.schema.names, _RESERVED_COLUMNS)
+    return renamed.get(label, label)
+
+
+def _scored_examples(question: Question) -> list[Example]:
+    """Return the scored examples without their tokens, which would take the memory."""
+    scored = set(question.indices[question.splitting.is_scored].tolist())
     all_examples = chain.from_iterable(question.source.documents())
     return [
-        replace(example, tokens=()) for index, example in enumerate(all_examples) if index in tested
+        replace(example, tokens=(), token_ends=())
+        for index, example in enumerate(all_examples)
+        if index in scored
     ]
 
 
@@ -63,10 +71,9 @@ def _columns_of(table: pa.Table) -> _Columns:
     return dict(zip(table.column_names, table.columns, strict=True))
 
 
-def _labels_table(examples: Sequence[Example], schema: pa.Schema) -> pa.Table:
-    table = pa.Table.from_pylist([example.labels for example in examples], schema)
-    renamed = internal.renamed_labels(table.column_names, _RESERVED_COLUMNS)
-    return table.rename_columns([renamed.get(name, name) for name in table.column_names])
+def _labels_table(examples: Sequence[Example], question: Question) -> pa.Table:
+    table = pa.Table.from_pylist([example.labels for example in examples], question.source.schema)
+    return table.rename_columns([label_column(name, question) for name in table.column_names])
 
 
 def _places_table(examples: Sequence[Example]) -> pa.Table:
@@ -80,18 +87,20 @@ def _places_table(examples: Sequence[Example]) -> pa.Table:
 
 
 def _truth_columns(question: Question) -> _Columns:
-    is_tested = question.splits == "test"
-    truths = question.truths[is_tested]
+    splitting = question.splitting
+    is_scored = splitting.is_scored
+    truths = question.truths[is_scored]
     return {
         "truth": truths,
         "true_class": _class_names(question, truths),
-        "ahead": pa.array(question.ahead[is_tested], from_pandas=True),
+        "ahead": pa.array(question.ahead[is_scored], from_pandas=True),
+        "fold": splitting.folds[is_scored] if splitting.count > 1 else [None] * len(truths),
+        "written": question.written[is_scored],
     }
 
 
 def _forecast_columns(question: Question, reader: FittedReader) -> _Columns:
-    scored_splits = question.splits[question.splits != "train"]
-    logits = reader.solution.scores[scored_splits == "test"]
+    logits = reader.scores[question.splitting.is_scored]
     values = internal.probabilities(logits, len(question.classes))
     likeliest = values.argmax(1) if len(question.classes) > 2 else values[:, 0] > 0.5
     return {"forecast": values.max(1), "forecast_class": _class_names(question, likeliest)}
@@ -103,19 +112,12 @@ def _class_names(question: Question, indices: np.ndarray) -> list[str | None]:
     return [question.classes[int(index)] for index in indices]
 
 
-def write_tuning(
-    path: Path,
-    target: str,
-    trials: Sequence[Trial],
-    readers: Mapping[str, FittedReader],
-    header: kit.Provenance,
-) -> None:
-    """Write a row for each matrix of features that was tried on validation."""
+def write_tuning(path: Path, target: str, trials: Sequence[Trial], header: kit.Provenance) -> None:
+    """Write a row for each matrix of features that the fit on everything has tried."""
     rows = []
     for trial in trials:
         site = re.fullmatch(r"mlp\.(?P<layer>\d+)", trial.features)
         layer = int(site["layer"]) if site else None
-        chosen = trial.features == readers[trial.reader].variant
-        rows.append({"target": target, **asdict(trial), "layer": layer, "chosen": chosen})
+        rows.append({"target": target, **asdict(trial), "layer": layer})
     table = pa.Table.from_pylist(rows)
     kit.write_table(path, [table], table.schema, header)

@@ -118,7 +118,9 @@ def side_by_side(blocks: list[LinearOperator]) -> LinearOperator:
     return _operator((blocks[0].shape[0], ends[-1]), times, transposed_times)
 
 
-def _operator(shape: tuple[int, int], times: _Product, transposed_times: _Product) -> LinearOperator:
+def _operator(
+    shape: tuple[int, int], times: _Product, transposed_times: _Product
+) -> LinearOperator:
     """Return the operator that has these products with matrices."""
     return LinearOperator(
         shape,

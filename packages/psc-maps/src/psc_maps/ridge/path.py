@@ -2,23 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 import torch
-from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from psc_maps.features.normalizer import ColumnMoments
 from psc_maps.ridge import RELATIVE_PENALTIES
-from psc_maps.ridge.conjugate_gradients import conjugate_gradient_steps
 from psc_maps.ridge.gram import GramSolver
 
-Features: TypeAlias = np.ndarray | sparse.sparray | sparse.spmatrix | LinearOperator
 _BLOCK_ROWS = 4096
-_MAX_STEPS = 200
-_TOLERANCE = 1e-4
-"""Conjugate gradients stop once the residual is this much shorter than XᵀY."""
 
 
 @dataclass(frozen=True)
@@ -31,17 +23,6 @@ class Solution:
     bias: np.ndarray
     scores: np.ndarray
     """The predictions for the rows outside the training split, `[rows, outputs]`."""
-
-
-def ridge_path(features: Features, targets: np.ndarray, training: np.ndarray) -> Iterator[Solution]:
-    """Yield the solution at each penalty.
-
-    `training` marks the rows to fit on, and `targets` holds those rows alone. The columns of an
-    array are standardised. Those of a sparse matrix or an operator are only centred.
-    """
-    if isinstance(features, np.ndarray):
-        return _dense_path(features, targets, training)
-    return _sparse_path(aslinearoperator(features), targets, training)
 
 
 class _DenseRegression:
@@ -78,9 +59,13 @@ class _DenseRegression:
         yield torch.cat(list(self.standardized(self._training))).double()
 
 
-def _dense_path(
+def ridge_path(
     features: np.ndarray, targets: np.ndarray, training: np.ndarray
 ) -> Iterator[Solution]:
+    """Yield the solution at each penalty, with the columns standardised.
+
+    `training` marks the rows to fit on, and `targets` holds those rows alone.
+    """
     target_mean = targets.mean(0)
     regression = _DenseRegression(features, targets - target_mean, training)
     solver = GramSolver(regression, torch.device("cpu"))
@@ -101,60 +86,3 @@ def _dense_path(
         bias = target_mean - (normalizer.mean.double() @ weights).numpy()
         scores = all_scores[:, columns].numpy() + target_mean
         yield Solution(penalty, weights.numpy(), bias, scores)
-
-
-class _CentredOperator:
-    """Products with X, the centred training rows of a matrix. X itself would not be sparse."""
-
-    def __init__(self, matrix: LinearOperator, training: np.ndarray) -> None:
-        self._matrix = matrix
-        self._training = training
-
-    def times(self, vector: np.ndarray) -> np.ndarray:
-        values = (self._matrix @ vector)[self._training]
-        return values - values.mean()
-
-    def transposed_times(self, centred_values: np.ndarray) -> torch.Tensor:
-        padded = np.zeros(len(self._training))
-        padded[self._training] = centred_values
-        return torch.tensor(self._matrix.T @ padded)
-
-    def gram_times(self, vector: torch.Tensor) -> torch.Tensor:
-        return self.transposed_times(self.times(vector.numpy()))
-
-    def total_variance(self) -> float:
-        """Estimate the sum of the columns' variances, which a vector of random signs picks up."""
-        probes = np.random.default_rng(0).choice([-1.0, 1.0], (4, self._matrix.shape[1]))
-        return float(np.mean([self.times(signs).var() for signs in probes]))
-
-
-def _sparse_path(
-    matrix: LinearOperator, targets: np.ndarray, training: np.ndarray
-) -> Iterator[Solution]:
-    operator = _CentredOperator(matrix, training)
-    variance = operator.total_variance() or 1.0
-    target_mean = targets.mean(0)
-    right_sides = [operator.transposed_times(column) for column in (targets - target_mean).T]
-    # Each penalty starts from the solution of the one before.
-    columns = [torch.zeros_like(right_side) for right_side in right_sides]
-    for penalty in RELATIVE_PENALTIES:
-        for column, right_side in zip(columns, right_sides, strict=True):
-            _refine(column, operator, right_side, penalty * variance)
-        weights = np.column_stack([column.numpy() for column in columns])
-        scores = np.column_stack([matrix @ column.numpy() for column in columns])
-        offset = scores[training].mean(0)
-        held_out_scores = scores[~training] - offset + target_mean
-        yield Solution(penalty, weights, target_mean - offset, held_out_scores)
-
-
-def _refine(
-    weights: torch.Tensor, operator: _CentredOperator, right_side: torch.Tensor, penalty: float
-) -> None:
-    """Move one output's `weights` to the solution at this penalty, in place."""
-    residual = right_side - (operator.gram_times(weights) + penalty * weights)
-    short_enough = _TOLERANCE * right_side.norm()
-    steps = conjugate_gradient_steps(operator.gram_times, penalty, weights, residual)
-    for _ in range(_MAX_STEPS):
-        if residual.norm() <= short_enough:
-            return
-        next(steps)

@@ -9,6 +9,7 @@ from psc_maps.forecasts.built_in import built_in
 from psc_maps.forecasts.pipeline import forecast_status, require_own_folder, write_forecast
 from psc_maps.forecasts.settings import FitForecast
 from psc_maps.forecasts.target import check_labels
+from psc_maps.forecasts.within import check_within
 
 
 class ForecastPlan(kit.Plan[FitForecast, Forecast]):
@@ -30,7 +31,9 @@ class ForecastPlan(kit.Plan[FitForecast, Forecast]):
         built_in(self.settings.target)
 
     def check_labels(self, labels: Iterable[Mapping[str, Any]]) -> None:
-        check_labels(self.settings, labels)
+        rows = list(labels)
+        check_labels(self.settings, rows)
+        check_within(self.settings, rows)
 
     def run(self) -> Forecast:
         return write_forecast(self.settings)

@@ -1,0 +1,123 @@
+"""Decides which fold scores each example of a forecast, and refuses data too scant for that."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from psc_core import PscError, Store, internal, split_of
+from psc_maps.forecasts.settings import FitForecast
+from psc_maps.readers.problem import NEVER_SCORED, cross_validation_folds
+
+MAX_CROSS_VALIDATED = 20_000
+"""A store with more examples gets a single split, unless folds are asked for."""
+_MIN_GROUPS_PER_FOLD = 2
+_MIN_GROUPS = 7
+_MIN_TRAINING_GROUPS = 3
+_MIN_TEST_GROUPS = 4
+_MORE_DATA = "Capture responses to more prompts"
+
+
+def count_folds(settings: FitForecast, store: Store) -> int:
+    """Return the number of folds, which is 1 for a single split."""
+    if settings.folds is not None:
+        return settings.folds
+    if settings.hold_out or len(store.rows(["row"])) > MAX_CROSS_VALIDATED:
+        return 1
+    return internal.FOLDS
+
+
+def is_test_split(store: Store, remarks: list[str]) -> np.ndarray:
+    """Return whether each of the store's rows is in its test split."""
+    rows = store.rows(["group", "split"])
+    groups = rows["group"].to_numpy()
+    splits = rows["split"].to_numpy()
+    if len(set(zip(groups, splits, strict=True))) > len(set(groups)):
+        remarks.append("The store has groups in two splits, so it is split anew by group.")
+        splits = np.array([split_of(group, store.held_out or 0.1) for group in groups])
+    return splits == "test"
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """The group of each example that can be used, and the fold that scores it."""
+
+    groups: np.ndarray
+    folds: np.ndarray
+    count: int
+    """The number of folds. With 1, the test split is the fold 0."""
+
+    @classmethod
+    def into_folds(cls, groups: np.ndarray, count: int) -> "Splitting":
+        return cls(groups, cross_validation_folds(groups, count), count)
+
+    @classmethod
+    def single(cls, groups: np.ndarray, is_test: np.ndarray) -> "Splitting":
+        return cls(groups, np.where(is_test, 0, NEVER_SCORED), 1)
+
+    def limited_to(self, is_kept: np.ndarray) -> "Splitting":
+        if self.count == 1:
+            return Splitting(self.groups[is_kept], self.folds[is_kept], 1)
+        return Splitting.into_folds(self.groups[is_kept], self.count)
+
+    @property
+    def is_scored(self) -> np.ndarray:
+        return self.folds != NEVER_SCORED
+
+    def group_counts(self, chosen: np.ndarray | bool = True) -> dict[str, int]:
+        """Return how many groups of the chosen examples are trained on, and how many are tested."""
+        is_trained_on = ~self.is_scored | (self.count > 1)
+        return {
+            "train": len(set(self.groups[is_trained_on & chosen])),
+            "test": len(set(self.groups[self.is_scored & chosen])),
+        }
+
+    def describe(self, chosen: np.ndarray | bool = True) -> str:
+        """Return the chosen examples' groups in words: `90 train, 10 test`."""
+        counts = self.group_counts(chosen)
+        if self.count == 1:
+            return f"{counts['train']:,} train, {counts['test']:,} test"
+        folds = len(set(self.folds[self.is_scored & chosen]))
+        return f"{counts['test']:,}, in {folds} fold{'' if folds == 1 else 's'}"
+
+    def require_enough_groups(self, remarks: list[str]) -> None:
+        counts = self.group_counts()
+        if self.count > 1:
+            least = max(_MIN_GROUPS, _MIN_GROUPS_PER_FOLD * self.count)
+            if counts["test"] >= least:
+                return
+            needed = f"{least} for --folds {self.count}"
+        else:
+            if counts["train"] >= _MIN_TRAINING_GROUPS and counts["test"] >= _MIN_TEST_GROUPS:
+                return
+            needed = f"{_MIN_TRAINING_GROUPS} train, {_MIN_TEST_GROUPS} test"
+        raise PscError(
+            f"Too few groups for a forecast with an interval: {self.describe()}. The least is "
+            f"{needed}.\n{' '.join([*remarks, self._advice()])}"
+        )
+
+    def require_two_values(self, target: str, truths: np.ndarray, classes: list[str]) -> None:
+        """Refuse a target that some fit could not learn, or that no fold could score."""
+        in_folds = [self.folds == fold for fold in range(self.count)]
+        if any(np.ptp(truths[~in_fold]) == 0 for in_fold in in_folds):
+            where = "the train split" if self.count == 1 else "all the folds but one"
+        elif all(np.ptp(truths[in_fold]) == 0 for in_fold in in_folds):
+            where = "the test split" if self.count == 1 else "each fold"
+        else:
+            return
+        sentences = [f"{target!r} has a single value in {where}."]
+        for index, name in enumerate(classes[:4]):
+            sentences.append(f"The groups with {name!r} are {self.describe(truths == index)}.")
+        raise PscError(f"{' '.join(sentences)}\n{self._advice()}")
+
+    def untrained_classes(self, truths: np.ndarray, classes: list[str]) -> Iterator[str]:
+        """Yield a remark on each class that is tested by a fit which has not seen it."""
+        for index, name in enumerate(classes):
+            folds = set(self.folds[truths == index])
+            if len(folds) == 1 and NEVER_SCORED not in folds:
+                yield f"The class {name!r} is tested, but was never trained on."
+
+    def _advice(self) -> str:
+        if self.count > 1:
+            return f"{_MORE_DATA}."
+        return f"{_MORE_DATA}, or use a larger --held-out."

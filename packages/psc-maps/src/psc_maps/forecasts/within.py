@@ -1,0 +1,35 @@
+"""Finds the label that `--within` names, in a store or in a study's prompts."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from psc_core import PscError, internal
+from psc_maps.forecasts.labels import read_label_rows, require_label
+from psc_maps.forecasts.settings import FitForecast
+from psc_maps.forecasts.target import Target
+
+
+def within_label(name: str | None, target: Target, labels: Collection[str]) -> str | None:
+    """Return the label that examples must share to be compared."""
+    if name is None:
+        return None
+    label = require_label(name, labels)
+    if label == target.label and not target.built_in:
+        raise PscError(f"--within {name} names the target. Name another label, such as a topic.")
+    return label
+
+
+def check_within(settings: FitForecast, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Refuse a study's `within`, given the labels of its prompts, if it is none of them."""
+    if settings.within is None:
+        return
+    if settings.labels and not Path(settings.labels).is_file():
+        return  # Those labels may be made from the responses.
+    names = {name for row in rows for name in row}
+    renamed = internal.renamed_labels(names, internal.RESULT_COLUMNS)
+    labels = [renamed.get(name, name) for name in names]
+    if settings.labels:
+        _, schema, _ = read_label_rows(Path(settings.labels))
+        labels += schema.names
+    within_label(settings.within, Target(settings.target, labels), labels)
