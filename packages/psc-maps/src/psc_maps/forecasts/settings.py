@@ -17,8 +17,8 @@ class Steering(kit.Settings):
     """The test of whether the model uses the direction that a forecast reads."""
 
     examples: Annotated[int, Ge(0), Flag("steer", metavar="N")] = 0
-    """Push the stream along the forecast's direction at so many scored boundaries, and let the model
-    write on."""
+    """Push the stream along the forecast's direction at so many scored boundaries, and let the
+    model write on."""
     outcome: Annotated[str | None, Flag("steer_target")] = None
     """Measure this built-in target after each push. The default is --target, or else remaining."""
     strength: Annotated[float, Gt(0)] = 1.0

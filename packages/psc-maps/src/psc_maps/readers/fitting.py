@@ -87,7 +87,7 @@ def fit_readers(
             if name != "activations":
                 fit(name, blanks, text_candidates.get(name) or features.of_reader(name))
         if "peer" in opponents.by_role:
-            fit("against", blanks, features.layers("against", "peer"))
+            fit("against", blanks, features.layers("against", opponents.by_role["peer"]))
 
     texts = [training.copying() for training in folds.training_sets]
     with kit.progress("fitting text", len(text_candidates)) as bar:
@@ -99,8 +99,8 @@ def fit_readers(
     scored["text"] = folds.score(iter(texts))
 
     fit("both", texts, features.layers("both"))
-    for role in opponents.by_role:
-        fit(f"text+{role}", texts, features.layers(f"text+{role}", role))
+    for role, opponent in opponents.by_role.items():
+        fit(f"text+{role}", texts, features.layers(f"text+{role}", opponent))
 
     described = describe_readers(readers, opponents, family)
     fitted = {
@@ -122,7 +122,6 @@ class _Features:
         layers: str | None,
         device: str,
     ) -> None:
-        self._opponents = opponents
         self._problem = problem
         self._readers = readers
         self._device = device
@@ -145,11 +144,10 @@ class _Features:
         for block in self._blocks(name, reader, self._examples):
             yield partial(_as_it_is, block)
 
-    def layers(self, name: str, role: internal.OpponentRole | None = None) -> Iterator[Candidate]:
+    def layers(self, name: str, opponent: internal.Opponent | None = None) -> Iterator[Candidate]:
         """Yield a candidate for each layer of the studied model, or of an opponent."""
         examples = self._examples
-        if role:
-            opponent = self._opponents.by_role[role]
+        if opponent:
             indices = opponent.indices[self._problem.indices]
             examples = StoreExamples(
                 opponent.store, opponent.store, indices, examples.training, None, self._device
