@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from psc_core import PscError, Store, internal
-from psc_maps.forecasts.built_in import RESPONSE_END
+from psc_core import PscError, Store
+from psc_maps.forecasts.built_in import RESPONSE_END, futures
 from psc_maps.forecasts.classes import encode
 from psc_maps.forecasts.grading.grader import check_gold
 from psc_maps.forecasts.labels import LabelledStore
-from psc_maps.forecasts.outcomes import read_outcomes
 from psc_maps.forecasts.settings import FitForecast
 from psc_maps.forecasts.splitting import Splitting, count_folds, is_test_split
 from psc_maps.forecasts.target import HoldOut, Target, check_steering
@@ -96,7 +95,7 @@ class Question:
 
 def read_question(settings: FitForecast) -> Question:
     """Read the target at every boundary, and refuse a question that the store cannot answer."""
-    store = Store(settings.store).with_cut_units()
+    store = Store(settings.store)
     source = LabelledStore(store, settings.labels)
     rows = store.rows(["group", "x"])
     if store.base or rows["x"].null_count < len(rows):
@@ -134,7 +133,7 @@ def read_question(settings: FitForecast) -> Question:
     else:
         splitting = Splitting.into_folds(groups[usable], folds)
 
-    reasons = [reason for reason in (internal.find_leak(store), outcomes.withheld) if reason]
+    reasons = [reason for reason in (outcomes.withheld,) if reason]
     question = Question(
         source=source,
         target=settings.target,
@@ -162,6 +161,42 @@ def read_question(settings: FitForecast) -> Question:
 def _labels_of_responses(source: LabelledStore) -> Iterator[Mapping[str, Any]]:
     for examples in source.documents():
         yield examples[0].labels
+
+
+@dataclass
+class _Outcomes:
+    values: list[Any]
+    ahead: list[float | None]
+    written: list[int]
+    is_held_out: list[bool]
+    remarks: list[str]
+    whole_response: bool
+    horizon: int | None = None
+    like_positions: bool = False
+    withheld: str | None = None
+
+
+def read_outcomes(
+    source: LabelledStore, target: Target, hold_out: HoldOut, horizon: int | None
+) -> _Outcomes:
+    has_event = not (target.label and source.is_by_example(target.label))
+    outcomes = _Outcomes([], [], [], [], [], bool(target.label) and has_event)
+    for examples in source.documents():
+        for example, future in zip(examples, futures(examples), strict=True):
+            if target.built_in:
+                value, ahead = target.built_in.measure(future)
+            else:
+                assert target.label is not None
+                value = example.labels[target.label]
+                ahead = future.tokens if has_event else None
+            outcomes.values.append(value)
+            outcomes.ahead.append(ahead)
+            outcomes.written.append(example.position - examples[0].position)
+            outcomes.is_held_out.append(hold_out.includes(example))
+    hold_out.require_met(len(outcomes.values))
+    is_missing = np.array([value is None for value in outcomes.values])
+    outcomes.remarks += _left_out(is_missing, "have a missing label")
+    return outcomes
 
 
 def _left_out(mask: np.ndarray, reason: str) -> list[str]:
