@@ -115,8 +115,15 @@ class LabelledStore:
 
     def is_by_example(self, label: str) -> bool:
         """Return whether a label is of single boundaries, and not of whole responses."""
+        return self._key_of(label) == "example"
+
+    def is_by_group(self, label: str) -> bool:
+        return self._key_of(label) == "group"
+
+    def _key_of(self, label: str) -> str | None:
+        """Return the column that names the label's rows in `--labels`, if it comes from there."""
         table = self._table
-        return table is not None and table.key == "example" and label in table.schema.names
+        return table.key if table and label in table.schema.names else None
 
     def documents(self) -> Iterator[list[Example]]:
         """Yield the examples of each document, in the store's order."""

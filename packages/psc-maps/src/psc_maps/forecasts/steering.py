@@ -27,9 +27,11 @@ from psc_core import (
     kit,
 )
 from psc_maps.forecasts.built_in import NAMES, BuiltIn, Future, answer_text, built_in
-from psc_maps.forecasts.labels import LabelledStore
+from psc_maps.forecasts.grading.grader import has_gold
+from psc_maps.forecasts.labels import LabelledStore, require_label
 from psc_maps.forecasts.roles import describe_pushes, random_pushes
 from psc_maps.forecasts.settings import FitForecast, Steering
+from psc_maps.forecasts.token_places import TokenPlaces
 
 _EXAMPLES_PER_PART = 32
 _SCHEMA = pa.schema(
@@ -111,6 +113,7 @@ def _output(settings: FitForecast, steering: Steering, forecast: Forecast) -> in
     outcome_name, _ = _outcome(settings, steering)
     recorded = vars(steering) | {
         "outcome": outcome_name,
+        "horizon": steering.max_new_tokens,
         "seed": settings.seed,
         "store": store.origin,
         "forecast": kit.digest(forecast.header.settings),
@@ -132,7 +135,7 @@ class _Boundary:
 
 
 def _choose_boundaries(settings: FitForecast, count: int) -> list[_Boundary]:
-    """Draw test examples by a hash, with one of each group before a second of any."""
+    """Draw scored examples by a hash, with one of each group before a second of any."""
     table = internal.read_parquet(settings.forecasts_file, ["example", "group"]).to_pydict()
     group_of = dict(zip(table["example"], table["group"], strict=True))
     drawn_from_group = Counter[str]()
@@ -143,7 +146,8 @@ def _choose_boundaries(settings: FitForecast, count: int) -> list[_Boundary]:
     chosen = set(sorted(rank_in_group, key=lambda name: rank_in_group[name])[:count])
 
     boundaries = []
-    for examples in LabelledStore(Store(settings.store), settings.labels).documents():
+    store = Store(settings.store).with_cut_units()
+    for examples in LabelledStore(store, settings.labels).documents():
         boundaries += [
             _Boundary(example, examples[0]) for example in examples if example.id in chosen
         ]
@@ -182,7 +186,12 @@ class _SteeringTest:
 
         rows = []
         for push, generation in zip(pushes, generations, strict=True):
-            value, _ = outcome.measure(_future(model, store.division, push.boundary, generation))
+            future = _future(model, store.division, push.boundary, generation, self.steering)
+            value, _ = outcome.measure(future)
+            if value is None and outcome.label:
+                # An answer that cannot be graded in time is wrong, so that no push is dropped.
+                gold = future.labels[require_label(outcome.label, future.labels)]
+                value = False if has_gold(gold) else None
             rows.append(
                 {
                     "target": self.settings.target,
@@ -232,11 +241,15 @@ def _scaled_to(length: float, direction: np.ndarray) -> np.ndarray:
 
 
 def _future(
-    model: LanguageModel, division: Division, boundary: _Boundary, generation: Generation
+    model: LanguageModel,
+    division: Division,
+    boundary: _Boundary,
+    generation: Generation,
+    steering: Steering,
 ) -> Future:
     """Describe what the model wrote after a push, for a built-in target to measure.
 
-    A text that was cut off counts as it stands, since leaving it out would bias a length.
+    The token limit is the horizon, so every push has a value, whether or not it was cut off.
     """
     example = boundary.example
     written = internal.TokenText(model.detokenize, generation.tokens)
@@ -245,29 +258,34 @@ def _future(
 
     opening = markers.open if example.section == "reasoning" else ""
     draft = internal.Draft(opening, replace(division, section="all"), markers)
-    pieces = draft.pieces(written.text, written.ends, over=True)
+    pieces = draft.pieces(written.text, written.ends, over=generation.finished)
     units_of_section = list(takewhile(lambda piece: piece.section == example.section, pieces))
     next_unit = ""
+    unit_tokens = 0
     section_tokens = 0
     if units_of_section:
         next_unit = written.text[units_of_section[0].start : units_of_section[0].end]
+        unit_tokens = bisect_left(written.ends, units_of_section[0].end) + 1
         section_tokens = bisect_left(written.ends, units_of_section[-1].end) + 1
 
     response_so_far = example.text[boundary.first.seen : example.seen]
     response = response_so_far + written.text
     starts_in_reasoning = boundary.first.section == "reasoning"
     sections = kit.find_sections(response, 0, markers, opened=starts_in_reasoning)
+    left_its_section = sections[-1].name != example.section
     return Future(
-        text=response,
-        seen=len(response_so_far),
+        text=written.text,
+        places=TokenPlaces.exact(written.ends),
+        tokens_read=0,
+        horizon=steering.max_new_tokens,
         unit=next_unit,
+        unit_tokens=unit_tokens,
         index=example.paragraph,
         last=len(units_of_section) < 2,
         section_tokens=section_tokens,
-        tokens=len(written.ends),
-        closed=True,
-        finished=True,
-        answer=answer_text(response, sections) or "",
+        closed=generation.finished or left_its_section,
+        finished=generation.finished and not internal.ends_in_reasoning(sections),
+        answer=answer_text(response, sections),
         labels=example.labels,
     )
 

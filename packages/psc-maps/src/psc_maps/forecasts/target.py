@@ -20,6 +20,7 @@ class Target:
     """The meaning of `--target`, given the names of the labels. A label outranks a built-in."""
 
     def __init__(self, name: str, labels: Collection[str]) -> None:
+        self.name = name
         self.built_in = built_in(name)
         self.remarks = []
         namesake = find_label(name, labels)
@@ -35,6 +36,13 @@ class Target:
             self.label = require_label(name, labels, other_choices=NAMES)
         elif self.built_in.label is not None:
             self.label = require_label(self.built_in.label, labels)
+
+    def require_takes_horizon(self, horizon: int | None) -> None:
+        if horizon and self.label is not None:
+            raise PscError(
+                f"--horizon cannot take effect with {self.name!r}, whose value does not come from "
+                "the next tokens. It is for remaining, last, kind and matches:REGEX."
+            )
 
 
 class HoldOut:
@@ -128,12 +136,20 @@ def reading_rules(settings: FitForecast, store: Store) -> dict[str, str]:
     rules = {}
     if target and target.label is not None:
         rules["grader"] = "math-verify"
+    counts = store.manifest.counts
+    if counts.get("cut") or counts.get("too_long") or _has_cut_off_responses(store):
+        # The same corpus has the same id whether or not it was captured with its cut units.
+        rules["cut_off"] = "with cut units" if store.manifest.keeps_cut_units else "whole units"
     names = [name for condition in settings.hold_out for name in internal.as_options(condition)]
     if not target or target.label is None:
         names.append(settings.target)
     if not all(_is_tidy(_written_values(settings, store, name)) for name in names):
         rules["label_spellings"] = "merged"
     return rules
+
+
+def _has_cut_off_responses(store: Store) -> bool:
+    return False in store.rows(["finished"])["finished"].unique().to_pylist()
 
 
 def _written_values(settings: FitForecast, store: Store, name: str) -> list[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 from psc_core import PscError, internal
 from psc_maps.forecasts.grading.gold import UnreadableGoldError, read_gold
 from psc_maps.forecasts.grading.math_process import TIME_LIMIT, UndecidedError
-from psc_maps.forecasts.grading.statements import with_plain_signs
+from psc_maps.forecasts.grading.statements import marked_in_full, with_plain_signs
 
 _MOST_UNREADABLE = 0.05
 """The share of gold answers that may be left out. With more, the label is refused."""
@@ -16,15 +16,19 @@ class Grader:
     """Grades responses. It keeps the last grade, since a response's examples come in a row."""
 
     def __init__(self) -> None:
-        self._last_graded: tuple[Any, str] | None = None
+        self._last_graded: tuple[Any, str, bool] | None = None
         self._last_grade: bool | None = None
         self._undecided = 0
 
-    def grade(self, gold: Any, answer: str) -> bool | None:
-        """Return whether the answer is right, or None if the gold is missing or time runs out."""
-        if (gold, answer) != self._last_graded:
-            self._last_grade = self._grade(gold, with_plain_signs(answer))
-            self._last_graded = gold, answer
+    def grade(self, gold: Any, answer: str, cut_off: bool = False) -> bool | None:
+        """Return whether the answer is right, or None if the gold is missing or time runs out.
+
+        An answer that was `cut_off` is right only by what it has marked in full.
+        """
+        if (gold, answer, cut_off) != self._last_graded:
+            graded = with_plain_signs(answer)
+            self._last_grade = self._grade(gold, marked_in_full(graded) if cut_off else graded)
+            self._last_graded = gold, answer, cut_off
         return self._last_grade
 
     def _grade(self, gold: Any, answer: str) -> bool | None:
@@ -44,6 +48,13 @@ class Grader:
             f"math-verify could not grade {self._undecided:,} of the responses within "
             f"{TIME_LIMIT:g} seconds each, so their label counts as missing."
         ]
+
+
+def has_gold(gold: Any) -> bool:
+    try:
+        return bool(read_gold(gold))
+    except UnreadableGoldError:
+        return False
 
 
 def check_gold(label: str, rows: Iterable[Mapping[str, Any]]) -> list[str]:

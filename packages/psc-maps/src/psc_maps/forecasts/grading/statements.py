@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import regex
 
 _MOST_MARKS = 20
+_ANY_CONTINUATION = "0"
 _LONGEST = 2000
 """No more than this many characters of a statement are read."""
 
@@ -87,6 +88,19 @@ def statements(text: str) -> list[Statement]:
             placed.append((mark.end(), Statement(sentence, enclosed=False)))
     placed.sort(key=lambda pair: pair[0], reverse=True)
     return [statement for _, statement in placed]
+
+
+def marked_in_full(text: str) -> str:
+    """Return, as a response, only those marked answers of a cut-off text that it did not cut."""
+    unchanged = statements(text + _ANY_CONTINUATION)
+    lines = [
+        f"<answer>{statement.text}</answer>"
+        if statement.enclosed
+        else f"The answer is {statement.text}"
+        for statement in reversed(statements(text))
+        if statement in unchanged
+    ]
+    return "\n".join(lines)
 
 
 def _last_matches(pattern: regex.Pattern[str], text: str) -> list[regex.Match[str]]:

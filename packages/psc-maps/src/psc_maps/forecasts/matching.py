@@ -1,0 +1,46 @@
+"""The pattern of `matches:`, on a whole response or on the start of one that goes on."""
+
+import regex
+
+from psc_core import PscError
+
+_UNWRITTEN = "\U00020000"
+"""Stands for the text after a cut. It is a rare letter, so no word is taken to end there."""
+_TOKENS_OF_WHITE_SPACE = 4
+_OPENING_ANCHOR = regex.compile(r"(?:\(\?[a-z]+\))?(?P<anchor>\\A|\^)(?:\\[sW][*+])?")
+_ESCAPE_OR_CLASS = regex.compile(r"\\.|\[\^?\]?(?:\\.|[^]])*\]")
+_GROUP = regex.compile(r"\((?:[^()]|(?R))*\)")
+
+
+class Pattern:
+    """A user's regular expression."""
+
+    def __init__(self, source: str) -> None:
+        try:
+            self._plain = regex.compile(source)
+            end_of_comment = "\n" if self._plain.flags & regex.VERBOSE else ""
+            self._followed = regex.compile(rf"(?:{source}{end_of_comment})(?=[\s\S])")
+        except regex.error as error:
+            raise PscError(
+                f"In --target matches:{source}, the regular expression has: {error}."
+            ) from None
+
+    def first_match(self, text: str, goes_on: bool) -> int | None:
+        """Return where the first match starts. If the text `goes_on`, `$` fails at its end."""
+        match = self._followed.search(text + _UNWRITTEN) if goes_on else self._plain.search(text)
+        return match.start() if match else None
+
+    @property
+    def decided_within(self) -> int | None:
+        r"""How many tokens decide a pattern of the next few characters, such as `\A\s*Wait`."""
+        opening = _OPENING_ANCHOR.match(self._plain.pattern)
+        if not opening or (opening["anchor"] == "^" and self._plain.flags & regex.MULTILINE):
+            return None
+        rest = self._plain.pattern[opening.end() :]
+        operators = _ESCAPE_OR_CLASS.sub("_", rest)
+        repeats = any(operator in operators for operator in "*+{")
+        has_unanchored_branch = "|" in _GROUP.sub("", operators)
+        if repeats or has_unanchored_branch:
+            return None
+        # A token holds at least one byte, and one more shows whether the last word has ended.
+        return _TOKENS_OF_WHITE_SPACE + len(rest.encode()) + 1

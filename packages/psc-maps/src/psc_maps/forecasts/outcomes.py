@@ -1,0 +1,230 @@
+"""A target's value at each boundary, read so that using a boundary never depends on its outcome."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from psc_core import Example, PscError, internal, kit
+from psc_maps.forecasts.budget import Budget
+from psc_maps.forecasts.built_in import Future, Outcome, futures
+from psc_maps.forecasts.gaps import LackingBoundaries, missing_when_cut_off
+from psc_maps.forecasts.labels import LabelledStore
+from psc_maps.forecasts.responses import (
+    Response,
+    label_spans_turns,
+    written_in_conversation,
+    written_in_response,
+)
+from psc_maps.forecasts.target import HoldOut, Target
+
+_LARGER_BUDGET = "generate with a larger --max-new-tokens"
+
+
+@dataclass(kw_only=True)
+class Outcomes:
+    """What a forecast is to learn. Each list has an entry for each row of the store."""
+
+    values: list[Any] = field(default_factory=list)
+    """None where the boundary is not used, or its label is missing."""
+    ahead: list[float | None] = field(default_factory=list)
+    """How many tokens after the boundary the target's event lies, if that is known."""
+    written: list[int]
+    """The tokens since the first boundary of the response, or of the conversation if the label
+    belongs to all its turns."""
+    is_held_out: list[bool] = field(default_factory=list)
+    whole_response: bool
+    """Whether the target has one value for a whole response or conversation."""
+    horizon: int | None
+    """Within how many tokens the target is asked, if not to the response's end."""
+    like_positions: bool
+    """Whether only boundaries that lie equally far into their responses may be compared."""
+    remarks: list[str] = field(default_factory=list)
+    withheld: str | None = None
+    """Why no verdict may be given, and what to do."""
+
+
+def read_outcomes(
+    source: LabelledStore, target: Target, hold_out: HoldOut, horizon: int | None
+) -> Outcomes:
+    """Read the target at each row of a store, which should be the one `with_cut_units`."""
+    target.require_takes_horizon(horizon)
+    return _Reading(source, target, horizon).outcomes(hold_out)
+
+
+class _Reading:
+    """One target on one store. Which boundaries are used is settled before any is measured."""
+
+    def __init__(self, source: LabelledStore, target: Target, horizon: int | None) -> None:
+        self._source = source
+        self._target = target
+        self._responses = [Response.of(examples, target.label) for examples in source.documents()]
+        self._budget = Budget.of(self._responses, source.store.manifest)
+        self._is_by_example = not target.built_in and source.is_by_example(str(target.label))
+        self._whole_response = target.label is not None and not self._is_by_example
+        self._horizon = horizon or self._default_horizon()
+        self._is_used = np.concatenate([self._usable(response) for response in self._responses])
+        self._require_a_boundary()
+
+    def _default_horizon(self) -> int | None:
+        if self._whole_response:
+            return None
+        if self._target.built_in:
+            enough = self._target.built_in.decided_within
+            return self._budget.default_horizon(self._responses, enough)
+        # A label of single units is seldom made for the cut ones, and those are the longer ones.
+        # So it is used only where nearly any unit would have had room.
+        table = self._source.store.rows(["position", "end"])
+        lengths = table["end"].to_numpy() - table["position"].to_numpy()
+        return self._budget.default_horizon(self._responses, int(np.quantile(lengths, 0.99)) + 1)
+
+    def _usable(self, response: Response) -> np.ndarray:
+        if self._horizon:
+            return self._budget.limit(response) - response.boundaries >= self._horizon
+        is_known = response.finished or self._target.label is not None
+        return np.full(len(response.boundaries), is_known)
+
+    def _require_a_boundary(self) -> None:
+        if self._horizon and not self._is_used.any():
+            most = max(self._budget.left_at_start(self._responses), default=0)
+            raise PscError(
+                f"A horizon of {self._horizon:,} tokens fits no boundary: responses were cut off, "
+                f"and at most {most:,} tokens of their budget were left.\n"
+                f"Use a smaller --horizon, or {_LARGER_BUDGET}."
+            )
+
+    def outcomes(self, hold_out: HoldOut) -> Outcomes:
+        built_in = self._target.built_in
+        horizon = self._horizon if built_in else None
+        outcomes = Outcomes(
+            written=self._written(),
+            whole_response=self._whole_response,
+            horizon=horizon,
+            like_positions=bool(horizon and built_in and built_in.nears_with_position),
+        )
+        with kit.progress("reading the target", len(self._is_used)) as bar:
+            for examples in self._source.documents():
+                for example, future in zip(examples, futures(examples, horizon), strict=True):
+                    is_used = self._is_used[len(outcomes.values)]
+                    value, ahead = self._measure(example, future) if is_used else Outcome(None)
+                    outcomes.values.append(value)
+                    outcomes.ahead.append(ahead)
+                    outcomes.is_held_out.append(hold_out.includes(example))
+                bar.advance(len(examples))
+        hold_out.require_met(len(outcomes.values))
+        self._require_two_values(outcomes)
+
+        lacking = LackingBoundaries.of(self._source.store, self._responses)
+        outcomes.remarks = [*self._remarks(outcomes), *lacking.remarks()]
+        outcomes.withheld = self._lacks_boundaries(lacking) or self._lacks_labels(outcomes)
+        return outcomes
+
+    def _written(self) -> list[int]:
+        responses = self._responses
+        if not self._whole_response or self._target.built_in:
+            return written_in_response(responses)
+        if self._source.is_by_group(str(self._target.label)):
+            return written_in_conversation(responses, [response.group for response in responses])
+        if label_spans_turns(responses):
+            conversations = [response.conversation for response in responses]
+            return written_in_conversation(responses, conversations)
+        return written_in_response(responses)
+
+    def _measure(self, example: Example, future: Future) -> Outcome:
+        if self._target.built_in:
+            return self._target.built_in.measure(future)
+        # A label of a single boundary may be of anything, so it has no known event.
+        has_event = self._whole_response and future.finished
+        return Outcome(
+            example.labels[str(self._target.label)], future.tokens if has_event else None
+        )
+
+    def _require_two_values(self, outcomes: Outcomes) -> None:
+        if not outcomes.horizon or len(set(outcomes.values) - {None}) > 1:
+            return
+        value = next(value for value in outcomes.values if value is not None)
+        fault = (
+            f"Within {outcomes.horizon:,} tokens, {self._target.name!r} is {value} at all the "
+            f"{self._is_used.sum():,} boundaries that can be used, so there is nothing to forecast."
+        )
+        if not self._budget.was_reached:
+            raise PscError(f"{fault}\nChoose another --horizon.")
+        raise PscError(
+            f"{self._cut_off_sentence()} {fault}\nChoose another --horizon, or {_LARGER_BUDGET}."
+        )
+
+    def _cut_off_sentence(self) -> str:
+        cut_off = sum(not response.finished for response in self._responses)
+        where = f", at {self._budget.describe()}" if self._budget.was_reached else ""
+        return f"{cut_off:,} of the {len(self._responses):,} responses were cut off{where}."
+
+    def _remarks(self, outcomes: Outcomes) -> Iterator[str]:
+        if not all(response.finished for response in self._responses):
+            yield self._cut_off_sentence()
+            if self._whole_response:
+                yield self._how_cut_off_responses_count(outcomes)
+        if outcomes.horizon:
+            yield f"The target is asked within {outcomes.horizon:,} tokens."
+        if self._target.built_in:
+            yield from self._target.built_in.remarks()
+        for reason, count in Counter(self._reasons_left_out(outcomes)).items():
+            yield f"{count:,} of {len(outcomes.values):,} examples {reason}, and are left out."
+
+        unreached = self._source.store.manifest.counts.get("cut_before_any_boundary")
+        if unreached:
+            yield f"{unreached:,} more responses were cut off before their first boundary."
+        if self._whole_response and any(response.follows_reasoning for response in self._responses):
+            yield (
+                "The first boundary comes after the reasoning, which may have settled the target. "
+                "To forecast from before it, capture with --section all."
+            )
+
+    def _how_cut_off_responses_count(self, outcomes: Outcomes) -> str:
+        if not self._target.built_in:
+            return "Those that have a label stay in, with all their boundaries."
+        grades = Counter(
+            outcomes.values[row]
+            for row, response in zip(self._first_rows(), self._responses, strict=True)
+            if not response.finished
+        )
+        return (
+            f"The target is the right answer within the budget: {grades[True]:,} of those had "
+            f"marked it in full, and {grades[False]:,} count as wrong."
+        )
+
+    def _first_rows(self) -> np.ndarray:
+        sizes = np.array([len(response.boundaries) for response in self._responses])
+        return np.cumsum(sizes) - sizes
+
+    def _reasons_left_out(self, outcomes: Outcomes) -> Iterator[str]:
+        responses = (response for response in self._responses for _ in response.boundaries)
+        for response, is_used, value in zip(responses, self._is_used, outcomes.values, strict=True):
+            if is_used:
+                if value is None:
+                    yield "have a missing label"
+            elif self._budget.is_stray(response):
+                yield "are of a response that was cut off long before any token limit"
+            else:
+                yield f"had fewer than {self._horizon:,} tokens of the budget left"
+
+    def _lacks_boundaries(self, lacking: LackingBoundaries) -> str | None:
+        if self._whole_response:  # Its verdict rests on each response's first boundary.
+            return lacking.reason_to_withhold(lacking.first, len(self._responses))
+        count = lacking.within(self._budget, self._horizon)
+        return lacking.reason_to_withhold(count, int(self._is_used.sum()))
+
+    def _lacks_labels(self, outcomes: Outcomes) -> str | None:
+        if self._target.built_in:
+            return None
+        spellings = [internal.label_spelling(value) for value in outcomes.values]
+        classes = internal.LabelClasses(Counter(spellings), keep_words=False)
+        is_missing = np.array([classes.name(spelling) is None for spelling in spellings])
+        if self._is_by_example:
+            is_cut = self._source.store.rows(["cut_unit"])["cut_unit"].to_numpy()
+            is_missing, is_cut = is_missing[self._is_used], is_cut[self._is_used]
+        else:
+            is_missing = is_missing[self._first_rows()]
+            is_cut = np.array([not response.finished for response in self._responses])
+        return missing_when_cut_off(str(self._target.label), is_missing, is_cut)

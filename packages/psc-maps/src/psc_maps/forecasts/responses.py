@@ -1,0 +1,106 @@
+"""Where each response of a store starts and ends, and how far its boundaries lie into it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from psc_core import Example, internal
+from psc_maps.forecasts.token_places import TokenPlaces
+
+_TOKENS_OF_A_BREAK = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Response:
+    """One document, in counts of tokens from the start of its prompt."""
+
+    conversation: str
+    group: str
+    turn: int
+    start: int
+    """How many tokens precede the response, its reasoning included."""
+    boundaries: np.ndarray
+    """How many tokens have been read at each stored boundary."""
+    end_of_units: int
+    end: int
+    finished: bool
+    follows_reasoning: bool
+    """Whether reasoning was written before the first stored boundary."""
+    lacks_cut_unit: bool
+    """Whether it was cut off inside a unit whose boundary the store does not hold."""
+    label: Any
+    """The value of the target's label at the first boundary, if the target has a label."""
+
+    @classmethod
+    def of(cls, examples: Sequence[Example], label: str | None) -> Self:
+        first, last = examples[0], examples[-1]
+        places = TokenPlaces.of_document(examples)
+        start = first.position + 1
+        if first.sections:
+            start = min(start, places.tokens_before(first.sections[0].start))
+        reasoning = [section for section in first.sections if section.name == "reasoning"]
+        earlier_reasoning = [
+            first.text[part.start : min(part.end, first.seen)] for part in reasoning
+        ]
+        ends_in_its_section = not first.sections or first.sections[-1].name == last.section
+        has_more_text = len(last.tokens) - last.end > _TOKENS_OF_A_BREAK
+        return cls(
+            conversation=re.sub(r"~t\d+$", "", first.document),
+            group=first.group,
+            turn=first.turn,
+            start=start,
+            boundaries=np.array([example.position + 1 for example in examples]),
+            end_of_units=last.end,
+            end=places.total,
+            finished=bool(first.finished),
+            follows_reasoning=any(text.strip() for text in earlier_reasoning),
+            lacks_cut_unit=(
+                not first.finished and not last.cut_unit and ends_in_its_section and has_more_text
+            ),
+            label=first.labels[label] if label else None,
+        )
+
+    @property
+    def length(self) -> int:
+        return self.end - self.start
+
+
+def label_spans_turns(responses: Sequence[Response]) -> bool:
+    """Return whether all the turns of each conversation have one value of the label."""
+    value_of_conversation: dict[str, str] = {}
+    for response in responses:
+        value = internal.label_spelling(response.label)
+        if value_of_conversation.setdefault(response.conversation, value) != value:
+            return False
+    return True
+
+
+def written_in_response(responses: Sequence[Response]) -> list[int]:
+    """Return, for each boundary, the tokens since the first boundary of its response."""
+    written: list[int] = []
+    for response in responses:
+        written += (response.boundaries - response.boundaries[0]).tolist()
+    return written
+
+
+def written_in_conversation(responses: Sequence[Response], conversations: list[str]) -> list[int]:
+    """Return, for each boundary, the tokens since the first boundary of its earliest turn."""
+    openings: dict[str, Response] = {}
+    for conversation, response in zip(conversations, responses, strict=True):
+        if conversation not in openings or response.turn < openings[conversation].turn:
+            openings[conversation] = response
+
+    written: list[int] = []
+    for conversation, response in zip(conversations, responses, strict=True):
+        opening = openings[conversation]
+        earlier_turns = 0
+        if response.turn > opening.turn:
+            # A template may drop the reasoning of earlier turns, which shortens the transcript.
+            earlier_turns = max(
+                response.boundaries[0] - opening.boundaries[0], opening.end - opening.boundaries[0]
+            )
+        written += (earlier_turns + response.boundaries - response.boundaries[0]).tolist()
+    return written
