@@ -80,6 +80,8 @@ from .text.languages import language_of as language_of
 from .corpus.reader import CORPUS_SCHEMA as CORPUS_SCHEMA
 from .corpus.reader import Corpus as Corpus
 from .corpus.groups import SPLITS as SPLITS
+from .corpus.groups import find_groups as find_groups
+from .corpus.groups import prompt_key as prompt_key
 from .corpus.label_values import MOST_CLASSES as MOST_CLASSES
 from .corpus.label_values import LabelClasses as LabelClasses
 from .corpus.label_values import label_key as label_key
