@@ -9,6 +9,7 @@ from hypothesis import settings
 from matplotlib.figure import Figure
 
 import psc_capture
+from psc_capture.opponents import peer
 from psc_cli.main import main
 from psc_core import Store, plugins
 from support import synthetic, tiny
@@ -85,11 +86,34 @@ def encoder(tmp_path_factory):
     return tiny.save_encoder(tmp_path_factory.mktemp("encoder"))
 
 
+@pytest.fixture(scope="session")
+def gpt2(tmp_path_factory):
+    """A peer, with another tokeniser than `llama` has."""
+    return tiny.save_model(tmp_path_factory.mktemp("gpt2"), "gpt2", seed=7, style="keep")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tiny_peer(gpt2, llama):
+    """The usual peers are tiny models, in every test that runs psc in this process."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(peer, "USUAL_PEER", gpt2)
+        patch.setattr(peer, "PEER_OF_GPT2", llama)
+        yield
+
+
 @pytest.fixture
-def tiny_hub(tmp_path, monkeypatch, llama, encoder):
+def real_peer(monkeypatch):
+    """The usual peers go by their names on the hub."""
+    monkeypatch.setattr(peer, "USUAL_PEER", tiny.GPT2)
+    monkeypatch.setattr(peer, "PEER_OF_GPT2", tiny.SMOLLM2)
+
+
+@pytest.fixture
+def tiny_hub(tmp_path, monkeypatch, llama, gpt2, encoder, real_peer):
     """Works in a folder where the names of the manual's models lead to tiny ones."""
     monkeypatch.chdir(tmp_path)
     language_models = dict.fromkeys((tiny.SMOLLM2, "distilbert/distilgpt2"), llama)
+    language_models[tiny.GPT2] = gpt2
     tiny.link_models(tmp_path, language_models | dict.fromkeys(tiny.ENCODERS, encoder))
     monkeypatch.setattr("psc_maps.autoencoders.loading.default_autoencoder", lambda: "hashed")
 

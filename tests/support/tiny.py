@@ -8,6 +8,7 @@ import transformers
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 SMOLLM2, SMOLLM3 = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM3-3B"
+GPT2 = "openai-community/gpt2"
 ENCODERS = "sentence-transformers/all-mpnet-base-v2", "sentence-transformers/all-MiniLM-L6-v2"
 WORDS = "the tide gull rope salt mast keel wind harbour anchor net dawn fog oar cliff sand".split()  # noqa: SIM905
 TEMPLATE = (

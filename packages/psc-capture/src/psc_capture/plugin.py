@@ -48,3 +48,9 @@ def register_decoders(register: Register) -> None:
 def register_models(register: Register) -> None:
     help = "A transformers model through nnsight, here or on NDIF."
     register("nnsight", help, "psc_capture.backends.nnsight_model:NnsightModel")
+
+
+@hookimpl
+def register_opponents(register: Register) -> None:
+    help = "An untrained model and a trained peer, which read a store's text."
+    register("transformers", help, "psc_capture.opponents.capture:OpponentCapture")

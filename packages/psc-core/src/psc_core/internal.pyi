@@ -93,6 +93,7 @@ from .store.predictions import check_prediction as check_prediction
 from .store.shards import PLACE_IN_CORPUS as PLACE_IN_CORPUS
 from .corpus.reader import Item as Item
 from .corpus.reader import read_items as read_items
+from .store.predictions import without_label_fold as without_label_fold
 from .store.predictions import LOSS_COLUMNS as LOSS_COLUMNS
 from .store.predictions import PREDICTION_COLUMNS as PREDICTION_COLUMNS
 from .store.predictions import PREDICTIONS_SCHEMA as PREDICTIONS_SCHEMA
@@ -133,8 +134,16 @@ from .io.tensors import shard_file as shard_file
 # Folds and opponents
 from .corpus.folds import FOLDS as FOLDS
 from .corpus.folds import folds_of_groups as folds_of_groups
+from .store.folds import affords_folds as affords_folds
 from .store.opponents import Opponent as Opponent
 from .store.opponents import Opponents as Opponents
+from .store.opponents import UnavailableError as UnavailableError
+from .store.opponent_cache import OpponentCache as OpponentCache
+from .store.peer_store import is_same_model as is_same_model
+from .store.opponents import check_opponents as check_opponents
+from .store.opponents import has_new_opponent as has_new_opponent
+from .stages.opponent_costs import estimate_opponents as estimate_opponents
+from .store.opponent_shape import UntrainedShape as UntrainedShape
 from .store.opponents import describe_opponents as describe_opponents
 from .store.opponents import open_opponents as open_opponents
 
@@ -149,6 +158,7 @@ from .io.chat_api import without_api_key as without_api_key
 
 # Resumable work
 from .contracts.lessons import Split as Split
+from .contracts.learnt_prompts import report_learnt_prompts as report_learnt_prompts
 from .store.checkpoints import CheckpointHeader as CheckpointHeader
 from .store.checkpoints import History as History
 from .store.checkpoints import Progress as Progress

@@ -85,25 +85,12 @@ class ModelFiles:
             raise PscError(f"psc cannot study {self.spec.name}: it has no one depth and width.")
         if self.adapter and self.adapter.layers:
             layers = self.adapter.layers
-        return layers, hidden_size * self._stream_count()
-
-    def _stream_count(self) -> int:
-        for setting in _STREAM_COUNTS:
-            count = getattr(self.text_config, setting, None)
-            if count:
-                return count
-        return 1
+        return layers, stream_width(self.text_config)
 
     @property
     def context(self) -> int:
         """The most tokens in a text."""
-        config = self.text_config.to_dict()
-        rope = config | (config.get("rope_parameters") or config.get("rope_scaling") or {})
-        # Past this length LongRoPE changes every position of every row, so that one text's
-        # activations would depend on the others in its batch.
-        if "long_factor" in rope and rope.get("original_max_position_embeddings"):
-            return rope["original_max_position_embeddings"]
-        return getattr(self.text_config, "max_position_embeddings", None) or _NO_CONTEXT_LIMIT
+        return context_of(self.text_config)
 
     def _source_of(self, file: str) -> Source:
         """Where to take a file from. An adapter may bring its own tokeniser and settings."""
@@ -161,6 +148,26 @@ class ModelFiles:
             return text_dtype if loads_text_alone else whole_dtype
         with loading(self.name):
             return whole_dtype or text_dtype or self.base.saved_dtype()
+
+
+def stream_width(text_config: Any) -> int:
+    """The number of values in a token's stream, or in all its streams if it has several."""
+    for setting in _STREAM_COUNTS:
+        count = getattr(text_config, setting, None)
+        if count:
+            return count * text_config.hidden_size
+    return text_config.hidden_size
+
+
+def context_of(text_config: Any) -> int:
+    """The most tokens that a model of this configuration takes in a text."""
+    config = text_config.to_dict()
+    rope = config | (config.get("rope_parameters") or config.get("rope_scaling") or {})
+    # Past this length LongRoPE changes every position of every row, so that one text's
+    # activations would depend on the others in its batch.
+    if "long_factor" in rope and rope.get("original_max_position_embeddings"):
+        return rope["original_max_position_embeddings"]
+    return getattr(text_config, "max_position_embeddings", None) or _NO_CONTEXT_LIMIT
 
 
 def _dtype_name(given: object) -> str:

@@ -115,10 +115,14 @@ def _open_local(files: ModelFiles, prepare: Callable[[Any], None] | None) -> Ope
     needs_plain_layers = files.spec.plain or adapter or files.is_quantised
     if placing["device_map"] == "cpu" and not needs_plain_layers:
         pack_weights(module)
+    return OpenedModel(local_envoy(module), vocabulary, parameters, offload_folder)
+
+
+def local_envoy(module: Any) -> Any:
+    """Wrap a model that is on this machine for nnsight, with its weights frozen."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* has a submodule named")
-        envoy = _LocalEnvoy(module.eval().requires_grad_(False))
-    return OpenedModel(envoy, vocabulary, parameters, offload_folder)
+        return _LocalEnvoy(module.eval().requires_grad_(False))
 
 
 def _load(files: ModelFiles, placing: dict[str, Any]) -> Any:

@@ -33,12 +33,12 @@ class Literals:
     def __init__(self, tokenizer: Any) -> None:
         self._backend = tokenizer.backend_tokenizer
         added = self._backend.get_added_tokens_decoder()
-        self._special = {
+        self.special_tokens = {
             number: token.content
             for number, token in added.items()
             if token.special and len(token.content) > 1
         }
-        longest_first = sorted(self._special.values(), key=len, reverse=True)
+        longest_first = sorted(self.special_tokens.values(), key=len, reverse=True)
         self.pattern = re.compile("|".join(map(re.escape, longest_first)) or r"(?!)")
 
     def guard(self, value: Any) -> Any:
@@ -57,6 +57,11 @@ class Literals:
         for marker in markers:
             text = text.replace(marker, _guarded(marker))
         return text
+
+    @staticmethod
+    def join_guarded(pieces: Iterable[str]) -> str:
+        """One text, in which no special token reaches from one of the pieces into the next."""
+        return _GUARD.join(pieces)
 
     @staticmethod
     def unguard(text: str) -> str:
@@ -98,7 +103,7 @@ class Literals:
         spec = json.loads(self._backend.to_str()) | {"truncation": None, "padding": None}
         added = spec["added_tokens"]
         for token in added:
-            if token["id"] in self._special:
+            if token["id"] in self.special_tokens:
                 token["content"] = _STAND_IN + token["content"]
         copy = Tokenizer.from_str(json.dumps(spec))
         return copy, {copy.token_to_id(token["content"]): token["id"] for token in added}

@@ -92,7 +92,7 @@ class Tokenization(Tokenizer):
         return [token for token in starts if token is not None][:1] + paragraph_break
 
     def render(self, document: Document, markers: str | None = None) -> Rendering:
-        chosen = self._chosen_markers(markers)
+        chosen = self.markers_for(markers)
         rendering = self._from_ids(document, chosen) or self._from_text(document, chosen)
         can_reason = markers is not None or self._model_markers is not None
         return replace(
@@ -101,7 +101,8 @@ class Tokenization(Tokenizer):
             remarks=[*rendering.remarks, *self._remarks_on_prompt(document)],
         )
 
-    def _chosen_markers(self, spelling: str | None) -> Markers:
+    def markers_for(self, spelling: str | None) -> Markers:
+        """The markers that `--markers` spells, or else the model's."""
         if not spelling:
             return self.markers
         named = Markers.parse(spelling)

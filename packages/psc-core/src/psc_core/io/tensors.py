@@ -33,7 +33,8 @@ def write_tensors(path: Path, tensors: Mapping[str, np.ndarray], header: str | N
     if header:
         metadata["psc"] = header
     with atomic(path) as scratch:
-        save_file(arrays, scratch, metadata)
+        # safetensors cannot read its own file if that has no tensors and empty metadata.
+        save_file(arrays, scratch, metadata or None)
 
 
 def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], str | None]:

@@ -68,3 +68,8 @@ def register_units(register: Register) -> None:
 @hookspec
 def register_models(register: Register) -> None:
     """Add ways to run a model. The factory takes a `ModelSpec` and returns a `LanguageModel`."""
+
+
+@hookspec
+def register_opponents(register: Register) -> None:
+    """For psc-capture alone: add what runs a store's opponents, as an `OpponentCapture`."""

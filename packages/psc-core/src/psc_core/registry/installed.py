@@ -16,7 +16,7 @@ from psc_core.registry.hooks import Factory
 
 KINDS = ("stage", "command", "decoder", "autoencoder", "scorer", "reader", "unit", "model")
 """The kinds of thing that a user chooses by name."""
-_HOOKED_KINDS = (*KINDS, "follow_up")
+_HOOKED_KINDS = (*KINDS, "follow_up", "opponent")
 
 # Where the built-in names come from, so that a missing one gets the line that installs it.
 _BUILT_IN = {

@@ -1,0 +1,116 @@
+"""The folders under STORE/opponents, each of which is an ordinary store that is made once."""
+
+import shutil
+from collections.abc import Callable
+from typing import Any
+
+import pyarrow as pa
+
+from psc_core.base.errors import PscError
+from psc_core.base.terminal import note
+from psc_core.io.digests import digest
+from psc_core.io.files import lock
+from psc_core.io.tensors import is_damaged_tensors, shard_file
+from psc_core.model.protocol import ModelInfo
+from psc_core.store.manifest import MANIFEST, Manifest
+from psc_core.store.reader import Store, read_manifest
+from psc_core.store.writer import StoreOutput
+
+RECIPE = 1
+"""It is raised whenever the same store would get other opponents, which outdates the old ones."""
+
+
+class OpponentCache:
+    """The place of one opponent of a store, or of its visible text. It has the store's shards.
+
+    `kind` starts the folder's name, and `settings` are all else that decides the content.
+    """
+
+    def __init__(self, studied: Store, kind: str, **settings: Any) -> None:
+        self.studied = studied.with_cut_units()
+        self.kind = kind
+        # A shard that is captured again by a later release may have other rows under the same id.
+        rows = self.studied.rows(["example", "position"]).to_pydict()
+        self._settings = {
+            "opponent": kind,
+            "recipe": RECIPE,
+            "of": studied.id,
+            "rows": digest(rows),
+            **settings,
+        }
+        self.path = studied.path / "opponents" / f"{kind}-{digest(self._settings)}"
+
+    @property
+    def exists(self) -> bool:
+        """Whether it has been captured to the end. Only `open` looks for damage."""
+        try:
+            Store(self.path)
+        except PscError:
+            return False
+        return True
+
+    def open(self, fill: Callable[["OpponentCache"], None]) -> Store:
+        """Return the store, with its cut units. `fill` is first called if any of it is lacking."""
+        if not self._is_sound():
+            with lock(self.path):
+                self._remove_damage()
+                if not self._is_sound():  # Another process may have filled it meanwhile.
+                    fill(self)
+        return Store(self.path).with_cut_units()
+
+    def output(
+        self,
+        model: ModelInfo,
+        sites: list[str],
+        parameters: int | None = None,
+        labels: pa.Schema | None = None,
+    ) -> StoreOutput:
+        """Return the output to write the shards to. Those of another model are removed."""
+        studied = self.studied
+        manifest = Manifest(
+            settings={**vars(studied.division), "held_out": studied.held_out, **self._settings},
+            model=model,
+            sites=sites,
+            shards=len(studied.shards),
+            counts=studied.manifest.counts,
+            labels=labels.names if labels else [],
+            parameters=parameters,
+            keeps_cut_units=studied.manifest.keeps_cut_units,
+        )
+        earlier = read_manifest(self.path)
+        if earlier and (earlier.model, earlier.sites) != (model, sites):
+            shutil.rmtree(self.path)
+        return StoreOutput(self.path, manifest, labels=labels)
+
+    def _read_manifest(self) -> Manifest | None:
+        try:
+            return read_manifest(self.path)
+        except PscError:
+            return None
+
+    def _damaged_tensors(self) -> list[int]:
+        """The shards in which any value has changed."""
+        files = {
+            shard: shard_file(self.path, shard, "safetensors") for shard in self.studied.shards
+        }
+        return [
+            shard for shard, file in files.items() if file.exists() and is_damaged_tensors(file)
+        ]
+
+    def _is_sound(self) -> bool:
+        manifest = self._read_manifest()
+        if manifest is None:
+            return False
+        return StoreOutput(self.path, manifest).whole and not self._damaged_tensors()
+
+    def _remove_damage(self) -> None:
+        """Remove what `StoreOutput` would take for whole, or would refuse to write over."""
+        if not self.path.exists():
+            return
+        if self._read_manifest() is None:
+            note(f"The cache {self.path / MANIFEST} is lost or damaged. Building it again.")
+            shutil.rmtree(self.path)
+        for shard in self._damaged_tensors():
+            file = shard_file(self.path, shard, "safetensors")
+            note(f"The cache {file} is damaged. Building it again.")
+            file.unlink()
