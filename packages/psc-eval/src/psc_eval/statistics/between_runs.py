@@ -1,7 +1,7 @@
 """Paired differences between two runs that are about the same text."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product
 
 import pandas as pd
@@ -10,6 +10,7 @@ from psc_eval.database.connection import Connection
 from psc_eval.statistics.bootstrap import Bootstrap
 from psc_eval.statistics.comparison import Comparison, Metric
 from psc_eval.statistics.estimate import Estimate
+from psc_eval.statistics.forecast_pairs import ForecastPair, fetch_pairs, pair_contrasts
 from psc_eval.statistics.score_table import by_point
 
 _SAME_TEXT = 0.9
@@ -30,7 +31,10 @@ _PARTNERS = """
     ORDER BY theirs.run"""
 _SCORES = """
     SELECT decoder, metric, key, better, scores.condition, scores.x, scores.example, reference,
-        "group", value
+        "group", value,
+        decoder IN (
+            SELECT decoder FROM _predictions WHERE run = $run AND fold IS NOT NULL
+        ) AS cross_validated
     FROM (FROM _example_scores WHERE run = $run AND value IS NOT NULL) scores
     JOIN metrics USING (run, metric)
     JOIN _scorings USING (run, decoder, scorer)
@@ -43,10 +47,22 @@ _SCORES = """
         AND examples.x IS NOT DISTINCT FROM scores.x"""
 
 
-def fetch_partners(connection: Connection, run: str) -> dict[str, pd.DataFrame]:
-    """Return the scores of a run and of each finished run on the same text, if there is any."""
+@dataclass(frozen=True)
+class Partners:
+    """What a run can be paired with in the finished runs of its database."""
+
+    scores: dict[str, pd.DataFrame]
+    """By run, its own scores and those of each run on the same text, if there is any."""
+    forecasts: list[ForecastPair]
+
+
+def fetch_partners(connection: Connection, run: str) -> Partners:
     if not connection.execute("FROM _sources WHERE run <> ? LIMIT 1", [run]).fetchall():
-        return {}
+        return Partners({}, [])
+    return Partners(_fetch_scores(connection, run), fetch_pairs(connection, run))
+
+
+def _fetch_scores(connection: Connection, run: str) -> dict[str, pd.DataFrame]:
     rows = connection.execute(_PARTNERS, {"run": run, "share": _SAME_TEXT}).fetchall()
     if not rows:
         return {}
@@ -54,7 +70,13 @@ def fetch_partners(connection: Connection, run: str) -> dict[str, pd.DataFrame]:
     return {name: connection.execute(_SCORES, {"run": name}).df() for name in names}
 
 
-def run_contrasts(run: str, scores: dict[str, pd.DataFrame]) -> Iterator[Estimate]:
+def run_contrasts(run: str, partners: Partners) -> Iterator[Estimate]:
+    yield from _decoder_contrasts(run, partners.scores)
+    for pair in partners.forecasts:
+        yield from pair_contrasts(pair)
+
+
+def _decoder_contrasts(run: str, scores: dict[str, pd.DataFrame]) -> Iterator[Estimate]:
     """Contrast the decoders of the same name, and every pair of those that have no namesake."""
     by_run = {name: dict(iter(rows.groupby("decoder"))) for name, rows in scores.items()}
     ours = by_run.pop(run, {})
@@ -82,6 +104,7 @@ def _contrasts(ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[Estimate]:
                 Metric(metric, lower_is_better=paired["better"].iloc[0] == "lower"),
                 Bootstrap(groups.to_numpy()),
                 {column: paired[column].to_numpy(float) for column in ("value", "value_other")},
+                ["value"] if paired[["cross_validated", "cross_validated_other"]].any(axis=None) else [],
             )
             contrast = comparison.contrast("value", "value_other")
             yield replace(contrast, condition=condition, x=x, left_out=len(rows) - len(paired))

@@ -1,6 +1,7 @@
 """Intervals that resample whole groups, since the examples of a group are not independent."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse, special
@@ -9,7 +10,10 @@ _REPLICATES = 2000
 _MAX_BUNDLES = 4096
 """Beyond this many groups, they are resampled in random bundles. Bundles of independent
 groups are independent too, and the cost stops growing."""
-_WEIGHTS_AT_ONCE = 2**22
+_WEIGHTS_AT_ONCE = 2**20
+_MOST_WEIGHTS = 10**7
+_FEWEST_REPLICATES = 500
+"""Metrics that need each example's weight get fewer resamples of many examples, down to this."""
 SHARED_TRAINING = 2**0.5
 """How much wider an interval must be if the outputs are cross-validated.
 
@@ -26,8 +30,9 @@ class Bootstrap:
         names, self.group_of_example = np.unique(groups, return_inverse=True)
         bundles = min(len(names), _MAX_BUNDLES)
         bundle_of_group = generator.permutation(len(names)) % bundles
-        self._by_group = _membership(self.group_of_example, len(names))
-        self._by_bundle = _membership(bundle_of_group, bundles)
+        self._bundle_of_example = bundle_of_group[self.group_of_example]
+        self._by_group = membership(self.group_of_example, len(names))
+        self._by_bundle = membership(bundle_of_group, bundles)
         draws = generator.multinomial(bundles, [1 / bundles] * bundles, _REPLICATES)
         self._draws = draws.astype(float)
         """`[replicates, bundles]`: how often each resample holds each bundle."""
@@ -36,12 +41,16 @@ class Bootstrap:
         """Return how many groups have an example in the mask `counted`."""
         return int(np.count_nonzero(np.bincount(self.group_of_example[counted])))
 
-    def weights(self) -> Iterator[np.ndarray]:
-        """Yield `[some replicates, examples]`: how often each resample holds each example."""
-        members = self._by_bundle @ self._by_group
-        chunks = 1 + _REPLICATES * members.shape[1] // _WEIGHTS_AT_ONCE
-        for draws in np.array_split(self._draws, chunks):
-            yield draws @ members
+    def weights(self, examples: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield `[examples, some replicates]`: how often each resample holds these examples."""
+        replicates = int(np.clip(_MOST_WEIGHTS // len(examples), _FEWEST_REPLICATES, _REPLICATES))
+        chunks = min(1 + replicates * len(examples) // _WEIGHTS_AT_ONCE, replicates)
+        for draws in np.array_split(self._draws_by_bundle[:, :replicates], chunks, axis=1):
+            yield draws[self._bundle_of_example[examples]]
+
+    @cached_property
+    def _draws_by_bundle(self) -> np.ndarray:
+        return np.ascontiguousarray(self._draws.T, np.float32)
 
     def means(self, values: np.ndarray, counted: np.ndarray) -> np.ndarray:
         """Return `[1 + replicates]`: the mean of the counted values, then each resample's."""
@@ -53,7 +62,7 @@ class Bootstrap:
             return totals[:, 0] / totals[:, 1]
 
 
-def _membership(owner_of_member: np.ndarray, owners: int) -> sparse.csr_array:
+def membership(owner_of_member: np.ndarray, owners: int) -> sparse.csr_array:
     """Return `[owners, members]`, with a 1 where a member belongs to an owner."""
     members = len(owner_of_member)
     places = (owner_of_member, np.arange(members))
@@ -66,8 +75,9 @@ def interval(replicates: np.ndarray, groups: int) -> tuple[float, float] | tuple
     The plain percentiles are too narrow for a few dozen groups. These are moved out as far as
     Student's t is from the normal distribution.
     """
-    if groups < 2:
+    replicates = replicates[~np.isnan(replicates)]
+    if groups < 2 or not len(replicates):
         return None, None
     tail = special.ndtr(np.sqrt(groups / (groups - 1)) * special.stdtrit(groups - 1, 0.025))
-    low, high = np.quantile(replicates[~np.isnan(replicates)], [tail, 1 - tail])
+    low, high = np.quantile(replicates, [tail, 1 - tail])
     return float(low), float(high)

@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from psc_eval.statistics.bootstrap import SHARED_TRAINING, Bootstrap, interval
+from psc_eval.statistics.detectable import errors_needed, gain_in_mean
 from psc_eval.statistics.estimate import Estimate, Kind, Statistic
 
 
@@ -17,6 +18,8 @@ class Metric:
     name: str
     lower_is_better: bool = False
     statistic: ClassVar[Statistic] = "mean"
+    best: ClassVar[float | None] = None
+    """The value of a perfect method, if it is known."""
 
     def resample(
         self, bootstrap: Bootstrap, outputs: np.ndarray, counted: np.ndarray
@@ -31,6 +34,13 @@ class Metric:
     def highest_lower_bound(self, bootstrap: Bootstrap, counted: np.ndarray) -> float | None:
         """Return a cap on an interval's lower end, if the metric lies between 0 and 1."""
         return None
+
+    def modelled_gain(self, outputs: np.ndarray, resampled: np.ndarray, multiple: float) -> float:
+        """Return the least true gain over a control that would be `multiple` standard errors.
+
+        `outputs` are the control's on the counted examples, and `resampled` is its metric there.
+        """
+        return gain_in_mean(float(outputs.std()), float(np.nanstd(resampled)), multiple)
 
 
 class Comparison:
@@ -54,6 +64,7 @@ class Comparison:
         self._bootstrap = bootstrap
         self._outputs = outputs
         self._resampled: dict[tuple[str, bytes], np.ndarray] = {}
+        self._modelled_gains: dict[tuple[str, bytes, float], float] = {}
 
     def estimate(self, method: str, among: np.ndarray | None = None) -> Estimate:
         """Measure a method on the examples that it has an output for, or on a mask of them."""
@@ -73,11 +84,37 @@ class Comparison:
         second = self.resample(other, counted)
         difference = self.summarise(method, first - second, counted, other)
         contrast = replace(difference, statistic="difference", other=other)
+        if contrast.ci_low is not None:
+            best = self._metric.best
+            contrast = replace(
+                contrast,
+                detectable=self._detectable(contrast, other, first - second, counted),
+                other_detectable=self._detectable(contrast, method, first - second, counted),
+                headroom=None if best is None else float(best - second[0]),
+            )
         bound = self._metric.highest_lower_bound(self._bootstrap, counted)
         if bound is None:
             return contrast
         # The interval must allow that either method is truly no better than the cap.
         return _widened(contrast, down_to=bound - second[0], up_to=first[0] - bound)
+
+    def _detectable(
+        self, contrast: Estimate, control: str, differences: np.ndarray, counted: np.ndarray
+    ) -> float | None:
+        """Return the gain over a control that the observed spread calls for, or a modelled one."""
+        multiple = errors_needed(contrast.effective_groups)
+        if contrast.cross_validated:
+            multiple *= SHARED_TRAINING
+        resampled = self.resample(control, counted)
+        key = control, np.packbits(counted).tobytes(), multiple
+        if key not in self._modelled_gains:
+            outputs = self._outputs[control][counted]
+            self._modelled_gains[key] = self._metric.modelled_gain(outputs, resampled, multiple)
+        gain = max(multiple * np.nanstd(differences), self._modelled_gains[key])
+        bound = self._metric.highest_lower_bound(self._bootstrap, counted)
+        if bound is not None and resampled[0] >= bound:
+            gain = max(gain, 1 - bound)  # No interval can clear such a control.
+        return float(gain) or None
 
     def answered_by(self, *methods: str) -> np.ndarray:
         """Return the mask of the examples for which all these methods have an output."""
@@ -96,7 +133,8 @@ class Comparison:
     ) -> Estimate:
         """Turn a value and its resamples into an estimate, or into a contrast with `other`."""
         value, replicates = resampled[0], resampled[1:]
-        if method in self._cross_validated or other in self._cross_validated:
+        cross_validated = method in self._cross_validated or other in self._cross_validated
+        if cross_validated:
             replicates = value + SHARED_TRAINING * (replicates - value)
         effective_groups = self._metric.effective_groups(self._bootstrap, counted)
         low, high = interval(replicates, effective_groups)
@@ -106,9 +144,10 @@ class Comparison:
             method=method,
             metric=self._metric.name,
             lower_is_better=self._metric.lower_is_better,
-            value=float(value) if counted.any() else None,
+            value=float(value) if counted.any() and not np.isnan(value) else None,
             ci_low=low,
             ci_high=high,
+            cross_validated=cross_validated,
             n=int(counted.sum()),
             groups=self._bootstrap.count_groups(counted),
             effective_groups=effective_groups,
@@ -120,5 +159,5 @@ def _widened(estimate: Estimate, down_to: float, up_to: float) -> Estimate:
     if estimate.ci_low is None or estimate.ci_high is None:
         return estimate
     return replace(
-        estimate, ci_low=min(estimate.ci_low, down_to), ci_high=max(estimate.ci_high, up_to)
+        estimate, ci_low=float(min(estimate.ci_low, down_to)), ci_high=float(max(estimate.ci_high, up_to))
     )

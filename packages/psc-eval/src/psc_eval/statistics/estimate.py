@@ -33,11 +33,12 @@ class Estimate:
 
     target: str | None = None
     part: str | None = None
-    """Which examples: a decoder's `all`, `shared` or a kind of unit, or a map's split."""
+    """Which examples: a decoder's `all`, `shared` or a kind of unit, a map's split, or the
+    `Part` of a forecast."""
     condition: str | None = None
     x: float | None = None
     nearest: float | None = None
-    """With `furthest`, a stretch of tokens before a forecast's event."""
+    """With `furthest`, a stretch of tokens before a forecast's event, or into its responses."""
     furthest: float | None = None
     within: str | None = None
     """The label, or `prompt`, whose value two examples must share to be compared."""
@@ -47,11 +48,13 @@ class Estimate:
     """With `ci_high`, the 95% interval. A single group gives none."""
     ci_high: float | None = None
     detectable: float | None = None
-    """The smallest true lead over `other`, or over chance, that would be shown four times in five.
+    """The smallest true lead over `other` that would be shown four times in five.
 
     It is a size, and so positive even where lower is better."""
     other_detectable: float | None = None
     """The same for a lead of `other` over `method`."""
+    headroom: float | None = None
+    """How far a perfect method would be ahead of `other`, if that is known."""
     cross_validated: bool = False
     """Whether the interval is widened because the folds' fits share their training data."""
     n: int
@@ -71,6 +74,13 @@ class Estimate:
     @property
     def is_small_sample(self) -> bool:
         return self.n < FEW_EXAMPLES or self.effective_groups < FEW_GROUPS
+
+    @property
+    def is_out_of_reach(self) -> bool:
+        """Whether even a perfect method's lead would be too small to be shown four times in five."""
+        if self.detectable is None or self.headroom is None:
+            return False
+        return self.detectable >= self.headroom
 
     @property
     def is_on_curve(self) -> bool:

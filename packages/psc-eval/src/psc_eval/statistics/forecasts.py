@@ -1,147 +1,202 @@
-"""The metrics of a forecast's readers, and their paired differences."""
+"""The metrics of a forecast's readers and their differences: overall, by time and by confound."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from itertools import chain, combinations
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from enum import StrEnum, auto
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from psc_eval.database.connection import Connection
-from psc_eval.statistics import weighted_metrics
-from psc_eval.statistics.bootstrap import Bootstrap
-from psc_eval.statistics.comparison import Comparison, Metric
+from psc_eval.statistics.comparison import Comparison
+from psc_eval.statistics.confounds import LabelsAlone
 from psc_eval.statistics.estimate import Estimate
+from psc_eval.statistics.forecast_metric import CHANCE_LEVELS
+from psc_eval.statistics.forecast_table import CHANCE, JOINT_READER, MAIN_READER, ForecastTable
+from psc_eval.statistics.strata import strata_of, varies_within
 
-_CHANCE = {"auroc": 0.5, "recall_at_1pct": 0.01, "spearman": 0.0, "r2": 0.0}
-_COMMONEST_CLASS = ""
-"""The name under which always naming the commonest class is compared. That is accuracy's chance."""
+NEGATIVES_FOR_RECALL = 300
+"""The groups with a negative that recall at 1% needs. Its threshold then rests on three of them."""
+PROMPT = "prompt"
 _STRETCHES = 5
 _CALIBRATION_BINS = 8
-_FORECASTS = """
-    SELECT target, reader, example, "group", truth, ahead, len(classes) AS classes,
-        if(len(classes) > 2, list_position(classes, forecast_class) - 1, forecast) AS forecast
-    FROM (
-        -- Without the labels, which may have any name.
-        SELECT run, target, reader, example, "group", truth, ahead, forecast, forecast_class
-        FROM _forecasts
-    ) JOIN (
-        SELECT run, name AS target, (settings -> '$.classes')::TEXT[] AS classes
-        FROM _sources WHERE kind = 'forecasts'
-    ) USING (run, target)
-    WHERE run = ? ORDER BY example"""
 
 
-@dataclass(frozen=True, kw_only=True)
-class _ForecastMetric(Metric):
-    """One of `weighted_metrics`, which compare all the forecasts with all the truths at once."""
+class Part(StrEnum):
+    """What an estimate of a forecast is about, unless it is one of the leading results."""
 
-    truth: np.ndarray = field(repr=False)
-    is_binary: bool
-    statistic = "value"
-
-    def resample(
-        self, bootstrap: Bootstrap, outputs: np.ndarray, counted: np.ndarray
-    ) -> np.ndarray:
-        measure = weighted_metrics.BY_NAME[self.name]
-        unweighted = np.ones((1, len(outputs)))
-        with np.errstate(invalid="ignore", divide="ignore"):
-            chunks = [
-                measure(self.truth[counted], outputs[counted], weights[:, counted])
-                for weights in chain([unweighted], bootstrap.weights())
-            ]
-        return np.concatenate(chunks)
-
-    def effective_groups(self, bootstrap: Bootstrap, counted: np.ndarray) -> int:
-        """Count at most 2 * rarer - 1 groups, since the rarer class limits what can be known."""
-        rarer = min(self._groups_by_class(bootstrap, counted))
-        return min(bootstrap.count_groups(counted), 2 * rarer - 1)
-
-    def highest_lower_bound(self, bootstrap: Bootstrap, counted: np.ndarray) -> float | None:
-        positives, negatives = self._groups_by_class(bootstrap, counted)
-        return weighted_metrics.highest_lower_bound(self.name, positives, negatives)
-
-    def _groups_by_class(self, bootstrap: Bootstrap, counted: np.ndarray) -> tuple[int, int]:
-        """Count the groups with a positive and with a negative. Without two classes, all count."""
-        if not self.is_binary:
-            groups = bootstrap.count_groups(counted)
-            return groups, groups
-        positives = bootstrap.count_groups(counted & (self.truth == 1))
-        negatives = bootstrap.count_groups(counted & (self.truth == 0))
-        return positives, negatives
+    AHEAD = auto()
+    """A stretch of tokens before the event."""
+    WRITTEN = auto()
+    """A stretch of tokens into the response."""
+    CONFOUND = auto()
+    """The leading examples, within a label that was not asked for or within a prompt."""
+    LATER = auto()
+    """The boundaries after the first, within a prompt."""
+    ALONE = auto()
+    """What a label gives by itself."""
 
 
-def fetch_forecasts(connection: Connection, run: str) -> pd.DataFrame:
-    return connection.execute(_FORECASTS, [run]).df()
-
-
-def forecast_estimates(forecasts: pd.DataFrame) -> Iterator[Estimate]:
-    for target, rows in forecasts.groupby("target"):
-        for estimate in _estimates(rows):
-            yield replace(estimate, target=target)
-
-
-def _estimates(rows: pd.DataFrame) -> Iterator[Estimate]:
-    readers = sorted(rows["reader"].unique())
-    metrics = _metrics_for(classes=rows["classes"].iloc[0])
-    for metric in metrics:
-        comparison = compare_readers(rows, metric)
-        for reader in readers:
-            yield against_chance(comparison, reader)
-        for reader, other in combinations(readers, 2):
-            yield comparison.contrast(reader, other)
-    for nearest, furthest, stretch in _stretches(rows):
-        comparison = compare_readers(stretch, metrics[0])
-        for reader in readers:
-            yield replace(against_chance(comparison, reader), nearest=nearest, furthest=furthest)
-
-
-def _metrics_for(classes: int) -> tuple[str, ...]:
-    if classes == 0:
-        return "spearman", "r2"
-    if classes == 2:
-        return "auroc", "recall_at_1pct"
-    return ("accuracy",)
-
-
-def compare_readers(rows: pd.DataFrame, metric: str) -> Comparison:
-    """Compare the readers of one target. Each has a row for every example, in the same order."""
-    examples = rows.drop_duplicates("example")
-    outputs = {name: group["forecast"].to_numpy(float) for name, group in rows.groupby("reader")}
-    if metric == "accuracy":
-        outputs[_COMMONEST_CLASS] = np.full(len(examples), examples["truth"].mode()[0])
-    measure = _ForecastMetric(
-        name=metric, truth=examples["truth"].to_numpy(), is_binary=examples["classes"].iloc[0] == 2
-    )
-    return Comparison("forecast", measure, Bootstrap(examples["group"].to_numpy()), outputs)
+def forecast_estimates(tables: Iterable[ForecastTable]) -> Iterator[Estimate]:
+    for table in tables:
+        leading = list(_leading(table))
+        estimates = [
+            *leading,
+            *_by_tokens_written(table),
+            *_by_distance(table),
+            *_within_prompts(table),
+            *_within_labels(table, leading),
+        ]
+        for estimate in estimates:
+            yield replace(estimate, target=table.target)
 
 
 def against_chance(comparison: Comparison, reader: str) -> Estimate:
     """Return a reader's estimate, with the level of chance and whether it is clearly above."""
     estimate = comparison.estimate(reader)
-    if estimate.metric in _CHANCE:
-        chance = _CHANCE[estimate.metric]
-        leads = True
-    else:
-        chance = comparison.estimate(_COMMONEST_CLASS).value or 0.0
-        leads = comparison.contrast(reader, _COMMONEST_CLASS).lead > 0
-    is_above = leads and estimate.ci_low is not None and estimate.ci_low > chance
-    return replace(estimate, chance=chance, above_chance=bool(is_above))
+    chance = CHANCE_LEVELS.get(estimate.metric.partition(" ")[0])
+    if chance is None:
+        is_above = comparison.contrast(reader, CHANCE).lead > 0
+        return replace(estimate, chance=comparison.estimate(CHANCE).value, above_chance=is_above)
+    is_above = estimate.ci_low is not None and estimate.ci_low > chance
+    return replace(estimate, chance=chance, above_chance=is_above)
 
 
-def _stretches(rows: pd.DataFrame) -> Iterator[tuple[float, float, pd.DataFrame]]:
-    """Cut the examples into stretches of equal size by their distance from the event.
+def _leading(table: ForecastTable) -> Iterator[Estimate]:
+    """Yield every metric and every pair of readers, on the examples that the findings are about."""
+    plain = table.metric(table.leading, table.strata)
+    metrics = [(plain, None)]
+    within = table.settings.get("within")
+    if within:
+        strata = strata_of(table.strata, table.asked_within)
+        metrics.append((table.metric(_comparable(table, table.leading, strata), strata, within), within))
+    for formula in _further_formulas(table):
+        metrics.append((table.metric(table.leading, table.strata, formula=formula), None))
 
-    Each comes as its least distance, its greatest, and its rows. Examples without an event stand in
-    every stretch.
+    for metric, label in metrics:
+        comparison = table.compare(metric)
+        estimates = [against_chance(comparison, reader) for reader in table.outputs]
+        estimates += [comparison.contrast(*pair) for pair in combinations(table.outputs, 2)]
+        if (metric is plain or label) and MAIN_READER in table.outputs:
+            estimates.append(comparison.contrast(MAIN_READER, CHANCE))
+        for estimate in estimates:
+            yield replace(estimate, within=label)
+
+
+def _further_formulas(table: ForecastTable) -> list[str]:
+    if not table.classes:
+        return ["r2"]
+    negative_groups = np.unique(table.groups[table.leading & (table.truth == 0)])
+    if len(table.classes) == 2 and len(negative_groups) >= NEGATIVES_FOR_RECALL:
+        return ["recall_at_1pct"]
+    return []
+
+
+def _comparable(table: ForecastTable, examples: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """Narrow a mask to the examples that share a stratum with one of another truth."""
+    comparable = examples.copy()
+    comparable[examples] = varies_within(table.truth[examples], strata[examples])
+    return comparable
+
+
+def _part(
+    table: ForecastTable, part: Part, examples: np.ndarray, strata: np.ndarray, within: str | None
+) -> Iterator[Estimate]:
+    """Yield each reader's result on some examples, and the contrasts that the questions need."""
+    comparison = table.compare(table.metric(examples, strata, within))
+    estimates = [against_chance(comparison, reader) for reader in table.outputs]
+    if JOINT_READER in table.outputs:
+        others = [reader for reader in table.outputs if reader != JOINT_READER]
+        estimates += [comparison.contrast(JOINT_READER, other) for other in others]
+    for estimate in estimates:
+        yield replace(estimate, part=part, within=within)
+
+
+def _stretch(
+    table: ForecastTable, part: Part, examples: np.ndarray, strata: np.ndarray, tokens: np.ndarray
+) -> Iterator[Estimate]:
+    """Yield the results of a stretch, which spans these counts of tokens."""
+    strata = strata_of(strata, table.asked_within)
+    if not _comparable(table, examples, strata).any():
+        return
+    for estimate in _part(table, part, examples, strata, table.settings.get("within")):
+        yield replace(estimate, nearest=float(tokens.min()), furthest=float(tokens.max()))
+
+
+def _equal_shares(tokens: np.ndarray, among: np.ndarray, count: int) -> Iterator[np.ndarray]:
+    """Cut a mask into at most so many masks of like size, by a count of tokens."""
+    edges = np.quantile(tokens[among], np.arange(1, count) / count)
+    shares = np.searchsorted(edges, tokens)
+    for share in np.unique(shares[among]):
+        yield among & (shares == share)
+
+
+def _by_tokens_written(table: ForecastTable) -> Iterator[Estimate]:
+    later = ~table.leading
+    if not later.any():
+        return
+    yield from _stretch(table, Part.WRITTEN, table.leading, table.strata, np.zeros(1))
+    for share in _equal_shares(table.written, later, _STRETCHES - 1):
+        yield from _stretch(table, Part.WRITTEN, share, table.positions, table.written[share])
+
+
+def _by_distance(table: ForecastTable) -> Iterator[Estimate]:
+    """Yield the positives at each distance from their event, against negatives at like positions.
+
+    A target has an event if only its positives have a distance. Otherwise that is the distance to
+    the end of the response, and to sort by it would be to sort by something that follows the truth.
     """
-    without_event = rows[rows["ahead"].isna()]
-    with_event = rows[rows["ahead"].notna()]
-    edges = np.unique(with_event["ahead"].quantile(np.arange(1, _STRETCHES) / _STRETCHES))
-    for _, share in with_event.groupby(np.searchsorted(edges, with_event["ahead"])):
-        stretch = pd.concat([share, without_event]).sort_values("example")
-        if stretch["truth"].nunique() > 1:
-            yield share["ahead"].min(), share["ahead"].max(), stretch
+    ahead = table.examples["ahead"].to_numpy(float, na_value=np.nan)
+    has_event = ~np.isnan(ahead)
+    if len(table.classes) != 2 or not np.array_equal(has_event, table.truth == 1):
+        return
+    if table.settings.get("whole_response") or table.examples["document"].is_unique:
+        return
+    if not has_event.any():
+        return
+    for share in _equal_shares(ahead, has_event, _STRETCHES):
+        yield from _stretch(table, Part.AHEAD, share | ~has_event, table.positions, ahead[share])
+
+
+def _within_prompts(table: ForecastTable) -> Iterator[Estimate]:
+    """Yield the results among the responses to one prompt, at boundaries of the same number."""
+    columns = (table.examples[name] for name in ("group", "prompt", "paragraph"))
+    strata = strata_of(table.folds, *columns)
+    parts = {Part.CONFOUND: table.leading, Part.LATER: ~table.leading}
+    if table.settings.get("within") == PROMPT:
+        del parts[Part.CONFOUND]
+    for part, examples in parts.items():
+        comparable = _comparable(table, examples, strata)
+        if len(np.unique(table.groups[comparable])) > 1:
+            yield from _part(table, part, comparable, strata, PROMPT)
+
+
+def _within_labels(table: ForecastTable, leading: list[Estimate]) -> Iterator[Estimate]:
+    """Yield what the label of `--within` gives alone, and all about other labels that come close."""
+    asked = table.settings.get("within")
+    if not (asked or table.labels):
+        return
+    labels = LabelsAlone(table)
+
+    def alone(label: str, values: np.ndarray) -> Estimate:
+        outputs = {Part.ALONE.value: labels.forecast(values)}
+        comparison = table.compare(labels.metric, outputs, cross_validated=outputs)
+        return replace(against_chance(comparison, Part.ALONE), part=Part.ALONE, within=label)
+
+    if asked:
+        yield alone(asked, table.asked_within)
+    result = next((estimate for estimate in leading if estimate.method == MAIN_READER), None)
+    if not (result and result.above_chance):
+        return
+    for label in labels.close_to(result.merit, result.chance or 0.0):
+        values = table.values_of(label)
+        by_itself = alone(label, values)
+        if label == asked or not by_itself.above_chance:
+            continue
+        yield by_itself
+        strata = strata_of(table.strata, values)
+        comparable = _comparable(table, table.leading, strata)
+        yield from _part(table, Part.CONFOUND, comparable, strata, label)
 
 
 def calibration(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,79 +1,143 @@
 """The metrics of a forecast, for many weightings of its examples at once.
 
-Each takes `[examples]` truths and forecasts and `[weightings, examples]` weights, and gives NaN for
-a weighting that leaves it undefined.
+Each takes `[examples]` truths and forecasts and `[examples, weightings]` weights, and gives NaN for
+a weighting that leaves it undefined. Those that compare examples with each other take strata, and
+compare only within them. A stratum then counts in proportion to its weight, and not to its number
+of pairs, so that a group which a resample holds twice counts twice and not four times.
 """
+
+from functools import cache
 
 import numpy as np
 from scipy.optimize import brentq
 
+from psc_eval.statistics.bootstrap import membership
 
-def _by_value(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return `[weightings, distinct values]`: each value's total weight, from the least up."""
-    order = np.argsort(values)
-    _, starts = np.unique(values[order], return_index=True)
-    return np.add.reduceat(weights[:, order], starts, axis=1)
+_FALSE_ALARMS = 0.01
 
 
-def _ranks(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return each example's weighted rank. Tied values share the middle of their ranks."""
-    mass = _by_value(values, weights)
-    _, distinct_value = np.unique(values, return_inverse=True)
-    return (mass.cumsum(1) - mass / 2)[:, distinct_value]
+def _totals(weights: np.ndarray, strata: np.ndarray, count: int) -> np.ndarray:
+    """Return `[count, weightings]`: the sum over each stratum."""
+    return membership(strata, count).astype(weights.dtype) @ weights
 
 
-def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return (values * weights).sum(1) / weights.sum(1)
+def _levels(values: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """Return numbers that sort the examples by stratum and then by value, and that keep ties."""
+    distinct, ranks = np.unique(values, return_inverse=True)
+    return strata * len(distinct) + ranks
 
 
-def auroc(truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the share of the negatives that the average positive outranks. Ties count half."""
-    positives = weights * truth
-    negatives = weights * (1 - truth)
-    negatives_below = _ranks(forecast, negatives)
-    return _mean(negatives_below, positives) / negatives.sum(1)
+def _weight_below(queries: np.ndarray, levels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return `[queries, weightings]`: the weight at lower levels, and half that at the same."""
+    order = np.argsort(levels)
+    running = np.zeros((len(levels) + 1, weights.shape[1]), weights.dtype)
+    np.cumsum(weights[order], axis=0, out=running[1:])
+    below = running[np.searchsorted(levels[order], queries, "left")]
+    below += running[np.searchsorted(levels[order], queries, "right")]
+    below /= 2
+    return below
 
 
-def recall_at_1pct(truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the recall at the lowest threshold that flags no more than 1% of the negatives."""
-    # Each column is a threshold, from the highest down. The last one flags every example.
-    hits = _by_value(-forecast, weights * truth).cumsum(1)
-    false_alarms = _by_value(-forecast, weights * (1 - truth)).cumsum(1)
-    is_allowed = 100 * false_alarms <= false_alarms[:, -1:]
-    recall = np.where(is_allowed, hits, 0).max(1) / hits[:, -1]
-    return np.where(false_alarms[:, -1] > 0, recall, np.nan)
+def auroc(
+    truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray, strata: np.ndarray
+) -> np.ndarray:
+    """Return how often a positive outranks a negative of its stratum. Ties count half.
+
+    The strata are combined as in van Elteren's test.
+    """
+    count = strata.max() + 1
+    levels = _levels(forecast, strata)
+    is_positive = truth == 1
+    positive_weights, negative_weights = weights[is_positive], weights[~is_positive]
+    positives = _totals(positive_weights, strata[is_positive], count)
+    negatives = _totals(negative_weights, strata[~is_positive], count)
+
+    below = _weight_below(levels[is_positive], levels[~is_positive], negative_weights)
+    in_earlier_strata = negatives.cumsum(0) - negatives
+    below -= in_earlier_strata[strata[is_positive]]
+    wins = _totals(below * positive_weights, strata[is_positive], count)
+    sizes = np.maximum(positives + negatives, 1)
+    return (wins / sizes).sum(0) / (positives * negatives / sizes).sum(0)
+
+
+def spearman(
+    truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray, strata: np.ndarray
+) -> np.ndarray:
+    """Return the correlation of the ranks within strata. It is 0 for a flat forecast."""
+    sizes = _totals(weights, strata, strata.max() + 1)
+    middles = (sizes.cumsum(0) - sizes / 2)[strata]
+    # Each rank is to be a share of its stratum, and every term below is a product of two.
+    scaled_weights = weights / np.square(np.maximum(sizes, 1))[strata]
+
+    def centred_ranks(values: np.ndarray) -> np.ndarray:
+        levels = _levels(values, strata)
+        return _weight_below(levels, levels, weights) - middles
+
+    def covariance(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.einsum("ew,ew,ew->w", x, y, scaled_weights)
+
+    x, y = centred_ranks(truth), centred_ranks(forecast)
+    return covariance(x, y) / np.sqrt(covariance(x, x) * np.maximum(covariance(y, y), 1e-12))
+
+
+def kappa(
+    truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray, strata: np.ndarray
+) -> np.ndarray:
+    """Return Cohen's kappa of classes, where chance is to swap the forecasts within a stratum."""
+    levels = _levels(np.concatenate([truth, forecast]), np.tile(strata, 2))
+    _, first, cells = np.unique(levels, return_index=True, return_inverse=True)
+    true_cells, forecast_cells = np.split(cells, 2)
+    pairs = _totals(weights, true_cells, len(first)) * _totals(weights, forecast_cells, len(first))
+    sizes = np.maximum(_totals(weights, strata, strata.max() + 1), 1)
+    expected = (pairs / sizes[np.tile(strata, 2)[first]]).sum(0, dtype=float)
+    # Rounding keeps a forecast that is flat within each stratum at exactly 0.
+    excess = np.round((weights[truth == forecast].sum(0) - expected) / weights.sum(0), 6)
+    return excess / (1 - expected / weights.sum(0))
+
+
+def recall_at_1pct(
+    truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray, group_size: float = 1
+) -> np.ndarray:
+    """Return the recall at a threshold that is expected to flag at most 1% of new negatives.
+
+    The lowest threshold that flags 1% of these negatives would flag more of new ones. So, as in
+    conformal prediction, one more group of `group_size` negatives is counted as flagged.
+    """
+    is_positive = truth == 1
+    order = np.argsort(-forecast[~is_positive])
+    negatives = forecast[~is_positive][order]
+    running = np.zeros((len(order) + 1, weights.shape[1]), weights.dtype)
+    np.cumsum(weights[~is_positive][order], axis=0, out=running[1:])
+    false_alarms = running[np.searchsorted(-negatives, -forecast[is_positive], "right")]
+    allowed = _FALSE_ALARMS * (running[-1].astype(float) + group_size) - group_size
+    positive_weights = weights[is_positive]
+    hits = (positive_weights * (false_alarms <= allowed + 1e-9)).sum(0)
+    return hits / positive_weights.sum(0)
 
 
 def accuracy(truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return _mean(truth == forecast, weights)
-
-
-def spearman(truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the rank correlation, which is 0 for a forecast that is the same everywhere."""
-    middle_rank = weights.sum(1)[:, None] / 2
-    x = _ranks(truth, weights) - middle_rank
-    y = _ranks(forecast, weights) - middle_rank
-    spread = np.sqrt(_mean(x * x, weights) * np.maximum(_mean(y * y, weights), 1e-12))
-    return _mean(x * y, weights) / spread
+    return weights[truth == forecast].sum(0) / weights.sum(0)
 
 
 def r2(truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    variance = _mean(np.square(truth - _mean(truth, weights)[:, None]), weights)
-    error = _mean(np.square(truth - forecast), weights)
-    return 1 - error / np.where(variance > 1e-12 * truth.var(), variance, np.nan)
+    centred = truth - truth.mean()
+    terms = np.stack([centred, np.square(centred), np.square(truth - forecast)])
+    mean, mean_square, error = terms @ weights / weights.sum(0)
+    variance = mean_square - np.square(mean)
+    return 1 - error / np.where(variance > 1e-9 * truth.var(), variance, np.nan)
 
 
-BY_NAME = {metric.__name__: metric for metric in (auroc, recall_at_1pct, accuracy, spearman, r2)}
-
-
+@cache
 def highest_lower_bound(metric: str, positives: int, negatives: int) -> float | None:
     """Return a cap on the lower end of an interval, given the number of groups of each class.
 
     Every resample of a perfect result is perfect, so the bootstrap would give it the interval
     [1, 1], however few the groups. The cap is the true value at which a perfect result has a
     chance of 2.5%: by Clopper and Pearson for a share, and under Lehmann's model for AUROC.
-    A metric of numbers has no cap.
+    The other metrics have no cap.
     """
+    if not (positives and negatives):
+        return None
     if metric in ("accuracy", "recall_at_1pct"):
         return 0.025 ** (1 / positives)
     if metric != "auroc":

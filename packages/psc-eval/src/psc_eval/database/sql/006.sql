@@ -24,6 +24,7 @@ ALTER TABLE _estimates ADD COLUMN within TEXT;
 ALTER TABLE _estimates ADD COLUMN cross_validated BOOLEAN;
 ALTER TABLE _estimates ADD COLUMN detectable DOUBLE;
 ALTER TABLE _estimates ADD COLUMN other_detectable DOUBLE;
+ALTER TABLE _estimates ADD COLUMN headroom DOUBLE;
 
 -- The answer to each question. It is rewritten together with the estimates.
 CREATE TABLE _findings (

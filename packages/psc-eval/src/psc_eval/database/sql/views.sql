@@ -145,7 +145,7 @@ FROM _estimates estimate
 JOIN _methods described
     ON (described.run, described.kind, described.target, described.name)
     = (estimate.run, estimate.kind, estimate.target, estimate.method)
-WHERE estimate.kind = 'forecast' AND statistic = 'value';
+WHERE estimate.kind = 'forecast' AND statistic = 'value' AND part IS DISTINCT FROM 'alone';
 
 -- A contrast is stored in one direction, and this view has it in both.
 CREATE OR REPLACE VIEW _contrasts AS
@@ -153,7 +153,7 @@ FROM _estimates WHERE statistic = 'difference'
 UNION ALL
 SELECT * REPLACE (
     other AS method, method AS other, -value AS value, -ci_high AS ci_low, -ci_low AS ci_high,
-    other_detectable AS detectable, detectable AS other_detectable,
+    other_detectable AS detectable, detectable AS other_detectable, headroom - value AS headroom,
     coalesce(other_run, run) AS run, if(other_run IS NULL, NULL, run) AS other_run
 )
 FROM _estimates WHERE statistic = 'difference' AND kind <> 'steering';
@@ -283,30 +283,63 @@ SELECT reader, example, document, "group", fold, loss, cosine, rank, candidates,
     * EXCLUDE (reader, example, document, "group", fold, loss, cosine, rank, candidates, run)
 FROM _contest;
 
--- How well each reader forecasts its target, on the test split.
+-- How well each reader forecasts its target. For a label of a whole response, at the first boundary.
 CREATE OR REPLACE VIEW forecasts AS
 SELECT target, reader, metric, n, value, ci_low, ci_high, groups, chance, above_chance, reads, run
 FROM _reader_metrics
-WHERE nearest IS NULL;
+WHERE part IS NULL;
 
 -- One reader minus another, paired on the same examples.
 CREATE OR REPLACE VIEW forecast_gain AS
-SELECT target, method AS reader, other, metric, n, value AS difference, ci_low, ci_high, run
+SELECT target, method AS reader, other, metric, n, value AS difference, ci_low, ci_high, run,
+    detectable
 FROM _contrasts
-WHERE kind = 'forecast';
+WHERE kind = 'forecast' AND part IS NULL AND other_run IS NULL AND 'chance' NOT IN (method, other);
 
--- The first metric at the boundaries from `nearest` to `furthest` tokens before the event.
+-- Positives from `nearest` to `furthest` tokens before their event, against negatives at like positions.
 CREATE OR REPLACE VIEW forecast_ahead AS
 SELECT target, reader, metric, nearest, furthest, n, value, ci_low, ci_high, chance, above_chance,
     run
 FROM _reader_metrics
-WHERE nearest IS NOT NULL;
+WHERE part = 'ahead';
+
+-- A label of a whole response, read after `least` to `most` tokens of it have been written.
+CREATE OR REPLACE VIEW forecast_written AS
+SELECT target, reader, metric, nearest AS least, furthest AS most, n, value, ci_low, ci_high, groups,
+    chance, above_chance, run
+FROM _reader_metrics
+WHERE part = 'written';
+
+-- Each reader `within` a label's values or a prompt, beside what the label gives `alone`.
+CREATE OR REPLACE VIEW forecast_within AS
+SELECT target, reader, "within", part IS NOT DISTINCT FROM 'later' AS later_boundaries, metric, n,
+    value, ci_low, ci_high, groups, chance, above_chance, alone, alone_metric, run
+FROM _reader_metrics
+LEFT JOIN (
+    SELECT run, target, "within", value AS alone, metric AS alone_metric
+    FROM _estimates WHERE kind = 'forecast' AND part = 'alone'
+) USING (run, target, "within")
+WHERE "within" IS NOT NULL AND nearest IS NULL;
+
+-- `both` minus each other reader in a `part`: a stretch `ahead` or `written`, a `confound`, or `later`.
+CREATE OR REPLACE VIEW forecast_part_gain AS
+SELECT target, part, "within", nearest AS least, furthest AS most, method AS reader, other, metric, n,
+    value AS difference, ci_low, ci_high, groups, run
+FROM _estimates
+WHERE kind = 'forecast' AND statistic = 'difference' AND part IS NOT NULL;
+
+-- A `reader` in `run` minus the same in `other_run`, paired on the examples that both were tested on.
+CREATE OR REPLACE VIEW forecast_run_comparisons AS
+SELECT other_run, target, method AS reader, metric, n, value AS difference, ci_low, ci_high, groups,
+    left_out, detectable, run
+FROM _contrasts
+WHERE kind = 'forecast' AND other_run IS NOT NULL;
 
 -- Each layer, or other set of `features`, at its best penalty. This is of the validation split.
 CREATE OR REPLACE VIEW forecast_tuning AS
 SELECT target, reader, features, layer, penalty, loss, metric, value, chosen, run FROM _tuning;
 
--- Each reader's forecast at each test boundary. Your labels come last.
+-- Each reader's forecast at each boundary that it was tested on. Your labels come last.
 CREATE OR REPLACE VIEW forecast_examples AS
 SELECT target, reader, example, truth, forecast, true_class, forecast_class, ahead, run,
     * EXCLUDE (

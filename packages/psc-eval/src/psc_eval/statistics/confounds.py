@@ -1,0 +1,84 @@
+"""Finds the labels that forecast a target nearly as well by themselves as the activations do."""
+
+import numpy as np
+import pandas as pd
+
+from psc_core import internal
+from psc_eval.statistics.bootstrap import membership
+from psc_eval.statistics.forecast_table import ForecastTable
+from psc_eval.statistics.strata import strata_of
+
+_CLOSE = 2 / 3
+"""The share of the activations' lead over chance at which a label comes close to them."""
+_MOST_CONFOUNDS = 3
+_PRIOR_EXAMPLES = 2
+"""How many examples of the overall mean are added to those of each value of a label."""
+
+
+class LabelsAlone:
+    """Forecasts from one label at a time, each by the mean truth of its value in the other folds."""
+
+    def __init__(self, table: ForecastTable) -> None:
+        self._table = table
+        self._folds = table.folds
+        if not table.is_cross_validated:
+            self._folds = table.groups % internal.FOLDS
+        self.metric = table.metric(table.leading, strata_of(table.strata, self._folds))
+
+    def forecast(self, values: np.ndarray) -> np.ndarray:
+        """Return `[examples]` outputs, given the number of each example's value of the label."""
+        table = self._table
+        is_multiclass = len(table.classes) > 2
+        targets = table.truth[:, None]
+        if is_multiclass:
+            targets = (targets == np.arange(len(table.classes))).astype(float)
+        outputs = np.zeros(len(values))
+        for fold in np.unique(self._folds):
+            is_tested = self._folds == fold
+            is_taught = table.leading & ~is_tested
+            if not is_taught.any():
+                continue
+            members = membership(values[is_taught], values.max() + 1)
+            sums = members @ targets[is_taught] + _PRIOR_EXAMPLES * targets[is_taught].mean(0)
+            means = (sums / (members.sum(1)[:, None] + _PRIOR_EXAMPLES))[values[is_tested]]
+            outputs[is_tested] = means.argmax(1) if is_multiclass else means[:, 0]
+        return outputs
+
+    def close_to(self, level: float, chance: float) -> list[str]:
+        """Return the few labels that come closest to a result, of those that come close."""
+        table = self._table
+        levels = {}
+        for label in table.labels:
+            if table.examples[label].isna().all() or _is_about_target(table, label):
+                continue
+            alone = self.metric.value(self.forecast(table.values_of(label)))
+            if alone - chance >= _CLOSE * (level - chance) and not _recodes_target(table, label):
+                levels[label] = alone
+        return sorted(levels, key=lambda label: -levels[label])[:_MOST_CONFOUNDS]
+
+
+def _is_about_target(table: ForecastTable, label: str) -> bool:
+    """Return whether a label is the target itself, or holds the gold answers of `correct:`."""
+    named = table.target.removeprefix("correct:").strip().lower()
+    return label.lower().removeprefix("label_") == named.removeprefix("label_")
+
+
+def _recodes_target(table: ForecastTable, label: str) -> bool:
+    """Return whether a label follows from the target, or the target is a number of it cut up."""
+    known = table.examples[table.leading & table.examples[label].notna()]
+    truth, values = known["truth"], known[label]
+    if not pd.api.types.is_numeric_dtype(values):
+        values = values.astype(str)
+    elif len(table.classes) == 0:
+        return abs(truth.rank().corr(values.astype(float).rank())) > 0.99 or _cuts_up(values, truth)
+    elif values.nunique() > 2 and _cuts_up(truth, values.astype(float)):
+        return True
+    if not table.classes:
+        return _cuts_up(values, truth)
+    return bool(values.groupby(truth).nunique().max() == 1)
+
+
+def _cuts_up(classes: pd.Series, numbers: pd.Series) -> bool:
+    """Return whether each class has a range of the numbers to itself."""
+    ranges = numbers.groupby(classes).agg(["min", "max"]).sort_values("min").to_numpy()
+    return bool((ranges[:-1, 1] < ranges[1:, 0]).all())

@@ -1,0 +1,183 @@
+"""One target's forecasts, with what its settings say about which of them may be compared."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from psc_core import internal
+from psc_eval.database.connection import Connection
+from psc_eval.statistics.bootstrap import Bootstrap
+from psc_eval.statistics.comparison import Comparison
+from psc_eval.statistics.forecast_metric import ForecastMetric
+from psc_eval.statistics.strata import like_positions, strata_of
+
+MAIN_READER = "activations"
+"""The reader whose forecast is saved."""
+JOINT_READER = "both"
+CHANCE = "chance"
+"""The name under which a flat forecast is compared. Of several classes, it names the commonest."""
+_BINS = 8
+_OWN_COLUMNS = {*internal.FORECASTS_SCHEMA.names, "fold", "written", "run"}
+_OF_TARGET = "FROM _forecasts WHERE run = $run AND target = $target"
+
+
+@dataclass(frozen=True, eq=False)
+class ForecastTable:
+    target: str
+    settings: internal.Row
+    examples: pd.DataFrame
+    """A row for each example, with the columns of `_forecasts` that all readers share."""
+    outputs: dict[str, np.ndarray]
+    """By reader, `[examples]`: a number, a probability, or the index of one of several classes."""
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        return self.examples["truth"].to_numpy(float)
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        return np.unique(self.examples["group"].to_numpy(), return_inverse=True)[1]
+
+    @cached_property
+    def bootstrap(self) -> Bootstrap:
+        return Bootstrap(self.groups)
+
+    @property
+    def classes(self) -> list[str]:
+        return self.settings["classes"]
+
+    @property
+    def labels(self) -> list[str]:
+        return [name for name in self.examples if name not in _OWN_COLUMNS]
+
+    def _numbers(self, column: str) -> np.ndarray:
+        """Return `fold` or `written`. In a table from before folds, such a column is a label."""
+        if "folds" not in self.settings:
+            return np.full(len(self.examples), np.nan)
+        return self.examples[column].astype("Float64").to_numpy(float, na_value=np.nan)
+
+    @cached_property
+    def written(self) -> np.ndarray:
+        return self._numbers("written")
+
+    @cached_property
+    def folds(self) -> np.ndarray:
+        """Each example's fold. A single split is one fold."""
+        return strata_of(self._numbers("fold"))
+
+    @cached_property
+    def is_cross_validated(self) -> bool:
+        return not np.isnan(self._numbers("fold")).all()
+
+    @cached_property
+    def leading(self) -> np.ndarray:
+        """The mask of the examples that the findings are about."""
+        if self.settings.get("whole_response"):
+            return self.written == 0
+        return np.ones(len(self.examples), bool)
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        """The strata of the boundaries of one fold that are equally far into their responses."""
+        return like_positions(self.folds, self.examples["paragraph"].to_numpy(), self.written)
+
+    @property
+    def strata(self) -> np.ndarray:
+        """The strata of every metric. Each fold's fit has its own offset, so folds never mix."""
+        return self.positions if self.settings.get("like_positions") else self.folds
+
+    def values_of(self, label: str, most: float = _BINS) -> np.ndarray:
+        """Number a label's values. More than `most` different numbers are cut into equal bins."""
+        column = self.examples[label]
+        if not pd.api.types.is_numeric_dtype(column):
+            return strata_of(column.astype(str))
+        numbers = column.astype("Float64").astype(float)
+        if numbers.nunique() > most:
+            numbers = (numbers.rank() - 0.5) * _BINS // numbers.count()
+        return strata_of(numbers)
+
+    @cached_property
+    def asked_within(self) -> np.ndarray:
+        """The values of the label that `--within` names. Without one, all examples are alike."""
+        label = self.settings.get("within")
+        if not label:
+            return np.zeros(len(self.examples), int)
+        # Numbers that repeat may be ids, which must not be binned.
+        return self.values_of(label, most=max(_BINS, self.examples["document"].nunique() / 2))
+
+    def metric(
+        self,
+        examples: np.ndarray,
+        strata: np.ndarray,
+        within: str | None = None,
+        formula: str | None = None,
+    ) -> ForecastMetric:
+        """Return a metric on a mask of the examples: by default, the one that findings go by."""
+        formula = formula or leading_formula(len(self.classes), bool(within))
+        return ForecastMetric(
+            name=f"{formula} within {within}" if within else formula,
+            formula=formula,
+            truth=self.truth,
+            groups=self.groups,
+            strata=strata,
+            examples=examples,
+        )
+
+    def compare(
+        self,
+        metric: ForecastMetric,
+        outputs: Mapping[str, np.ndarray] | None = None,
+        cross_validated: Collection[str] | None = None,
+    ) -> Comparison:
+        """Compare the readers, or other outputs for the same examples, and `CHANCE`."""
+        outputs = dict(outputs or self.outputs)
+        if cross_validated is None:
+            cross_validated = list(outputs) if self.is_cross_validated else []
+        commonest = pd.Series(self.truth[metric.examples]).mode().min()
+        outputs[CHANCE] = np.full(len(self.truth), commonest)
+        masked = {name: np.where(metric.examples, row, np.nan) for name, row in outputs.items()}
+        return Comparison("forecast", metric, self.bootstrap, masked, cross_validated)
+
+
+def leading_formula(classes: int, is_within: bool) -> str:
+    """Name the metric that findings go by. Accuracy compares no examples, so it has no strata."""
+    if classes == 0:
+        return "spearman"
+    if classes == 2:
+        return "auroc"
+    return "kappa" if is_within else "accuracy"
+
+
+def fetch_forecasts(connection: Connection, run: str) -> list[ForecastTable]:
+    sources = connection.execute(
+        "SELECT name, settings FROM _sources WHERE run = ? AND kind = 'forecasts' ORDER BY name",
+        [run],
+    )
+    return [
+        fetch_forecast(connection, run, target, json.loads(settings))
+        for target, settings in sources.fetchall()
+    ]
+
+
+def fetch_forecast(
+    connection: Connection, run: str, target: str, settings: internal.Row
+) -> ForecastTable:
+    place = {"run": run, "target": target}
+    examples = connection.execute(
+        f"""SELECT * EXCLUDE (run, target, reader, reads, reference, forecast, forecast_class)
+            REPLACE (hash(prompt) AS prompt)
+        {_OF_TARGET} AND reader = (SELECT min(reader) {_OF_TARGET}) ORDER BY example""",
+        place,
+    ).df()
+    rows = connection.execute(
+        f"SELECT reader, forecast, forecast_class {_OF_TARGET} ORDER BY example", place
+    ).df()
+    classes = settings["classes"]
+    if len(classes) > 2:
+        rows["forecast"] = pd.Index(classes).get_indexer(rows["forecast_class"])
+    outputs = {name: group.to_numpy(float) for name, group in rows.groupby("reader")["forecast"]}
+    return ForecastTable(target, settings, examples, outputs)
