@@ -27,7 +27,6 @@ class Question(StrEnum):
     """Do they tell more than those of an earlier point of the same response?"""
     GROWS_WITH_SIZE = auto()
     """Does a larger model give more away?"""
-    ADDS_TO_TEXT = auto()
 
 
 ASKED_IN_ORDER = (Question.READABLE, Question.BEYOND_TEXT, Question.BEYOND_PEER)
@@ -43,9 +42,6 @@ class Verdict(StrEnum):
     """The comparison is a fair one, and the method is not clearly ahead."""
     WITHHELD = auto()
     """There is no fair comparison, for the finding's `reason`."""
-    UNCLEAR = NO_SIGN = OPPOSITE = ONLY_FROM_TEXT = LIKE_RANDOM = OTHER_OUTCOME = NO_INTERVAL = (
-        NOT_SHOWN
-    )
 
 
 @dataclass(frozen=True)

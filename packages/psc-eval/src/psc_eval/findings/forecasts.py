@@ -1,50 +1,55 @@
 """What a forecast shows: whether it can be read, beyond what, how early, and whether it is used."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import takewhile
+from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from psc_core.internal import Row
 from psc_eval.database.queries import fetch
 from psc_eval.database.unrecorded_methods import looks_built_in
-from psc_eval.findings.finding import Finding, Question, Verdict, judge
+from psc_eval.findings.finding import ASKED_IN_ORDER, Finding, Question, Verdict, in_order, judge
+from psc_eval.findings.old_formats import withheld_from_old_forecast
 from psc_eval.findings.run_results import RunResults
+from psc_eval.findings.steering import SteeringEffect, steering_effect
 from psc_eval.statistics.estimate import Estimate
-from psc_eval.statistics.forecasts import calibration
+from psc_eval.statistics.forecast_table import CHANCE, JOINT_READER, MAIN_READER, leading_formula
+from psc_eval.statistics.forecasts import Part, calibration
 
-MAIN_READER = "activations"
-"""The reader whose forecast is saved, and which the findings are about."""
-JOINT_READER = "both"
-READER_ORDER = (MAIN_READER, JOINT_READER, "words", "context", "position", "against")
+TEXT_READER = "text"
+READER_ORDER = (
+    *(MAIN_READER, JOINT_READER, TEXT_READER, "text+untrained", "text+peer", "against"),
+    *("words", "context", "position"),
+)
 """The built-in readers as they are shown. Those of plugins follow."""
-_METRIC_ORDER = ("auroc", "recall_at_1pct", "accuracy", "spearman", "r2")
 
 
 @dataclass(frozen=True)
 class Earliness:
-    """How far before its event a target can be read."""
+    """How far before its event each question is answered with yes."""
 
-    furthest: Estimate | None
-    """The last of an unbroken series of stretches above chance, which starts at the event."""
-    beyond: int
-    """How many stretches lie further out."""
-    above_chance_beyond: int
+    stretches: list[Estimate]
+    """The result of the activations in each stretch, from the event outwards."""
+    reached: dict[Question, int]
+    """How many of them are a yes in an unbroken series that starts at the event.
+
+    A stretch is asked only if all nearer ones are a yes, so asking several adds no false yes."""
 
 
 @dataclass(frozen=True)
-class SteeringEffect:
-    finding: Finding
-    contrast: Estimate
-    """Pushing up minus pushing down, along the forecast's direction."""
-    random_contrasts: list[Estimate]
-    """The same along each random direction."""
-    typical_random_effect: float
-    """The root mean square of those."""
-    most_cut_off: float
-    """The largest share of any direction's texts that was cut off."""
+class Confound:
+    """A label, or the prompt, with the results among the examples that share its value."""
+
+    name: str
+    part: str | None
+    """None if it is the label of `--within`."""
+    within: Estimate
+    """The result of the activations. It has no value if the target never varies there."""
+    gains: list[Estimate]
+    """The joint reader minus each of its opponents."""
+    alone: Estimate | None
 
 
 class ForecastFindings:
@@ -57,11 +62,15 @@ class ForecastFindings:
             if (source.kind, source.name) == ("forecasts", target)
         )
         self.classes: list[str] = self.settings["classes"]
-        values = results.estimates(kind="forecast", target=target, statistic="value", nearest=None)
+        self.within: str | None = self.settings.get("within")
+        values = self.estimates(statistic="value", part=None)
         self.values = {(value.method, value.metric): value for value in values}
-        """Each reader's result on all the test examples, by reader and metric."""
-        measured = {value.metric for value in values}
-        self.metrics = [metric for metric in _METRIC_ORDER if metric in measured]
+        """Each reader's leading results, by reader and metric."""
+        self.plain_metric = leading_formula(len(self.classes), is_within=False)
+        measured = {value.metric: value.within for value in values}
+        self.metrics = sorted(
+            measured, key=lambda name: (not measured[name], name != self.plain_metric)
+        )
         """The findings go by the first."""
         readers = {method.name: method for method in results.methods_of("forecast", target)}
         names = [name for name in READER_ORDER if name in readers]
@@ -79,113 +88,133 @@ class ForecastFindings:
         """Return this forecast's rows of a view."""
         return self.results.view(name, f"target = ? AND {where}", self.target)
 
+    def estimates(self, **fields: Any) -> list[Estimate]:
+        """Return this forecast's estimates whose fields have these values."""
+        return self.results.estimates(kind="forecast", target=self.target, **fields)
+
     def value(self, reader: str) -> Estimate:
         return self.values[reader, self.metrics[0]]
 
-    def contrast(self, reader: str, other: str) -> Estimate:
-        [contrast] = self.results.estimates(
-            kind="forecast", target=self.target, method=reader, other=other, metric=self.metrics[0]
+    def opponents(self, question: Question) -> list[str]:
+        """Return the readers that the joint one must beat for a question, the main one first."""
+        roles = self.results.controls_of(JOINT_READER, "forecast", self.target)
+        role = "untrained" if question == Question.BEYOND_TEXT else "peer"
+        names = [name for name in roles if roles[name] == role]
+        if names and question == Question.BEYOND_TEXT and TEXT_READER in roles:
+            names.append(TEXT_READER)
+        return names
+
+    def gains(self, question: Question, like: Estimate) -> list[Estimate]:
+        """Return the joint reader minus a question's opponents, on the examples of an estimate."""
+        same = {"part": like.part, "metric": like.metric, "nearest": like.nearest}
+        return [
+            contrast
+            for other in self.opponents(question)
+            for contrast in self.estimates(method=JOINT_READER, other=other, **same)
+        ]
+
+    @cached_property
+    def _withheld(self) -> dict[str, str]:
+        if "folds" in self.settings:
+            return self.settings.get("withheld") or {}
+        return withheld_from_old_forecast(
+            self.results, self.target, self.settings, self.built_in_target
         )
-        return contrast
 
-    def controls(self, reader: str, role: str) -> list[str]:
-        """Return a reader's controls of one role, the best first."""
-        roles = self.results.controls_of(reader, "forecast", self.target)
-        names = [name for name in self.readers if roles.get(name) == role]
-        return sorted(names, key=lambda name: -self.value(name).merit)
+    def _flaws(self, question: Question) -> list[str]:
+        reasons = [self._withheld[key] for key in ("all", question) if key in self._withheld]
+        if self.within and question in ASKED_IN_ORDER and self.value(MAIN_READER).value is None:
+            reasons.append(
+                f"No two examples of one fold share their {self.within} and differ in the target, "
+                "so the two cannot be told apart. Use data in which it varies, or another --within."
+            )
+        return [*reasons, *self.results.flaws_of("forecasts", self.target)]
 
-    @property
-    def best_text_reader(self) -> str:
-        return self.controls(MAIN_READER, "text")[0]
-
-    def readable(self) -> Finding:
+    @cached_property
+    def by_question(self) -> dict[Question, Finding]:
+        """The three questions, asked in order."""
         value = self.value(MAIN_READER)
-        if value.above_chance:
-            verdict = Verdict.YES
-        elif self.value(self.best_text_reader).above_chance:
-            verdict = Verdict.ONLY_FROM_TEXT
-        else:
-            verdict = Verdict.UNCLEAR
-        return Finding(Question.READABLE, verdict, MAIN_READER, value)
+        lead = self.estimates(method=MAIN_READER, other=CHANCE, metric=value.metric)
+        findings = [judge(Question.READABLE, MAIN_READER, lead, self._flaws(Question.READABLE))]
+        for question in ASKED_IN_ORDER[1:]:
+            gains = self.gains(question, value)
+            findings.append(judge(question, JOINT_READER, gains, self._flaws(question)))
+        return {finding.question: finding for finding in in_order(findings)}
 
-    def beyond_text(self) -> Finding:
-        return self._judge(Question.BEYOND_TEXT, MAIN_READER, "text")
-
-    def adds_to_text(self) -> Finding:
-        return self._judge(Question.ADDS_TO_TEXT, JOINT_READER, "text")
-
-    def beyond_peer(self) -> Finding:
-        return self._judge(Question.BEYOND_PEER, MAIN_READER, "peer")
-
-    def _judge(self, question: Question, reader: str, role: str) -> Finding:
-        """Judge a reader against its controls. To beat them counts only above chance."""
-        contrasts = [self.contrast(reader, control) for control in self.controls(reader, role)]
-        finding = judge(question, reader, contrasts)
-        if finding.verdict == Verdict.YES and not self.value(reader).above_chance:
-            return replace(finding, verdict=Verdict.UNCLEAR)
-        return finding
-
-    def earliness(self) -> Earliness | None:
-        values = self.results.estimates(
-            kind="forecast", target=self.target, statistic="value", method=MAIN_READER
-        )
-        stretches = [value for value in values if value.nearest is not None]
-        if len(stretches) < 2 or not self.value(MAIN_READER).above_chance:
-            return None
-        return earliness_of(stretches)
+    def published(self) -> list[Finding]:
+        """Return the rows of the view `findings`."""
+        steering = self.steering()
+        return [*self.by_question.values(), *([steering.finding] if steering else [])]
 
     def steering(self) -> SteeringEffect | None:
-        estimates = self.results.estimates(kind="steering", target=self.target)
-        if not estimates:
+        return steering_effect(self.results, self.target, self._flaws(Question.CAUSAL))
+
+    def stretches(self, part: Part, reader: str = MAIN_READER) -> list[Estimate]:
+        """Return a reader's results by tokens ahead or tokens written, from the fewest up."""
+        values = self.estimates(statistic="value", method=reader, part=part)
+        return sorted(values, key=lambda value: value.nearest or 0)
+
+    def earliness(self) -> Earliness | None:
+        """Follow each question that is a yes outwards from the event, as far as it stays one."""
+        stretches = self.stretches(Part.AHEAD)
+        if len(stretches) < 2 or self.by_question[Question.READABLE].verdict != Verdict.YES:
             return None
-        pushes = self.results.methods_of("steering", self.target)
-        [push] = (push.name for push in pushes if push.role == "activations")
-        contrast = self._up_minus_down(push)
-        random_contrasts = [
-            self._up_minus_down(name) for name in self._push_controls(push, "random")
-        ]
-        random_effects = [random_contrast.merit for random_contrast in random_contrasts]
-        # Random directions' effects scatter around 0, so this is a t-test with so many of them.
-        typical = float(np.sqrt(np.mean(np.square(random_effects))))
-        threshold = typical * stdtrit(len(random_effects), 0.975)
-        finding = judge(Question.CAUSAL, contrast.method, [contrast])
-        if contrast.lead and abs(contrast.merit) <= threshold:
-            finding = replace(finding, verdict=Verdict.LIKE_RANDOM)
-        elif contrast.lead and contrast.metric != self.target:
-            finding = replace(finding, verdict=Verdict.OTHER_OUTCOME)
-        cut_off = max(estimate.merit for estimate in estimates if estimate.statistic == "cut_off")
-        return SteeringEffect(finding, contrast, random_contrasts, typical, cut_off)
+        reached = {}
+        candidates = stretches
+        for question, finding in self.by_question.items():
+            if finding.verdict != Verdict.YES:
+                break
+            candidates = list(takewhile(partial(self._holds, question), candidates))
+            reached[question] = len(candidates)
+        return Earliness(stretches, reached)
 
-    def _push_controls(self, push: str, role: str) -> list[str]:
-        roles = self.results.controls_of(push, "steering", self.target)
-        return [name for name in roles if roles[name] == role]
+    def _holds(self, question: Question, stretch: Estimate) -> bool:
+        if question == Question.READABLE:
+            return bool(stretch.above_chance)
+        return judge(question, JOINT_READER, self.gains(question, stretch)).verdict == Verdict.YES
 
-    def _up_minus_down(self, up: str) -> Estimate:
-        """Return a push's contrast with the opposite one, which is its control of role `other`."""
-        [down] = self._push_controls(up, "other")
-        [contrast] = self.results.estimates(
-            kind="steering", target=self.target, method=up, other=down
+    def confounds(self) -> list[Confound]:
+        """Return the label of `--within`, the labels that come close alone, and the prompt."""
+        alone = {value.within: value for value in self.estimates(part=Part.ALONE)}
+        confounds = []
+        for part in (None, Part.CONFOUND, Part.LATER):
+            for value in self.estimates(statistic="value", method=MAIN_READER, part=part):
+                if value.within:
+                    gains = [gain for ask in ASKED_IN_ORDER[1:] for gain in self.gains(ask, value)]
+                    by_itself = alone.get(value.within)
+                    confounds.append(Confound(value.within, part, value, gains, by_itself))
+        return confounds
+
+    def run_contrasts(self) -> list[Estimate]:
+        """Return each reader minus its namesake in other runs, in the order of the readers."""
+        contrasts = [estimate for estimate in self.estimates() if estimate.other_run]
+        order = list(self.readers)
+        return sorted(
+            contrasts, key=lambda row: (row.other_run, row.metric, order.index(row.method))
         )
-        return contrast
+
+    @cached_property
+    def _leading_rows(self) -> str:
+        """The SQL for the rows that the findings are about, given the run and the target."""
+        first_only = (
+            " AND TRY_CAST(written AS INTEGER) = 0" if self.settings.get("whole_response") else ""
+        )
+        return f"FROM _forecasts WHERE run = ? AND target = ?{first_only}"
 
     def rarer_class(self) -> tuple[str, int] | None:
-        """Return the rarer of two classes, and how many test groups have it."""
+        """Return the rarer of two classes, and how many tested groups have it."""
         if len(self.classes) != 2:
             return None
-        [row] = fetch(
-            self.results.db,
-            """SELECT true_class, count(DISTINCT "group") FROM _forecasts
-            WHERE run = ? AND target = ? GROUP BY 1 ORDER BY 2, 1 LIMIT 1""",
-            [self.results.run, self.target],
-        )
+        sql = f"""SELECT true_class, count(DISTINCT "group") {self._leading_rows}
+            GROUP BY 1 ORDER BY 2, 1 LIMIT 1"""
+        [row] = fetch(self.results.db, sql, [self.results.run, self.target])
         name, groups = row.values()
         return name, groups
 
     def calibration(self) -> dict[str, pd.DataFrame]:
         """Return for each reader the mean `forecast` and `outcome` in each of some equal shares."""
         outcome = "(true_class = forecast_class)::DOUBLE" if len(self.classes) > 2 else "truth"
-        sql = f"""SELECT reader, forecast, {outcome} AS outcome FROM _forecasts
-            WHERE run = ? AND target = ?"""
+        sql = f"SELECT reader, forecast, {outcome} AS outcome {self._leading_rows}"
         rows = pd.DataFrame(fetch(self.results.db, sql, [self.results.run, self.target]))
         return {reader: calibration(rows[rows["reader"] == reader]) for reader in self.readers}
 
@@ -195,11 +224,3 @@ def forecast_error(row: Row, classes: list[str]) -> float:
     if len(classes) > 2:
         return float(row["forecast_class"] != row["true_class"])
     return abs(row["forecast"] - row["truth"])
-
-
-def earliness_of(stretches: list[Estimate]) -> Earliness:
-    outwards = sorted(stretches, key=lambda stretch: stretch.nearest or 0)
-    reached = list(takewhile(lambda stretch: stretch.above_chance, outwards))
-    beyond = outwards[len(reached) :]
-    above_chance = [stretch for stretch in beyond if stretch.above_chance]
-    return Earliness(reached[-1] if reached else None, len(beyond), len(above_chance))

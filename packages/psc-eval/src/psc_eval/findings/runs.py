@@ -6,13 +6,15 @@ from pathlib import Path
 from psc_core.kit import unknown
 from psc_eval.database.queries import fetch
 from psc_eval.findings.decoders import DecoderFindings, Worth
-from psc_eval.findings.finding import Finding, Question, Verdict
+from psc_eval.findings.finding import Finding, Question, Verdict, withhold
 from psc_eval.findings.run_results import RunResults
+from psc_eval.findings.stored import catch_up
 from psc_eval.statistics.estimate import Estimate
 
 
 def find_runs(db: Path, run: str | None) -> list[RunResults]:
     """Return one run, or all in the order in which they came."""
+    catch_up(db)
     names = [row["run"] for row in fetch(db, "SELECT run FROM runs ORDER BY created, run")]
     if run is None:
         return [RunResults(db, name) for name in names]
@@ -73,17 +75,24 @@ class RunsFindings:
         return by_decoder
 
     @cached_property
+    def beyond_text(self) -> dict[str, Finding]:
+        """By run, whether the activations add to the visible text, if that was measured."""
+        findings = {
+            run.run: DecoderFindings(run).finding(Question.BEYOND_TEXT) for run in self.in_order
+        }
+        return {run: finding for run, finding in findings.items() if finding.evidence}
+
+    @property
     def gains_over_text(self) -> dict[str, Estimate]:
-        """By run, what the activations add to the visible text."""
-        gains = {}
-        for run in self.in_order:
-            finding = DecoderFindings(run).adds_to_text()
-            if finding and finding.evidence:
-                gains[run.run] = finding.evidence
-        return gains
+        """By run, the contrast behind that finding."""
+        findings = self.beyond_text.items()
+        return {run: finding.evidence for run, finding in findings if finding.evidence}
 
     def grows_with_size(self) -> Finding | None:
-        """Judge the decoder that is worth most over all the runs, by the two ends of the sizes."""
+        """Judge the decoder that is worth most over all the runs, by the two ends of the sizes.
+
+        It is chosen by a sum over the sizes, which says nothing of the difference that is tested.
+        """
         totals = {
             name: sum(worth.tokens.merit for worth in by_run.values())
             for name, by_run in self.worth.items()
@@ -93,14 +102,18 @@ class RunsFindings:
             return None
         best = max(totals, key=lambda name: totals[name])
         smallest, *_, largest = self.worth[best].values()
+        flaws = [
+            f"In {run.run}: {flaw}"
+            for run in self.in_order
+            for flaw in run.flaws_of(
+                "decoder", best, *run.with_role("cheat"), *run.with_role("blank")
+            )
+        ]
         if smallest.tokens.ci_low is None or largest.tokens.ci_low is None:
-            verdict = Verdict.NO_INTERVAL
-        elif smallest.is_clearly_below(largest):
-            verdict = Verdict.YES
-        elif largest.is_clearly_below(smallest):
-            verdict = Verdict.OPPOSITE
-        else:
-            verdict = Verdict.UNCLEAR
+            flaws.append("There are too few groups for an interval. Use more prompts.")
+        if flaws:
+            return withhold(Question.GROWS_WITH_SIZE, " ".join(flaws), best)
+        verdict = Verdict.YES if smallest.is_clearly_below(largest) else Verdict.NOT_SHOWN
         return Finding(Question.GROWS_WITH_SIZE, verdict, best)
 
 

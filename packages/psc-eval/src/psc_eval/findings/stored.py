@@ -6,6 +6,7 @@ from psc_core.internal import lock
 from psc_eval.database.connection import Connection, reading, writing
 from psc_eval.findings.decoders import DecoderFindings
 from psc_eval.findings.finding import Finding
+from psc_eval.findings.forecasts import ForecastFindings
 from psc_eval.findings.run_results import RunResults
 from psc_eval.statistics.summary import compute_statistics, replace_statistics
 
@@ -28,6 +29,10 @@ def summarize(db: Path, run: str) -> None:
             results = RunResults(db, run)
             if results.has_decoder_findings:
                 _insert(connection, run, None, DecoderFindings(results).published())
+            for source in results.sources:
+                if source.kind == "forecasts":
+                    findings = ForecastFindings(results, source.name).published()
+                    _insert(connection, run, source.name, findings)
 
 
 def _insert(connection: Connection, run: str, target: str | None, findings: list[Finding]) -> None:

@@ -12,11 +12,12 @@ from typing import Any
 from psc_core.internal import Row
 from psc_core.kit import printable
 from psc_eval.database.queries import fetch
-from psc_eval.findings.forecasts import MAIN_READER, ForecastFindings, forecast_error
+from psc_eval.findings.forecasts import TEXT_READER, ForecastFindings, forecast_error
 from psc_eval.findings.run_results import OFF_CURVE, RunResults
 from psc_eval.report.environment import as_json
 from psc_eval.report.names import descriptions, metric_meaning
 from psc_eval.report.wording import number
+from psc_eval.statistics.forecast_table import MAIN_READER
 
 # The most characters that are shown of each kind of text.
 _UNIT_LENGTH = 4000
@@ -57,9 +58,11 @@ _FORECASTS = """
     SELECT * REPLACE (if(reader = $main, prompt, NULL) AS prompt)
     FROM forecast_examples WHERE run = $run AND target = $target
     ORDER BY md5(document), paragraph, reader <> $main LIMIT $most"""
+_FORECAST_EXAMPLES = """
+    SELECT count(DISTINCT example) AS total FROM _forecasts WHERE run = ? AND target = ?"""
 _NOT_LABELS = (
     *("run", "target", "reader", "example", "document", "group", "paragraph", "prompt"),
-    *("reference", "truth", "forecast", "ahead", "true_class", "forecast_class"),
+    *("reference", "truth", "forecast", "ahead", "true_class", "forecast_class", "fold", "written"),
 )
 """The columns of `forecast_examples` that the viewer does not list among a unit's labels."""
 
@@ -174,11 +177,13 @@ def forecasts_in_transcripts(
     error = (
         "1 if the likeliest class is wrong" if len(classes) > 2 else "its distance from the truth"
     )
+    text_reader = TEXT_READER if TEXT_READER in readers else "words"
+    [counted] = fetch(results.db, _FORECAST_EXAMPLES, [results.run, findings.target])
     return _documents(results, units, budget, in_text=True) | {
-        "total": findings.value(MAIN_READER).n,
+        "total": counted["total"],
         "role": "reader",
         "guessers": [
-            {"name": name, "does": does, "main": name in (MAIN_READER, "words")}
+            {"name": name, "does": does, "main": name in (MAIN_READER, text_reader)}
             for name, does in readers.items()
         ],
         "metrics": [

@@ -22,7 +22,7 @@ _VERDICTS = {Verdict.YES: "Yes.", Verdict.NOT_SHOWN: "Not shown.", Verdict.WITHH
 _HIDDEN = {"system": "The system message", "reasoning": "The reasoning"}
 
 
-def verdict_in_words(finding: Finding, noun: str = "") -> str:
+def verdict_in_words(finding: Finding) -> str:
     """Return the words with which an answer opens: the verdict, and why if it is withheld."""
     return sentences([_VERDICTS[finding.verdict], finding.reason or ""])
 
@@ -31,8 +31,15 @@ def could_have_shown(finding: Finding, metric_name: str) -> str:
     """Say how large a difference the data could have shown, if the verdict is "not shown"."""
     if finding.verdict != Verdict.NOT_SHOWN or not finding.evidence or not finding.detectable:
         return ""
+    groups = counted(finding.evidence.groups, "group")
+    if finding.evidence.is_out_of_reach:
+        return (
+            f"With {groups}, even a perfect reader could not be counted on to be shown better: "
+            f"`{finding.control}` leaves only {short(finding.evidence.headroom or 0)} in "
+            f"{metric_name} to gain."
+        )
     return (
-        f"With {counted(finding.evidence.groups, 'group')}, a true gain of "
+        f"With {groups}, a true gain of "
         f"{short(finding.detectable)} in {metric_name} would be found four times in five."
     )
 

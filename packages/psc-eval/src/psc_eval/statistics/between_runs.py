@@ -104,7 +104,9 @@ def _contrasts(ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[Estimate]:
                 Metric(metric, lower_is_better=paired["better"].iloc[0] == "lower"),
                 Bootstrap(groups.to_numpy()),
                 {column: paired[column].to_numpy(float) for column in ("value", "value_other")},
-                ["value"] if paired[["cross_validated", "cross_validated_other"]].any(axis=None) else [],
+                ["value"]
+                if paired[["cross_validated", "cross_validated_other"]].any(axis=None)
+                else [],
             )
             contrast = comparison.contrast("value", "value_other")
             yield replace(contrast, condition=condition, x=x, left_out=len(rows) - len(paired))

@@ -159,5 +159,7 @@ def _widened(estimate: Estimate, down_to: float, up_to: float) -> Estimate:
     if estimate.ci_low is None or estimate.ci_high is None:
         return estimate
     return replace(
-        estimate, ci_low=float(min(estimate.ci_low, down_to)), ci_high=float(max(estimate.ci_high, up_to))
+        estimate,
+        ci_low=float(min(estimate.ci_low, down_to)),
+        ci_high=float(max(estimate.ci_high, up_to)),
     )

@@ -99,7 +99,9 @@ class ForecastMetric(Metric):
             positives = np.bincount(self._used_strata, self.truth[self._used])
             pairs = positives * (sizes - positives) / sizes
             information = pairs.sum() ** 2 / (pairs * (sizes + 1) / sizes).sum()
-            return detectable.gain_in_auroc(level, is_flat, information / self._clustering, multiple)
+            return detectable.gain_in_auroc(
+                level, is_flat, information / self._clustering, multiple
+            )
 
         examples = (sizes - 1).sum() / self._clustering
         if self.formula == "spearman":

@@ -58,7 +58,7 @@ class ForecastTable:
         """Return `fold` or `written`. In a table from before folds, such a column is a label."""
         if "folds" not in self.settings:
             return np.full(len(self.examples), np.nan)
-        return self.examples[column].astype("Float64").to_numpy(float, na_value=np.nan)
+        return pd.to_numeric(self.examples[column]).to_numpy(float, na_value=np.nan)
 
     @cached_property
     def written(self) -> np.ndarray:

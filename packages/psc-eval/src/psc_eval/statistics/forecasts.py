@@ -69,7 +69,9 @@ def _leading(table: ForecastTable) -> Iterator[Estimate]:
     within = table.settings.get("within")
     if within:
         strata = strata_of(table.strata, table.asked_within)
-        metrics.append((table.metric(_comparable(table, table.leading, strata), strata, within), within))
+        metrics.append(
+            (table.metric(_comparable(table, table.leading, strata), strata, within), within)
+        )
     for formula in _further_formulas(table):
         metrics.append((table.metric(table.leading, table.strata, formula=formula), None))
 

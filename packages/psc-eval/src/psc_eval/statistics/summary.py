@@ -10,7 +10,8 @@ from psc_eval.statistics.between_runs import fetch_partners, run_contrasts
 from psc_eval.statistics.contest import contest_estimates, fetch_contest
 from psc_eval.statistics.decoders import decoder_estimates
 from psc_eval.statistics.estimate import Estimate
-from psc_eval.statistics.forecasts import fetch_forecasts, forecast_estimates
+from psc_eval.statistics.forecast_table import fetch_forecasts
+from psc_eval.statistics.forecasts import forecast_estimates
 from psc_eval.statistics.maps import fetch_losses, map_estimates
 from psc_eval.statistics.score_table import fetch_scores
 from psc_eval.statistics.steering import fetch_steering, steering_estimates

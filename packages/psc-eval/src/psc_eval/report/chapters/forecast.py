@@ -1,15 +1,19 @@
-"""The chapter of a forecast: its findings in words, and the table of its readers."""
+"""The chapter of a forecast: its findings in words, and its tables."""
 
 from psc_core.internal import Row
-from psc_eval.findings.finding import Finding, Verdict
-from psc_eval.findings.forecasts import JOINT_READER, MAIN_READER, Earliness, ForecastFindings
+from psc_eval.findings.finding import Question
+from psc_eval.findings.forecasts import ForecastFindings
 from psc_eval.findings.run_results import RunResults
+from psc_eval.report.chapters import forecast_answers as words
 from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, Chapter, answered
-from psc_eval.report.names import FORECAST_METRICS, INTERVALS, explain_metric
+from psc_eval.report.forecast_names import explain_metrics, metric_name
+from psc_eval.report.names import INTERVALS
 from psc_eval.report.tables import Table, TableRow
 from psc_eval.report.transcripts import forecasts_in_transcripts
-from psc_eval.report.verdicts import GAIN, small_sample, verdict_in_words
-from psc_eval.report.wording import in_brackets, sentences, with_interval
+from psc_eval.report.verdicts import HEADLINE, QUESTIONS, headline
+from psc_eval.report.wording import in_brackets, sentences
+from psc_eval.statistics.forecast_table import MAIN_READER
+from psc_eval.statistics.forecasts import NEGATIVES_FOR_RECALL, Part
 
 _TARGETS = {
     "remaining": "the number of tokens that are left to write",
@@ -28,100 +32,55 @@ class ForecastChapter(Chapter):
     @property
     def subject(self) -> str:
         """What is forecast: the target, or one of its two classes."""
-        target, classes = self.findings.target, self.findings.classes
+        subject, classes = self.findings.target, self.findings.classes
         if len(classes) == 2 and classes[1] != "true":
-            return f"{target} = {classes[1]}"
-        return target
+            subject += f" = {classes[1]}"
+        return subject
 
     def answers(self) -> list[Answer]:
         findings = self.findings
-        question = f"Can {self.subject} be forecast?"
+        title = f"{HEADLINE.removesuffix('?')} about {self.subject}?"
         if not findings.values:
-            return answered((question, "This run cannot say, since it was interrupted."))
-        earliness = findings.earliness()
+            return answered((title, "This run cannot say, since it was interrupted."))
+        opening = headline(
+            list(findings.by_question.values()),
+            findings.readers.values(),
+            findings.settings.get("hide"),
+            metric_name(findings.metrics[0]),
+        )
         return answered(
-            (question, self._readable()),
-            ("Do the activations beat the visible text?", self._beyond_text()),
-            ("Do they beat another model's?", self._beyond_peer()),
-            ("How early?", how_early(earliness, findings.settings["event"]) if earliness else ""),
-            ("Does the model use this direction?", self._causal()),
+            (title, opening),
+            (f"1. Can {self.subject} be forecast?", words.readable(findings)),
+            (QUESTIONS[Question.BEYOND_TEXT], words.beyond(findings, Question.BEYOND_TEXT)),
+            (QUESTIONS[Question.BEYOND_PEER], words.beyond(findings, Question.BEYOND_PEER)),
+            ("Could something else explain it?", words.by_confound(findings)),
+            ("And later in the response?", words.by_tokens_written(findings)),
+            ("How early?", words.how_early(findings)),
+            (QUESTIONS[Question.CAUSAL], words.causal(findings)),
+            ("How does it compare with other runs?", words.against_other_runs(findings)),
             (WHAT_WAS_TESTED, self._tested()),
         )
 
-    def _readable(self) -> str:
-        findings = self.findings
-        value = findings.value(MAIN_READER)
-        sample = f"{value.n:,} test boundaries of {value.groups:,} groups"
-        if findings.settings["hold_out"]:
-            sample += f" with {' or '.join(findings.settings['hold_out'])}, none of them trained on"
-        parts = [
-            verdict_in_words(findings.readable(), self.results.noun),
-            f"The {FORECAST_METRICS[value.metric]} of the activations is {with_interval(value)}, "
-            f"where chance is {value.chance:.2f}.",
-            f"That is on {sample}.",
-        ]
-        rarer_class = findings.rarer_class()
-        if rarer_class:
-            name, groups = rarer_class
-            parts.append(f"It is {name} in {groups:,} of them.")
-        if value.is_small_sample:
-            parts.append(small_sample())
-        return sentences(parts)
-
-    def _beyond_text(self) -> str:
-        findings = self.findings
-        best = findings.best_text_reader
-        alone = findings.beyond_text()
-        jointly = findings.adds_to_text()
-        gain = GAIN[1] if jointly.verdict == Verdict.YES else GAIN[0]
-        parts = [
-            verdict_in_words(alone, self.results.noun),
-            f"The best reader of the text is `{best}`, which {self._description(best)}, at "
-            f"{findings.value(best).value:.2f}.",
-            "The activations differ from it by "
-            f"{with_interval(findings.contrast(MAIN_READER, best))}.",
-            _deciding_contrast(alone, best),
-            f"Adding them to the text gives {gain}: "
-            f"{with_interval(findings.contrast(JOINT_READER, best))}.",
-            _deciding_contrast(jointly, best),
-        ]
-        return sentences(parts)
-
-    def _beyond_peer(self) -> str:
-        finding = self.findings.beyond_peer()
-        if finding.evidence is None:
-            return ""
-        opening = verdict_in_words(finding, self.results.noun)
-        return f"{opening} They differ from the other's by {with_interval(finding.evidence)}."
-
-    def _causal(self) -> str:
-        effect = self.findings.steering()
-        if effect is None:
-            return ""
-        contrast = effect.contrast
-        parts = [
-            verdict_in_words(effect.finding, self.results.noun),
-            f"At {contrast.n:,} boundaries, pushing up in place of down changes {contrast.metric} "
-            f"by {with_interval(contrast)}.",
-            f"For {len(effect.random_contrasts)} random directions of that size, the typical "
-            f"change is {effect.typical_random_effect:.2f}.",
-        ]
-        if effect.most_cut_off > 0:
-            parts.append(
-                f"Up to {effect.most_cut_off:.0%} of the texts were cut off, "
-                "and count as they stand."
-            )
-        return sentences(parts)
-
     def _tested(self) -> str:
-        findings = self.findings
-        return (
-            f"The activations are those of {findings.settings['model']['name']} at each boundary, "
-            f"which is the last token before a {self.results.noun}. There, {len(findings.readers)} "
-            f"readers forecast {self._target_in_words()}. Each is a linear fit to what it reads. "
-            "A group is the responses to one prompt, and no test group was used to fit or tune a "
-            f"reader. {explain_metric(findings.metrics[0])}"
-        )
+        findings, settings = self.findings, self.findings.settings
+        parts = [
+            f"The activations are those of {settings['model']['name']} at each boundary, which is "
+            f"the last token before a {self.results.noun}. There, {len(findings.readers)} linear "
+            f"readers forecast {self._target_in_words()}."
+        ]
+        if settings.get("horizon"):
+            parts.append(f"The target looks at most {settings['horizon']:,} tokens ahead.")
+        if settings.get("like_positions"):
+            parts.append("Only boundaries that are equally far into their responses are compared.")
+        parts.append("A group is the responses that belong together, such as those to one prompt.")
+        if findings.value(MAIN_READER).cross_validated:
+            parts.append(
+                f"The groups are dealt into {settings['folds']} folds, and each is forecast by "
+                "readers that were fitted and tuned on the others."
+            )
+        else:
+            parts.append("No test group was used to fit or tune a reader.")
+        return sentences([*parts, explain_metrics(findings.metrics[0])])
 
     def _target_in_words(self) -> str:
         built_in = self.findings.built_in_target
@@ -133,9 +92,13 @@ class ForecastChapter(Chapter):
         return self.findings.readers[reader].description.replace("{noun}", self.results.noun)
 
     def tables(self) -> list[Table]:
-        findings = self.findings
-        if not findings.values:
+        if not self.findings.values:
             return []
+        tables = [self._readers(), self._within(), self._between_runs()]
+        return [table for table in tables if table.rows]
+
+    def _readers(self) -> Table:
+        findings = self.findings
         tuning = findings.view("forecast_tuning", "chosen")
         chosen = {row["reader"]: row["features"] for row in tuning}
         rows: list[TableRow] = []
@@ -143,36 +106,54 @@ class ForecastChapter(Chapter):
             reads = self._description(reader).removeprefix("reads ")
             values = [in_brackets(findings.values[reader, metric]) for metric in findings.metrics]
             rows.append([reader, reads, chosen.get(reader, ""), *values])
-        remarks = [*map(explain_metric, findings.metrics), INTERVALS, *findings.settings["remarks"]]
-        columns = ["reader", "what it reads", "chosen on validation"]
-        columns += [FORECAST_METRICS[metric] for metric in findings.metrics]
-        return [Table(f"{findings.target}-readers", "Readers", sentences(remarks), columns, rows)]
+        remarks = [explain_metrics(*findings.metrics), INTERVALS]
+        if findings.settings.get("whole_response"):
+            remarks.append("All are of the first boundary.")
+        if len(findings.classes) == 2 and "recall_at_1pct" not in findings.metrics:
+            remarks.append(
+                f"There is no recall at 1% false alarms, since fewer than {NEGATIVES_FOR_RECALL} "
+                "groups have a negative."
+            )
+        remark = sentences([*remarks, *findings.settings["remarks"]])
+        columns = ["reader", "what it reads", "chosen", *map(metric_name, findings.metrics)]
+        return Table(f"{findings.target}-readers", "Readers", remark, columns, rows)
+
+    def _within(self) -> Table:
+        findings = self.findings
+        confounds = findings.confounds()
+        columns = ["reader", metric_name(findings.plain_metric)]
+        rows: dict[str, list] = {
+            reader: [reader, in_brackets(findings.values[reader, findings.plain_metric])]
+            for reader in findings.readers
+            if confounds
+        }
+        for confound in confounds:
+            later = ", later boundaries" if confound.part == Part.LATER else ""
+            columns.append(metric_name(confound.within.metric) + later)
+            values = findings.estimates(statistic="value", part=confound.part, within=confound.name)
+            for value in values:
+                rows[value.method].append(in_brackets(value))
+        return Table(
+            f"{findings.target}-within",
+            "Within a label or a prompt",
+            f"Only examples that share the label's value, or the prompt, are compared. {INTERVALS}",
+            columns,
+            list(rows.values()),
+        )
+
+    def _between_runs(self) -> Table:
+        return Table(
+            f"{self.findings.target}-runs",
+            "Paired differences from other runs",
+            f"Each reader minus its namesake, on the examples that both were tested on. {INTERVALS}",
+            ["minus run", "reader", "metric", "difference", "n"],
+            [
+                [row.other_run, row.method, metric_name(row.metric), in_brackets(row), row.n]
+                for row in self.findings.run_contrasts()
+            ],
+        )
 
     def transcripts(self, budget: int) -> Row | None:
         findings = self.findings
         readers = {reader: self._description(reader) for reader in findings.readers}
         return forecasts_in_transcripts(findings, readers, budget)
-
-
-def _deciding_contrast(finding: Finding, best_text_reader: str) -> str:
-    """Give the contrast behind a verdict, if it is with another reader than the best."""
-    if finding.evidence is None or finding.control == best_text_reader:
-        return ""
-    return f"Against `{finding.control}`, the difference is {with_interval(finding.evidence)}."
-
-
-def how_early(earliness: Earliness, event: str) -> str:
-    furthest = earliness.furthest
-    if furthest is None:
-        return f"It is unclear: the boundaries nearest to {event} do not show it by themselves."
-    answer = (
-        f"The activations are above chance as far as {furthest.nearest:,.0f} to "
-        f"{furthest.furthest:,.0f} tokens before {event}, where they reach "
-        f"{with_interval(furthest)}."
-    )
-    if earliness.above_chance_beyond:
-        answer += (
-            f" They are so again in {earliness.above_chance_beyond} of the {earliness.beyond} "
-            "stretches further from it."
-        )
-    return answer

@@ -11,7 +11,7 @@ from psc_eval.report.names import (
     metric_title,
 )
 from psc_eval.report.tables import Table, TableRow
-from psc_eval.report.verdicts import BETTER, GAIN, small_sample, verdict_in_words
+from psc_eval.report.verdicts import BETTER, small_sample, verdict_in_words
 from psc_eval.report.wording import (
     counted,
     evidence,
@@ -100,28 +100,25 @@ class RunsChapter(Chapter):
 
     def _trend(self) -> str:
         finding, noun = self.findings.grows_with_size(), self.results.noun
-        if finding is None:
+        if finding is None or finding.method is None:
             return ""
         best = finding.method
         by_run = self.findings.worth[best]
         values = [f"{tokens_in_brackets(worth)} in `{run}`" for run, worth in by_run.items()]
         return (
-            f"{verdict_in_words(finding, noun)} Of the decoders that see only the activations, the "
+            f"{verdict_in_words(finding)} Of the decoders that see only the activations, the "
             f"best is `{best}`, which {descriptions(self.findings.in_order[0])[best]}. Its guess "
             f"is worth so many of the {noun}'s first true tokens, with 95% intervals: "
             f"{listed(values)}."
         )
 
     def _adds_to_text(self) -> str:
-        gains = self.findings.gains_over_text
-        if not gains:
-            return ""
-        pairs = dict.fromkeys(f"`{gain.method}` against `{gain.other}`" for gain in gains.values())
-        outcomes = [
-            f"{GAIN[gain.lead]} in `{run}` {evidence(gain, self.results.noun)}"
-            for run, gain in gains.items()
-        ]
-        return f"Adding them, {listed(list(pairs))}, gave {listed(outcomes)}."
+        findings = self.findings.beyond_text
+        return sentences(
+            f"In `{run}`: {verdict_in_words(findings[run])} The difference from `{gain.other}` is "
+            f"{with_interval(gain)}."
+            for run, gain in list(self.findings.gains_over_text.items())[:_MOST_RUNS]
+        )
 
     def tables(self) -> list[Table]:
         explained: dict[str, str] = {}
@@ -164,13 +161,20 @@ class RunsChapter(Chapter):
         return Table("side-by-side", "The runs side by side", remark, columns, rows, explained)
 
     def _gains(self, explained: dict[str, str]) -> Table:
+        findings = self.findings.beyond_text
         return Table(
             "gains",
             "What the activations add to the visible text",
-            f"A decoder of both minus its twin that reads only the text. {INTERVALS}",
-            ["run", "decoder", "control", f"difference in {metric_title(self.results)}", "n"],
+            f"The contest's reader of the text and the activations, minus its control. {INTERVALS}",
+            ["run", "verdict", "control", "difference in cosine", "n"],
             [
-                [run, gain.method, gain.other, in_brackets(gain), gain.n]
+                [
+                    run,
+                    findings[run].verdict.replace("_", " "),
+                    gain.other,
+                    in_brackets(gain),
+                    gain.n,
+                ]
                 for run, gain in self.findings.gains_over_text.items()
             ],
             explained,

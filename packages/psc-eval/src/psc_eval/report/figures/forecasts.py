@@ -1,7 +1,6 @@
-"""The figures of a forecast: its readers, and by distance, by layer, calibration and steering."""
+"""The figures of a forecast: its readers, and by time, by layer, calibration and steering."""
 
 from collections.abc import Iterator
-from operator import itemgetter
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from psc_core.internal import Row
-from psc_eval.findings.forecasts import JOINT_READER, READER_ORDER, ForecastFindings
+from psc_eval.findings.forecasts import READER_ORDER, TEXT_READER, ForecastFindings
 from psc_eval.report.figures.figure import (
     Dot,
     ReportFigure,
@@ -19,7 +18,9 @@ from psc_eval.report.figures.figure import (
     label,
     series_style,
 )
-from psc_eval.report.names import FORECAST_METRICS, explain_metric
+from psc_eval.report.forecast_names import explain_metrics, metric_name, tokens_of
+from psc_eval.statistics.forecast_table import MAIN_READER
+from psc_eval.statistics.forecasts import Part
 
 _HEIGHT = 2.8
 
@@ -29,6 +30,7 @@ def forecast_figures(findings: ForecastFindings, subject: str) -> Iterator[Repor
     if not findings.values:
         return
     yield _readers(findings, subject)
+    yield from _by_tokens_written(findings)
     yield from _by_distance(findings)
     yield from _by_layer(findings)
     yield _calibration(findings, subject)
@@ -45,59 +47,83 @@ def _add_legend(figure: Figure) -> None:
 
 
 def _readers(findings: ForecastFindings, subject: str) -> ReportFigure:
-    metric = findings.metrics[0]
+    is_measured = findings.value(MAIN_READER).value is not None
+    metric = findings.metrics[0] if is_measured else findings.plain_metric
     by_reader = {
         row["reader"]: row for row in findings.view("forecasts") if row["metric"] == metric
     }
     rows = [by_reader[reader] for reader in findings.readers]
     dots = [Dot(row["reader"], row, _reader_style(row["reader"])) for row in rows]
-    figure = dot_plot(dots, "value", FORECAST_METRICS[metric])
+    figure = dot_plot(dots, "value", label(metric_name(metric), 40))
     figure.axes[0].axvline(rows[0]["chance"], linestyle=":", color="black", linewidth=0.8)
+    boundaries = "first boundaries" if findings.settings.get("whole_response") else "boundaries"
     caption = (
-        f"How well each reader forecasts {subject} at {rows[0]['n']:,} test boundaries, "
-        f"with 95% intervals. The dotted line is chance. {explain_metric(metric)}"
+        f"How well each reader forecasts {subject} at {rows[0]['n']:,} {boundaries}, "
+        f"with 95% intervals. The dotted line is chance. {explain_metrics(metric)}"
     )
     return ReportFigure(f"{findings.target}-readers", caption, figure, rows)
 
 
-def _by_distance(findings: ForecastFindings) -> Iterator[ReportFigure]:
-    rows = sorted(findings.view("forecast_ahead"), key=itemgetter("nearest"))
-    if not rows:
-        return
-    figure, [axes] = canvas(_HEIGHT)
+def _stretches(findings: ForecastFindings, part: Part) -> Figure:
+    """Draw every reader's result in each stretch of tokens, from the fewest up."""
+    figure, [axes] = canvas(_HEIGHT + 0.3)
     for index, reader in enumerate(findings.readers):
-        stretches = [row for row in rows if row["reader"] == reader]
-        value, low, high = columns(stretches, "value", "ci_low", "ci_high")
-        places = np.arange(len(stretches)) + 0.06 * (index - len(findings.readers) / 2)
+        stretches = findings.stretches(part, reader)
+        value, low, high = columns(list(map(vars, stretches)), "value", "ci_low", "ci_high")
+        places = np.arange(len(stretches)) + 0.05 * (index - len(findings.readers) / 2)
         style = _reader_style(reader)
         axes.vlines(places, low, high, color=style["color"], linewidth=0.8, alpha=0.6)
         axes.plot(places, value, **style)
     # The stretches and their chance are the same for every reader.
-    axes.plot([row["chance"] for row in stretches], ":", color="black", linewidth=1, label="chance")
-    ticks = [f"{row['nearest']:.0f}\u2013{row['furthest']:.0f}" for row in stretches]
-    axes.set_xticks(range(len(ticks)), ticks)
-    axes.set_xlabel(f"tokens before {findings.settings['event']}")
-    axes.set_ylabel(FORECAST_METRICS[findings.metrics[0]])
+    chance = [stretch.chance for stretch in stretches]
+    axes.plot(np.array(chance, float), ":", color="black", linewidth=1)
+    axes.set_xticks(range(len(stretches)), [tokens_of(stretch, "\u2013") for stretch in stretches])
+    axes.set_ylabel(label(metric_name(findings.metrics[0]), 40))
     axes.tick_params(axis="x", labelsize=7)
-    axes.invert_xaxis()
     _add_legend(figure)
+    return figure
+
+
+def _by_tokens_written(findings: ForecastFindings) -> Iterator[ReportFigure]:
+    rows = findings.view("forecast_written")
+    if not rows:
+        return
+    figure = _stretches(findings, Part.WRITTEN)
+    figure.axes[0].set_xlabel("tokens written so far")
     caption = (
-        "How early it can be read: the test boundaries by their distance from the event, with 95% "
-        "intervals. Time runs from left to right."
+        "By the tokens written so far, with 95% intervals. The dotted line is chance. Only the "
+        "first boundary is sure to come before the event, so only it is sure to be a forecast."
+    )
+    yield ReportFigure(f"{findings.target}-by_tokens_written", caption, figure, rows)
+
+
+def _by_distance(findings: ForecastFindings) -> Iterator[ReportFigure]:
+    rows = findings.view("forecast_ahead")
+    if not rows:
+        return
+    figure = _stretches(findings, Part.AHEAD)
+    figure.axes[0].set_xlabel(f"tokens before {findings.settings['event']}")
+    figure.axes[0].invert_xaxis()
+    caption = (
+        "How early it can be read: the positives by their distance from the event, against "
+        "negatives that are equally far into their responses, with 95% intervals. Time runs from "
+        "left to right, and the dotted line is chance."
     )
     yield ReportFigure(f"{findings.target}-by_distance", caption, figure, rows)
 
 
 def _by_layer(findings: ForecastFindings) -> Iterator[ReportFigure]:
-    trials = pd.DataFrame(findings.view("forecast_tuning", f"reader <> '{JOINT_READER}'"))
+    """Draw the readers of one model's activations alone, beside the reader of the text."""
+    trials = pd.DataFrame(findings.view("forecast_tuning", "value IS NOT NULL"))
     if trials.empty:
         return
     figure, [axes] = canvas(_HEIGHT)
-    for reader in findings.readers:
-        if reader == JOINT_READER:
-            continue
+    texts = [name for name, reader in findings.readers.items() if reader.role == "text"]
+    for reader in (MAIN_READER, "against", *([TEXT_READER] if TEXT_READER in texts else texts)):
         tried = trials[trials["reader"] == reader].sort_values("layer")
         chosen = tried[tried["chosen"]]
+        if chosen.empty:
+            continue
         style = _reader_style(reader)
         if tried["layer"].notna().all():
             axes.plot(tried["layer"], tried["value"], **style)
@@ -105,12 +131,12 @@ def _by_layer(findings: ForecastFindings) -> Iterator[ReportFigure]:
         else:
             ends = trials["layer"].min(), trials["layer"].max()
             axes.plot(ends, [chosen["value"].iloc[0]] * 2, linestyle="--", **style)
-    axes.set(xlabel="layer", ylabel=f"{FORECAST_METRICS[findings.metrics[0]]} on validation")
+    axes.set(xlabel="layer", ylabel=f"{metric_name(findings.plain_metric)} in tuning")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     _add_legend(figure)
     caption = (
-        "By layer, on the validation split. The ring marks the layer with the least squared "
-        "error, which was chosen. Dashed readers have no layers."
+        "By layer, on the groups that were left out to tune the saved forecast. The ring marks the "
+        "layer that was chosen, whose value that flatters. Dashed readers have no layers."
     )
     yield ReportFigure(f"{findings.target}-by_layer", caption, figure, trials.to_dict("records"))
 
@@ -132,7 +158,7 @@ def _calibration(findings: ForecastFindings, subject: str) -> ReportFigure:
         axes.set(xlabel=f"forecast of {label(findings.target)}", ylabel="mean true value")
     _add_legend(figure)
     caption = (
-        "Calibration. Each point is an eighth of the test boundaries, in the order of their "
+        "Calibration. Each point is an eighth of the boundaries, in the order of their "
         "forecasts. On the dotted line, a forecast means what it says."
     )
     return ReportFigure(f"{findings.target}-calibration", caption, figure, data)

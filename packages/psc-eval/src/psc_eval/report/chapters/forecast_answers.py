@@ -1,0 +1,204 @@
+"""A forecast's findings in words."""
+
+from psc_eval.findings.finding import Finding, Question, Verdict
+from psc_eval.findings.forecasts import TEXT_READER, Confound, ForecastFindings
+from psc_eval.report.forecast_names import metric_name, tokens_of
+from psc_eval.report.verdicts import (
+    BETTER,
+    could_have_shown,
+    opponent_in_words,
+    small_sample,
+    verdict_in_words,
+)
+from psc_eval.report.wording import counted, listed, sentences, short, with_interval
+from psc_eval.statistics.estimate import Estimate
+from psc_eval.statistics.forecast_table import JOINT_READER, MAIN_READER
+from psc_eval.statistics.forecasts import PROMPT, Part
+
+_EARLY_CLAIMS = {
+    Question.READABLE: "are above chance",
+    Question.BEYOND_TEXT: "add to the text",
+    Question.BEYOND_PEER: "add more than the other model's",
+}
+_MOST_RUNS = 4
+
+
+def readable(findings: ForecastFindings) -> str:
+    finding = findings.by_question[Question.READABLE]
+    value = findings.value(MAIN_READER)
+    parts = [verdict_in_words(finding)]
+    if value.value is not None:
+        place = "At the first boundary, before anything is written, the"
+        parts.append(
+            f"{place if findings.settings.get('whole_response') else 'The'} "
+            f"{metric_name(value.metric)} of the activations is {with_interval(value)}, "
+            f"where chance is {value.chance:.2f}."
+        )
+    plain = findings.values[MAIN_READER, findings.plain_metric]
+    if findings.within and plain.value is not None:
+        parts.append(f"Their plain {metric_name(plain.metric)} is {with_interval(plain)}.")
+    sample = f"{plain.n:,} boundaries of {counted(plain.groups, 'group')}"
+    if findings.settings["hold_out"]:
+        sample += f" with {' or '.join(findings.settings['hold_out'])}, none of them trained on"
+    parts.append(f"That is on {sample}.")
+    rarer_class = findings.rarer_class()
+    if rarer_class:
+        name, groups = rarer_class
+        parts.append(f"It is {name} in {groups:,} of those groups.")
+    sensitivity = could_have_shown(finding, metric_name(value.metric))
+    if value.is_small_sample and not sensitivity:
+        parts.append(small_sample())
+    return sentences([*parts, sensitivity])
+
+
+def beyond(findings: ForecastFindings, question: Question) -> str:
+    """Answer whether the activations add to the text, or add more than the peer's."""
+    finding = findings.by_question[question]
+    parts = [verdict_in_words(finding)]
+    gains = findings.gains(question, findings.value(MAIN_READER))
+    if not gains or gains[0].value is None:
+        return parts[0]
+    if question == Question.BEYOND_TEXT:
+        joint = findings.value(JOINT_READER)
+        parts.append(
+            f"The text with the activations reaches {short(joint.merit)} in "
+            f"{metric_name(joint.metric)}."
+        )
+    for gain in gains:
+        level = short(findings.value(gain.other or "").merit)
+        opponent = _opponent(findings, gain)
+        parts.append(f"{opponent} reaches {level}, so the gain is {with_interval(gain)}.")
+    return sentences([*parts, could_have_shown(finding, metric_name(gains[0].metric))])
+
+
+def _opponent(findings: ForecastFindings, gain: Estimate) -> str:
+    if gain.other == TEXT_READER:
+        return "The text alone"
+    return (
+        f"The text with the activations of {opponent_in_words(findings.readers[gain.other or ''])}"
+    )
+
+
+def by_confound(findings: ForecastFindings) -> str:
+    return sentences(_confound(findings, confound) for confound in findings.confounds())
+
+
+def _confound(findings: ForecastFindings, confound: Confound) -> str:
+    within, alone = confound.within, confound.alone
+    parts = []
+    if alone and alone.value is not None:
+        parts.append(
+            f"The label `{confound.name}` alone reaches {with_interval(alone)} in "
+            f"{metric_name(alone.metric)}."
+        )
+    if within.value is None:
+        return sentences(
+            [*parts, "The target never varies within it, so it may explain everything."]
+        )
+
+    among = f"Among examples with the same `{confound.name}`"
+    if confound.name == PROMPT:
+        among = f"Among the responses to one prompt ({counted(within.groups, 'group')} have unlike ones)"
+    if confound.part == Part.LATER:
+        among = "Among the responses to one prompt, at their later boundaries"
+    formula = metric_name(within.metric.partition(" ")[0])
+    parts.append(f"{among}, the {formula} of the activations is {with_interval(within)}.")
+    if (
+        confound.name == PROMPT
+        and confound.part != Part.LATER
+        and findings.settings.get("whole_response")
+    ):
+        parts.append("They share their first boundary, so a forecast there is about the prompt.")
+    elif confound.part and confound.gains:
+        gain = min(confound.gains, key=lambda gain: gain.merit)
+        parts.append(f"There, `{gain.method}` leads its best opponent by {with_interval(gain)}.")
+    if confound.part == Part.CONFOUND and confound.name != PROMPT:
+        parts.append(f"For verdicts within it, add --within {confound.name}.")
+    return sentences(parts)
+
+
+def by_tokens_written(findings: ForecastFindings) -> str:
+    later = [value for value in findings.stretches(Part.WRITTEN) if value.nearest]
+    if not later:
+        return ""
+    levels = [f"{short(value.merit)} after {tokens_of(value)}" for value in later]
+    parts = [f"The activations reach {listed(levels)} tokens."]
+    texts = [value for value in findings.stretches(Part.WRITTEN, TEXT_READER) if value.nearest]
+    if texts:
+        parts.append(f"The text alone reaches {listed([short(text.merit) for text in texts])}.")
+    parts.append(
+        "A later boundary may come after the event, and is then no forecast. So the verdicts go by "
+        "the first."
+    )
+    return sentences(parts)
+
+
+def how_early(findings: ForecastFindings) -> str:
+    earliness = findings.earliness()
+    if earliness is None:
+        return ""
+    event = findings.settings["event"]
+    if not earliness.reached[Question.READABLE]:
+        return (
+            f"Not shown. Among boundaries that are equally far into their responses, those nearest "
+            f"to {event} do not clearly stand out."
+        )
+    parts = ["Only boundaries that are equally far into their responses are compared."]
+    for question, claim in _EARLY_CLAIMS.items():
+        reached = earliness.reached.get(question, 0)
+        if not reached:
+            parts.append(f"It is not shown at any distance that they {claim}.")
+            break
+        furthest = earliness.stretches[reached - 1]
+        distance = f"as far as {tokens_of(furthest)} tokens before {event}"
+        if question == Question.READABLE:
+            parts.append(
+                f"The activations {claim} {distance}, where they reach {with_interval(furthest)}."
+            )
+        else:
+            parts.append(f"They {claim} {distance}.")
+        if question == Question.READABLE and reached == len(earliness.stretches):
+            parts.append("No boundary lies further ahead.")
+    return sentences(parts)
+
+
+def causal(findings: ForecastFindings) -> str:
+    effect = findings.steering()
+    if effect is None:
+        return ""
+    contrast = effect.contrast
+    parts = [
+        verdict_in_words(effect.finding),
+        f"At {contrast.n:,} boundaries, pushing up in place of down changes {contrast.metric} "
+        f"by {with_interval(contrast)}.",
+        f"For {len(effect.random_contrasts)} random directions of that size, the typical "
+        f"change is {effect.typical_random_effect:.2f}.",
+        _why_not_causal(effect.finding, contrast),
+        could_have_shown(effect.finding, contrast.metric),
+    ]
+    if effect.most_cut_off > 0:
+        parts.append(f"Up to {effect.most_cut_off:.0%} of the texts were cut off.")
+    return sentences(parts)
+
+
+def _why_not_causal(finding: Finding, contrast: Estimate) -> str:
+    if finding.verdict != Verdict.NOT_SHOWN or finding.evidence is None:
+        return ""
+    if finding.evidence.lead < 0:
+        return "So the push has an effect, but against the forecast."
+    if contrast.lead:
+        return "So it has an effect, but not clearly more than random directions have."
+    return "So the direction may only predict."
+
+
+def against_other_runs(findings: ForecastFindings) -> str:
+    contrasts = [
+        contrast for contrast in findings.run_contrasts() if contrast.method == MAIN_READER
+    ]
+    return sentences(
+        f"The activations do {BETTER[contrast.lead]} here than in `{contrast.other_run}`: "
+        f"{with_interval(contrast)} in {metric_name(contrast.metric)}, paired on "
+        f"{counted(contrast.n, 'example')}."
+        for contrast in contrasts[:_MOST_RUNS]
+        if contrast.value is not None
+    )

@@ -1,0 +1,49 @@
+"""What the report calls a forecast's metrics and stretches, and how it explains them."""
+
+from typing import NamedTuple
+
+from psc_eval.statistics.estimate import Estimate
+
+
+class _Words(NamedTuple):
+    name: str
+    explanation: str
+
+
+_METRICS = {
+    "auroc": _Words(
+        "AUROC", "AUROC is how often a positive example gets a higher forecast than a negative one."
+    ),
+    "recall_at_1pct": _Words(
+        "recall at 1%", "Recall at 1% is the share of positives found with 1% false alarms."
+    ),
+    "accuracy": _Words("accuracy", "Accuracy is how often the likeliest class is the true one."),
+    "kappa": _Words(
+        "kappa", "Cohen's kappa is 0 for classes that are right by chance, and 1 if all are right."
+    ),
+    "spearman": _Words(
+        "rank correlation",
+        "The rank correlation is 1 if forecasts and truths come in the same order.",
+    ),
+    "r2": _Words(
+        "R\u00b2", "R\u00b2 is the share of the truth's variance that the forecast explains."
+    ),
+}
+
+
+def metric_name(metric: str) -> str:
+    """Return what a sentence or an axis calls a metric, such as `AUROC within topic`."""
+    formula, space, within = metric.partition(" ")
+    return f"{_METRICS[formula].name}{space}{within}"
+
+
+def explain_metrics(*metrics: str) -> str:
+    formulas = dict.fromkeys(metric.partition(" ")[0] for metric in metrics)
+    return " ".join(_METRICS[formula].explanation for formula in formulas)
+
+
+def tokens_of(stretch: Estimate, dash: str = " to ") -> str:
+    """Format the counts of tokens that a stretch spans, such as `12 to 30`."""
+    if stretch.nearest == stretch.furthest:
+        return f"{stretch.nearest:,.0f}"
+    return f"{stretch.nearest:,.0f}{dash}{stretch.furthest:,.0f}"
