@@ -16,7 +16,7 @@ from psc_eval.findings.run_results import RunResults
 from psc_eval.findings.steering import SteeringEffect, steering_effect
 from psc_eval.statistics.estimate import Estimate
 from psc_eval.statistics.forecast_table import CHANCE, JOINT_READER, MAIN_READER, leading_formula
-from psc_eval.statistics.forecasts import Part, calibration
+from psc_eval.statistics.forecasts import PROMPT, Part, calibration
 
 TEXT_READER = "text"
 READER_ORDER = (
@@ -183,7 +183,7 @@ class ForecastFindings:
                     gains = [gain for ask in ASKED_IN_ORDER[1:] for gain in self.gains(ask, value)]
                     by_itself = alone.get(value.within)
                     confounds.append(Confound(value.within, part, value, gains, by_itself))
-        return confounds
+        return sorted(confounds, key=lambda confound: confound.name == PROMPT)
 
     def run_contrasts(self) -> list[Estimate]:
         """Return each reader minus its namesake in other runs, in the order of the readers."""

@@ -4,7 +4,6 @@ from psc_core.internal import Row
 from psc_eval.database.queries import fetch
 from psc_eval.findings.finding import Question
 from psc_eval.findings.run_results import RunResults
-from psc_eval.findings.steering import most_cut_off
 
 _POOLS_LATER_BOUNDARIES = """
     WITH responses AS (
@@ -34,9 +33,5 @@ def withheld_from_old_forecast(
                 "pooled all the boundaries of a response, though the later ones may come after "
                 "what they forecast"
             )
-    if most_cut_off(results, target) > 0:
-        faults[Question.CAUSAL] = "counted texts that were cut off as finished"
-    return {
-        question: f"This forecast is of an earlier release, which {fault}. Run `psc forecast` again."
-        for question, fault in faults.items()
-    }
+    reason = "This forecast is of an earlier release, which {}. Run `psc forecast` again."
+    return {question: reason.format(fault) for question, fault in faults.items()}

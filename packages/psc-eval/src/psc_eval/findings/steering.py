@@ -11,6 +11,10 @@ from psc_eval.findings.run_results import RunResults
 from psc_eval.statistics.estimate import Estimate
 
 RANDOM_DIRECTIONS = "random directions"
+_COUNTS_CUT_TEXTS = (
+    "This steering test is of an earlier release, which counted texts that were cut off as "
+    "finished. Run `psc forecast` again."
+)
 
 
 @dataclass(frozen=True)
@@ -24,11 +28,8 @@ class SteeringEffect:
     """The root mean square of those."""
     most_cut_off: float
     """The largest share of any direction's texts that was cut off."""
-
-
-def most_cut_off(results: RunResults, target: str) -> float:
-    shares = results.estimates(kind="steering", target=target, statistic="cut_off")
-    return max((share.merit for share in shares), default=0.0)
+    horizon: int | None
+    """The outcome is that within so many tokens."""
 
 
 def steering_effect(
@@ -53,6 +54,15 @@ def steering_effect(
     random_contrasts = [up_minus_down(name) for name in controls(push, "random")]
     typical = float(np.sqrt(np.mean([random.merit**2 for random in random_contrasts])))
     evidence = _against_random(contrast, typical, len(random_contrasts))
+    shares = results.estimates(kind="steering", target=target, statistic="cut_off")
+    cut_off = max(share.merit for share in shares)
+    horizon = next(
+        source.settings.get("horizon")
+        for source in results.sources
+        if (source.kind, source.name) == ("steering", target)
+    )
+    if cut_off and not horizon:
+        flaws = [*flaws, _COUNTS_CUT_TEXTS]
     finding = judge(Question.CAUSAL, push, [evidence], flaws)
     if finding.verdict != Verdict.WITHHELD and evidence.lead and contrast.metric != target:
         reason = (
@@ -60,8 +70,7 @@ def steering_effect(
             "target, and psc cannot tell which way it should move."
         )
         finding = withhold(Question.CAUSAL, reason, push, evidence)
-    cut_off = most_cut_off(results, target)
-    return SteeringEffect(finding, contrast, random_contrasts, typical, cut_off)
+    return SteeringEffect(finding, contrast, random_contrasts, typical, cut_off, horizon)
 
 
 def _against_random(contrast: Estimate, typical: float, directions: int) -> Estimate:

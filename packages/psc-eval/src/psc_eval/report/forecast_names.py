@@ -18,8 +18,9 @@ _METRICS = {
         "recall at 1%", "Recall at 1% is the share of positives found with 1% false alarms."
     ),
     "accuracy": _Words("accuracy", "Accuracy is how often the likeliest class is the true one."),
-    "kappa": _Words(
-        "kappa", "Cohen's kappa is 0 for classes that are right by chance, and 1 if all are right."
+    "informedness": _Words(
+        "informedness",
+        "Informedness is 0 if the likeliest class is right only by chance, and 1 if it always is.",
     ),
     "spearman": _Words(
         "rank correlation",

@@ -72,6 +72,8 @@ class Comparison:
         if among is not None:
             counted &= among
         estimate = self.summarise(method, self.resample(method, counted), counted)
+        if estimate.ci_high is not None and self._metric.best is not None:
+            estimate = replace(estimate, ci_high=min(estimate.ci_high, self._metric.best))
         bound = self._metric.highest_lower_bound(self._bootstrap, counted)
         if bound is None:
             return estimate

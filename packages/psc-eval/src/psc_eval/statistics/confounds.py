@@ -16,7 +16,7 @@ _PRIOR_EXAMPLES = 2
 
 
 class LabelsAlone:
-    """Forecasts from one label at a time, each by the mean truth of its value in the other folds."""
+    """Forecasts from one label at a time, by the mean truth of each value in the other folds."""
 
     def __init__(self, table: ForecastTable) -> None:
         self._table = table

@@ -77,7 +77,7 @@ class Estimate:
 
     @property
     def is_out_of_reach(self) -> bool:
-        """Whether even a perfect method's lead would be too small to be shown four times in five."""
+        """Whether even a perfect method's lead is too small to be shown four times in five."""
         if self.detectable is None or self.headroom is None:
             return False
         return self.detectable >= self.headroom

@@ -10,12 +10,18 @@ from psc_eval.statistics.bootstrap import Bootstrap, membership
 from psc_eval.statistics.comparison import Metric
 from psc_eval.statistics.strata import strata_of, varies_within
 
-CHANCE_LEVELS = {"auroc": 0.5, "recall_at_1pct": 0.01, "spearman": 0.0, "r2": 0.0, "kappa": 0.0}
+CHANCE_LEVELS = {
+    "auroc": 0.5,
+    "recall_at_1pct": 0.01,
+    "spearman": 0.0,
+    "r2": 0.0,
+    "informedness": 0.0,
+}
 """That of accuracy is the share of the commonest class."""
 _STRATIFIED = {
     "auroc": weighted_metrics.auroc,
     "spearman": weighted_metrics.spearman,
-    "kappa": weighted_metrics.kappa,
+    "informedness": weighted_metrics.informedness,
 }
 _OF_TWO_CLASSES = ("auroc", "recall_at_1pct")
 
@@ -106,7 +112,7 @@ class ForecastMetric(Metric):
         examples = (sizes - 1).sum() / self._clustering
         if self.formula == "spearman":
             return detectable.gain_in_correlation(level, is_flat, examples, multiple)
-        if self.formula not in ("accuracy", "kappa"):
+        if self.formula not in ("accuracy", "informedness"):
             return 0.0
         shares = np.bincount(strata_of(self.truth[self._used])) / len(self._used)
         if shares.max() == 1 or not examples:

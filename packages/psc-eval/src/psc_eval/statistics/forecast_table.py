@@ -149,7 +149,7 @@ def leading_formula(classes: int, is_within: bool) -> str:
         return "spearman"
     if classes == 2:
         return "auroc"
-    return "kappa" if is_within else "accuracy"
+    return "informedness" if is_within else "accuracy"
 
 
 def fetch_forecasts(connection: Connection, run: str) -> list[ForecastTable]:

@@ -174,7 +174,7 @@ def _within_prompts(table: ForecastTable) -> Iterator[Estimate]:
 
 
 def _within_labels(table: ForecastTable, leading: list[Estimate]) -> Iterator[Estimate]:
-    """Yield what the label of `--within` gives alone, and all about other labels that come close."""
+    """Yield what the label of `--within` gives alone, and the results of others that come close."""
     asked = table.settings.get("within")
     if not (asked or table.labels):
         return

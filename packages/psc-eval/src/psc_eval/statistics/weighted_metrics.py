@@ -80,19 +80,23 @@ def spearman(
     return covariance(x, y) / np.sqrt(covariance(x, x) * np.maximum(covariance(y, y), 1e-12))
 
 
-def kappa(
+def informedness(
     truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray, strata: np.ndarray
 ) -> np.ndarray:
-    """Return Cohen's kappa of classes, where chance is to swap the forecasts within a stratum."""
-    levels = _levels(np.concatenate([truth, forecast]), np.tile(strata, 2))
+    """Return how many more classes are right than by chance, as a share of a perfect forecast's.
+
+    Chance is to shuffle the forecasts within each stratum. For two classes, this is Youden's J.
+    """
+    strata_twice = np.tile(strata, 2)
+    levels = _levels(np.concatenate([truth, forecast]), strata_twice)
     _, first, cells = np.unique(levels, return_index=True, return_inverse=True)
     true_cells, forecast_cells = np.split(cells, 2)
-    pairs = _totals(weights, true_cells, len(first)) * _totals(weights, forecast_cells, len(first))
-    sizes = np.maximum(_totals(weights, strata, strata.max() + 1), 1)
-    expected = (pairs / sizes[np.tile(strata, 2)[first]]).sum(0, dtype=float)
-    # Rounding keeps a forecast that is flat within each stratum at exactly 0.
-    excess = np.round((weights[truth == forecast].sum(0) - expected) / weights.sum(0), 6)
-    return excess / (1 - expected / weights.sum(0))
+    truths = _totals(weights, true_cells, len(first)).astype(float)
+    forecasts = _totals(weights, forecast_cells, len(first))
+    sizes = np.maximum(_totals(weights, strata, strata.max() + 1), 1)[strata_twice[first]]
+    excess = weights[truth == forecast].sum(0) - (truths * forecasts / sizes).sum(0)
+    perfect_excess = weights.sum(0) - (truths * truths / sizes).sum(0)
+    return excess / perfect_excess
 
 
 def recall_at_1pct(

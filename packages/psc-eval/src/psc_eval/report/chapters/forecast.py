@@ -20,7 +20,13 @@ _TARGETS = {
     "last": "whether the next {noun} is the last",
     "kind": "whether the next {noun} is the first, a heading or body text",
     "matches": "whether the rest of the response matches the pattern",
-    "correct": "whether the response gives the right answer",
+    "correct": "whether the response gives the right answer within its budget of tokens",
+}
+_TARGETS_WITHIN_HORIZON = {
+    "remaining": "the number of tokens that are left to write, counted up to {tokens:,}",
+    "last": "whether the next {noun} is the last, and ends within {tokens:,} tokens",
+    "kind": _TARGETS["kind"] + ", where one of {tokens:,} tokens or more is body text",
+    "matches": "whether the next {tokens:,} tokens match the pattern",
 }
 
 
@@ -35,6 +41,8 @@ class ForecastChapter(Chapter):
         subject, classes = self.findings.target, self.findings.classes
         if len(classes) == 2 and classes[1] != "true":
             subject += f" = {classes[1]}"
+        if self.findings.settings.get("horizon"):
+            subject += f" within {self.findings.settings['horizon']:,} tokens"
         return subject
 
     def answers(self) -> list[Answer]:
@@ -68,8 +76,6 @@ class ForecastChapter(Chapter):
             f"the last token before a {self.results.noun}. There, {len(findings.readers)} linear "
             f"readers forecast {self._target_in_words()}."
         ]
-        if settings.get("horizon"):
-            parts.append(f"The target looks at most {settings['horizon']:,} tokens ahead.")
         if settings.get("like_positions"):
             parts.append("Only boundaries that are equally far into their responses are compared.")
         parts.append("A group is the responses that belong together, such as those to one prompt.")
@@ -84,6 +90,9 @@ class ForecastChapter(Chapter):
 
     def _target_in_words(self) -> str:
         built_in = self.findings.built_in_target
+        horizon = self.findings.settings.get("horizon")
+        if horizon and built_in in _TARGETS_WITHIN_HORIZON:
+            return _TARGETS_WITHIN_HORIZON[built_in].format(noun=self.results.noun, tokens=horizon)
         if built_in:
             return _TARGETS[built_in].format(noun=self.results.noun)
         return f"your label {self.subject}"
@@ -145,7 +154,7 @@ class ForecastChapter(Chapter):
         return Table(
             f"{self.findings.target}-runs",
             "Paired differences from other runs",
-            f"Each reader minus its namesake, on the examples that both were tested on. {INTERVALS}",
+            f"Each reader minus its namesake, on the examples that both runs have. {INTERVALS}",
             ["minus run", "reader", "metric", "difference", "n"],
             [
                 [row.other_run, row.method, metric_name(row.metric), in_brackets(row), row.n]

@@ -98,7 +98,7 @@ def _confound(findings: ForecastFindings, confound: Confound) -> str:
 
     among = f"Among examples with the same `{confound.name}`"
     if confound.name == PROMPT:
-        among = f"Among the responses to one prompt ({counted(within.groups, 'group')} have unlike ones)"
+        among = f"Among the responses to one prompt, which differ in {within.groups:,} groups"
     if confound.part == Part.LATER:
         among = "Among the responses to one prompt, at their later boundaries"
     formula = metric_name(within.metric.partition(" ")[0])
@@ -176,8 +176,11 @@ def causal(findings: ForecastFindings) -> str:
         _why_not_causal(effect.finding, contrast),
         could_have_shown(effect.finding, contrast.metric),
     ]
-    if effect.most_cut_off > 0:
-        parts.append(f"Up to {effect.most_cut_off:.0%} of the texts were cut off.")
+    if effect.horizon:
+        parts.append(
+            f"The outcome is that within {effect.horizon:,} tokens, and up to "
+            f"{effect.most_cut_off:.0%} of the texts run on beyond those."
+        )
     return sentences(parts)
 
 
