@@ -25,6 +25,7 @@ class Block(ABC):
     def __init__(self, name: str, shape: tuple[int, int]) -> None:
         self.name = name
         self.examples, self.width = shape
+        self._gram_by_rows: dict[bytes, np.ndarray] = {}
 
     @abstractmethod
     def times(self, weights: np.ndarray) -> np.ndarray:
@@ -43,10 +44,13 @@ class Block(ABC):
         return self._multiply_rows(np.arange(self.examples))
 
     def gram(self, rows: np.ndarray) -> np.ndarray:
-        """Return XXᵀ for some of the rows."""
-        if self.examples > MAX_GRAM_EXAMPLES:
-            return self._multiply_rows(rows)
-        return self.whole_gram.take(rows, axis=0).take(rows, axis=1)
+        """Return XXᵀ for some of the rows. It must not be changed."""
+        if self.examples <= MAX_GRAM_EXAMPLES:
+            return self.whole_gram.take(rows, axis=0).take(rows, axis=1)
+        key = rows.tobytes()
+        if key not in self._gram_by_rows:
+            self._gram_by_rows[key] = self._multiply_rows(rows)
+        return self._gram_by_rows[key]
 
 
 class DenseBlock(Block):
@@ -89,23 +93,24 @@ class DenseBlock(Block):
 
 
 class SparseBlock(Block):
-    """A sparse matrix or an operator, which is scaled as a whole. The fit's bias centres it."""
+    """A sparse matrix or an operator, which is scaled as a whole, and centred in each product."""
 
     def __init__(self, name: str, matrix: LinearOperator, learnable: np.ndarray) -> None:
         super().__init__(name, matrix.shape)
         self._matrix = matrix
+        self._mean = matrix.T @ (learnable / learnable.sum())
         # The variance of the product with random signs is that of all the columns together.
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (self.width, _VARIANCE_PROBES))
         products = (matrix @ signs)[learnable]
         variance = products.var(0).mean()
-        varies = variance > 1e-10 * np.square(products).mean()
+        varies = variance > 1e-12 * np.square(products).mean()
         self.scale = 1 / np.sqrt(variance) if varies else 0.0
 
     def times(self, weights: np.ndarray) -> np.ndarray:
-        return self.scale * (self._matrix @ weights)
+        return self.scale * (self._matrix @ weights - self._mean @ weights)
 
     def transposed_times(self, values: np.ndarray) -> np.ndarray:
-        return self.scale * (self._matrix.T @ values)
+        return self.scale * (self._matrix.T @ values - np.outer(self._mean, values.sum(0)))
 
     def _multiply_rows(self, rows: np.ndarray) -> np.ndarray:
         gram = np.empty((len(rows), len(rows)))
@@ -113,8 +118,8 @@ class SparseBlock(Block):
         for start in range(0, len(rows), step):
             chunk = rows[start : start + step]
             selection = np.zeros((self.examples, len(chunk)))
-            selection[chunk, np.arange(len(chunk))] = self.scale**2
-            gram[start : start + step] = (self._matrix @ (self._matrix.T @ selection))[rows].T
+            selection[chunk, np.arange(len(chunk))] = 1
+            gram[start : start + step] = self.times(self.transposed_times(selection))[rows].T
         return gram
 
 

@@ -76,18 +76,19 @@ class StoreExamples:
 
     def places(self) -> dict[str, np.ndarray]:
         self._require_declared("context")
-        table = self._visible.rows(["paragraph", "position", "turn", "section"])
+        table = self._visible.rows(["document", "paragraph", "position", "turn", "section"])
         units = table["paragraph"].to_numpy()
         positions = table["position"].to_numpy()
-        # A document's examples stand together, so its first is the latest one with no unit before.
-        first_of_document = np.maximum.accumulate(np.where(units == 0, np.arange(len(table)), 0))
+        documents = table["document"].to_numpy()
+        is_first = np.append(True, documents[1:] != documents[:-1])
+        first_of_document = np.maximum.accumulate(np.where(is_first, np.arange(len(table)), 0))
         response_starts = positions[first_of_document]
         measures = {
             "units": units,
             "tokens": positions,
             "prompt_tokens": response_starts,
             "written_tokens": positions - response_starts,
-            "previous_tokens": np.where(units > 0, positions - np.roll(positions, 1), 0),
+            "previous_tokens": np.where(is_first, 0, positions - np.roll(positions, 1)),
             "turn": table["turn"].to_numpy(),
             "in_reasoning": table["section"].to_numpy() == "reasoning",
         }
