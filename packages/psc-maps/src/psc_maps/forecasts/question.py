@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from psc_core import PscError, Store
-from psc_maps.forecasts.built_in import RESPONSE_END, futures
+from psc_maps.forecasts.built_in import RESPONSE_END
 from psc_maps.forecasts.classes import encode
 from psc_maps.forecasts.grading.grader import check_gold
 from psc_maps.forecasts.labels import LabelledStore
+from psc_maps.forecasts.outcomes import read_outcomes
 from psc_maps.forecasts.settings import FitForecast
 from psc_maps.forecasts.splitting import Splitting, count_folds, is_test_split
 from psc_maps.forecasts.target import HoldOut, Target, check_steering
@@ -71,7 +72,7 @@ class Question:
 
     def require_answerable(self) -> None:
         self.splitting.require_enough_groups(self.remarks)
-        self.splitting.require_two_values(self.target, self.truths, self.classes)
+        self.splitting.require_two_values(self.target, self.truths, self.classes, self.remarks)
 
     def problem(self) -> Problem:
         targets = self.truths[:, None]
@@ -95,7 +96,7 @@ class Question:
 
 def read_question(settings: FitForecast) -> Question:
     """Read the target at every boundary, and refuse a question that the store cannot answer."""
-    store = Store(settings.store)
+    store = Store(settings.store).with_cut_units()
     source = LabelledStore(store, settings.labels)
     rows = store.rows(["group", "x"])
     if store.base or rows["x"].null_count < len(rows):
@@ -161,42 +162,6 @@ def read_question(settings: FitForecast) -> Question:
 def _labels_of_responses(source: LabelledStore) -> Iterator[Mapping[str, Any]]:
     for examples in source.documents():
         yield examples[0].labels
-
-
-@dataclass
-class _Outcomes:
-    values: list[Any]
-    ahead: list[float | None]
-    written: list[int]
-    is_held_out: list[bool]
-    remarks: list[str]
-    whole_response: bool
-    horizon: int | None = None
-    like_positions: bool = False
-    withheld: str | None = None
-
-
-def read_outcomes(
-    source: LabelledStore, target: Target, hold_out: HoldOut, horizon: int | None
-) -> _Outcomes:
-    has_event = not (target.label and source.is_by_example(target.label))
-    outcomes = _Outcomes([], [], [], [], [], bool(target.label) and has_event)
-    for examples in source.documents():
-        for example, future in zip(examples, futures(examples), strict=True):
-            if target.built_in:
-                value, ahead = target.built_in.measure(future)
-            else:
-                assert target.label is not None
-                value = example.labels[target.label]
-                ahead = future.tokens if has_event else None
-            outcomes.values.append(value)
-            outcomes.ahead.append(ahead)
-            outcomes.written.append(example.position - examples[0].position)
-            outcomes.is_held_out.append(hold_out.includes(example))
-    hold_out.require_met(len(outcomes.values))
-    is_missing = np.array([value is None for value in outcomes.values])
-    outcomes.remarks += _left_out(is_missing, "have a missing label")
-    return outcomes
 
 
 def _left_out(mask: np.ndarray, reason: str) -> list[str]:

@@ -15,7 +15,6 @@ _MIN_GROUPS_PER_FOLD = 2
 _MIN_GROUPS = 7
 _MIN_TRAINING_GROUPS = 3
 _MIN_TEST_GROUPS = 4
-_MORE_DATA = "Capture responses to more prompts"
 
 
 def count_folds(settings: FitForecast, store: Store) -> int:
@@ -93,10 +92,12 @@ class Splitting:
             needed = f"{_MIN_TRAINING_GROUPS} train, {_MIN_TEST_GROUPS} test"
         raise PscError(
             f"Too few groups for a forecast with an interval: {self.describe()}. The least is "
-            f"{needed}.\n{' '.join([*remarks, self._advice()])}"
+            f"{needed}.\n{self._advice(remarks)}"
         )
 
-    def require_two_values(self, target: str, truths: np.ndarray, classes: list[str]) -> None:
+    def require_two_values(
+        self, target: str, truths: np.ndarray, classes: list[str], remarks: list[str]
+    ) -> None:
         """Refuse a target that some fit could not learn, or that no fold could score."""
         in_folds = [self.folds == fold for fold in range(self.count)]
         if any(np.ptp(truths[~in_fold]) == 0 for in_fold in in_folds):
@@ -108,7 +109,7 @@ class Splitting:
         sentences = [f"{target!r} has a single value in {where}."]
         for index, name in enumerate(classes[:4]):
             sentences.append(f"The groups with {name!r} are {self.describe(truths == index)}.")
-        raise PscError(f"{' '.join(sentences)}\n{self._advice()}")
+        raise PscError(f"{' '.join(sentences)}\n{self._advice(remarks)}")
 
     def untrained_classes(self, truths: np.ndarray, classes: list[str]) -> Iterator[str]:
         """Yield a remark on each class that is tested by a fit which has not seen it."""
@@ -117,7 +118,6 @@ class Splitting:
             if len(folds) == 1 and NEVER_SCORED not in folds:
                 yield f"The class {name!r} is tested, but was never trained on."
 
-    def _advice(self) -> str:
-        if self.count > 1:
-            return f"{_MORE_DATA}."
-        return f"{_MORE_DATA}, or use a larger --held-out."
+    def _advice(self, remarks: list[str]) -> str:
+        other_way = ", or use a larger --held-out" if self.count == 1 else ""
+        return " ".join([*remarks, f"Capture responses to more prompts{other_way}."])
