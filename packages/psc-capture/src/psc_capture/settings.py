@@ -115,7 +115,7 @@ class Capture(Prompting, Dividing, Settings):
     Returns whether the store is complete, which it is unless other shards have yet to finish.
     """
 
-    unrecorded = ("column",)
+    unrecorded = ("column", "group")
 
     corpus: Input
     model: Model
@@ -126,6 +126,8 @@ class Capture(Prompting, Dividing, Settings):
     """Keep only these layers, counted from 0, such as 0,4,16-27."""
     held_out: Annotated[float, Ge(0), Lt(0.5)] = 0.1
     """Keep this share of the prompts for the test split, and as many again for validation."""
+    group: Annotated[str | None, Flag(metavar="COLUMN")] = None
+    """Keep the rows that have one value in this column together, in one split and one fold."""
     column: str = "prompt"
     """Read the prompts from this column."""
     workers: Workers = ALONE

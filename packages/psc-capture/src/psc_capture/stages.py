@@ -1,8 +1,9 @@
 """The plans and Python functions of `psc prompts`, `generate`, `capture` and `intervene`."""
 
 import json
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from psc_capture.corpus.prompts import plan_prompts
 from psc_capture.corpus.responses import plan_corpus, write_corpus
@@ -75,6 +76,15 @@ class CapturePlan(kit.Plan[Capture, bool]):
     def work_left(self) -> str:
         self.check()
         return StorePlan(self.settings).status()
+
+    def check_labels(self, labels: Iterable[Mapping[str, Any]]) -> None:
+        group = self.settings.group
+        no_labels = ("id", "group", "system", "prompt", self.settings.column)
+        if group and group.strip().lower() not in no_labels:
+            column = internal.GroupColumn(group, "The study's table")
+            for number, row in enumerate(labels, 1):
+                column.read(dict(row), number)
+            column.values()
 
     def damage(self) -> str:
         manifest = Path(self.settings.output, "manifest.json")

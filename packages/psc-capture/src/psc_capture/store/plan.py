@@ -33,7 +33,7 @@ class StorePlan:
 
     def __init__(self, stage: Capture) -> None:
         self.stage = stage
-        self.corpus = internal.Corpus(stage.corpus, stage.column)
+        self.corpus = internal.Corpus(stage.corpus, stage.column, group=stage.group)
         content = internal.digest_all(
             document.content() for row in self._rows() for document in row
         )
@@ -65,6 +65,8 @@ class StorePlan:
             "part_size": part_size,
             "layers": layers,
         }
+        if stage.group:
+            resolved["group"] = stage.group.strip().lower()
         label_schema = self.corpus.labels.schema
         manifest = internal.Manifest.of(
             stage,
@@ -184,7 +186,7 @@ class StorePlan:
             )
         if not counts["examples"]:
             kit.note(f"Warning: there is no {survey.wanted}, so no decoder can be scored.")
-        for line in survey.remark_lines():
+        for line in [*survey.remark_lines(), *self.corpus.remarks()]:
             kit.note(line)
         for column, name in self.corpus.labels.renamed.items():
             kit.note(f"psc has a column `{column}` of its own, so that label is called `{name}`.")
@@ -193,7 +195,7 @@ class StorePlan:
             kit.note(
                 "Warning: one group holds at least half of the examples, and a group is never "
                 "split. Documents are grouped by their first prompt, or by a column `group` if "
-                "there is one."
+                "there is one, or by the column that --group names."
             )
 
 

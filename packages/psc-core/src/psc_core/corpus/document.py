@@ -27,7 +27,7 @@ class Document(Record):
     """In a conversation, the latest message of the user or a tool."""
     completion: Text = ""
     finished: bool = True
-    """False if the response was cut off, which makes its last unit no example."""
+    """False if the response was cut off, which makes its last unit no reference."""
     server_error: Text | None = None
     """Why a server refused the prompt. The document then has no response, not an empty one."""
     templated: bool = False
@@ -43,7 +43,7 @@ class Document(Record):
     template_options: Annotated[dict[str, Any], AcceptsJson] = {}
     """Variables of the chat template, such as `enable_thinking` and `tools`."""
     turn: int = 0
-    """How many responses come before it in its conversation."""
+    """How many responses come before it in its conversation, apart from few-shot examples."""
     group: str = ""
     """Shared by the documents of one conversation or prompt. It decides the split."""
     labels: SkipValidation[dict[str, Any]] = {}

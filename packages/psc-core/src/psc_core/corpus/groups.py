@@ -1,7 +1,7 @@
 """Groups: the documents that share a conversation or a prompt, and so must share a split."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from psc_core.io.digests import digest
@@ -48,10 +48,24 @@ def find_groups(rows: Iterable[tuple[str, str]]) -> list[str]:
     return [names[links.root(key)] for key in key_of_row]
 
 
+def join_groups(names: Sequence[str], ids: Sequence[str], prompts: Sequence[str]) -> list[str]:
+    """The given group of each row, with those joined that share a prompt or an id before a `~`."""
+    links = _Links()
+    for name, row_id, prompt in zip(names, ids, prompts, strict=True):
+        if row_id:
+            links.join(_Key("id", row_id.partition("~")[0]), _Key("group", name))
+        if prompt:
+            links.join(_Key("prompt", prompt), _Key("group", name))
+    joined_names: dict[_Key, str] = {}
+    for name in sorted(set(names)):
+        joined_names.setdefault(links.root(_Key("group", name)), name)
+    return [joined_names[links.root(_Key("group", name))] for name in names]
+
+
 class _Key(NamedTuple):
     """Something that rows can share."""
 
-    kind: Literal["id", "prompt"]
+    kind: Literal["id", "prompt", "group"]
     name: str
 
 

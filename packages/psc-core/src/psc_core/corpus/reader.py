@@ -1,8 +1,9 @@
 """Prompts and corpora: from the rows of a user's table to documents, with ids and groups."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import repeat
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,11 +13,11 @@ import pyarrow as pa
 from psc_core.base.errors import PscError
 from psc_core.corpus.document import Document
 from psc_core.corpus.finish_reasons import FINISH_FIELDS
-from psc_core.corpus.groups import find_groups, prompt_key
+from psc_core.corpus.grouping import GroupColumn, Placement, RowKeys, place_rows
 from psc_core.corpus.labels import RESULT_COLUMNS, Labels
 from psc_core.corpus.messages import REASONING_FIELDS
 from psc_core.corpus.rows import PSC_COLUMNS, RowReader
-from psc_core.corpus.transcripts import first_prompt
+from psc_core.corpus.shots import Outline
 from psc_core.io.digests import digest
 from psc_core.io.table_reader import Record, Row, Text, check_row, read_rows
 
@@ -58,6 +59,7 @@ def read_corpus(path: str | PathLike[str], column: str = "prompt") -> Iterator[D
 
 
 class _ParsedRow(NamedTuple):
+    number: int
     cells: Row
     documents: list[Document]
     ids: list[str]
@@ -67,11 +69,19 @@ class _ParsedRow(NamedTuple):
 class Corpus:
     """A user's table, as a list of documents for each row. It is read anew on every pass.
 
-    With `prompts`, a row is one document whose response has yet to be written.
+    With `prompts`, a row is one document whose response has yet to be written. `group` names a
+    column that says which rows belong together. A few-shot example's response is no document.
     """
 
-    def __init__(self, path: str | PathLike[str], column: str = "prompt", prompts: bool = False):
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        column: str = "prompt",
+        prompts: bool = False,
+        group: str | None = None,
+    ) -> None:
         self.path = Path(path)
+        self._group_column = GroupColumn(group, self.path) if group else None
         self._prompts = prompts
         self._reader = RowReader(self.path, column.strip().lower(), prompts)
         columns = {self._reader.column, *PSC_COLUMNS}
@@ -84,50 +94,86 @@ class Corpus:
             self._labels = Labels(self.path, columns, RESULT_COLUMNS)
 
     @cached_property
-    def _groups(self) -> list[str]:
-        """The group of each row. This first pass also finds any bad row, and the labels' types."""
-        keys = []
-        given_groups = []
-        for row in self._parsed_rows():
+    def _placements(self) -> list[Placement]:
+        """Where each row belongs. This first pass also finds any bad row, and the labels' types."""
+        rows = []
+        for row in self._parsed_rows(shots=repeat(0)):
             self._labels.learn(row.cells)
+            if self._group_column:
+                self._group_column.read(row.cells, row.number)
             last = row.documents[-1]
-            prompt = prompt_key(first_prompt(last.messages))
-            joins_by_id = row.cells.get("id") is not None or not prompt
-            keys.append((row.ids[-1] if joins_by_id else "", prompt))
-            given_groups.append(last.group)
-        groups = zip(given_groups, find_groups(keys), strict=True)
-        return [given or derived for given, derived in groups]
+            messages = last.messages
+            system = [message["content"] for message in messages if message["role"] == "system"]
+            keys = RowKeys(
+                id=row.ids[-1],
+                id_is_given=row.cells.get("id") is not None,
+                system=digest(system) if self._group_column else "",
+                outline=Outline.of(messages),
+                group=last.group,
+            )
+            rows.append(keys)
+        return place_rows(rows, self._group_column)
 
     @property
     def labels(self) -> Labels:
-        _ = self._groups  # The first pass learns them.
+        _ = self._placements  # The first pass learns them.
         return self._labels
 
+    def remarks(self) -> list[str]:
+        """What the user should know of how the rows were grouped."""
+        remarks = []
+        with_shots = sum(placement.shots > 0 for placement in self._placements)
+        if with_shots:
+            remarks.append(
+                f"{with_shots:,} conversations open with exchanges that many of them share. Those "
+                "are taken for few-shot examples, which the model reads, but which are no "
+                "examples and decide no group."
+            )
+        if self._group_column:
+            values = len(set(self._group_column.values()))
+            groups = len({placement.group for placement in self._placements})
+            if groups < values:
+                remarks.append(
+                    f"The {values:,} values of {self._group_column.name!r} make {groups:,} groups, "
+                    "since the samples and turns of one prompt stay together."
+                )
+        return remarks
+
     def __iter__(self) -> Iterator[list[Document]]:
-        for group, row in zip(self._groups, self._parsed_rows(), strict=True):
+        shots = (0 if self._prompts else placement.shots for placement in self._placements)
+        for placement, row in zip(self._placements, self._parsed_rows(shots), strict=True):
             shared: Row = {"labels": self._labels.of(row.cells)}
             if not self._prompts:  # `psc generate` passes on only the groups that were given.
-                shared["group"] = group
+                shared["group"] = placement.group
             yield [
                 document.model_copy(update=shared | {"id": document_id})
                 for document, document_id in zip(row.documents, row.ids, strict=True)
             ]
 
-    def _parsed_rows(self) -> Iterator[_ParsedRow]:
+    def _parsed_rows(self, shots: Iterable[int]) -> Iterator[_ParsedRow]:
+        """Each row's documents, without as many of its first responses as it has `shots`."""
         ids = _Ids(self.path)
-        for number, raw_cells in read_rows(self.path, *self._reader.layouts):
+        rows = read_rows(self.path, *self._reader.layouts)
+        for (number, raw_cells), shot_count in zip(rows, shots, strict=False):
             cells = self._reader.with_psc_names(raw_cells)
             try:
                 documents = self._reader.documents(cells, number)
             except ValueError as error:
                 raise PscError(f"{self.path}, row {number}: {error}.") from None
+            if shot_count:
+                documents = [
+                    document.model_copy(update={"turn": document.turn - shot_count})
+                    for document in documents
+                    if document.turn >= shot_count
+                ]
             last = documents[-1]
             row_id = ids.assign(last.id, number, *self._naming_content(last))
             if len(documents) == 1:
-                yield _ParsedRow(cells, documents, [row_id])
+                yield _ParsedRow(number, cells, documents, [row_id])
             else:
                 turn_ids = [f"{row_id}~t{document.turn}" for document in documents]
-                yield _ParsedRow(cells, documents, [ids.assign(name, number) for name in turn_ids])
+                turn_ids = [ids.assign(name, number) for name in turn_ids]
+                yield _ParsedRow(number, cells, documents, turn_ids)
 
     def _naming_content(self, document: Document) -> list[Any]:
         """What a row without an id is named after, given its last document."""

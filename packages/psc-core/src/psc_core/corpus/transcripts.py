@@ -88,10 +88,6 @@ def last_prompt(messages: list[Message]) -> str:
     return ""
 
 
-def first_prompt(messages: list[Message]) -> str:
-    return next((message["content"] for message in messages if message["role"] == "user"), "")
-
-
 def _is_message(value: Any) -> bool:
     """Whether a value is a whole entry of a conversation, and not a part of one's content."""
     if not isinstance(value, dict):

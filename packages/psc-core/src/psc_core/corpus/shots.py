@@ -1,0 +1,102 @@
+"""Finds few-shot examples: the exchanges that open many conversations on other questions."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+from psc_core.corpus.groups import prompt_key
+from psc_core.corpus.messages import Message
+from psc_core.io.digests import digest
+
+_FEWEST_SHARERS = 5
+_MANY_SHARERS = 25
+_LARGE_SHARE = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    """A conversation as hashes. An exchange is a user's message, with all before the next one."""
+
+    questions: tuple[str, ...]
+    """The `prompt_key` of each message of the user."""
+    exchanges: tuple[str, ...]
+    """A hash of each exchange but the last."""
+    responses: tuple[int, ...]
+    """How many responses come before each message of the user."""
+
+    @classmethod
+    def of(cls, messages: Sequence[Message]) -> Self:
+        starts = []
+        responses = []
+        responses_so_far = 0
+        for index, message in enumerate(messages):
+            if message["role"] == "user":
+                starts.append(index)
+                responses.append(responses_so_far)
+            elif message["role"] == "assistant":
+                responses_so_far += 1
+        questions = [prompt_key(messages[start]["content"]) for start in starts]
+        exchanges = [
+            digest([(message["role"], message["content"]) for message in messages[start:end]])
+            for start, end in pairwise(starts)
+        ]
+        return cls(tuple(questions), tuple(exchanges), tuple(responses))
+
+
+def is_widely_shared(sharers: int, total: int) -> bool:
+    """Whether so many of all conversations have something that it is their setting, not a topic."""
+    return sharers >= _MANY_SHARERS or sharers >= max(_FEWEST_SHARERS, _LARGE_SHARE * total)
+
+
+def count_shots(outlines: Sequence[Outline], given_groups: Sequence[str]) -> list[int]:
+    """How many of each conversation's first exchanges are few-shot examples.
+
+    `given_groups` has, for each, the name of the user's group, or else its id.
+    """
+    shots = _widely_shared_exchanges(outlines) - _kept_together(outlines, given_groups)
+    counts = []
+    for outline in outlines:
+        count = 0
+        while count < len(outline.exchanges) and outline.exchanges[count] in shots:
+            count += 1
+        counts.append(count)
+    return counts
+
+
+def _widely_shared_exchanges(outlines: Sequence[Outline]) -> set[str]:
+    # The rows that log a conversation turn by turn count once, as its longest.
+    in_order = sorted({outline.questions for outline in outlines})
+    conversations = {
+        questions
+        for questions, following in pairwise([*in_order, ()])
+        if following[: len(questions)] != questions
+    }
+    longest = {outline for outline in outlines if outline.questions in conversations}
+    uses_of_question = Counter(key for questions in conversations for key in set(questions))
+
+    # For each exchange and conversation, how often the rarest question after the exchange is asked.
+    rarest_later: dict[str, dict[tuple[str, ...], int]] = defaultdict(dict)
+    for outline in longest:
+        uses = len(conversations)
+        for index in reversed(range(len(outline.exchanges))):
+            uses = min(uses, uses_of_question[outline.questions[index + 1]])
+            rarest_later[outline.exchanges[index]][outline.questions] = uses
+
+    shared = set()
+    for exchange, by_conversation in rarest_later.items():
+        # Where stock follow-ups come after it, such as "Are you sure?", it is the real question.
+        sharers = sum(uses < len(by_conversation) for uses in by_conversation.values())
+        if is_widely_shared(sharers, len(conversations)):
+            shared.add(exchange)
+    return shared
+
+
+def _kept_together(outlines: Sequence[Outline], given_groups: Sequence[str]) -> set[str]:
+    """The exchanges that stand in only one of the user's groups."""
+    groups_of_exchange = defaultdict(set)
+    for outline, group in zip(outlines, given_groups, strict=True):
+        for exchange in outline.exchanges:
+            groups_of_exchange[exchange].add(group)
+    return {exchange for exchange, groups in groups_of_exchange.items() if len(groups) == 1}
