@@ -44,6 +44,7 @@ from .registry.installed import plugins as plugins
 from .stages.stage import Stage as Stage
 from .stages.workers import Workers as Workers
 from .store.example import Example as Example
+from .store.folds import Folds as Folds
 from .store.forecast import Forecast as Forecast
 from .store.forecast import load_forecast as load_forecast
 from .store.predictions import Prediction as Prediction

@@ -60,8 +60,8 @@ class Training(kit.Settings):
     loss: Annotated[str, Flag(choices=("mse", "cosine", "contrastive"))] = "mse"
     """A linear map or an MLP minimises this loss."""
     penalty: _Positive | None = None
-    """The higher this is, the more ridge shrinks the weights. By default, the best value on the
-    validation split is taken."""
+    """The higher this is, the more ridge shrinks the weights. By default, the value is taken that
+    does best on groups which are set aside for that."""
     epochs: Annotated[kit.Count, Le(10_000)] = 10
     """A linear map or an MLP makes this many passes over the training split. The best is kept."""
     batch_size: kit.Count = 1024
@@ -80,7 +80,8 @@ class Training(kit.Settings):
     """Also train a soft prompt for the decoder guided, in this many passes. That runs the model.
     Try 2."""
     limit: kit.Count | None = None
-    """Train on exactly this many examples, so that maps of different stores have equal data."""
+    """Train on exactly this many examples, in each fold too, so that maps of different stores have
+    equal data."""
     seed: kit.Seed = 0
 
     def __post_init__(self) -> None:
@@ -89,6 +90,11 @@ class Training(kit.Settings):
             raise PscError(f"Ridge minimises mse. For the {self.loss} loss, use --kind linear.")
         if self.limit and self.soft_prompt:
             raise PscError("A soft prompt learns from the whole training split. Leave --limit out.")
+
+    @property
+    def is_plain_ridge(self) -> bool:
+        """Whether nothing is trained in steps, which would be too slow to repeat for each fold."""
+        return self.resolved(may_use_ridge=True).kind == "ridge" and not self.soft_prompt
 
     def resolved(self, may_use_ridge: bool) -> "Training":
         """Return these settings with a `kind` and a `weight_decay`, where they were left open."""
@@ -103,7 +109,7 @@ class Training(kit.Settings):
 
 @dataclass(frozen=True)
 class FitMap(kit.Settings):
-    """Fit a map on the training split of a store. Run it again to resume.
+    """Fit a map on a store, with cross-validation where that is cheap. Run it again to resume.
 
     The losses on held-out examples go to a table beside `output`, for `psc eval` to take in.
     """
@@ -116,6 +122,9 @@ class FitMap(kit.Settings):
     _: KW_ONLY
     inputs: Inputs | None = None
     training: Training | None = None
+    folds: Annotated[kit.Count, Le(100)] | None = None
+    """Cross-validate in this many folds of groups, or with 1 learn from the training split alone.
+    The default is 5 for ridge on up to 5,000 examples, and else 1."""
     autoencoder: str | None = None
     """The map predicts this autoencoder's vectors. The default is sonar if that is installed, and
     else keyword-writer, or nearest-paragraph for text that is not English."""
@@ -129,6 +138,21 @@ class FitMap(kit.Settings):
     half of the device's memory."""
     model: kit.StoreModel = None
     """How to run the store's model, which only a soft prompt needs."""
+
+    def check(self) -> None:
+        if self.folds and self.folds > 1 and not (self.training or Training()).is_plain_ridge:
+            raise PscError(
+                "--folds needs a ridge map without a soft prompt. What is trained in steps has a "
+                "single split, so leave --folds out."
+            )
+
+    @property
+    def is_cross_validated(self) -> bool:
+        """Whether the map is sure to have folds on any store that affords the usual ones."""
+        if self.folds:
+            return self.folds > 1
+        training = self.training or Training()
+        return training.is_plain_ridge and not training.limit and not self.memory
 
     @property
     def label(self) -> str:

@@ -82,6 +82,17 @@ class Batch:
     def __len__(self) -> int:
         return len(self.seeds)
 
+    def take(self, rows: Sequence[int]) -> "Batch":
+        """A batch of some of the examples."""
+        part = Batch([self.seeds[row] for row in rows])
+        if self._activations is not None:
+            part._activations = self._activations[list(rows)]
+        if self._contexts is not None:
+            part._contexts = [self._contexts[row] for row in rows]
+        if self._references is not None:
+            part._references = [self._references[row] for row in rows]
+        return part
+
     @property
     def activations(self) -> Floats:
         """`[examples, sites, d_model]`, at the decoder's `sites`."""

@@ -16,6 +16,7 @@ from psc_core.model.loading import load_model
 from psc_core.model.protocol import LanguageModel, ModelInfo
 from psc_core.model.spec import ModelSpec
 from psc_core.registry.recipes import Trainable
+from psc_core.store.folds import Folds
 from psc_core.store.reader import Store
 from psc_core.text.division import Division
 
@@ -27,7 +28,7 @@ class Skip:
     reason: str
 
 
-def _no_paragraphs() -> Sequence[str]:
+def _nothing() -> Sequence[str]:
     return ()
 
 
@@ -39,12 +40,14 @@ class Subject:
     sites: Sequence[str]
     """The sites that activations are available at."""
     spec: ModelSpec
-    training_paragraphs: Callable[[], Sequence[str]] = _no_paragraphs
+    training_paragraphs: Callable[[], Sequence[str]] = _nothing
     """The references of the training split, and never of a held-out one."""
     held_out: float | None = None
     """The store's share of test groups."""
     division: Division = field(default_factory=Division)
     """The unit that is to be guessed. The carrier and the stopping rule of `model` follow it."""
+    training_prompts: Callable[[], Collection[str]] = _nothing
+    """The `trained_on` of a decoder that learns from `training_paragraphs`."""
 
     @classmethod
     def of(cls, store: Store, spec: ModelSpec | str | None) -> "Subject":
@@ -53,7 +56,13 @@ class Subject:
 
         spec = ModelSpec.of(spec, store.model.name)
         return cls(
-            store.model, store.sites, spec, training_paragraphs, store.held_out, store.division
+            store.model,
+            store.sites,
+            spec,
+            training_paragraphs,
+            store.held_out,
+            store.division,
+            store.training_prompts,
         )
 
     @cached_property
@@ -87,10 +96,28 @@ class Decoder(ABC):
     """Whatever decides its guesses besides its options and the files they name, as JSON."""
     trained_on: Collection[str] = ()
     """The `prompt_key` of each prompt that it has learnt from, so that a leak can be counted."""
+    folds: Folds | None = None
+    """Set this if it has a version for each fold of a cross-validation, which `for_fold` gives."""
 
     @abstractmethod
     def decode(self, batch: Batch) -> Sequence[str | Skip]:
         """One guess for each example."""
+
+    def for_fold(self, fold: int) -> "Decoder":
+        """Return the version of this decoder that has learnt nothing from one of its `folds`."""
+        raise PscError(f"{type(self).__name__} sets `folds`, so it needs a method `for_fold`.")
+
+    def decode_folds(self, batch: Batch, folds: Sequence[int | None]) -> Sequence[str | Skip]:
+        """One guess for each example, by the version for its fold. None stands for this decoder.
+
+        Each version gets its own part of the batch. Override this where a whole batch is faster.
+        """
+        guesses: dict[int, str | Skip] = {}
+        for fold in dict.fromkeys(folds):
+            rows = [row for row, fold_of_row in enumerate(folds) if fold_of_row == fold]
+            version = self if fold is None else self.for_fold(fold)
+            guesses.update(zip(rows, version.decode(batch.take(rows)), strict=False))
+        return [guesses[row] for row in sorted(guesses)]
 
 
 class TrainedDecoder(Decoder, Trainable):

@@ -1,6 +1,6 @@
 """Builds a decoder, and hands it what it declared and nothing else."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -101,10 +101,16 @@ def guess(
     examples: Sequence[Example],
     seeds: Sequence[int],
     read_activations: Callable[[Sites], Floats],
+    folds: Sequence[int | None] = (),
 ) -> list[str | Skip]:
-    """A decoder's guess for each example, from the parts of it that the decoder declares."""
+    """A decoder's guess for each example, from the parts of it that the decoder declares.
+
+    A decoder that has `folds` is also told the fold of each.
+    """
     batch = Batch.of(examples, decoder.reads, seeds, partial(read_activations, decoder.sites))
-    return _decode(decoder, batch)
+    if decoder.folds and folds:
+        return _checked(decoder.decode_folds(batch, folds), decoder, batch)
+    return _checked(decoder.decode(batch), decoder, batch)
 
 
 def guess_live(
@@ -116,11 +122,11 @@ def guess_live(
         activations=read_activations(decoder.sites) if "activations" in decoder.reads else None,
         context=[context] if "context" in decoder.reads else None,
     )
-    return _decode(decoder, batch)[0]
+    return _checked(decoder.decode(batch), decoder, batch)[0]
 
 
-def _decode(decoder: Decoder, batch: Batch) -> list[str | Skip]:
-    guesses = list(decoder.decode(batch))
+def _checked(answers: Iterable[str | Skip], decoder: Decoder, batch: Batch) -> list[str | Skip]:
+    guesses = list(answers)
     if len(guesses) != len(batch) or not all(isinstance(text, str | Skip) for text in guesses):
         raise PscError(
             f"{type(decoder).__name__}.decode must return a str or a Skip for each of its "

@@ -10,7 +10,7 @@ from psc_core.base.terminal import note
 from psc_core.decoding.guesses import decoder_recipe
 from psc_core.decoding.predictor import PredictedPart, Predictor, Sample
 from psc_core.decoding.roles import describe_decoder
-from psc_core.decoding.selection import count_leaks, select
+from psc_core.decoding.selection import count_leaks, resolve_split, select
 from psc_core.decoding.settings import Decode
 from psc_core.io.files import lock
 from psc_core.io.provenance import Provenance
@@ -56,9 +56,13 @@ class _Job:
         self._stage = stage
         self._store = store = Store(stage.store)
         self.predictor = Predictor(stage, store, decoder_recipe(stage.decoder, stage.options))
-        self._selected = select(store, stage.split, stage.limit, stage.shuffle, stage.seed)
+        self._split = resolve_split(store, stage.split)
+        folds = self.predictor.decoder.folds
+        self._selected = select(store, self._split, stage.limit, stage.shuffle, stage.seed, folds)
         self.size = len(self._selected) * stage.samples
-        schema = pa.schema([*PREDICTIONS_SCHEMA, *PLACE_IN_CORPUS, *store.labels, *PLACE_IN_TEXT])
+        columns = self.predictor.label_columns
+        labels = [label.with_name(columns[label.name]) for label in store.labels]
+        schema = pa.schema([*PREDICTIONS_SCHEMA, *PLACE_IN_CORPUS, *labels, *PLACE_IN_TEXT])
         self.output = _PredictionsOutput(
             Path(stage.output), schema, self._provenance(), self._part_size()
         )
@@ -95,6 +99,7 @@ class _Job:
             "examples": store.id,
             "model": {"name": store.model.name, "revision": store.model.revision},
             "decoder": recipe,
+            "split": self._split,
             "name": label,
             "probe": store.manifest.settings.get("probe"),
         }
@@ -103,7 +108,8 @@ class _Job:
             "files": recipe.files,
             "parameters": store.manifest.parameters,
             "made_with": decoder.provenance if isinstance(decoder.provenance, dict) else None,
-            "leaked": count_leaks(store, self._selected, decoder.trained_on),
+            "leaked": count_leaks(store, self._selected, self.predictor.trained_on),
+            "folds": decoder.folds.count if decoder.folds else None,
             **vars(store.division),
         }
         shuffle = self._stage.shuffle
@@ -126,6 +132,8 @@ class _Job:
 class _PredictionsOutput(TableOutput):
     """A table whose provenance learns the model's precision from the parts that ran the model."""
 
+    later_columns = ("fold",)
+
     def write(self, part: int, result: PredictedPart) -> None:  # type: ignore[override]
         if result.dtype:
             self.provenance.settings["dtype"] = result.dtype
@@ -138,5 +146,6 @@ def _has_leaky_shuffle(stage: Decode) -> bool:
     earlier = earlier_provenance(Path(stage.output))
     if earlier is None:
         return False
-    examples = Store(stage.store).rows(["document", "group"], split=stage.split)
+    store = Store(stage.store)
+    examples = store.rows(["document", "group"], split=resolve_split(store, stage.split))
     return has_leaky_shuffle(earlier, stage.shuffle, examples)

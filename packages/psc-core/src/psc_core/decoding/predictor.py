@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from psc_core.contracts.batch import READS
 from psc_core.contracts.decoder import Decoder, Skip, Subject
+from psc_core.contracts.learnt_prompts import collecting_learnt_prompts
 from psc_core.decoding.guesses import build_decoder, guess
 from psc_core.decoding.selection import Place, Selected
 from psc_core.decoding.settings import Decode
@@ -15,7 +16,7 @@ from psc_core.io.table_reader import Row
 from psc_core.registry.recipes import Recipe
 from psc_core.stages.parts import chunked
 from psc_core.store.example import Example
-from psc_core.store.predictions import place_in_text
+from psc_core.store.predictions import place_in_text, without_label_fold
 from psc_core.store.reader import Store
 from psc_core.store.shards import PLACE_IN_CORPUS
 
@@ -45,6 +46,7 @@ class _Request(NamedTuple):
     seed: int
     donor: Place
     """Where the activations are read."""
+    fold: int | None
 
 
 @dataclass
@@ -64,8 +66,26 @@ class Predictor:
         return Subject.of(self.store, self.stage.model)
 
     @cached_property
+    def _built(self) -> tuple[Decoder, set[str]]:
+        with collecting_learnt_prompts() as prompts_of_maps:
+            decoder = build_decoder(self.recipe, self.subject)
+        return decoder, prompts_of_maps
+
+    @property
     def decoder(self) -> Decoder:
-        return build_decoder(self.recipe, self.subject)
+        return self._built[0]
+
+    @property
+    def trained_on(self) -> set[str]:
+        """The prompts that the decoder has learnt from, by its own word or through a map."""
+        decoder, prompts_of_maps = self._built
+        return prompts_of_maps.union(decoder.trained_on)
+
+    @cached_property
+    def label_columns(self) -> dict[str, str]:
+        """The column of each of the store's labels."""
+        labels = self.store.labels.names
+        return dict(zip(labels, without_label_fold(labels), strict=True))
 
     @property
     def label(self) -> str:
@@ -82,7 +102,7 @@ class Predictor:
             if selected.donor is not None:
                 example = examples[selected.place]
                 seed = derive_seed(self.stage.seed, example.id, sample)
-                requests.append(_Request(example, seed, selected.donor))
+                requests.append(_Request(example, seed, selected.donor, selected.fold))
         guesses = self._guess(requests)
 
         rows = []
@@ -90,7 +110,8 @@ class Predictor:
             example = examples[selected.place]
             answer = self._skip_without_donor() if selected.donor is None else next(guesses)
             place = place_in_text(example, first=selected.first and sample == 0)
-            rows += [row | place for row in self._prediction_rows(example, sample, answer)]
+            for row in self._prediction_rows(example, sample, answer):
+                rows.append(row | place | {"fold": selected.fold})
         model_has_run = "model" in vars(self.subject)  # It is a cached property.
         return PredictedPart(rows, self.subject.model.info.dtype if model_has_run else None)
 
@@ -118,7 +139,9 @@ class Predictor:
             seeds = [request.seed for request in batch]
             shards = [request.donor.shard for request in batch]
             rows = [request.donor.row for request in batch]
-            yield from guess(self.decoder, examples, seeds, partial(self.store.read, shards, rows))
+            folds = [request.fold for request in batch]
+            read_activations = partial(self.store.read, shards, rows)
+            yield from guess(self.decoder, examples, seeds, read_activations, folds)
 
     def _prediction_rows(self, example: Example, sample: int, answer: str | Skip) -> Iterator[Row]:
         """One row, or in a probe's store one for each text that the guess is compared with."""
@@ -127,7 +150,7 @@ class Predictor:
         for comparison in comparisons:
             yield {
                 **{column: example[column] for column in _COPIED},
-                **example.labels,
+                **{column: example.labels.get(name) for name, column in self.label_columns.items()},
                 **comparison,
                 "decoder": self.label,
                 "text": "" if isinstance(answer, Skip) else answer,

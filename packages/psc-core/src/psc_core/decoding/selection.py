@@ -2,15 +2,19 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from itertools import cycle, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from psc_core.base.errors import PscError
+from psc_core.decoding.old_formats import limits_without_groups
 from psc_core.io.digests import derive_seed, digest
+from psc_core.store.folds import Folds, Placement, affords_folds
 from psc_core.store.reader import Store
+
+_NO_FOLD = Placement(fold=None, leaks=False)
 
 
 class Place(NamedTuple):
@@ -28,54 +32,126 @@ class Selected(NamedTuple):
     """Where its activations are read. None if the shuffle has nothing to swap them with."""
     first: bool
     """Whether no earlier example of its document is selected."""
+    fold: int | None
+    """The fold whose version of the decoder it gets, if there is one."""
+    leaks: bool
+    """Whether even that version has learnt from its group or its prompt."""
+
+
+def resolve_split(store: Store, split: str) -> str:
+    """Return the split that `auto` stands for in this store, or else the split itself."""
+    if split != "auto":
+        return split
+    return "all" if affords_folds(store) else "test"
 
 
 def select(
-    store: Store, split: str, limit: int | None, shuffle: str | None, seed: int
+    store: Store,
+    split: str,
+    limit: int | None,
+    shuffle: str | None,
+    seed: int,
+    folds: Folds | None = None,
 ) -> list[Selected]:
     """The examples in store order. A limit takes the same ones for every decoder and seed."""
-    columns = ["example", "document", "group", "position", "shard", "row"]
-    table = store.rows(columns, split=split).to_pydict()
-    ids = table["example"]
-    if not ids:
+    columns = ["example", "document", "group", "split", "position", "shard", "row"]
+    table = store.rows(columns).to_pydict()
+    in_split = [index for index, name in enumerate(table["split"]) if split in (name, "all")]
+    if not in_split:
         raise PscError(
             f"{store.path} has no examples in the split {split!r}. "
             "Capture more documents, or use --split all."
         )
     places = list(map(Place, table["shard"], table["row"]))
+    by_document = folds.place(store) if folds else {}
+    placements = [by_document.get(document, _NO_FOLD) for document in table["document"]]
 
     # Donors are drawn before the limit applies, so that an example's does not depend on it.
     generator = np.random.default_rng(derive_seed(seed, shuffle))
-    donors: Sequence[int | None]
-    if shuffle == "within":
-        donors = _earlier_donors(table["document"], table["position"], generator)
-    elif shuffle:
-        donors = _donors_from_other_groups(table["group"], generator)
-    else:
-        donors = range(len(places))
+    donors = _draw_donors(table, in_split, placements, shuffle, generator)
 
-    kept_ids = set(sorted(set(ids), key=digest)[:limit])
+    ids = [table["example"][index] for index in in_split]
+    if limits_without_groups(store.manifest):
+        in_order_of_draw = sorted(set(ids), key=digest)
+    else:
+        in_order_of_draw = _spread_over_groups(ids, [table["group"][index] for index in in_split])
+    kept_ids = set(in_order_of_draw[:limit])
+
     selected = []
     documents_begun = set()
-    for index, donor in enumerate(donors):
-        if ids[index] not in kept_ids:
+    for index in in_split:
+        if table["example"][index] not in kept_ids:
             continue
         document = table["document"][index]
+        donor = donors[index]
         donor_place = None if donor is None else places[donor]
-        selected.append(Selected(places[index], donor_place, document not in documents_begun))
+        first = document not in documents_begun
+        selected.append(Selected(places[index], donor_place, first, *placements[index]))
         documents_begun.add(document)
     return selected
 
 
 def count_leaks(store: Store, selected: list[Selected], trained_on: Collection[str]) -> int:
-    """How many of the examples answer a prompt that a decoder has learnt from."""
+    """How many of the examples answer a prompt that a decoder has learnt from.
+
+    `trained_on` is of the decoder itself, and so does not count for an example that has a fold.
+    """
+    leaks = sum(example.leaks for example in selected)
     if not trained_on:
-        return 0
+        return leaks
     prompt_keys = store.prompt_keys()
     table = store.rows(["shard", "row", "document"]).to_pydict()
     places = map(Place, table["shard"], table["row"])
     document_at = dict(zip(places, table["document"], strict=True))
-    return sum(prompt_keys[document_at[example.place]] in trained_on for example in selected)
+    documents = [document_at[example.place] for example in selected if example.fold is None]
+    return leaks + sum(prompt_keys[document] in trained_on for document in documents)
+
+
+def _spread_over_groups(ids: list[str], groups: list[str]) -> list[str]:
+    """Order the distinct ids so that no group has a second turn before each has had its first."""
+    turn_of_id = {}
+    for indices in _indices_by_key(groups):
+        ids_of_group = sorted({ids[index] for index in indices}, key=digest)
+        for turn, example_id in enumerate(ids_of_group):
+            # Going by the example's hash within a turn would favour the groups that have many.
+            turn_of_id[example_id] = (turn, digest("limit", groups[indices[0]]))
+    return sorted(turn_of_id, key=lambda example_id: turn_of_id[example_id])
+
+
+def _draw_donors(
+    table: dict[str, list[Any]],
+    in_split: list[int],
+    placements: list[Placement],
+    shuffle: str | None,
+    generator: np.random.Generator,
+) -> dict[int, int | None]:
+    """For each example of the split, the one whose activations it gets, both by their index."""
+    if not shuffle:
+        return {index: index for index in in_split}
+    donors = {}
+    for pool in _pools(in_split, placements):
+        if shuffle == "within":
+            documents = [table["document"][index] for index in pool]
+            positions = [table["position"][index] for index in pool]
+            drawn = _earlier_donors(documents, positions, generator)
+        else:
+            drawn = _donors_from_other_groups([table["group"][index] for index in pool], generator)
+        for receiver, donor in zip(pool, drawn, strict=True):
+            donors[receiver] = None if donor is None else pool[donor]
+    return donors
+
+
+def _pools(in_split: list[int], placements: list[Placement]) -> list[list[int]]:
+    """The sets of examples that may swap activations, since one fit has learnt from none of them.
+
+    A fold is held out whole, so its pool spans the splits. In one split it may have a lone group.
+    """
+    without_fold = [index for index in in_split if placements[index].fold is None]
+    by_fold = defaultdict(list)
+    for index, placement in enumerate(placements):
+        if placement.fold is not None:
+            by_fold[placement.fold].append(index)
+    return [without_fold, *by_fold.values()]
 
 
 def _indices_by_key(keys: list[str]) -> list[list[int]]:

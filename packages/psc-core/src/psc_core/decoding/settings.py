@@ -59,10 +59,11 @@ class Decode(Settings):
     """Set an option of the decoder, such as k=5 or checkpoint=MAP."""
     name: str | None = None
     """Call the decoder by this name in the results."""
-    split: Annotated[str, Flag(choices=("test", "validation", "train", "all"))] = "test"
-    """Decode the examples of this split."""
+    split: Annotated[str, Flag(choices=("test", "validation", "train", "all", "auto"))] = "test"
+    """Decode the examples of this split. With auto it is all for a store on which maps are
+    cross-validated by default, and else test."""
     limit: Count | None = None
-    """Decode only this many examples, the same for every decoder."""
+    """Decode only this many examples, spread over the groups, and the same for every decoder."""
     samples: Count = 1
     """Make this many guesses for each example."""
     shuffle: Annotated[str | None, Flag(choices=("within", "across"))] = None

@@ -73,7 +73,8 @@ class DecodePlan(Plan[Decode, bool]):
         earlier_provenance(Path(self.settings.output))  # It raises for somebody else's file.
 
     def estimate_bytes(self, size: StudySize) -> int:
-        examples = min(self.settings.limit or size.test_examples, size.test_examples)
+        in_split = size.examples if self.settings.split in ("train", "all") else size.test_examples
+        examples = min(self.settings.limit or in_split, in_split)
         return _BYTES_PER_GUESS * self.settings.samples * examples
 
 

@@ -135,6 +135,9 @@ class TableOutput:
     Several processes may write its parts at once.
     """
 
+    later_columns: tuple[str, ...] = ()
+    """The columns that the parts of an earlier release lack. They are NULL there."""
+
     def __init__(self, path: Path, schema: pa.Schema, provenance: Provenance, part_size: int):
         if not path.name.endswith(_SUFFIXES):
             raise PscError(f"Cannot write {path}: the name must end in {' or '.join(_SUFFIXES)}.")
@@ -216,6 +219,9 @@ class TableOutput:
     def _read_part(self, part: int) -> pa.Table:
         file = self._part_file(part)
         table = read_parquet(file)
+        for index, column in enumerate(self._schema):
+            if column.name in self.later_columns and column.name not in table.column_names:
+                table = table.add_column(index, column, pa.nulls(len(table), column.type))
         if table.column_names != self._schema.names:
             raise damaged(file, "it has other columns than the table")
         return table.cast(self._schema)

@@ -1,7 +1,7 @@
 """Safetensors files with a checksum for each row, so that damage is found by a partial read too."""
 
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -37,15 +37,16 @@ def write_tensors(path: Path, tensors: Mapping[str, np.ndarray], header: str | N
         save_file(arrays, scratch, metadata or None)
 
 
-def read_tensors(path: Path) -> tuple[dict[str, np.ndarray], str | None]:
-    """All the tensors of a file, and its header."""
+def read_tensors(
+    path: Path, wanted: Callable[[str], bool] | None = None
+) -> tuple[dict[str, np.ndarray], str | None]:
+    """The tensors of a file, or those whose names are `wanted`, and its header."""
     with _opened(path) as (file, metadata):
-        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        tensors = {name: file.get_tensor(name) for name in filter(wanted, file.keys())}
         # Going by the checksums finds a tensor that is missing, too.
-        for key in metadata:
-            if key.startswith(_CHECKSUMS):
-                name = key.removeprefix(_CHECKSUMS)
-                _verify(metadata, name, 0, tensors[name])
+        checked = [key.removeprefix(_CHECKSUMS) for key in metadata if key.startswith(_CHECKSUMS)]
+        for name in filter(wanted, checked):
+            _verify(metadata, name, 0, tensors[name])
         return tensors, metadata.get("psc")
 
 

@@ -4,7 +4,7 @@ A map, a trained decoder and a forecast are all checkpoints: one safetensors fil
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -113,10 +113,12 @@ def write_checkpoint(
     write_tensors(path, all_tensors, header.model_dump_json())
 
 
-def read_checkpoint(path: Path, kind: type[Header]) -> Checkpoint[Header]:
-    """Read a checkpoint whole, and refuse a file of another kind."""
+def read_checkpoint(
+    path: Path, kind: type[Header], wanted: Callable[[str], bool] | None = None
+) -> Checkpoint[Header]:
+    """Read a checkpoint, whole or the tensors that are `wanted`. Refuse a file of another kind."""
     header = read_checkpoint_header(path, kind)
-    tensors, _ = read_tensors(path)
+    tensors, _ = read_tensors(path, wanted)
     keys = tensors.pop(kind.prompts_tensor, None)
     if keys is None:
         trained_on = frozenset[str]()

@@ -1,12 +1,13 @@
 """The columns of a table of predictions, which has a row for each guess, and its reader."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import pyarrow as pa
 from pydantic import Field
 
+from psc_core.corpus.labels import renamed_labels
 from psc_core.io.table_reader import Record, Row, Text, check_row, read_rows
 from psc_core.store.example import Example
 
@@ -29,6 +30,7 @@ PREDICTIONS_SCHEMA = pa.schema(
         "method": pa.string(),
         "reads": pa.string(),
         "shuffle": pa.string(),
+        "fold": pa.int32(),
     }
 )
 
@@ -64,6 +66,17 @@ class Prediction(Record):
     reads: str | None = None
     """What the decoder declared, such as `activations+context`, or `nothing`."""
     shuffle: str | None = None
+    fold: _Count | None = None
+    """The fold whose fit made the guess, if the decoder is cross-validated."""
+
+
+def without_label_fold(labels: Sequence[str]) -> list[str]:
+    """Return the names of a store's labels in a table of results, which has a `fold` of its own.
+
+    Only a store of an earlier release can have a label of that name.
+    """
+    renamed = renamed_labels(labels, ["fold"])
+    return [renamed.get(label, label) for label in labels]
 
 
 def place_in_text(example: Example, first: bool) -> Row:
@@ -86,4 +99,7 @@ def check_prediction(row: Row, path: Path, number: int) -> Prediction:
         row["skipped"] = None
     elif row.get("skipped") is True:
         row["skipped"] = "skipped"
+    # Other tools and earlier releases may have a label of this name, with any values.
+    if row.get("fold") not in (None, "") and not str(row["fold"]).isdecimal():
+        row["label_fold"] = row.pop("fold")
     return check_row(Prediction, row, path, number)

@@ -6,6 +6,7 @@ best with the vector and with the other drafts. The constants were chosen on a v
 Where the map has a soft prompt, that opens each draft in place of the words.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -77,6 +78,7 @@ class Guided(Decoder):
             raise PscError(f"guided reads only activations, but {checkpoint} needs the context.")
         self.provenance = provenance_of(self.map, None)
         self.trained_on = self.map.trained_on
+        self.folds = self.map.folds
         self.drafts = drafts
         self.keywords = keywords
         self.bias = bias
@@ -92,11 +94,15 @@ class Guided(Decoder):
         self.sites: list[str] = sorted({*self._block_sites, *needed}, key=site_index)
 
     def decode(self, batch: Batch) -> list[str]:
+        return self.decode_folds(batch, [None] * len(batch))
+
+    def decode_folds(self, batch: Batch, folds: Sequence[int | None]) -> list[str]:
         streams = self._activations_at(self._block_sites, batch)
         map_inputs = self._activations_at(self.map.header.sites, batch)
         topics: list[_Topic] = []
         for start in range(0, len(batch), _BATCH_SIZE):
-            topics += self._find_topics(map_inputs[start : start + _BATCH_SIZE])
+            rows = slice(start, start + _BATCH_SIZE)
+            topics += self._find_topics(map_inputs[rows], folds[rows])
         soft_prompts = [None] * len(batch)
         if self.map.soft_prompt:
             soft_prompts = self.map.soft_prompt(batch.activations).detach().numpy()
@@ -124,10 +130,10 @@ class Guided(Decoder):
         pieces = [model.detokenize([*prefix, token])[prefix_length:] for token in range(size)]
         return Vocabulary(self.map.autoencoder, pieces)
 
-    def _find_topics(self, activations: Floats) -> list[_Topic]:
+    def _find_topics(self, activations: Floats, folds: Sequence[int | None]) -> list[_Topic]:
         vocabulary = self._vocabulary
-        vectors = normalize(torch.from_numpy(self.map.predict(activations)))
-        lens_scores = _standardized(self._logit_lens(activations))
+        vectors = normalize(torch.from_numpy(self.map.predict(activations, folds=folds)))
+        lens_scores = _standardized(self._logit_lens(activations, folds))
         map_scores = _standardized(vectors @ vocabulary.vectors.T)
         shortlist_size = min(_SHORTLIST_WORDS, len(vocabulary.words))
         scores, words = (lens_scores + map_scores).topk(shortlist_size)
@@ -135,14 +141,16 @@ class Guided(Decoder):
         sharpened = normalize(vectors + _SHARPENING * meaning_of_words)
         return [_Topic(sharpened[row], words[row], scores[row]) for row in range(len(vectors))]
 
-    def _logit_lens(self, activations: Floats) -> torch.Tensor:
+    def _logit_lens(self, activations: Floats, folds: Sequence[int | None]) -> torch.Tensor:
         """Return `[examples, words]` logits of what sets each boundary apart from the average.
 
         The lens knows words that the map never met in training.
         """
         header = self.map.header
         blocks = header.inputs.blocks(header.model.layers)
-        centred = build_inputs(blocks, header.sites, activations, None) - self.map.inputs.mean
+        maps = [self.map if fold is None else self.map.for_fold(fold) for fold in folds]
+        means = torch.stack([fitted.inputs.mean for fitted in maps])
+        centred = build_inputs(blocks, header.sites, activations, None) - means
         summed = centred.reshape(len(activations), len(blocks), -1).sum(1).numpy()
         return self._vocabulary.by_word(torch.from_numpy(self.subject.model.unembed(summed)))
 

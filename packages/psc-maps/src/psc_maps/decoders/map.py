@@ -1,5 +1,6 @@
 """The AutoEncoder Map ParaScope, and the ceiling that its autoencoder sets."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,14 @@ from psc_core.internal import MULTILINGUAL_ENCODER, language_of
 from psc_core.kit import Floats, digest, note
 from psc_maps.autoencoders.loading import autoencoder_recipe
 from psc_maps.features.sampling import subsample_evenly
-from psc_maps.map.checkpoint import Map, load_map
+from psc_maps.map.checkpoint import Map, read_map
+from psc_maps.map.fold_maps import rows_by_fold
 from psc_maps.map.roles import describe_map
 
 
 def load_map_of(subject: Subject, checkpoint: Path) -> Map:
     """Open a map, and refuse it if it is not of the subject's model."""
-    fitted = load_map(checkpoint)
+    fitted = read_map(checkpoint)
     fitted.device = subject.spec.device
     header = fitted.header
     header.model.require_same(subject.info, f"The map {checkpoint}", "the store")
@@ -49,27 +51,60 @@ def provenance_of(fitted: Map, autoencoder: Autoencoder | None) -> dict[str, Any
     }
 
 
+class _FoldAutoencoders:
+    """A map's autoencoder, in a version for each fold if it learns from paragraphs."""
+
+    def __init__(self, fitted: Map, options: Mapping[str, Any]) -> None:
+        self._map = fitted
+        self._options = options
+        self.whole = fitted.autoencoder_with(options)
+        self._by_fold: dict[int | None, Autoencoder] = {None: self.whole}
+
+    def decode(
+        self, vectors: Floats, batch: Batch, folds: Sequence[int | None]
+    ) -> list[str | Skip]:
+        if not self.whole.memory:  # Its versions would be alike, and one large batch is faster.
+            return _decode_finite(self.whole, vectors, batch.seeds)
+        guesses: dict[int, str | Skip] = {}
+        for fold, rows in rows_by_fold(folds).items():
+            seeds = [batch.seeds[row] for row in rows]
+            texts = _decode_finite(self._of_fold(fold), vectors[rows], seeds)
+            guesses.update(zip(rows, texts, strict=True))
+        return [guesses[row] for row in range(len(batch))]
+
+    def _of_fold(self, fold: int | None) -> Autoencoder:
+        if fold is not None and fold not in self._by_fold:
+            self._by_fold[fold] = self._map.for_fold(fold).autoencoder_with(self._options)
+        return self._by_fold[fold]
+
+
 class MapDecoder(Decoder):
     """Predicts the next unit's vector and decodes it. Other options go to the autoencoder."""
 
     def __init__(self, subject: Subject, checkpoint: Path, **options: Any) -> None:
         self.map = load_map_of(subject, checkpoint)
         header = self.map.header
-        self.autoencoder = self.map.autoencoder_with(options)
+        self._autoencoders = _FoldAutoencoders(self.map, options)
+        self.autoencoder = self._autoencoders.whole
         if self.autoencoder.encoder not in (None, header.encoder):
             raise PscError(f"The map predicts vectors of {header.encoder}, not of another encoder.")
         reads = header.inputs.reads
         self.reads = ("activations", "context") if reads == "both" else (reads,)
         self.sites = header.sites
         self.trained_on = self.map.trained_on
+        self.folds = self.map.folds
         self.provenance = provenance_of(self.map, self.autoencoder)
         self.label = "map" if reads == "activations" else f"map-{reads}"
         self.description = describe_map(reads).description
 
     def decode(self, batch: Batch) -> list[str | Skip]:
+        return self.decode_folds(batch, [None] * len(batch))
+
+    def decode_folds(self, batch: Batch, folds: Sequence[int | None]) -> list[str | Skip]:
         activations = batch.activations if "activations" in self.reads else None
         context = self.map.encode_context(batch.contexts) if "context" in self.reads else None
-        return _decode_finite(self.autoencoder, self.map.predict(activations, context), batch)
+        vectors = self.map.predict(activations, context, folds)
+        return self._autoencoders.decode(vectors, batch, folds)
 
 
 class AutoDecoded(Decoder):
@@ -91,13 +126,21 @@ class AutoDecoded(Decoder):
         if checkpoint and autoencoder:
             raise PscError("Give auto-decoded a checkpoint or an autoencoder, not both.")
         self._subject = subject
-        self._is_from_map = checkpoint is not None
+        self._of_map = None
         if checkpoint:
-            self._autoencoder = load_map(checkpoint).autoencoder_with(options)
+            fitted = read_map(checkpoint)
+            fitted.device = subject.spec.device
+            self._of_map = _FoldAutoencoders(fitted, options)
+            self._autoencoder = self._of_map.whole
+            if self._autoencoder.memory:
+                self.trained_on = fitted.trained_on
+                self.folds = fitted.folds
         else:
             language = language_of(subject.training_paragraphs())
-            self._autoencoder = autoencoder_recipe(autoencoder, options, language).build()
-        self._autoencoder.use_device(subject.spec.device)
+            recipe = autoencoder_recipe(autoencoder, options, language)
+            self._autoencoder = recipe.build_on(subject.spec.device)
+            if self._autoencoder.memory:
+                self.trained_on = subject.training_prompts()
         self.provenance = {
             "autoencoder": self._autoencoder.provenance,
             "encoder": self._autoencoder.encoder_revision,
@@ -109,7 +152,7 @@ class AutoDecoded(Decoder):
     def autoencoder(self) -> Autoencoder:
         """The autoencoder, fitted on the training paragraphs if it needs them and has none."""
         autoencoder = self._autoencoder
-        if autoencoder.memory and not self._is_from_map:
+        if autoencoder.memory and not self._of_map:
             paragraphs = self._subject.training_paragraphs()
             if not paragraphs:
                 raise PscError("This autoencoder needs training paragraphs: add -O checkpoint=MAP.")
@@ -119,15 +162,22 @@ class AutoDecoded(Decoder):
         return autoencoder
 
     def decode(self, batch: Batch) -> list[str | Skip]:
+        return self.decode_folds(batch, [None] * len(batch))
+
+    def decode_folds(self, batch: Batch, folds: Sequence[int | None]) -> list[str | Skip]:
         texts = [reference.text for reference in batch.references]
         vectors = self.autoencoder.encode(texts)
         truncated = sum(self.autoencoder.truncated(texts))
         if truncated:
             note(f"The encoder reads only the start of {truncated:,} long references.")
-        return _decode_finite(self.autoencoder, vectors, batch)
+        if self._of_map:
+            return self._of_map.decode(vectors, batch, folds)
+        return _decode_finite(self.autoencoder, vectors, batch.seeds)
 
 
-def _decode_finite(autoencoder: Autoencoder, vectors: Floats, batch: Batch) -> list[str | Skip]:
+def _decode_finite(
+    autoencoder: Autoencoder, vectors: Floats, seeds: Sequence[int]
+) -> list[str | Skip]:
     """Decode the vectors that are finite, and skip the others.
 
     One NaN row would fail a whole batch in SONAR, and decode to nonsense elsewhere.
@@ -135,8 +185,7 @@ def _decode_finite(autoencoder: Autoencoder, vectors: Floats, batch: Batch) -> l
     finite_rows = np.flatnonzero(np.isfinite(vectors).all(axis=1)).tolist()
     guesses: list[str | Skip] = [Skip("the vector holds NaN or infinity")] * len(vectors)
     if finite_rows:
-        seeds = [batch.seeds[row] for row in finite_rows]
-        texts = autoencoder.decode(vectors[finite_rows], seeds)
+        texts = autoencoder.decode(vectors[finite_rows], [seeds[row] for row in finite_rows])
         for row, text in zip(finite_rows, texts, strict=True):
             guesses[row] = text
     return guesses

@@ -1,5 +1,6 @@
 """A store as the inputs and targets of a map, read a batch at a time."""
 
+import copy
 import math
 import os
 from collections import deque
@@ -11,7 +12,7 @@ import torch
 
 from psc_core import PscError, Store
 from psc_core.internal import SPLITS
-from psc_core.kit import digest, progress
+from psc_core.kit import progress
 from psc_maps.features.embeddings import Embeddings
 from psc_maps.features.inputs import build_inputs
 from psc_maps.features.normalizer import ColumnMoments, Normalizer
@@ -35,11 +36,11 @@ class Dataset:
         inputs: Inputs,
         embeddings: Embeddings,
         normalizers: tuple[Normalizer, Normalizer] | None = None,
-        limit: int | None = None,
+        train: np.ndarray | None = None,
     ) -> None:
         """Fit the normalisers of the inputs and the targets, unless they are given.
 
-        With a `limit`, only that many training examples are used, drawn by a hash of their ids.
+        `train` holds the training examples, if they are not those of the store's training split.
         """
         self.store = store
         self._embeddings = embeddings
@@ -49,10 +50,8 @@ class Dataset:
         self._rows = table["row"].to_numpy()
         split_names = table["split"].to_numpy()
         self.splits = {split: np.flatnonzero(split_names == split) for split in SPLITS}
-        if limit:
-            ids = self._ids.to_pylist()
-            drawn = sorted(self.splits["train"], key=lambda index: digest(ids[index]))
-            self.splits["train"] = np.sort(drawn[:limit])
+        if train is not None:
+            self.splits["train"] = train
 
         self._blocks = inputs.blocks(store.model.layers)
         self._sites = inputs.sites(store.model.layers)
@@ -76,6 +75,16 @@ class Dataset:
             factor = (self._context_width / self._activation_width) ** 0.5
             input_normalizer.scale[self._activation_width :] *= factor
         return input_normalizer, target_moments.normalizer()
+
+    def with_normalizers(
+        self, inputs: Normalizer, targets: Normalizer, train: np.ndarray | None = None
+    ) -> "Dataset":
+        """Return the same examples as another fit sees them, which has learnt from `train`."""
+        view = copy.copy(self)
+        view.input_normalizer, view.target_normalizer = inputs, targets
+        if train is not None:
+            view.splits = self.splits | {"train": train}
+        return view
 
     def in_order(self, indices: np.ndarray, min_size: int = 1) -> list[np.ndarray]:
         """Cut the indices into batches of a size that is convenient to read."""

@@ -53,3 +53,10 @@ class ColumnMoments:
         varies = deviation > 1e-6 * self._mean.abs() + 1e-12
         scale = torch.where(varies, deviation, 1)
         return Normalizer(self._mean.float(), scale.float())
+
+
+def normalizer_of(rows: torch.Tensor) -> Normalizer:
+    """Return the normaliser of rows that are all in memory."""
+    moments = ColumnMoments(rows.shape[1])
+    moments.consume(rows.clone())
+    return moments.normalizer()

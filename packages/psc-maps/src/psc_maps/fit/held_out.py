@@ -7,10 +7,18 @@ import pyarrow as pa
 import torch
 from torch.nn import functional
 
+from psc_core import PscError, internal, kit
 from psc_maps.features.dataset import Dataset
+from psc_maps.features.sampling import subsample_evenly
+from psc_maps.fit.cross_validation import folds_of_examples
+from psc_maps.map.fold_maps import FoldMaps
+from psc_maps.map.header import MapHeader
 from psc_maps.map.networks import predict
+from psc_maps.map.roles import describe_map
+from psc_maps.settings import FitMap
 
 _MAX_CANDIDATES = 1000
+_TRAIN_LOSS_EXAMPLES = 4096
 _EXAMPLE_COLUMNS = ("example", "document", "split", "section", "turn", "group")
 
 
@@ -26,17 +34,42 @@ def predictions_and_targets(
     return torch.cat(predictions), torch.cat(targets)
 
 
-def held_out_losses(network: torch.nn.Module, dataset: Dataset, split: str) -> pa.Table:
-    """Return a row for each example of a split, with its labels, loss, cosine and rank."""
-    indices = dataset.splits[split]
+def held_out_losses(
+    network: torch.nn.Module, dataset: Dataset, fold_maps: FoldMaps | None
+) -> pa.Table:
+    """Return a row for each held-out example, with its labels, fold, loss, cosine and rank.
+
+    With fold maps that is every example, and else those of validation and test.
+    """
+    if not fold_maps:
+        splits = [dataset.splits["validation"], dataset.splits["test"]]
+        return pa.concat_tables(
+            _losses(network, dataset, indices, None) for indices in splits if len(indices)
+        )
+    # Examples are ranked within their fold, since a map leans towards the references it has learnt.
+    fold_of_example = folds_of_examples(dataset.store, fold_maps.folds.count)
+    tables = []
+    for fold in range(fold_maps.folds.count):
+        ridge_map = fold_maps.ridge_map(fold)
+        view = dataset.with_normalizers(ridge_map.inputs, ridge_map.targets)
+        indices = np.flatnonzero(fold_of_example == fold)
+        tables.append(_losses(ridge_map.network, view, indices, fold))
+    return pa.concat_tables(tables)
+
+
+def _losses(
+    network: torch.nn.Module, dataset: Dataset, indices: np.ndarray, fold: int | None
+) -> pa.Table:
     predictions, targets = predictions_and_targets(network, dataset, indices)
     losses = (predictions - targets).square().mean(1)
     predictions = functional.normalize(predictions)
     targets = functional.normalize(targets)
-    ranks, candidates = _retrieval_ranks(predictions, targets)
+    ranks, candidates = retrieval_ranks(predictions, targets)
     store = dataset.store
     examples = store.rows([*_EXAMPLE_COLUMNS, *store.labels.names]).take(indices)
-    columns = {name: examples[name] for name in examples.column_names}
+    names = [*_EXAMPLE_COLUMNS, *internal.without_label_fold(store.labels.names)]
+    columns = dict(zip(names, examples.columns, strict=True))
+    columns["fold"] = pa.array([fold] * len(indices), pa.int32())
     columns["loss"] = losses.numpy()
     columns["cosine"] = (predictions * targets).sum(1).numpy()
     columns["rank"] = ranks
@@ -44,7 +77,7 @@ def held_out_losses(network: torch.nn.Module, dataset: Dataset, split: str) -> p
     return pa.table(columns)
 
 
-def _retrieval_ranks(
+def retrieval_ranks(
     predictions: torch.Tensor, targets: torch.Tensor
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return where each prediction ranks its own target in a random pool, and the pool's size.
@@ -63,3 +96,26 @@ def _retrieval_ranks(
         ranks[pool] = 1 + (is_as_near & is_rival).sum(1)
         pool_sizes[pool] = len(pool)
     return ranks, pool_sizes
+
+
+def train_loss(network: torch.nn.Module, dataset: Dataset) -> float:
+    sample = subsample_evenly(dataset.splits["train"], _TRAIN_LOSS_EXAMPLES)
+    predictions, targets = predictions_and_targets(network, dataset, sample)
+    return functional.mse_loss(predictions, targets).item()
+
+
+def has_losses(settings: FitMap) -> bool:
+    """Return whether the table of losses is whole, and has the map's present name."""
+    try:
+        return internal.read_parquet(settings.losses_file)["map"][0].as_py() == settings.label
+    except (PscError, KeyError):
+        return False
+
+
+def write_losses(losses: pa.Table, settings: FitMap, header: MapHeader, leaks: int) -> None:
+    table = losses.add_column(0, "map", pa.repeat(settings.label, len(losses)))
+    recorded = header.settings | header.recipe | {"folds": header.folds, "leaked": leaks}
+    recorded["model"] = {"name": header.model.name, "revision": header.model.revision}
+    methods = {settings.label: describe_map(header.inputs.reads)}
+    provenance = kit.Provenance(format="losses", settings=recorded, methods=methods)
+    kit.write_table(settings.losses_file, [table], table.schema, provenance)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from psc_core import (
@@ -24,20 +24,17 @@ from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER
 from psc_maps.features.context import CONTEXT_VECTORS
 from psc_maps.features.dataset import Dataset
 from psc_maps.features.embeddings import Embeddings
-from psc_maps.features.sampling import subsample_evenly
+from psc_maps.fit.cross_validation import plan_cross_validation
 from psc_maps.fit.epochs import EPOCHS_FORMAT
-from psc_maps.fit.held_out import held_out_losses, predictions_and_targets
-from psc_maps.fit.network import fit_network
-from psc_maps.fit.store_checks import count_leaks, require_trainable
+from psc_maps.fit.held_out import has_losses, held_out_losses, train_loss, write_losses
+from psc_maps.fit.learning import learn_in_folds, learn_on_single_split
+from psc_maps.fit.store_checks import require_trainable, training_split, warn_of_leaks
 from psc_maps.fit.through_model import PromptTrainingConfig, train_prompt
-from psc_maps.map.checkpoint import Map, MapHeader, load_map
-from psc_maps.map.roles import describe_map
+from psc_maps.map.checkpoint import Map, read_map
+from psc_maps.map.header import MapHeader
 from psc_maps.map.soft_prompt import SoftPrompt
-from psc_maps.map.tensors import Tensors
 from psc_maps.old_formats import OLD_CONTEXT_FAULT, has_old_context
 from psc_maps.settings import FitMap, Inputs, Training
-
-_TRAIN_LOSS_EXAMPLES = 4096
 
 
 @dataclass(frozen=True)
@@ -55,16 +52,9 @@ def write_map(settings: FitMap) -> Map:
     """Fit the map, or finish what an earlier run has left, and return it."""
     job = _resolve(settings)
     output = Path(settings.output)
-    leaks = count_leaks(job.store)
-    if leaks:
-        kit.note(
-            f"Warning: {leaks:,} held-out examples of {job.store.path} share a prompt with the "
-            "training split. That leak flatters the map. A new capture splits by prompt, or by "
-            "`group`."
-        )
     with internal.lock(output):
         internal.clear_damaged_tensors(output)
-        fitted = _reuse_map(job, leaks) if output.exists() else _fit_new_map(job, leaks)
+        fitted = _reuse_map(job) if output.exists() else _fit_new_map(job)
         settings.resume_file.unlink(missing_ok=True)
         settings.soft_prompt_resume_file.unlink(missing_ok=True)
     return fitted
@@ -75,13 +65,20 @@ def map_status(settings: FitMap) -> str:
     output = Path(settings.output)
     if not output.exists():
         return "its fit is not finished"
-    header = load_map(output).header
-    header.require_same(_resolve(settings).provenance, output)
+    header = read_map(output).header
+    _require_same(header, _resolve(settings))
     if has_old_context(header.inputs.reads, header.context_vectors):
         return OLD_CONTEXT_FAULT
-    if not _has_losses(settings):
+    if not has_losses(settings):
         return f"{settings.losses_file} has to be written"
     return ""
+
+
+def _require_same(header: MapHeader, job: _Job) -> None:
+    """Refuse a map of other settings. Its folds count as they came out, and unset means any."""
+    as_fitted = header.settings | {"folds": header.folds if job.settings.folds else None}
+    header = header.model_copy(update={"settings": as_fitted})
+    header.require_same(job.provenance, Path(job.settings.output))
 
 
 def _resolve(settings: FitMap) -> _Job:
@@ -112,50 +109,51 @@ def _open_studied_model(store: Store, settings: FitMap) -> LanguageModel:
     return Subject.of(store, spec).model
 
 
-def _reuse_map(job: _Job, leaks: int) -> Map:
+def _reuse_map(job: _Job) -> Map:
     """Open the map that is there already, and write its losses again if they are lost."""
     output = Path(job.settings.output)
-    fitted = replace(load_map(output), device=job.settings.device)
+    fitted = replace(read_map(output), device=job.settings.device)
     header = fitted.header
-    header.require_same(job.provenance, output)
+    _require_same(header, job)
     if has_old_context(header.inputs.reads, header.context_vectors):
         kit.note(f"Warning: keeping {output}, but {OLD_CONTEXT_FAULT}. Delete it, or use --redo.")
-    if not _has_losses(job.settings):
+    leaks = warn_of_leaks(job.store, fitted.folds)
+    if not has_losses(job.settings):
         embeddings = _embed_store(job, fitted.autoencoder, header.inputs, header.context_vectors)
         dataset = Dataset(job.store, header.inputs, embeddings, (fitted.inputs, fitted.targets))
-        _write_losses(_measure_losses(fitted.network, dataset), job.settings, header, leaks)
+        losses = held_out_losses(fitted.network, dataset, fitted.fold_maps)
+        write_losses(losses, job.settings, header, leaks)
     return fitted
 
 
-def _fit_new_map(job: _Job, leaks: int) -> Map:
+def _fit_new_map(job: _Job) -> Map:
     settings, store = job.settings, job.store
     inputs = settings.inputs or Inputs()
     training = settings.training or Training()
     if inputs.parts == "both" and not any(site.startswith("attn") for site in store.sites):
         inputs = replace(inputs, parts="blocks")
-    require_trainable(store, inputs, training.limit)
+    require_trainable(store, inputs)
     device = kit.find_device(torch, settings.device)
+    plan = plan_cross_validation(store, settings, inputs, device)
+    train = plan.learnt if plan else training_split(store, training.limit)
+    leaks = warn_of_leaks(store, plan.folds if plan else None)
 
     autoencoder: Autoencoder = job.autoencoder_recipe.build_on(settings.device)
-    user_chose_encoder = "encoder" in (settings.options or {})
-    if autoencoder.encoder == internal.MULTILINGUAL_ENCODER and not user_chose_encoder:
-        name = job.autoencoder_recipe.name
-        kit.note(f"The references are mostly not English, so {name} uses {autoencoder.encoder}.")
     embeddings = _embed_store(job, autoencoder, inputs, len(CONTEXT_VECTORS))
-    if embeddings.truncated:
-        kit.note(f"The encoder reads only the start of {embeddings.truncated:,} long references.")
-    if autoencoder.encoder == DEFAULT_ENCODER:
-        _warn_of_other_scripts(store.rows(["reference"])["reference"].to_pylist())
-
-    dataset = Dataset(store, inputs, embeddings, limit=training.limit)
-    fit = fit_network(dataset, settings, device, job.provenance)
+    _remark_on_encoder(job, autoencoder, embeddings)
+    dataset = Dataset(store, inputs, embeddings, train=train)
+    if plan:
+        fit = learn_in_folds(dataset, autoencoder, settings, device, plan)
+    else:
+        fit = learn_on_single_split(dataset, autoencoder, settings, device, job.provenance)
+    dataset = fit.dataset
     soft_prompt = None
     soft_prompt_history: internal.History = []
     if training.soft_prompt:
         soft_prompt, soft_prompt_history = _train_soft_prompt(job, training)
 
-    losses = _measure_losses(fit.network, dataset)
-    validation = losses["validation"].to_pydict()
+    losses = held_out_losses(fit.network, dataset, fit.fold_maps)
+    validation = losses.filter(pc.field("split") == "validation").to_pydict()
     split_sizes = {split: len(indices) for split, indices in dataset.splits.items()}
     header = MapHeader(
         settings=job.provenance.settings,
@@ -165,6 +163,7 @@ def _fit_new_map(job: _Job, leaks: int) -> Map:
         history=fit.history,
         inputs=inputs,
         training=fit.training,
+        folds=plan.folds.count if plan else 1,
         autoencoder=job.autoencoder_recipe.name,
         autoencoder_options=job.autoencoder_recipe.options,
         encoder=job.encoder.name,
@@ -172,7 +171,7 @@ def _fit_new_map(job: _Job, leaks: int) -> Map:
         context_vectors=len(CONTEXT_VECTORS),
         data={"store": store.id, **split_sizes, "truncated": embeddings.truncated},
         held_out=store.held_out,
-        train_loss=_train_loss(fit.network, dataset),
+        train_loss=train_loss(fit.network, dataset),
         validation_loss=np.mean(validation["loss"]),
         validation_retrieval=np.mean(np.equal(validation["rank"], 1)),
         retrieval_candidates=max(validation["candidates"]),
@@ -183,12 +182,13 @@ def _fit_new_map(job: _Job, leaks: int) -> Map:
         network=fit.network.cpu(),
         inputs=dataset.input_normalizer,
         targets=dataset.target_normalizer,
-        autoencoder_state=_fit_autoencoder(autoencoder, dataset),
+        autoencoder_state=fit.autoencoder_state,
         soft_prompt=soft_prompt,
-        trained_on=store.training_prompts(),
+        trained_on=frozenset(plan.folds.of_prompt) if plan else store.training_prompts(),
         device=settings.device,
+        fold_maps=fit.fold_maps,
     )
-    _write_losses(losses, settings, header, leaks)
+    write_losses(losses, settings, header, leaks)
     fitted.save(Path(settings.output))
     return fitted
 
@@ -201,6 +201,17 @@ def _embed_store(
         context_vectors = 0
     encoder = encoder_identity(autoencoder, job.autoencoder_recipe)
     return Embeddings(job.store, autoencoder, encoder, context_vectors)
+
+
+def _remark_on_encoder(job: _Job, autoencoder: Autoencoder, embeddings: Embeddings) -> None:
+    user_chose_encoder = "encoder" in (job.settings.options or {})
+    if autoencoder.encoder == internal.MULTILINGUAL_ENCODER and not user_chose_encoder:
+        name = job.autoencoder_recipe.name
+        kit.note(f"The references are mostly not English, so {name} uses {autoencoder.encoder}.")
+    if embeddings.truncated:
+        kit.note(f"The encoder reads only the start of {embeddings.truncated:,} long references.")
+    if autoencoder.encoder == DEFAULT_ENCODER:
+        _warn_of_other_scripts(job.store.rows(["reference"])["reference"].to_pylist())
 
 
 def _warn_of_other_scripts(references: list[str]) -> None:
@@ -227,47 +238,3 @@ def _train_soft_prompt(job: _Job, training: Training) -> tuple[SoftPrompt, inter
     soft_prompt = SoftPrompt(job.store.model)
     config = PromptTrainingConfig(epochs=training.soft_prompt)
     return soft_prompt, train_prompt(lessons, model, soft_prompt, config)
-
-
-def _fit_autoencoder(autoencoder: Autoencoder, dataset: Dataset) -> Tensors:
-    """Return what the autoencoder wants to keep of the training paragraphs."""
-    if not autoencoder.memory:
-        return {}
-    indices = subsample_evenly(dataset.splits["train"], autoencoder.memory)
-    texts = dataset.store.rows(["reference"])["reference"].take(indices).to_pylist()
-    state = autoencoder.fit(texts, dataset.raw_targets(indices).numpy())
-    return {name: torch.tensor(array) for name, array in state.items()}
-
-
-def _train_loss(network: torch.nn.Module, dataset: Dataset) -> float:
-    sample = subsample_evenly(dataset.splits["train"], _TRAIN_LOSS_EXAMPLES)
-    predictions, targets = predictions_and_targets(network, dataset, sample)
-    return torch.nn.functional.mse_loss(predictions, targets).item()
-
-
-def _measure_losses(network: torch.nn.Module, dataset: Dataset) -> dict[str, pa.Table]:
-    return {
-        split: held_out_losses(network, dataset, split)
-        for split in ("validation", "test")
-        if len(dataset.splits[split])
-    }
-
-
-def _has_losses(settings: FitMap) -> bool:
-    """Return whether the table of losses is whole, and has the map's present name."""
-    try:
-        return internal.read_parquet(settings.losses_file)["map"][0].as_py() == settings.label
-    except (PscError, KeyError):
-        return False
-
-
-def _write_losses(
-    losses: dict[str, pa.Table], settings: FitMap, header: MapHeader, leaks: int
-) -> None:
-    table = pa.concat_tables(losses.values())
-    table = table.add_column(0, "map", pa.repeat(settings.label, len(table)))
-    recorded = header.settings | header.recipe | {"leaked": leaks}
-    recorded["model"] = {"name": header.model.name, "revision": header.model.revision}
-    methods = {settings.label: describe_map(header.inputs.reads)}
-    provenance = kit.Provenance(format="losses", settings=recorded, methods=methods)
-    kit.write_table(settings.losses_file, [table], table.schema, provenance)

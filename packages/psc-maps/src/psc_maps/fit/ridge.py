@@ -9,12 +9,13 @@ import torch
 from psc_core import PscError
 from psc_core.internal import History
 from psc_maps.features.dataset import Dataset, InputsAndTargets
+from psc_maps.map.networks import linear_network
 from psc_maps.ridge import RELATIVE_PENALTIES
 from psc_maps.ridge.gram import GramSolver
 
 PATIENCE = 2
 """A search that pays for each penalty ends after this many have failed to beat the best."""
-_MIN_BLOCK_ROWS = 2048
+MIN_BLOCK_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -25,15 +26,31 @@ class RidgeFit:
     losses: dict[float, float]
 
     def network(self) -> torch.nn.Sequential:
-        width, outputs = self.weights.shape
-        layer = torch.nn.Linear(width, outputs)
-        layer.load_state_dict({"weight": self.weights.T, "bias": torch.zeros(outputs)})
-        return torch.nn.Sequential(layer)
+        return linear_network(self.weights)
 
-    def history(self) -> History:
-        return [
-            {"penalty": penalty, "validation_loss": loss} for penalty, loss in self.losses.items()
-        ]
+
+class PenaltySearch:
+    """The validation loss of each penalty that has been tried, in the order of trying."""
+
+    def __init__(self) -> None:
+        self.losses: dict[float, float] = {}
+
+    def add(self, penalty: float, loss: float) -> None:
+        self.losses[penalty] = loss
+
+    @property
+    def best(self) -> float:
+        if not self.losses:
+            raise singular_error()
+        return min(self.losses, key=lambda penalty: self.losses[penalty])
+
+    @property
+    def is_over(self) -> bool:
+        return self.best not in list(self.losses)[-PATIENCE:]
+
+
+def history_of(losses: dict[float, float]) -> History:
+    return [{"penalty": penalty, "validation_loss": loss} for penalty, loss in losses.items()]
 
 
 def penalties_to_try(dataset: Dataset, given: float | None) -> list[float]:
@@ -63,7 +80,7 @@ class _StoreRegression:
         return self._dataset.target_normalizer.apply_(self._dataset.raw_targets(self._train))
 
     def row_blocks(self) -> Iterator[InputsAndTargets]:
-        return self._dataset.read_split("ridge", "train", _MIN_BLOCK_ROWS)
+        return self._dataset.read_split("ridge", "train", MIN_BLOCK_ROWS)
 
     def column_blocks(self, with_validation: bool) -> Iterator[torch.Tensor]:
         if not with_validation:
@@ -82,7 +99,7 @@ def _try_all_at_once(
         if coefficients is not None:
             candidates[penalty] = solver.weights(coefficients).float().to(device)
     if not candidates:
-        raise _singular()
+        raise singular_error()
 
     losses = dict.fromkeys(candidates, 0.0)
     examples = len(dataset.splits["validation"])
@@ -98,27 +115,22 @@ def _try_in_turn(solver: GramSolver, dataset: Dataset, penalties: list[float]) -
     """Score each penalty as it is solved, which the dual form can, and stop when none gains."""
     # Reading whole rows also checks them. One NaN would spoil every loss unseen.
     targets = torch.cat([y for _, y in dataset.read_split("checking", "validation")])
-    losses: dict[float, float] = {}
+    search = PenaltySearch()
     best_coefficients = None
-    tries_since_best = 0
     for penalty in penalties:
         coefficients = solver.solve(penalty)
         if coefficients is None:
             break
         predictions = solver.predict_validation(coefficients)
-        loss = (predictions - targets.to(predictions.device)).square().mean().item()
-        if all(loss < earlier for earlier in losses.values()):
+        search.add(penalty, (predictions - targets.to(predictions.device)).square().mean().item())
+        if search.best == penalty:
             best_coefficients = coefficients.float()
-            tries_since_best = 0
-        else:
-            tries_since_best += 1
-        losses[penalty] = loss
-        if tries_since_best >= PATIENCE:
+        if search.is_over:
             break
     if best_coefficients is None:
-        raise _singular()
-    return RidgeFit(solver.weights(best_coefficients), losses)
+        raise singular_error()
+    return RidgeFit(solver.weights(best_coefficients), search.losses)
 
 
-def _singular() -> PscError:
+def singular_error() -> PscError:
     return PscError("Ridge is singular at this --penalty. Use a larger one, or leave it out.")

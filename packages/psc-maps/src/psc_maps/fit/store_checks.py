@@ -1,11 +1,14 @@
 """Checks that a store can give a map, and a fair one, before any fitting."""
 
-from psc_core import PscError, Store
-from psc_core.kit import require_sites
+import numpy as np
+
+from psc_core import Folds, PscError, Store
+from psc_core.kit import note, require_sites
+from psc_maps.features.sampling import draw_by_id
 from psc_maps.settings import Inputs
 
 
-def require_trainable(store: Store, inputs: Inputs, limit: int | None) -> None:
+def require_trainable(store: Store, inputs: Inputs) -> None:
     require_sites(inputs.sites(store.model.layers), store.sites, "The map")
     splits = store.rows(["split"])["split"].to_pylist()
     train = splits.count("train")
@@ -18,11 +21,35 @@ def require_trainable(store: Store, inputs: Inputs, limit: int | None) -> None:
             "Capture responses to more prompts, or use a larger --held-out. "
             "A corpus's column `group` overrides the grouping by prompt."
         )
-    if limit and not 2 <= limit <= train:
+
+
+def training_split(store: Store, limit: int | None) -> np.ndarray:
+    """Return the indices of the examples that a map with a single split learns from."""
+    table = store.rows(["example", "split"])
+    train = np.flatnonzero(table["split"].to_numpy() == "train")
+    if limit and not 2 <= limit <= len(train):
         raise PscError(
-            f"--limit is {limit:,}, but must be from 2 to the {train:,} training examples of "
+            f"--limit is {limit:,}, but must be from 2 to the {len(train):,} training examples of "
             f"{store.path}. Lower it, or capture more."
         )
+    return draw_by_id(train, table["example"].to_pylist(), limit)
+
+
+def warn_of_leaks(store: Store, folds: Folds | None) -> int:
+    """Return how many held-out examples a map has learnt the group or prompt of, and say so."""
+    if folds:
+        placements = folds.place(store)
+        documents = store.rows(["document"])["document"].to_pylist()
+        leaks = sum(placements[document].leaks for document in documents)
+    else:
+        leaks = count_leaks(store)
+    if leaks:
+        note(
+            f"Warning: {leaks:,} held-out examples of {store.path} share a prompt with examples "
+            "that the map learns from. That leak flatters the map. A new capture splits by prompt, "
+            "or by `group`."
+        )
+    return leaks
 
 
 def count_leaks(store: Store) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 from psc_core import PscError, Store
 from psc_core.kit import note, unknown
 from psc_maps.fit.pipeline import write_map
-from psc_maps.map.checkpoint import MapHeader
+from psc_maps.map.header import MapHeader
 from psc_maps.settings import FitMap, Inputs, Training
 
 
@@ -51,6 +51,11 @@ def sweep_maps(
             training=replace(training or Training(), **training_choices),
             **shared,
         )
+        fits[path].check()
+
+    # A map with folds has learnt from more than one without, so the two cannot be ranked together.
+    if not all((settings.training or Training()).is_plain_ridge for settings in fits.values()):
+        fits = {path: replace(settings, folds=1) for path, settings in fits.items()}
 
     headers = {}
     for number, (path, settings) in enumerate(fits.items(), 1):

@@ -2,22 +2,21 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from psc_core import Autoencoder, Context, PscError
+from psc_core import Autoencoder, Context, Folds, PscError
 from psc_core.internal import (
-    CheckpointHeader,
     Displayed,
-    History,
     damaged,
     hub_file,
     loading,
     read_checkpoint,
+    report_learnt_prompts,
     write_checkpoint,
 )
 from psc_core.kit import Floats, Recipe, find_device
@@ -25,63 +24,23 @@ from psc_maps.autoencoders.loading import encoder_identity
 from psc_maps.features.context import TextEmbedder, VisibleText
 from psc_maps.features.inputs import build_inputs
 from psc_maps.features.normalizer import Normalizer
+from psc_maps.map.fold_maps import FOLDS_PREFIX, FoldMaps, rows_by_fold
+from psc_maps.map.header import MapHeader
 from psc_maps.map.networks import build_network, predict
 from psc_maps.map.soft_prompt import SoftPrompt
 from psc_maps.map.tensors import Tensors, as_arrays, as_tensors, with_prefix, without_prefix
-from psc_maps.old_formats import upgrade_map_header
-from psc_maps.settings import Inputs, Training
 
 _HUB_ADDRESS = re.compile(
     r"hf:/+(?P<repository>[^/]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?P<file>.+)"
 )
 
 
-class MapHeader(CheckpointHeader):
-    """What a map records beyond any checkpoint. Its `history` is by penalty or by epoch."""
-
-    noun = "map"
-    command = "psc map fit"
-
-    format: str = "map"
-    inputs: Inputs
-    training: Training
-    autoencoder: str
-    autoencoder_options: dict[str, Any]
-    encoder: str
-    encoder_revision: str | None
-    context_vectors: int
-    """How many vectors stand for the context, if the map reads that."""
-    data: dict[str, int | str]
-    """The store, the examples in each split, and how many references the encoder cut short."""
-    held_out: float | None
-    """The store's share of test groups."""
-    train_loss: float
-    validation_loss: float
-    """Mean squared error on normalised targets, whatever the loss. Guessing the mean gives 1."""
-    validation_retrieval: float
-    """How often the nearest of `retrieval_candidates` validation references is the right one."""
-    retrieval_candidates: int
-    soft_prompt_history: History
-    """The soft prompt's cross-entropy per token, by epoch."""
-
-    @classmethod
-    def upgrade(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return upgrade_map_header(fields)
-
-    @property
-    def recipe(self) -> dict[str, Any]:
-        """How the map was fitted. A map and its control must agree in this."""
-        return {
-            **vars(self.training),
-            "reads": self.inputs.reads,
-            "encoder": self.encoder,
-            "context_vectors": self.context_vectors,
-        }
-
-
 @dataclass(repr=False)
 class Map(Displayed):
-    """A fitted map: `predict` gives vectors, and its `autoencoder` decodes them."""
+    """A fitted map: `predict` gives vectors, and its `autoencoder` decodes them.
+
+    A cross-validated map has learnt from its whole store, and holds a map for each fold as well.
+    """
 
     header: MapHeader
     network: torch.nn.Sequential
@@ -94,6 +53,30 @@ class Map(Displayed):
     """The `prompt_key` of each training document."""
     device: str = "auto"
     """Where the network and the autoencoder compute."""
+    fold_maps: FoldMaps | None = None
+    _of_fold: dict[int, "Map"] = field(default_factory=dict, init=False)
+
+    @property
+    def folds(self) -> Folds | None:
+        """Which groups and prompts are in each fold, or None if the map has a single split."""
+        return self.fold_maps.folds if self.fold_maps else None
+
+    def for_fold(self, fold: int) -> "Map":
+        """Return the map that has learnt nothing from this fold, and nor has its autoencoder."""
+        if not self.fold_maps or not 0 <= fold < self.header.folds:
+            raise PscError(f"The map has no fold {fold}: it has {_described(self.header.folds)}.")
+        if fold not in self._of_fold:
+            ridge_map = self.fold_maps.ridge_map(fold)
+            self._of_fold[fold] = replace(
+                self,
+                network=ridge_map.network,
+                inputs=ridge_map.inputs,
+                targets=ridge_map.targets,
+                autoencoder_state=self.fold_maps.autoencoder_state(fold),
+                trained_on=self.fold_maps.folds.prompts_outside(fold),
+                fold_maps=None,
+            )
+        return self._of_fold[fold]
 
     def facts(self) -> dict[str, str]:
         header = self.header
@@ -103,7 +86,7 @@ class Map(Displayed):
             "model": f"{model.name} ({model.revision[:12]}, {model.dtype})",
             "inputs": f"{_listed(vars(header.inputs))}: {len(self.inputs.mean):,} wide",
             "autoencoder": f"{header.autoencoder} ({header.encoder})",
-            "fit": f"{header.training.kind}, {header.training.loss}",
+            "fit": f"{header.training.kind}, {header.training.loss}, {_described(header.folds)}",
             "data": _listed(header.data),
             "train_loss": f"{header.train_loss:.4f}",
             "validation_loss": f"{header.validation_loss:.4f}",
@@ -136,12 +119,18 @@ class Map(Displayed):
         texts = [VisibleText.of(context) for context in contexts]
         return TextEmbedder(self.autoencoder).embed_contexts(texts, self.header.context_vectors)
 
-    @torch.no_grad()
-    def predict(self, activations: Floats | None, context: Floats | None = None) -> Floats:
+    def predict(
+        self,
+        activations: Floats | None,
+        context: Floats | None = None,
+        folds: Sequence[int | None] | None = None,
+    ) -> Floats:
         """Return `[examples, width]` embeddings of the coming paragraphs.
 
         `activations` is `[examples, sites, d_model]` at `header.sites`. A map that reads the
-        context takes what `encode_context` gives.
+        context takes what `encode_context` gives. A cross-validated map knows the examples that it
+        has learnt from by their inputs, and leaves each to its fold's map. With `folds` you say
+        which map each example gets, and None stands for the one on everything.
         """
         self._require_shapes(activations, context)
         header = self.header
@@ -149,9 +138,23 @@ class Map(Displayed):
         features = build_inputs(blocks, header.sites, activations, context)
         if features.shape[1] != len(self.inputs.mean):
             raise PscError("The map is damaged: its header describes other inputs than it takes.")
-        inputs = self.inputs.apply_(features)
+        if folds is None and self.fold_maps:
+            folds = self.fold_maps.recognise(features, self.inputs)
+        if folds is None:
+            return self._run(features).numpy()
+        if len(folds) != len(features):
+            raise PscError(f"There are {len(features)} examples, but {len(folds)} `folds`.")
+        vectors = torch.empty(len(features), len(self.targets.mean))
+        for fold, rows in rows_by_fold(folds).items():
+            of_fold = self if fold is None else self.for_fold(fold)
+            vectors[rows] = of_fold._run(features[rows])
+        return vectors.numpy()
+
+    @torch.no_grad()
+    def _run(self, features: torch.Tensor) -> torch.Tensor:
+        """Return the vectors for `[examples, width]` features, which are overwritten."""
         network = self.network.to(find_device(torch, self.device))
-        return self.targets.undo(predict(network, inputs)).numpy()
+        return self.targets.undo(predict(network, self.inputs.apply_(features)))
 
     def _require_shapes(self, activations: Floats | None, context: Floats | None) -> None:
         header = self.header
@@ -176,7 +179,13 @@ class Map(Displayed):
         tensors |= with_prefix("autoencoder", self.autoencoder_state)
         if self.soft_prompt:
             tensors |= with_prefix("soft_prompt", self.soft_prompt.state_dict())
+        if self.fold_maps:
+            tensors |= self.fold_maps.tensors()
         write_checkpoint(path, self.header, as_arrays(tensors), self.trained_on)
+
+
+def _described(folds: int) -> str:
+    return f"{folds} folds" if folds > 1 else "a single split"
 
 
 def _listed(values: Mapping[str, Any]) -> str:
@@ -185,8 +194,17 @@ def _listed(values: Mapping[str, Any]) -> str:
 
 def load_map(source: str | Path) -> Map:
     """Open a map from a path, or from the hub as `hf://owner/repository[@revision]/file`."""
+    fitted = read_map(source)
+    if fitted.fold_maps:
+        # It has learnt from the test split too. A decoder that ignores its folds has a leak.
+        report_learnt_prompts(fitted.trained_on)
+    return fitted
+
+
+def read_map(source: str | Path) -> Map:
+    """Open a map for psc's own use, which takes care of its folds."""
     path = _local_file(Path(source))
-    checkpoint = read_checkpoint(path, MapHeader)
+    checkpoint = read_checkpoint(path, MapHeader, lambda name: not name.startswith(FOLDS_PREFIX))
     header = checkpoint.header
     tensors = as_tensors(checkpoint.tensors)
     try:
@@ -208,6 +226,7 @@ def load_map(source: str | Path) -> Map:
         autoencoder_state=without_prefix("autoencoder", tensors),
         soft_prompt=soft_prompt,
         trained_on=checkpoint.trained_on,
+        fold_maps=FoldMaps.in_file(path) if header.folds > 1 else None,
     )
 
 

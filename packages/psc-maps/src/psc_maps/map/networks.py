@@ -24,6 +24,15 @@ def build_network(training: Training, inputs: int, outputs: int) -> nn.Sequentia
     )
 
 
+def linear_network(weights: torch.Tensor) -> nn.Sequential:
+    """Return the network that multiplies by `[inputs, outputs]` weights."""
+    inputs, outputs = weights.shape
+    layer = nn.Linear(inputs, outputs, device="meta")
+    state = {"weight": weights.T.float().contiguous(), "bias": torch.zeros(outputs)}
+    layer.load_state_dict(state, assign=True)
+    return nn.Sequential(layer)
+
+
 def predict(network: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
     """Run the network on its own device. The inputs and the result are on the CPU."""
     device = next(network.parameters()).device

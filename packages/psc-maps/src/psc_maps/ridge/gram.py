@@ -46,16 +46,33 @@ def gram_bytes(rows: int, validation_rows: int, width: int) -> int:
     return 20 * width**2
 
 
+def exact_device(device: torch.device) -> torch.device:
+    """Return where to solve, which needs float64: on the device if it has that, or on the CPU."""
+    return device if has_dtype(torch, device, torch.double) else torch.device("cpu")
+
+
+def solve_ridge(
+    gram: torch.Tensor, right_side: torch.Tensor, penalty: float
+) -> torch.Tensor | None:
+    """Return the coefficients, or None if the penalty is lost in the Gram matrix's rounding."""
+    # The penalty goes on and off in place, since a copy would take as much memory again.
+    diagonal = gram.diagonal().clone()
+    gram.diagonal().add_(penalty)
+    factor, failed = torch.linalg.cholesky_ex(gram)
+    gram.diagonal().copy_(diagonal)
+    if failed:
+        return None
+    halfway = torch.linalg.solve_triangular(factor, right_side, upper=False)
+    return torch.linalg.solve_triangular(factor.mT, halfway, upper=True)
+
+
 class GramSolver:
     """Builds the Gram matrix once. `solve` gives a penalty's coefficients, and `weights` its W."""
 
     def __init__(self, regression: Regression, device: torch.device) -> None:
         self._regression = regression
         self._device = device
-        # The products run on the device. The solution needs float64, and so may need the CPU.
-        self._exact_device = device
-        if not has_dtype(torch, device, torch.double):
-            self._exact_device = torch.device("cpu")
+        self._exact_device = exact_device(device)
         self.is_dual = is_dual(regression.rows, regression.width)
         if self.is_dual:
             self._multiply_rows()
@@ -91,15 +108,7 @@ class GramSolver:
 
     def solve(self, penalty: float) -> torch.Tensor | None:
         """Return the coefficients, or None if the penalty is lost in the Gram matrix's rounding."""
-        # The penalty goes on and off in place, since a copy would take as much memory again.
-        diagonal = self._gram.diagonal().clone()
-        self._gram.diagonal().add_(penalty)
-        factor, failed = torch.linalg.cholesky_ex(self._gram)
-        self._gram.diagonal().copy_(diagonal)
-        if failed:
-            return None
-        halfway = torch.linalg.solve_triangular(factor, self._right_side, upper=False)
-        return torch.linalg.solve_triangular(factor.mT, halfway, upper=True)
+        return solve_ridge(self._gram, self._right_side, penalty)
 
     def weights(self, coefficients: torch.Tensor) -> torch.Tensor:
         """Return W `[width, outputs]` on the CPU. In the dual form that takes a pass over X."""

@@ -6,7 +6,8 @@ from pathlib import Path
 from psc_core import internal, kit
 from psc_maps.autoencoders.loading import load_autoencoder
 from psc_maps.fit.pipeline import map_status, write_map
-from psc_maps.map.checkpoint import Map, MapHeader
+from psc_maps.map.checkpoint import Map
+from psc_maps.map.header import MapHeader
 from psc_maps.settings import FitMap, Inputs, Training
 
 _EMBEDDING_WIDTH = 1024
@@ -36,6 +37,7 @@ class FitMapPlan(kit.Plan[FitMap, Map]):
         return [self.settings.losses_file]
 
     def check(self) -> None:
+        self.settings.check()
         if self.settings.autoencoder:
             load_autoencoder(self.settings.autoencoder, **(self.settings.options or {}))
 
@@ -65,6 +67,8 @@ class FitMapPlan(kit.Plan[FitMap, Map]):
             weights = (input_width + training.hidden + _EMBEDDING_WIDTH) * training.hidden
         else:
             weights = input_width * _EMBEDDING_WIDTH
+        if self.settings.is_cross_validated:  # A fold's weights take half the bytes.
+            weights += weights * (self.settings.folds or internal.FOLDS) // 2
         cached_embeddings = size.examples * _EMBEDDING_WIDTH
         return _BYTES_PER_WEIGHT * (weights + cached_embeddings)
 
@@ -75,6 +79,7 @@ def print_losses(headers: Mapping[Path, MapHeader]) -> None:
         [
             path.stem,
             header.training.kind,
+            header.folds,
             header.train_loss,
             header.validation_loss,
             header.validation_retrieval,
@@ -82,7 +87,8 @@ def print_losses(headers: Mapping[Path, MapHeader]) -> None:
         ]
         for path, header in headers.items()
     ]
-    kit.print_table(["map", "kind", "train loss", "validation loss", "retrieval", "among"], rows)
+    columns = ["map", "kind", "folds", "train loss", "validation loss", "retrieval", "among"]
+    kit.print_table(columns, rows)
     if all(header.validation_loss >= 1 for header in headers.values()):
         kit.note("A loss of 1 is about what guessing the mean gives. More documents would help.")
 
