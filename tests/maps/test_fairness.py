@@ -43,9 +43,8 @@ def test_responses_to_one_prompt_share_a_split_and_never_swap_activations(psc, l
         prompts[one.place.row] != prompts[one.donor.row]
         for one in select(Store("s"), "test", None, "across", 0)
     )
-    assert (
-        "leak" not in psc("map", "fit", "s", "-o", "m.safetensors", "--autoencoder", "hashed").err
-    )
+    fit = "map", "fit", "s", "--autoencoder", "hashed", "--folds", 1
+    assert "leak" not in psc(*fit, "-o", "m.safetensors").err
     words = "decode", "s", "-d", "map", "-O", "checkpoint=m.safetensors"
     assert "leak" not in psc(*words, "-o", "test.jsonl").err
     assert "That leak flatters it" in psc(*words, "-o", "all.jsonl", "--split", "all").err

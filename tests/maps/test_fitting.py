@@ -22,8 +22,11 @@ ALL = Inputs(layers="0-1")
 
 @pytest.fixture
 def fit(planted, tmp_path):
+    """Fits a map on the store's single split."""
+
     def run(name="map", store=planted, **settings):
-        return fit_map(store, tmp_path / f"{name}.safetensors", autoencoder="hashed", **settings)
+        output = tmp_path / f"{name}.safetensors"
+        return fit_map(store, output, autoencoder="hashed", folds=1, **settings)
 
     return run
 

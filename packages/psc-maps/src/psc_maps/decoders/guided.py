@@ -32,7 +32,7 @@ from psc_core.internal import SLOT
 from psc_core.kit import Floats, build_carrier, site_index
 from psc_maps.autoencoders.vocabulary import Vocabulary
 from psc_maps.decoders.drafts import best_drafts
-from psc_maps.decoders.map import load_map_of, provenance_of
+from psc_maps.decoders.map import load_map_of, prompts_learnt_by, provenance_of
 from psc_maps.features.inputs import build_inputs
 from psc_maps.map.soft_prompt import soft_request
 
@@ -77,7 +77,7 @@ class Guided(Decoder):
         if self.map.header.inputs.reads != "activations":
             raise PscError(f"guided reads only activations, but {checkpoint} needs the context.")
         self.provenance = provenance_of(self.map, None)
-        self.trained_on = self.map.trained_on
+        self.trained_on = prompts_learnt_by(self.map, subject)
         self.folds = self.map.folds
         self.drafts = drafts
         self.keywords = keywords

@@ -1,6 +1,6 @@
 """The AutoEncoder Map ParaScope, and the ceiling that its autoencoder sets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,11 @@ def load_map_of(subject: Subject, checkpoint: Path) -> Map:
             "more. If they share documents, the map was fitted on some that are held out here."
         )
     return fitted
+
+
+def prompts_learnt_by(fitted: Map, subject: Subject) -> Collection[str]:
+    """Return a map's training prompts. One that records none is taken to be of this store."""
+    return fitted.trained_on or subject.training_prompts()
 
 
 def provenance_of(fitted: Map, autoencoder: Autoencoder | None) -> dict[str, Any]:
@@ -91,7 +96,7 @@ class MapDecoder(Decoder):
         reads = header.inputs.reads
         self.reads = ("activations", "context") if reads == "both" else (reads,)
         self.sites = header.sites
-        self.trained_on = self.map.trained_on
+        self.trained_on = prompts_learnt_by(self.map, subject)
         self.folds = self.map.folds
         self.provenance = provenance_of(self.map, self.autoencoder)
         self.label = "map" if reads == "activations" else f"map-{reads}"
@@ -133,7 +138,7 @@ class AutoDecoded(Decoder):
             self._of_map = _FoldAutoencoders(fitted, options)
             self._autoencoder = self._of_map.whole
             if self._autoencoder.memory:
-                self.trained_on = fitted.trained_on
+                self.trained_on = prompts_learnt_by(fitted, subject)
                 self.folds = fitted.folds
         else:
             language = language_of(subject.training_paragraphs())

@@ -56,7 +56,7 @@ def plan_cross_validation(
         plan = _divide(store, internal.FOLDS, training.limit)
         _require_memory(plan, len(plan.learnt), allowed_bytes(settings.memory, device))
     except _NoFoldsError as error:
-        kit.note(f"The map has a single split. {internal.first_line(error)}")
+        kit.note(f"The map has a single split. {kit.first_line(error)}")
         return None
     return plan
 

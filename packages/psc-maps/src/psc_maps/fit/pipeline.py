@@ -75,9 +75,9 @@ def map_status(settings: FitMap) -> str:
 
 
 def _require_same(header: MapHeader, job: _Job) -> None:
-    """Refuse a map of other settings. Its folds count as they came out, and unset means any."""
-    as_fitted = header.settings | {"folds": header.folds if job.settings.folds else None}
-    header = header.model_copy(update={"settings": as_fitted})
+    """Refuse a map of other settings. One that came out with the folds asked for will do."""
+    if job.settings.folds:
+        header = header.model_copy(update={"settings": header.settings | {"folds": header.folds}})
     header.require_same(job.provenance, Path(job.settings.output))
 
 

@@ -40,7 +40,7 @@ class FoldMaps:
     """For each fold, the map that was kept from it. Each is read when it is first needed."""
 
     def __init__(self, read: Callable[[str], Tensors]) -> None:
-        """`read` gives the tensors whose names start with a prefix, each by the rest of its name."""
+        """`read` gives the tensors under a prefix, each by the rest of its name."""
         self._read = read
 
     @classmethod

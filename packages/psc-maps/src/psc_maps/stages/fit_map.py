@@ -37,7 +37,7 @@ class FitMapPlan(kit.Plan[FitMap, Map]):
         return [self.settings.losses_file]
 
     def check(self) -> None:
-        self.settings.check()
+        super().check()
         if self.settings.autoencoder:
             load_autoencoder(self.settings.autoencoder, **(self.settings.options or {}))
 
