@@ -13,7 +13,9 @@ OLD_CONTEXT_FAULT = (
 
 def upgrade_map_header(fields: dict[str, Any]) -> dict[str, Any]:
     """Fill in the fields that a map's header lacks if it was written before they existed."""
-    if fields.get("version") != 1:  # A later header has them all, unless it is damaged.
+    if "folds" not in fields["settings"]:
+        fields = {"folds": 1} | fields
+    if fields.get("version") != 1:  # A later header has the others, unless it is damaged.
         return fields
     implied: dict[str, Any] = {
         "held_out": None,

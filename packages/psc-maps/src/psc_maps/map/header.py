@@ -16,7 +16,7 @@ class MapHeader(CheckpointHeader):
     format: str = "map"
     inputs: Inputs
     training: Training
-    folds: int = 1
+    folds: int
     """How many fold maps the file holds beside the map on everything. 1 is the single split."""
     autoencoder: str
     autoencoder_options: dict[str, Any]
