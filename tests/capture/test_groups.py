@@ -6,7 +6,10 @@ from collections import defaultdict
 import pytest
 
 import psc_capture
+from psc_capture.settings import Capture
+from psc_capture.stages import CapturePlan
 from psc_core import PscError, Store, read_corpus
+from psc_core.corpus import reader
 from psc_core.corpus.reader import Corpus
 from psc_core.store.leaks import find_leak
 from support.manual import ROOT
@@ -148,3 +151,19 @@ def test_shots_that_were_stored_as_examples_leak(tmp_path, smollm3):
 
 def test_a_store_of_format_1_has_groups_that_do_not_leak():
     assert find_leak(Store(ROOT / "tests/releases/1/store")) is None
+
+
+def test_a_stored_label_keeps_a_name_that_psc_has_since_taken(tmp_path, smollm3, monkeypatch):
+    path = write(tmp_path, [plain("Ask", fold=3)])
+    with monkeypatch.context() as earlier:
+        earlier.setattr(reader, "RESULT_COLUMNS", reader.RESULT_COLUMNS - {"fold"})
+        psc_capture.capture(path, smollm3, tmp_path / "store")
+    assert psc_capture.capture(path, smollm3, tmp_path / "store")
+    assert Store(tmp_path / "store").labels.names == ["fold"]
+
+
+def test_a_study_refuses_a_missing_column_before_it_generates(tmp_path):
+    plan = CapturePlan(Capture(tmp_path / "corpus.jsonl", "model", tmp_path / "s", group="topic"))
+    plan.check_labels([{"topic": "tides"}])
+    with pytest.raises(PscError, match="Unknown column for --group 'topic'"):
+        plan.check_labels([{"subject": "tides"}])

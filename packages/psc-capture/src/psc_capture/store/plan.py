@@ -33,7 +33,13 @@ class StorePlan:
 
     def __init__(self, stage: Capture) -> None:
         self.stage = stage
-        self.corpus = internal.Corpus(stage.corpus, stage.column, group=stage.group)
+        earlier = internal.read_manifest(Path(stage.output))
+        self.corpus = internal.Corpus(
+            stage.corpus,
+            stage.column,
+            group=stage.group,
+            stored_labels=earlier.labels if earlier else (),
+        )
         content = internal.digest_all(
             document.content() for row in self._rows() for document in row
         )
@@ -43,7 +49,6 @@ class StorePlan:
         self.spec = ModelSpec.of(stage.model)
         self.info = load_model(self.spec).info
         layers = stage.layers and kit.parse_layers(stage.layers, self.info.layers)
-        earlier = internal.read_manifest(Path(stage.output))
         self.survey = self._survey(takes_fingerprints=earlier is not None)
 
         # Finding a model's sites needs its weights, so they are taken from the store if it exists.

@@ -1,7 +1,7 @@
 """Prompts and corpora: from the rows of a user's table to documents, with ids and groups."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from itertools import repeat
 from os import PathLike
@@ -71,6 +71,7 @@ class Corpus:
 
     With `prompts`, a row is one document whose response has yet to be written. `group` names a
     column that says which rows belong together. A few-shot example's response is no document.
+    The `stored_labels` of a store that exists keep their names, even if psc has since taken one.
     """
 
     def __init__(
@@ -79,6 +80,7 @@ class Corpus:
         column: str = "prompt",
         prompts: bool = False,
         group: str | None = None,
+        stored_labels: Collection[str] = (),
     ) -> None:
         self.path = Path(path)
         self._group_column = GroupColumn(group, self.path) if group else None
@@ -91,7 +93,7 @@ class Corpus:
             self._labels = Labels(self.path, columns - {"completion"}, taken)
         else:
             columns |= {"reasoning", "reasoning_content"}
-            self._labels = Labels(self.path, columns, RESULT_COLUMNS)
+            self._labels = Labels(self.path, columns, RESULT_COLUMNS - set(stored_labels))
 
     @cached_property
     def _placements(self) -> list[Placement]:
