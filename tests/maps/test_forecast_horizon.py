@@ -10,11 +10,10 @@ import pytest
 import psc_capture
 from psc_capture.store import plan
 from psc_core import Division, Example, Generation, PscError, Store, load_model
-from psc_maps.forecasts import steering
 from psc_maps.forecasts.built_in import built_in
 from psc_maps.forecasts.labels import LabelledStore
 from psc_maps.forecasts.outcomes import read_outcomes
-from psc_maps.forecasts.settings import Steering
+from psc_maps.forecasts.steered_text import SteeredBoundary, future_after_push
 from psc_maps.forecasts.target import HoldOut, Target
 
 UNITS = ["I read it.", "Wait, no.", "# Plan", "That is fine, and so we go on."]
@@ -228,9 +227,9 @@ def test_steering_does_not_count_cut_text_as_finished(smollm3, outcome):
 
     def measure(name, finished):
         generation = Generation(text=text, tokens=tokens, finished=finished)
-        limit = Steering(max_new_tokens=len(tokens) + finished)
-        boundary = steering._Boundary(example, example)
-        future = steering._future(model, Division(), boundary, generation, limit)
+        limit = len(tokens) + finished
+        boundary = SteeredBoundary(example, example)
+        future = future_after_push(model, Division(), boundary, generation, limit)
         return built_in(name).measure(future).value
 
     assert (measure(outcome, True), measure(outcome, False)) == (True, False)

@@ -1,22 +1,15 @@
 """Whether the model uses a forecast's direction: push the stream along it, and see what changes."""
 
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import takewhile
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from psc_core import (
-    Division,
-    Document,
-    Example,
     Forecast,
-    Generation,
-    LanguageModel,
     PscError,
     Request,
     Sampling,
@@ -26,12 +19,12 @@ from psc_core import (
     internal,
     kit,
 )
-from psc_maps.forecasts.built_in import NAMES, BuiltIn, Future, answer_text, built_in
+from psc_maps.forecasts.built_in import NAMES, BuiltIn, built_in
 from psc_maps.forecasts.grading.grader import has_gold
 from psc_maps.forecasts.labels import LabelledStore, require_label
 from psc_maps.forecasts.roles import describe_pushes, random_pushes
 from psc_maps.forecasts.settings import FitForecast, Steering
-from psc_maps.forecasts.token_places import TokenPlaces
+from psc_maps.forecasts.steered_text import SteeredBoundary, future_after_push
 
 _EXAMPLES_PER_PART = 32
 _SCHEMA = pa.schema(
@@ -125,16 +118,7 @@ def _output(settings: FitForecast, steering: Steering, forecast: Forecast) -> in
     return internal.TableOutput(settings.steering_file, _SCHEMA, provenance, _EXAMPLES_PER_PART)
 
 
-@dataclass(frozen=True)
-class _Boundary:
-    """An example to steer at."""
-
-    example: Example
-    first: Example
-    """The first example of its document, where the response starts."""
-
-
-def _choose_boundaries(settings: FitForecast, count: int) -> list[_Boundary]:
+def _choose_boundaries(settings: FitForecast, count: int) -> list[SteeredBoundary]:
     """Draw scored examples by a hash, with one of each group before a second of any."""
     table = internal.read_parquet(settings.forecasts_file, ["example", "group"]).to_pydict()
     group_of = dict(zip(table["example"], table["group"], strict=True))
@@ -149,7 +133,7 @@ def _choose_boundaries(settings: FitForecast, count: int) -> list[_Boundary]:
     store = Store(settings.store).with_cut_units()
     for examples in LabelledStore(store, settings.labels).documents():
         boundaries += [
-            _Boundary(example, examples[0]) for example in examples if example.id in chosen
+            SteeredBoundary(example, examples[0]) for example in examples if example.id in chosen
         ]
     return boundaries
 
@@ -158,7 +142,7 @@ def _choose_boundaries(settings: FitForecast, count: int) -> list[_Boundary]:
 class _Push:
     """One boundary, with its stream after a push in one direction."""
 
-    boundary: _Boundary
+    boundary: SteeredBoundary
     direction: str
     stream: kit.Floats
 
@@ -171,7 +155,7 @@ class _SteeringTest:
     steering: Steering
     forecast: Forecast
 
-    def __call__(self, boundaries: Sequence[_Boundary]) -> list[internal.Row]:
+    def __call__(self, boundaries: Sequence[SteeredBoundary]) -> list[internal.Row]:
         store = Store(self.settings.store)
         model = Subject.of(store, self.settings.model).model
         outcome_name, outcome = _outcome(self.settings, self.steering)
@@ -186,7 +170,9 @@ class _SteeringTest:
 
         rows = []
         for push, generation in zip(pushes, generations, strict=True):
-            future = _future(model, store.division, push.boundary, generation, self.steering)
+            future = future_after_push(
+                model, store.division, push.boundary, generation, sampling.max_new_tokens
+            )
             value, _ = outcome.measure(future)
             if value is None and outcome.label:
                 # An answer that cannot be graded in time is wrong, so that no push is dropped.
@@ -207,7 +193,7 @@ class _SteeringTest:
             )
         return rows
 
-    def _pushes(self, store: Store, boundaries: Sequence[_Boundary]) -> Iterator[_Push]:
+    def _pushes(self, store: Store, boundaries: Sequence[SteeredBoundary]) -> Iterator[_Push]:
         examples = [boundary.example for boundary in boundaries]
         streams = store.activations_of(examples, self.forecast.header.sites)
         offsets = self._offsets()
@@ -238,56 +224,6 @@ class _SteeringTest:
 
 def _scaled_to(length: float, direction: np.ndarray) -> np.ndarray:
     return length * direction / (np.linalg.norm(direction) or 1)
-
-
-def _future(
-    model: LanguageModel,
-    division: Division,
-    boundary: _Boundary,
-    generation: Generation,
-    steering: Steering,
-) -> Future:
-    """Describe what the model wrote after a push, for a built-in target to measure.
-
-    The token limit is the horizon, so every push has a value, whether or not it was cut off.
-    """
-    example = boundary.example
-    written = internal.TokenText(model.detokenize, generation.tokens)
-    template_markers = model.render(Document(prompt=example.prompt), division.markers).markers
-    markers = template_markers or division.markers_or(kit.Markers())
-
-    opening = markers.open if example.section == "reasoning" else ""
-    draft = internal.Draft(opening, replace(division, section="all"), markers)
-    pieces = draft.pieces(written.text, written.ends, over=generation.finished)
-    units_of_section = list(takewhile(lambda piece: piece.section == example.section, pieces))
-    next_unit = ""
-    unit_tokens = 0
-    section_tokens = 0
-    if units_of_section:
-        next_unit = written.text[units_of_section[0].start : units_of_section[0].end]
-        unit_tokens = bisect_left(written.ends, units_of_section[0].end) + 1
-        section_tokens = bisect_left(written.ends, units_of_section[-1].end) + 1
-
-    response_so_far = example.text[boundary.first.seen : example.seen]
-    response = response_so_far + written.text
-    starts_in_reasoning = boundary.first.section == "reasoning"
-    sections = kit.find_sections(response, 0, markers, opened=starts_in_reasoning)
-    left_its_section = sections[-1].name != example.section
-    return Future(
-        text=written.text,
-        places=TokenPlaces.exact(written.ends),
-        tokens_read=0,
-        horizon=steering.max_new_tokens,
-        unit=next_unit,
-        unit_tokens=unit_tokens,
-        index=example.paragraph,
-        last=len(units_of_section) < 2,
-        section_tokens=section_tokens,
-        closed=generation.finished or left_its_section,
-        finished=generation.finished and not internal.ends_in_reasoning(sections),
-        answer=answer_text(response, sections),
-        labels=example.labels,
-    )
 
 
 def _as_number(value: Any, positive: str | None) -> float | None:
