@@ -40,27 +40,18 @@ def said(scored, db):
     ("means", "words"),
     [
         ({"map": 1, "map-shuffled-across": 0}, "activations? Yes."),
-        ({"map": 0.1, "map-shuffled-across": 0, "blank": -3}, "activations? Not clearly."),
-        ({"map": -1, "blank": 0}, "activations? No sign of it."),
-        ({"map": 9}, "activations? This run has no control"),
-        ({"map": 9, "blank": 0}, "text? This run cannot say"),
-        ({"map": 3, "previous": 1, "map-context": 0}, "text? Yes"),
-        ({"map": 3, "previous": 2.9, "map-context": 0}, "text? Not clearly."),
-        (
-            {"map": 1, "map-context": 1, "map-both": 1.1},
-            "gave no clear gain (+0.10, 95% interval -",
-        ),
-        ({"map": 1, "map-context": 1, "map-both": 0}, "gave a clear loss"),
-        ({"map": 1, "map-context": 1, "map-both": 2, "previous": 5}, "but alone they tell less"),
-        ({"map": 1, "previous": 1.1}, "text? No sign of it."),
-        ({"map": 1, "previous": 5}, "text? No, the text does better."),
-        ({"map": 1, "previous": 5}, "`map` is clearly worse than `previous`, which copies"),
-        ({"map": 1, "map-shuffled-within": 0}, "topic? It is particular"),
-        ({"map": 1, "map-shuffled-within": 0.9}, "topic? That is not clear."),
-        ({"map": 3, "blank": 0, "cheat-10": 10}, "first 3.0 true tokens"),
+        ({"map": 0.1, "map-shuffled-across": 0, "blank": -3}, "activations? Not shown."),
+        ({"map": -1, "map-shuffled-across": 0}, "in one would be found four times in five"),
+        ({"map": 9, "blank": 0}, "activations? Withheld. No decoder of the activations has a"),
+        ({"map": 3, "previous": 1, "map-context": 0}, "text? Withheld. This run has no contest"),
+        ({"map": 1, "map-context": 1, "map-both": 2}, "the visible text, is +1.00 (95% interval"),
+        ({"map": 1, "previous": 5}, "previous passage does better than every decoder"),
+        ({"map": 1, "map-shuffled-across": 0, "map-shuffled-within": 0}, "topic? Yes."),
+        ({"map": 1, "map-shuffled-across": 0, "map-shuffled-within": 0.9}, "topic? Not shown."),
+        ({"map": 1, "map-shuffled-across": 1, "map-shuffled-within": 0}, "topic? Withheld."),
         ({"map": 9.9, "blank": 0, "cheat-10": 10}, "to 10 or more"),
         ({"map": 12, "blank": 0, "cheat-10": 10}, "first 10 or more true tokens"),
-        ({"guided": 5, "map": 1, "map-shuffled-across": 0}, "best that has a control is `map`"),
+        ({"guided": 5, "map": 1, "map-shuffled-across": 0}, "and has a control is `map`"),
         ({"mine": 2}, "take each as independent"),
         ({"mine": 2, "yours": 1.9}, "That is not clearly better or worse than `yours`"),
     ],
@@ -75,13 +66,13 @@ def test_a_small_sample_is_said_to_be_small(said, n, small):
 
 
 def test_a_single_group_cannot_show_that_the_activations_are_readable(said):
-    assert "activations? Not clearly." in said({"map": 50, "blank": 0}, 1)
+    assert "activations? Withheld." in said({"map": 50, "map-shuffled-across": 0}, 1)
 
 
 def test_a_run_scored_only_for_repetition_and_length_gives_no_verdict(scored, db):
     rows = [{"decoder": name, "text": "a b"} | RECORDS[name] for name in ("map", "blank")]
     scored([row | {"example": 1} for row in rows], "repetition", "length")
-    assert "This run cannot say" in repr(Results(db))
+    assert "Withheld. No score measures how near" in repr(Results(db))
 
 
 def test_a_decoder_that_skips_is_ranked_on_what_it_answered(scored, db):
@@ -93,7 +84,7 @@ def test_a_decoder_that_skips_is_ranked_on_what_it_answered(scored, db):
         for name, lead in (("strong", 1), ("weak", 0))
     ]
     scored(rows)
-    assert "the best is `strong`" in repr(Results(db))
+    assert "The best decoder that sees only them is `strong`" in repr(Results(db))
 
 
 def test_the_answer_goes_by_a_metric_that_most_decoders_have(scored, db):

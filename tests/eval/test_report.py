@@ -102,7 +102,7 @@ def test_the_report_opens_on_its_answer_and_does_not_run_a_models_markup(report,
     for name in ("distributions", "rubric", "correlations-of-length", "correlations-of-map"):
         assert (report.parent / f"figures/default-{name}.png").read_bytes().startswith(b"\x89PNG")
     page = opened(report)
-    assert page.inner_text("h1") == "Can the next passage be read from the model's activations?"
+    assert page.inner_text("h1") == "Do the activations tell more than the text?"
     for first in (".lead", "figure img"):
         expect(page.locator(first).first).to_be_in_viewport()
     assert page.locator(".lead code").all_inner_texts() == ["map", "blank"]

@@ -7,7 +7,6 @@ from scipy import stats
 from psc_eval import Results, query
 from psc_eval.findings.run_results import RunResults
 from psc_eval.statistics.bootstrap import Bootstrap
-from psc_eval.statistics.cheat_tokens import place_on_curve
 from psc_eval.statistics.comparison import Comparison, Metric
 
 
@@ -121,26 +120,6 @@ def test_breakdowns_keep_headings_although_a_cheat_skips_them(scored):
     ]
 
 
-def test_cheat_tokens_interpolate_the_curve(scored):
-    generator = np.random.default_rng(0)
-    levels = {"blank": 0, "cheat-1": 1, "cheat-5": 5, "cheat-10": 7, "mid": 6, "high": 9}
-    values = {name: level + 0.3 * clustered(generator, 40) for name, level in levels.items()}
-    found = scored([row for name in levels for row in rows_for(name, values[name])])(
-        "FROM cheat_tokens ORDER BY decoder"
-    )
-    high, mid = found.to_dict("records")
-    assert mid["tokens"] == pytest.approx(
-        np.interp(values["mid"].mean(), [values[n].mean() for n in list(levels)[:4]], [0, 1, 5, 10])
-    )
-    assert 7 < mid["ci_low"] < 7.5 < mid["ci_high"] < 8
-    assert (high["tokens"], high["off_curve"]) == (10, "above")
-
-
-def test_a_curve_that_dips_is_read_where_it_first_reaches_the_decoder():
-    means = np.array([[own, 2, 1, 4] for own in (1.5, 2, 3)], float)
-    assert list(place_on_curve(np.array([0, 1, 5.0]), means)) == [0, 0, 3]
-
-
 def test_activation_gain_pairs_a_decoder_with_its_controls(scored):
     decoders = [
         ("both", "activations+context", None, 5),
@@ -180,6 +159,41 @@ def test_copies_of_an_example_within_its_group_do_not_narrow_the_interval(scored
     scored(alone, run="a")
     one, other = scored(copies, run="b")(sql).values
     assert other == pytest.approx(one)
+
+
+def test_the_rows_of_one_prompt_or_document_are_one_group_unless_they_name_theirs(scored):
+    rows = [
+        {"prompt": "Tides?"},
+        {"prompt": " Tides? ", "document": "chat"},
+        {"prompt": "And fog?", "document": "chat"},
+        {"prompt": "Bread?"},
+        {"prompt": "Salt?", "group": "mine"},
+        {"prompt": "Salt?", "group": "yours"},
+        {},
+    ]
+    sql = scored([row | {"text": "1"} for row in rows])
+    groups = sql('SELECT "group" FROM predictions ORDER BY example')["group"]
+    assert groups[0] == groups[1] == groups[2] != groups[3]
+    assert list(groups[4:6]) == ["mine", "yours"]
+    assert sql("SELECT groups FROM summary").values.tolist() == [[5]]
+    sql = scored([{"example": "later", "prompt": "Bread?", "text": "1"}])
+    assert sql("SELECT n, groups FROM summary").values.tolist() == [[8, 5]]
+
+
+def test_a_decoder_whose_rows_have_a_fold_gets_wider_intervals(scored):
+    values = np.random.default_rng(0).standard_normal(30)
+    rows = [
+        {"decoder": name, "example": n, "text": str(value), "fold": fold}
+        for name, fold in (("folded", 0), ("single", None))
+        for n, value in enumerate(values)
+    ]
+    folded, single = scored(rows)("SELECT ci_high - ci_low AS w FROM summary ORDER BY decoder")["w"]
+    assert folded == pytest.approx(2**0.5 * single)
+
+
+def test_a_column_fold_that_numbers_no_folds_stays_a_label(scored):
+    sql = scored([{"text": "1", "fold": "inner"}, {"text": "2", "fold": "outer"}])
+    assert list(sql("SELECT fold FROM scores ORDER BY example")["fold"]) == ["inner", "outer"]
 
 
 def test_a_null_or_nan_score_is_left_out_of_the_mean_and_reported(scored, db, capsys):

@@ -17,6 +17,7 @@ import duckdb
 from psc_core import PscError
 from psc_core.internal import lock
 from psc_core.kit import atomic, first_line
+from psc_eval.database.groups import group_by_prompt
 from psc_eval.database.interruption import interruptible
 from psc_eval.database.methods import refresh_methods
 
@@ -271,5 +272,6 @@ def _migrate(connection: Connection, path: Path) -> None:
         connection.execute(script.read_text(encoding="utf-8"))
     for (run,) in connection.execute("SELECT DISTINCT run FROM _sources").fetchall():
         refresh_methods(connection, run)
+        group_by_prompt(connection, run)
     create_views(connection)
     connection.execute(f"CREATE OR REPLACE TABLE _schema AS SELECT {len(migrations)} AS version")

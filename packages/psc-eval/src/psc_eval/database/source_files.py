@@ -79,14 +79,20 @@ class Source:
 class _LabelCollector:
     """Gathers the columns that are not psc's own, from the first row of each name and example."""
 
-    def __init__(self, path: Path, kind: str) -> None:
+    def __init__(self, path: Path, kind: str, has_folds: bool) -> None:
         record = Prediction if kind == "decoder" else _Loss
         self._path = path
         self._kind = kind
         self._known_columns = {*record.model_fields, *_PlaceInText.model_fields}
+        if not has_folds:
+            self._known_columns.discard("fold")
+        self._has_folds = has_folds
         not_labels = {*self._known_columns, *_PlaceInCorpus.model_fields}
-        self._labels = internal.Labels(path, not_labels, internal.RESULT_COLUMNS)
+        self._labels = internal.Labels(path, not_labels, internal.RESULT_COLUMNS - {"fold"})
         self._rows: dict[tuple[str, str], internal.Row] = {}
+
+    def without_fold_label(self, row: internal.Row) -> internal.Row:
+        return row if self._has_folds else row | {"fold": None}
 
     def add(self, name: str, example: str, row: internal.Row, number: int) -> None:
         if (name, example) in self._rows:
@@ -123,7 +129,7 @@ def read_source(path: Path) -> Source:
 
     _, first_row = next(kit.read_rows(path, internal.PREDICTION_COLUMNS, internal.LOSS_COLUMNS))
     kind = "decoder" if first_row.keys() >= set(internal.PREDICTION_COLUMNS) else "map"
-    labels = _LabelCollector(path, kind)
+    labels = _LabelCollector(path, kind, _has_folds(header, first_row))
     if kind == "decoder":
         table = _as_table(_checked_guesses(path, labels), _GUESSES)
     else:
@@ -131,9 +137,17 @@ def read_source(path: Path) -> Source:
     return Source(path, kind, table, labels.table(), header, kit.file_digest(path))
 
 
+def _has_folds(header: kit.Provenance | None, first_row: internal.Row) -> bool:
+    """Return whether a column `fold` numbers the folds of a cross-validation, or is a label."""
+    if header:
+        return (header.settings.get("folds") or 1) > 1
+    fold = first_row.get("fold")
+    return fold is None or str(fold).isdecimal()
+
+
 def _checked_guesses(path: Path, labels: _LabelCollector) -> Iterator[internal.Row]:
     for number, row in kit.read_rows(path, internal.PREDICTION_COLUMNS):
-        guess = internal.check_prediction(row, path, number)
+        guess = internal.check_prediction(labels.without_fold_label(row), path, number)
         checked = vars(guess) | {"kind": internal.kind_of(guess.reference, guess.paragraph)}
         if "seen_characters" in row or "document_text" in row:
             checked |= vars(internal.check_row(_PlaceInText, row, path, number))
@@ -143,7 +157,7 @@ def _checked_guesses(path: Path, labels: _LabelCollector) -> Iterator[internal.R
 
 def _checked_losses(path: Path, labels: _LabelCollector) -> Iterator[internal.Row]:
     for number, row in kit.read_rows(path, internal.LOSS_COLUMNS):
-        loss = internal.check_row(_Loss, row, path, number)
+        loss = internal.check_row(_Loss, labels.without_fold_label(row), path, number)
         labels.add(loss.map, loss.example, row, number)
         yield vars(loss)
 

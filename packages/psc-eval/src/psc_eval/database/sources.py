@@ -5,6 +5,7 @@ from pathlib import Path
 
 from psc_core import PscError, internal
 from psc_eval.database.connection import Connection
+from psc_eval.database.groups import group_by_prompt
 from psc_eval.database.labels import add_labelled_rows
 from psc_eval.database.methods import refresh_methods
 from psc_eval.database.source_files import CONTEST_COLUMNS, Source
@@ -34,6 +35,7 @@ def add_source(connection: Connection, run: str, source: Source) -> None:
         _add_forecast(connection, run, source)
     connection.unregister("incoming")
     _add_labels(connection, run, source)
+    group_by_prompt(connection, run)
     _record_source(connection, run, source)
     refresh_methods(connection, run)
 

@@ -88,8 +88,8 @@ def _best_gain(
         held_out, is_cross_validated = rows, has_folds
     else:
         held_out, is_cross_validated = rows[_chosen_by_other_folds(rows, highest)], True
-    if held_out.empty:  # No two folds have a candidate in common.
-        held_out = rows[:1]
+    if held_out.empty:  # There are too few groups to choose by. One gives a value and no interval.
+        held_out = rows[rows["group"] == rows["group"].iloc[0]]
     comparison = Comparison(
         "decoder",
         metric,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from psc_core.internal import Row
 from psc_eval.database.connection import Connection
 
-_SETTINGS_OF_ANY_FIT = ("kind", "loss", "encoder", "limit")
+_SETTINGS_OF_ANY_FIT = ("kind", "loss", "encoder", "limit", "folds")
 _SETTINGS_OF_ADAM = ("epochs", "batch_size", "learning_rate", "decay", "weight_decay")
 _SETTINGS_BY_KIND = {
     "ridge": ("penalty",),
@@ -151,7 +151,8 @@ def _changes_of_fit(recipe: Row, control: Row) -> list[str]:
     keys = list(_SETTINGS_OF_ANY_FIT)
     if recipe["kind"] == control["kind"]:
         keys += _SETTINGS_BY_KIND.get(recipe["kind"], ())
-    return _changes(recipe, control, keys)
+    single_split = {"folds": 1}
+    return _changes(single_split | recipe, single_split | control, keys)
 
 
 def _changes(first: Row, second: Row, keys: Collection[str]) -> list[str]:
