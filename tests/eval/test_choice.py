@@ -1,4 +1,4 @@
-"""The best of several decoders, or of a curve's points, is tested on groups that did not pick it."""
+"""The best of several decoders or points is tested on groups that did not pick it."""
 
 import numpy as np
 import pandas as pd

@@ -1,4 +1,4 @@
-"""The view `findings` for decoders: the contest's verdicts, their order, and when they are withheld."""
+"""The findings of decoders: the contest's verdicts, their order, and when they are withheld."""
 
 import shutil
 from pathlib import Path
@@ -26,7 +26,7 @@ def headline_of(db):
 
 
 def write_decoded(path, score, shuffle=None, options=None, **settings):
-    """Write the guesses of a map, or of its shuffle, with the header that `psc decode` gives them."""
+    """Write the guesses of a map, or of its shuffle, with a header like that of `psc decode`."""
     recipe = {"name": "map", "checkpoint": "abc"} | (options or {})
     method = internal.Method.reading(["activations"], "map", "is a map")
     method.recipe = kit.digest(recipe)
