@@ -5,7 +5,6 @@ import re
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -153,7 +152,7 @@ def test_pushes_are_paired_by_their_records_whatever_their_names(db, tmp_path):
     forecasts = write_forecasts(tmp_path / "f.parquet", readers)
     evaluate([forecasts, write_steering(tmp_path / "s.parquet", effects, methods)], db)
     words = repr(Results(db))
-    assert "Yes, it changes the outcome" in words
+    assert "this direction? Yes." in words
     assert "changes size by +40.00" in words
     assert "For 2 random directions of that size, the typical change is 5.00" in words
     assert "There, 3 readers" in words
@@ -170,22 +169,6 @@ def test_a_steering_table_without_records_gets_those_that_steering_writes(db, tm
         sql = f"SELECT * EXCLUDE (run) FROM {view} WHERE run = ? ORDER BY ALL"
         assert len(query(db, sql, ["recorded"])) == count
         assert query(db, sql, ["recorded"]).equals(query(db, sql, ["bare"]))
-
-
-def test_a_forecasts_answer_gives_the_contrast_that_decided_it(db, tmp_path):
-    """`position` shares the activations' errors, so its smaller lead is the clear one."""
-    truth = np.arange(40.0)
-    errors, other_errors = np.random.default_rng(0).normal(0, 12, (2, 40))
-    readers = dict.fromkeys(("activations", "both"), truth + errors)
-    readers |= {"position": truth + 0.8 * errors, "words": truth + 0.43 * other_errors}
-    evaluate(write_forecasts(tmp_path / "f.parquet", readers), db)
-    gains = query(db, "FROM forecast_gain WHERE reader = 'activations' AND metric = 'spearman'")
-    gains = gains.set_index("other")
-    assert gains["difference"]["words"] < gains["difference"]["position"]
-    assert gains["ci_high"]["position"] < 0 < gains["ci_high"]["words"]
-    words = repr(Results(db))
-    assert "No, the text does better. The best reader of the text is `words`" in words
-    assert f"Against `position`, the difference is {gains['difference']['position']:+.2f}" in words
 
 
 def test_a_map_is_warned_of_only_for_a_recipe_unlike_its_recorded_control(db, tmp_path):

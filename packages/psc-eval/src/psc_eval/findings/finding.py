@@ -4,14 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
-from scipy.special import ndtri
-
 from psc_eval.statistics.estimate import Estimate
 
 MIN_GROUPS = 10
 """With fewer groups, resampling them gives intervals that miss too often to carry a verdict."""
-_DETECTABLE_PER_HALF_WIDTH = float((ndtri(0.975) + ndtri(0.8)) / ndtri(0.975))
-"""A 95% interval excludes 0 four times in five if the true difference is so many half widths."""
 
 
 class Question(StrEnum):
@@ -61,13 +57,7 @@ class Finding:
     @property
     def detectable(self) -> float | None:
         """The smallest true difference that this much data would show four times in five."""
-        contrast = self.evidence
-        if contrast is None or contrast.ci_low is None or contrast.ci_high is None:
-            return None
-        if contrast.detectable is not None:
-            return contrast.detectable
-        half_width = (contrast.ci_high - contrast.ci_low) / 2
-        return _DETECTABLE_PER_HALF_WIDTH * half_width
+        return self.evidence.detectable if self.evidence else None
 
 
 def withhold(

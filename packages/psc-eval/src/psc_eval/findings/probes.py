@@ -14,7 +14,7 @@ class Curve:
     control: str | None
     condition: str | None
     points: list[Estimate]
-    extremes: dict[str | None, Estimate]
+    extremes: dict[str, Estimate]
     """The held-out tests of its `range`, or of its `highest` and `lowest` contrast."""
     flaws: list[str]
 

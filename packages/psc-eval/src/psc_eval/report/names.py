@@ -26,20 +26,7 @@ _METRIC_EXPLANATIONS = {
     "length_ratio": "The length ratio is a guess's length over that of the true text.",
     "perplexity": "Perplexity is how odd a guess reads to a small language model.",
     "repetition": "Repetition is the share of a guess's word triples that it has used before.",
-    "auroc": "AUROC is how often a positive example gets a higher forecast than a negative one.",
-    "recall_at_1pct": "Recall at 1% is the share of positives found with 1% false alarms.",
-    "accuracy": "Accuracy is how often the likeliest class is the true one.",
-    "spearman": "The rank correlation is 1 if forecasts and truths come in the same order.",
-    "r2": "R\u00b2 is the share of the truth's variance that the forecast explains.",
 }
-FORECAST_METRICS = {
-    "auroc": "AUROC",
-    "recall_at_1pct": "recall at 1%",
-    "accuracy": "accuracy",
-    "spearman": "rank correlation",
-    "r2": "R\u00b2",
-}
-"""What a sentence or an axis calls each metric of a forecast."""
 CHEAT_TOKENS = (
     "Cheat tokens are how many of the true first tokens the model must be given to score as well."
 )

@@ -8,8 +8,7 @@ from psc_eval.report.wording import counted, listed, model_size, sentences, shor
 from psc_eval.statistics.estimate import Estimate
 
 BETTER = {1: "clearly better", 0: "not clearly better or worse", -1: "clearly worse"}
-"""By a contrast's `lead`, as is `GAIN`."""
-GAIN = {1: "a clear gain", 0: "no clear gain", -1: "a clear loss"}
+"""By a contrast's `lead`."""
 
 HEADLINE = "Do the activations tell more than the text?"
 QUESTIONS = {

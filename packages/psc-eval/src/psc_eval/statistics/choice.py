@@ -62,12 +62,19 @@ def chosen_on_curves(tables: list[ScoreTable]) -> Iterator[Estimate]:
 
 
 def _gains(table: ScoreTable, metric: str, decoder: str, control: str | None) -> pd.DataFrame:
-    """Return the `group` and `value` of each example: a decoder's score, minus its control's."""
-    values = table.scores_of(decoder, metric)
-    if control is not None:
-        values = values - table.scores_of(control, metric)
-    groups = table.examples["group"].to_numpy()
-    return pd.DataFrame({"candidate": decoder, "group": groups, "value": values}).dropna()
+    """Return each example's `group`, the `score` and the `control`'s, and `value`, the difference.
+
+    Without a control, that scores 0.
+    """
+    rows = pd.DataFrame(
+        {
+            "candidate": decoder,
+            "group": table.examples["group"].to_numpy(),
+            "score": table.scores_of(decoder, metric),
+            "control": 0.0 if control is None else table.scores_of(control, metric),
+        }
+    )
+    return rows.assign(value=rows["score"] - rows["control"]).dropna()
 
 
 def _along_x(
@@ -83,7 +90,7 @@ def _along_x(
 def _best_gain(
     rows: pd.DataFrame, metric: Metric, highest: bool, has_folds: bool
 ) -> tuple[Estimate, str]:
-    """Return the held-out mean of the chosen candidates, and the one that all the rows choose."""
+    """Return the held-out gain of the chosen candidates, and the one that all the rows choose."""
     if rows["candidate"].nunique() == 1:
         held_out, is_cross_validated = rows, has_folds
     else:
@@ -94,10 +101,11 @@ def _best_gain(
         "decoder",
         metric,
         Bootstrap(held_out["group"].to_numpy()),
-        {"gain": held_out["value"].to_numpy()},
-        cross_validated=["gain"] if is_cross_validated else [],
+        {column: held_out[column].to_numpy() for column in ("score", "control")},
+        cross_validated=["score"] if is_cross_validated else [],
     )
-    return replace(comparison.estimate("gain"), statistic="chosen"), _best(rows, highest)
+    contrast = comparison.contrast("score", "control")
+    return replace(contrast, statistic="chosen"), _best(rows, highest)
 
 
 def _range(rows: pd.DataFrame, metric: Metric) -> Estimate:

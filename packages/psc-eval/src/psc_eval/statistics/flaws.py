@@ -173,9 +173,10 @@ def _unlike_shuffles(decoders: list[_Source], original_of: dict[str, str]) -> It
         originals = [source for source in decoders if source.name == name and source.options]
         changes = [_changes_of_decoding(original, control) for original in originals]
         if changes and all(changes):
+            fewest = min(changes, key=len)
             reason = (
                 f"{name} and {control.name} were decoded by different recipes "
-                f"({'; '.join(min(changes, key=len))}), so their difference is not the "
+                f"({'; '.join(fewest)}), so their difference is not the "
                 "activations' alone. Decode both in the same way."
             )
             yield Flaw("decoder", (name, control.name), reason)

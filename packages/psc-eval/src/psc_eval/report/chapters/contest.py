@@ -41,18 +41,24 @@ def what_the_contest_tested(contest: ContestFindings) -> str:
         return ""
     sample = max(contest.means.values(), key=lambda mean: mean.n)
     folds = contest.settings.get("folds") or 1
-    return (
+    in_folds = f", in {folds} folds" if folds > 1 else ""
+    parts = [
         f"In the contest, linear readers predicted the next {contest.results.noun}'s sentence "
         f"embedding at {counted(sample.n, 'point')} from {counted(sample.groups, 'prompt')}"
-        f"{f', in {folds} folds' if folds > 1 else ''}, and were scored by its cosine with the "
-        "true one. No reader was fitted or tuned on the prompts that it is scored on."
-    )
+        f"{in_folds}, and were scored by its cosine with the true one.",
+    ]
+    if not contest.flaws:
+        parts.append("No reader was fitted or tuned on the prompts that it is scored on.")
+    if contest.settings.get("within"):
+        parts.append(f"Its shuffle is among examples of the same {contest.settings['within']}.")
+    return sentences(parts)
 
 
 def contest_table(contest: ContestFindings) -> Table:
     noun = contest.results.noun
     rows: list[TableRow] = []
-    for name, mean in ((name, contest.means[name]) for name in contest.readers):
+    for name in contest.readers:
+        mean = contest.means[name]
         lead = "" if name == JOINT else in_brackets(contest.contrast(JOINT, name))
         rows.append([name, in_brackets(mean), lead, mean.n])
     remark = (
