@@ -18,6 +18,7 @@ MODEL = psc_core.ModelInfo(name="planted", revision="0", layers=2, d_model=2048,
 UNITS_PER_DOCUMENT = 50
 EXAMPLES_PER_SHARD = 2500
 TOKENS_PER_UNIT = 20
+FLAGS = "--target", "last", "--against", "none"
 
 
 def document_examples(name: str, sentences: list[str]) -> list[psc_core.Example]:
@@ -63,7 +64,7 @@ def main(size: int = 100_000) -> None:
     with TemporaryDirectory() as folder:
         # In a child, or this process's peak would count as the fit's.
         measure(sys.executable, __file__, "write", f"{folder}/store", size)
-        usage = psc("forecast", f"{folder}/store", "--target", "last", "-o", f"{folder}/out")
+        usage = psc("forecast", f"{folder}/store", *FLAGS, "-o", f"{folder}/out")
     print(f"{size:,} examples: peak {usage.peak_gb:.2f} GB, {usage.seconds:.0f} s")
 
 

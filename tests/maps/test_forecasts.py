@@ -2,134 +2,177 @@
 
 import json
 import shutil
-from types import SimpleNamespace
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-from scipy import sparse
-from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import StandardScaler
 
 import psc_eval
 import psc_maps
-from psc_core import Context, PscError, Reader, hookimpl, internal, load_forecast, plugins
-from psc_eval.statistics.forecasts import compare_readers
-from psc_maps.forecasts import tf_idf, words
-from psc_maps.forecasts.tuning import Tuner
-from psc_maps.ridge.path import ridge_path
+from psc_core import PscError, Reader, hookimpl, internal, load_forecast, plugins
+from psc_maps.forecasts import splitting
+from psc_maps.forecasts.question import read_question
+from psc_maps.forecasts.settings import FitForecast
 from support.labelled import labelled_store
 
-LIGHT = ("--no-context",)
+LIGHT = "--no-context", "--against", "none"
+LIGHT_OPTIONS = {"no_context": True, "against": "none"}
 
 
 @pytest.fixture(scope="module")
 def labelled(tmp_path_factory):
-    return labelled_store(tmp_path_factory.mktemp("labelled"))
+    return labelled_store(tmp_path_factory.mktemp("labelled"), groups=80, units=2)
 
 
 def rows(sql, folder="out"):
     return psc_eval.query(f"{folder}/results.duckdb", sql).to_dict("records")
 
 
-def results(metric, folder="out"):
-    found = rows(f"FROM forecasts WHERE metric = '{metric}'", folder)
-    assert len(found) == len({row["reader"] for row in found})
-    return {row["reader"]: row for row in found}
+def table(folder="out"):
+    return pd.read_parquet(f"{folder}/forecasts.parquet")
+
+
+def header(folder="out"):
+    return internal.earlier_provenance(Path(folder, "forecasts.parquet"))
+
+
+def verdicts(folder="out"):
+    return {row["question"]: row["verdict"] for row in rows("FROM findings", folder)}
+
+
+def aurocs(folder="out"):
+    """Return each reader's mean AUROC within the folds, at the first boundaries."""
+    first = table(folder).query("written == 0")
+    by_fold = first.groupby(["reader", "fold"])[["truth", "forecast"]]
+    values = by_fold.apply(lambda fold: roc_auc_score(fold["truth"], fold["forecast"]))
+    return values.groupby("reader").mean().to_dict()
 
 
 def test_a_signal_in_the_activations_alone_is_credited_to_them(psc, labelled, tmp_path):
-    other = labelled_store(tmp_path / "other", groups=140, model="other")
+    other = labelled_store(tmp_path / "other", groups=75, units=2, model="other")
     ran = psc("forecast", labelled, "--target", "hidden", "-o", "out", "--against", other)
-    first, second, third, *_ = ran.out.splitlines()
-    assert first.startswith("Can hidden be forecast? Yes.")
-    assert second.startswith("Do the activations beat the visible text? Yes.")
-    assert third.startswith("Do they beat another model's? Yes.")
-    assert "60 of 900 examples are not in" in ran.out
-    found = results("auroc")
-    assert found.keys() == {"activations", "words", "context", "position", "both", "against"}
-    assert len({row["n"] for row in found.values()}) == 1
-    assert {name for name, row in found.items() if row["above_chance"]} == {"activations", "both"}
-    for reader, row in found.items():
-        own = psc_eval.query(
-            "out/results.duckdb", "FROM forecast_examples WHERE reader = ?", [reader]
-        )
-        assert row["value"] == pytest.approx(roc_auc_score(own["hidden"], own["forecast"]))
-    [gain] = rows(
-        "FROM forecast_gain WHERE (reader, other, metric) = ('activations', 'words', 'auroc')"
-    )
-    assert gain["difference"] == pytest.approx(
-        found["activations"]["value"] - found["words"]["value"]
-    )
+    assert verdicts() == dict.fromkeys(["readable", "beyond_text", "beyond_peer"], "yes")
+    assert "20 of 320 examples are not in the peer's store" in ran.out
+    scores = aurocs()
+    assert scores.keys() == {
+        *("activations", "words", "context", "position", "against"),
+        *("text", "both", "text+untrained", "text+peer"),
+    }
+    assert {reader for reader, auroc in scores.items() if auroc > 0.75} == {"activations", "both"}
+    forecasts = table()
+    assert set(forecasts.groupby("reader").size()) == {300}
+    assert set(forecasts.groupby("fold")["group"].nunique()) == {15}
+    assert set(forecasts.groupby("group")["fold"].nunique()) == {1}
+    assert set(forecasts["written"]) == {0, 7}
+    methods = header().methods
+    assert {name for name, method in methods.items() if method.model} == {
+        "against",
+        "text+untrained",
+        "text+peer",
+    }
+    assert methods["text+untrained"].controls.name == methods["text+peer"].controls.name == "both"
 
-    # The saved forecast is the one that was tested, and it is calibrated.
-    forecast, test = load_forecast("out"), labelled.rows(split="test").to_pandas()
-    read = forecast.read(labelled.read(test["shard"], test["row"], ["mlp.1"])[:, 0])
-    stored = rows("FROM forecast_examples WHERE reader = 'activations'")
-    by_example = dict(zip(test["example"], read, strict=True))
+
+def test_the_saved_forecast_is_a_calibrated_ridge_on_every_example(psc, labelled):
+    psc("forecast", labelled, "--target", "hidden", "-o", "out", *LIGHT)
+    forecast = load_forecast("out")
     assert forecast.header.site == "mlp.1"
-    assert [by_example[r["example"]] for r in stored] == pytest.approx(
-        [r["forecast"] for r in stored], abs=1e-5
-    )
-    assert np.mean(np.square(read - test["hidden"])) < 0.05
+    streams, truths = labelled.activations("mlp.1"), labelled.frame()["hidden"].astype(float)
+    read = np.array(forecast.read(streams))
+    assert np.mean(np.square(read - truths)) < 0.05
+    tuning = pd.read_parquet("out/tuning.parquet")
+    [penalty] = tuning.query("reader == 'activations' and chosen")["penalty"]
+    scaled = StandardScaler().fit_transform(streams)
+    expected = Ridge(penalty * 12).fit(scaled, truths).predict(scaled)
+    logits = (streams @ forecast.weights)[:, 0]
+    assert np.corrcoef(logits, expected)[0, 1] == pytest.approx(1, abs=1e-6)
 
 
-def test_a_label_in_the_prompt_is_read_by_words_and_not_credited_to_the_activations(psc, labelled):
-    out = psc("forecast", labelled, "--target", "said", "-o", "out", *LIGHT).out
-    assert "From the text, but not clearly from the activations." in out
-    assert "No, the text does better." in out
-    assert "gives no clear gain" in out
-    assert results("auroc")["words"]["value"] == 1
-    assert results("auroc")["words"]["ci_low"] < 1
+def test_a_label_in_the_prompt_is_read_by_the_text_and_not_credited_to_the_activations(
+    psc, labelled
+):
+    psc("forecast", labelled, "--target", "said", "-o", "out", *LIGHT)
+    scores = aurocs()
+    assert scores["words"] == scores["text"] == scores["both"] == 1
+    assert "yes" not in verdicts().values()
 
 
 def test_a_random_label_that_a_group_shares_is_not_forecast_above_chance(psc, labelled):
-    out = psc("forecast", labelled, "--target", "coin", "-o", "out", *LIGHT).out
-    assert out.startswith("Can coin be forecast? Not clearly.")
-    assert not any(row["above_chance"] for row in results("auroc").values())
+    psc("forecast", labelled, "--target", "coin", "-o", "out", "--within", "Topic", *LIGHT)
+    assert "yes" not in verdicts().values()
+    assert max(aurocs().values()) < 0.7
+    settings = header().settings
+    assert (settings["folds"], settings["within"], settings["whole_response"]) == (5, "topic", True)
+    assert settings["withheld"].keys() == {"beyond_peer"}
 
 
-def test_intervals_on_random_labels_cover_chance_95_times_in_100(labelled):
-    table, covered = labelled.rows(["example", "group", "split", "shard", "row"]).to_pandas(), []
-    streams, splits = labelled.read(table["shard"], table["row"]), table["split"].to_numpy()
-    for seed in range(100):
-        coins = (
-            1.0 * np.random.default_rng(seed).integers(2, size=150)[table["group"].factorize()[0]]
-        )
-        tuner = Tuner(splits, coins[splits == "train"], coins[splits == "validation"], 2)
-        fit = tuner.fit("r", zip(labelled.sites, streams.swapaxes(0, 1), strict=True), int)
-        held = table.assign(truth=coins, target="", reader="r", reads="", classes=2)[
-            splits != "train"
-        ]
-        tested = held.assign(forecast=tuner.calibrated(fit).scores).query("split == 'test'")
-        auroc = compare_readers(tested, "auroc").estimate("r")
-        covered.append(auroc.ci_low <= 0.5 <= auroc.ci_high)
-    assert 0.9 <= np.mean(covered) < 1
-
-
-def test_numbers_and_several_classes_get_their_own_metrics(psc, labelled):
+def test_numbers_and_several_classes_are_forecast(psc, labelled):
     psc("forecast", labelled, "--target", "size", "-o", "out", *LIGHT)
-    assert results("r2")["activations"]["value"] > 0.85 > 0.1 > results("r2")["words"]["value"]
-    assert results("spearman")["activations"]["above_chance"]
+    forecasts = table()
+    errors = np.square(forecasts["forecast"] - forecasts["truth"]).groupby(forecasts["reader"])
+    unexplained = errors.mean() / forecasts["truth"].var()
+    assert unexplained["activations"] < 0.15 < 0.9 < unexplained["text"]
     psc("forecast", labelled, "--target", "colour", "-o", "classes", *LIGHT)
-    found = results("accuracy", "classes")
-    assert found["activations"]["value"] > 0.9
-    assert (found["activations"]["above_chance"], found["words"]["above_chance"]) == (True, False)
+    forecasts = table("classes")
+    is_right = forecasts["forecast_class"] == forecasts["true_class"]
+    accuracy = is_right.groupby(forecasts["reader"]).mean()
+    assert accuracy["activations"] > 0.9 > 0.6 > accuracy["text"]
     [value] = load_forecast("classes").read(np.eye(12, dtype="f")[[4]] * 5)
     assert max(value, key=value.get) == "red"
     assert sum(value.values()) == pytest.approx(1)
 
 
-def test_test_labels_change_nothing_that_is_fitted(psc, labelled, tmp_path):
-    documents = labelled.rows(["document", "split", "hidden"]).to_pylist()
-    for name, flipped in (("true", ""), ("flipped", "test")):
-        lines = {f"{r['document']},{r['hidden'] != (r['split'] == flipped)}\n" for r in documents}
-        (tmp_path / f"{name}.csv").write_text("ID,Mine\n" + "".join(lines))
-        psc("forecast", labelled, "--target", "Mine", "--labels", f"{name}.csv", "-o", name, *LIGHT)
-    np.testing.assert_array_equal(load_forecast("true").weights, load_forecast("flipped").weights)
-    for reader, row in results("auroc", "true").items():
-        assert results("auroc", "flipped")[reader]["value"] == pytest.approx(1 - row["value"])
+@pytest.mark.parametrize("flags", [(), ("--folds", "1"), ("--hold-out", "topic=b")])
+def test_the_labels_of_a_fold_change_none_of_its_forecasts(psc, labelled, flags):
+    examples = labelled.frame()
+
+    def forecast(name, flipped_groups):
+        labels = examples["hidden"] != examples["group"].isin(flipped_groups)
+        pd.DataFrame({"group": examples["group"], "Mine": labels}).to_csv(
+            f"{name}.csv", index=False
+        )
+        given = "--target", "Mine", "--labels", f"{name}.csv", *LIGHT, *flags
+        psc("forecast", labelled, "-o", name, *given)
+        return table(name).fillna({"fold": 0}).query("fold == 0")
+
+    before = forecast("true", [])
+    after = forecast("flipped", before["group"])
+    assert (before["truth"] != after["truth"]).all()
+    assert before["forecast"].tolist() == after["forecast"].tolist()
+    is_same = np.array_equal(load_forecast("true").weights, load_forecast("flipped").weights)
+    assert is_same == ("--hold-out" in flags)
+    if "--folds" in flags:
+        assert set(before["example"]) == set(labelled.frame(split="test")["example"])
+        assert table("true")["fold"].isna().all()
+
+
+def test_the_first_boundaries_carry_half_of_the_weight_for_a_whole_response(tmp_path):
+    store = labelled_store(tmp_path / "store", groups=12, units=5)
+    question = read_question(FitForecast(store, "hidden", "out"))
+    weights = question.problem().weights
+    assert weights[question.written == 0].sum() == pytest.approx(weights.sum() / 2)
+    assert np.ptp(read_question(FitForecast(store, "last", "out")).problem().weights) == 0
+
+
+def test_a_large_store_gets_a_single_split_unless_folds_are_asked_for(labelled, monkeypatch):
+    monkeypatch.setattr(splitting, "MAX_CROSS_VALIDATED", 300)
+    settings = FitForecast(labelled, "hidden", "out")
+    question = read_question(settings)
+    assert question.splitting.count == 1
+    assert "gets a single split" in " ".join(question.remarks)
+    assert read_question(replace(settings, folds=5)).splitting.count == 5
+
+
+def test_ten_groups_are_enough(psc, tmp_path):
+    store = labelled_store(tmp_path / "store", groups=10, samples=1, units=1)
+    psc("forecast", store, "--target", "size", "-o", "out", *LIGHT)
+    assert table()["forecast"].notna().all()
+    assert "yes" not in verdicts().values()
 
 
 def test_a_held_out_topic_is_the_whole_test_and_missing_labels_are_counted(psc, labelled, tmp_path):
@@ -139,32 +182,41 @@ def test_a_held_out_topic_is_the_whole_test_and_missing_labels_are_counted(psc, 
     (tmp_path / "l.jsonl").write_text("\n".join(map(json.dumps, lines)))
     flags = "--labels", "l.jsonl", "--hold-out", "topic=b", *LIGHT
     out = psc("forecast", labelled, "--target", "mine", "-o", "out", *flags).out
-    assert "60 of 900 examples have a missing label" in out
-    assert "1 of the 141 rows of l.jsonl match" in out
+    assert "40 of 320 examples have a missing label" in out
+    assert "1 of the 71 rows of l.jsonl match" in out
     assert rows("SELECT topic, count(DISTINCT example) n FROM forecast_examples GROUP BY 1") == [
-        {"topic": "b", "n": 70 * 6}
+        {"topic": "b", "n": 35 * 4}
     ]
 
 
 @pytest.mark.parametrize(
-    ("table", "flags", "message"),
+    ("labels", "flags", "message"),
     [
         ("id,x\nq,1\nr,0", (), "None of the 2 rows"),
-        ("id,x\ng0-1,1\ng0-2,1", (), "12 are '1', and 888 are missing"),
+        ("id,x\ng0-1,1\ng0-2,1", (), "8 are '1', and 312 are missing"),
         ("id,x\ng0-1,1\ng0-2,0", (), "Too few groups"),
         ("id,x\ng0-1,1\ng0-1,0", (), "row 2: the id 'g0-1' has other labels above"),
         ("id,y\ng0-1,1", (), "label 'x'"),
+        ("id,x\ng0-1,1", ("--within", "topik"), "label 'topik'"),
+        ("id,x\ng0-1,1", ("--within", "x"), "--within x names the target"),
+        ("id,x\ng0-1,1", ("--hold-out", "topic=a", "--folds", "3"), "does not go with --folds"),
+        pytest.param(
+            "id,x\n" + "".join(f"g0-{number},{number == 0}\n" for number in range(20)),
+            (),
+            "The groups with 'true' are 1, in 1 fold.",
+            id="a class in one group",
+        ),
         (
             "id,x\ng0-1,1\ng0-2,0",
             ("--hold-out", "topic=a", "--hold-out", "topic=c"),
-            "topic=c matches none of the 900",
+            "topic=c matches none of the 320",
         ),
     ],
 )
 def test_unusable_labels_are_refused_with_their_counts(
-    psc, labelled, tmp_path, table, flags, message
+    psc, labelled, tmp_path, labels, flags, message
 ):
-    (tmp_path / "l.csv").write_text(table)
+    (tmp_path / "l.csv").write_text(labels)
     given = "--target", "x", "--labels", "l.csv", "-o", "out", *LIGHT, *flags
     assert message in psc("forecast", labelled, *given, fails=True).err
 
@@ -183,6 +235,23 @@ def test_a_forecast_is_kept_mended_or_refused_when_it_is_run_again(psc, labelled
     assert "is not a forecast" in psc(*command, "-o", "mine", fails=True).err
 
 
+def test_a_forecast_that_lacked_an_opponent_is_fitted_again_once_it_can_be_had(
+    psc, labelled, monkeypatch
+):
+    command = "forecast", labelled, "--target", "hidden", "-o", "out", "--no-context"
+    open_opponents = internal.open_opponents
+
+    def without_peer(store, against, hide, spec):
+        return open_opponents(store, "none", hide, spec)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(internal, "open_opponents", without_peer)
+        psc(*command)
+    assert verdicts()["beyond_peer"] == "withheld"
+    psc(*command)
+    assert verdicts()["beyond_peer"] == "yes"
+
+
 class Opening(Reader):
     reads = ("context",)
 
@@ -195,68 +264,43 @@ class Opening(Reader):
         yield "first", np.array([[one.text.startswith("Sing")] for one in examples.contexts()])
 
 
+class Joined(Reader):
+    reads = ("activations", "context")
+
+    def features(self, examples):
+        signs = np.array(
+            [[1 if one.text.startswith("Sing") else -1] for one in examples.contexts()]
+        )
+        for site in examples.sites:
+            yield site, np.hstack([examples.activations(site), signs])
+
+
 class Plugin:
     @hookimpl
     def register_readers(self, register):
         register("opening", "For tests.", Opening)
+        register("joined", "For tests.", Joined)
 
 
-def test_a_plugins_reader_counts_as_a_control_and_gets_only_what_it_declares(labelled, tmp_path):
+def test_a_plugins_reader_is_fitted_like_the_others_and_gets_only_what_it_declares(
+    labelled, tmp_path
+):
     plugins().add("tests", Plugin())
-    psc_maps.forecast(labelled, "said", tmp_path / "a", readers=["opening"], no_context=True)
-    assert results("auroc", tmp_path / "a")["opening"]["value"] == 1
+    folder = tmp_path / "a"
+    psc_maps.forecast(labelled, "said", folder, readers=["opening", "joined"], **LIGHT_OPTIONS)
+    assert aurocs(folder)["opening"] == aurocs(folder)["joined"] == 1
+    methods = header(folder).methods
+    assert (methods["opening"].role, methods["joined"].role) == ("text", "joint")
+    prying = {"readers": ["opening"], "options": {"pry": 1}, **LIGHT_OPTIONS}
     with pytest.raises(PscError, match="not in its `reads`"):
-        psc_maps.forecast(
-            labelled,
-            "said",
-            tmp_path / "b",
-            readers=["opening"],
-            no_context=True,
-            options={"pry": 1},
-        )
+        psc_maps.forecast(labelled, "said", tmp_path / "b", **prying)
 
 
-@pytest.mark.parametrize("width", [5, 80])
-def test_ridge_on_dense_and_sparse_features_agrees_with_scikit_learn(width):
-    generator = np.random.default_rng(0)
-    x, y = generator.normal(3, 2, (60, width)).astype("f"), generator.normal(1, 1, (45, 2))
-    training = np.arange(60) % 4 > 0
-    scaled = StandardScaler().fit(x[training]).transform(x)
-    for one in list(ridge_path(x, y, training))[4:10]:
-        expected = Ridge(one.penalty * width).fit(scaled[training], y).predict(scaled[~training])
-        np.testing.assert_allclose(one.scores, expected, atol=1e-4)
-        np.testing.assert_allclose(x[~training] @ one.weights + one.bias, expected, atol=1e-4)
-    *_, weakest = ridge_path(sparse.csr_array(x[:, :5]), y, training)
-    expected = Ridge(1e-3).fit(x[training, :5], y).predict(x[~training, :5])
-    np.testing.assert_allclose(weakest.scores, expected, atol=2e-3)
-
-
-def test_running_sums_give_the_tf_idf_of_each_whole_text():
-    pieces = ["a b a ", "c a ", "d d b ", "b c ", "c c e ", "a d ", "e e f ", "a "]
-    starts, training = np.isin(range(8), [0, 3, 5, 6]), np.arange(8) < 6
-    whole = []
-    for piece, start in zip(pieces, starts, strict=True):
-        whole.append(piece if start else whole[-1] + piece)
-    reference = TfidfVectorizer(analyzer=str.split, sublinear_tf=True, min_df=2)
-    expected = reference.fit([whole[2], whole[4], whole[5]]).transform(whole).toarray()
-    matrix = tf_idf.running_tf_idf(tf_idf.count_terms(iter(pieces), str.split), starts, training)
-    products = matrix @ (matrix.T @ np.eye(8))
-    np.testing.assert_allclose(products, expected @ expected.T, atol=1e-9)
-    assert internal.words_of("潮 365") == words.terms("潮 365")[:2]
-    assert "#000" in words.terms("潮 365")
-
-
-def test_calibration_never_reverses_a_readers_ranking():
-    truths, splits = np.arange(30) % 2.0, np.repeat(["train", "validation", "test"], 10)
-    tuner = Tuner(splits, truths[:10], 1 - truths[10:20], 2)
-    fit = tuner.fit("r", [("", truths[:, None])], int)
-    assert roc_auc_score(truths[20:], tuner.calibrated(fit).scores[10:]) == 1
-
-
-def test_words_can_tell_texts_apart_by_their_case_and_their_last_space():
-    def contexts():
-        return (Context([1], "p", "x", text) for text in ["Stop. ", "STOP. ", "Stop.\t"] * 4)
-
-    examples = SimpleNamespace(contexts=contexts, training=np.ones(12, bool))
-    [(_, matrix)] = words.Words().features(examples)
-    assert np.linalg.matrix_rank(matrix @ np.eye(matrix.shape[1])) == 3
+def test_readers_get_their_text_from_the_visible_store_alone(labelled, tmp_path, monkeypatch):
+    other_text = labelled_store(tmp_path / "visible", groups=80, units=2, seed=1)
+    opponents = internal.Opponents(visible=other_text, by_role={})
+    monkeypatch.setattr(internal, "open_opponents", lambda *arguments: opponents)
+    plugins().add("tests", Plugin())
+    folder = tmp_path / "out"
+    psc_maps.forecast(labelled, "said", folder, readers=["opening", "joined"], against="none")
+    assert max(aurocs(folder).values()) < 0.75

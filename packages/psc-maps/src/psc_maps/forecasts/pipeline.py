@@ -87,9 +87,17 @@ def _is_fitted(settings: FitForecast, provenance: kit.Provenance) -> bool:
     load_forecast(folder).header.require_same(provenance, folder)
     tables = (settings.forecasts_file, settings.tuning_file)
     try:
-        return all(len(internal.read_parquet(table)) > 0 for table in tables)
+        is_whole = all(len(internal.read_parquet(table)) > 0 for table in tables)
     except PscError:
         return False
+    return is_whole and not _has_new_opponent(settings)
+
+
+def _has_new_opponent(settings: FitForecast) -> bool:
+    """Return whether the fit had to do without an opponent that can be had now."""
+    header = internal.earlier_provenance(settings.forecasts_file)
+    missing = header.settings.get("missing_opponents", []) if header else []
+    return internal.has_new_opponent(Store(settings.store), settings.peer, settings.hide, missing)
 
 
 def _fit(settings: FitForecast, provenance: kit.Provenance) -> None:
@@ -149,6 +157,7 @@ def _facts_for_report(question: Question, opponents: internal.Opponents) -> dict
         "like_positions": question.needs_like_positions,
         "within": label_column(question.within, question) if question.within else None,
         "withheld": withheld_questions(opponents) | question.withheld,
+        "missing_opponents": sorted(opponents.missing),
         "remarks": question.remarks,
     }
 

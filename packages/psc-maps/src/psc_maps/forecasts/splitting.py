@@ -21,7 +21,7 @@ def count_folds(settings: FitForecast, store: Store) -> int:
     """Return the number of folds, which is 1 for a single split."""
     if settings.folds is not None:
         return settings.folds
-    if settings.hold_out or len(store.rows(["row"])) > MAX_CROSS_VALIDATED:
+    if settings.hold_out or len(store.with_cut_units().rows(["row"])) > MAX_CROSS_VALIDATED:
         return 1
     return internal.FOLDS
 

@@ -29,6 +29,7 @@ class ForecastPlan(kit.Plan[FitForecast, Forecast]):
     def check(self) -> None:
         self.settings.recipes()
         built_in(self.settings.target)
+        internal.check_opponents(self.settings.peer, self.settings.hide)
 
     def check_labels(self, labels: Iterable[Mapping[str, Any]]) -> None:
         rows = list(labels)
