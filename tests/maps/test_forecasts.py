@@ -105,7 +105,6 @@ def test_a_label_in_the_prompt_is_read_by_the_text_and_not_credited_to_the_activ
 def test_a_random_label_that_a_group_shares_is_not_forecast_above_chance(psc, labelled):
     psc("forecast", labelled, "--target", "coin", "-o", "out", "--within", "Topic", *LIGHT)
     assert "yes" not in verdicts().values()
-    assert max(aurocs().values()) < 0.7
     settings = header().settings
     assert (settings["folds"], settings["within"], settings["whole_response"]) == (5, "topic", True)
     assert settings["withheld"].keys() == {"beyond_peer"}
@@ -149,6 +148,19 @@ def test_the_labels_of_a_fold_change_none_of_its_forecasts(psc, labelled, flags)
     if "--folds" in flags:
         assert set(before["example"]) == set(labelled.frame(split="test")["example"])
         assert table("true")["fold"].isna().all()
+
+
+def test_a_peer_that_lacks_the_cut_units_withholds_the_verdict(tmp_path):
+    store = labelled_store(tmp_path / "store", groups=12, cut_off=True)
+    question = read_question(FitForecast(store, "hidden", "out"))
+    is_cut = question.store.rows(["cut_unit"])["cut_unit"].to_numpy()
+    indices = np.where(is_cut, -1, np.arange(len(is_cut)))
+    peer = internal.Opponent(name="peer", parameters=None, store=store, indices=indices)
+    shared = question.shared_with(
+        internal.Opponents(visible=question.store, by_role={"peer": peer})
+    )
+    assert not question.withheld
+    assert "Capture that store again" in shared.withheld["all"]
 
 
 def test_the_first_boundaries_carry_half_of_the_weight_for_a_whole_response(tmp_path):
@@ -199,7 +211,6 @@ def test_a_held_out_topic_is_the_whole_test_and_missing_labels_are_counted(psc, 
         ("id,y\ng0-1,1", (), "label 'x'"),
         ("id,x\ng0-1,1", ("--within", "topik"), "label 'topik'"),
         ("id,x\ng0-1,1", ("--within", "x"), "--within x names the target"),
-        ("id,x\ng0-1,1", ("--hold-out", "topic=a", "--folds", "3"), "does not go with --folds"),
         pytest.param(
             "id,x\n" + "".join(f"g0-{number},{number == 0}\n" for number in range(20)),
             (),
@@ -282,10 +293,15 @@ class Plugin:
         register("joined", "For tests.", Joined)
 
 
+@pytest.fixture(scope="module")
+def plugin():
+    plugins().add("tests", Plugin())
+
+
+@pytest.mark.usefixtures("plugin")
 def test_a_plugins_reader_is_fitted_like_the_others_and_gets_only_what_it_declares(
     labelled, tmp_path
 ):
-    plugins().add("tests", Plugin())
     folder = tmp_path / "a"
     psc_maps.forecast(labelled, "said", folder, readers=["opening", "joined"], **LIGHT_OPTIONS)
     assert aurocs(folder)["opening"] == aurocs(folder)["joined"] == 1
@@ -296,11 +312,11 @@ def test_a_plugins_reader_is_fitted_like_the_others_and_gets_only_what_it_declar
         psc_maps.forecast(labelled, "said", tmp_path / "b", **prying)
 
 
+@pytest.mark.usefixtures("plugin")
 def test_readers_get_their_text_from_the_visible_store_alone(labelled, tmp_path, monkeypatch):
     other_text = labelled_store(tmp_path / "visible", groups=80, units=2, seed=1)
     opponents = internal.Opponents(visible=other_text, by_role={})
     monkeypatch.setattr(internal, "open_opponents", lambda *arguments: opponents)
-    plugins().add("tests", Plugin())
     folder = tmp_path / "out"
     psc_maps.forecast(labelled, "said", folder, readers=["opening", "joined"], against="none")
     assert max(aurocs(folder).values()) < 0.75

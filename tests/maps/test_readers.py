@@ -127,6 +127,20 @@ def test_thousands_of_useless_columns_do_not_drown_a_few_good_ones(order):
     assert np.mean(np.square(scores[:, 0] - targets)) < 1.15 * np.var(targets - matrices[0][:, 0])
 
 
+def test_coins_that_groups_share_are_ranked_at_chance_within_folds():
+    generator = np.random.default_rng(0)
+    groups = np.arange(120) // 3
+    streams = generator.normal(size=(40, 20))[groups] + 0.1 * generator.normal(size=(120, 20))
+    aurocs = []
+    for _ in range(40):
+        problem = problem_of((generator.random(40) < 0.5)[groups], groups, classes=2)
+        scores = out_of_fold(problem, streams)
+        for in_fold in (problem.folds == fold for fold in range(5)):
+            if np.ptp(problem.targets[in_fold]):
+                aurocs.append(roc_auc_score(problem.targets[in_fold], scores[in_fold]))
+    assert np.mean(aurocs) == pytest.approx(0.5, abs=0.05)
+
+
 def test_a_wide_copy_is_learnt_from_few_examples():
     generator = np.random.default_rng(0)
     copies = generator.normal(size=(50, 2, 384))

@@ -1,6 +1,7 @@
 """Stores whose labels are known to stand in the text, in the activations, or nowhere."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,11 +18,14 @@ LABELS = pa.schema(
 COLOURS = ("blue", "green", "red")
 
 
-def labelled_store(path, groups=150, samples=2, units=3, seed=0, width=12, held_out=0.25, model=""):
+def labelled_store(
+    path, groups=150, samples=2, units=3, seed=0, width=12, held_out=0.25, model="", cut_off=False
+):
     """`said` is in the prompt. `hidden`, `size` and `colour` are in mlp.1 alone. `coin` is nowhere.
 
     Every group has its own place in the stream, which a reader could learn by heart. Another
-    `model` has the same text, and streams that hold no label.
+    `model` has the same text, and streams that hold no label. With `cut_off`, the last unit of
+    every response is cut short.
     """
     words, labels = random.Random(seed), np.random.default_rng(seed)
     noise, sites = np.random.default_rng([seed, len(model) + 1]), block_sites(3)
@@ -46,9 +50,16 @@ def labelled_store(path, groups=150, samples=2, units=3, seed=0, width=12, held_
             for sample in range(samples):
                 texts = [" ".join(words.choices(WORDS, k=5)) + "." for _ in range(units)]
                 rows += document(f"g{seed}-{group}", sample, prompt, texts, group_labels, held_out)
+                if cut_off:
+                    rows[-units:] = cut_short(rows[-units:])
                 streams.append(place + 0.5 * noise.standard_normal((units, *place.shape)))
         output.write(shard, (rows, np.concatenate(streams).astype(np.float32)))
     return Store(path)
+
+
+def cut_short(examples):
+    *whole, last = (replace(example, finished=False) for example in examples)
+    return [*whole, replace(last, cut_unit=True)]
 
 
 def document(group, sample, prompt, texts, labels, held_out):

@@ -16,7 +16,7 @@ from psc_maps.forecasts.target import reading_rules
 from psc_maps.readers.examples import sites_to_try
 from psc_maps.readers.fitting import fit_readers, require_valid
 from psc_maps.readers.folds import Probe
-from psc_maps.readers.problem import shared_with_opponents, withheld_questions
+from psc_maps.readers.problem import withheld_questions
 
 _SPREAD_EXAMPLES = 4096
 
@@ -113,7 +113,7 @@ def _fit(settings: FitForecast, provenance: kit.Provenance) -> None:
 
     spec = ModelSpec.of(settings.model)
     opponents = internal.open_opponents(store, settings.peer, settings.hide, spec)
-    question = question.limited_to(shared_with_opponents(opponents), "are not in the peer's store")
+    question = question.shared_with(opponents)
     problem = question.problem()
     fits = fit_readers(
         store, opponents, problem, readers, layers=settings.layers, device=spec.device

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from psc_core import PscError, Store
+from psc_core import PscError, Store, internal
 from psc_maps.forecasts.built_in import RESPONSE_END
 from psc_maps.forecasts.classes import encode
 from psc_maps.forecasts.grading.grader import check_gold
@@ -16,7 +16,12 @@ from psc_maps.forecasts.settings import FitForecast
 from psc_maps.forecasts.splitting import Splitting, count_folds, is_test_split
 from psc_maps.forecasts.target import HoldOut, Target, check_steering
 from psc_maps.forecasts.within import within_label
-from psc_maps.readers.problem import Problem
+from psc_maps.readers.problem import Problem, shared_with_opponents
+
+_PEER_LACKS_CUT_UNITS = (
+    "The peer's store has no boundary before a unit that was cut off, so which examples are used "
+    "depends on what follows them. Capture that store again."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,11 +58,16 @@ class Question:
     def store(self) -> Store:
         return self.source.store
 
-    def limited_to(self, is_kept: np.ndarray, reason: str) -> "Question":
-        """Return the question for the store's rows that are kept, or refuse what is left."""
+    def shared_with(self, opponents: internal.Opponents) -> "Question":
+        """Return the question on the examples that every opponent has, or refuse what is left."""
+        is_kept = shared_with_opponents(opponents)
         kept = is_kept[self.indices]
         is_dropped = np.zeros(len(is_kept), bool)
         is_dropped[self.indices[~kept]] = True
+        withheld = self.withheld
+        is_cut = self.store.rows(["cut_unit"])["cut_unit"].to_numpy()[self.indices]
+        if is_cut.any() and not kept[is_cut].any():
+            withheld = {"all": _PEER_LACKS_CUT_UNITS} | withheld
         question = replace(
             self,
             indices=self.indices[kept],
@@ -65,7 +75,8 @@ class Question:
             ahead=self.ahead[kept],
             written=self.written[kept],
             splitting=self.splitting.limited_to(kept),
-            remarks=[*self.remarks, *_left_out(is_dropped, reason)],
+            remarks=[*self.remarks, *_left_out(is_dropped, "are not in the peer's store")],
+            withheld=withheld,
         )
         question.require_answerable()
         return question

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from annotated_types import Ge, Gt, Le
 
-from psc_core import Flag, PscError, kit
+from psc_core import Flag, kit
 from psc_maps.readers.choice import reader_recipes
 
 
@@ -63,7 +63,8 @@ class FitForecast(kit.Settings):
     """Cross-validate by group with this many folds. With 1, test on the store's test split. The
     default is 5, or 1 for a store of more than 20,000 examples."""
     hold_out: Annotated[Sequence[str], Flag(metavar="COLUMN=VALUE")] = ()
-    """Test on the examples that have this label, and train on none of their groups."""
+    """Test on the examples that have this label, and train on none of their groups. It makes a
+    single split, whatever --folds says."""
     against: Annotated[kit.Location | None, Flag(metavar="MODEL|STORE|none")] = None
     """Compare with this model's activations on the same text, or with those in this store. The
     default is a small model of another family."""
@@ -84,10 +85,6 @@ class FitForecast(kit.Settings):
     steering: Steering | None = None
     seed: kit.Seed = 0
     model: kit.StoreModel = None
-
-    def check(self) -> None:
-        if self.hold_out and self.folds not in (None, 1):
-            raise PscError("--hold-out makes a single split, so it does not go with --folds.")
 
     def recipes(self, language: str = "en") -> list["kit.Recipe"]:
         """Return the readers to fit: the built-in ones, and those that were added."""

@@ -19,9 +19,11 @@ _MIN_TEST_GROUPS = 4
 
 def count_folds(settings: FitForecast, store: Store) -> int:
     """Return the number of folds, which is 1 for a single split."""
+    if settings.hold_out:
+        return 1
     if settings.folds is not None:
         return settings.folds
-    if settings.hold_out or len(store.with_cut_units().rows(["row"])) > MAX_CROSS_VALIDATED:
+    if len(store.with_cut_units().rows(["row"])) > MAX_CROSS_VALIDATED:
         return 1
     return internal.FOLDS
 
