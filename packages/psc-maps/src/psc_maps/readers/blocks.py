@@ -74,7 +74,7 @@ class DenseBlock(Block):
             self.mean[columns] = mean
             self.scale[columns] = np.divide(1, deviation, np.zeros(len(mean)), where=varies)
             self._values[:, columns] = (values - mean) * self.scale[columns]
-        share = 1 / np.sqrt(max(np.count_nonzero(self.scale), 1))
+        share = 1 / np.sqrt(max(int(np.count_nonzero(self.scale)), 1))
         self.scale *= share
         self._values *= share
 
@@ -99,9 +99,9 @@ class SparseBlock(Block):
         super().__init__(name, matrix.shape)
         self._matrix = matrix
         self._mean = matrix.T @ (learnable / learnable.sum())
-        # The variance of the product with random signs is that of all the columns together.
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (self.width, _VARIANCE_PROBES))
-        products = (matrix @ signs)[learnable]
+        # The variance of the product with random weights is that of all the columns together.
+        probes = np.random.default_rng(0).standard_normal((self.width, _VARIANCE_PROBES))
+        products = (matrix @ probes)[learnable]
         variance = products.var(0).mean()
         varies = variance > 1e-12 * np.square(products).mean()
         self.scale = 1 / np.sqrt(variance) if varies else 0.0
@@ -126,7 +126,7 @@ class SparseBlock(Block):
 def block_of(reader: str, name: str, matrix: Any, learnable: np.ndarray) -> Block:
     """Return what a reader gave as a block, with statistics from the `learnable` rows alone."""
     is_matrix = isinstance(matrix, np.ndarray | LinearOperator) or sparse.issparse(matrix)
-    shape = matrix.shape if is_matrix else ()
+    shape: tuple[int, ...] = matrix.shape if is_matrix else ()
     if len(shape) != 2 or shape[0] != len(learnable):
         raise PscError(
             f"The reader {reader!r} must give a matrix with a row for each of the "

@@ -40,7 +40,7 @@ def _platt_scaling(
         line -= step
         if np.abs(step).max() < 1e-6:
             break
-    slope, offset = line
+    slope, offset = line.tolist()
     if slope < _MIN_SLOPE:  # Bad luck must not turn a reader upside down.
         slope, offset = _MIN_SLOPE, logit(np.average(softened, weights=weights))
     return float(slope / deviation), float(offset - slope * mean / deviation)

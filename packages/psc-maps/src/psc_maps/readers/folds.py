@@ -68,8 +68,9 @@ class Folds:
                 if index not in best or attempt.loss < best[index][0].loss:
                     best[index] = attempt, candidate
             if record and self._everything:
-                penalty = 1 / attempt.weight
-                trials.append(self._trial(reader, block.name, penalty, attempt.errors, False))
+                trials.append(
+                    self._trial(reader, block.name, 1 / attempt.weight, attempt.errors, False)
+                )
             del block  # Before the next one is read.
         if not best:
             raise PscError(f"The reader {reader!r} gave no features.")
@@ -81,7 +82,8 @@ class Folds:
             if trials and index == self._count:
                 penalty = None if mixture is base else 1 / mixture.terms[-1].weight
                 chosen = self._trial(reader, block.name, penalty, mixture.errors, True)
-                self.trials += [chosen if t.features == block.name else t for t in trials]
+                for trial in trials:
+                    self.trials.append(chosen if trial.features == chosen.features else trial)
             yield mixture
             del block, mixture
 

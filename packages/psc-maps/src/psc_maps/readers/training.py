@@ -50,7 +50,7 @@ class TrainingSet:
     def refit(self, mixture: Mixture) -> Refit:
         problem, sample = self._problem, self._sample
         copied = np.zeros(problem.targets.shape)
-        if len(mixture.copy_weights):
+        if problem.copies is not None and len(mixture.copy_weights):
             copied += mixture.copy_weights @ problem.copies
         remainder = np.where(self.is_training[:, None], problem.targets - copied, 0)
         solver = solver_for(mixture.terms, remainder)
