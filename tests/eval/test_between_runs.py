@@ -95,7 +95,7 @@ def sized(db, tmp_path, *runs):
                 for n in range(40)
                 for decoder, reads, value in (
                     ("blank", "nothing", 0),
-                    (f"cheat-{k}", "reference", k),
+                    *((f"cheat-{tokens}", "reference", tokens) for tokens in range(1, k + 1)),
                     ("ours", "activations", worth),
                 )
             ]
@@ -109,7 +109,7 @@ def sized(db, tmp_path, *runs):
 
 def test_cheat_tokens_beyond_the_largest_cheat_are_given_as_a_bound(db, tmp_path):
     said = sized(db, tmp_path, ("small", 1e8, 9, 5, "line"), ("large", 3e9, 7, 10, "line"))
-    assert said.startswith("Does a larger model give more away? Not clearly")
+    assert said.startswith("Does a larger model give more away? Not shown")
     assert "5+ [5+, 5+] in `small`" in said
 
 

@@ -104,9 +104,8 @@ class Comparison:
         self, contrast: Estimate, control: str, differences: np.ndarray, counted: np.ndarray
     ) -> float | None:
         """Return the gain over a control that the observed spread calls for, or a modelled one."""
-        multiple = errors_needed(contrast.effective_groups)
-        if contrast.cross_validated:
-            multiple *= SHARED_TRAINING
+        widening = SHARED_TRAINING if contrast.cross_validated else 1.0
+        multiple = errors_needed(contrast.effective_groups, widening)
         resampled = self.resample(control, counted)
         key = control, np.packbits(counted).tobytes(), multiple
         if key not in self._modelled_gains:

@@ -18,9 +18,9 @@ _RANKS_COST = 1.06
 """The variance of a rank correlation, as a multiple of that of a linear one (Fieller, 1957)."""
 
 
-def errors_needed(groups: int) -> float:
+def errors_needed(groups: int, widening: float) -> float:
     """Return how many standard errors a gain must be for its interval to clear 0 that often."""
-    half_width = np.sqrt(groups / (groups - 1)) * special.stdtrit(groups - 1, 0.975)
+    half_width = widening * np.sqrt(groups / (groups - 1)) * special.stdtrit(groups - 1, 0.975)
     return float(half_width + special.stdtrit(groups - 1, _POWER))
 
 

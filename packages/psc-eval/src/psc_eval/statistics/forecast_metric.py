@@ -98,8 +98,10 @@ class ForecastMetric(Metric):
         return weighted_metrics.highest_lower_bound(self.formula, positives, negatives)
 
     def modelled_gain(self, outputs: np.ndarray, resampled: np.ndarray, multiple: float) -> float:
-        level = resampled[0]
-        is_flat = bool(np.nanstd(resampled) < 1e-6)
+        error = float(np.nanstd(resampled))
+        is_flat = error < 1e-6
+        # A gain over a weaker control is harder to show, and this one may look good by luck.
+        level = resampled[0] - error
         sizes = np.bincount(self._used_strata)
         if self.formula == "auroc":
             positives = np.bincount(self._used_strata, self.truth[self._used])

@@ -23,6 +23,9 @@ from psc_eval.statistics.forecast_table import MAIN_READER
 from psc_eval.statistics.forecasts import Part
 
 _HEIGHT = 2.8
+_MARKS = {"activations": 0, "both": 1, "text": 2, "text+untrained": 3, "text+peer": 5, "against": 6}
+"""The place of each main reader among the styles of series."""
+_GREY = "#999999"
 
 
 def forecast_figures(findings: ForecastFindings, subject: str) -> Iterator[ReportFigure]:
@@ -38,8 +41,12 @@ def forecast_figures(findings: ForecastFindings, subject: str) -> Iterator[Repor
 
 
 def _reader_style(reader: str) -> Row:
+    """Return a reader's colour and shape. Those that are parts of `text` are all grey."""
     place = READER_ORDER.index(reader) if reader in READER_ORDER else len(READER_ORDER)
-    return series_style(place) | {"label": label(reader, 14)}
+    style = series_style(_MARKS.get(reader, place)) | {"label": label(reader, 14)}
+    if reader not in _MARKS:
+        style["color"] = _GREY
+    return style
 
 
 def _add_legend(figure: Figure) -> None:

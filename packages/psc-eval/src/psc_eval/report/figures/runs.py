@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, NullLocator
+from matplotlib.ticker import NullLocator
 
 from psc_core.internal import Row
 from psc_eval.findings.run_results import OFF_CURVE, RunResults
@@ -22,10 +22,12 @@ from psc_eval.report.figures.figure import (
     series_style,
 )
 from psc_eval.report.names import CHEAT_TOKENS, metric_title
+from psc_eval.report.wording import model_size
 from psc_eval.statistics.estimate import Estimate
 
 _POST: Row = {"run": "the ParaScopes post", "parameters": 3_212_749_824, "tokens": 5}
 """Pochinkov found a paragraph break of Llama-3.2-3B-Instruct to be worth about five tokens."""
+_GAIN = "beyond the text"
 
 _Lines = dict[str, list[Row]]
 """The points of each line, by its name. Each point has its model's `parameters`."""
@@ -88,8 +90,9 @@ def _lines_by_size(findings: RunsFindings) -> tuple[_Lines, _Lines]:
                 tokens[name].append(row | size)
         gain = findings.gains_over_text.get(run.run)
         if gain:
-            row = _row_of(run, "activation_gain", gain)
-            gains.setdefault(f"{gain.method} minus {gain.other}", []).append(row | size)
+            pair = gain.method, gain.other, gain.metric
+            [row] = run.view("contest_gain", "reader = ? AND other = ? AND metric = ?", *pair)
+            gains.setdefault(_GAIN, []).append(row | size)
     return tokens, gains
 
 
@@ -116,18 +119,13 @@ def _by_size(findings: RunsFindings) -> ReportFigure:
     if gains:
         _draw_lines(bottom, gains, "difference", first_style=len(tokens))
         bottom.axhline(0, linestyle=":", color="black", linewidth=0.8)
-        bottom.set_ylabel(f"gain over the text,\nin {label(findings.first.metric, 16)}")
-        caption += f" The gain over the text is {' or '.join(gains)}."
+        bottom.set_ylabel("gain over the text,\nin cosine")
+        caption += " The gain over the text is the contest's `both` minus its control."
     sizes = [run.parameters or 0 for run in findings.in_order]
     bottom.set(xscale="log", xlabel="parameters")
     bottom.xaxis.set_minor_locator(NullLocator())
-    bottom.set_xticks(sizes, [_size_in_words(size) for size in sizes])
+    bottom.set_xticks(sizes, [model_size(size) for size in sizes])
     return ReportFigure("sizes", caption, figure, data)
-
-
-def _size_in_words(parameters: int) -> str:
-    """Format a model's size as in `130M` or `1.7B`."""
-    return EngFormatter(sep="")(float(f"{parameters:.2g}")).replace("G", "B")
 
 
 def _draw_lines(axes: Axes, lines: _Lines, column: str, first_style: int) -> None:
