@@ -79,6 +79,7 @@ from .text.languages import language_of as language_of
 # Users' tables
 from .corpus.reader import CORPUS_SCHEMA as CORPUS_SCHEMA
 from .corpus.reader import Corpus as Corpus
+from .corpus.grouping import GroupColumn as GroupColumn
 from .corpus.groups import SPLITS as SPLITS
 from .corpus.groups import find_groups as find_groups
 from .corpus.groups import prompt_key as prompt_key
@@ -135,6 +136,7 @@ from .io.tensors import shard_file as shard_file
 from .corpus.folds import FOLDS as FOLDS
 from .corpus.folds import folds_of_groups as folds_of_groups
 from .store.folds import affords_folds as affords_folds
+from .store.leaks import find_leak as find_leak
 from .store.opponents import Opponent as Opponent
 from .store.opponents import Opponents as Opponents
 from .store.opponents import UnavailableError as UnavailableError
