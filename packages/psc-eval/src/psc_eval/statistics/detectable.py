@@ -14,8 +14,10 @@ from scipy import special
 _POWER = 0.8
 _SHARES_OF_HEADROOM = np.geomspace(1e-4, 1, 400)
 _NEARLY_ONE = 1 - 1e-9
-_RANKS_COST = 1.06
-"""The variance of a rank correlation, as a multiple of that of a linear one (Fieller, 1957)."""
+_RANKS_COST = 1.2
+"""The variance of a difference of rank correlations, as a multiple of that of linear ones.
+
+It is set by simulation."""
 
 
 def errors_needed(groups: int, widening: float) -> float:
