@@ -25,6 +25,8 @@ from support.tables import rows_of
 
 ALL = Inputs(layers="0-1")
 FOLD_OF_GROUP = folds_of_groups(f"d{number}" for number in range(120))
+PAIR = list(FOLD_OF_GROUP)[:2]
+"""Two groups of different folds."""
 
 
 class Lookup(Hashed):
@@ -188,22 +190,39 @@ def test_prompts_keep_their_folds_in_another_store_and_new_ones_get_the_whole_ma
     np.testing.assert_allclose(vectors, expected, atol=0.0051)
 
 
-def test_a_prompt_in_two_folds_or_a_group_across_folds_is_a_leak(planted, capsys):
-    pair = [next(g for g, fold in FOLD_OF_GROUP.items() if fold == wanted) for wanted in (0, 1)]
-
-    def share(**fields):
-        return lambda example: replace(example, **fields) if example.group in pair else example
-
+def test_a_group_whose_prompts_are_of_two_folds_is_a_leak(planted):
     fit(planted)
-    regrouped = changed_store(planted, "regrouped", share(group="joined"))
-    assert decoded(regrouped, name="regrouped")[1]["leaked"] == 6
+    regrouped = changed_store(
+        planted, "s", lambda row: replace(row, group="joined") if row.group in PAIR else row
+    )
+    assert decoded(regrouped)[1]["leaked"] == 6
 
-    Path("map.safetensors").unlink()
-    leaky = changed_store(planted, "leaky", share(prompt="the same"))
-    fit(leaky)
-    assert "6 held-out examples" in capsys.readouterr().err
+
+def test_a_prompt_that_stands_in_two_folds_by_mistake_is_a_leak(planted, capsys):
+    """Only one of its two rows had a `group`, so psc named the other's."""
+
+    def share_prompt(example):
+        if example.group not in PAIR:
+            return example
+        document = f"other {example.document}" if example.group == PAIR[0] else example.document
+        return replace(example, prompt="the same", document=document)
+
+    store = changed_store(planted, "s", share_prompt)
+    fit(store)
+    assert "flatters the map on 6 held-out examples" in capsys.readouterr().err
     assert read_provenance(Path("map.losses.parquet")).settings["leaked"] == 6
-    assert decoded(leaky)[1]["leaked"] == 6
+    assert decoded(store)[1]["leaked"] == 6
+
+
+@pytest.mark.parametrize("folds", [1, 5])
+def test_a_prompt_that_the_users_own_groups_part_is_no_leak(planted, folds):
+    def regroup(example):
+        return replace(example, prompt="the same", group=f"user {example.group}")
+
+    store = changed_store(planted, "s", regroup)
+    fit(store, folds=folds)
+    assert read_provenance(Path("map.losses.parquet")).settings["leaked"] == 0
+    assert decoded(store, split="test")[1]["leaked"] == 0
 
 
 @pytest.mark.parametrize("split", ["test", "all"])

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -37,6 +38,23 @@ def test_guided_guesses_the_same_when_the_stores_texts_are_replaced(store, optio
     clean = guesses(store, tmp_path / "clean.jsonl", options)
     assert guesses(Store(tmp_path / "junk"), tmp_path / "junk.jsonl", options) == clean
     assert guesses(store, tmp_path / "shuffled.jsonl", options, shuffle="across") != clean
+
+
+def test_guided_gives_each_example_what_its_folds_map_alone_would(store, tmp_path):
+    fitted = fit_map(store, tmp_path / "map.safetensors", autoencoder="hashed")
+    options = {"drafts": 1, "max_new_tokens": 3, "bias": 1000}
+    settings = {"split": "all", "limit": 15}
+    whole = options | {"checkpoint": tmp_path / "map.safetensors"}
+    guesses(store, tmp_path / "whole.jsonl", whole, **settings)
+    rows = rows_of(tmp_path / "whole.jsonl")
+    fold = rows[0]["fold"]
+    single = fitted.header.model_copy(update={"folds": 1})
+    replace(fitted.for_fold(fold), header=single).save(tmp_path / "fold.safetensors")
+    alone = options | {"checkpoint": tmp_path / "fold.safetensors"}
+    texts = guesses(store, tmp_path / "alone.jsonl", alone, **settings)
+    differing = {row["fold"] for row, text in zip(rows, texts, strict=True) if row["text"] != text}
+    assert differing
+    assert fold not in differing
 
 
 def test_a_strong_bias_makes_guided_write_its_keywords(store, options, tmp_path):

@@ -12,6 +12,7 @@ from psc_core.base.errors import PscError
 from psc_core.decoding.old_formats import limits_without_groups
 from psc_core.io.digests import derive_seed, digest
 from psc_core.store.folds import Folds, Placement, affords_folds
+from psc_core.store.leaks import find_leak
 from psc_core.store.reader import Store
 
 _NO_FOLD = Placement(fold=None, leaks=False)
@@ -99,12 +100,15 @@ def count_leaks(store: Store, selected: list[Selected], trained_on: Collection[s
     leaks = sum(example.leaks for example in selected)
     if not trained_on:
         return leaks
-    prompt_keys = store.prompt_keys()
-    table = store.rows(["shard", "row", "document"]).to_pydict()
+    table = store.rows(["shard", "row", "document", "split"]).to_pydict()
     places = map(Place, table["shard"], table["row"])
-    document_at = dict(zip(places, table["document"], strict=True))
-    documents = [document_at[example.place] for example in selected if example.fold is None]
-    return leaks + sum(prompt_keys[document] in trained_on for document in documents)
+    index_at = {place: index for index, place in enumerate(places)}
+    indices = [index_at[example.place] for example in selected if example.fold is None]
+    # The user's own groups may part a prompt. Then only the training split is no fair test.
+    if set(trained_on) == store.training_prompts() and not find_leak(store, by_split=True):
+        return leaks + sum(table["split"][index] == "train" for index in indices)
+    prompt_keys = store.prompt_keys()
+    return leaks + sum(prompt_keys[table["document"][index]] in trained_on for index in indices)
 
 
 def _spread_over_groups(ids: list[str], groups: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from psc_core.corpus.folds import FOLDS, folds_of_groups
 from psc_core.io.digests import digest
+from psc_core.store.leaks import find_leak
 from psc_core.store.reader import Store
 
 _MAX_CHEAP_EXAMPLES = 5000
@@ -41,6 +42,8 @@ class Folds:
     """By a hash of the group's name."""
     of_prompt: Mapping[str, Sequence[int]]
     """By `prompt_key`. A prompt that stands in several groups may have several folds."""
+    groups_are_sound: bool
+    """Whether the store had no leak, so that any such prompt was parted at the user's wish."""
 
     @classmethod
     def of(cls, store: Store, count: int = FOLDS) -> "Folds":
@@ -56,6 +59,7 @@ class Folds:
             count,
             {digest(group): fold for group, fold in fold_of_group.items()},
             {prompt: sorted(folds) for prompt, folds in folds_of_prompt.items()},
+            groups_are_sound=find_leak(store) is None,
         )
 
     @classmethod
@@ -75,30 +79,27 @@ class Folds:
         documents_of_group = defaultdict(list)
         for document, group in _groups_of_documents(store).items():
             documents_of_group[group].append(document)
-        placements = {}
+        placements: dict[str, Placement] = {}
         for group, documents in documents_of_group.items():
             prompts = [prompt_of_document[document] for document in documents]
-            of_group = self._place_group(group, prompts)
-            for document, prompt in zip(documents, prompts, strict=True):
-                placements[document] = self._place_document(prompt, of_group)
+            placements.update(zip(documents, self._place_group(group, prompts), strict=True))
         return placements
 
-    def _place_group(self, group: str, prompts: list[str]) -> Placement:
-        """Go by the group's name, unless its prompts show that the name was another group's."""
+    def _place_group(self, group: str, prompts: list[str]) -> list[Placement]:
+        """Return a placement for each of a group's prompts. That of a later turn is empty."""
+        folds_of_prompts = [self.of_prompt.get(prompt, ()) for prompt in prompts]
+        known = [folds for folds in folds_of_prompts if folds]
         by_name = self.of_group.get(digest(group))
-        by_prompt = {fold for prompt in prompts for fold in self.of_prompt.get(prompt, ())}
-        if not by_prompt or by_name in by_prompt:
-            return Placement(by_name, leaks=False)
-        return Placement(min(by_prompt), leaks=len(by_prompt) > 1)
-
-    def _place_document(self, prompt: str, of_group: Placement) -> Placement:
-        folds = self.of_prompt.get(prompt)
-        if not folds:
-            return of_group
-        if of_group.fold in folds:
-            return Placement(of_group.fold, leaks=of_group.leaks or len(folds) > 1)
-        # The group has prompts of several folds here, so every fit has learnt from some of it.
-        return Placement(folds[0], leaks=True)
+        if all(by_name in folds for folds in known):
+            return [
+                Placement(by_name, leaks=len(folds) > 1 and not self.groups_are_sound)
+                for folds in folds_of_prompts
+            ]
+        # The store is grouped or named otherwise, so only the prompts can be trusted. If they are
+        # of several folds, every fit has learnt from some of the group.
+        folds_of_group = sorted({fold for folds in known for fold in folds})
+        leaks = len(folds_of_group) > 1
+        return [Placement((folds or folds_of_group)[0], leaks) for folds in folds_of_prompts]
 
 
 def _groups_of_documents(store: Store) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from psc_core import Folds, PscError, Store
+from psc_core.internal import find_leak
 from psc_core.kit import note, require_sites
 from psc_maps.features.sampling import draw_by_id
 from psc_maps.settings import Inputs
@@ -36,30 +37,28 @@ def training_split(store: Store, limit: int | None) -> np.ndarray:
 
 
 def warn_of_leaks(store: Store, folds: Folds | None) -> int:
-    """Return how many held-out examples a map has learnt the group or prompt of, and say so."""
-    if folds:
-        placements = folds.place(store)
-        documents = store.rows(["document"])["document"].to_pylist()
-        leaks = sum(placements[document].leaks for document in documents)
-    else:
-        leaks = count_leaks(store)
+    """Return how many held-out examples a leak of the store's groups flatters, and say why."""
+    leak = find_leak(store, by_split=folds is None)
+    if not leak:
+        return 0
+    leaks = _count_leaks_of_folds(store, folds) if folds else _count_leaks_of_split(store)
     if leaks:
-        note(
-            f"Warning: {leaks:,} held-out examples of {store.path} share a prompt with examples "
-            "that the map learns from. That leak flatters the map. A new capture splits by prompt, "
-            "or by `group`."
-        )
+        note(f"Warning: {leak} That leak flatters the map on {leaks:,} held-out examples.")
     return leaks
 
 
-def count_leaks(store: Store) -> int:
+def _count_leaks_of_folds(store: Store, folds: Folds) -> int:
+    placements = folds.place(store)
+    documents = store.rows(["document"])["document"].to_pylist()
+    return sum(placements[document].leaks for document in documents)
+
+
+def _count_leaks_of_split(store: Store) -> int:
     """Return how many held-out examples share their group or their prompt with a training one."""
     prompt_of_document = store.prompt_keys()
+    training_prompts = store.training_prompts()
     rows = store.rows(["document", "group", "split"]).to_pylist()
-    training_rows = [row for row in rows if row["split"] == "train"]
-    training_groups = {row["group"] for row in training_rows}
-    # An empty key is that of a document without a prompt, which shares it with no other.
-    training_prompts = {prompt_of_document[row["document"]] for row in training_rows} - {""}
+    training_groups = {row["group"] for row in rows if row["split"] == "train"}
     return sum(
         row["group"] in training_groups or prompt_of_document[row["document"]] in training_prompts
         for row in rows
