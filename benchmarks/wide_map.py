@@ -82,7 +82,7 @@ def fit(store: str, output: str, memory: str) -> None:
     from psc_maps import fit_map
 
     psc_core.plugins().add("benchmark", Planted)
-    fit_map(store, output, autoencoder="planted", memory=float(memory))
+    fit_map(store, output, autoencoder="planted", folds=1, memory=float(memory))
 
 
 def main(rows: int = 250) -> None:
