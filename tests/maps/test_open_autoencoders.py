@@ -35,7 +35,7 @@ def test_references_in_another_script_get_a_warning_but_one_formula_does_not(cap
 
 
 def test_nearest_paragraph_answers_only_from_the_training_split(store, tmp_path):
-    fit_map(store, tmp_path / "map.safetensors", autoencoder="nearest-paragraph")
+    fit_map(store, tmp_path / "map.safetensors", autoencoder="nearest-paragraph", folds=1)
     decode(
         store,
         "auto-decoded",
