@@ -5,5 +5,6 @@ from .map.checkpoint import Map as Map
 from .map.checkpoint import load_map as load_map
 from .settings import Inputs as Inputs
 from .settings import Training as Training
+from .stages.contest import contest as contest
 from .stages.fit_map import fit_map as fit_map
 from .stages.forecast import forecast as forecast

@@ -3,17 +3,20 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from psc_cli.study.paths import StudyFolder
+from psc_cli.study.series import expand_series
 from psc_core import PscError
 from psc_core.kit import unknown
 
 PRESETS = Path(__file__).with_name("presets")
 SOURCES = ("chunks", "prompts", "corpus")
 BUILT_IN = ("built-in", "built-in-questions", "built-in-arithmetic")
+VERDICT_KEYS = ("folds", "against", "within", "hide", "horizon")
+"""The keys that every stage gets if it has a setting of that name."""
 _SAMPLING = ("max_new_tokens", "temperature", "top_k", "top_p", "min_p")
 _REPLACED_WHOLE = ("maps", "decoders", "runs")
 """The tables that take the place of the base's. The others add to them."""
@@ -32,6 +35,11 @@ class Study(BaseModel):
     model_options: Table = {}
     """Such as `dtype` and `remote`, for every stage that runs the model."""
     seed: int = 0
+    folds: PositiveInt | None = None
+    against: str | None = None
+    within: str | None = None
+    hide: Literal["system", "reasoning"] | None = None
+    horizon: PositiveInt | None = None
     chunks: str | None = None
     prompts: str | None = None
     """A file, or one of `BUILT_IN`."""
@@ -50,6 +58,8 @@ class Study(BaseModel):
     """Options such as `max_new_tokens`, for every decoder that has them."""
     decoders: dict[str, Table] = {}
     """By label. `decoder` is the registered name, and `map` or `trained` names a checkpoint."""
+    contest: Table | bool | None = None
+    """Further settings of `psc contest`, or false to leave it out."""
     eval: Table = {}
     stages: dict[str, Table] = {}
     """Further stages, such as a plugin's, by label. `stage` is the registered name."""
@@ -110,9 +120,13 @@ def _checked(table: Table, place: str) -> Study:
         study = Study.model_validate(table)
     except ValidationError as error:
         fault = error.errors()[0]
+        if fault["loc"][0] == "contest":  # pydantic would name each of the types that it tried.
+            raise PscError(f"{place}: contest must be a table, true or false.") from None
         key = ".".join(str(part) for part in fault["loc"])
         raise PscError(f"{place}: {key}: {fault['msg']}.") from None
-    if not (study.decoders or study.maps or study.stages or study.runs):
+    study.decoders = expand_series(study.decoders, place)
+    has_asked_for_contest = study.contest not in (None, False)
+    if not (study.decoders or study.maps or study.stages or study.runs or has_asked_for_contest):
         raise PscError(f"{place} has no [decoders], [maps] or [stages], so it would study nothing.")
     for key in study.sampling:
         if key not in _SAMPLING:

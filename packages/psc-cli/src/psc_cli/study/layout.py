@@ -7,13 +7,15 @@ from typing import Any
 
 from psc_cli.runner.history import History
 from psc_cli.runner.step import Step
-from psc_cli.study.file import BUILT_IN, SOURCES, Study, Table
+from psc_cli.study.decoders import AUTO, choose_split, has_contest
+from psc_cli.study.file import BUILT_IN, SOURCES, VERDICT_KEYS, Study, Table
 from psc_cli.study.paths import StudyFolder
 from psc_cli.study.results import report_step, scoring_step
 from psc_core import ModelSpec, internal, kit, plugins
 
 _KEYS_OF_CORPUS = {"model", "model_options", "seed", *SOURCES, "write_prompts", "generate"}
 _KEYS_OF_STORE = _KEYS_OF_CORPUS | {"capture"}
+_KEYS_OF_CONTEST = _KEYS_OF_STORE | {"contest", "folds", "against", "within", "hide"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class _Folders:
     """The folder of the prompts and the corpus, which may be an earlier run's."""
     store: Path
     """The store, which may be an earlier run's."""
+    contest: Path
+    """The contest's table, which may be an earlier run's."""
 
 
 class Run:
@@ -50,10 +54,15 @@ class Run:
         maps = self._map_steps()
         trained = self._training_steps()
         decoders = self._decoding_steps(maps, trained)
-        scored = [*maps.values(), *decoders]
+        contests = self._contest_steps()
+        scored = [*maps.values(), *decoders, *contests]
         scoring = scoring_step(folders.results, scored, {"device": self._model.device} | study.eval)
 
-        steps = [*self.writing, self.capture, *maps.values(), *trained.values(), *decoders]
+        # A map's fit and the contest let go of the model, so what can do without them goes first.
+        fits = [*maps.values(), *trained.values()]
+        after_fits = [step for step in decoders if any(map(step.needs, fits))]
+        before_fits = [step for step in decoders if step not in after_fits]
+        steps = [*self.writing, self.capture, *before_fits, *fits, *after_fits, *contests]
         if scored:
             steps.append(scoring)
         steps += self._further_steps(scoring.settings.db)
@@ -95,12 +104,24 @@ class Run:
         model = replace(self._model, name="")  # The store has the model's name.
         return {"seed": self.study.seed, "store": self._folders.store, "model": model}
 
+    def _verdict_flags(self, stage: str) -> Table:
+        """Return those of the study's `VERDICT_KEYS` that are set, and that a stage has."""
+        settings = internal.flat_settings(plugins().find("stage", stage).load())
+        return self.study.model_dump(include=settings.keys() & VERDICT_KEYS, exclude_none=True)
+
+    def unused_keys(self) -> list[str]:
+        """Return those of the study's `VERDICT_KEYS` that are set, and that no stage has."""
+        given = self.study.model_dump(include=set(VERDICT_KEYS), exclude_none=True)
+        taken = {key for step in self.steps for key in self._verdict_flags(step.name)}
+        return [key for key in given if key not in taken]
+
     def _map_steps(self) -> dict[str, Step]:
         shared = self._store_flags() | {"device": self._model.device}
         steps = {}
         for name, table in self.study.maps.items():
             output = self._folders.run / "maps" / f"{name}.safetensors"
-            steps[name] = Step.of("map fit", shared, table, output=output)
+            folds = self._verdict_flags("map fit")
+            steps[name] = Step.of("map fit", shared, folds, table, output=output)
         return steps
 
     def _training_steps(self) -> dict[str, Step]:
@@ -111,9 +132,14 @@ class Run:
         return steps
 
     def _decoding_steps(self, maps: Mapping[str, Step], trained: Mapping[str, Step]) -> list[Step]:
+        tables = self.study.decoders
+        files = {label: self._folders.run / "predictions" / f"{label}.parquet" for label in tables}
+        split = choose_split(tables.values(), maps, files.values())
         steps = []
-        for label, table in self.study.decoders.items():
+        for label, table in tables.items():
             flags = dict(table)
+            if flags.get("split") == AUTO:
+                flags["split"] = split
             options = dict(flags.pop("options", {}))
             for key, fits in (("map", maps), ("trained", trained)):
                 name = flags.pop(key, None)
@@ -123,10 +149,17 @@ class Run:
                     raise kit.unknown(key, name, fits)
                 options["checkpoint"] = Path(fits[name].settings.output)
             flags["options"] = decoder_options(flags["decoder"], options, self.study.sampling)
-            output = self._folders.run / "predictions" / f"{label}.parquet"
             shared = [self._store_flags(), self.study.model_options]
-            steps.append(Step.of("decode", *shared, flags, output=output))
+            steps.append(Step.of("decode", *shared, flags, output=files[label]))
         return steps
+
+    def _contest_steps(self) -> list[Step]:
+        """Return the contest's step, if the study has one."""
+        if not has_contest(self.study):
+            return []
+        table = self.study.contest if isinstance(self.study.contest, dict) else {}
+        shared = self._store_flags() | self._verdict_flags("contest")
+        return [Step.of("contest", shared, table, output=self._folders.contest)]
 
     def _further_steps(self, database: Path) -> list[Step]:
         """Return the steps of `[stages]`. Each gets the study's values that it can take."""
@@ -143,12 +176,13 @@ class Run:
             offered["output"] = self._folders.run / label
             field_names = {field.name for field in fields(plugins().find("stage", stage).load())}
             taken = {key: value for key, value in offered.items() if key in field_names}
-            steps.append(replace(Step.of(stage, taken, flags), is_shown=True))
+            step = Step.of(stage, taken, self._verdict_flags(stage), flags)
+            steps.append(replace(step, is_shown=True))
         return steps
 
 
 class Layout:
-    """The runs of a study. Runs that would write the same corpus or store share the first's."""
+    """The runs of a study. Those with the same corpus, store or contest share the first's."""
 
     def __init__(self, studies: Mapping[str, Study], folder: Path, source: StudyFolder) -> None:
         self._folder = folder
@@ -161,7 +195,10 @@ class Layout:
             store_key = kit.digest(located.model_dump(include=_KEYS_OF_STORE))
             texts = first_writers.setdefault(corpus_key, run_folder)
             store = first_writers.setdefault(store_key, run_folder) / "activations"
-            self.runs[name] = Run(name, located, _Folders(folder, run_folder, texts, store))
+            contest_key = kit.digest(located.model_dump(include=_KEYS_OF_CONTEST))
+            contest = first_writers.setdefault(contest_key, run_folder) / "contest.parquet"
+            folders = _Folders(folder, run_folder, texts, store, contest)
+            self.runs[name] = Run(name, located, folders)
 
     def chosen_runs(self, only: Sequence[str]) -> list[Run]:
         """Return the runs that `--only` names, or all if it names none."""
@@ -191,11 +228,14 @@ def _locate_paths(study: Study, source: StudyFolder) -> Study:
         "generate": source.locate("generate", study.generate),
         "capture": source.locate("capture", study.capture),
         "eval": source.locate("eval", study.eval),
+        "against": source.locate_peer(study.against),
         "maps": {},
         "trained": {},
         "decoders": {},
         "stages": {},
     }
+    if isinstance(study.contest, dict):
+        tables["contest"] = source.locate("contest", study.contest)
     for name, table in study.maps.items():
         tables["maps"][name] = source.locate("map fit", study.fit | table)
     for name, table in study.trained.items():

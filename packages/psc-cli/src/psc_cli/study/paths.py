@@ -12,7 +12,9 @@ from psc_cli.plugin import OUR_PACKAGES
 from psc_core import PscError, internal, plugins
 
 _PLUGIN_KINDS = ("decoder", "autoencoder", "scorer", "reader")
-_MODEL_KEY = re.compile(r"(^|_)(model|encoder|writer|adapter|tokenizer|checkpoint|weights)s?$")
+_MODEL_KEY = re.compile(
+    r"(^|_)(model|encoder|writer|adapter|tokenizer|checkpoint|weights)s?$|^against$"
+)
 _FOLDER_KEY = re.compile(r"(^|_)(path|file|folder|dir|directory|store)s?$")
 _MODEL_FILES = ("config.json", "adapter_config.json", "modules.json")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -37,13 +39,21 @@ class StudyFolder:
             setting = internal.find_setting(settings, key)
             if setting is None or setting.flag.choices:
                 continue
-            if setting.is_mapping:
+            if name == "against" and is_ours:
+                located[key] = self.locate_peer(value)
+            elif setting.is_mapping:
                 located[key] = self._locate_options(setting.checked(value), table)
             elif name == "model" and table.get("api_base"):
                 continue  # It is a server's name for the model.
             elif _is_path_type(setting.hint) or _MODEL_KEY.search(name) or not is_ours:
                 located[key] = self._locate_value(name, value, setting.hint)
         return located
+
+    def locate_peer(self, against: Any) -> Any:
+        """Return a value of `against`, spelt in full if it is the path of a model or a store."""
+        if self.path is None or against == "none":
+            return against
+        return self._locate_value("against", against, str)
 
     def _locate_options(
         self, options: Mapping[str, Any], table: Mapping[str, Any], owner: str = ""

@@ -37,11 +37,18 @@ def run_or_describe(settings: RunStudy) -> Path:
             return folder
 
     layout = Layout(studies, folder, source)
+    _note_unused_keys(layout)
     if settings.dry_run:
         _describe(layout, settings, folder)
     else:
         _run(layout, settings, folder, description)
     return folder
+
+
+def _note_unused_keys(layout: Layout) -> None:
+    unused = {key for run in layout.runs.values() for key in run.unused_keys()}
+    for key in sorted(unused):
+        kit.note(f"Warning: the key `{key}` has no effect, since no stage has such a setting.")
 
 
 def _describe(layout: Layout, settings: RunStudy, folder: Path) -> None:

@@ -1,0 +1,62 @@
+"""What follows from a study's decoders: which examples they get, and whether there is a contest."""
+
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from psc_cli.plugin import OUR_PACKAGES
+from psc_cli.runner.step import Step
+from psc_cli.study.file import Study, Table
+from psc_core import PscError, internal, plugins
+
+AUTO = "auto"
+"""The `split` of a study's decoders that leaves the choice to `choose_split`."""
+_PACKAGE_OF_UNTRAINED_DECODERS = "psc-capture"
+
+
+def has_contest(study: Study) -> bool:
+    """Return whether a study runs `psc contest`. Unless it says, it does if it reads activations."""
+    if study.contest is not None:
+        return study.contest is not False
+    if all(stage.name != "contest" for stage in plugins().of_kind("stage")):
+        return False  # psc-maps is not installed.
+    decoders = [table["decoder"] for table in study.decoders.values()]
+    return bool(study.maps) or any(map(_may_read_activations, decoders))
+
+
+def _may_read_activations(decoder: str) -> bool:
+    """Judge by the decoder's class, since its checkpoint may not exist yet."""
+    factory = plugins().find("decoder", decoder).load()
+    reads = getattr(factory, "reads", ())
+    if isinstance(reads, Collection) and reads:
+        return "activations" in reads
+    # Apart from the baseline that is given nothing, it declares what it reads once it is built.
+    return getattr(factory, "true_tokens", None) != 0
+
+
+def choose_split(decoders: Iterable[Table], maps: Mapping[str, Step], files: Iterable[Path]) -> str:
+    """Return `all` if every decoder can be tested on every example, and else `test`.
+
+    A study whose guesses, in `files`, are of the test split stays on that, so that they are kept.
+    """
+    is_fair = all(_can_guess_everywhere(table, maps) for table in decoders)
+    if is_fair and not any(map(_is_of_test_split, files)):
+        return "all"
+    return "test"
+
+
+def _can_guess_everywhere(table: Table, maps: Mapping[str, Step]) -> bool:
+    """Return whether a decoder leaves its split open, and learns from no group that it guesses."""
+    package = plugins().find("decoder", table["decoder"]).plugin
+    if table.get("split") != AUTO or package not in OUR_PACKAGES:
+        return False
+    if table.get("map") in maps:
+        return maps[table["map"]].settings.is_cross_validated
+    return package == _PACKAGE_OF_UNTRAINED_DECODERS
+
+
+def _is_of_test_split(file: Path) -> bool:
+    try:
+        header = internal.earlier_provenance(file)
+    except PscError:
+        return False  # The step that would write the file reports it.
+    return header is not None and header.settings.get("split", "test") == "test"
