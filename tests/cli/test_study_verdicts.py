@@ -7,8 +7,7 @@ import pytest
 
 from psc_cli.study.file import folder_of, load_runs
 from psc_cli.study.layout import Layout
-from psc_core import Store, plugins
-from psc_core.model import loading
+from psc_core import Store, internal, kit, plugins
 from psc_eval import query
 from support.tables import rows_of, write_jsonl
 
@@ -204,6 +203,14 @@ def test_a_finished_study_gains_the_contest_alone_and_can_redo_or_drop_it(run, e
     assert not readers()
 
 
-def test_the_models_weights_are_loaded_once(run, encoder, llama, monkeypatch):
+def test_the_models_weights_are_loaded_once(run, llama, monkeypatch):
     loaded = []
-    monkeypatch.setattr("X", None)
+
+    def recording(model_class, name, **options):
+        loaded.append(name)
+        return kit.pretrained(model_class, name, **options)
+
+    internal.unload_model()
+    monkeypatch.setattr("psc_capture.model.weights.pretrained", recording)
+    run("decode.limit = 2")
+    assert loaded.count(str(llama)) == 1

@@ -5,6 +5,8 @@ from os import fspath
 from pathlib import Path
 from typing import Annotated
 
+from annotated_types import Ge, Le
+
 from psc_core import Flag, PscError, internal, kit
 
 
@@ -23,7 +25,7 @@ class Contest(kit.Settings):
     output: kit.Location
     """Each reader's result for each example is written to this .parquet file."""
     _: KW_ONLY
-    folds: kit.Count = internal.FOLDS
+    folds: Annotated[int, Ge(1), Le(20), Flag(metavar="K")] = internal.FOLDS
     """Cut the groups into this many folds, and test each on a fit to the others. With 1, only the
     store's test split is tested."""
     against: Annotated[str | kit.Location | None, Flag(metavar="MODEL|STORE|none")] = None
