@@ -104,7 +104,7 @@ def test_a_series_is_a_decoder_for_each_value(plan):
 @pytest.mark.parametrize(
     ("text", "split"),
     [
-        ("", "all"),
+        ("", "auto"),
         ("folds = 1", "test"),
         ("fit.kind = 'mlp'", "test"),
         ("fit.soft_prompt = 1", "test"),

@@ -70,7 +70,10 @@ def record_if_finished(
     with redirect_stdout(StringIO()) as output:
         show_results(results)
     printed = output.getvalue()
-    state = _state(study, folder, printed, dependencies)
+    try:
+        state = _state(study, folder, printed, dependencies)
+    except PscError:
+        return  # A model that the study did without, such as the peer, has to be tried again.
     record = _Record(printed=printed, dependencies=dependencies, state=state)
     internal.write_text(folder / _FILE_NAME, json.dumps(record.model_dump(), indent=2))
 

@@ -9,7 +9,7 @@ from psc_cli.study.file import Study, Table
 from psc_core import PscError, internal, plugins
 
 AUTO = "auto"
-"""The `split` of a study's decoders that leaves the choice to `choose_split`."""
+"""The `split` that has `psc decode` take every example of a store with cross-validated maps."""
 _PACKAGE_OF_UNTRAINED_DECODERS = "psc-capture"
 
 
@@ -34,14 +34,16 @@ def _may_read_activations(decoder: str) -> bool:
 
 
 def choose_split(decoders: Iterable[Table], maps: Mapping[str, Step], files: Iterable[Path]) -> str:
-    """Return `all` if every decoder can be tested on every example, and else `test`.
+    """Return `AUTO` if every decoder can be tested on every example, and else `test`.
 
-    A study whose guesses, in `files`, are of the test split stays on that, so that they are kept.
+    A study whose maps or guesses, in `files`, are of a single split stays on that, and keeps them.
     """
-    is_fair = all(_can_guess_everywhere(table, maps) for table in decoders)
-    if is_fair and not any(map(_is_of_test_split, files)):
-        return "all"
-    return "test"
+    if not all(_can_guess_everywhere(table, maps) for table in decoders):
+        return "test"
+    losses = [table for step in maps.values() for table in step.plan.result_tables()]
+    if any(map(_lacks_folds, losses)) or any(map(_is_of_test_split, files)):
+        return "test"
+    return AUTO
 
 
 def _can_guess_everywhere(table: Table, maps: Mapping[str, Step]) -> bool:
@@ -52,6 +54,16 @@ def _can_guess_everywhere(table: Table, maps: Mapping[str, Step]) -> bool:
     if table.get("map") in maps:
         return maps[table["map"]].settings.is_cross_validated
     return package == _PACKAGE_OF_UNTRAINED_DECODERS
+
+
+def _lacks_folds(losses: Path) -> bool:
+    if not losses.is_file():
+        return False
+    try:
+        table = internal.read_parquet(losses)
+    except PscError:
+        return False  # It is damaged, and will be written again.
+    return "fold" not in table.column_names or table["fold"].null_count > 0
 
 
 def _is_of_test_split(file: Path) -> bool:

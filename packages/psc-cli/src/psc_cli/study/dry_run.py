@@ -1,6 +1,6 @@
 """`psc run --dry-run`: a study's steps, roughly how much each will write, and which are current."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -45,6 +45,25 @@ def print_steps(layout: Layout, steps: Sequence[Step], statuses: Sequence[str]) 
         f"{decimal(total_bytes):>9}  in all, for {documents:,} documents and about "
         f"{examples:,} examples"
     )
+    _note_opponents(steps, sizes)
+
+
+def _note_opponents(steps: Sequence[Step], sizes: Mapping[str, internal.StudySize]) -> None:
+    """Say what the opponents cost, which a contest or a forecast captures into the store."""
+    seen = set()
+    for step in steps:
+        if step.name not in ("contest", "forecast"):
+            continue
+        peer = step.settings.peer
+        opponents = (step.settings.store, peer, step.settings.hide)
+        if opponents in seen:
+            continue
+        seen.add(opponents)
+        disk_use, time = internal.estimate_opponents(peer, sizes[step.run])
+        kit.note(
+            f"The opponents for {step.plan.outputs()[0]} take about {decimal(disk_use)}, and "
+            f"about {time:.1f} times as long as `psc capture`."
+        )
 
 
 def _size(run: Run) -> internal.StudySize:

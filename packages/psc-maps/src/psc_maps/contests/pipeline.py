@@ -62,6 +62,9 @@ def _work_left(job: _Job) -> str:
     if not earlier.settings.get("contest"):
         raise PscError(f"{output} exists and is not a contest's table. Choose another name.")
     earlier.require_same(job.provenance, output)
+    missing = earlier.settings["missing"]
+    if internal.has_new_opponent(job.store, job.settings.peer, job.settings.hide, missing):
+        return "an opponent that it lacks can be had"
     return ""
 
 
@@ -84,7 +87,8 @@ def _resolve(settings: Contest) -> _Job:
         "encoder_revision": kit.revision_of(encoder),
         "opponents": internal.describe_opponents(store, settings.peer, settings.hide),
     }
-    provenance = kit.Provenance.of(settings, resolved, {"withheld": None}, format="losses")
+    known_afterwards = {"withheld": None, "missing": None}
+    provenance = kit.Provenance.of(settings, resolved, known_afterwards, format="losses")
     return _Job(settings, store, readers, encoder, within, provenance)
 
 
@@ -106,9 +110,9 @@ def _hold(job: _Job) -> None:
     entries["previous"] = Entry(copying, contexts[:, CONTEXT_VECTORS.index("previous")])
 
     output = Path(settings.output)
-    if output.exists():
+    if output.exists() and internal.earlier_provenance(output) is None:
         internal.set_aside(output)
-    recorded = job.provenance.settings | {"withheld": withheld}
+    recorded = job.provenance.settings | {"withheld": withheld, "missing": sorted(opponents.missing)}
     table = ContestTable(store, examples, targets, has_folds=settings.folds > 1 and not too_few)
     table.write(output, entries, kit.Provenance(format="losses", settings=recorded))
 

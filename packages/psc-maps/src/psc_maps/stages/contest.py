@@ -61,7 +61,8 @@ class ContestPlan(kit.Plan[Contest, Path]):
         internal.earlier_provenance(Path(self.settings.output))  # It raises for another's file.
 
     def estimate_bytes(self, size: internal.StudySize) -> int:
-        return _BYTES_PER_EXAMPLE * size.examples
+        opponents, _ = internal.estimate_opponents(self.settings.peer, size)
+        return opponents + _BYTES_PER_EXAMPLE * size.examples
 
 
 contest = kit.as_function(Contest, "contest", ContestPlan)
