@@ -98,7 +98,7 @@ def _hold(job: _Job) -> None:
     examples = choose_examples(store, opponents, settings)
     withheld = withheld_questions(opponents)
     too_few = why_too_few(examples, settings.folds)
-    flaw = too_few or internal.why_groups_leak(store)
+    flaw = too_few or internal.find_leak(store, by_split=settings.folds == 1)
     if flaw:
         withheld["all"] = flaw
     if too_few:
