@@ -139,9 +139,7 @@ def test_every_reader_keeps_to_the_same_limited_examples(contest, telling):
 @pytest.mark.parametrize(
     ("shape", "reason"), [({"groups": 1}, "too few groups"), ({"prompts": 20}, "prompt")]
 )
-def test_a_small_or_leaking_store_has_its_verdict_withheld(
-    psc, embed, encoder, shape, reason
-):
+def test_a_small_or_leaking_store_has_its_verdict_withheld(psc, embed, encoder, shape, reason):
     store = write_store(Path("store"), embed, **shape)
     ran = psc("contest", store, "-o", "c.parquet", "--against", "none", "--encoder", encoder)
     assert "The verdict is withheld" in ran.err

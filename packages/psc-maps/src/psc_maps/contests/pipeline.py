@@ -112,7 +112,10 @@ def _hold(job: _Job) -> None:
     output = Path(settings.output)
     if output.exists() and internal.earlier_provenance(output) is None:
         internal.set_aside(output)
-    recorded = job.provenance.settings | {"withheld": withheld, "missing": sorted(opponents.missing)}
+    recorded = job.provenance.settings | {
+        "withheld": withheld,
+        "missing": sorted(opponents.missing),
+    }
     table = ContestTable(store, examples, targets, has_folds=settings.folds > 1 and not too_few)
     table.write(output, entries, kit.Provenance(format="losses", settings=recorded))
 
