@@ -129,6 +129,7 @@ def test_all_examples_are_decoded_only_if_no_decoder_may_have_learnt_from_them(p
         ("hide = 'prompt'", "'system' or 'reasoning'"),
         ("within = 'topik'", "Unknown label"),
         ("against = './absent'", "absent"),
+        ("against = 'MODEL'", "is the studied model"),
         ("contest = 'off'", "true or false"),
         ("contest.fold = 3", "Did you mean 'folds'"),
         ("contest.encoder = './absent'", "absent"),
@@ -137,7 +138,7 @@ def test_all_examples_are_decoded_only_if_no_decoder_may_have_learnt_from_them(p
     ],
 )
 def test_a_bad_value_is_refused_before_anything_is_generated(psc, llama, text, message):
-    Path("s.toml").write_text(f"base = 'quick'\n{text}")
+    Path("s.toml").write_text(f"base = 'quick'\n{text}".replace("MODEL", str(llama)))
     assert message in psc("run", "s.toml", "-m", llama, fails=True).err
     assert not Path("runs").exists()
 

@@ -40,6 +40,8 @@ def write_store(path, embed, holds="next", groups=40, prompts=None):
         rows = document(f"g{group}", 0, f"Tell {group % (prompts or groups)}", texts, labels, 0.2)
         if holds == "own":
             rows = [replace(row, reference=texts[0]) for row in rows]
+        if prompts and group >= prompts:  # The user has given a group to only some of its rows.
+            rows = [replace(row, group=f"mine{group}") for row in rows]
         examples += rows
     sites = block_sites(2)
     noise = np.random.default_rng(1)
@@ -137,7 +139,7 @@ def test_every_reader_keeps_to_the_same_limited_examples(contest, telling):
 
 
 @pytest.mark.parametrize(
-    ("shape", "reason"), [({"groups": 1}, "too few groups"), ({"prompts": 20}, "prompt")]
+    ("shape", "reason"), [({"groups": 1}, "too few groups"), ({"prompts": 20}, "in two groups")]
 )
 def test_a_small_or_leaking_store_has_its_verdict_withheld(psc, embed, encoder, shape, reason):
     store = write_store(Path("store"), embed, **shape)
@@ -179,9 +181,9 @@ def test_bad_settings_are_refused_and_nothing_is_written(psc, telling, encoder, 
     assert [path.name for path in Path().glob("[!.]*")] == ["mine.parquet"]
 
 
-def test_a_captured_store_meets_both_opponents(contest, store, llama, tmp_path):
+def test_a_captured_store_meets_both_opponents(contest, store, tmp_path):
     shutil.copytree(store.path, tmp_path / "store")
-    rows, header = contest(tmp_path / "store", against=llama, hide="system")
+    rows, header = contest(tmp_path / "store", against=None, hide="system")
     readers = {"activations", "text", "both", "text+untrained", "text+peer", "previous", "shuffled"}
     assert set(rows["map"]) == readers
     assert (header["withheld"], header["hide"]) == ({}, "system")

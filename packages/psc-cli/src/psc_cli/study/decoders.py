@@ -14,7 +14,7 @@ _PACKAGE_OF_UNTRAINED_DECODERS = "psc-capture"
 
 
 def has_contest(study: Study) -> bool:
-    """Return whether a study runs `psc contest`. Unless it says, it does if it reads activations."""
+    """Return whether a study runs `psc contest`, as by default one that reads activations does."""
     if study.contest is not None:
         return study.contest is not False
     if all(stage.name != "contest" for stage in plugins().of_kind("stage")):

@@ -11,7 +11,7 @@ from rich.filesize import decimal
 from psc_cli.runner.step import Step
 from psc_cli.study.built_in_prompts import built_in_prompts
 from psc_cli.study.file import BUILT_IN
-from psc_cli.study.layout import Layout, Run
+from psc_cli.study.layout import STAGES_WITH_OPPONENTS, Layout, Run
 from psc_core import Division, Document, ModelSpec, PscError, internal, kit, load_model, read_corpus
 
 _TOKENS_PER_UNIT = {"paragraph": 44, "line": 30, "sentence": 20}
@@ -52,7 +52,7 @@ def _note_opponents(steps: Sequence[Step], sizes: Mapping[str, internal.StudySiz
     """Say what the opponents cost, which a contest or a forecast captures into the store."""
     seen = set()
     for step in steps:
-        if step.name not in ("contest", "forecast"):
+        if step.name not in STAGES_WITH_OPPONENTS:
             continue
         peer = step.settings.peer
         opponents = (step.settings.store, peer, step.settings.hide)

@@ -13,6 +13,7 @@ from psc_cli.study.paths import StudyFolder
 from psc_cli.study.results import report_step, scoring_step
 from psc_core import ModelSpec, internal, kit, plugins
 
+STAGES_WITH_OPPONENTS = ("contest", "forecast")
 _KEYS_OF_CORPUS = {"model", "model_options", "seed", *SOURCES, "write_prompts", "generate"}
 _KEYS_OF_STORE = _KEYS_OF_CORPUS | {"capture"}
 _KEYS_OF_CONTEST = _KEYS_OF_STORE | {"contest", "folds", "against", "within", "hide"}

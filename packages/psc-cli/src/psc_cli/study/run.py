@@ -13,7 +13,7 @@ from psc_cli.study.built_in_prompts import write_built_in_prompts
 from psc_cli.study.dry_run import print_steps
 from psc_cli.study.file import BUILT_IN, SOURCES, Table, folder_of, load_runs
 from psc_cli.study.labels import check_labels
-from psc_cli.study.layout import Layout, last_ran_a_study
+from psc_cli.study.layout import STAGES_WITH_OPPONENTS, Layout, Run, last_ran_a_study
 from psc_core import PscError, kit
 
 
@@ -53,6 +53,7 @@ def _note_unused_keys(layout: Layout) -> None:
 
 def _describe(layout: Layout, settings: RunStudy, folder: Path) -> None:
     for run in layout.chosen_runs(settings.only):
+        _check_peers(run)
         check_labels(run)
     steps = layout.steps(settings.only)
     redone = with_dependents(named_steps(steps, settings.redo), steps)
@@ -73,6 +74,7 @@ def _run(layout: Layout, settings: RunStudy, folder: Path, description: str) -> 
     for step in chosen_steps:
         step.plan.check()
     for run in layout.chosen_runs(settings.only):
+        _check_peers(run)
         check_labels(run)
 
     for run in layout.runs.values():
@@ -85,6 +87,18 @@ def _run(layout: Layout, settings: RunStudy, folder: Path, description: str) -> 
     results = execute_steps(without_caches(chosen_steps, settings.redo), folder)
     record_if_finished(description, all_steps, results, folder)
     show_results(results)
+
+
+def _check_peers(run: Run) -> None:
+    """Refuse a peer that is the studied model, which a stage would learn only from the store."""
+    for step in run.steps:
+        peer = step.settings.flags().get("against")
+        is_ours = step.name in STAGES_WITH_OPPONENTS
+        if is_ours and peer and Path(peer).resolve() == Path(run.study.model).resolve():
+            raise PscError(
+                f"The peer {peer} is the studied model. Name another under `against`, if need be "
+                "for each run."
+            )
 
 
 def _overrides(settings: RunStudy) -> Table:

@@ -15,7 +15,7 @@ _BYTES_PER_EXAMPLE = 8000
 
 
 class ContestPlan(kit.Plan[Contest, Path]):
-    """The plan of `psc contest`, which writes a table, and the opponents into the store's folder."""
+    """The plan of `psc contest`, which writes a table, and adds the opponents to the store."""
 
     title = "Hold the activations against the text and other models"
     needs_free_memory = True
