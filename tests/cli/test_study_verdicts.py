@@ -155,18 +155,18 @@ against = "none"
 capture = {{ held_out = 0.2, group = "pair" }}
 sampling.max_new_tokens = 2
 eval.scorers = ["bleu"]
-maps.map.autoencoder = "hashed"
+maps.map = {{ autoencoder = "nearest-paragraph", options.encoder = '{encoder}' }}
 decoders = {{ map.map = "map", continuation = {{}} }}
 """
 
 
 @pytest.fixture
-def run(psc, llama, corpus):
+def run(psc, llama, encoder, corpus):
     rows = [row | {"pair": number // 2} for number, row in enumerate(rows_of(corpus))]
     write_jsonl(Path("c.jsonl"), rows)
 
     def run_with(text, *flags):
-        Path("s.toml").write_text(STUDY.format(model=llama) + text)
+        Path("s.toml").write_text(STUDY.format(model=llama, encoder=encoder) + text)
         return psc("run", "s.toml", "-o", "out", *flags)
 
     return run_with
@@ -204,7 +204,7 @@ def test_a_finished_study_gains_the_contest_alone_and_can_redo_or_drop_it(run, e
     assert not readers()
 
 
-def test_the_models_weights_are_loaded_once(run, llama, monkeypatch):
+def test_the_models_weights_are_loaded_once(run, llama, encoder, monkeypatch):
     loaded = []
 
     def recording(model_class, name, **options):
@@ -213,5 +213,5 @@ def test_the_models_weights_are_loaded_once(run, llama, monkeypatch):
 
     internal.unload_model()
     monkeypatch.setattr("psc_capture.model.weights.pretrained", recording)
-    run("decode.limit = 2")
+    run(f"decode.limit = 2\ncontest.encoder = '{encoder}'")
     assert loaded.count(str(llama)) == 1
