@@ -67,6 +67,7 @@ def write_page(settings: WriteReport) -> None:
             content: Row = {
                 "subtitle": chapter.subtitle,
                 "answers": chapter.answers(),
+                "opening_figures": chapter.opening_figures,
                 "warnings": chapter.warnings,
                 "tables": _tables(chapter, table_files),
             }

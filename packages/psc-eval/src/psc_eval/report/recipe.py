@@ -9,6 +9,8 @@ from psc_core import PscError, internal, plugins
 from psc_core.internal import Row
 from psc_eval.findings.run_results import RunResults, RunSource
 
+_STAGES = {"map": "map fit", "decoder": "decode", "contest": "contest"}
+"""The stage that writes each kind of source."""
 _REBUILT = "# Rebuilt from the files' records. Put in your own STORE, and each FILE."
 
 
@@ -32,7 +34,7 @@ def _rebuilt_commands(run: RunResults, recorded_files: set[str]) -> Iterator[str
     source_of_file = {
         source.file: source
         for source in run.sources
-        if source.kind in ("map", "decoder") and source.file and source.file not in recorded_files
+        if source.kind in _STAGES and source.file and source.file not in recorded_files
     }
     if not source_of_file:
         return
@@ -57,13 +59,9 @@ def _scorer_options(scorer: RunSource) -> Iterator[str]:
 
 
 def _source_command(source: RunSource) -> str:
-    """Return the `psc map fit` or `psc decode` that would write a source's file again."""
-    if source.kind == "map":
-        stage = "map fit"
-        output = f"{source.name}.safetensors"
-    else:
-        stage = "decode"
-        output = str(source.file)
+    """Return the command that would write a source's file again."""
+    stage = _STAGES[source.kind]
+    output = f"{source.name}.safetensors" if source.kind == "map" else str(source.file)
     words = ["psc", *stage.split(), "STORE"]
     for key, setting in internal.flat_settings(plugins().find("stage", stage).load()).items():
         value = source.settings.get(setting.name)

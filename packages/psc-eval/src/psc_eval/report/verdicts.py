@@ -65,7 +65,7 @@ def headline(
         claim = _what_is_not_shown(deciding, readable)
         parts = [verdict_in_words(deciding), claim, could_have_shown(deciding, metric_name)]
     if opponents:
-        parts.append(f"They were held against those of {opponents}.")
+        parts.append(f"The activations were compared with those of {opponents}.")
     return sentences([*parts, hidden])
 
 

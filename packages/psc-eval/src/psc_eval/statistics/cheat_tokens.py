@@ -89,13 +89,16 @@ def _plausible_places(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the earliest and the latest place that the unmeasured stretches of a curve allow.
 
-    In a gap between two cheats, the curve may do all its rising at the start, or all at the end.
+    In a gap between two cheats, the curve may rise steeply and then level off. It may also start
+    slowly, at a third of its mean slope, and catch up later.
     """
     widths = np.diff(ks)
     passed = _shares_passed(scores, curves)
     is_in_gap = (passed > 0) & (passed < 1) & (widths > 1)
     earliest = ks[:-1] + widths * passed / _STEEPEST
-    latest = ks[1:] - widths * (1 - passed) / _STEEPEST
+    latest = np.minimum(
+        ks[:-1] + widths * passed * _STEEPEST, ks[1:] - widths * (1 - passed) / _STEEPEST
+    )
     # A curve of whole tokens cannot rise sooner than at the gap's first, nor later than its last.
     earliest = np.maximum(earliest, ks[:-1] + passed)
     latest = np.minimum(latest, ks[1:] - (1 - passed))

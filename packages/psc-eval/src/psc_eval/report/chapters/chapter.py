@@ -36,6 +36,11 @@ class Chapter(ABC):
     def warnings(self) -> list[str]:
         return self.results.warnings
 
+    @property
+    def opening_figures(self) -> int:
+        """How many of its figures stand beside the answers."""
+        return 1
+
     @abstractmethod
     def answers(self) -> list[Answer]:
         """Return its questions with their answers. The first question is the chapter's title."""

@@ -5,7 +5,7 @@ from psc_eval.findings.finding import Finding, Verdict
 from psc_eval.report.names import INTERVALS
 from psc_eval.report.tables import Table, TableRow
 from psc_eval.report.verdicts import BETTER, could_have_shown, opponent_in_words
-from psc_eval.report.wording import counted, evidence, in_brackets, sentences
+from psc_eval.report.wording import counted, in_brackets, sentences, with_interval
 from psc_eval.statistics.estimate import Estimate
 
 
@@ -33,7 +33,7 @@ def _compare(contest: ContestFindings, contrast: Estimate) -> str:
         rival = "the text alone"
     else:
         rival = f"the text with those of {opponent_in_words(control)}"
-    return f"{BETTER[contrast.lead]} than {rival} {evidence(contrast, contest.results.noun)}"
+    return f"{BETTER[contrast.lead]} than {rival}: {with_interval(contrast)}"
 
 
 def what_the_contest_tested(contest: ContestFindings) -> str:

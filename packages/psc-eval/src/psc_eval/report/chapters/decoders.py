@@ -28,6 +28,11 @@ class DecodersChapter(Chapter):
         super().__init__(results)
         self.findings = DecoderFindings(results)
 
+    @property
+    def opening_figures(self) -> int:
+        """The decoders' scores, and the contest if there is one."""
+        return 2 if self.findings.contest.means else 1
+
     def answers(self) -> list[Answer]:
         return decoder_answers(self.findings)
 
