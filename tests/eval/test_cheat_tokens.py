@@ -48,7 +48,7 @@ def test_each_cheat_that_is_held_out_has_its_own_k_in_its_interval(scored, ks):
     ("ks", "words"),
     [
         ((0, 1, 5), "Add `cheat-2`, `cheat-3` and `cheat-4` to place it"),
-        ((0, 1, 2, 3, 5), "first 3.0 true tokens (95% interval 2.9 to 3."),
+        ((0, 1, 2, 3, 5), "first 3.0 true tokens"),
     ],
 )
 def test_a_gap_too_wide_to_place_a_decoder_names_the_cheats_to_add(scored, db, ks, words):

@@ -103,7 +103,7 @@ def test_the_viewer_of_a_forecast_shows_a_label_called_total(db, tmp_path):
     viewer = json.loads(re.search(r'application/json"[^>]*>(.*?)</script>', page, re.DOTALL)[1])
     assert viewer["documents"][0]["pieces"][-1]["labels"]["total"] == "77"
     assert viewer["total"] == 12
-    assert "That is a small sample" in page
+    assert "12 boundaries of 12 groups" in page
 
 
 def write_forecasts(path, forecasts):

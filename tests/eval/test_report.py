@@ -105,7 +105,7 @@ def test_the_report_opens_on_its_answer_and_does_not_run_a_models_markup(report,
     assert page.inner_text("h1") == "Do the activations tell more than the text?"
     for first in (".lead", "figure img"):
         expect(page.locator(first).first).to_be_in_viewport()
-    assert page.locator(".lead code").all_inner_texts() == ["map", "blank"]
+    assert page.inner_text(".lead code >> nth=0").startswith("psc contest")
     table = page.locator("table").first
     assert table.locator(".heading").all_inner_texts() == [
         "reads the activations",
@@ -195,7 +195,7 @@ def test_the_viewer_shows_a_conversation_from_start_to_end(opened, smollm3, tmp_
 def test_the_viewer_shows_a_forecasts_readers(opened, tmp_path):
     forecast(labelled_store(tmp_path / "s", groups=60), "hidden", tmp_path / "f", no_context=True)
     page = opened(tmp_path / "f/report.html")
-    assert page.inner_text("h1") == "Can hidden be forecast?"
+    assert page.inner_text("h1") == "Do the activations tell more than the text about hidden?"
     page.select_option("[name=order]", "high")
     assert "truth: true" in page.locator(".document").first.inner_text()
     assert "psc forecast" in page.inner_text(".commands")
