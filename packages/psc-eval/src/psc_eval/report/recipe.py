@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from psc_core import PscError, internal, plugins
@@ -42,12 +43,20 @@ def _rebuilt_commands(run: RunResults, recorded_files: set[str]) -> Iterator[str
     for source in maps_first:
         if source.settings:
             with suppress(PscError):  # psc-maps need not be installed.
-                yield _source_command(source)
+                yield _source_command(_with_peer(source, run))
     words = ["psc", "eval", *source_of_file, "--db", run.db.name, "--run", run.run]
     for source in run.sources:
         if source.kind == "scorer":
             words += ["-s", source.name, *_scorer_options(source)]
     yield shlex.join(words)
+
+
+def _with_peer(source: RunSource, run: RunResults) -> RunSource:
+    """Give a contest its setting `against`, which is recorded with the peer's reader."""
+    if source.kind != "contest":
+        return source
+    peers = [reader.model for reader in run.methods_of("contest") if reader.role == "peer"]
+    return replace(source, settings=source.settings | {"against": peers[0] if peers else "none"})
 
 
 def _scorer_options(scorer: RunSource) -> Iterator[str]:
