@@ -39,6 +39,15 @@ def test_two_runs_are_paired_by_example_and_resampled_by_group(scored, db):
     assert Results(db).figure().data[0]["difference"] == found["difference"]
 
 
+def test_a_difference_from_a_cross_validated_run_has_a_wider_interval(scored):
+    values = np.random.default_rng(0).normal(size=60)
+    scored(rows(values), run="single")
+    scored(rows(values, fold=0), run="folded")
+    differences = scored(rows(0 * values), run="b")(SQL).set_index("other_run")
+    widths = differences["ci_high"] - differences["ci_low"]
+    assert widths["folded"] / widths["single"] == pytest.approx(2**0.5)
+
+
 def test_replacing_a_runs_guesses_updates_its_differences_from_other_runs(scored):
     scored(rows([1, 2, 3]), run="a")
     scored(rows([2, 3, 4]), run="b")

@@ -164,7 +164,9 @@ def test_a_label_that_comes_close_alone_is_shown_unasked(evaluated, db, by_topic
     examples = examples.assign(
         difficulty=forecast + noise(0, 0.1, 400),
         name=examples["example"],
-        unrelated=noise(size=400),
+        unrelated=np.where(noise(size=400) > 1, np.nan, noise(size=400)),
+        flag=[None, True, False, True] * 100,
+        choices=[["a", "b"], None] * 200,
         wrong=truth,
         verdict=np.where(truth, "bad", "good"),
         score=truth + noise(0, 0.01, 400),

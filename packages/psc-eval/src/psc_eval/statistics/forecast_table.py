@@ -92,7 +92,8 @@ class ForecastTable:
 
     def values_of(self, label: str, most: float = _BINS) -> np.ndarray:
         """Number a label's values. More than `most` different numbers are cut into equal bins."""
-        column = self.examples[label]
+        # The database keeps the case of whichever run had the label first.
+        [column] = (self.examples[name] for name in self.examples if name.lower() == label.lower())
         if not pd.api.types.is_numeric_dtype(column):
             return strata_of(column.astype(str))
         numbers = column.astype("Float64").astype(float)

@@ -28,7 +28,7 @@ def readable(findings: ForecastFindings) -> str:
     value = findings.value(MAIN_READER)
     parts = [verdict_in_words(finding)]
     if value.value is not None:
-        place = "At the first boundary, before anything is written, the"
+        place = "At the first boundary of a response, the"
         parts.append(
             f"{place if findings.settings.get('whole_response') else 'The'} "
             f"{metric_name(value.metric)} of the activations is {with_interval(value)}, "
