@@ -100,14 +100,16 @@ def test_a_flat_reader_is_at_chance_though_each_fold_has_its_own_offset():
     assert (estimate.value, estimate.above_chance) == (0.5, False)
 
 
-def test_an_interval_with_folds_is_wider_by_the_root_of_two():
+@pytest.mark.parametrize(("other", "widening"), [("chance", 2**0.5), ("b", 1.2)])
+def test_folds_widen_an_interval_less_if_both_readers_are_fitted(other, widening):
     generator = np.random.default_rng(0)
-    truth, forecast = generator.random(200) < 0.5, generator.normal(size=200)
+    truth, (a, b) = generator.random(200) < 0.5, generator.normal(size=(2, 200))
     single, folded = (
-        compare(example_rows(truth, fold=fold), a=forecast).estimate("a") for fold in (np.nan, 0)
+        compare(example_rows(truth, fold=fold), a=a, b=b).contrast("a", other)
+        for fold in (np.nan, 0)
     )
-    widths = [estimate.ci_high - estimate.ci_low for estimate in (single, folded)]
-    assert widths[1] / widths[0] == pytest.approx(2**0.5)
+    widths = [contrast.ci_high - contrast.ci_low for contrast in (single, folded)]
+    assert widths[1] / widths[0] == pytest.approx(widening)
 
 
 @pytest.mark.parametrize("groups", [14, 40])

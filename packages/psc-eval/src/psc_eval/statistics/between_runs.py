@@ -16,6 +16,7 @@ from psc_eval.statistics.score_table import by_point
 _SAME_TEXT = 0.9
 """The share of their common ids at which two runs must have the same reference. Two models that
 answer the same prompts have the same ids too, and by chance some of the same headings."""
+_SIDES = ("", "_other")
 _PARTNERS = """
     WITH texts AS (
         SELECT DISTINCT run, example, condition, x, md5(trim(reference)) AS reference
@@ -91,7 +92,7 @@ def _decoder_contrasts(run: str, scores: dict[str, pd.DataFrame]) -> Iterator[Es
 def _contrasts(ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[Estimate]:
     # `key` stands for a scorer's settings, so two cosines of different encoders are not paired.
     same = ["metric", "key", "condition", "x", "example", "reference"]
-    joined = ours.merge(theirs, "outer", same, suffixes=("", "_other"))
+    joined = ours.merge(theirs, "outer", same, suffixes=_SIDES)
     for (metric, _), rows_of_metric in joined.groupby(["metric", "key"]):
         for (condition, x), rows in by_point(rows_of_metric):
             paired = rows.dropna(subset=["value", "value_other"])
@@ -104,9 +105,7 @@ def _contrasts(ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[Estimate]:
                 Metric(metric, lower_is_better=paired["better"].iloc[0] == "lower"),
                 Bootstrap(groups.to_numpy()),
                 {column: paired[column].to_numpy(float) for column in ("value", "value_other")},
-                ["value"]
-                if paired[["cross_validated", "cross_validated_other"]].any(axis=None)
-                else [],
+                [f"value{side}" for side in _SIDES if paired[f"cross_validated{side}"].any()],
             )
             contrast = comparison.contrast("value", "value_other")
             yield replace(contrast, condition=condition, x=x, left_out=len(rows) - len(paired))

@@ -6,7 +6,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from psc_eval.statistics.bootstrap import SHARED_TRAINING, Bootstrap, interval
+from psc_eval.statistics.bootstrap import (
+    SHARED_TRAINING,
+    SHARED_TRAINING_OF_TWO,
+    Bootstrap,
+    interval,
+)
 from psc_eval.statistics.detectable import errors_needed, gain_in_mean
 from psc_eval.statistics.estimate import Estimate, Kind, Statistic
 
@@ -104,7 +109,7 @@ class Comparison:
         self, contrast: Estimate, control: str, differences: np.ndarray, counted: np.ndarray
     ) -> float | None:
         """Return the gain over a control that the observed spread calls for, or a modelled one."""
-        widening = SHARED_TRAINING if contrast.cross_validated else 1.0
+        widening = self._widening(contrast.method, contrast.other)
         multiple = errors_needed(contrast.effective_groups, widening)
         resampled = self.resample(control, counted)
         key = control, np.packbits(counted).tobytes(), multiple
@@ -116,6 +121,11 @@ class Comparison:
         if bound is not None and resampled[0] >= bound:
             gain = max(gain, 1 - bound)  # No interval can clear such a control.
         return float(gain) or None
+
+    def _widening(self, method: str, other: str | None) -> float:
+        """Return how much wider an interval is, by how many of its methods are cross-validated."""
+        count = sum(name in self._cross_validated for name in (method, other))
+        return (1.0, SHARED_TRAINING, SHARED_TRAINING_OF_TWO)[count]
 
     def answered_by(self, *methods: str) -> np.ndarray:
         """Return the mask of the examples for which all these methods have an output."""
@@ -136,7 +146,7 @@ class Comparison:
         value, replicates = resampled[0], resampled[1:]
         cross_validated = method in self._cross_validated or other in self._cross_validated
         if cross_validated:
-            replicates = value + SHARED_TRAINING * (replicates - value)
+            replicates = value + self._widening(method, other) * (replicates - value)
         effective_groups = self._metric.effective_groups(self._bootstrap, counted)
         low, high = interval(replicates, effective_groups)
         return Estimate(

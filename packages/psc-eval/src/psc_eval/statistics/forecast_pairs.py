@@ -72,7 +72,8 @@ def pair_contrasts(pair: ForecastPair) -> Iterator[Estimate]:
         metrics.append(common.metric(everything, strata, within))
 
     left_out = int(ours.leading.sum() + theirs.leading.sum() - 2 * paired.sum())
-    cross_validated = ["ours"] if ours.is_cross_validated or theirs.is_cross_validated else []
+    tables = {"ours": ours, "theirs": theirs}
+    cross_validated = [side for side, table in tables.items() if table.is_cross_validated]
     for metric in metrics:
         for reader in sorted(ours.outputs.keys() & theirs.outputs.keys()):
             outputs = {
