@@ -1,5 +1,7 @@
 """The peak memory of a forecast on 100,000 examples of 2,048 numbers a layer, with every reader.
 
+The store stands in for both of its opponents, so their fits are measured but not their capture.
+
 uv run python benchmarks/large_forecast.py [EXAMPLES]
 """
 
@@ -7,18 +9,24 @@ import random
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest import mock
 
 import numpy as np
 
 import psc_core
-from measuring import measure, psc
+import psc_maps
+from measuring import measure
 from psc_core import internal
 
 MODEL = psc_core.ModelInfo(name="planted", revision="0", layers=2, d_model=2048, dtype="bfloat16")
 UNITS_PER_DOCUMENT = 50
 EXAMPLES_PER_SHARD = 2500
 TOKENS_PER_UNIT = 20
-FLAGS = "--target", "last", "--against", "none"
+VOCABULARY = 50_000
+
+
+def tokens_of(sentence: str) -> list[int]:
+    return random.Random(sentence).choices(range(VOCABULARY), k=TOKENS_PER_UNIT)
 
 
 def document_examples(name: str, sentences: list[str]) -> list[psc_core.Example]:
@@ -34,7 +42,7 @@ def document_examples(name: str, sentences: list[str]) -> list[psc_core.Example]
             )
         )
         seen_characters += len(unit)
-    tokens = [0] * (TOKENS_PER_UNIT * len(sentences))
+    tokens = [token for sentence in sentences for token in tokens_of(sentence)]
     tokenized = psc_core.TokenizedDocument(tokens, boundaries, text="".join(sentences))
     document = psc_core.Document(id=name, prompt=prompt.strip())
     return list(internal.examples_of(document, tokenized, psc_core.split_of(name)))
@@ -60,11 +68,20 @@ def write_store(path: Path, size: int) -> None:
         output.write(shard, (examples, generator.standard_normal(shape, np.float32)))
 
 
+def fit(folder: Path) -> None:
+    store = psc_core.Store(folder / "store")
+    indices = np.arange(len(store.rows(["row"])))
+    opponent = internal.Opponent(name="planted", parameters=None, store=store, indices=indices)
+    opponents = internal.Opponents(visible=store, by_role={"untrained": opponent, "peer": opponent})
+    with mock.patch.object(internal, "open_opponents", return_value=opponents):
+        psc_maps.forecast(store, "last", folder / "out")
+
+
 def main(size: int = 100_000) -> None:
     with TemporaryDirectory() as folder:
         # In a child, or this process's peak would count as the fit's.
         measure(sys.executable, __file__, "write", f"{folder}/store", size)
-        usage = psc("forecast", f"{folder}/store", *FLAGS, "-o", f"{folder}/out")
+        usage = measure(sys.executable, __file__, "fit", folder)
     print(f"{size:,} examples: peak {usage.peak_gb:.2f} GB, {usage.seconds:.0f} s")
 
 
@@ -72,5 +89,7 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["write", path, count]:
             write_store(Path(path), int(count))
+        case ["fit", path]:
+            fit(Path(path))
         case arguments:
             main(*map(int, arguments))
