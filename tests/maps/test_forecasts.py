@@ -150,6 +150,13 @@ def test_the_labels_of_a_fold_change_none_of_its_forecasts(psc, labelled, flags)
         assert table("true")["fold"].isna().all()
 
 
+def test_a_leak_withholds_every_verdict(psc, labelled, monkeypatch):
+    monkeypatch.setattr(internal, "find_leak", lambda store: "A prompt stands in two groups.")
+    psc("forecast", labelled, "--target", "hidden", "-o", "out", *LIGHT)
+    assert set(verdicts().values()) == {"withheld"}
+    assert all("two groups" in row["reason"] for row in rows("FROM findings"))
+
+
 def test_a_peer_that_lacks_the_cut_units_withholds_the_verdict(tmp_path):
     store = labelled_store(tmp_path / "store", groups=12, cut_off=True)
     question = read_question(FitForecast(store, "hidden", "out"))
@@ -242,6 +249,11 @@ def test_a_forecast_is_kept_mended_or_refused_when_it_is_run_again(psc, labelled
     assert psc(*command).out == first.out
     assert not list((tmp_path / "out").glob(".*"))
     assert "target was hidden, now coin" in psc(*command, "--target", "coin", fails=True).err
+    earlier = load_forecast("out")
+    for setting in ("folds", "opponents"):  # An earlier release did not record these.
+        del earlier.header.settings[setting]
+    earlier.save(tmp_path / "out")
+    assert "folds was None, now 5" in psc(*command, fails=True).err
     shutil.copytree(labelled.path, tmp_path / "mine")
     assert "is not a forecast" in psc(*command, "-o", "mine", fails=True).err
 

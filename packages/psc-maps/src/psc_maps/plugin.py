@@ -17,6 +17,12 @@ def register_stages(register: Register) -> None:
         "psc_maps.forecasts.settings:FitForecast",
         plan="psc_maps.stages.forecast:ForecastPlan",
     )
+    register(
+        "contest",
+        "Ask whether the activations add to the text, and to other models'.",
+        "psc_maps.contests.settings:Contest",
+        plan="psc_maps.stages.contest:ContestPlan",
+    )
 
 
 @hookimpl

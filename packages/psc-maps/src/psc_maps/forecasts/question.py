@@ -145,7 +145,7 @@ def read_question(settings: FitForecast) -> Question:
     else:
         splitting = Splitting.into_folds(groups[usable], folds)
 
-    reasons = [reason for reason in (outcomes.withheld,) if reason]
+    reasons = [reason for reason in (internal.find_leak(store), outcomes.withheld) if reason]
     question = Question(
         source=source,
         target=settings.target,
