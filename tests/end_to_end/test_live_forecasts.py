@@ -95,7 +95,9 @@ def test_steering_adds_the_direction_at_the_boundary_as_a_plain_hook_does(llama,
     rows = psc_eval.query(folder / "results.duckdb", "FROM steered").set_index(
         ["example", "direction"]
     )
-    examples = Store(folder.parent / "store").rows(split="test").to_pandas().set_index("example")
+    examples = (
+        Store(folder.parent / "store").with_cut_units().rows().to_pandas().set_index("example")
+    )
     push = 3 * forecast.header.spread * forecast.weights[:, 0] / np.linalg.norm(forecast.weights)
     assert len(rows) == 9 * 11
     for example in rows.index.levels[0]:

@@ -74,7 +74,9 @@ def test_what_the_release_began_ends_as_it_would_have(psc, tmp_path, llama, corp
         psc("run", "s.toml", "-o", folder)
         assert not list(Path(folder).rglob("*.lock"))
         for file in Path("whole/predictions").glob("*.parquet"):
-            assert guesses(Path(folder, "predictions", file.name)) == guesses(file)
+            # A map that the release had not begun is cross-validated, and so guesses otherwise.
+            if (folder, file.stem) != ("early", "map"):
+                assert guesses(Path(folder, "predictions", file.name)) == guesses(file)
     assert len(before) == 10
     assert before.items() <= stamps().items()
     psc(
