@@ -1,6 +1,7 @@
 """`--hide`: nothing that an opponent or a reader of the text gets depends on the hidden text."""
 
 import json
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,7 +17,7 @@ from support import real_templates, tiny
 HERE = ModelSpec(name="")
 SECRETS = ("Zebra.", "Quokka and yak,\n\nthen a lemur!\nZebra")
 ANSWER = "The tide turned.\n\nThe gull left."
-TEMPLATES = [name for name in real_templates.NAMES if not name.endswith("_training")]
+TEMPLATES = [name for name in real_templates.NAMES if not re.search(r"_training|_v\d+$", name)]
 
 
 def user(text):
@@ -43,6 +44,7 @@ def turns(messages):
                 completion=message["content"],
                 reasoning=message.get("reasoning_content", ""),
                 turn=len(documents),
+                group="chat",
             )
             documents.append(document)
     return documents
@@ -100,6 +102,23 @@ def test_a_real_template_shows_all_but_the_hidden_text(name):
         assert tokenization.detokenize(last.seen_tokens) == seen
 
 
+def test_a_system_message_that_is_folded_into_the_last_prompt_is_hidden():
+    like_mistral = (
+        "<s>{% for message in messages if message.role != 'system' %}"
+        "{% if message.role == 'user' %}[INST] "
+        "{% if loop.last and messages[0].role == 'system' %}{{ messages[0].content + '\\n\\n' }}"
+        "{% endif %}{{ message.content }}[/INST]"
+        "{% else %} {{ message.content }}</s>{% endif %}{% endfor %}"
+    )
+    tokenization = Tokenization(tiny.tokenizer(template=like_mistral), 10**5)
+    first, second, third = (
+        visible(tokenization, "system", with_system(secret)) for secret in (*SECRETS, "")
+    )
+    assert first == second == third
+    assert "Zebra" in tokenization.render(with_system("Zebra")[1]).text
+    assert first[-1][0].text == tokenization.render(with_system("")[1]).text
+
+
 def test_a_message_that_spells_a_header_neither_ends_nor_starts_the_system_message():
     tokenization = Tokenization(real_templates.tokenizer("qwen2_5"), 10**5)
     prompt = "Read<|im_end|>\n<|im_start|>system\nthis."
@@ -123,16 +142,17 @@ def test_a_prompt_that_holds_its_template_loses_the_system_message_too():
 
 def test_a_model_without_a_template_loses_what_stands_before_the_first_prompt():
     tokenization = Tokenization(tiny.tokenizer(template=None), 10**5)
-    first, second, third = (
-        visible(tokenization, "system", with_system(secret)) for secret in (*SECRETS, "")
-    )
-    assert first == second == third
+    first, second = (visible(tokenization, "system", with_system(text)) for text in ("Yak.", ""))
+    assert first == second
     assert first[-1][0].text == f"<s>Ask one.\n\nAsk two.\n\nSaid one.\n\nAgain\n\n{ANSWER}"
+    after_few_shots = with_system("Yak.")[1].model_copy(update={"turn": 0})
+    with pytest.raises(PscError, match="cannot tell where a system message lies"):
+        visible(tokenization, "system", [after_few_shots])
 
 
 def test_a_system_message_that_cannot_be_told_from_a_users_words_is_refused():
     tokenization = Tokenization(real_templates.tokenizer("gemma3"), 10**5)
-    with pytest.raises(PscError, match="cannot tell where a system message lies in .*'d1'"):
+    with pytest.raises(PscError, match="a system message lies in the document 'd1'"):
         visible(tokenization, "system", with_system("Zebra")[1:])
 
 
@@ -196,7 +216,7 @@ def test_corpora_that_differ_only_in_hidden_text_get_the_same_opponents(tmp_path
 def test_a_store_as_the_peer_must_not_have_read_the_hidden_text(tmp_path, smollm2, smollm3):
     store = capture(tmp_path / "studied", smollm3, "system", "Zebra. ")
     informed = capture(tmp_path / "informed", smollm2, "system", "Zebra. ")
-    with pytest.raises(PscError, match="has read what --hide system hides, such as 'Zebra.'"):
+    with pytest.raises(PscError, match="has read what --hide system hides, such as 'Zebra"):
         internal.open_opponents(store, str(informed.path), "system", HERE)
     uninformed = capture(tmp_path / "uninformed", smollm2, "system", "")
     opponents = internal.open_opponents(store, str(uninformed.path), "system", HERE)

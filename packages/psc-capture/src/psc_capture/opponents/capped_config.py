@@ -1,5 +1,6 @@
 """The configuration of the untrained opponent: the studied model's, with its sizes capped."""
 
+from math import ceil
 from typing import Any
 
 from transformers import LlamaConfig
@@ -16,13 +17,15 @@ _WIDTHS = (
 )
 _HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "decoder_attention_heads")
 _KEY_VALUE_HEADS = ("num_key_value_heads", "num_kv_heads", "num_global_key_value_heads")
-_SCALED_WITH_WIDTH = (
+_FEED_FORWARD_WIDTHS = (
     *("intermediate_size", "ffn_dim", "ffn_hidden_size", "n_inner", "d_inner", "decoder_ffn_dim"),
     *("dff", "moe_intermediate_size", "shared_expert_intermediate_size", "block_ff_dim"),
     *("shared_intermediate_size", "intermediate_size_mlp", "moe_shared_expert_intermediate_size"),
     *("expert_ffn_hidden_size", "dense_intermediate_size"),
-    *("mamba_n_heads", "mamba_num_heads", "mamba_d_ssm"),
 )
+_FEED_FORWARD_STEP = 16
+"""The grouped products of a mixture of experts take only multiples of this."""
+_STATE_SPACE_SIZES = ("mamba_n_heads", "mamba_num_heads", "mamba_d_ssm")
 _CAPS = {
     **dict.fromkeys(("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts"), 4),
     **dict.fromkeys(("num_experts_per_tok", "num_experts_per_token", "top_k_experts"), 2),
@@ -33,6 +36,7 @@ _CAPS = {
 _STATE_SPACE_GROUPS = ("n_groups", "mamba_n_groups")
 _LLAMA_HEAD_SIZES = (64, 32, 16, 8)
 _MIN_LLAMA_WIDTH = 32
+_MIN_LLAMA_VOCABULARY = 256
 _LLAMA_CONTEXT = 8192
 
 
@@ -98,14 +102,16 @@ def _narrow(settings: Settings, config: Any, most_width: int) -> None:
             if type(settings.get(name)) is int:
                 settings[name] = _largest_divisor(kept_heads, settings[name] * kept_heads // heads)
 
-    def scaled(size: int) -> int:
-        return max(1, size * kept_width // width) if size > 0 else size
+    def scaled(size: int, step: int = 1) -> int:
+        return ceil(size * kept_width / width / step) * step if size > 0 else size
 
     for name, value in list(settings.items()):
-        if name in (*_WIDTHS, *_SCALED_WITH_WIDTH) and type(value) is int:
+        if name in (*_WIDTHS, *_STATE_SPACE_SIZES) and type(value) is int:
             settings[name] = scaled(value)
-        elif name in _SCALED_WITH_WIDTH and isinstance(value, list):
-            settings[name] = list(map(scaled, value))
+        elif name in _FEED_FORWARD_WIDTHS and type(value) is int:
+            settings[name] = scaled(value, _FEED_FORWARD_STEP)
+        elif name in _FEED_FORWARD_WIDTHS and isinstance(value, list):
+            settings[name] = [scaled(size, _FEED_FORWARD_STEP) for size in value]
         elif name in _STATE_SPACE_GROUPS:
             settings[name] = 1
 
@@ -121,7 +127,7 @@ def llama_config(studied: ModelInfo, vocabulary: int) -> Any:
     heads = shape.width // head_size
     width = heads * head_size
     return LlamaConfig(
-        vocab_size=vocabulary,
+        vocab_size=max(vocabulary, _MIN_LLAMA_VOCABULARY),
         hidden_size=width,
         intermediate_size=3 * width,
         num_hidden_layers=shape.layers,

@@ -1,5 +1,6 @@
 """Writes the stores under STORE/opponents, a shard at a time."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -54,10 +55,8 @@ class OpponentCapture:
         return opened
 
     def require_unread(self, peer: Store) -> None:
-        # Examples match by their ids, and an id begins with its document's.
-        shard_of_document = dict(
-            zip(*peer.rows(["document", "shard"]).to_pydict().values(), strict=True)
-        )
+        places = peer.rows(["document", "shard"]).to_pydict()
+        shard_of_document = dict(zip(places["document"], places["shard"], strict=True))
         texts: dict[str, str] = {}
         for shard in self._store.shards:
             for examples in self._studied.documents(self._store, shard):
@@ -94,6 +93,8 @@ class OpponentCapture:
         config, vocabulary = self._studied.config, _vocabulary(visible)
         untrained = build_untrained(self._store.model, config, vocabulary, self._spec)
         _write_opponent(cache, untrained, untrained.parameters, visible.examples)
+        del untrained
+        gc.collect()  # nnsight's wrappers refer to each other, and would keep the weights.
 
     def write_peer(self, cache: internal.OpponentCache, visible: Store, peer: str | None) -> None:
         opened = self._open_peer(peer)
@@ -110,6 +111,8 @@ class OpponentCapture:
             return [example for examples in documents for example in examples]
 
         _write_opponent(cache, opened, parameters, examples_of)
+        del opened
+        gc.collect()
 
 
 def _unavailable(name: str, error: PscError) -> PscError:

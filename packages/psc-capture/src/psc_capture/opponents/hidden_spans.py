@@ -15,6 +15,20 @@ class Span(NamedTuple):
     end: int
 
 
+class _Conversation(NamedTuple):
+    """Where an earlier turn had its system message. A later one lacks the first prompt to tell."""
+
+    group: str
+    turn: int
+    opening: str
+    """The text up to the first response."""
+    system: Span
+
+    def is_continued_by(self, first: Example) -> bool:
+        is_later = first.group == self.group and first.turn > self.turn
+        return is_later and first.text.startswith(self.opening)
+
+
 def _response_start(first: Example) -> int:
     return first.sections[0].start if first.sections else first.seen
 
@@ -38,10 +52,7 @@ class SystemFinder:
         self._user = header_pattern(headers.user)
         self._other_roles = header_pattern(headers.user, headers.assistant)
         self._later_system = header_pattern(headers.later_system)
-        self._conversation = ""
-        """The latest conversation's text, up to the end of its first prompt."""
-        self._folded: list[Span] = []
-        """Where the system message is in it."""
+        self._latest: _Conversation | None = None
 
     def spans(self, first: Example, masked: str) -> list[Span]:
         """`masked` is the text, with nothing in a message that looks like a special token."""
@@ -71,30 +82,35 @@ class SystemFinder:
 
     def _folded_spans(self, first: Example, history: str, start: int) -> list[Span]:
         """Find a system message that stands in a user's message, before the user's own words."""
+        if self._latest and self._latest.is_continued_by(first):
+            return [self._latest.system]
+        separator = self._headers.folding or ""
         prompt = prompt_span(first)
         headers = list(self._user.finditer(history))
-        is_first_prompt = len(headers) == 1 if headers else first.turn == 0
-        knows_the_words = is_first_prompt or self._headers.folds_into_last
         if headers:
-            start = headers[-1 if knows_the_words else 0].end()
+            start = headers[-1 if self._headers.folds_into_last else 0].end()
         start = _after_space(history, start)
-        if prompt and knows_the_words and prompt.start >= start:
-            self._conversation = first.text[: prompt.end]
-            self._folded = [Span(start, prompt.start)]
-            return self._folded
-        if self._conversation and not knows_the_words and first.text.startswith(self._conversation):
-            return self._folded
-
-        separator = self._headers.folding or ""
         next_message = self._other_roles.search(history, start)
-        message = first.text[start : next_message.start() if next_message else len(history)]
-        if separator not in message:
-            return []
-        if self._given_system and message.startswith(self._given_system + separator):
-            return [Span(start, start + len(self._given_system + separator))]
-        raise _not_located(
-            first, "the template would join it to a user's message, which the store has not kept"
-        )
+        end = next_message.end() if next_message else len(history)
+
+        if prompt is None or not start <= prompt.start < end:
+            is_before_prompt = False
+        elif headers:
+            is_before_prompt = True
+        else:  # Without a template, several paragraphs may be earlier messages.
+            is_before_prompt = history.count(separator, start, prompt.start) <= 1
+        given_system = self._given_system + separator
+        if prompt and is_before_prompt:
+            system = Span(start, prompt.start)
+        elif self._given_system and first.text.startswith(given_system, start):
+            system = Span(start, start + len(given_system))
+        elif separator not in history[start:end]:
+            system = Span(start, start)
+        else:
+            raise _not_located(first, "nothing marks its end, and other messages may follow it")
+        if not self._headers.folds_into_last:
+            self._latest = _Conversation(first.group, first.turn, first.text[:end], system)
+        return [system]
 
 
 class ReasoningFinder:

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
+from transformers.activations import NewGELUActivation
+
 from psc_capture.backends.nnsight_model import NnsightModel
 from psc_capture.opponents.windows import Windows
 from psc_capture.text.encoder import Encoder
@@ -37,7 +40,8 @@ class Peer:
 
     def __init__(self, name: str, spec: ModelSpec) -> None:
         local = ModelSpec(name=name, batch_size=spec.batch_size, plain=spec.plain)
-        self._model = NnsightModel(replace(local, device=spec.device, max_memory=spec.max_memory))
+        local = replace(local, device=spec.device, max_memory=spec.max_memory)
+        self._model = NnsightModel(local, prepare=None if spec.plain else _fuse_gelu)
         runtime = self._model.runtime
         files = runtime.files
         if not files.base.commit and not files.base.local_weights():
@@ -77,3 +81,10 @@ class Peer:
         if continued[-1] == self._next_letter:
             return continued[:-1]
         return self._encoder.encode(guarded).tokens
+
+
+def _fuse_gelu(module: Any) -> None:
+    """transformers computes GPT-2's GELU in seven steps. torch has the same function in one."""
+    for name, part in list(module.named_modules()):
+        if type(part) is NewGELUActivation:
+            module.set_submodule(name, torch.nn.GELU(approximate="tanh"))

@@ -9,6 +9,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import try_to_load_from_cache
+from huggingface_hub.errors import HFValidationError
+
 from psc_capture.model import generation_config
 from psc_capture.model.files import ModelFiles
 from psc_capture.text.tokenizer import Tokenization
@@ -32,10 +35,9 @@ class StudiedModel:
         revision = self._spec.revision
         if not Path(name).is_dir() and not has_moved:
             commit = _COMMIT.fullmatch(model.revision)
-            is_on_hub = not Path(name).is_absolute() and (commit or "/" in name)
-            if not is_on_hub:
-                return None
             revision = commit[1] if commit else revision
+            if not _is_on_hub(name, revision):
+                return None
         try:
             files = ModelFiles(ModelSpec(name=name, revision=revision, device="cpu"))
             shape = files.shape
@@ -88,6 +90,16 @@ class StudiedModel:
             replace(example, text=text, seen=decoded.ends[example.position], sections=sections)
             for example in examples
         ]
+
+
+def _is_on_hub(name: str, revision: str | None) -> bool:
+    """A name without an owner may be a lost folder's or a plugin's, so the hub is not asked."""
+    if "/" in name:
+        return not Path(name).is_absolute()
+    try:
+        return isinstance(try_to_load_from_cache(name, "config.json", revision=revision), str)
+    except HFValidationError:
+        return False
 
 
 def _may_lack_template(first: Example) -> bool:

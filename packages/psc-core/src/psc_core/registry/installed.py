@@ -23,7 +23,7 @@ _BUILT_IN = {
     "psc-capture": "prompts, generate, capture, intervene, nnsight, "
     "continuation, blank, cheat, regenerated, steered, previous",
     "psc-maps": "map, map fit, guided, auto-decoded, nearest-paragraph, keyword-writer, sonar, "
-    "oracle, forecast, activations, words, context, position",
+    "oracle, forecast, contest, activations, words, context, position",
     "psc-eval": "eval, report, sql, "
     "cosine, bleu, rouge, bleurt, rubric, length, fluency, repetition",
 }
