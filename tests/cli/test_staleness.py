@@ -147,6 +147,7 @@ corpus = 'c.jsonl'
 maps.ridge = {{ autoencoder = "hashed", penalty = {penalty} }}
 decoders = {{ previous = {{}}, mapped = {{ decoder = "map", map = "ridge" }} }}
 eval.scorers = ["length"]
+contest = false
 """
 
 
@@ -164,8 +165,8 @@ def test_a_dry_run_says_what_is_current_and_redo_remakes_only_the_dependents(psc
     assert status() == ["current"] * 6
     Path("s.toml").write_text(STUDY.format(model=llama, penalty=500))
     found, before = status(), stamps()
-    assert [one == "current" for one in found] == [True, False, True, False, False, False]
-    assert "penalty was 1.0, now 500.0" in found[1]
+    assert [one == "current" for one in found] == [True, True, False, False, False, False]
+    assert "penalty was 1.0, now 500.0" in found[2]
     assert "depends on out/maps/ridge.safetensors" in found[3]
     assert "--redo" in psc("run", "s.toml", "-o", "out", fails=True).err
     assert status("--redo", "ridge").count("to do: --redo") == 4

@@ -40,7 +40,7 @@ def test_a_study_runs_whole_and_a_second_run_redoes_only_what_is_missing(psc, ll
     folder = Path("runs/small")
     decoders = set(query(folder / "results.duckdb", "FROM summary")["decoder"])
     assert decoders == set(load_runs("quick", {})[""].decoders)
-    assert first.startswith("Can the next paragraph be read from the model's activations?")
+    assert first.startswith("Do the activations tell more than the text?")
     assert first.endswith("The report is runs/small/report.html\n")
     assert len(first.splitlines()) < 20
     page = (folder / "report.html").read_text()
@@ -148,9 +148,11 @@ def test_a_mistake_in_a_study_is_found_before_anything_runs(psc, llama, text, me
 
 @pytest.mark.parametrize("preset", presets())
 def test_every_preset_has_the_controls_and_a_dry_run_that_writes_nothing(psc, llama, preset):
-    plan = psc("run", preset, "--dry-run", *["-m", llama] * (preset != "scale")).out
+    _, plan, notes = psc("run", preset, "--dry-run", *["-m", llama] * (preset != "scale"))
+    assert re.search(r"The opponents .* take about [\d.]+ [kMG]B", notes)
     controls = "-d previous", "--inputs context", "--inputs both"
-    controls += ("--shuffle within", "--shuffle across") * (preset != "scale")
+    controls += "--shuffle across", "psc contest"
+    controls += ("--shuffle within",) * (preset != "scale")
     # A forecast brings its own.
     for control in controls if "psc decode" in plan else ["psc forecast"]:
         assert control in plan

@@ -15,6 +15,7 @@ from support.tables import rows_of, write_jsonl
 STUDY = """model = '{model}'
 corpus = '{corpus}'
 capture.held_out = 0.2
+contest.encoder = '{encoder}'
 eval.scorers = ['length', 'bleu']
 maps.ridge.autoencoder = 'hashed'
 maps.spare = {{ autoencoder = 'hashed', parts = 'mlp' }}
@@ -31,9 +32,9 @@ DAMAGE = {
 
 
 @pytest.fixture(scope="module")
-def original(tmp_path_factory, llama, corpus):
+def original(tmp_path_factory, llama, encoder, corpus):
     folder = tmp_path_factory.mktemp("finished")
-    (folder / "s.toml").write_text(STUDY.format(model=llama, corpus=corpus))
+    (folder / "s.toml").write_text(STUDY.format(model=llama, encoder=encoder, corpus=corpus))
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         run_study("s.toml", "out")
@@ -64,7 +65,8 @@ def edit(old, new=""):
 
 def test_a_dry_run_finds_any_damaged_output(run):
     assert pending(run) == []
-    files = [path for path in Path("out").rglob("*.*") if "embeddings" not in path.parts]
+    caches = {"embeddings", "opponents"}
+    files = [path for path in Path("out").rglob("*.*") if caches.isdisjoint(path.parts)]
     outputs = [path for path in files if path.name not in ("finished.json", "psc-commands.txt")]
     assert len(outputs) > 15
     for number, path in enumerate(sorted(outputs)):
@@ -111,7 +113,7 @@ def test_what_is_taken_out_leaves_the_results_and_what_was_added_by_hand_stays(r
 
 
 def test_a_study_that_has_lost_all_its_decoders_keeps_no_report_of_them(run):
-    edit("\n(decoders|maps).*")
+    edit("\n(decoders|maps|contest).*")
     assert "mapped" not in run().out
     assert query(DB, "FROM runs").empty
     assert not Path("out/report.html").exists()

@@ -76,7 +76,7 @@ SCORED = "decoders.blank = {}\neval.scorers = ['listed', 'cosine', 'rubric']\nev
     ("text", "spelt"),
     [
         ("stages.forecast = { target = 'ok', labels = 'l.csv' }", "--labels HOME/l.csv"),
-        ("stages.forecast = { target = 'ok', against = 'other' }", "--against HOME/other"),
+        ("stages.forecast = { target = 'ok', against = 'local' }", "--against HOME/local"),
         (
             "stages.forecast = { target = 'ok', options.context.encoder = 'local' }",
             "context.encoder=HOME/local",
@@ -142,6 +142,7 @@ def test_a_study_runs_in_folders_with_any_characters(psc, llama, corpus):
     corpus = 'c*.jsonl'
     capture.held_out = 0.2
     maps.m.autoencoder = 'hashed'
+    contest.limit = 40
     eval.scorers = ['length']
     stages.forecast = { target = 'remaining', no_context = true }
     decoders.map.map = 'm'
