@@ -10,8 +10,7 @@ import torch
 import transformers
 from torch.nn.functional import cross_entropy
 
-from psc_capture.engine.cache import KVCache
-from psc_capture.engine.runner import Runner
+from psc_capture.engine.runner import Runner, open_network
 from psc_core import PscError, Request, Sampling, Store, Transplant, block_sites, load_model
 from support import tiny
 from support.shrunk import save_shrunk
@@ -104,16 +103,17 @@ def test_a_transplant_matches_an_independent_one_in_every_layer(folder):
     prompt = model.runtime.prompt_of(Request(carrier, transplants=[Transplant(stream)]))
     with torch.no_grad():
         structure = model.runtime.structure
-        cache = KVCache(layers=3, slots=1, max_prompt=len(carrier), max_steps=2)
-        runner = Runner(model.runtime.envoy, structure.layout, structure.cache_argument, cache)
-        runner.prefill([prompt], 100)
-        found = [runner.decode([token])[0] for token in (carrier[-1], second)]
+        network = open_network(structure.network, model.runtime.envoy, structure.layout)
+        runner = Runner(network, row_tokens=32, pass_tokens=100)
+        entry = {"index": 0, "prompt": prompt, "reused": 0, "shared": len(carrier) - 1}
+        found = [runner.prefill([entry])[0], runner.decode([second])[0]]
     torch.testing.assert_close(found[0], hooked(folder, context)[1][-1], atol=1e-4, rtol=0)
     logits, layers = transplant_by_hooks(folder, carrier, stream, range(4), second)
     torch.testing.assert_close(found[1], logits[1], atol=1e-4, rtol=0)
-    for ours, theirs in zip(cache.layers, layers, strict=True):
-        torch.testing.assert_close(ours.values, theirs.values, atol=1e-4, rtol=0)
-        torch.testing.assert_close(ours.keys, theirs.keys, atol=1e-4, rtol=0)
+    column = runner.prompt_cache.size - 1  # What is not shared lies at the cache's end.
+    for (keys, values), theirs in zip(runner.prompt_cache.layers, layers, strict=True):
+        torch.testing.assert_close(keys[column], theirs.keys[0, :, -2], atol=1e-4, rtol=0)
+        torch.testing.assert_close(values[column], theirs.values[0, :, -2], atol=1e-4, rtol=0)
     only_last, _ = transplant_by_hooks(folder, carrier, stream, [3], second)
     assert (
         (only_last[0] - logits[0]).abs().max()
@@ -137,10 +137,8 @@ def test_a_mixed_batch_writes_what_transformers_writes_one_at_a_time(folder):
 
 
 def test_refilling_a_batch_does_not_change_what_a_row_writes(folder, monkeypatch):
-    """With uneven prompts and ends, a shared opening, transplants, and a cache that runs full."""
-    for module in ("cpu_decode_attention", "cache"):
-        monkeypatch.setattr(f"psc_capture.engine.{module}.PAGE", 16)
-    monkeypatch.setattr("psc_capture.engine.cache._SPARE_COLUMNS", 2)
+    """With uneven prompts and ends, a shared opening, and transplants."""
+    monkeypatch.setattr("psc_capture.engine.generation.MIN_SHARED_SCORES", 8)
     draw = np.random.default_rng(0)
     moved = load_model(folder).streams([[5, 6, 7]], [[-1]], block_sites(3))[0]
     requests = [
@@ -229,8 +227,8 @@ def test_the_plain_way_writes_what_the_fast_way_does(llama):
     sampling = Sampling(max_new_tokens=30, temperature=1)
     fast, plain = (load_model(llama, plain=one) for one in (False, True))
     assert fast.generate(requests, sampling) == plain.generate(requests, sampling)
-    assert fast.runtime.structure.cache_argument
-    assert not plain.runtime.structure.cache_argument
+    assert fast.runtime.structure.network
+    assert not plain.runtime.structure.network
 
 
 def test_a_model_without_attention_sites_goes_through_a_whole_study(psc, tmp_path, corpus):

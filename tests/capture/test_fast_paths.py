@@ -5,8 +5,6 @@ import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from psc_capture.engine import cpu_decode_attention
-from psc_capture.engine.cache import Extent, LayerCache
 from psc_capture.tracing import cpu_prefill_attention
 from psc_core import Request, Sampling, Transplant, load_model
 from support import tiny
@@ -55,23 +53,3 @@ def test_cpu_prefill_attention_matches_torch_and_declines_large_scores(size, off
     else:
         expected = exact(query, key, value, enable_gqa=True, **rules)
         np.testing.assert_allclose(found.double(), expected, atol=0.03)
-
-
-@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
-def test_cpu_decode_attention_matches_torch_across_pages_with_uneven_rows(dtype, error):
-    torch.manual_seed(0)
-    extent = Extent(slots=4, columns=300, end=0)
-    extent.starts, layer = [0, 0, 0], LayerCache(extent)
-    for extent.end in range(200):
-        layer.update(*torch.randn(2, 3, 2, 1, 8, dtype=dtype))
-    extent.starts, extent.first, extent.end = [70, 131, 200], 70, 200
-    extent.step_plan = cpu_decode_attention.StepPlan(extent.starts, extent.end, extent.columns)
-    keys, values = layer.update(*torch.randn(2, 3, 2, 1, 8, dtype=dtype))
-    mask = (torch.arange(70, 201) >= torch.tensor(extent.starts)[:, None])[:, None, None]
-    query = torch.randn(3, 6, 1, 8, dtype=dtype)
-    expected = exact(query, layer.keys, values, attn_mask=mask, enable_gqa=True)
-    found = cpu_decode_attention.attend(query, keys, values, mask)
-    np.testing.assert_allclose(found.double(), expected, atol=error)
-    assert (cpu_decode_attention.attend(200 * query, keys, values, mask) is None) == (
-        dtype == torch.bfloat16
-    )

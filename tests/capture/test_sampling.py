@@ -60,6 +60,29 @@ def test_a_token_has_the_probability_that_transformers_gives_it(llama, settings)
     assert expected[drawn].min() > 0
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("settings", "warper"),
+    [
+        ({"top_k": 0}, None),
+        ({"top_k": 3}, transformers.TopKLogitsWarper(3)),
+        ({"top_k": 0, "min_p": 0.05}, transformers.MinPLogitsWarper(0.05)),
+        ({"top_k": 0, "min_p": 0.001}, transformers.MinPLogitsWarper(0.001)),
+    ],
+)
+def test_searching_only_the_likely_tokens_keeps_every_probability(settings, warper, dtype):
+    torch.manual_seed(0)
+    logits = torch.randn(1, 800).mul(2).round(decimals=1).to(dtype)  # Many of them tie.
+    logits[0, -3:] = torch.tensor([7.5, 8, 8.5])  # These are in no whole group.
+    scores = warper(None, logits.float()) if warper else logits.float()
+    count = 10_000
+    jobs = [{"tokens": [0], "draws": (torch.arange(count) + 0.5) / count, "bias": {}}]
+    sampler = Sampler(jobs, Sampling(temperature=1, **settings).distribution)
+    drawn = sampler.draw(logits.expand(count, -1), [0] * count, list(range(count)))
+    shares = np.bincount(drawn, minlength=800) / count
+    np.testing.assert_allclose(shares, scores.softmax(-1)[0], atol=1.1 / count)
+
+
 @pytest.mark.parametrize("plain", [False, True])
 def test_the_repetition_penalty_follows_each_rows_own_text(llama, plain):
     texts = [[5, 6, 7, 8, 9], [40], [90, 91]]

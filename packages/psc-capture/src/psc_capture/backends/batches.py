@@ -17,8 +17,7 @@ T = TypeVar("T")
 class Batcher:
     """Batches rows that are given by their indices.
 
-    Its methods take the `order` in which to work, each row's width in tokens, and the `budget` of
-    tokens that a batch may hold when padded. They yield each batch's rows with its result.
+    Its methods take each row's width in tokens, and the `budget` of tokens that a batch may hold.
     """
 
     def __init__(self, max_rows: int | None) -> None:
@@ -34,7 +33,10 @@ class Batcher:
         budget: int,
         kinds: Sequence[int] | None = None,
     ) -> Iterator[tuple[list[int], T]]:
-        """Call `work(rows)` on each batch. With `kinds`, only rows of one kind share a batch."""
+        """Yield each padded batch's rows, in this `order`, with the result of `work(rows)`.
+
+        With `kinds`, only rows of one kind share a batch.
+        """
         start = 0
         while start < len(order):
             batch = self._next_batch(order, start, widths, budget, kinds)
@@ -44,25 +46,19 @@ class Batcher:
             start += len(rows)
             yield rows, result
 
-    def run_refilling(
-        self,
-        work: Callable[[list[int], int], T],
-        order: Sequence[int],
-        widths: Sequence[int],
-        budget: int,
-    ) -> Iterator[tuple[list[int], T]]:
-        """Call `work(rows, slots)`, for work that starts a waiting row whenever another ends.
+    def run_refilling(self, work: Callable[[int, int], T], widths: Sequence[int], budget: int) -> T:
+        """Call `work(slots, budget)`, for work that takes all the rows and batches them itself.
 
-        `slots` is the number of rows that fit in memory at once. `rows` are those, and then the
-        following ones for as long as they are no wider and more than half as wide.
+        It may run `slots` rows at once, within `budget` tokens. Both halve if memory runs out.
         """
-        start = 0
-        while start < len(order):
-            batch = self._next_batch(order, start, widths, budget)
-            attempt = partial(_work_with_refills, work, order[start:], widths)
-            rows, result = self._shrink_to_fit(attempt, batch, widths)
-            start += len(rows)
-            yield rows, result
+        most_slots = min(len(widths), self._max_rows)
+        most_tokens = int(min(budget, self._tokens_that_fit, most_slots * max(widths)))
+        result, slots = _halve_until_it_fits(
+            lambda slots: work(slots, most_tokens * slots // most_slots), most_slots, max(widths)
+        )
+        if slots < most_slots:
+            self._tokens_that_fit = most_tokens * slots // most_slots
+        return result
 
     def _next_batch(
         self,
@@ -89,13 +85,7 @@ class Batcher:
     ) -> T:
         """Attempt the batch, or else as many of its first rows as fit in memory."""
         width = max(widths[row] for row in batch)
-        result, size = halve_until_it_fits(
-            attempt,
-            len(batch),
-            row=f"text of {widths[batch[0]]:,} tokens",
-            advice="Try --dtype bfloat16, a lower --max-memory, more GPUs, or --remote.",
-            free_memory=_empty_device_caches,
-        )
+        result, size = _halve_until_it_fits(attempt, len(batch), widths[batch[0]])
         if size < len(batch):
             self._tokens_that_fit = size * width
         return result
@@ -108,16 +98,14 @@ def _work_on_first_rows(
     return rows, work(rows)
 
 
-def _work_with_refills(
-    work: Callable[[list[int], int], T], waiting: Sequence[int], widths: Sequence[int], slots: int
-) -> tuple[list[int], T]:
-    rows = list(waiting[:slots])
-    width = max(widths[row] for row in rows)
-    for row in waiting[slots:]:
-        if not width / 2 < widths[row] <= width:
-            break
-        rows.append(row)
-    return rows, work(rows, slots)
+def _halve_until_it_fits(attempt: Callable[[int], T], size: int, width: int) -> tuple[T, int]:
+    return halve_until_it_fits(
+        attempt,
+        size,
+        row=f"text of {width:,} tokens",
+        advice="Try --dtype bfloat16, a lower --max-memory, more GPUs, or --remote.",
+        free_memory=_empty_device_caches,
+    )
 
 
 def _empty_device_caches() -> None:

@@ -1,6 +1,7 @@
 """psc-core's `Generator`, on nnsight. It cuts the requests into batches for the `engine`."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -9,11 +10,11 @@ import torch
 from psc_capture.backends.batches import Batcher
 from psc_capture.backends.runtime import Runtime
 from psc_capture.engine import generation
+from psc_capture.engine.row_cache import whole_pages
 from psc_capture.engine.sampler import Distribution
 from psc_capture.engine.sequence import Job
 from psc_capture.model import generation_config
 from psc_capture.text.stopping import StopRule
-from psc_capture.tracing.prefixes import prefill_sources
 from psc_core import Generation, Generator, Request, Sampling
 from psc_core.internal import report_progress
 from psc_core.kit import note
@@ -45,19 +46,19 @@ class NnsightGenerator(Generator):
             self._note_ignored_settings(sampling)
         generations: dict[int, Generation] = {}
 
-        def write(rows: list[int], slots: int = 0) -> list[Generation]:
+        def write(rows: list[int], slots: int = 0, cache_tokens: int = 0) -> list[Generation]:
             def report(share: float) -> None:
                 report_progress((len(generations) + share * len(rows)) / len(jobs))
 
             stop_rules = [self._stop_rule(jobs[row], requests[row], sampling) for row in rows]
-            settings = self._engine_settings(sampling, slots)
+            settings = self._engine_settings(sampling, slots, cache_tokens)
             return self._run_engine([jobs[row] for row in rows], stop_rules, settings, report)
 
-        if structure.cache_argument:
-            batches = self._fast_batches(write, jobs)
-        else:
-            batches = self._plain_batches(write, jobs, sampling)
-        for rows, written in batches:
+        if structure.network:
+            write_all = partial(write, list(range(len(jobs))))
+            widths = [whole_pages(_width(job)) for job in jobs]
+            return self._batcher.run_refilling(write_all, widths, self._cache_tokens())
+        for rows, written in self._plain_batches(write, jobs, sampling):
             generations.update(zip(rows, written, strict=True))
         return [generations[row] for row in range(len(jobs))]
 
@@ -77,12 +78,15 @@ class NnsightGenerator(Generator):
         output_start = len(job["tokens"]) - request.written
         return StopRule(self._runtime.tokenizer, sampling, job["tokens"][output_start:])
 
-    def _engine_settings(self, sampling: Sampling, slots: int) -> generation.Settings:
+    def _engine_settings(
+        self, sampling: Sampling, slots: int, cache_tokens: int
+    ) -> generation.Settings:
         return {
             "distribution": cast(Distribution, sampling.distribution),
             "end_tokens": sorted(self._runtime.tokenizer.end_tokens),
-            "cache_argument": self._runtime.structure.cache_argument,
+            "network": self._runtime.structure.network,
             "slots": slots,
+            "cache_tokens": cache_tokens,
             "pass_tokens": self._runtime.pass_tokens,
         }
 
@@ -111,13 +115,6 @@ class NnsightGenerator(Generator):
             stop_rule.generation(model_ended=output["ended"])
             for stop_rule, output in zip(stop_rules, outputs, strict=True)
         ]
-
-    def _fast_batches(self, write: _Write, jobs: list[Job]) -> _Batches:
-        """The longest jobs come first, and those that share a prefill stand side by side."""
-        widths = [_width(job) for job in jobs]
-        sources = prefill_sources(list(jobs))
-        order = sorted(range(len(jobs)), key=lambda row: (-widths[sources[row]], sources[row]))
-        return self._batcher.run_refilling(write, order, widths, self._cache_tokens())
 
     def _plain_batches(self, write: _Write, jobs: list[Job], sampling: Sampling) -> _Batches:
         """Batch the longest jobs first. One that must not be padded joins only jobs of its length.

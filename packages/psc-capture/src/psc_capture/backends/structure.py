@@ -8,7 +8,15 @@ from typing import Any, TypeVar
 
 import torch
 
-from psc_capture.engine.self_check import WritingReport, check_unembedding, check_writing
+from psc_capture.engine.fused_llama import is_fusable
+from psc_capture.engine.network import has_hooks
+from psc_capture.engine.runner import NetworkName
+from psc_capture.engine.self_check import (
+    WritingReport,
+    check_fused_reading,
+    check_unembedding,
+    check_writing,
+)
 from psc_capture.tracing import cpu_prefill_attention
 from psc_capture.tracing.discovery import TRIAL_TOKENS, Discovery, Hints, discover
 from psc_capture.tracing.layout import Layout
@@ -117,19 +125,37 @@ class Structure:
             )
 
     @cached_property
-    def _writing(self) -> WritingReport:
-        argument = _cache_argument_of(self._module) if self._may_use_fast_paths else None
-        return self._check(check_writing, self._checking_layout, self._tokens, argument)
+    def _fused_reading_agrees(self) -> bool:
+        return self._check(check_fused_reading, self._checking_layout, self._tokens)
 
     @property
-    def cache_argument(self) -> str | None:
-        """The forward pass's argument for the cache, if the model writes the fast way."""
-        return _cache_argument_of(self._module) if self._writing["way"] == "fast" else None
+    def reads_fused(self) -> bool:
+        """Whether the stream is read by the fused layers. A GPU's own causal kernel is faster."""
+        if self._module.device.type != "cpu" or "fused" not in self._candidate_networks():
+            return False
+        return self._fused_reading_agrees
+
+    def _candidate_networks(self) -> list[NetworkName]:
+        """What may make the fast way's passes, the best first."""
+        if not self._may_use_fast_paths or self._has_running_state or has_hooks(self._module):
+            return []
+        return ["fused", "own"] if is_fusable(self._module) else ["own"]
+
+    @cached_property
+    def _writing(self) -> WritingReport:
+        networks = self._candidate_networks()
+        return self._check(check_writing, self._checking_layout, self._tokens, networks)
+
+    @property
+    def network(self) -> NetworkName | None:
+        """What makes the passes, if the model writes the fast way."""
+        network = self._writing["network"]
+        return network if network in self._candidate_networks() else None
 
     @property
     def allows_padding(self) -> bool:
-        """Whether prompts of different lengths may share a batch."""
-        return self._writing["way"] != "unpadded"
+        """Whether prompts of different lengths may share a batch of the plain way."""
+        return self._writing["way"] == "padded"
 
     @property
     def cache_bytes(self) -> int:
@@ -180,11 +206,6 @@ class Structure:
 
 def _forward_takes(module: Any, argument: str) -> bool:
     return argument in inspect.signature(module.forward).parameters
-
-
-def _cache_argument_of(module: Any) -> str:
-    """The name of the forward pass's argument for the cache, which transformers 5 is changing."""
-    return "cache" if _forward_takes(module, "cache") else "past_key_values"
 
 
 def _hints(module: Any, blocks: str) -> Hints:

@@ -7,13 +7,14 @@ from typing import Any, TypedDict
 
 import torch
 
-from psc_capture.engine.cache import KVCache
+from psc_capture.engine.network import Network
 from psc_capture.engine.plain_runner import run_plain
-from psc_capture.engine.runner import Runner
+from psc_capture.engine.runner import NetworkName, Runner, open_network
 from psc_capture.engine.sampler import Distribution, Sampler
 from psc_capture.engine.scheduler import Scheduler
 from psc_capture.engine.sequence import Job, Output, Sequence
-from psc_capture.tracing.layout import Layout, blocks_of
+from psc_capture.engine.sharing import MIN_SHARED_SCORES, arrange, reusable_length
+from psc_capture.tracing.layout import Layout
 
 
 class Settings(TypedDict):
@@ -21,10 +22,12 @@ class Settings(TypedDict):
 
     distribution: Distribution
     end_tokens: list[int]
-    cache_argument: str | None
-    """The forward pass's argument for its cache. With None, the model writes the plain way."""
+    network: NetworkName | None
+    """What makes the fast way's passes. With None, the model writes the plain way."""
     slots: int
     """The most sequences that the fast way writes at once."""
+    cache_tokens: int
+    """How many tokens' keys and values the fast way may hold."""
     pass_tokens: int
     """About the most tokens that the fast way prefills in one pass."""
 
@@ -45,36 +48,30 @@ def generate(
     sequences = [Sequence(index, job) for index, job in enumerate(jobs)]
     writer = _Writer(sequences, settings, should_stop, report_progress)
     with torch.no_grad():
-        if settings["cache_argument"]:
-            runner = _make_runner(
-                model, layout, jobs, settings["cache_argument"], settings["slots"]
-            )
-            _write_fast(runner, sequences, writer, settings)
+        if settings["network"]:
+            network = open_network(settings["network"], model, layout)
+            _write_fast(network, sequences, writer, settings)
         else:
             _write_plain(model, layout, sequences, writer)
     return [sequence.output() for sequence in sequences]
 
 
-def _make_runner(
-    model: Any, layout: Layout, jobs: list[Job], cache_argument: str, slots: int
-) -> Runner:
-    max_prompt = max(len(job["tokens"]) for job in jobs)
-    max_steps = max(len(job["draws"]) for job in jobs)
-    cache = KVCache(len(blocks_of(model, layout)), slots, max_prompt, max_steps)
-    return Runner(model, layout, cache_argument, cache)
-
-
 def _write_fast(
-    runner: Runner, sequences: list[Sequence], writer: _Writer, settings: Settings
+    network: Network, sequences: list[Sequence], writer: _Writer, settings: Settings
 ) -> None:
-    scheduler = Scheduler(sequences, settings["slots"])
+    jobs = [sequence.job for sequence in sequences]
+    entries = arrange(list(jobs), list(map(reusable_length, jobs)), MIN_SHARED_SCORES)
+    scheduler = Scheduler(sequences, entries, settings["slots"], settings["cache_tokens"])
+    runner = Runner(network, scheduler.most_row_tokens, settings["pass_tokens"])
     while scheduler.has_work:
         admitted = scheduler.admit()
         if admitted:
-            order = runner.prefill([sequence.job for sequence in admitted], settings["pass_tokens"])
-            scheduler.start([admitted[index] for index in order])
-        logits = runner.decode([sequence.last_token for sequence in scheduler.running])
-        writer.append_tokens(scheduler.running, logits)
+            stepping = scheduler.running[-len(admitted) :]
+            logits = runner.prefill(admitted)
+        else:
+            stepping = scheduler.running
+            logits = runner.decode([sequence.last_token for sequence in stepping])
+        writer.append_tokens(stepping, logits)
         runner.keep_rows(scheduler.retire_finished())
 
 

@@ -1,137 +1,174 @@
 """The fast way to make the engine's passes, for a local model that caches only keys and values.
 
-Prompts share their prefills, and nothing here waits for the device. `--plain` turns it off.
+Nothing here waits for the device. `--plain` turns it off.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import torch
-from transformers.cache_utils import DynamicCache
 
-from psc_capture.engine.cache import KVCache
+from psc_capture.engine import cuda_graphs
+from psc_capture.engine.decode import DecodeAttention, Step
+from psc_capture.engine.fused_llama import FusedLlama
+from psc_capture.engine.network import Network
+from psc_capture.engine.own_forward import OwnForward
+from psc_capture.engine.prefill import Prefiller, Text
+from psc_capture.engine.prompt_cache import PromptCache
+from psc_capture.engine.row_cache import PAGE, SPARE_PAGE, RowCache, whole_pages
+from psc_capture.engine.shared_products import SharedPlan, plan_products, with_rows
+from psc_capture.engine.sharing import Entry
 from psc_capture.tracing.layout import Layout
-from psc_capture.tracing.passes import fill_cache, forward
-from psc_capture.tracing.prefixes import prefill_sources, shared_prefix_length
-from psc_capture.tracing.prompts import (
-    Patches,
-    Prompt,
-    Transplant,
-    at_last_token,
-    before_last_token,
-    gather_patches,
-    last_position,
-    shifted,
-)
-from psc_capture.tracing.tensors import padded, upload
+from psc_capture.tracing.tensors import upload_all
 
-_MIN_SHARED_PREFIX = 4
-"""A shorter prefix does not repay a pass of its own."""
+NetworkName = Literal["fused", "own"]
+
+# How many scores take as long as starting one more product does.
+_CPU_PRODUCT_OVERHEAD = 4096
+_GPU_PRODUCT_OVERHEAD = 2**18
+_REPLAN_SHARE = 0.8
+"""The shared products are planned again once the batch has shrunk to this share of its size."""
+# A recorded step has a multiple of so many rows, and of so many pages for each.
+_RECORDED_ROWS = 16
+_RECORDED_PAGES = 4
+
+
+def open_network(name: NetworkName, model: Any, layout: Layout) -> Network:
+    return FusedLlama(model) if name == "fused" else OwnForward(model, layout)
+
+
+class _Row:
+    """Where a row's tokens are: first some columns of the prompt cache, then its own pages."""
+
+    def __init__(self, shared_columns: torch.Tensor, pages: list[int], length: int) -> None:
+        self.shared_columns = shared_columns
+        self.pages = pages
+        self.length = length
+        """How many tokens its pages hold."""
+        self.position = len(shared_columns) + length
 
 
 class Runner:
-    """Prefills prompts into a cache, and decodes all of its rows a token at a time.
+    """Prefills prompts as the rows of a batch, and decodes all of those a token at a time.
 
-    `cache_argument` is the name under which the model's forward pass takes a cache.
+    The rows' own pages may hold up to `row_tokens` together.
     """
 
-    def __init__(self, model: Any, layout: Layout, cache_argument: str, cache: KVCache) -> None:
-        self._model = model
-        self._device = model.device
-        # In this process the first block's input is no copy, so it is overwritten directly.
-        self._layout: Layout = {**layout, "entry": None}
-        self._cache_argument = cache_argument
-        self._cache = cache
-        self._new_prompts: list[Prompt] = []
-        """The prompts of the last rows, whose last tokens the next step reads."""
+    def __init__(self, network: Network, row_tokens: int, pass_tokens: int) -> None:
+        self._network = network
+        self._prefiller = Prefiller(pass_tokens)
+        self.prompt_cache = self._prefiller.cache
+        self._row_cache = RowCache(row_tokens)
+        self._rows: list[_Row] = []
+        self._plan: SharedPlan | None = None
+        self._planned_rows: list[int] = []
+        """For each row, the one that it was when the plan was made."""
+        self._current_plan: SharedPlan | None = None
+        """The plan for the rows that are left, on the device."""
+        self._run_step = partial(_run_step, network, self.prompt_cache, self._row_cache)
+        self._recorder = None
+        if network.can_be_recorded and network.device.type == cuda_graphs.DEVICE:
+            self._recorder = cuda_graphs.StepRecorder(self._run_step)
 
-    def prefill(self, prompts: list[Prompt], pass_tokens: int) -> list[int]:
-        """Add a row for each prompt, with all but its last token. `decode` must follow.
+    def prefill(self, entries: list[Entry]) -> torch.Tensor:
+        """Add a row for each entry, the next in their order. Returns `[entries, vocabulary]`."""
+        self._plan = self._current_plan = None
+        if self._recorder:
+            self._recorder.forget()
+        logits = []
+        for group in self._prefiller.groups(entries):
+            texts = self._prefiller.place(group, [row.shared_columns for row in self._rows])
+            logits += self._read(texts)
+            self._add_rows(texts)
+        return torch.cat(logits)
 
-        Returns the prompts' indices in the order of the new rows.
-        """
-        served = _group_by_source(prompts)
-        order = [index for indices in served.values() for index in indices]
-        self._new_prompts = [prompts[index] for index in order]
-        next_row = self._cache.rows
-        self._cache.add_rows([last_position(prompt) for prompt in self._new_prompts])
+    def _read(self, texts: list[Text]) -> list[torch.Tensor]:
+        """Run the texts' passes. Returns, from each, the logits after the texts that end in it."""
+        last_positions = {text["index"]: [len(text["columns"]) - 1] for text in texts}
+        logits = []
+        for prefill in self._prefiller.passes(texts):
+            indices = list(prefill.find(last_positions).values())
+            # Not every kind of linear layer takes an input without rows.
+            inputs = [prefill.tokens, prefill.positions, torch.tensor(indices or [0])]
+            tokens, positions, wanted = upload_all(inputs, self._network.device)
+            patches = prefill.patches()
+            of_pass = self._network.logits(tokens, positions, prefill.attention, patches, wanted)
+            logits.append(of_pass[: len(indices)])
+        return logits
 
-        sources = [source for source in served if len(prompts[source]["tokens"]) > 1]
-        while sources:  # They are sorted by length, so a pass has little padding.
-            count = max(1, pass_tokens // len(prompts[sources[0]]["tokens"]))
-            in_pass, sources = sources[:count], sources[count:]
-            prefill = self._prefill_pass([prompts[source] for source in in_pass])
-            text_of_row = [text for text, source in enumerate(in_pass) for _ in served[source]]
-            self._cache.copy_prefill(prefill, text_of_row, next_row)
-            next_row += len(text_of_row)
-        return order
-
-    def _prefill_pass(self, prompts: list[Prompt]) -> DynamicCache:
-        # Given no config, this cache keeps whole sliding-window layers. Masks do the sliding.
-        prefill = DynamicCache()
-        start = 0
-        shared_length = shared_prefix_length(prompts)
-        if len(prompts) > 1 and shared_length >= _MIN_SHARED_PREFIX:
-            self._extend(prefill, [prompts[0]["tokens"][:shared_length]], {})
-            for layer in prefill.layers:
-                layer.keys = layer.keys.expand(len(prompts), -1, -1, -1)
-                layer.values = layer.values.expand(len(prompts), -1, -1, -1)
-            start = shared_length
-        texts = [prompt["tokens"][start:-1] for prompt in prompts]
-        patches = gather_patches([shifted(before_last_token(prompt), -start) for prompt in prompts])
-        self._extend(prefill, texts, patches)
-        return prefill
-
-    def _extend(self, prefill: DynamicCache, texts: list[list[int]], patches: Patches) -> None:
-        inputs = {
-            "input_ids": upload(padded(texts), self._device),
-            self._cache_argument: prefill,
-            "use_cache": True,
-        }
-        fill_cache(self._model, self._layout, inputs, patches)
+    def _add_rows(self, texts: list[Text]) -> None:
+        """Move what each text does not share into pages of its own."""
+        self._row_cache.allocate_like(self.prompt_cache)
+        moving = [text["columns"][text["shared"] :] for text in texts]
+        sources = [_fill_last_page(columns) for columns in moving]
+        pages = self._row_cache.take_pages(sum(map(len, sources)) // PAGE)
+        self._row_cache.fill(pages, self.prompt_cache, torch.cat(sources))
+        free_pages = iter(pages)
+        for text, columns, padded in zip(texts, moving, sources, strict=True):
+            row_pages = [next(free_pages) for _ in range(len(padded) // PAGE)]
+            self._rows.append(_Row(text["columns"][: text["shared"]], row_pages, len(columns)))
 
     def decode(self, tokens: list[int]) -> torch.Tensor:
         """Give each row a token. Returns `[rows, vocabulary]` logits for the next."""
-        self._cache.begin_step()
-        extent = self._cache.extent
-        # One copy to the device serves for both.
-        input_ids, starts = upload(torch.tensor([tokens, extent.starts]), self._device)[:, :, None]
-        columns = torch.arange(extent.first, extent.end + 1, device=self._device)
-        inputs = {
-            "input_ids": input_ids,
-            "attention_mask": (columns >= starts).long(),
-            "position_ids": extent.end - starts,
-            self._cache_argument: self._cache.for_transformers,
-            "use_cache": True,
-        }
-        patches = self._take_last_token_patches()
-        if patches:
-            logits = forward(self._model, self._layout, inputs, patches, last=1)
-        else:
-            logits = self._model(**inputs).logits  # Without the cost of a trace.
-        self._cache.end_step()
-        return logits[:, -1]
+        full_rows = [row for row in self._rows if row.length == len(row.pages) * PAGE]
+        for row, page in zip(full_rows, self._row_cache.take_pages(len(full_rows)), strict=True):
+            row.pages.append(page)
+        step = upload_all(self._plan_step(tokens), self._network.device)
+        logits = (self._recorder or self._run_step)(step)
+        for row in self._rows:
+            row.length += 1
+            row.position += 1
+        return logits[: len(tokens)]
 
-    def _take_last_token_patches(self) -> Patches:
-        """The transplants at the new prompts' last tokens, which are this step's only column."""
-        if not self._new_prompts:
-            return {}
-        older_rows = self._cache.rows - len(self._new_prompts)
-        transplants: list[list[Transplant]] = [[] for _ in range(older_rows)]
-        for prompt in self._new_prompts:
-            transplants.append(shifted(at_last_token(prompt), -last_position(prompt)))
-        self._new_prompts = []
-        return gather_patches(transplants)
+    def _plan_step(self, tokens: list[int]) -> Step:
+        size = len(self._rows)
+        width = max(len(row.pages) for row in self._rows)
+        if self._recorder:
+            size += -size % _RECORDED_ROWS
+            width += -width % _RECORDED_PAGES
+        padding = [0] * (size - len(self._rows))
+        pages = [row.pages + [SPARE_PAGE] * (width - len(row.pages)) for row in self._rows]
+        return {
+            "tokens": torch.tensor(tokens + padding),
+            "positions": torch.tensor([row.position for row in self._rows] + padding),
+            "lengths": torch.tensor([row.length for row in self._rows] + padding),
+            "pages": torch.tensor(pages + [[SPARE_PAGE] * width] * len(padding)),
+            "shared": self._shared_plan(size),
+        }
+
+    def _shared_plan(self, size: int) -> SharedPlan:
+        if self._current_plan:
+            return self._current_plan
+        device = self._network.device
+        if not self._plan or len(self._rows) < _REPLAN_SHARE * len(self._plan["results"]):
+            overhead = _CPU_PRODUCT_OVERHEAD if device.type == "cpu" else _GPU_PRODUCT_OVERHEAD
+            texts = [row.shared_columns for row in self._rows]
+            self._plan = plan_products(self.prompt_cache, texts, overhead)
+            self._planned_rows = list(range(len(self._rows)))
+        self._current_plan = upload_all(with_rows(self._plan, self._planned_rows, size), device)
+        return self._current_plan
 
     def keep_rows(self, old_rows: list[int]) -> None:
-        self._cache.keep_rows(old_rows, self._device)
+        """Drop all rows but these, which are in ascending order."""
+        if len(old_rows) == len(self._rows):
+            return
+        for row in set(range(len(self._rows))).difference(old_rows):
+            self._row_cache.give_back(self._rows[row].pages)
+        self._rows = [self._rows[row] for row in old_rows]
+        self._current_plan = None
+        if self._plan:
+            self._planned_rows = [self._planned_rows[row] for row in old_rows]
 
 
-def _group_by_source(prompts: list[Prompt]) -> dict[int, list[int]]:
-    """For each prompt that is prefilled, the prompts that it serves. The longest come first."""
-    sources = prefill_sources(prompts)
-    served: dict[int, list[int]] = {}
-    for index in sorted(range(len(prompts)), key=lambda index: -len(prompts[index]["tokens"])):
-        served.setdefault(sources[index], []).append(index)
-    return served
+def _run_step(
+    network: Network, prompt_cache: PromptCache, row_cache: RowCache, step: Step
+) -> torch.Tensor:
+    attention = DecodeAttention(step, prompt_cache, row_cache)
+    return network.logits(step["tokens"], step["positions"], attention, {}, None)
+
+
+def _fill_last_page(columns: torch.Tensor) -> torch.Tensor:
+    """The columns, with the last repeated up to the end of a page. The repeats are masked."""
+    return torch.cat([columns, columns[-1:].expand(whole_pages(len(columns)) - len(columns))])

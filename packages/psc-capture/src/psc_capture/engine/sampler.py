@@ -12,6 +12,10 @@ from psc_capture.tracing.tensors import padded, upload
 
 _NOT_FINITE = -1
 """Stands for a token whose logit is NaN or infinite."""
+_GROUP = 64
+"""The largest logits are looked for only in the groups of so many that have the largest maxima."""
+_LIKELY_TOKENS = 128
+"""Without top-k, a CPU sorts the whole vocabulary only for a draw that goes beyond so many."""
 
 
 class Distribution(TypedDict):
@@ -84,18 +88,42 @@ class Sampler:
 
         A row that holds NaN or infinity gets the token with that logit.
         """
-        temperature = self._distribution["temperature"]
-        if temperature == 0:
+        if self._distribution["temperature"] == 0:
             return logits.argmax(-1, keepdim=True)
         vocabulary = logits.shape[-1]
         top_k = min(self._distribution["top_k"] or vocabulary, vocabulary)
-        top_logits, tokens = logits.topk(top_k)
-        probabilities = self._truncate((top_logits.float() / temperature).softmax(-1))
+        if top_k == vocabulary > _LIKELY_TOKENS and logits.device.type == "cpu":
+            return self._choose_mostly_among_likely(logits, draws)
+        return self._choose_among(top_k, logits, draws)
+
+    def _choose_among(self, top_k: int, logits: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
+        top_logits, tokens = _largest(logits, top_k)
+        scaled = top_logits.float() / self._distribution["temperature"]
+        probabilities = self._truncate(scaled.softmax(-1))
         cumulative = probabilities.cumsum(-1)
-        passed = cumulative[:, :-1] <= draws[:, None] * cumulative[:, -1:]
-        # Rounding must not carry a draw past the last token that was kept.
-        passed = passed & (probabilities[:, 1:] > 0)
-        return tokens.gather(-1, passed.sum(-1, keepdim=True))
+        return _invert(tokens, probabilities, cumulative, draws[:, None] * cumulative[:, -1:])
+
+    def _choose_mostly_among_likely(
+        self, logits: torch.Tensor, draws: torch.Tensor
+    ) -> torch.Tensor:
+        """What `_choose_among` all tokens gives. Its sort would cost more than a small model."""
+        _, tokens = _largest(logits, _LIKELY_TOKENS)
+        scaled = logits.float() / self._distribution["temperature"]
+        probabilities = self._truncate(scaled.softmax(-1).gather(1, tokens))
+        cumulative = probabilities.cumsum(-1)
+        if self._distribution["top_p"] < 1 or self._distribution["min_p"] > 0:
+            levels = draws[:, None] * cumulative[:, -1:]
+            is_settled = probabilities[:, -1] == 0
+        else:
+            levels = draws[:, None]
+            # Tokens that tie with the last may stand in another order in the whole vocabulary.
+            is_tied = probabilities == probabilities[:, -1:]
+            is_settled = draws < cumulative.masked_fill(is_tied, 0).amax(-1)
+        chosen = _invert(tokens, probabilities, cumulative, levels)
+        if not is_settled.all():
+            rest = ~is_settled
+            chosen[rest] = self._choose_among(logits.shape[-1], logits[rest], draws[rest])
+        return chosen
 
     def _truncate(self, probabilities: torch.Tensor) -> torch.Tensor:
         """Top-p and min-p set the tail of these descending probabilities to zero."""
@@ -107,6 +135,34 @@ class Sampler:
             least = min_p * probabilities[:, :1]
             probabilities = probabilities.masked_fill(probabilities < least, 0)
         return probabilities
+
+
+def _largest(logits: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """torch's `topk`, which on a CPU takes ten times as long as finding the groups' maxima."""
+    rows, vocabulary = logits.shape
+    groups = vocabulary // _GROUP
+    if logits.device.type != "cpu" or groups < 4 * count:
+        return logits.topk(count)
+    maxima = logits[:, : groups * _GROUP].unflatten(1, (groups, _GROUP)).amax(-1)
+    best_groups = maxima.topk(count, sorted=False).indices
+    in_groups = (best_groups[..., None] * _GROUP + torch.arange(_GROUP)).flatten(1)
+    left_over = torch.arange(groups * _GROUP, vocabulary).expand(rows, -1)
+    candidates = torch.cat([in_groups, left_over], dim=1)
+    top_logits, places = logits.gather(1, candidates).topk(count)
+    return top_logits, candidates.gather(1, places)
+
+
+def _invert(
+    tokens: torch.Tensor,
+    probabilities: torch.Tensor,
+    cumulative: torch.Tensor,
+    levels: torch.Tensor,
+) -> torch.Tensor:
+    """Each row's first token at which the cumulative probability is above its level."""
+    passed = cumulative[:, :-1] <= levels
+    # Rounding must not carry a draw past the last token that was kept.
+    passed = passed & (probabilities[:, 1:] > 0)
+    return tokens.gather(-1, passed.sum(-1, keepdim=True))
 
 
 def _table(rows: list[torch.Tensor]) -> torch.Tensor:

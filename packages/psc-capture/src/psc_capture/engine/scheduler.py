@@ -2,46 +2,91 @@
 
 from __future__ import annotations
 
+from psc_capture.engine.row_cache import whole_pages
 from psc_capture.engine.sequence import Sequence
+from psc_capture.engine.sharing import Entry
 
 _REFILL_SHARE = 8
-"""New sequences wait until one slot in so many is free, so that they can share a prefill."""
+"""New sequences wait until there is room for one in so many, so that they can share a prefill."""
+_MAX_PADDING = 4
+"""A step pads every row to the longest. That may come to so many times the cache's size."""
 
 
 class Scheduler:
-    """Runs at most `slots` sequences at a time, and admits them in the order given."""
+    """Admits sequences in the order of their `entries`.
 
-    def __init__(self, sequences: list[Sequence], slots: int) -> None:
+    It runs at most `slots` at once, and no more than fit in a cache of `cache_tokens`.
+    """
+
+    def __init__(
+        self, sequences: list[Sequence], entries: list[Entry], slots: int, cache_tokens: int
+    ) -> None:
+        self._entries = entries
+        self._sequences = [sequences[entry["index"]] for entry in entries]
         self._slots = slots
-        self._waiting = list(sequences)
-        self.running: list[Sequence] = []
-        """The sequence in each row of the batch."""
+        self._cache_tokens = cache_tokens
+        self._row_tokens = [
+            whole_pages(len(sequence.job["tokens"]) - entry["shared"] + sequence.max_new_tokens)
+            for sequence, entry in zip(self._sequences, entries, strict=True)
+        ]
+        """The most that each entry can come to hold in the row cache."""
+        self._rows: list[int] = []
+        """The entry in each row of the batch, in ascending order."""
+        self._next_entry = 0
+        self._is_full = False
 
     @property
     def has_work(self) -> bool:
-        return bool(self.running or self._waiting)
+        return bool(self._rows) or self._next_entry < len(self._entries)
 
-    def admit(self) -> list[Sequence]:
-        """The waiting sequences that may start at this step. Prefill them, then `start` them."""
-        free_slots = self._slots - len(self.running)
-        if free_slots < max(1, self._slots // _REFILL_SHARE):
+    @property
+    def running(self) -> list[Sequence]:
+        """The sequence in each row of the batch."""
+        return [self._sequences[entry] for entry in self._rows]
+
+    @property
+    def most_row_tokens(self) -> int:
+        """The most that the rows of any batch can hold in the row cache."""
+        largest = sorted(self._row_tokens, reverse=True)[: self._slots]
+        return max(largest[0], min(sum(largest), self._cache_tokens))
+
+    def admit(self) -> list[Entry]:
+        """Make the batch's last rows of the entries that may start now, and return those."""
+        waiting = len(self._entries) - self._next_entry
+        if self._is_full or not waiting:
             return []
-        admitted = self._waiting[:free_slots]
-        del self._waiting[:free_slots]
-        return admitted
+        self._is_full = True  # Until a sequence retires.
+        free_slots = self._slots - len(self._rows)
+        candidates = range(self._next_entry, self._next_entry + min(waiting, free_slots))
+        count = self._count_that_fit([*self._rows, *candidates]) - len(self._rows)
+        if count < min(waiting, max(1, len(self._rows) // _REFILL_SHARE)):
+            return []
+        admitted = candidates[:count]
+        self._rows += admitted
+        self._next_entry += count
+        return [self._entries[entry] for entry in admitted]
 
-    def start(self, sequences: list[Sequence]) -> None:
-        """Make these the batch's last rows."""
-        self.running += sequences
+    def _count_that_fit(self, rows: list[int]) -> int:
+        """How many of these entries the caches hold together. The first always fits."""
+        tokens = widest = 0
+        for count, entry in enumerate(rows):
+            tokens += self._row_tokens[entry] + self._entries[entry]["shared"]
+            if count > 0:
+                tokens -= self._shared_by_both(rows[count - 1], entry)
+            widest = max(widest, self._row_tokens[entry])
+            padded_tokens = (count + 1) * widest
+            if count > 0 and max(tokens, padded_tokens // _MAX_PADDING) > self._cache_tokens:
+                return count
+        return len(rows)
+
+    def _shared_by_both(self, earlier: int, later: int) -> int:
+        in_common = min(entry["reused"] for entry in self._entries[earlier + 1 : later + 1])
+        return min(in_common, self._entries[earlier]["shared"], self._entries[later]["shared"])
 
     def retire_finished(self) -> list[int]:
-        """Drop the finished sequences. Returns the old row of each one that remains.
-
-        The last rows fill the gaps, so that as little of the cache as possible has to move.
-        """
-        unfinished = [row for row, sequence in enumerate(self.running) if not sequence.is_finished]
-        size = len(unfinished)
-        fillers = iter([row for row in unfinished if row >= size])
-        old_rows = [next(fillers) if self.running[row].is_finished else row for row in range(size)]
-        self.running = [self.running[row] for row in old_rows]
-        return old_rows
+        """Drop the finished sequences. Returns the old row of each one that remains."""
+        kept = [row for row, sequence in enumerate(self.running) if not sequence.is_finished]
+        if len(kept) < len(self._rows):
+            self._rows = [self._rows[row] for row in kept]
+            self._is_full = False
+        return kept

@@ -8,9 +8,11 @@ from typing import Any, Literal, TypedDict
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from psc_capture.engine.cache import KVCache
 from psc_capture.engine.plain_runner import run_plain
-from psc_capture.engine.runner import Runner
+from psc_capture.engine.reading import read_fused
+from psc_capture.engine.row_cache import whole_pages
+from psc_capture.engine.runner import NetworkName, Runner, open_network
+from psc_capture.engine.sharing import arrange, reusable_length
 from psc_capture.tracing.layout import Layout, blocks_of
 from psc_capture.tracing.passes import forward, read_streams, unembed
 from psc_capture.tracing.prompts import Prompt, Transplant, gather_patches
@@ -18,7 +20,8 @@ from psc_capture.tracing.tensors import distance, tolerance
 
 _MODEL_FAULTS = (RuntimeError, ValueError, TypeError, AttributeError, LookupError, AssertionError)
 """What a model's own code raises when it is run in a way that it does not support."""
-_PASS_TOKENS = 4096
+_PASS_TOKENS = 48
+"""So few that the trial texts are cut into several strips."""
 
 
 class WritingReport(TypedDict):
@@ -27,6 +30,8 @@ class WritingReport(TypedDict):
     way: Literal["fast", "padded", "unpadded"] | None
     """The best way that agrees with a pass without a cache: psc's runner, transformers' `generate`,
     or that on prompts of one length only. None if no way does."""
+    network: NetworkName | None
+    """What makes the passes of psc's runner, if that is the way."""
     takes_transplants: bool
     reads_carrier_token: bool
     """Whether a token's identity still counts after its stream has been overwritten."""
@@ -46,22 +51,41 @@ def check_unembedding(model: Any, layout: Layout, tokens: list[int]) -> bool:
     return distance(unembedded, expected) <= allowed
 
 
+def check_fused_reading(model: Any, layout: Layout, tokens: list[int]) -> bool:
+    """Whether the fused layers give, at every site, the stream that a trace reads."""
+    sites = list(range(2 * len(blocks_of(model, layout)) + 1))
+    texts = [tokens, tokens[:5] + tokens[:3]]
+    positions = [[len(text) - 1] for text in texts]
+    expected = read_streams(model, layout, texts, positions, sites)
+    try:
+        streams = read_fused(model, texts, positions, sites, _PASS_TOKENS)
+    except _MODEL_FAULTS as error:
+        _raise_if_out_of_memory(error)
+        return False
+    for site in sites:
+        allowed = tolerance(expected.dtype) * distance(*expected[:, site])
+        if not distance(streams[:, site], expected[:, site]) <= allowed:
+            return False
+    return True
+
+
 def check_writing(
-    model: Any, layout: Layout, tokens: list[int], cache_argument: str | None
+    model: Any, layout: Layout, tokens: list[int], networks: list[NetworkName]
 ) -> WritingReport:
-    """Try each way to write, the best first. The fast way is tried only with a `cache_argument`."""
+    """Try each way to write, the best first. The fast way is tried with each of the `networks`."""
     with torch.no_grad():
         trial = _Trial(model, layout, tokens)
         report: WritingReport = {
             "way": None,
+            "network": None,
             "takes_transplants": trial.transplant_gives_original_logits(),
             "reads_carrier_token": trial.carrier_token_counts(),
-            "cache_bytes": _cache_bytes(model, tokens) if cache_argument else None,
+            "cache_bytes": _cache_bytes(model, tokens) if networks else None,
         }
-        if cache_argument and report["cache_bytes"]:
-            batches = (["long", "short", "transplanted"], ["long", "same start"])
-            if all(trial.fast_agrees(names, cache_argument) for names in batches):
-                return {**report, "way": "fast"}
+        for network in networks if report["cache_bytes"] else ():
+            if trial.fast_agrees(["long", "short", "transplanted", "same start"], network):
+                cache_bytes = trial.fast_cache_bytes
+                return {**report, "way": "fast", "network": network, "cache_bytes": cache_bytes}
         if trial.plain_agrees(["long", "short", "transplanted"]):
             return {**report, "way": "padded"}
         if not (trial.plain_agrees(["long"]) and trial.plain_agrees(["short"])):
@@ -98,6 +122,8 @@ class _Trial:
         }
         self._between_texts = self._distance("long", "short", step=0)
         self._allowed = tolerance(stream.dtype) * self._between_texts
+        self.fast_cache_bytes = 0
+        """The size of one token in the caches of the latest fast run."""
 
     def _distance(self, first: str, second: str, step: int) -> float:
         return distance(self._expected[first][step], self._expected[second][step])
@@ -108,8 +134,8 @@ class _Trial:
     def carrier_token_counts(self) -> bool:
         return self._distance("transplanted", "other carrier", step=1) > 1e-4 * self._between_texts
 
-    def fast_agrees(self, names: list[str], cache_argument: str) -> bool:
-        return self._agrees(names, lambda prompts: self._run_fast(prompts, cache_argument))
+    def fast_agrees(self, names: list[str], network: NetworkName) -> bool:
+        return self._agrees(names, lambda prompts: self._run_fast(prompts, network))
 
     def plain_agrees(self, names: list[str]) -> bool:
         return self._agrees(names, self._run_plain)
@@ -119,8 +145,7 @@ class _Trial:
         try:
             logits = run([self._prompts[name] for name in names])
         except _MODEL_FAULTS as error:
-            if "out of memory" in str(error) or "Invalid buffer size" in str(error):
-                raise
+            _raise_if_out_of_memory(error)
             return False
         return all(
             distance(self._expected[name][step], logits[row][step]) <= self._allowed
@@ -138,15 +163,22 @@ class _Trial:
         run_plain(self._model, self._layout, prompts, 2, choose)
         return torch.stack([steps[0], steps[1]], 1)
 
-    def _run_fast(self, prompts: list[Prompt], cache_argument: str) -> torch.Tensor:
-        layers = len(blocks_of(self._model, self._layout))
-        max_prompt = max(len(prompt["tokens"]) for prompt in prompts)
-        cache = KVCache(layers, len(prompts), max_prompt, max_steps=2)
-        runner = Runner(self._model, self._layout, cache_argument, cache)
-        order = runner.prefill(prompts, _PASS_TOKENS)
-        first = runner.decode([prompts[index]["tokens"][-1] for index in order]).cpu()
+    def _run_fast(self, prompts: list[Prompt], name: NetworkName) -> torch.Tensor:
+        """However short a common prefix is, it is shared here, so that both caches are read."""
+        entries = arrange(prompts, list(map(reusable_length, prompts)), min_scores=1)
+        row_tokens = sum(whole_pages(len(prompt["tokens"]) + 1) for prompt in prompts)
+        runner = Runner(open_network(name, self._model, self._layout), row_tokens, _PASS_TOKENS)
+        first = runner.prefill(entries).cpu()
         second = runner.decode([self._next_token] * len(prompts)).cpu()
-        return torch.stack([first, second], 1)[torch.tensor(order).argsort()]
+        buffers = [buffer for layer in runner.prompt_cache.layers for buffer in layer]
+        self.fast_cache_bytes = sum(buffer[0].nbytes for buffer in buffers)
+        order = torch.tensor([entry["index"] for entry in entries])
+        return torch.stack([first, second], 1)[order.argsort()]
+
+
+def _raise_if_out_of_memory(error: Exception) -> None:
+    if "out of memory" in str(error) or "Invalid buffer size" in str(error):
+        raise error
 
 
 def _logits_without_cache(

@@ -26,7 +26,7 @@ def run_on_host(model: Any, backend: Any, function: Any, arguments: tuple[Any, .
     return result[0]
 
 
-def prefill_attention(layout: Layout) -> AbstractContextManager[Any]:
+def _prefill_attention(layout: Layout) -> AbstractContextManager[Any]:
     """The context for a pass over many tokens, in which attention takes its fastest path."""
     return StripAttention() if layout["cpu_prefill_attention"] else nullcontext()
 
@@ -53,7 +53,7 @@ def read_streams(
         rows, columns = upload(rows_and_columns, stream.device)
         return stream[rows, columns].flatten(1)
 
-    with torch.no_grad(), prefill_attention(layout):
+    with torch.no_grad(), _prefill_attention(layout):
         with model.trace(input_ids=padded(texts), use_cache=False) as tracer:
             if 0 in needed:
                 streams[0] = at_positions(blocks[0].input)
@@ -102,10 +102,11 @@ def overwrite(model: Any, layout: Layout, patches: Patches, width: int) -> None:
             patch = {**patch, "values": patch["values"] / layout["entry"]["factor"]}
         else:
             output = blocks[0].input
-        _apply(patch, by_token(layout, output), width)
+        apply_patch(patch, by_token(layout, output), width)
 
 
-def _apply(patch: Patch, stream: torch.Tensor, width: int) -> None:
+def apply_patch(patch: Patch, stream: torch.Tensor, width: int) -> None:
+    """Overwrite a stream `[rows, tokens, ...]`, in a pass that was given `width` tokens."""
     rows, columns, values = patch["rows"], patch["columns"], patch["values"]
     # Gemma 4's last layers make no keys or values, and so drop the tokens that need no logits.
     dropped = width - stream.shape[1]
@@ -127,15 +128,6 @@ def forward(
         overwrite(model, layout, patches, inputs["input_ids"].shape[1])
         logits.append(model.output.logits[:, -last:])
     return logits[0]
-
-
-def fill_cache(model: Any, layout: Layout, inputs: dict[str, Any], patches: Patches) -> None:
-    """Make a patched pass for the sake of the cache among its `inputs`, without the head."""
-    with prefill_attention(layout):
-        with model.trace(**inputs, **_logits_to_keep(layout, 1)) as tracer:
-            overwrite(model, layout, patches, inputs["input_ids"].shape[1])
-            blocks_of(model, layout)[-1].output  # noqa: B018  Reading it waits for the last block.
-            tracer.stop()
 
 
 def _logits_to_keep(layout: Layout, count: int) -> dict[str, int]:

@@ -61,11 +61,6 @@ def before_last_token(prompt: Prompt) -> list[Transplant]:
     return [transplant for transplant in prompt["transplants"] if transplant["position"] < last]
 
 
-def at_last_token(prompt: Prompt) -> list[Transplant]:
-    last = last_position(prompt)
-    return [transplant for transplant in prompt["transplants"] if transplant["position"] == last]
-
-
 def shifted(transplants: list[Transplant], offset: int) -> list[Transplant]:
     """The transplants, each so many tokens later."""
     return [

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from typing import TypeVar
+
 import torch
+from torch.utils._pytree import tree_map_only
+
+T = TypeVar("T")
 
 
 def padded(texts: list[list[int]]) -> torch.Tensor:
@@ -14,6 +19,11 @@ def padded(texts: list[list[int]]) -> torch.Tensor:
 def upload(values: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy to a device without waiting for its work. MPS might read the values too late."""
     return values.to(device, non_blocking=device.type not in ("cpu", "mps"))
+
+
+def upload_all(record: T, device: torch.device) -> T:
+    """Upload each tensor in these nested lists and dicts."""
+    return tree_map_only(torch.Tensor, lambda values: upload(values, device), record)
 
 
 def distance(first: torch.Tensor, second: torch.Tensor) -> float:

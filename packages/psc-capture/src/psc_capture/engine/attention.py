@@ -1,0 +1,152 @@
+"""Attention of many queries to one set of keys, and the joining of several such sets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypedDict
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+from psc_capture.tracing import cpu_prefill_attention
+
+_HIDDEN = -1e30
+"""Added to the score of a key that a query must not see. It is finite, so that a query that sees
+none of a set of keys gives that set no weight, and no NaN."""
+
+
+class Scoring(TypedDict):
+    """How one layer scores its keys."""
+
+    scale: float
+    window: int | None
+    """How many tokens a query sees, itself included, if not all."""
+    softcap: float | None
+    sinks: torch.Tensor | None
+    """`[heads]`: the score of a further key, whose value is zero."""
+
+
+Attention = Callable[[int, torch.Tensor, torch.Tensor, torch.Tensor, Scoring], torch.Tensor]
+"""Takes a layer's number and its new queries, keys and values, each `[tokens, heads, width]`. It
+caches the keys and values, and returns attention's output in that shape."""
+
+Attended = tuple[torch.Tensor, torch.Tensor]
+"""The output `[queries, heads, width]` over one set of keys, and the logarithm `[queries, heads]`
+of its softmax's denominator."""
+
+
+def score_mask(
+    visible: torch.Tensor,
+    query_positions: torch.Tensor,
+    key_positions: torch.Tensor,
+    window: int | None,
+) -> torch.Tensor:
+    """`[queries, keys]`, to add to scores. It hides what is not `visible`, or not in the window."""
+    if window:
+        visible = visible & (key_positions > query_positions[:, None] - window)
+    return (~visible).float().mul_(_HIDDEN)
+
+
+def attend(
+    queries: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    mask: torch.Tensor,
+    scoring: Scoring,
+) -> Attended:
+    """Attend, in one product for each key head, to keys and values `[keys, key heads, width]`."""
+    count, heads, _ = queries.shape
+    key_heads = keys.shape[1]
+    group = heads // key_heads
+    # The heads that share their keys count as further queries.
+    folded = queries.transpose(0, 1).reshape(key_heads, group * count, -1)
+    keys, values = keys.transpose(0, 1), values.transpose(0, 1)
+    if _suits_cpu_kernel(keys, values, scoring):
+        # Unlike the public function, this one also returns the denominator.
+        output, log_total = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+            folded[None],
+            keys[None],
+            values[None],
+            attn_mask=mask.repeat(group, 1),
+            scale=scoring["scale"],
+        )
+    else:
+
+        def multiply(dtype: torch.dtype) -> torch.Tensor:
+            scores = (folded.to(dtype) * scoring["scale"]) @ keys.to(dtype).mT
+            return scores.view(heads, count, -1)
+
+        weights, log_total = softmax_of(multiply, values, mask, scoring)
+        output = weights.view(key_heads, group * count, -1) @ values
+    return output.reshape(heads, count, -1).transpose(0, 1), log_total.reshape(heads, count).T
+
+
+def _suits_cpu_kernel(keys: torch.Tensor, values: torch.Tensor, scoring: Scoring) -> bool:
+    if keys.device.type != "cpu" or scoring["softcap"] or keys.shape != values.shape:
+        return False
+    return keys.dtype != torch.bfloat16 or not cpu_prefill_attention.is_faster_here()
+
+
+def softmax_of(
+    multiply: Callable[[torch.dtype], torch.Tensor],
+    values: torch.Tensor,
+    mask: torch.Tensor,
+    scoring: Scoring,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The weights for `values`, and the logarithm of their denominator.
+
+    `multiply` gives the scaled scores in a precision. That is float32, except that a CPU keeps to
+    bfloat16 for as long as the scores are small enough to be rounded.
+    """
+
+    def masked_scores(dtype: torch.dtype) -> torch.Tensor:
+        scores = multiply(dtype)
+        if scoring["softcap"]:
+            scores = (scores / scoring["softcap"]).tanh_().mul_(scoring["softcap"])
+        return scores.add_(mask.to(dtype))
+
+    may_round = values.dtype == torch.bfloat16 and values.device.type == "cpu"
+    scores = masked_scores(torch.bfloat16 if may_round else torch.float32)
+    largest = scores.amax(-1)
+    if may_round:
+        of_seen_keys = largest.masked_fill(largest < _HIDDEN / 2, 0)
+        if cpu_prefill_attention.too_large_to_round(of_seen_keys[..., None]):
+            scores = masked_scores(torch.float32)
+            largest = scores.amax(-1)
+    weights = scores.softmax(-1)
+    log_total = largest.float() - weights.amax(-1).float().log()
+    return weights.to(values.dtype), log_total
+
+
+def with_sinks(attended: Attended, scoring: Scoring) -> torch.Tensor:
+    """The output over all of a query's keys, less the share that the layer's sinks take."""
+    output, log_total = attended
+    if scoring["sinks"] is None:
+        return output
+    share = (log_total - scoring["sinks"].float()).sigmoid()
+    return output * share[..., None].to(output.dtype)
+
+
+def join(outputs: torch.Tensor, log_totals: torch.Tensor) -> Attended:
+    """One softmax over several sets of keys, whose results are stacked along the second axis."""
+    shares = log_totals.softmax(1)
+    output = (outputs * shares[..., None]).sum(1)
+    return output.to(outputs.dtype), log_totals.logsumexp(1)
+
+
+def attend_to_all(
+    queries: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    mask: torch.Tensor,
+    scoring: Scoring,
+) -> torch.Tensor:
+    """The output where these are all the keys that the queries see, by a GPU's kernel if it can."""
+    if queries.device.type == "cpu" or scoring["softcap"] or scoring["sinks"] is not None:
+        return with_sinks(attend(queries, keys, values, mask, scoring), scoring)
+    # With a mask, the fused kernels take no grouped heads. So each key head is a batch of its own.
+    grouped = queries.transpose(0, 1).unflatten(0, (keys.shape[1], -1))
+    keys = keys.transpose(0, 1)[:, None].expand(-1, grouped.shape[1], -1, -1)
+    values = values.transpose(0, 1)[:, None].expand(-1, grouped.shape[1], -1, -1)
+    output = scaled_dot_product_attention(grouped, keys, values, mask == 0, scale=scoring["scale"])
+    return output.flatten(0, 1).transpose(0, 1)

@@ -1,0 +1,50 @@
+"""What the runner needs of a model: everything in a pass but attention."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+
+from psc_capture.engine.attention import Attention
+from psc_capture.tracing.prompts import Patches
+
+
+class Network(ABC):
+    """Runs a flat list of tokens, which meet each other only in the attention that it is handed."""
+
+    device: torch.device
+    """Where its inputs belong."""
+    can_be_recorded = False
+    """Whether a pass is the same kernels each time, and never waits for the device."""
+
+    @abstractmethod
+    def logits(
+        self,
+        tokens: torch.Tensor,
+        positions: torch.Tensor,
+        attention: Attention,
+        patches: Patches,
+        wanted: torch.Tensor | None,
+    ) -> torch.Tensor:
+        """`[wanted, vocabulary]`, for the tokens of these indices, or with None for all.
+
+        In `patches`, each token is a row of one column.
+        """
+
+
+def layer_windows(config: Any) -> list[int | None]:
+    """The sliding window of each layer. It raises ValueError for any other limit on attention."""
+    window = getattr(config, "sliding_window", None) or None
+    usual_type = "sliding_attention" if window else "full_attention"
+    layer_types = getattr(config, "layer_types", None) or [usual_type] * config.num_hidden_layers
+    is_chunked = getattr(config, "attention_chunk_size", None)
+    if is_chunked or not set(layer_types) <= {"full_attention", "sliding_attention"}:
+        raise ValueError("some layers have neither full attention nor a sliding window")
+    return [window if layer_type == "sliding_attention" else None for layer_type in layer_types]
+
+
+def has_hooks(module: Any) -> bool:
+    """Whether torch would call a hook, which may expect the shapes of an ordinary pass."""
+    return any(part._forward_hooks or part._forward_pre_hooks for part in module.modules())

@@ -1,0 +1,126 @@
+"""A `Network` for any architecture that lets transformers' attention function be replaced."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+from psc_capture.engine.attention import Attention, Scoring
+from psc_capture.engine.network import Network, layer_windows
+from psc_capture.tracing.layout import Layout, by_token
+from psc_capture.tracing.passes import apply_patch
+from psc_capture.tracing.prompts import Patch, Patches
+
+_KNOWN_TENSORS = ("position_ids", "cache_position", "s_aux")
+"""Any other tensor that a model hands to its attention may change the scores."""
+
+
+class OwnForward(Network):
+    """The model's own forward pass, without a cache, in which each token is a row of its own.
+
+    It raises ValueError if the model asks anything of attention that the engine does not do.
+    """
+
+    def __init__(self, model: Any, layout: Layout) -> None:
+        self.device = model.device
+        self._module = model._module
+        self._layout = layout
+        self._blocks = list(self._module.get_submodule(layout["blocks"]))
+        config = self._module.config.get_text_config()
+        self._windows = layer_windows(config)
+        # In transformers 4, this implementation leaves a soft cap out.
+        self._caps_scores = config._attn_implementation != "sdpa"
+        configs = [getattr(part, "config", None) for part in self._module.modules()]
+        self._configs = {
+            id(config): config for config in configs if hasattr(config, "_attn_implementation")
+        }
+
+    def logits(
+        self,
+        tokens: torch.Tensor,
+        positions: torch.Tensor,
+        attention: Attention,
+        patches: Patches,
+        wanted: torch.Tensor | None,
+    ) -> torch.Tensor:
+        with ExitStack() as changes:
+            changes.enter_context(self._attending_by(attention))
+            for depth, patch in patches.items():
+                changes.enter_context(self._patch_hook(depth, patch))
+            if wanted is not None:
+                head = self._module.get_output_embeddings()
+                changes.enter_context(head.register_forward_pre_hook(partial(_keep_rows, wanted)))
+            output = self._module(
+                input_ids=tokens[:, None], position_ids=positions[:, None], use_cache=False
+            )
+        return output.logits[:, 0]
+
+    def _patch_hook(self, depth: int, patch: Patch) -> Any:
+        def before(block: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+            stream = [*arguments, *keywords.values()][0]
+            apply_patch(patch, by_token(self._layout, stream), width=1)
+
+        def after(block: Any, arguments: tuple[Any, ...], output: Any) -> None:
+            apply_patch(patch, by_token(self._layout, output), width=1)
+
+        if depth == 0:
+            return self._blocks[0].register_forward_pre_hook(before, with_kwargs=True)
+        return self._blocks[depth - 1].register_forward_hook(after)
+
+    @contextmanager
+    def _attending_by(self, attention: Attention) -> Iterator[None]:
+        layers = iter(range(len(self._windows)))
+
+        def attend(
+            module: Any,
+            query: torch.Tensor,
+            key: torch.Tensor,
+            value: torch.Tensor,
+            attention_mask: torch.Tensor | None,
+            **options: Any,
+        ) -> tuple[torch.Tensor, None]:
+            layer = next(layers, None)
+            if layer is None or attention_mask is not None or key.shape[2] != 1:
+                raise ValueError("its attention is not one plain call in each layer")
+            scoring = self._scoring(layer, query.shape[-1], options)
+            output = attention(layer, query[:, :, 0], key[:, :, 0], value[:, :, 0], scoring)
+            return output[:, None].contiguous(), None
+
+        # transformers builds no mask for an implementation that it does not know.
+        name = f"psc_{id(self)}"
+        usual = [(config, config._attn_implementation) for config in self._configs.values()]
+        ALL_ATTENTION_FUNCTIONS[name] = attend
+        try:
+            for config, _ in usual:
+                config._attn_implementation_internal = name
+            yield
+        finally:
+            for config, implementation in usual:
+                config._attn_implementation_internal = implementation
+            del ALL_ATTENTION_FUNCTIONS[name]
+        if next(layers, None) is not None:
+            raise ValueError("some of its layers do not use transformers' attention function")
+
+    def _scoring(self, layer: int, width: int, options: dict[str, Any]) -> Scoring:
+        for name, option in options.items():
+            if isinstance(option, torch.Tensor) and name not in _KNOWN_TENSORS:
+                raise ValueError(f"its attention takes {name}")
+        # No short trial would show a wrong window, so the layer and the config must agree on it.
+        if (options.get("sliding_window") or None) != self._windows[layer]:
+            raise ValueError("its sliding window is in doubt")
+        return {
+            "scale": options.get("scaling") or width**-0.5,
+            "window": self._windows[layer],
+            "softcap": options.get("softcap") if self._caps_scores else None,
+            "sinks": options.get("s_aux"),
+        }
+
+
+def _keep_rows(rows: torch.Tensor, head: Any, arguments: tuple[torch.Tensor]) -> torch.Tensor:
+    [stream] = arguments
+    return stream.index_select(0, rows.to(stream.device))
