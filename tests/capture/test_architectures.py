@@ -138,7 +138,7 @@ def test_a_mixed_batch_writes_what_transformers_writes_one_at_a_time(folder):
 
 def test_refilling_a_batch_does_not_change_what_a_row_writes(folder, monkeypatch):
     """With uneven prompts and ends, a shared opening, and transplants."""
-    monkeypatch.setattr("psc_capture.engine.generation.MIN_SHARED_SCORES", 8)
+    monkeypatch.setattr("psc_capture.engine.fast_loop.MIN_SHARED_SCORES", 8)
     draw = np.random.default_rng(0)
     moved = load_model(folder).streams([[5, 6, 7]], [[-1]], block_sites(3))[0]
     requests = [

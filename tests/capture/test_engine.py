@@ -50,7 +50,7 @@ SAMPLED = Sampling(max_new_tokens=36, temperature=1, one_paragraph=False)
 def small_passes(monkeypatch):
     """Texts of a hundred tokens then take several passes, and several products in a step."""
     monkeypatch.setattr(Runtime, "pass_tokens", 96)
-    monkeypatch.setattr("psc_capture.engine.generation.MIN_SHARED_SCORES", 64)
+    monkeypatch.setattr("psc_capture.engine.fast_loop.MIN_SHARED_SCORES", 64)
     monkeypatch.setattr(runner, "_CPU_PRODUCT_OVERHEAD", 16)
     yield
     internal.unload_model()
@@ -106,17 +106,17 @@ def test_every_step_has_the_logits_of_a_pass_over_the_whole_text(tmp_path, monke
         assert errors.max() < 1e-4
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if MODELS[name][0] == "fused"])
-def test_the_fused_layers_read_the_streams_that_a_trace_reads(tmp_path, name):
-    _, architecture, changes = MODELS[name]
+@pytest.mark.parametrize("name", MODELS)
+def test_a_prefill_reads_the_streams_that_a_trace_reads(tmp_path, name):
+    network, architecture, changes = MODELS[name]
     folder = tiny.save_model(tmp_path, architecture, **changes)
     texts = [random_text(0, 30) + random_text(seed, 100 * seed) for seed in (2, 0, 1)]
     positions = [[-1, 40, 40, 3], [29], [-1, 35]]
+    plain, model = load_model(folder, plain=True), load_model(folder)
     for sites in (None, ["attn.1", "embed"], ["embed"]):
-        expected = load_model(folder, plain=True).streams(texts, positions, sites)
-        model = load_model(folder)
+        expected = plain.streams(texts, positions, sites)
         np.testing.assert_allclose(model.streams(texts, positions, sites), expected, atol=1e-4)
-    assert model.runtime.structure.reads_fused
+    assert model.runtime.structure.reading_network == network
 
 
 @pytest.mark.parametrize("sharpness", [1, 40])
@@ -126,7 +126,7 @@ def test_bfloat16_is_as_near_to_float32_as_in_transformers(
 ):
     """Large scores, such as Qwen 2 has from its keys' bias, must not be rounded."""
     monkeypatch.setattr(
-        "psc_capture.tracing.cpu_prefill_attention.is_faster_here", lambda: has_instructions
+        "psc_capture.engine.attention._products_are_faster_in_bfloat16", lambda: has_instructions
     )
     exact, blocks = tiny.plain(tiny.save_model(tmp_path, "qwen2"))
     for block in blocks:
@@ -195,7 +195,7 @@ def test_fused_layers_that_disagree_with_the_model_are_not_used(llama, monkeypat
     monkeypatch.setattr("psc_capture.engine.fused_llama._rotate", lambda heads, rotation: heads)
     internal.unload_model()
     structure = load_model(llama).runtime.structure
-    assert (structure.network, structure.reads_fused) == ("own", False)
+    assert (structure.network, structure.reading_network) == ("own", "own")
 
 
 def test_the_fused_layers_follow_an_adapter_as_it_is_trained(llama):
@@ -235,7 +235,7 @@ def test_recorded_steps_write_the_same_and_a_faulty_recording_is_dropped(llama, 
 
     requests = boundaries_of_documents()
     expected = load_model(llama).generate(requests, SAMPLED)
-    monkeypatch.setattr(cuda_graphs, "DEVICE", "cpu")
+    monkeypatch.setattr(runner, "_RECORDING_DEVICE", "cpu")
     monkeypatch.setattr(cuda_graphs, "_record", record)
     monkeypatch.setattr("psc_capture.engine.decode._PAGE_SUMS_DEVICE", "no device")
     assert load_model(llama).generate(requests, SAMPLED) == expected

@@ -1,11 +1,9 @@
-"""The fast paths, against the plain ones."""
+"""Packed weights, against plain ones."""
 
 import numpy as np
 import pytest
 import torch
-from torch.nn.functional import scaled_dot_product_attention
 
-from psc_capture.tracing import cpu_prefill_attention
 from psc_core import Request, Sampling, Transplant, load_model
 from support import tiny
 
@@ -33,23 +31,3 @@ def test_packed_weights_give_what_plain_ones_do(tmp_path, architecture):
     assert not is_packed(plain)
     if "AVX" in torch.backends.cpu.get_cpu_capability():
         assert is_packed(packed)
-
-
-def exact(*tensors, **others):
-    return scaled_dot_product_attention(*(one.double() for one in tensors), **others)
-
-
-@pytest.mark.parametrize("size", [1, 30])
-@pytest.mark.parametrize("offset", [0, 9])
-def test_cpu_prefill_attention_matches_torch_and_declines_large_scores(size, offset):
-    torch.manual_seed(0)
-    query = (size * torch.randn(2, 6, 150, 8)).bfloat16()
-    key, value = torch.randn(2, 2, 2, 150 + offset, 8).bfloat16()
-    mask = torch.ones(1, 1, 150, 150 + offset, dtype=torch.bool).tril(offset)
-    rules = {"attn_mask": mask} if offset else {"is_causal": True}
-    found = cpu_prefill_attention.attend(query, key, value, enable_gqa=True, **rules)
-    if size > 1:
-        assert found is None
-    else:
-        expected = exact(query, key, value, enable_gqa=True, **rules)
-        np.testing.assert_allclose(found.double(), expected, atol=0.03)

@@ -8,16 +8,11 @@ from typing import Any, TypeVar
 
 import torch
 
+from psc_capture.engine.fast_check import check_fast_reading, check_fast_writing
 from psc_capture.engine.fused_llama import is_fusable
 from psc_capture.engine.network import has_hooks
 from psc_capture.engine.runner import NetworkName
-from psc_capture.engine.self_check import (
-    WritingReport,
-    check_fused_reading,
-    check_unembedding,
-    check_writing,
-)
-from psc_capture.tracing import cpu_prefill_attention
+from psc_capture.engine.self_check import WritingReport, check_plain_writing, check_unembedding
 from psc_capture.tracing.discovery import TRIAL_TOKENS, Discovery, Hints, discover
 from psc_capture.tracing.layout import Layout
 from psc_core import ModelSpec, PscError
@@ -57,11 +52,7 @@ class Structure:
         self.dtype = discovery["dtype"]
         self._checking_layout = discovery["layout"]
         """Without shortcuts: a self-check makes several traces in one request."""
-        self.layout: Layout = {
-            **discovery["layout"],
-            "may_stop_early": True,
-            "cpu_prefill_attention": self._gains_from_cpu_prefill_attention(),
-        }
+        self.layout: Layout = {**discovery["layout"], "may_stop_early": True}
 
         self.remarks: list[str] = []
         """How the model differs from a plain transformer, as far as it has been checked."""
@@ -84,11 +75,6 @@ class Structure:
         if discovery["width"] != width:
             raise self._refusal(f"its stream has {discovery['width']} values, not {width}")
         return discovery
-
-    def _gains_from_cpu_prefill_attention(self) -> bool:
-        if not self._may_use_fast_paths or self._module.device.type != "cpu":
-            return False
-        return self.dtype == "bfloat16" and cpu_prefill_attention.is_faster_here()
 
     def _check(self, function: Callable[..., T], *arguments: Any) -> T:
         """Run a check, in which any exception of the model's is a reason to refuse it."""
@@ -125,15 +111,18 @@ class Structure:
             )
 
     @cached_property
-    def _fused_reading_agrees(self) -> bool:
-        return self._check(check_fused_reading, self._checking_layout, self._tokens)
+    def _checked_reading_network(self) -> NetworkName | None:
+        networks = self._candidate_networks()
+        return self._check(check_fast_reading, self._checking_layout, self._tokens, networks)
 
     @property
-    def reads_fused(self) -> bool:
-        """Whether the stream is read by the fused layers. A GPU's own causal kernel is faster."""
-        if self._module.device.type != "cpu" or "fused" not in self._candidate_networks():
-            return False
-        return self._fused_reading_agrees
+    def reading_network(self) -> NetworkName | None:
+        """What reads the stream, if not a trace. A GPU keeps to that, and its own causal kernel."""
+        networks = self._candidate_networks()
+        if not networks or self._module.device.type != "cpu":
+            return None
+        network = self._checked_reading_network
+        return network if network in networks else None
 
     def _candidate_networks(self) -> list[NetworkName]:
         """What may make the fast way's passes, the best first."""
@@ -144,7 +133,11 @@ class Structure:
     @cached_property
     def _writing(self) -> WritingReport:
         networks = self._candidate_networks()
-        return self._check(check_writing, self._checking_layout, self._tokens, networks)
+        if networks:
+            report = self._check(check_fast_writing, self._checking_layout, self._tokens, networks)
+            if report:
+                return report
+        return self._check(check_plain_writing, self._checking_layout, self._tokens)
 
     @property
     def network(self) -> NetworkName | None:

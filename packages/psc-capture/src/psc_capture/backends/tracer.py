@@ -8,7 +8,7 @@ import torch
 
 from psc_capture.backends.batches import MAX_ROWS, Batcher
 from psc_capture.backends.runtime import OVERFLOW_ADVICE, Runtime
-from psc_capture.engine.reading import read_fused
+from psc_capture.engine.reading import read_by_prefill
 from psc_capture.tracing import losses, passes
 from psc_capture.tracing.prefixes import covering_texts
 from psc_capture.tracing.prompts import before_last_token
@@ -18,8 +18,8 @@ from psc_core.kit import Floats, site_index, unknown
 
 _RESULT_BYTES = 2**28
 """About the most that one request to NDIF brings back."""
-_FUSED_PASSES = 8
-"""The fused layers are given so many passes' worth of texts at once, to read their opening once."""
+_PASSES_AT_ONCE = 8
+"""The engine is given so many passes' worth of texts at once, and reads their opening once."""
 
 
 class _Reading:
@@ -61,20 +61,21 @@ class NnsightTracer(Tracer):
         row_shape = (len(site_indices), runtime.info.d_model)
         row_count = sum(len(reading.positions) for reading in readings)
         result = np.empty((row_count, *row_shape), np.float32)
-        is_fused = runtime.structure.reads_fused
+        layout = runtime.structure.layout
+        network = runtime.structure.reading_network
 
         def read(batch: list[int]) -> torch.Tensor:
             texts = [readings[index].tokens for index in batch]
             columns = [readings[index].positions for index in batch]
-            if is_fused:
-                return runtime.run(read_fused, texts, columns, site_indices, runtime.pass_tokens)
-            layout = runtime.structure.layout
+            if network:
+                arguments = layout, texts, columns, site_indices, network, runtime.pass_tokens
+                return runtime.run(read_by_prefill, *arguments)
             return runtime.run(passes.read_streams, layout, texts, columns, site_indices)
 
         costs = [self._cost(reading, row_bytes=result[:1].nbytes) for reading in readings]
         total_tokens = sum(len(reading.tokens) for reading in readings)
         tokens_read = 0
-        budget = runtime.pass_tokens * (_FUSED_PASSES if is_fused else 1)
+        budget = runtime.pass_tokens * (_PASSES_AT_ONCE if network else 1)
         batches = self._reading_batches.run(read, range(len(readings)), costs, budget)
         for batch, streams in batches:
             rows = [row for index in batch for row in readings[index].result_rows]

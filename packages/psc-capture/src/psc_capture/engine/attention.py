@@ -8,11 +8,11 @@ from typing import TypedDict
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from psc_capture.tracing import cpu_prefill_attention
-
 _HIDDEN = -1e30
 """Added to the score of a key that a query must not see. It is finite, so that a query that sees
 none of a set of keys gives that set no weight, and no NaN."""
+_LARGEST_ROUNDED_SCORE = 32
+"""A product in bfloat16 rounds any larger score too coarsely."""
 
 
 class Scoring(TypedDict):
@@ -84,7 +84,12 @@ def attend(
 def _suits_cpu_kernel(keys: torch.Tensor, values: torch.Tensor, scoring: Scoring) -> bool:
     if keys.device.type != "cpu" or scoring["softcap"] or keys.shape != values.shape:
         return False
-    return keys.dtype != torch.bfloat16 or not cpu_prefill_attention.is_faster_here()
+    return keys.dtype != torch.bfloat16 or not _products_are_faster_in_bfloat16()
+
+
+def _products_are_faster_in_bfloat16() -> bool:
+    """Without AMX, torch's kernel does not use a CPU's bfloat16 instructions. Products do."""
+    return torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
 
 
 def softmax_of(
@@ -110,7 +115,7 @@ def softmax_of(
     largest = scores.amax(-1)
     if may_round:
         of_seen_keys = largest.masked_fill(largest < _HIDDEN / 2, 0)
-        if cpu_prefill_attention.too_large_to_round(of_seen_keys[..., None]):
+        if of_seen_keys.abs().max() > _LARGEST_ROUNDED_SCORE:
             scores = masked_scores(torch.float32)
             largest = scores.amax(-1)
     weights = scores.softmax(-1)

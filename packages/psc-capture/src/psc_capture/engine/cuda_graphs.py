@@ -14,7 +14,6 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from psc_capture.engine.decode import Step
 
-DEVICE = "cuda"
 _REPEATS_BEFORE_RECORDING = 3
 
 

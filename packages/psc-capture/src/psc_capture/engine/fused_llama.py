@@ -83,7 +83,6 @@ class FusedLlama(Network):
         wanted: torch.Tensor,
         sites: list[int],
     ) -> torch.Tensor:
-        """`[wanted, sites, d_model]`, from a pass that ends at the deepest site asked for."""
         stream = self._embed(tokens)
         rotation = self._rotation(stream, positions)
         at_sites = [stream.index_select(0, wanted)]

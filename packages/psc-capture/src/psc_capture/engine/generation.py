@@ -1,4 +1,4 @@
-"""The loop that writes: schedule, run the model, sample, and retire what is finished."""
+"""Writes a list of jobs, the fast way or the plain one, and turns logits into their tokens."""
 
 from __future__ import annotations
 
@@ -7,13 +7,10 @@ from typing import Any, TypedDict
 
 import torch
 
-from psc_capture.engine.network import Network
 from psc_capture.engine.plain_runner import run_plain
-from psc_capture.engine.runner import NetworkName, Runner, open_network
+from psc_capture.engine.runner import NetworkName
 from psc_capture.engine.sampler import Distribution, Sampler
-from psc_capture.engine.scheduler import Scheduler
 from psc_capture.engine.sequence import Job, Output, Sequence
-from psc_capture.engine.sharing import MIN_SHARED_SCORES, arrange, reusable_length
 from psc_capture.tracing.layout import Layout
 
 
@@ -49,30 +46,14 @@ def generate(
     writer = _Writer(sequences, settings, should_stop, report_progress)
     with torch.no_grad():
         if settings["network"]:
-            network = open_network(settings["network"], model, layout)
-            _write_fast(network, sequences, writer, settings)
+            # Imported here, the fast way is not sent along to NDIF's host.
+            from psc_capture.engine.fast_loop import write_fast
+
+            limits = settings["slots"], settings["cache_tokens"], settings["pass_tokens"]
+            write_fast(settings["network"], model, layout, sequences, writer.append_tokens, *limits)
         else:
             _write_plain(model, layout, sequences, writer)
     return [sequence.output() for sequence in sequences]
-
-
-def _write_fast(
-    network: Network, sequences: list[Sequence], writer: _Writer, settings: Settings
-) -> None:
-    jobs = [sequence.job for sequence in sequences]
-    entries = arrange(list(jobs), list(map(reusable_length, jobs)), MIN_SHARED_SCORES)
-    scheduler = Scheduler(sequences, entries, settings["slots"], settings["cache_tokens"])
-    runner = Runner(network, scheduler.most_row_tokens, settings["pass_tokens"])
-    while scheduler.has_work:
-        admitted = scheduler.admit()
-        if admitted:
-            stepping = scheduler.running[-len(admitted) :]
-            logits = runner.prefill(admitted)
-        else:
-            stepping = scheduler.running
-            logits = runner.decode([sequence.last_token for sequence in stepping])
-        writer.append_tokens(stepping, logits)
-        runner.keep_rows(scheduler.retire_finished())
 
 
 def _write_plain(model: Any, layout: Layout, sequences: list[Sequence], writer: _Writer) -> None:

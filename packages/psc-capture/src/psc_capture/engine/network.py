@@ -33,6 +33,17 @@ class Network(ABC):
         In `patches`, each token is a row of one column.
         """
 
+    @abstractmethod
+    def streams(
+        self,
+        tokens: torch.Tensor,
+        positions: torch.Tensor,
+        attention: Attention,
+        wanted: torch.Tensor,
+        sites: list[int],
+    ) -> torch.Tensor:
+        """`[wanted, sites, d_model]`, from a pass that ends at the deepest site asked for."""
+
 
 def layer_windows(config: Any) -> list[int | None]:
     """The sliding window of each layer. It raises ValueError for any other limit on attention."""

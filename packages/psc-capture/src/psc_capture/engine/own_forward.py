@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,10 @@ _KNOWN_TENSORS = ("position_ids", "cache_position", "s_aux")
 """Any other tensor that a model hands to its attention may change the scores."""
 
 
+class _DeepEnoughError(Exception):
+    """Ends a pass whose later layers nobody reads."""
+
+
 class OwnForward(Network):
     """The model's own forward pass, without a cache, in which each token is a row of its own.
 
@@ -31,6 +35,7 @@ class OwnForward(Network):
         self._module = model._module
         self._layout = layout
         self._blocks = list(self._module.get_submodule(layout["blocks"]))
+        self._attention_calls = 0
         config = self._module.config.get_text_config()
         self._windows = layer_windows(config)
         # In transformers 4, this implementation leaves a soft cap out.
@@ -55,14 +60,62 @@ class OwnForward(Network):
             if wanted is not None:
                 head = self._module.get_output_embeddings()
                 changes.enter_context(head.register_forward_pre_hook(partial(_keep_rows, wanted)))
-            output = self._module(
-                input_ids=tokens[:, None], position_ids=positions[:, None], use_cache=False
-            )
+            output = self._forward(tokens, positions)
+        self._require_attention_calls(len(self._blocks))
         return output.logits[:, 0]
+
+    def streams(
+        self,
+        tokens: torch.Tensor,
+        positions: torch.Tensor,
+        attention: Attention,
+        wanted: torch.Tensor,
+        sites: list[int],
+    ) -> torch.Tensor:
+        blocks = self._blocks[: max(1, (max(sites) + 1) // 2)]
+        terms_of_blocks = self._layout["after_attention"] or [[]] * len(blocks)
+        streams: dict[int, torch.Tensor] = {}
+        added_by_attention: dict[int, list[torch.Tensor]] = {}
+
+        def at_wanted(output: Any) -> torch.Tensor:
+            return by_token(self._layout, output)[wanted, 0].flatten(1)
+
+        def keep_input(block: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+            streams[0] = at_wanted(_first_of(arguments, keywords))
+
+        def keep_term(layer: int, factor: float, part: Any, arguments: Any, output: Any) -> None:
+            added_by_attention.setdefault(layer, []).append(factor * at_wanted(output))
+
+        def keep_output(layer: int, block: Any, arguments: Any, output: Any) -> None:
+            streams[2 * layer + 2] = at_wanted(output)
+            if layer == len(blocks) - 1:
+                raise _DeepEnoughError
+
+        with suppress(_DeepEnoughError), ExitStack() as changes:
+            changes.enter_context(self._attending_by(attention))
+            changes.enter_context(blocks[0].register_forward_pre_hook(keep_input, with_kwargs=True))
+            for layer, block in enumerate(blocks):
+                changes.enter_context(block.register_forward_hook(partial(keep_output, layer)))
+                for term in terms_of_blocks[layer]:
+                    if term["path"]:
+                        hook = partial(keep_term, layer, term["factor"])
+                        part = block.get_submodule(term["path"])
+                        changes.enter_context(part.register_forward_hook(hook))
+            self._forward(tokens, positions)
+        self._require_attention_calls(len(blocks))
+        for layer, added in added_by_attention.items():
+            factor = sum(term["factor"] for term in terms_of_blocks[layer] if not term["path"])
+            streams[2 * layer + 1] = sum(added, start=factor * streams[2 * layer])
+        return torch.stack([streams[site] for site in sites], dim=1)
+
+    def _forward(self, tokens: torch.Tensor, positions: torch.Tensor) -> Any:
+        return self._module(
+            input_ids=tokens[:, None], position_ids=positions[:, None], use_cache=False
+        )
 
     def _patch_hook(self, depth: int, patch: Patch) -> Any:
         def before(block: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-            stream = [*arguments, *keywords.values()][0]
+            stream = _first_of(arguments, keywords)
             apply_patch(patch, by_token(self._layout, stream), width=1)
 
         def after(block: Any, arguments: tuple[Any, ...], output: Any) -> None:
@@ -74,7 +127,7 @@ class OwnForward(Network):
 
     @contextmanager
     def _attending_by(self, attention: Attention) -> Iterator[None]:
-        layers = iter(range(len(self._windows)))
+        self._attention_calls = 0
 
         def attend(
             module: Any,
@@ -84,9 +137,10 @@ class OwnForward(Network):
             attention_mask: torch.Tensor | None,
             **options: Any,
         ) -> tuple[torch.Tensor, None]:
-            layer = next(layers, None)
-            if layer is None or attention_mask is not None or key.shape[2] != 1:
-                raise ValueError("its attention is not one plain call in each layer")
+            layer = self._attention_calls
+            self._attention_calls += 1
+            if attention_mask is not None or key.shape[2] != 1:
+                raise ValueError("its attention has a mask or keys of its own")
             scoring = self._scoring(layer, query.shape[-1], options)
             output = attention(layer, query[:, :, 0], key[:, :, 0], value[:, :, 0], scoring)
             return output[:, None].contiguous(), None
@@ -103,8 +157,10 @@ class OwnForward(Network):
             for config, implementation in usual:
                 config._attn_implementation_internal = implementation
             del ALL_ATTENTION_FUNCTIONS[name]
-        if next(layers, None) is not None:
-            raise ValueError("some of its layers do not use transformers' attention function")
+
+    def _require_attention_calls(self, layers: int) -> None:
+        if self._attention_calls != layers:
+            raise ValueError("not every layer calls transformers' attention function once")
 
     def _scoring(self, layer: int, width: int, options: dict[str, Any]) -> Scoring:
         for name, option in options.items():
@@ -119,6 +175,10 @@ class OwnForward(Network):
             "softcap": options.get("softcap") if self._caps_scores else None,
             "sinks": options.get("s_aux"),
         }
+
+
+def _first_of(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return [*arguments, *keywords.values()][0]
 
 
 def _keep_rows(rows: torch.Tensor, head: Any, arguments: tuple[torch.Tensor]) -> torch.Tensor:

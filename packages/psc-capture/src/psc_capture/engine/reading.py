@@ -1,4 +1,4 @@
-"""Reads the residual stream of a Llama by the engine's prefill, which has no padding or repeats."""
+"""Reads the residual stream by the engine's prefill, which has neither padding nor repeats."""
 
 from __future__ import annotations
 
@@ -6,22 +6,25 @@ from typing import Any
 
 import torch
 
-from psc_capture.engine.fused_llama import FusedLlama
 from psc_capture.engine.prefill import Prefiller
+from psc_capture.engine.runner import NetworkName, open_network
 from psc_capture.engine.sharing import MIN_SHARED_SCORES, arrange
+from psc_capture.tracing.layout import Layout
 from psc_capture.tracing.prompts import Prompt
 from psc_capture.tracing.tensors import upload_all
 
 
-def read_fused(
+def read_by_prefill(
     model: Any,
+    layout: Layout,
     texts: list[list[int]],
     positions: list[list[int]],
     sites: list[int],
+    name: NetworkName,
     pass_tokens: int,
 ) -> torch.Tensor:
     """`[positions, sites, d_model]`, as `read_streams` gives it. Each text needs a position."""
-    network = FusedLlama(model)
+    network = open_network(name, model, layout)
     prefiller = Prefiller(pass_tokens)
     prompts: list[Prompt] = [{"tokens": tokens, "transplants": []} for tokens in texts]
     entries = arrange(prompts, [min(wanted) for wanted in positions], MIN_SHARED_SCORES)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import torch
 
-from psc_capture.engine import cuda_graphs
+from psc_capture.engine.cuda_graphs import StepRecorder
 from psc_capture.engine.decode import DecodeAttention, Step
 from psc_capture.engine.fused_llama import FusedLlama
 from psc_capture.engine.network import Network
@@ -30,6 +30,7 @@ _CPU_PRODUCT_OVERHEAD = 4096
 _GPU_PRODUCT_OVERHEAD = 2**18
 _REPLAN_SHARE = 0.8
 """The shared products are planned again once the batch has shrunk to this share of its size."""
+_RECORDING_DEVICE = "cuda"
 # A recorded step has a multiple of so many rows, and of so many pages for each.
 _RECORDED_ROWS = 16
 _RECORDED_PAGES = 4
@@ -69,8 +70,8 @@ class Runner:
         """The plan for the rows that are left, on the device."""
         self._run_step = partial(_run_step, network, self.prompt_cache, self._row_cache)
         self._recorder = None
-        if network.can_be_recorded and network.device.type == cuda_graphs.DEVICE:
-            self._recorder = cuda_graphs.StepRecorder(self._run_step)
+        if network.can_be_recorded and network.device.type == _RECORDING_DEVICE:
+            self._recorder = StepRecorder(self._run_step)
 
     def prefill(self, entries: list[Entry]) -> torch.Tensor:
         """Add a row for each entry, the next in their order. Returns `[entries, vocabulary]`."""

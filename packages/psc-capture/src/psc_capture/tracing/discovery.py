@@ -55,7 +55,6 @@ def discover(model: Any, hints: Hints, tokens: list[int]) -> Discovery | str:
         "head": _find_head(model, hints, recording),
         "takes_logits_to_keep": hints["takes_logits_to_keep"],
         "may_stop_early": False,
-        "cpu_prefill_attention": False,
     }
     # A text's stream must not depend on what follows it, on padding, or on the other texts.
     last_site = [2 * len(blocks)]

@@ -36,8 +36,6 @@ class Layout(TypedDict):
     takes_logits_to_keep: bool
     may_stop_early: bool
     """Whether a trace may end early. In NDIF's sandbox, that spoils its request's later ones."""
-    cpu_prefill_attention: bool
-    """Whether attention over many tokens may take the fast path of that name."""
 
 
 def blocks_of(model: Any, layout: Layout) -> list[Any]:

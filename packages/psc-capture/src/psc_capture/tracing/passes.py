@@ -7,13 +7,11 @@ through a list or a dict that was made before.
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import nnsight
 import torch
 
-from psc_capture.tracing.cpu_prefill_attention import StripAttention
 from psc_capture.tracing.layout import Layout, Scaled, blocks_of, by_token
 from psc_capture.tracing.prompts import Patch, Patches
 from psc_capture.tracing.tensors import padded, upload
@@ -24,11 +22,6 @@ def run_on_host(model: Any, backend: Any, function: Any, arguments: tuple[Any, .
     with model.session(backend=backend):
         result = nnsight.save([function(model, *arguments)])
     return result[0]
-
-
-def _prefill_attention(layout: Layout) -> AbstractContextManager[Any]:
-    """The context for a pass over many tokens, in which attention takes its fastest path."""
-    return StripAttention() if layout["cpu_prefill_attention"] else nullcontext()
 
 
 def read_streams(
@@ -53,7 +46,7 @@ def read_streams(
         rows, columns = upload(rows_and_columns, stream.device)
         return stream[rows, columns].flatten(1)
 
-    with torch.no_grad(), _prefill_attention(layout):
+    with torch.no_grad():
         with model.trace(input_ids=padded(texts), use_cache=False) as tracer:
             if 0 in needed:
                 streams[0] = at_positions(blocks[0].input)
