@@ -6,6 +6,6 @@ of pass, `prefill` and `decode`, through a `Network`: either `fused_llama` or `o
 and values that many rows read stay in the `PromptCache`, once, and all others are in the
 `RowCache`. A model that fails `fast_check` writes through `plain_runner`.
 
-`generation`, `plain_runner`, `sampler`, `sequence` and `self_check` are sent to NDIF's host, so they
-keep the rules that `psc_capture.tracing` states. The fast way runs only in this process.
+`generation`, `plain_runner`, `sampler`, `sequence` and `self_check` are sent to NDIF's host, so
+they keep the rules that `psc_capture.tracing` states. The fast way runs only in this process.
 """
