@@ -13,8 +13,8 @@ import torch
 from transformers import AutoTokenizer
 
 from psc_capture import capture
+from psc_capture.backends import tracer
 from psc_capture.store.plan import StorePlan
-from psc_capture.tracing import passes as forward_passes
 from psc_core import (
     PscError,
     Request,
@@ -105,9 +105,9 @@ def test_every_activation_is_that_of_a_plain_pass_over_the_templates_rendering(
 
 def test_turns_share_one_pass(tmp_path, smollm2, monkeypatch):
     load_model(smollm2).streams([[1]], [[0]])
-    passes, real = [], forward_passes.read_streams
+    passes, real = [], tracer.read_by_prefill
     monkeypatch.setattr(
-        forward_passes, "read_streams", lambda *given: passes.extend(given[2]) or real(*given)
+        tracer, "read_by_prefill", lambda *given: passes.extend(given[2]) or real(*given)
     )
     capture(write_jsonl(tmp_path / "c.jsonl", [{"messages": CHAT}]), smollm2, tmp_path / "s")
     assert len(passes) == 1
