@@ -19,7 +19,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-import psc_eval
 from calibration_cases import CASES, RUNS_OF_A_CORPUS
 
 QUESTIONS = ("readable", "beyond_text", "beyond_peer")
@@ -31,8 +30,7 @@ def findings_of_corpus(name: str, seed: int, corpus: int) -> pd.DataFrame:
     draw = np.random.default_rng([zlib.crc32(name.encode()), seed, corpus])
     tables = []
     with tempfile.TemporaryDirectory() as folder, redirect_stderr(io.StringIO()):
-        for run, database in enumerate(CASES[name].runs(Path(folder), draw)):
-            findings = psc_eval.query(database, "FROM findings")
+        for run, findings in enumerate(CASES[name].runs(Path(folder), draw)):
             tables.append(findings.assign(case=name, run=corpus * RUNS_OF_A_CORPUS + run))
     return pd.concat(tables)
 

@@ -1,4 +1,4 @@
-"""The cases of the calibration. Each makes a corpus, and yields the database of each run on it."""
+"""The cases of the calibration. Each makes a corpus, and yields the findings of each run on it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
@@ -22,7 +23,7 @@ PLANTED_GAIN = 0.10
 _TOKEN_BUDGET = 48
 _DECODERS = 8
 
-Runs = Iterator[Path]
+Runs = Iterator[pd.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,19 @@ def _stores(folder: Path, rows: list[dict], draw: np.random.Generator) -> tuple[
 
 
 def _forecast(subject: Store, peer: Store, target: str, output: Path, **settings: object) -> Path:
-    """Do all that `psc forecast --no-context` does, apart from drawing the report."""
+    """Fit as `psc forecast --no-context` does, and return the table of forecasts."""
     forecast = FitForecast(
         subject.path, target, output, against=str(peer.path), no_context=True, **settings
     )
     write_forecast(forecast)
-    database = output / "results.duckdb"
-    psc_eval.evaluate([forecast.forecasts_file], database, quiet=True)
-    return database
+    return forecast.forecasts_file
+
+
+def _findings_by_target(folder: Path, tables: list[Path]) -> Runs:
+    """Evaluate a corpus's forecasts in one database, which takes longer to make than a fit."""
+    psc_eval.evaluate(tables, folder / "results.duckdb", quiet=True)
+    findings = psc_eval.query(folder / "results.duckdb", "FROM findings")
+    return (rows for _, rows in findings.groupby("target"))
 
 
 def _forecast_labels(
@@ -62,11 +68,13 @@ def _forecast_labels(
 ) -> Runs:
     """Forecast a new label of the documents in each run."""
     documents = subject.frame(["document"])["document"].unique()
-    for run in range(RUNS_OF_A_CORPUS):
-        labels = zip(documents, draw_labels().tolist(), strict=True)
-        rows = [{"id": document, "y": label} for document, label in labels]
-        table = write_rows(folder / f"labels-{run}.jsonl", rows)
-        yield _forecast(subject, peer, "y", folder / f"run-{run}", labels=table)
+    tables = []
+    for target in (f"y{run}" for run in range(RUNS_OF_A_CORPUS)):
+        values = zip(documents, draw_labels().tolist(), strict=True)
+        rows = [{"id": document, target: value} for document, value in values]
+        labels = write_rows(folder / f"{target}.jsonl", rows)
+        tables.append(_forecast(subject, peer, target, folder / target, labels=labels))
+    return _findings_by_target(folder, tables)
 
 
 def untrained_subject(folder: Path, draw: np.random.Generator) -> Runs:
@@ -162,8 +170,8 @@ def censoring(folder: Path, draw: np.random.Generator) -> Runs:
         row = {"id": f"d{index}", "prompt": prompt, "completion": completion}
         rows.append(row | {"finished": not is_long})
     subject, peer = _stores(folder, rows, draw)
-    for word in SIGNALS:
-        yield _forecast(subject, peer, f"matches:{word}", folder / word)
+    tables = [_forecast(subject, peer, f"matches:{word}", folder / word) for word in SIGNALS]
+    return _findings_by_target(folder, tables)
 
 
 def many_decoders(folder: Path, draw: np.random.Generator) -> Runs:
@@ -194,7 +202,7 @@ def many_decoders(folder: Path, draw: np.random.Generator) -> Runs:
         table = write_rows(folder / f"guesses-{run}.jsonl", rows)
         database = folder / f"run-{run}.duckdb"
         psc_eval.evaluate([table], database, scorers=["bleu"], quiet=True)
-        yield database
+        yield psc_eval.query(database, "FROM findings")
 
 
 CASES = {
