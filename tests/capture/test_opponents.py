@@ -218,7 +218,9 @@ def test_a_store_as_the_peer_is_matched_by_its_texts(captured, tmp_path, gpt2):
     assert opponent.indices.tolist() == [9, 10, 11, 6, 7, -1, 3, 4, 5, 0, 1, 2]
 
 
-def test_a_peer_that_is_none_is_refused(captured, tmp_path, llama, gpt2):
+def test_the_studied_model_an_unlike_store_and_an_absent_model_are_refused_as_peers(
+    captured, tmp_path, llama, gpt2
+):
     same_model = capture(tmp_path / "same", llama, responses(), layers="0")
     sentences = capture(tmp_path / "sentences", gpt2, responses(), unit="sentence")
     refusals = {

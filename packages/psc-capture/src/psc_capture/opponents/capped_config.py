@@ -43,7 +43,7 @@ _LLAMA_CONTEXT = 8192
 def capped_config(config: Any, vocabulary: int) -> Any:
     """Return a text model's configuration with few layers, few experts and a capped width.
 
-    The size of a head stays as it is. `vocabulary` is the least number of tokens to embed.
+    `vocabulary` is the least number of tokens to embed.
     """
     settings = config.to_dict()
     shape = UntrainedShape.capped(config.num_hidden_layers, config.hidden_size)
@@ -94,9 +94,9 @@ def _narrow(settings: Settings, config: Any, most_width: int) -> None:
     kept_width = most_width
     if heads:
         kept_heads = max(1, heads * most_width // width)
-        if width % heads == 0:
+        if width % heads == 0 and not settings.get("head_dim"):
             kept_width = kept_heads * width // heads
-        else:
+        else:  # The size of a head does not follow from the width.
             kept_heads = _largest_divisor(kept_width, kept_heads)
         for name in (*_HEADS, *_KEY_VALUE_HEADS):
             if type(settings.get(name)) is int:
