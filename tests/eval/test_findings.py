@@ -82,7 +82,7 @@ def test_the_questions_are_asked_in_order(db, tmp_path, changes, verdicts, contr
     assert not headline_of(db).startswith("Yes")
 
 
-@pytest.mark.parametrize(("folds", "widening"), [(1, 1), (5, 2**0.5)])
+@pytest.mark.parametrize(("folds", "widening"), [(1, 1), (5, 1.2)])
 def test_a_contests_interval_is_that_of_a_paired_test_by_group(db, tmp_path, folds, widening):
     evaluate(write_contest(tmp_path / "contest.parquet", groups=100, folds=folds), db)
     rows = query(db, "FROM contest_examples").pivot_table("cosine", "group", "reader")
