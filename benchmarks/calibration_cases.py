@@ -78,8 +78,8 @@ def _forecast_labels(
 
 
 def untrained_subject(folder: Path, draw: np.random.Generator) -> Runs:
-    """The label is a sum over a number's digits, which a random model reads better than TF-IDF."""
-    digits = draw.integers(10, size=(600, 6))
+    """The label follows from a number's digits and their order, which no reader gets in full."""
+    digits = draw.integers(10, size=(400, 6))
     rows = [
         {"id": f"d{index}", "prompt": f"order {''.join(map(str, number))}.", "completion": "fair."}
         for index, number in enumerate(digits)
@@ -88,7 +88,8 @@ def untrained_subject(folder: Path, draw: np.random.Generator) -> Runs:
 
     def draw_labels() -> np.ndarray:
         worth_of_digit = draw.permutation(10)
-        return worth_of_digit[digits].sum(1)
+        weight_of_place = draw.permutation(6)
+        return worth_of_digit[digits] @ weight_of_place
 
     return _forecast_labels(folder, subject, peer, draw_labels)
 
@@ -206,7 +207,7 @@ def many_decoders(folder: Path, draw: np.random.Generator) -> Runs:
 
 
 CASES = {
-    "untrained": Case("An untrained subject, 600 prompts", untrained_subject, "beyond_text"),
+    "untrained": Case("An untrained subject, 400 prompts", untrained_subject, "beyond_text"),
     "text": Case("A label in the text, 160 prompts", partial(mood_and_secret, 160, 0), "headline"),
     "coin": Case("A coin, 160 prompts", partial(coin, 160, 1), "readable"),
     "censoring": Case("A coin in cut-off responses, 160 prompts", censoring, "readable"),

@@ -149,6 +149,9 @@ class Comparison:
             replicates = value + self._widening(method, other) * (replicates - value)
         effective_groups = self._metric.effective_groups(self._bootstrap, counted)
         low, high = interval(replicates, effective_groups)
+        if low is not None and high is not None:
+            # Near a metric's ceiling, nearly all resamples may fall below the value itself.
+            low, high = min(low, float(value)), max(high, float(value))
         return Estimate(
             kind=self._kind,
             statistic=self._metric.statistic,
