@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import psc_capture
-from psc_capture.backends.server import ServerGenerator
-from psc_core import Document, PscError, Request, Sampling, Workers, internal, read_corpus
+from psc_capture.backends.server.chat import ChatGenerator
+from psc_core import Document, PscError, Request, Sampling, Server, Workers, internal, read_corpus
 from support.chat_server import chat_server
 from support.tables import rows_of, write_jsonl
 
@@ -185,7 +185,7 @@ def test_a_corpus_begun_with_the_servers_sampling_defaults_is_not_resumed(genera
 
 def test_a_server_refuses_requests_beyond_its_abilities_before_it_is_asked():
     with chat_server(lambda request: "So.") as (address, requests):
-        server = ServerGenerator("served", address, 1, control=Document(prompt="Say OK."))
+        server = ChatGenerator("served", Server(address, 1), control=Document(prompt="Say OK."))
         chat, whole = Request([], conversation=Document(prompt="a")), Sampling(one_paragraph=False)
         with pytest.raises(PscError, match="cannot bias tokens or continue given tokens"):
             server.generate([chat, Request([5, 6], bias={7: 1.0})], whole)

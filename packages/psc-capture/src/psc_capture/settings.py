@@ -8,7 +8,7 @@ from annotated_types import Ge, Le, Lt
 
 from psc_core import Flag, ModelSpec, PscError, Sampling, Workers
 from psc_core.internal import ALONE, Dividing, Prompting, UnitName
-from psc_core.kit import Count, Input, Location, Model, Seed, Settings
+from psc_core.kit import Count, Input, Location, Model, Seed, Serving, Settings
 
 
 def _refuse(given: Mapping[str, Any], settings: Iterable[str], reason: str) -> None:
@@ -25,10 +25,10 @@ def _check_device(given: Mapping[str, Any]) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Writing(Settings):
+class Writing(Serving, Settings):
     """The settings of a stage that has a model answer each row of a table."""
 
-    unrecorded = ("column", "limit", "api_base", "concurrency")
+    unrecorded = ("column", "limit", "api_base", "concurrency", "endpoint")
 
     limit: Count | None = None
     """Use only this many rows, from the first."""
@@ -46,10 +46,9 @@ class Writing(Settings):
     """Take the temperature, top-k, top-p, min-p and repetition penalty from the model's own
     generation_config.json."""
     seed: Seed = 0
-    api_base: Annotated[str | None, Flag(metavar="URL")] = None
-    """Let this OpenAI-compatible server write."""
-    concurrency: Annotated[Count, Le(1024)] = 32
-    """Send that server this many requests at one time."""
+    endpoint: Annotated[str, Flag(choices=("auto", "completions", "chat"))] = "auto"
+    """Send that server token ids (completions) or messages (chat). With auto, vLLM, SGLang and
+    llama.cpp get ids if the model's tokeniser is at hand."""
     workers: Workers = ALONE
 
     @property
@@ -65,13 +64,14 @@ class Writing(Settings):
         if self.temperature == 0:
             limits = [name for name in Sampling.TRUNCATIONS if given.get(name)]
             _refuse(given, limits, "with --temperature 0, which does not sample")
+        self.check_server()
         if self.api_base:
             model_flags = [field.name for field in fields(ModelSpec) if field.name != "name"]
             _refuse(
                 given, model_flags, "with --api-base, where the server decides how the model runs"
             )
         else:
-            _refuse(given, ["concurrency"], "without --api-base")
+            _refuse(given, ["endpoint"], "without --api-base")
         _check_device(given)
 
 

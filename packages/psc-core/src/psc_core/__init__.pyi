@@ -33,6 +33,7 @@ from .model.protocol import ModelInfo as ModelInfo
 from .model.request import Request as Request
 from .model.request import Transplant as Transplant
 from .model.sampling import Sampling as Sampling
+from .model.server import Server as Server
 from .model.sites import all_sites as all_sites
 from .model.sites import block_sites as block_sites
 from .model.spec import ModelSpec as ModelSpec

@@ -35,6 +35,9 @@ from .model.spec import Model as Model
 # The type of a model that is, by default, the one that the store records.
 from .model.spec import StoreModel as StoreModel
 
+# A base class that gives a stage `--api-base` and `--concurrency`, and their `server`.
+from .model.server import Serving as Serving
+
 # A registered decoder, autoencoder, reader or scorer with its options, ready to build.
 from .registry.recipes import Recipe as Recipe
 
@@ -63,6 +66,9 @@ from .io.hub import pretrained as pretrained
 
 # Loads a sentence-transformers model on a device.
 from .io.hub import sentence_encoder as sentence_encoder
+
+# The `dtype` of a model that a server runs.
+from .model.server import SERVED_DTYPE as SERVED_DTYPE
 
 # Identifies the weights that a name stands for, to put into `provenance`.
 from .io.hub import revision_of as revision_of

@@ -7,8 +7,9 @@ from itertools import islice
 
 import pyarrow as pa
 
+from psc_capture.corpus.choice import choose_writer
 from psc_capture.corpus.table import TablePlan, open_output
-from psc_capture.corpus.writers import Answer, Writer, choose_writer
+from psc_capture.corpus.writers import Answer, Writer
 from psc_capture.settings import WritePrompts
 from psc_core import Document, Sampling
 from psc_core.internal import Item, Row, read_items

@@ -9,8 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from psc_capture.corpus.choice import choose_writer
 from psc_capture.corpus.table import TablePlan, open_output
-from psc_capture.corpus.writers import Writer, choose_writer
+from psc_capture.corpus.writers import Writer
 from psc_capture.settings import Generate
 from psc_core import Document, PscError, Sampling, internal, kit
 
@@ -69,7 +70,9 @@ def plan_corpus(stage: Generate) -> TablePlan[Document]:
         (document.group, document.labels) for document in documents()
     )
     observed = {"labels_and_groups": labels_and_groups}
-    output = open_output(stage, "corpus", writer, schema, digests, observed)
+    # A prompt's samples stay in one part, where they share its keys and values.
+    groups = [stage.samples] * (len(digests) // stage.samples)
+    output = open_output(stage, "corpus", writer, schema, digests, observed, groups)
     work = partial(_answer, writer, stage.seed)
     return TablePlan(output, work, documents, len(digests), stage.workers)
 

@@ -1,6 +1,6 @@
 """A table that a model writes in resumable parts, for `psc prompts` and `psc generate` alike."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -28,13 +28,14 @@ class TablePlan(Generic[Item]):
     workers: Workers
 
     def status(self) -> str:
-        return internal.parts_left(self.output, self.total)
+        return internal.parts_left(self.output, self.total, self.output.part_sizes)
 
     def write(self) -> bool:
         """Write this worker's parts. Returns whether the table is complete."""
         label = self.output.provenance.format
+        sizes = self.output.part_sizes
         return internal.run_parts(
-            label, self.work, self.items(), self.total, self.output, self.workers
+            label, self.work, self.items(), self.total, self.output, self.workers, sizes
         )
 
 
@@ -45,6 +46,7 @@ def open_output(
     schema: pa.Schema,
     item_digests: list[str],
     observed: dict[str, Any],
+    groups: Sequence[int] = (),
 ) -> internal.TableOutput:
     """The stage's output, which records the writer, its sampling and a digest of the items."""
     resolved = {
@@ -57,7 +59,7 @@ def open_output(
     }
     provenance = kit.Provenance.of(stage, resolved, writer.content | observed, format=format)
     part_size = stage.workers.part_size or _PART_SIZE
-    output = internal.TableOutput(Path(stage.output), schema, provenance, part_size)
+    output = internal.TableOutput(Path(stage.output), schema, provenance, part_size, groups)
     if stage.api_base and not output.whole:
         _require_sampling_was_sent(output.path)
     return output

@@ -1,18 +1,29 @@
 """Who answers a list of prompts, and how they sample: a model that psc runs, or a server."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
 
-from psc_capture.backends.identity import model_content, model_settings, pinned
-from psc_capture.backends.server import ServerGeneration, ServerGenerator
-from psc_capture.model import generation_config
-from psc_capture.settings import Generate, WritePrompts
-from psc_core import Division, Document, ModelSpec, PscError, Request, Sampling, load_model
+from psc_capture.backends.identity import model_content, model_settings
+from psc_capture.backends.server.chat import ChatGeneration, ChatGenerator
+from psc_capture.backends.server.session import Refusal
+from psc_core import (
+    Division,
+    Document,
+    Generation,
+    ModelSpec,
+    Request,
+    Sampling,
+    Server,
+    load_model,
+)
 from psc_core.internal import Row, ends_in_reasoning
-from psc_core.kit import find_sections, note
+from psc_core.kit import find_sections
 
-_CONTROL_PROMPT = "Say OK."
+if TYPE_CHECKING:
+    from psc_capture.backends.server.model import ServedModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +69,8 @@ class Writer(ABC):
 
 @dataclass(frozen=True)
 class LocalWriter(Writer):
+    """Applies the model's chat template, and has the model that psc runs continue the tokens."""
+
     spec: ModelSpec
 
     @property
@@ -82,11 +95,14 @@ class LocalWriter(Writer):
             Request(prompt_ids + opening_ids, seed, written=len(opening_ids))
             for prompt_ids, seed in zip(all_prompt_ids, seeds, strict=True)
         ]
-        generations = model.generate(requests, self.sampling)
+        generations = self._generate(requests)
 
         markers = model.render(_with_short_answer(prompts[0])).markers
         answers = []
         for prompt_ids, generation in zip(all_prompt_ids, generations, strict=True):
+            if isinstance(generation, Refusal):
+                answers.append(_refused(generation.reason))
+                continue
             finished = generation.finished
             if finished and markers:
                 prompt_text = model.detokenize(prompt_ids)
@@ -101,14 +117,47 @@ class LocalWriter(Writer):
             answers.append(answer)
         return answers
 
+    def _generate(self, requests: list[Request]) -> Sequence[Generation | Refusal]:
+        return load_model(self.spec).generate(requests, self.sampling)
+
+
+@dataclass(frozen=True)
+class CompletionsWriter(LocalWriter):
+    """Has a server continue the tokens that a local run would."""
+
+    server: Server
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the model, since a Ray worker opens its own."""
+        return {"sampling": self.sampling, "spec": self.spec, "server": self.server}
+
+    @cached_property
+    def _model(self) -> "ServedModel":
+        return cast("ServedModel", load_model(self.spec).on_server(self.server))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        served = {"served": True, "endpoint": "completions"}
+        return {"model": model_settings(self._model.info) | served}
+
+    def fault(self, prompt: Document) -> str | None:
+        # A prompt that is too long gets a row with the reason, as at the chat endpoint.
+        self._model.tokenize_prompt(prompt)
+        return None
+
+    def _generate(self, requests: list[Request]) -> Sequence[Generation | Refusal]:
+        return self._model.generator.generate_or_refuse(requests, self.sampling)
+
 
 def _with_short_answer(prompt: Document) -> Document:
     return prompt.model_copy(update={"completion": "A"})
 
 
 @dataclass(frozen=True)
-class ServerWriter(Writer):
-    server: ServerGenerator
+class ChatWriter(Writer):
+    """Has a server apply its own chat template. It needs none of the model's files."""
+
+    server: ChatGenerator
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -129,9 +178,9 @@ class ServerWriter(Writer):
         return [_served(generation) for generation in self.server.generate(requests, sampling)]
 
 
-def _served(generation: ServerGeneration) -> Answer:
+def _served(generation: ChatGeneration) -> Answer:
     if generation.refusal is not None:
-        return Answer(completion="", finished=False, server_error=generation.refusal)
+        return _refused(generation.refusal)
     answer = Answer(
         completion=generation.text, reasoning=generation.reasoning, finished=generation.finished
     )
@@ -142,38 +191,5 @@ def _served(generation: ServerGeneration) -> Answer:
     return answer
 
 
-def choose_writer(stage: Generate | WritePrompts, sampling: Sampling) -> Writer:
-    """The stage's writer. `sampling` says when it stops, and the stage how it draws tokens."""
-    stage.check()
-    spec = ModelSpec.of(stage.model)
-    distribution = _model_distribution(spec) if stage.generation_config else stage.distribution
-    sampling = replace(sampling, **distribution)
-    if stage.api_base:
-        control = Document(prompt=_CONTROL_PROMPT)
-        if isinstance(stage, Generate):
-            control = stage.prompted(control)
-        server = ServerGenerator(spec.name, stage.api_base, stage.concurrency, control)
-        return ServerWriter(sampling, server)
-    if stage.workers.ray:
-        spec = pinned(spec, load_model(spec).info)
-    return LocalWriter(sampling, spec)
-
-
-def _model_distribution(spec: ModelSpec) -> dict[str, Any]:
-    """The fields of `Sampling` that the model's generation_config.json stands for."""
-    from psc_capture.model.files import ModelFiles  # It imports torch, and a server needs none.
-
-    try:
-        config = ModelFiles(spec).generation_config
-    except PscError as error:
-        raise PscError(f"--generation-config needs the files of the model. {error}") from error
-    settings = generation_config.sampling_settings(config)
-    flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in settings.items())
-    unsupported = generation_config.not_followed(config)
-    if unsupported:
-        raise PscError(
-            f"psc cannot follow {', '.join(unsupported)} in the generation config of {spec.name}.\n"
-            f"To follow the rest, replace --generation-config with {flags}"
-        )
-    note(f"The generation config of {spec.name} stands for {flags}")
-    return settings
+def _refused(reason: str) -> Answer:
+    return Answer(completion="", finished=False, server_error=reason)

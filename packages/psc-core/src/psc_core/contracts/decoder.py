@@ -14,6 +14,7 @@ from psc_core.contracts.lessons import Lessons
 from psc_core.model.carriers import following
 from psc_core.model.loading import load_model
 from psc_core.model.protocol import LanguageModel, ModelInfo
+from psc_core.model.server import Server
 from psc_core.model.spec import ModelSpec
 from psc_core.registry.recipes import Trainable
 from psc_core.store.folds import Folds
@@ -48,9 +49,13 @@ class Subject:
     """The unit that is to be guessed. The carrier and the stopping rule of `model` follow it."""
     training_prompts: Callable[[], Collection[str]] = _nothing
     """The `trained_on` of a decoder that learns from `training_paragraphs`."""
+    server: Server | None = None
+    """The server that writes for `model`, which then has no weights here."""
 
     @classmethod
-    def of(cls, store: Store, spec: ModelSpec | str | None) -> "Subject":
+    def of(
+        cls, store: Store, spec: ModelSpec | str | None, server: Server | None = None
+    ) -> "Subject":
         def training_paragraphs() -> list[str]:
             return store.rows(["reference"], split="train")["reference"].to_pylist()
 
@@ -63,6 +68,7 @@ class Subject:
             store.held_out,
             store.division,
             store.training_prompts,
+            server,
         )
 
     @cached_property
@@ -75,6 +81,8 @@ class Subject:
             pinned = self.info.revision if spec.name == self.info.name else None
             model = load_model(replace(spec, revision=pinned))
         self.info.require_same(model.info, "The store", "--model")
+        if self.server:
+            model = model.on_server(self.server)
         return following(model, self.division)
 
 

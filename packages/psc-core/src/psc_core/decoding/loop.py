@@ -38,7 +38,10 @@ def write_predictions(stage: Decode) -> bool:
         note(f"Warning: keeping {path}, but {LEAKY_SHUFFLE}. Delete it, or use --redo.")
     job.warn()
     label = job.predictor.label
-    return run_parts(label, job.predictor, job.samples(), job.size, job.output, stage.workers)
+    sizes = job.output.part_sizes
+    return run_parts(
+        label, job.predictor, job.samples(), job.size, job.output, stage.workers, sizes
+    )
 
 
 def predictions_status(stage: Decode) -> str:
@@ -46,7 +49,7 @@ def predictions_status(stage: Decode) -> str:
     job = _Job(stage)
     if _has_leaky_shuffle(stage):
         return LEAKY_SHUFFLE
-    return parts_left(job.output, job.size)
+    return parts_left(job.output, job.size, job.output.part_sizes)
 
 
 class _Job:
@@ -64,7 +67,7 @@ class _Job:
         labels = [label.with_name(columns[label.name]) for label in store.labels]
         schema = pa.schema([*PREDICTIONS_SCHEMA, *PLACE_IN_CORPUS, *labels, *PLACE_IN_TEXT])
         self.output = _PredictionsOutput(
-            Path(stage.output), schema, self._provenance(), self._part_size()
+            Path(stage.output), schema, self._provenance(), self._part_size(), self._groups()
         )
 
     def samples(self) -> Iterator[Sample]:
@@ -88,6 +91,17 @@ class _Job:
             return self._stage.workers.part_size
         bytes_per_example = 4 * len(self._store.sites) * self._store.model.d_model
         return max(1, min(_MAX_PART_ROWS, _MAX_PART_BYTES // bytes_per_example))
+
+    def _groups(self) -> list[int]:
+        """The number of guesses in each document, if the decoder can share work among them."""
+        if "context" not in self.predictor.decoder.reads:
+            return []
+        groups: list[int] = []
+        for selected in self._selected:
+            if selected.first:
+                groups.append(0)
+            groups[-1] += self._stage.samples
+        return groups
 
     def _provenance(self) -> Provenance:
         store = self._store

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from psc_core.contracts.batch import READS
@@ -12,15 +13,16 @@ from psc_core.decoding.guesses import build_decoder, guess
 from psc_core.decoding.selection import Place, Selected
 from psc_core.decoding.settings import Decode
 from psc_core.io.digests import derive_seed
+from psc_core.io.part_sizes import sizes_of_whole_groups
 from psc_core.io.table_reader import Row
 from psc_core.registry.recipes import Recipe
-from psc_core.stages.parts import chunked
+from psc_core.stages.parts import cut
 from psc_core.store.example import Example
 from psc_core.store.predictions import place_in_text, without_label_fold
 from psc_core.store.reader import Store
 from psc_core.store.shards import PLACE_IN_CORPUS
 
-_CONTEXT_TOKENS = 2**20
+_CONTEXT_TOKENS = 2**22
 """The most tokens that one batch's contexts hold together. Each context is a copy."""
 _COPIED = ("example", "document", "paragraph", "repeats", "x", *PLACE_IN_CORPUS.names)
 """The columns that a prediction takes from its example."""
@@ -63,7 +65,7 @@ class Predictor:
 
     @cached_property
     def subject(self) -> Subject:
-        return Subject.of(self.store, self.stage.model)
+        return Subject.of(self.store, self.stage.model, self.stage.server)
 
     @cached_property
     def _built(self) -> tuple[Decoder, set[str]]:
@@ -130,11 +132,7 @@ class Predictor:
     def _guess(self, requests: list[_Request]) -> Iterator[str | Skip]:
         if not requests:
             return
-        batch_size = len(requests)
-        if "context" in self.decoder.reads:
-            longest_context = max(request.example.position + 1 for request in requests)
-            batch_size = max(1, _CONTEXT_TOKENS // longest_context)
-        for batch in chunked(requests, batch_size):
+        for batch in cut(requests, self._batch_sizes(requests)):
             examples = [request.example for request in batch]
             seeds = [request.seed for request in batch]
             shards = [request.donor.shard for request in batch]
@@ -142,6 +140,15 @@ class Predictor:
             folds = [request.fold for request in batch]
             read_activations = partial(self.store.read, shards, rows)
             yield from guess(self.decoder, examples, seeds, read_activations, folds)
+
+    def _batch_sizes(self, requests: list[_Request]) -> list[int]:
+        """One batch, unless the contexts are too long. Then it is cut between documents."""
+        if "context" not in self.decoder.reads:
+            return [len(requests)]
+        longest_context = max(request.example.position + 1 for request in requests)
+        documents = groupby(request.example.document for request in requests)
+        groups = [len(list(rows)) for _, rows in documents]
+        return sizes_of_whole_groups(groups, max(1, _CONTEXT_TOKENS // longest_context))
 
     def _prediction_rows(self, example: Example, sample: int, answer: str | Skip) -> Iterator[Row]:
         """One row, or in a probe's store one for each text that the guess is compared with."""

@@ -7,11 +7,14 @@ from typing import Annotated
 from psc_core.base.errors import PscError
 from psc_core.base.fields import Flag
 from psc_core.base.settings import Count, Input, Location, Options, Seed, Settings
+from psc_core.model.server import Serving
 from psc_core.model.spec import Model, StoreModel
 from psc_core.stages.text_settings import Dividing, Prompting
 from psc_core.stages.workers import ALONE, Workers
 
 _MAX_SAMPLES = 10_000
+_FLAGS_OF_RUNNING = ("dtype", "max_memory", "batch_size", "remote", "remote_timeout", "plain")
+"""The flags that say how psc runs the studied model. `device` also places a decoder's own."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,13 @@ class FitDecoder(Settings):
 
 
 @dataclass(frozen=True)
-class Decode(Settings):
+class Decode(Serving, Settings):
     """Guess the unit after each held-out boundary of a store. Run it again to resume.
 
     Returns whether the output is complete, which it is unless other shards have yet to finish.
     """
+
+    unrecorded = ("api_base", "concurrency")
 
     store: Input
     decoder: str
@@ -76,6 +81,14 @@ class Decode(Settings):
     def check(self) -> None:
         if self.samples > _MAX_SAMPLES:
             raise PscError(f"--samples must be from 1 to {_MAX_SAMPLES:,}.")
+        self.check_server()
+        given = self.flags()
+        flags = [f"--{name.replace('_', '-')}" for name in _FLAGS_OF_RUNNING if name in given]
+        if flags and self.server:
+            raise PscError(
+                f"{' and '.join(flags)} cannot take effect with --api-base, where the server "
+                "decides how the model runs. Leave that out."
+            )
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
-"""The client for OpenAI-compatible servers, which writes corpora and judges guesses."""
+"""The client for OpenAI-compatible servers, which write texts and judge guesses."""
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date
+from json import JSONDecodeError
 from typing import Any
 
 from psc_core.base.errors import PscError
@@ -30,6 +31,8 @@ _OPTIONAL_PARAMETERS = (
     "samplers",
     "chat_template_kwargs",
     "return_token_ids",
+    "stop_token_ids",
+    "skip_special_tokens",
 )
 _REFUSAL_WORDS = re.compile(
     r"unsupported|not support|unrecogni[sz]ed|unknown|unexpected|not permitted|not allowed"
@@ -40,6 +43,8 @@ _LIST_OF_ACCEPTED = re.compile(
     r"(expected one of|\b(allowed|supported) \w+s( are|:)).*", re.I | re.S
 )
 """Some servers go on to list the parameters that they do take."""
+_PASSING_STATUSES = (None, 408, 429, 502, 503, 504)
+"""What a server answers while it starts or is busy. None is no answer at all."""
 _SHORTEST_REAL_KEY = 8
 _LONGEST_MESSAGE = 500
 
@@ -56,7 +61,7 @@ class ChatError(Exception):
 
 
 class ChatApi:
-    """Asks one model of a server for chat completions, with the key in `OPENAI_API_KEY`.
+    """Asks one model of a server for completions, with the key in `OPENAI_API_KEY`.
 
     Models differ in the parameters that they take: reasoning models refuse `temperature`, for
     instance. A parameter that the server has refused once is left out from then on.
@@ -64,6 +69,8 @@ class ChatApi:
 
     def __init__(self, model: str, api_base: str, *, retries: int, timeout: float) -> None:
         self.model = model
+        self.root = api_base.rstrip("/").removesuffix("/v1")
+        """The address under which a server has the endpoints that OpenAI's API lacks."""
         self._client_settings: dict[str, Any] = {
             "base_url": api_base,
             "max_retries": retries,
@@ -99,18 +106,69 @@ class ChatApi:
         maps the advice for a user whose server refuses one to that parameter's spellings, of which
         the server has to take one.
         """
+
+        def send(body: dict[str, Any]) -> Any:
+            return self._client.chat.completions.create(
+                model=self.model, messages=messages, extra_body=body
+            )
+
+        return self._send_what_is_taken(send, parameters, needed or {}, str(messages))
+
+    def post(self, path: str, needed: Mapping[str, Sequence[str]], **parameters: Any) -> Any:
+        """Like `complete`, for any endpoint. Returns the reply's JSON, or None if it is none.
+
+        `path` follows the API's address, or is a whole address that starts with `root`.
+        """
+
+        def send(body: dict[str, Any]) -> Any:
+            with suppress(JSONDecodeError, UnicodeDecodeError):
+                return self._client.post(path, body=body, cast_to=object)
+            return None
+
+        return self._send_what_is_taken(send, parameters, needed, prompt="")
+
+    def look_up(self, path: str, body: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Return the JSON of an endpoint that a server may lack, or else nothing.
+
+        It raises `ChatError` only for a server that cannot be reached, or stays busy.
+        """
         import openai
 
-        needed = needed or {}
+        def ask(client: Any) -> dict[str, Any]:
+            try:
+                if body is None:
+                    reply = client.get(path, cast_to=object)
+                else:
+                    reply = client.post(path, body=body, cast_to=object)
+            except (JSONDecodeError, UnicodeDecodeError):
+                return {}
+            except openai.OpenAIError as error:
+                if getattr(error, "status_code", None) in _PASSING_STATUSES:
+                    raise ChatError(error) from error
+                return {}
+            return reply if isinstance(reply, dict) else {}
+
+        # The client would also retry the 501 with which some servers say that they lack it.
+        with suppress(ChatError):
+            return ask(self._client.with_options(max_retries=0))
+        return ask(self._client)
+
+    def _send_what_is_taken(
+        self,
+        send: Callable[[dict[str, Any]], Any],
+        parameters: Mapping[str, Any],
+        needed: Mapping[str, Sequence[str]],
+        prompt: str,
+    ) -> Any:
+        import openai
+
         while True:
             body = self._request_body(parameters)
             self._require_needed(body, needed)
             try:
-                return self._client.chat.completions.create(
-                    model=self.model, messages=messages, extra_body=body
-                )
+                return send(body)
             except openai.OpenAIError as error:
-                refused = _refused_parameters(error, body, messages)
+                refused = _refused_parameters(error, body, prompt)
                 if not refused:
                     raise ChatError(error) from error
                 self._leave_out(refused, needed)
@@ -178,7 +236,7 @@ def _server_message(error: Exception) -> str:
     return ""
 
 
-def _refused_parameters(error: Exception, body: Mapping[str, Any], messages: list[Any]) -> set[str]:
+def _refused_parameters(error: Exception, body: Mapping[str, Any], prompt: str) -> set[str]:
     """Return the parameters of a request that the server's error refuses."""
     if getattr(error, "status_code", None) not in (400, 422):
         return set()
@@ -190,5 +248,4 @@ def _refused_parameters(error: Exception, body: Mapping[str, Any], messages: lis
     # An error may quote the whole request, or the prompt, and so name what it does not refuse.
     if "max_tokens" in named:
         return set()
-    prompt = str(messages)
     return {name for name in named.intersection(_SAMPLING_PARAMETERS) if name not in prompt}

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,8 +11,10 @@ import pyarrow.parquet as pq
 
 from psc_core.base.errors import PscError, damaged
 from psc_core.io.damage import is_damaged_json_lines, is_damaged_parquet, set_aside
+from psc_core.io.digests import digest
 from psc_core.io.files import atomic, lock, write_text
 from psc_core.io.parquet import WRITE_OPTIONS, python_rows, read_parquet, write_parquet
+from psc_core.io.part_sizes import even_sizes, sizes_of_whole_groups
 from psc_core.io.provenance import Provenance
 from psc_core.io.table_reader import Row
 
@@ -129,6 +131,17 @@ def _file_identity(path: Path) -> tuple[int, int] | None:
     return status.st_ino, status.st_mtime_ns
 
 
+def _uneven_sizes(path: Path, groups: Sequence[int], limit: int) -> list[int] | None:
+    """The sizes of parts that keep groups whole, unless the table has or needs only even parts."""
+    sizes = sizes_of_whole_groups(groups, limit)
+    if sizes == even_sizes(sum(groups), limit):
+        return None
+    earlier = earlier_provenance(path)
+    if earlier and "part_size" in earlier.settings and "part_sizes" not in earlier.settings:
+        return None
+    return sizes
+
+
 class TableOutput:
     """A table that grows as parts in `PATH.parts`, and appears at `PATH` when it is whole.
 
@@ -138,12 +151,22 @@ class TableOutput:
     later_columns: tuple[str, ...] = ()
     """The columns that the parts of an earlier release lack. They are NULL there."""
 
-    def __init__(self, path: Path, schema: pa.Schema, provenance: Provenance, part_size: int):
+    def __init__(
+        self,
+        path: Path,
+        schema: pa.Schema,
+        provenance: Provenance,
+        part_size: int,
+        groups: Sequence[int] = (),
+    ):
+        """`groups` are the lengths of the runs of items that should stay in one part."""
         if not path.name.endswith(_SUFFIXES):
             raise PscError(f"Cannot write {path}: the name must end in {' or '.join(_SUFFIXES)}.")
         self.path = path
         self.provenance = provenance
         self.part_size = part_size
+        self.part_sizes = _uneven_sizes(path, groups, part_size)
+        """The number of items in each part, for `run_parts`. None if the parts are even."""
         self._schema = schema
         self._folder = parts_folder(path)
         self._adopt_earlier_work()
@@ -186,8 +209,10 @@ class TableOutput:
 
     @property
     def _provenance_of_parts(self) -> Provenance:
-        """Parts fit together only if they are of one size, which a whole table does not record."""
+        """Parts fit together only if they are cut alike, which a whole table does not record."""
         settings = self.provenance.settings | {"part_size": self.part_size}
+        if self.part_sizes:
+            settings["part_sizes"] = digest(self.part_sizes)
         return self.provenance.model_copy(update={"settings": settings})
 
     def _adopt_earlier_work(self) -> None:

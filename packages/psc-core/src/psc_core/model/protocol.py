@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from psc_core.base.errors import PscError
 from psc_core.model.generator import Generator
 from psc_core.model.request import Floats
+from psc_core.model.server import Server
 from psc_core.model.tokenizer import Tokenizer
 from psc_core.model.tracer import Tracer
 
@@ -66,6 +67,10 @@ class LanguageModel(Tokenizer, Tracer, Generator):
     def with_adapter(self, rank: int, seed: int = 0) -> "Adapted":
         """A copy with a new LoRA adapter on its linear layers, if the backend can train one."""
         raise PscError(f"The backend {type(self).__name__} has no adapters. Use -O rank=0.")
+
+    def on_server(self, server: Server) -> "LanguageModel":
+        """A copy that loads no weights and has a server write, if the backend can use one."""
+        raise PscError(f"The backend {type(self).__name__} uses no server. Leave --api-base out.")
 
 
 class Adapted(LanguageModel):

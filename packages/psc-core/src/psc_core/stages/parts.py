@@ -4,13 +4,13 @@ A part's content depends only on its number. That one fact gives resuming (skip 
 exist), job arrays (take every Nth part) and Ray (hand the parts to workers).
 """
 
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
 from psc_core.base.terminal import Bar, note, progress
+from psc_core.io.part_sizes import even_sizes
 from psc_core.stages.ray_cluster import run_on_ray
 from psc_core.stages.workers import ALONE, Workers
 
@@ -21,7 +21,7 @@ class Output(Protocol):
     """A table or a store that is written in numbered parts."""
 
     part_size: int
-    """The number of items in each part but the last."""
+    """The most items in a part. Unless `sizes` are given, each but the last has so many."""
 
     @property
     def whole(self) -> bool:
@@ -44,6 +44,13 @@ def chunked(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield chunk
 
 
+def cut(items: Iterable[T], sizes: Iterable[int]) -> Iterator[list[T]]:
+    """Yield the items in lists of these sizes."""
+    iterator = iter(items)
+    for size in sizes:
+        yield list(islice(iterator, size))
+
+
 @dataclass(frozen=True)
 class _Task:
     """Does and writes one part, here or on a Ray worker. It returns the number of items."""
@@ -57,13 +64,9 @@ class _Task:
         return len(items)
 
 
-def _count_parts(output: Output, total: int) -> int:
-    return math.ceil(total / output.part_size)
-
-
-def parts_left(output: Output, total: int) -> str:
+def parts_left(output: Output, total: int, sizes: Sequence[int] | None = None) -> str:
     """Say how far an output of `total` items has come, or return "" if it is finished."""
-    parts = _count_parts(output, total)
+    parts = len(sizes or even_sizes(total, output.part_size))
     done = sum(output.has(part) for part in range(parts))
     return "" if output.whole else f"{done} of its {parts} parts are done"
 
@@ -75,15 +78,19 @@ def run_parts(
     total: int,
     output: Output,
     workers: Workers = ALONE,
+    sizes: Sequence[int] | None = None,
 ) -> bool:
-    """Do this process's share of what `output` lacks. Returns whether the output is complete."""
-    size = output.part_size
-    parts = _count_parts(output, total)
+    """Do this process's share of what `output` lacks. Returns whether the output is complete.
+
+    `sizes` are the numbers of items in the parts, if those are not even.
+    """
+    sizes = sizes or even_sizes(total, output.part_size)
+    parts = len(sizes)
     index, count = workers.shard
     to_do = {part for part in range(index % count, parts, count) if not output.has(part)}
     if to_do:
-        chunks = ((part, chunk) for part, chunk in enumerate(chunked(items, size)) if part in to_do)
-        items_to_do = sum(min(size, total - part * size) for part in to_do)
+        chunks = ((part, chunk) for part, chunk in enumerate(cut(items, sizes)) if part in to_do)
+        items_to_do = sum(sizes[part] for part in to_do)
         with progress(label, items_to_do) as bar:
             _run_tasks(_Task(work, output), chunks, workers, bar)
     missing = sum(not output.has(part) for part in range(parts))

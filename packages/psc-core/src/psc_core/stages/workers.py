@@ -35,7 +35,7 @@ class Workers(Settings):
     ray_gpus: float = 1
     """Give each Ray worker this many GPUs, if the cluster has any."""
     part_size: Count | None = None
-    """Save the work after every so many rows. All processes on one output must use the same."""
+    """Save the work after at most so many rows. All processes on one output must use the same."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -46,6 +46,8 @@ class PublishedOracle:
         layer: int | None,
         sampling: Sampling,
     ) -> None:
+        if subject.server:
+            raise PscError("A server cannot take an oracle's adapter. Leave --api-base out.")
         if layer is None:
             layer = subject.info.layers // 2
         self.site = f"mlp.{layer}"

@@ -1,4 +1,4 @@
-"""psc-core's `Generator`, on an OpenAI-compatible server that samples as a local run would."""
+"""psc-core's `Generator`, on the chat endpoint of any OpenAI-compatible server."""
 
 import json
 from collections.abc import Sequence
@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from psc_core import Ability, Document, Generation, Generator, PscError, Request, Sampling
+from psc_capture.backends.server import connection
+from psc_core import Ability, Document, Generation, Generator, PscError, Request, Sampling, Server
 from psc_core.internal import (
     REASONING_FIELDS,
-    ChatApi,
     ChatError,
     Row,
     encodable,
@@ -23,18 +23,9 @@ from psc_core.internal import (
 )
 from psc_core.kit import Markers, find_sections, note
 
-_RETRIES = 5
-_TIMEOUT_SECONDS = 600
-_REFUSING_STATUSES = (400, 403, 413, 422)
-"""The statuses with which servers refuse one prompt, such as for its length or by a filter."""
-_SAMPLERS = ["penalties", "temperature", "top_k", "top_p", "min_p"]
-"""transformers' order, for llama.cpp, which by itself applies the temperature last."""
-_WHOLE_TEXT = 2**20
-"""How far back llama.cpp's repetition penalty looks. By itself it sees 64 tokens."""
-
 
 @dataclass(frozen=True)
-class ServerGeneration(Generation):
+class ChatGeneration(Generation):
     """What a server wrote. Its token ids are empty unless it returns them."""
 
     reasoning: str = ""
@@ -44,7 +35,7 @@ class ServerGeneration(Generation):
     """Why the server would not take the prompt, if it would not."""
 
 
-class ServerGenerator(Generator):
+class ChatGenerator(Generator):
     """Asks for chat completions, `concurrency` at a time.
 
     `control` is a prompt that any working server answers. It tells a bad prompt from a bad setting.
@@ -52,34 +43,27 @@ class ServerGenerator(Generator):
 
     abilities = frozenset({Ability.CONVERSATIONS})
 
-    def __init__(self, model: str, api_base: str, concurrency: int, control: Document) -> None:
+    def __init__(self, model: str, server: Server, control: Document) -> None:
         self.model = model
-        self._api = ChatApi(model, api_base, retries=_RETRIES, timeout=_TIMEOUT_SECONDS)
-        self._concurrency = concurrency
+        self._api = connection.api_of(model, server.api_base)
+        self._concurrency = server.concurrency
         self._control = control
 
-    def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[ServerGeneration]:
+    def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[ChatGeneration]:
         self.require_abilities(requests, sampling)
         generations = []
-        try:
-            with self._api.connected(), ThreadPoolExecutor(self._concurrency) as pool:
-                for generation in pool.map(
-                    partial(self._ask_or_record_refusal, sampling=sampling), requests
-                ):
-                    generations.append(generation)
-                    report_progress(len(generations) / len(requests))
-                # A fault of the key or the settings refuses every prompt from some point on.
-                if generations and generations[-1].refusal:
-                    self._ask(self._known_to_work(requests, generations), sampling)
-        except ChatError as error:
-            raise PscError(
-                f"The server at --api-base failed: {encodable(error.server_message)}\n"
-                "Check it, -m and OPENAI_API_KEY, then run again. Finished parts are kept."
-            ) from error
+        ask = partial(self._ask_or_record_refusal, sampling=sampling)
+        with connection.connected(self._api), ThreadPoolExecutor(self._concurrency) as pool:
+            for generation in pool.map(ask, requests):
+                generations.append(generation)
+                report_progress(len(generations) / len(requests))
+            # A fault of the key or the settings refuses every prompt from some point on.
+            if generations and generations[-1].refusal:
+                self._ask(self._known_to_work(requests, generations), sampling)
         return _without_surrogates(generations)
 
     def _known_to_work(
-        self, requests: Sequence[Request], generations: list[ServerGeneration]
+        self, requests: Sequence[Request], generations: list[ChatGeneration]
     ) -> Request:
         """A request that the server has answered, or else the control."""
         for request, generation in zip(requests, generations, strict=True):
@@ -87,59 +71,33 @@ class ServerGenerator(Generator):
                 return request
         return replace(requests[0], conversation=self._control)
 
-    def _ask_or_record_refusal(self, request: Request, sampling: Sampling) -> ServerGeneration:
+    def _ask_or_record_refusal(self, request: Request, sampling: Sampling) -> ChatGeneration:
         """Record a refusal, so that one prompt which is never taken does not hold up the others."""
         try:
             return self._ask(request, sampling)
         except ChatError as error:
-            if error.status not in _REFUSING_STATUSES:
+            if error.status not in connection.REFUSING_STATUSES:
                 raise
             return _refused(encodable(error.server_message))
 
-    def _ask(self, request: Request, sampling: Sampling) -> ServerGeneration:
+    def _ask(self, request: Request, sampling: Sampling) -> ChatGeneration:
         conversation = request.conversation
         assert conversation is not None  # `require_abilities` has refused any other request.
         template_options = dict(conversation.template_options)
         tools = template_options.pop("tools", None)
-        needed = _needed_parameters(sampling)
+        needed = connection.needed_parameters(sampling)
         if template_options:
             needed["Leave --template-option out"] = ["chat_template_kwargs"]
         reply = self._api.complete(
             [_as_sent(message) for message in conversation.messages],
             needed,
-            **_sampling_parameters(sampling),
-            seed=request.seed % 2**31,
+            **connection.sampling_parameters(sampling),
+            seed=request.seed % connection.SEEDS,
             tools=tools,
             chat_template_kwargs=template_options or None,
             return_token_ids=True,
         )
         return _generation_of(reply)
-
-
-def _sampling_parameters(sampling: Sampling) -> dict[str, Any]:
-    """Every setting, neutral ones too: a server fills any gap with a default of its own."""
-    parameters = sampling.distribution | {
-        "max_tokens": sampling.max_new_tokens,
-        "top_k": sampling.top_k or -1,
-        "presence_penalty": 0,
-        "frequency_penalty": 0,
-        "repeat_penalty": sampling.repetition_penalty,
-        "samplers": _SAMPLERS,
-    }
-    if sampling.repetition_penalty != 1:
-        parameters["repeat_last_n"] = _WHOLE_TEXT
-    return parameters
-
-
-def _needed_parameters(sampling: Sampling) -> dict[str, list[str]]:
-    """The parameters without which the server would sample otherwise, as `ChatApi` takes them."""
-    needed = {}
-    for name, neutral in Sampling.NEUTRAL.items():
-        has_no_effect = sampling.temperature == 0 and name in Sampling.TRUNCATIONS
-        if sampling.distribution[name] != neutral and not has_no_effect:
-            spellings = [name, "repeat_penalty"] if name == "repetition_penalty" else [name]
-            needed[f"To go without it, use --{name.replace('_', '-')} {neutral}"] = spellings
-    return needed
 
 
 def _as_sent(message: Row) -> Any:
@@ -152,7 +110,7 @@ def _as_sent(message: Row) -> Any:
     return sent
 
 
-def _generation_of(reply: Any) -> ServerGeneration:
+def _generation_of(reply: Any) -> ChatGeneration:
     """Read a chat completion. openai's client does not check which fields a reply has."""
     choices = getattr(reply, "choices", None)
     if not choices or choices[0].message is None:
@@ -166,7 +124,7 @@ def _generation_of(reply: Any) -> ServerGeneration:
 
     was_cut_off = not choice.finish_reason or is_cut_off({"finish_reason": choice.finish_reason})
     is_still_reasoning = not reasoning and ends_in_reasoning(find_sections(text, 0, Markers()))
-    return ServerGeneration(
+    return ChatGeneration(
         text=text,
         tokens=getattr(choice, "token_ids", None) or [],
         finished=not (was_cut_off or is_still_reasoning),
@@ -186,11 +144,11 @@ def _texts_of(message: Any) -> tuple[str, str]:
     return parsed["content"], parsed.get("reasoning_content", "")
 
 
-def _refused(reason: str) -> ServerGeneration:
-    return ServerGeneration(text="", tokens=[], finished=False, refusal=reason)
+def _refused(reason: str) -> ChatGeneration:
+    return ChatGeneration(text="", tokens=[], finished=False, refusal=reason)
 
 
-def _without_surrogates(generations: list[ServerGeneration]) -> list[ServerGeneration]:
+def _without_surrogates(generations: list[ChatGeneration]) -> list[ChatGeneration]:
     """The generations with any lone surrogate replaced, since a table cannot hold one."""
     mended = [
         replace(given, text=encodable(given.text), reasoning=encodable(given.reasoning))

@@ -1,0 +1,40 @@
+"""The order in which prompts are sent, so that a server computes each shared prefix once."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+MIN_SHARED_PREFIX = 64
+"""A shorter prefix costs less to compute again than to wait for."""
+
+
+class Turn(NamedTuple):
+    """One prompt's place in the order."""
+
+    index: int
+    leads: bool
+    """Whether it brings a long prefix that the next prompts share, and so is read ahead of them."""
+    follows: bool
+    """Whether it shares a long prefix with the latest prompt that leads, which may be itself."""
+
+
+def turns(prompts: Sequence[list[int]]) -> Iterator[Turn]:
+    """Put prompts that start alike side by side, with each one after those that extend it."""
+    order = sorted(range(len(prompts)), key=prompts.__getitem__, reverse=True)
+    cached = 0  # How many tokens the prompt shares with the latest that leads.
+    for place, index in enumerate(order):
+        next_prompt = prompts[order[place + 1]] if place + 1 < len(order) else []
+        shared_with_next = _shared_length(prompts[index], next_prompt)
+        leads = shared_with_next - cached >= MIN_SHARED_PREFIX
+        if leads:
+            cached = len(prompts[index])
+        yield Turn(index, leads, follows=cached >= MIN_SHARED_PREFIX)
+        cached = min(cached, shared_with_next)
+
+
+def _shared_length(first: list[int], second: list[int]) -> int:
+    if first[: len(second)] == second:  # The usual case, at the speed of a list's comparison.
+        return len(second)
+    for position, (token, other_token) in enumerate(zip(first, second, strict=False)):
+        if token != other_token:
+            return position
+    return len(first)
