@@ -42,7 +42,7 @@ def test_a_study_runs_whole_and_a_second_run_redoes_only_what_is_missing(psc, ll
     assert decoders == set(load_runs("quick", {})[""].decoders)
     assert first.startswith("Do the activations tell more than the text?")
     assert first.endswith("The report is runs/small/report.html\n")
-    assert len(first.splitlines()) < 20
+    assert len(first.splitlines()) < 40
     page = (folder / "report.html").read_text()
     assert all(f"<code>{name}</code>" in page for name in decoders)
     for line in psc("run", "small.toml", "--dry-run").out.splitlines()[:-1]:

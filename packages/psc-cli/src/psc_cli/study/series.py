@@ -24,7 +24,7 @@ def expand_series(decoders: Mapping[str, _Table], place: str) -> dict[str, _Tabl
 
 
 def _members(label: str, table: _Table, place: str) -> Iterator[tuple[str, _Table]]:
-    shared = {"decoder": label} | table
+    shared: _Table = {"decoder": label} | table
     series = shared.pop("each")
     options = shared.pop("options", {})
     if not _is_one_list(series) or not isinstance(options, dict):
