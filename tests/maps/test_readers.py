@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.special import expit
+from scipy.stats import spearmanr
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
@@ -17,6 +18,7 @@ from psc_maps.readers import blocks, leave_out, solvers, tf_idf, words
 from psc_maps.readers.blocks import block_of
 from psc_maps.readers.calibration import calibrate
 from psc_maps.readers.folds import Folds
+from psc_maps.readers.outliers import without_outliers
 from psc_maps.readers.problem import Problem, cross_validation_folds
 from psc_maps.readers.search import Term
 from psc_maps.readers.tokens import Tokens
@@ -53,6 +55,26 @@ def out_of_fold(problem, *matrices):
 def side_by_side(terms):
     """Return the features on which a ridge with the penalty 1 is the joint fit of the terms."""
     return np.hstack([t.weight**0.5 * t.block.times(np.eye(t.block.width)) for t in terms])
+
+
+def test_a_few_huge_values_do_not_hide_what_the_others_follow():
+    draw = np.random.default_rng(0)
+    shares = []
+    for _ in range(5):
+        features = draw.standard_normal((300, 30))
+        costs = np.exp(2 * features[:, 0] + 3 * draw.standard_normal(300))
+        scores = out_of_fold(problem_of(costs), features)[:, 0]
+        shares.append(
+            spearmanr(scores, costs).statistic / spearmanr(features[:, 0], costs).statistic
+        )
+    assert np.mean(shares) > 0.65
+
+
+def test_an_ordinary_number_is_not_clipped():
+    draw = np.random.default_rng(0)
+    lengths = draw.exponential(50, (1000, 1))
+    for targets in (lengths, lengths.clip(max=10), (lengths > 200) * lengths):
+        assert without_outliers(targets, np.ones(1000, bool)) is targets
 
 
 @pytest.fixture

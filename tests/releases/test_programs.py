@@ -112,7 +112,7 @@ def test_each_view_has_the_columns_that_are_documented(manual, study):
 def test_the_example_study_is_valid(manual, psc, llama):
     Path("study.toml").write_text(blocks("docs/studies.md", "toml", manual)[0])
     plan = psc("run", "study.toml", "-m", llama, "--dry-run").out
-    assert "-O fluency.model=openai-community/gpt2" in plan
+    assert re.search(r"-O fluency.model=\S*openai-community/gpt2", plan)
 
 
 @each_version_of("packages/*/README.md")

@@ -15,7 +15,7 @@ class Examples(Protocol):
 
     @property
     def training(self) -> np.ndarray:
-        """Whether each example may give statistics, such as a mean. One that is held out may not."""
+        """Whether each example may give statistics, such as a mean. Held-out ones may not."""
 
     @property
     def sites(self) -> Sequence[str]:

@@ -93,6 +93,9 @@ class Comparison:
         contrast = replace(difference, statistic="difference", other=other)
         if contrast.ci_low is not None:
             best = self._metric.best
+            if best is not None and contrast.ci_high is not None:
+                worst_of_other = float(np.nanmin(second))
+                contrast = replace(contrast, ci_high=min(contrast.ci_high, best - worst_of_other))
             contrast = replace(
                 contrast,
                 detectable=self._detectable(contrast, other, first - second, counted),

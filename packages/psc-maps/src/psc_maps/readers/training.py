@@ -1,7 +1,7 @@
 """A training set: the examples outside one fold, or all of them. It uses no other target."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 from psc_core import internal
 from psc_maps.readers.calibration import calibrate
 from psc_maps.readers.leave_out import TuningSample
+from psc_maps.readers.outliers import without_outliers
 from psc_maps.readers.problem import Problem, cross_validation_folds
 from psc_maps.readers.search import Mixture
 from psc_maps.readers.solvers import Solver, solver_for
@@ -30,6 +31,8 @@ class Refit:
 
 class TrainingSet:
     def __init__(self, problem: Problem, is_training: np.ndarray) -> None:
+        if not problem.classes and problem.targets.shape[1] == 1:
+            problem = replace(problem, targets=without_outliers(problem.targets, is_training))
         self._problem = problem
         self.is_training = is_training
         rows = np.flatnonzero(is_training)
