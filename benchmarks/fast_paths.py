@@ -1,14 +1,16 @@
 """What each fast path gains: the time without it, over the time with it.
 
-uv run python benchmarks/fast_paths.py [MODEL]
+uv run python benchmarks/fast_paths.py [-m MODEL] [WORD]...
+
+With words, only the paths whose labels hold one of them are measured.
 """
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
+import click
 import numpy as np
 
 from made_up import SMALL_MODEL
@@ -19,9 +21,13 @@ from uneven import write_unevenly
 TEXTS = np.random.default_rng(0).integers(100, 1000, (64, 1000)).tolist()
 
 
-def write(model: LanguageModel, prompts: list[list[int]], tokens: int) -> None:
+def write(model: LanguageModel, prompts: list[list[int]], tokens: int, **settings: Any) -> None:
     requests = [Request(prompt, seed) for seed, prompt in enumerate(prompts)]
-    model.generate(requests, Sampling(max_new_tokens=tokens, one_paragraph=False))
+    model.generate(requests, Sampling(max_new_tokens=tokens, one_paragraph=False, **settings))
+
+
+def read(model: LanguageModel, texts: list[list[int]]) -> None:
+    model.streams(texts, [[-1]] * len(texts))
 
 
 SHORT_PROMPTS = [text[:4] for text in TEXTS]
@@ -46,24 +52,44 @@ FAST_PATHS = {
         lambda model: None,
         partial(write, prompts=SHORT_PROMPTS[:16], tokens=24),
     ),
+    "fused layers, 4 rows": FastPath(
+        "backends.structure.is_fusable",
+        lambda module: False,
+        partial(write, prompts=SHORT_PROMPTS[:4], tokens=48),
+    ),
     "shared opening, 24 of 56 tokens, and 32 written": FastPath(
-        "engine.runner._MIN_SHARED_PREFIX",
-        10**9,
+        "engine.fast_loop.reusable_length",
+        lambda prompt: 0,
         partial(write, prompts=[TEXTS[0][:24] + text[:32] for text in TEXTS[1:17]], tokens=32),
     ),
-    "CPU decode attention, 16 rows with 200 to 500 tokens of context": FastPath(
-        "engine.cache._DECODE_ATTENTION_DEVICE",
-        "no device",
-        partial(write, prompts=[TEXTS[0][: 200 + 20 * row] for row in range(16)], tokens=48),
+    "shared cache, 16 rows with 200 to 500 tokens of one text": FastPath(
+        "engine.fast_loop.MIN_SHARED_SCORES",
+        10**9,
+        partial(write, prompts=[TEXTS[0][: 200 + 20 * row] for row in range(16)], tokens=32),
     ),
-    "CPU prefill attention, reading 8 texts of 500 tokens": FastPath(
-        "tracing.cpu_prefill_attention.is_faster_here",
+    "embedding_bag attention, 16 rows with 10 to 160 tokens of their own": FastPath(
+        "engine.decode._PAGE_SUMS_DEVICE",
+        "no device",
+        partial(write, prompts=[TEXTS[row][: 10 * row] for row in range(1, 17)], tokens=48),
+    ),
+    "sorting only likely tokens, 16 rows without top-k": FastPath(
+        "engine.sampler._LIKELY_TOKENS",
+        10**9,
+        partial(write, prompts=SHORT_PROMPTS[:16], tokens=24, top_k=0, temperature=0.7),
+    ),
+    "capture by prefill, 6 texts of 150 to 400 tokens that share 24": FastPath(
+        "backends.structure.Structure.reading_network",
+        None,
+        partial(read, texts=[TEXTS[0][:24] + TEXTS[row][: 76 + 50 * row] for row in range(1, 7)]),
+    ),
+    "bfloat16 attention by products, which needs a CPU with it, 4 texts of 500 tokens": FastPath(
+        "engine.attention._products_are_faster_in_bfloat16",
         lambda: False,
-        lambda model: model.streams([text[:500] for text in TEXTS[:8]], [[-1]] * 8),
+        partial(read, texts=[text[:500] for text in TEXTS[:4]]),
     ),
     "refilling, 48 uneven rows in 16 slots": FastPath(
         "engine.scheduler._REFILL_SHARE",
-        1,
+        1e-9,
         partial(write_unevenly, prompts=SHORT_PROMPTS[:48], median=20),
     ),
 }
@@ -73,11 +99,17 @@ def seconds_on_fresh_model(name: str, work: Callable[[LanguageModel], Any]) -> f
     internal.unload_model()
     model = load_model(name, device="cpu", batch_size=16)
     write(model, SHORT_PROMPTS[:16], 2)
+    read(model, SHORT_PROMPTS[:1])
     return seconds(partial(work, model))
 
 
-def main(name: str = SMALL_MODEL) -> None:
+@click.command(help=__doc__)
+@click.argument("words", nargs=-1)
+@click.option("-m", "--model", "name", default=SMALL_MODEL)
+def main(words: tuple[str, ...], name: str) -> None:
     for label, path in FAST_PATHS.items():
+        if words and not any(word in label for word in words):
+            continue
         with patch(f"psc_capture.{path.switch}", path.off):
             slow = seconds_on_fresh_model(name, path.work)
         fast = seconds_on_fresh_model(name, path.work)
@@ -85,4 +117,4 @@ def main(name: str = SMALL_MODEL) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

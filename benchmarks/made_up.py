@@ -35,3 +35,23 @@ def save_random_model(folder: Path | str, tokenizer_name: str, **config: int) ->
     }
     LlamaForCausalLM(LlamaConfig(**usual | config)).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+
+
+def save_llama_shape(folder: Path) -> str:
+    """A random model of Llama-3.2-3B's shape."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
+
+    config = LlamaConfig(
+        hidden_size=3072,
+        intermediate_size=8192,
+        num_hidden_layers=28,
+        num_attention_heads=24,
+        num_key_value_heads=8,
+        vocab_size=128256,
+        max_position_embeddings=8192,
+        tie_word_embeddings=True,
+    )
+    AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(SMALL_MODEL).save_pretrained(folder)
+    return str(folder)

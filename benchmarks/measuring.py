@@ -30,9 +30,9 @@ def seconds(work: Callable[[], object]) -> float:
     return elapsed
 
 
-def measure(*command: object) -> Measured:
+def measure(*command: object, env: dict[str, str] | None = None) -> Measured:
     started = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env=env)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"Failed: {command}")

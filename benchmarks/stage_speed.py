@@ -18,13 +18,14 @@ from typing import Any
 
 import click
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
+from transformers import AutoModelForCausalLM
 
 import plain_stages as plain
 import psc_capture
 import psc_core
-from llama_cpp_speed import tokens_per_second
-from made_up import SMALL_MODEL
+from ceiling import least_seconds, peak_flops
+from llama_cpp_speed import LlamaCpp
+from made_up import SMALL_MODEL, save_llama_shape
 from measuring import psc, seconds, timed
 from uneven import write_unevenly
 
@@ -60,6 +61,7 @@ class Bench:
     model_name: str
     documents: list[psc_core.Document]
     generated: int
+    plain_generated: int
     captured: int
     decoded: int
     tokens: int
@@ -70,6 +72,7 @@ class Bench:
     def psc_model(self) -> psc_core.LanguageModel:
         model = psc_core.load_model(self.model_name)
         model.generate([psc_core.Request(model.carrier())], psc_core.Sampling(max_new_tokens=2))
+        model.streams([model.carrier()], [[-1]])  # The self-checks count as loading.
         return model
 
     @cached_property
@@ -87,27 +90,14 @@ class Bench:
 
     @cached_property
     def flops(self) -> float:
-        """The most that the machine does in large matrix products, in this precision."""
-        side = 2048 if self.plain_model.device.type == "cpu" else 8192
-        matrix = torch.rand(side, side).to(self.plain_model.device, self.plain_model.dtype)
-        fastest = min(seconds(lambda: (matrix @ matrix)[0, 0].item()) for _ in range(9))
-        return 2 * side**3 / fastest
+        return peak_flops(self.psc_model.info.dtype)
 
     def least_seconds(self, read: int, written: int = 0) -> float:
-        """Return what the weights' products alone take. Only written tokens need the head."""
-        model = self.plain_model
-        head = model.get_output_embeddings().weight.numel()
-        body = model.num_parameters(exclude_embeddings=True)
-        if not model.config.tie_word_embeddings:
-            body -= head
-        return 2 * (read * body + written * (body + head)) / self.flops
+        return least_seconds(self.model_name, self.flops, read, written)
 
     def generate(self) -> Iterator[Rates]:
         output = self.folder / "written.jsonl"
         corpus = self._write_corpus(len(self.prompts))
-        plain_written, slow = timed(
-            partial(plain.generate, self.plain_model, self.prompts, 64, self.tokens)
-        )
         fast = seconds(
             partial(
                 psc_capture.generate, corpus, self.model_name, output, max_new_tokens=self.tokens
@@ -116,19 +106,22 @@ class Bench:
         responses = psc_core.read_corpus(output)
         written = sum(len(response.completion_ids or ()) for response in responses)
         least = self.least_seconds(sum(map(len, self.prompts)), written)
-        rates = Rates("generate", "tokens", plain_written / slow, written / fast, written / least)
-        yield rates
+        rates = partial(Rates, unit="tokens", psc=written / fast, ceiling=written / least)
+        if self.plain_generated:
+            prompts = self.prompts[: self.plain_generated]
+            generate_plainly = partial(plain.generate, self.plain_model, prompts, 64, self.tokens)
+            plain_written, slow = timed(generate_plainly)
+            yield rates("generate", other=plain_written / slow)
         if self.llama_cpp:
-            their_rate = tokens_per_second(
-                self.llama_cpp,
-                self.model_name,
-                self.psc_model.info.dtype,
-                batch_sizes=sorted({min(size, len(self.prompts)) for size in (32, 64)}),
-                prompt_tokens=round(statistics.mean(map(len, self.prompts))),
-                new_tokens=round(written / len(self.prompts)),
-                folder=self.folder,
-            )
-            yield replace(rates, stage="generate, against llama.cpp", other=their_rate)
+            their_rate = self._llama_cpp_rate(self.llama_cpp, round(written / len(self.prompts)))
+            yield rates("generate, against llama.cpp", other=their_rate)
+
+    def _llama_cpp_rate(self, source: Path, steps: int) -> float:
+        """The better of two batch sizes. The prompts' time counts, as in psc's figure."""
+        theirs = LlamaCpp(source, self.model_name, self.psc_model.info.dtype, self.folder)
+        batch_sizes = sorted({min(size, len(self.prompts)) for size in (32, 64)})
+        runs = theirs.run(batch_sizes, round(statistics.mean(map(len, self.prompts))), steps)
+        return max(run.rows * steps / (run.prompt_seconds + run.writing_seconds) for run in runs)
 
     def uneven(self) -> Iterator[Rates]:
         """Both hold the same number of rows at once, as memory would make them for long traces."""
@@ -222,22 +215,6 @@ def start_up() -> Iterator[str]:
         yield f"psc {word}: {statistics.median(psc(word).seconds for _ in range(9)):.2f} s"
 
 
-def save_llama_shape(folder: Path) -> str:
-    config = LlamaConfig(
-        hidden_size=3072,
-        intermediate_size=8192,
-        num_hidden_layers=28,
-        num_attention_heads=24,
-        num_key_value_heads=8,
-        vocab_size=128256,
-        max_position_embeddings=8192,
-        tie_word_embeddings=True,
-    )
-    AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(SMALL_MODEL).save_pretrained(folder)
-    return str(folder)
-
-
 @click.command(help=__doc__)
 @click.argument("corpus")
 @click.argument(
@@ -245,6 +222,7 @@ def save_llama_shape(folder: Path) -> str:
 )
 @click.option("-m", "--model", default=SMALL_MODEL)
 @click.option("--generated", default=128, help="Documents to write again.")
+@click.option("--plain-generated", default=64, help="How many of them transformers writes too.")
 @click.option("--tokens", default=192, help="The longest of them.")
 @click.option("--llama-cpp", type=Path, help="Its source, built as docs/benchmarks.md says.")
 @click.option("--captured", default=64, help="Documents to capture.")
