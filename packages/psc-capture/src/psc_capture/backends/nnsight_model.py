@@ -7,6 +7,7 @@ from typing import Any
 from psc_capture.backends import lora
 from psc_capture.backends.generator import NnsightGenerator
 from psc_capture.backends.runtime import Runtime
+from psc_capture.backends.server.model import ServedModel
 from psc_capture.backends.tracer import NnsightTracer
 from psc_core import (
     Adapted,
@@ -19,6 +20,7 @@ from psc_core import (
     Rendering,
     Request,
     Sampling,
+    Server,
 )
 from psc_core.kit import Floats
 
@@ -48,6 +50,9 @@ class NnsightModel(LanguageModel):
 
     def with_adapter(self, rank: int, seed: int = 0) -> Adapted:
         return AdaptedModel(self.spec, rank, seed)
+
+    def on_server(self, server: Server) -> LanguageModel:
+        return ServedModel(self.runtime, server)
 
     # Tokenising
 
@@ -107,6 +112,9 @@ class AdaptedModel(NnsightModel, Adapted):
     def _adapter(self) -> lora.TrainableAdapter:
         self.runtime.structure  # noqa: B018  Its checks must run before a weight wants a gradient.
         return lora.TrainableAdapter(self.runtime.module)
+
+    def on_server(self, server: Server) -> LanguageModel:
+        raise PscError("A server cannot take an adapter. Leave --api-base out.")
 
     def adapter_weights(self) -> dict[str, Floats]:
         return self._adapter.weights()
