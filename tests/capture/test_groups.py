@@ -106,6 +106,24 @@ def test_shots_that_are_drawn_from_a_pool_are_found_too(tmp_path):
     assert len(partition(tmp_path / "corpus.jsonl")) == 20
 
 
+@pytest.mark.parametrize(
+    "shots_of",
+    [lambda n: (n % 30, (7 * n + n // 30 + 1) % 30), lambda n: (n % 20, 20 + n % 20)],
+    ids=["a large pool", "by subject"],
+)
+def test_shots_that_few_conversations_share_are_found_in_a_few_shot_corpus(tmp_path, shots_of):
+    pool = [(f"Shot {n}?", f"Answer {n}.") for n in range(40)]
+    rows = [chat(*(pool[shot] for shot in shots_of(n)), (f"Ask {n}", "So.")) for n in range(80)]
+    path = write(tmp_path, rows)
+    assert [document.prompt for document in read_corpus(path)] == [f"Ask {n}" for n in range(80)]
+    assert len(partition(path)) == 80
+
+
+def test_the_branches_of_a_conversation_are_one_group(tmp_path):
+    rows = [chat((f"Ask {n // 4}", "So."), (f"Why {n}?", "So.")) for n in range(80)]
+    assert len(partition(write(tmp_path, rows))) == 20
+
+
 def test_shots_before_a_generated_response_or_in_its_prompt_decide_no_group(tmp_path):
     rows = [chat(*SHOTS, (f"Ask {n}", "")) for n in range(6)]
     rows = [{"messages": row["messages"][:-1], "completion": "So."} for row in rows]

@@ -218,6 +218,16 @@ def test_a_store_as_the_peer_is_matched_by_its_texts(captured, tmp_path, gpt2):
     assert opponent.indices.tolist() == [9, 10, 11, 6, 7, -1, 3, 4, 5, 0, 1, 2]
 
 
+def test_a_peers_store_keeps_the_boundary_before_a_unit_that_passes_its_context(tmp_path, llama):
+    rows = [{"prompt": f"Go {n}", "completion": "The tide. " * 40**n} for n in range(2)]
+    short = tiny.save_model(tmp_path / "short", seed=1, max_position_embeddings=64)
+    store = capture(tmp_path / "ours", llama, rows)
+    other = capture(tmp_path / "theirs", short, rows)
+    assert other.manifest.counts["too_long"] == 1
+    opponent = internal.open_opponents(store, str(other.path), None, HERE).by_role["peer"]
+    assert opponent.indices.tolist() == [0, 1]
+
+
 def test_the_studied_model_an_unlike_store_and_an_absent_model_are_refused_as_peers(
     captured, tmp_path, llama, gpt2
 ):

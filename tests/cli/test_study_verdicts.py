@@ -126,6 +126,10 @@ def test_all_examples_are_decoded_only_if_no_decoder_may_have_learnt_from_them(p
     [
         ("folds = 0", "folds"),
         ("horizon = 'far'", "horizon"),
+        (
+            "prompts = 'built-in-arithmetic'\nstages.forecast = { target = 'answer', horizon = 9 }",
+            "--horizon cannot take effect",
+        ),
         ("hide = 'prompt'", "'system' or 'reasoning'"),
         ("within = 'topik'", "Unknown label"),
         ("against = './absent'", "absent"),
@@ -141,6 +145,14 @@ def test_a_bad_value_is_refused_before_anything_is_generated(psc, llama, text, m
     Path("s.toml").write_text(f"base = 'quick'\n{text}".replace("MODEL", str(llama)))
     assert message in psc("run", "s.toml", "-m", llama, fails=True).err
     assert not Path("runs").exists()
+
+
+def test_a_horizon_goes_only_to_the_forecasts_that_look_ahead(plan):
+    steps = plan("""horizon = 32
+        stages.a = { stage = "forecast", target = "last" }
+        stages.b = { stage = "forecast", target = "refused" }
+        stages.c = { stage = "forecast", target = "correct:answer" }""")
+    assert [flags.get("horizon") for flags in flags_of(steps, "forecast")] == [32, None, None]
 
 
 def test_a_key_that_no_stage_has_is_pointed_out(psc, llama):

@@ -180,6 +180,25 @@ def test_a_label_that_comes_close_alone_is_shown_unasked(evaluated, db, by_topic
     assert "The label `topic` alone reaches" in said(db)
 
 
+def test_examples_that_lack_the_label_are_not_compared_within_it(evaluated, db, by_topic):
+    examples, forecast = by_topic
+    is_known = np.arange(len(examples)) % 2 == 0
+    table = examples.assign(topic=examples["topic"].where(is_known)), readers(forecast, forecast)
+    readable = evaluated(*table, within="topic").loc["readable"]
+    known = examples[is_known], readers(forecast[is_known], forecast[is_known])
+    expected = evaluated(*known, run="known", within="topic").loc["readable"]
+    assert readable["difference"] == pytest.approx(expected["difference"])
+    assert readable["verdict"] == "not_shown"
+
+
+def test_numbers_that_name_passages_are_shown_as_a_confound(evaluated, db, coins, noise):
+    passages = np.arange(400) // 5
+    truth = coins[passages]
+    forecast = 4 * truth + noise(size=400)
+    evaluated(example_rows(truth).assign(passage=passages), readers(forecast, forecast))
+    assert "capture with --group passage" in said(db)
+
+
 def test_the_gold_answers_are_no_confound(evaluated, db, by_topic):
     examples, forecast = by_topic
     evaluated(examples, readers(forecast, forecast), target="correct:topic", built_in=True)

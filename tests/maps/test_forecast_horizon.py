@@ -212,6 +212,36 @@ def test_a_label_of_a_conversation_counts_from_its_first_turn(capture, tmp_path)
     assert read(store, "rude", labels=tmp_path / "turns.csv").written == [0, step, 0, step]
 
 
+def test_a_label_that_is_repeated_for_each_example_is_of_the_response(capture, tmp_path):
+    store = capture(responses(10))
+    frame = store.frame(["example", "coin"]).rename(columns={"coin": "copied"})
+    frame.drop(index=1).to_csv(tmp_path / "copied.csv", index=False)
+    outcomes = read(store, "copied", labels=tmp_path / "copied.csv")
+    assert outcomes.whole_response
+    assert "never changes within a response" in " ".join(outcomes.remarks)
+
+
+def test_a_label_that_is_repeated_for_each_turn_is_of_the_conversation(capture, tmp_path):
+    def logged(number, turn):
+        exchange = [
+            {"role": "user", "content": f"Go {number}"},
+            {"role": "assistant", "content": "A."},
+        ]
+        messages = (exchange * 3)[: 2 * turn + 1]
+        return {"prompt": None, "messages": messages, "completion": "A.", "odd": number % 2}
+
+    store = capture([logged(number, turn) for number in range(2) for turn in range(3)])
+
+    def leading(labels=None):
+        return np.flatnonzero(np.equal(read(store, "odd", labels=labels).written, 0)).tolist()
+
+    assert leading() == [0, 3]
+    (tmp_path / "gap.csv").write_text("id,odd\nd0,0\nd1,NA\nd2,0\nd3,1\nd5,1\n")
+    assert leading(tmp_path / "gap.csv") == [0, 3]
+    (tmp_path / "last_turns.csv").write_text("id,odd\nd2,0\nd5,1\n")
+    assert leading(tmp_path / "last_turns.csv") == list(range(6))
+
+
 @pytest.mark.parametrize("outcome", ["last", "matches:7$", "correct:gold"])
 def test_steering_does_not_count_cut_text_as_finished(smollm3, outcome):
     model = load_model(smollm3)

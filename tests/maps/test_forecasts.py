@@ -170,6 +170,17 @@ def test_a_peer_that_lacks_the_cut_units_withholds_the_verdict(tmp_path):
     assert "Capture that store again" in shared.withheld["all"]
 
 
+def test_an_old_peer_that_lacks_the_units_beyond_its_context_withholds_the_verdict(tmp_path):
+    store = labelled_store(tmp_path / "store", groups=12)
+    question = read_question(FitForecast(store, "hidden", "out"))
+    indices = np.array([-1, *question.indices[1:]])
+    peer = internal.Opponent(name="peer", parameters=None, store=store, indices=indices)
+    opponents = internal.Opponents(visible=question.store, by_role={"peer": peer})
+    assert not question.shared_with(opponents).withheld
+    store.manifest.counts["too_long"] = 1
+    assert "Capture that store again" in question.shared_with(opponents).withheld["all"]
+
+
 def test_the_first_boundaries_carry_half_of_the_weight_for_a_whole_response(tmp_path):
     store = labelled_store(tmp_path / "store", groups=12, units=5)
     question = read_question(FitForecast(store, "hidden", "out"))

@@ -110,10 +110,15 @@ class Run:
         settings = internal.flat_settings(plugins().find("stage", stage).load())
         return self.study.model_dump(include=settings.keys() & VERDICT_KEYS, exclude_none=True)
 
+    def _usable_flags(self, step: Step) -> Table:
+        """Return a step's `_verdict_flags`, without those that its own settings rule out."""
+        flags = self._verdict_flags(step.name)
+        return {key: value for key, value in flags.items() if step.settings.has_use_for(key)}
+
     def unused_keys(self) -> list[str]:
-        """Return those of the study's `VERDICT_KEYS` that are set, and that no stage has."""
+        """Return those of the study's `VERDICT_KEYS` that are set, and that no stage can use."""
         given = self.study.model_dump(include=set(VERDICT_KEYS), exclude_none=True)
-        taken = {key for step in self.steps for key in self._verdict_flags(step.name)}
+        taken = {key for step in self.steps for key in self._usable_flags(step)}
         return [key for key in given if key not in taken]
 
     def _map_steps(self) -> dict[str, Step]:
@@ -177,7 +182,8 @@ class Run:
             offered["output"] = self._folders.run / label
             field_names = {field.name for field in fields(plugins().find("stage", stage).load())}
             taken = {key: value for key, value in offered.items() if key in field_names}
-            step = Step.of(stage, taken, self._verdict_flags(stage), flags)
+            shared = self._usable_flags(Step.of(stage, taken, flags))
+            step = Step.of(stage, taken, shared, flags)
             steps.append(replace(step, is_shown=True))
         return steps
 

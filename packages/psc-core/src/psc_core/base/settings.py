@@ -42,6 +42,10 @@ class Settings:
     def check(self) -> None:
         """Raise if the values do not go together. A stage is checked before anything runs."""
 
+    def has_use_for(self, key: str) -> bool:
+        """Return whether a setting can take effect beside these. If not, a study leaves it out."""
+        return True
+
     @classmethod
     def from_flags(cls, *tables: Mapping[str, Any]) -> Self:
         """Make settings from values under their flags' names, as a command or a study gives them.

@@ -13,6 +13,9 @@ from psc_core.io.digests import digest
 _FEWEST_SHARERS = 5
 _MANY_SHARERS = 25
 _LARGE_SHARE = 0.25
+_FEWEST_VARIED_SHOTS = 2
+"""One shared exchange before each last question may as well be a conversation that branches."""
+_MOST_CONVERSATIONS = 0.75
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,13 +87,29 @@ def _widely_shared_exchanges(outlines: Sequence[Outline]) -> set[str]:
             uses = min(uses, uses_of_question[outline.questions[index + 1]])
             rarest_later[outline.exchanges[index]][outline.questions] = uses
 
-    shared = set()
-    for exchange, by_conversation in rarest_later.items():
-        # Where stock follow-ups come after it, such as "Are you sure?", it is the real question.
-        sharers = sum(uses < len(by_conversation) for uses in by_conversation.values())
-        if is_widely_shared(sharers, len(conversations)):
-            shared.add(exchange)
-    return shared
+    # Where stock follow-ups come after an exchange, such as "Are you sure?", it is the real one.
+    sharers = {
+        exchange: sum(uses < len(by_conversation) for uses in by_conversation.values())
+        for exchange, by_conversation in rarest_later.items()
+    }
+    repeated = {exchange for exchange, count in sharers.items() if count > 1}
+    if _is_few_shot_corpus(longest, repeated):
+        return repeated
+    return {
+        exchange for exchange in repeated if is_widely_shared(sharers[exchange], len(conversations))
+    }
+
+
+def _is_few_shot_corpus(outlines: set[Outline], repeated: set[str]) -> bool:
+    """Whether most conversations are several repeated exchanges, and then one last question.
+
+    Shots that are drawn from a large pool, or chosen by subject, each stand in only a few.
+    """
+    few_shot = sum(
+        len(outline.exchanges) >= _FEWEST_VARIED_SHOTS and repeated.issuperset(outline.exchanges)
+        for outline in outlines
+    )
+    return few_shot >= max(_FEWEST_SHARERS, _MOST_CONVERSATIONS * len(outlines))
 
 
 def _kept_together(outlines: Sequence[Outline], given_groups: Sequence[str]) -> set[str]:

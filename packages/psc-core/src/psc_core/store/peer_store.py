@@ -1,6 +1,7 @@
 """A peer that the user has captured: another model's store of the same corpus."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,20 +42,45 @@ def require_peer_store(store: Store, peer: Store) -> None:
 
 def match_examples(store: Store, peer: Store) -> np.ndarray:
     """Return each example's index in the peer's store, or -1 if that lacks the same boundary."""
-    index_of_key = {key: index for index, key in enumerate(_text_keys(peer))}
-    matches = np.array([index_of_key.get(key, -1) for key in _text_keys(store)], np.int64)
+    peer_boundaries = list(_boundaries(peer))
+    index_of_past = {boundary.past: index for index, boundary in enumerate(peer_boundaries)}
+
+    def match(boundary: _Boundary) -> int:
+        index = index_of_past.get(boundary.past)
+        if index is None or not boundary.has_same_unit(peer_boundaries[index]):
+            return -1
+        return index
+
+    matches = np.array([match(boundary) for boundary in _boundaries(store)], np.int64)
     if not (matches >= 0).any():
         raise PscError(
-            f"None of the {len(index_of_key):,} examples of {peer.path} is one of the "
+            f"None of the {len(peer_boundaries):,} examples of {peer.path} is one of the "
             f"{len(matches):,} of {store.path}. Capture the same corpus, with the same --unit and "
             "--section."
         )
     return matches
 
 
-def _text_keys(store: Store) -> Iterator[str]:
-    """Yield a hash of each example's id and texts, which is the same for any model."""
+class _Boundary(NamedTuple):
+    """What is the same at a boundary for any model."""
+
+    past: str
+    """A hash of the example's id and of the texts before it."""
+    unit: str
+    is_cut: bool
+
+    def has_same_unit(self, other: "_Boundary") -> bool:
+        """Return whether the units agree as far as both go, since contexts differ in length."""
+        if self.is_cut and other.unit.startswith(self.unit):
+            return True
+        if other.is_cut and self.unit.startswith(other.unit):
+            return True
+        return self.unit == other.unit
+
+
+def _boundaries(store: Store) -> Iterator[_Boundary]:
+    columns = ["example", "prompt", "previous", "reference", "cut_unit"]
     for shard in store.shards:
-        table = store.rows(["example", "prompt", "previous", "reference"], shards=[shard])
-        for row in table.to_pylist():
-            yield digest(row)
+        for row in store.rows(columns, shards=[shard]).to_pylist():
+            past = digest(row["example"], row["prompt"], row["previous"])
+            yield _Boundary(past, row["reference"], row["cut_unit"])

@@ -82,9 +82,12 @@ def judge(
         return withhold(question, " ".join(flaws), method, evidence)
     groups = min(contrast.effective_groups for contrast in contrasts)
     if groups < MIN_GROUPS:
+        basis = str(groups)
+        if groups < evidence.groups and evidence.metric.startswith("auroc"):
+            basis += f", since few of its {evidence.groups:,} can be compared with the other class"
         reason = (
             f"A verdict needs {MIN_GROUPS} independent groups, and this one would rest on "
-            f"{groups}. Use more prompts."
+            f"{basis}. Use more prompts."
         )
         return withhold(question, reason, method, evidence)
     return Finding(question, Verdict.NOT_SHOWN if failed else Verdict.YES, method, evidence)

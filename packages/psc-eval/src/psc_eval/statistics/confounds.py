@@ -44,6 +44,11 @@ class LabelsAlone:
             outputs[is_tested] = means.argmax(1) if is_multiclass else means[:, 0]
         return outputs
 
+    def values_of(self, label: str) -> np.ndarray:
+        """Number a label's values, reading its numbers as sizes or as ids, whichever tells more."""
+        readings = (self._table.values_of(label, as_ids) for as_ids in (False, True))
+        return max(readings, key=lambda values: self.metric.value(self.forecast(values)))
+
     def close_to(self, level: float, chance: float) -> list[str]:
         """Return the few labels that come closest to a result, of those that come close."""
         table = self._table
@@ -51,7 +56,7 @@ class LabelsAlone:
         for label in table.labels:
             if table.examples[label].isna().all() or _is_about_target(table, label):
                 continue
-            alone = self.metric.value(self.forecast(table.values_of(label)))
+            alone = self.metric.value(self.forecast(self.values_of(label)))
             if alone - chance >= _CLOSE * (level - chance) and not _recodes_target(table, label):
                 levels[label] = alone
         return sorted(levels, key=lambda label: -levels[label])[:_MOST_CONFOUNDS]

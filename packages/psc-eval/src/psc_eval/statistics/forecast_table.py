@@ -90,25 +90,38 @@ class ForecastTable:
         """The strata of every metric. Each fold's fit has its own offset, so folds never mix."""
         return self.positions if self.settings.get("like_positions") else self.folds
 
-    def values_of(self, label: str, most: float = _BINS) -> np.ndarray:
-        """Number a label's values. More than `most` different numbers are cut into equal bins."""
+    def _column(self, label: str) -> pd.Series:
         # The database keeps the case of whichever run had the label first.
         [column] = (self.examples[name] for name in self.examples if name.lower() == label.lower())
+        return column
+
+    def values_of(self, label: str, as_ids: bool = False) -> np.ndarray:
+        """Number a label's values. Many different numbers are cut into equal bins.
+
+        With `as_ids`, numbers that repeat stay as they are, however many there are.
+        """
+        column = self._column(label)
         if not pd.api.types.is_numeric_dtype(column):
             return strata_of(column.astype(str))
         numbers = column.astype("Float64").astype(float)
+        most = max(_BINS, self.examples["document"].nunique() / 2) if as_ids else _BINS
         if numbers.nunique() > most:
             numbers = (numbers.rank() - 0.5) * _BINS // numbers.count()
         return strata_of(numbers)
 
     @cached_property
     def asked_within(self) -> np.ndarray:
-        """The values of the label that `--within` names. Without one, all examples are alike."""
+        """The values of the label that `--within` names. Without one, all examples are alike.
+
+        An example that lacks a value is not known to share it, and so is like no other.
+        """
         label = self.settings.get("within")
         if not label:
             return np.zeros(len(self.examples), int)
-        # Numbers that repeat may be ids, which must not be binned.
-        return self.values_of(label, most=max(_BINS, self.examples["document"].nunique() / 2))
+        column = self._column(label)
+        is_missing = column.isna() | (column.astype(str).str.strip() == "")
+        apart_if_missing = np.where(is_missing, np.arange(len(column)), -1)
+        return strata_of(self.values_of(label, as_ids=True), apart_if_missing)
 
     def metric(
         self,

@@ -191,7 +191,7 @@ def _within_labels(table: ForecastTable, leading: list[Estimate]) -> Iterator[Es
     if not (result and result.above_chance):
         return
     for label in labels.close_to(result.merit, result.chance or 0.0):
-        values = table.values_of(label)
+        values = labels.values_of(label)
         by_itself = alone(label, values)
         if label == asked or not by_itself.above_chance:
             continue

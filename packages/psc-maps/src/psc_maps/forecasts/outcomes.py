@@ -7,17 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from psc_core import Example, PscError, internal, kit
+from psc_core import Example, PscError, kit
 from psc_maps.forecasts.budget import Budget
 from psc_maps.forecasts.built_in import Future, Outcome, futures
 from psc_maps.forecasts.gaps import LackingBoundaries, missing_when_cut_off
+from psc_maps.forecasts.label_span import LabelSpan, classes_at_boundaries, find_span
 from psc_maps.forecasts.labels import LabelledStore
-from psc_maps.forecasts.responses import (
-    Response,
-    label_spans_turns,
-    written_in_conversation,
-    written_in_response,
-)
+from psc_maps.forecasts.responses import Response, written_in_response
 from psc_maps.forecasts.target import HoldOut, Target
 
 _LARGER_BUDGET = "generate with a larger --max-new-tokens"
@@ -62,11 +58,18 @@ class _Reading:
         self._target = target
         self._responses = [Response.of(examples, target.label) for examples in source.documents()]
         self._budget = Budget.of(self._responses, source.store.manifest)
-        self._is_by_example = not target.built_in and source.is_by_example(str(target.label))
-        self._whole_response = target.label is not None and not self._is_by_example
+        self._span = self._find_span()
+        self._whole_response = self._span.is_of_whole_response
         self._horizon = horizon or self._default_horizon()
         self._is_used = np.concatenate([self._usable(response) for response in self._responses])
         self._require_a_boundary()
+
+    def _find_span(self) -> LabelSpan:
+        label = self._target.label
+        if label is not None and not self._target.built_in:
+            return find_span(self._source, label, self._responses)
+        written = written_in_response(self._responses)
+        return LabelSpan(is_of_whole_response=label is not None, written=written)
 
     def _default_horizon(self) -> int | None:
         if self._whole_response:
@@ -99,7 +102,7 @@ class _Reading:
         built_in = self._target.built_in
         horizon = self._horizon if built_in else None
         outcomes = Outcomes(
-            written=self._written(),
+            written=self._span.written,
             whole_response=self._whole_response,
             horizon=horizon,
             like_positions=bool(horizon and built_in and built_in.nears_with_position),
@@ -120,17 +123,6 @@ class _Reading:
         outcomes.remarks = [*self._remarks(outcomes), *lacking.remarks()]
         outcomes.withheld = self._lacks_boundaries(lacking) or self._lacks_labels(outcomes)
         return outcomes
-
-    def _written(self) -> list[int]:
-        responses = self._responses
-        if not self._whole_response or self._target.built_in:
-            return written_in_response(responses)
-        if self._source.is_by_group(str(self._target.label)):
-            return written_in_conversation(responses, [response.group for response in responses])
-        if label_spans_turns(responses):
-            conversations = [response.conversation for response in responses]
-            return written_in_conversation(responses, conversations)
-        return written_in_response(responses)
 
     def _measure(self, example: Example, future: Future) -> Outcome:
         if self._target.built_in:
@@ -165,6 +157,8 @@ class _Reading:
             yield self._cut_off_sentence()
             if self._whole_response:
                 yield self._how_cut_off_responses_count(outcomes)
+        if self._span.remark:
+            yield self._span.remark
         if outcomes.horizon:
             yield f"The target is asked within {outcomes.horizon:,} tokens."
         if self._target.built_in:
@@ -218,10 +212,8 @@ class _Reading:
     def _lacks_labels(self, outcomes: Outcomes) -> str | None:
         if self._target.built_in:
             return None
-        spellings = [internal.label_spelling(value) for value in outcomes.values]
-        classes = internal.LabelClasses(Counter(spellings), keep_words=False)
-        is_missing = np.array([classes.name(spelling) is None for spelling in spellings])
-        if self._is_by_example:
+        is_missing = np.array([name is None for name in classes_at_boundaries(self._responses)])
+        if not self._whole_response:
             is_cut = self._source.store.rows(["cut_unit"])["cut_unit"].to_numpy()
             is_missing, is_cut = is_missing[self._is_used], is_cut[self._is_used]
         else:

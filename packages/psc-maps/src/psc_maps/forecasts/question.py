@@ -66,7 +66,8 @@ class Question:
         is_dropped[self.indices[~kept]] = True
         withheld = self.withheld
         is_cut = self.store.rows(["cut_unit"])["cut_unit"].to_numpy()[self.indices]
-        if is_cut.any() and not kept[is_cut].any():
+        lacks_our_cut_units = is_cut.any() and not kept[is_cut].any()
+        if lacks_our_cut_units or (_peer_lost_long_units(opponents) and not kept.all()):
             withheld = {"all": _PEER_LACKS_CUT_UNITS} | withheld
         question = replace(
             self,
@@ -168,6 +169,14 @@ def read_question(settings: FitForecast) -> Question:
     question.require_answerable()
     question.remarks.extend(splitting.untrained_classes(question.truths, question.classes))
     return question
+
+
+def _peer_lost_long_units(opponents: internal.Opponents) -> bool:
+    """Return whether the peer's store lacks the boundaries before units that pass its context."""
+    if "peer" not in opponents.by_role:
+        return False
+    manifest = opponents.by_role["peer"].store.manifest
+    return bool(manifest.counts.get("too_long")) and not manifest.keeps_cut_units
 
 
 def _labels_of_responses(source: LabelledStore) -> Iterator[Mapping[str, Any]]:

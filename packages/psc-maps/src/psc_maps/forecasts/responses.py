@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from psc_core import Example, internal
+from psc_core import Example
 from psc_maps.forecasts.token_places import TokenPlaces
 
 _TOKENS_OF_A_BREAK = 2
@@ -31,8 +31,8 @@ class Response:
     """Whether reasoning was written before the first stored boundary."""
     lacks_cut_unit: bool
     """Whether it was cut off inside a unit whose boundary the store does not hold."""
-    label: Any
-    """The value of the target's label at the first boundary, if the target has a label."""
+    labels: list[Any]
+    """The value of the target's label at each boundary, if the target has a label."""
 
     @classmethod
     def of(cls, examples: Sequence[Example], label: str | None) -> Self:
@@ -60,22 +60,12 @@ class Response:
             lacks_cut_unit=(
                 not first.finished and not last.cut_unit and ends_in_its_section and has_more_text
             ),
-            label=first.labels[label] if label else None,
+            labels=[example.labels[label] for example in examples] if label else [],
         )
 
     @property
     def length(self) -> int:
         return self.end - self.start
-
-
-def label_spans_turns(responses: Sequence[Response]) -> bool:
-    """Return whether all the turns of each conversation have one value of the label."""
-    value_of_conversation: dict[str, str] = {}
-    for response in responses:
-        value = internal.label_spelling(response.label)
-        if value_of_conversation.setdefault(response.conversation, value) != value:
-            return False
-    return True
 
 
 def written_in_response(responses: Sequence[Response]) -> list[int]:

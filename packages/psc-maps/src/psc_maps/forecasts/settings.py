@@ -9,6 +9,7 @@ from typing import Annotated
 from annotated_types import Ge, Gt, Le
 
 from psc_core import Flag, kit
+from psc_maps.forecasts.built_in import built_in
 from psc_maps.readers.choice import reader_recipes
 
 
@@ -85,6 +86,12 @@ class FitForecast(kit.Settings):
     steering: Steering | None = None
     seed: kit.Seed = 0
     model: kit.StoreModel = None
+
+    def has_use_for(self, key: str) -> bool:
+        if key != "horizon":
+            return True
+        target = built_in(self.target)
+        return target is not None and target.label is None
 
     def recipes(self, language: str = "en") -> list["kit.Recipe"]:
         """Return the readers to fit: the built-in ones, and those that were added."""

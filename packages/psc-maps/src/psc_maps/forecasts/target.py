@@ -102,6 +102,7 @@ def check_labels(settings: FitForecast, labels: Iterable[Mapping[str, Any]]) -> 
 
     HoldOut(settings.hold_out, rows_by_label)  # It refuses a column that does not exist.
     chosen = Target(settings.target, rows_by_label)
+    chosen.require_takes_horizon(settings.horizon)
     if chosen.label and chosen.built_in:
         check_gold(chosen.label, rows_by_label[chosen.label])
     elif chosen.label:

@@ -36,7 +36,7 @@ def decoder_answers(findings: DecoderFindings) -> list[Answer]:
 
     def verdict(finding: Finding) -> str:
         if finding.reason and finding.reason in opening:
-            return "Withheld, for the reason above."
+            return "Withheld, for the same reason as the headline."
         return verdict_in_words(finding)
 
     def from_contest(finding: Finding) -> str:

@@ -92,9 +92,10 @@ def _confound(findings: ForecastFindings, confound: Confound) -> str:
             f"{metric_name(alone.metric)}."
         )
     if within.value is None:
-        return sentences(
-            [*parts, "The target never varies within it, so it may explain everything."]
-        )
+        parts.append("The target never varies within it, so it may explain everything.")
+        if confound.name != PROMPT:
+            parts.append(f"If its examples belong together, capture with --group {confound.name}.")
+        return sentences(parts)
 
     among = f"Among examples with the same `{confound.name}`"
     if confound.name == PROMPT:
@@ -111,7 +112,7 @@ def _confound(findings: ForecastFindings, confound: Confound) -> str:
         parts.append("They share their first boundary, so a forecast there is about the prompt.")
     elif confound.part and confound.gains:
         gain = min(confound.gains, key=lambda gain: gain.merit)
-        parts.append(f"There, `{gain.method}` leads its best opponent by {with_interval(gain)}.")
+        parts.append(f"There, `{gain.method}` minus its best opponent is {with_interval(gain)}.")
     if confound.part == Part.CONFOUND and confound.name != PROMPT:
         parts.append(f"For verdicts within it, add --within {confound.name}.")
     return sentences(parts)
@@ -199,7 +200,7 @@ def against_other_runs(findings: ForecastFindings) -> str:
         contrast for contrast in findings.run_contrasts() if contrast.method == MAIN_READER
     ]
     return sentences(
-        f"The activations do {BETTER[contrast.lead]} here than in `{contrast.other_run}`: "
+        f"The activations' result is {BETTER[contrast.lead]} here than in `{contrast.other_run}`: "
         f"{with_interval(contrast)} in {metric_name(contrast.metric)}, paired on "
         f"{counted(contrast.n, 'example')}."
         for contrast in contrasts[:_MOST_RUNS]
