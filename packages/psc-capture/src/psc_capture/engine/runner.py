@@ -26,7 +26,7 @@ from psc_capture.tracing.tensors import upload_all
 NetworkName = Literal["fused", "own"]
 
 # How many scores take as long as starting one more product does.
-_CPU_PRODUCT_OVERHEAD = 4096
+_CPU_PRODUCT_OVERHEAD = 2048
 _GPU_PRODUCT_OVERHEAD = 2**18
 _REPLAN_SHARE = 0.8
 """The shared products are planned again once the batch has shrunk to this share of its size."""

@@ -10,6 +10,8 @@ from psc_capture.engine.prompt_cache import PromptCache
 
 _STRETCH = 64
 """Products are put together from stretches of so many columns."""
+_JOINING_SCORES = 32
+"""Joining one more result into a row's softmax takes as long as so many scores."""
 
 
 class Product(TypedDict):
@@ -57,26 +59,29 @@ def plan_products(cache: PromptCache, texts: list[torch.Tensor], overhead: int) 
 
 
 def _cover(visible: torch.Tensor, overhead: int) -> list[tuple[int, int]]:
-    """Ranges of columns. A stretch joins the range before it, unless that wastes many scores."""
+    """Ranges of columns. One ends where it has wasted more scores than starting the next costs."""
     is_read = visible.any(0)
     ranges: list[tuple[int, int]] = []
     readers: set[int] = set()
+    needed_scores = 0
     for first in range(0, visible.shape[1], _STRETCH):
         columns = first + is_read[first : first + _STRETCH].nonzero()[:, 0]
         if len(columns) == 0:
             continue
         start, end = int(columns[0]), int(columns[-1]) + 1
         new_readers = set(visible[:, start:end].any(1).nonzero()[:, 0].tolist())
+        new_scores = len(new_readers) * (end - start)
         if ranges:
-            last_start, last_end = ranges[-1]
-            apart = len(readers) * (last_end - last_start) + len(new_readers) * (end - start)
-            together = len(readers | new_readers) * (end - last_start)
-            if together <= apart + overhead:
-                ranges[-1] = last_start, end
+            range_start, _ = ranges[-1]
+            scores = len(readers | new_readers) * (end - range_start)
+            wasted_scores = scores - needed_scores - new_scores
+            if wasted_scores <= overhead + _JOINING_SCORES * len(new_readers):
+                ranges[-1] = range_start, end
                 readers |= new_readers
+                needed_scores += new_scores
                 continue
         ranges.append((start, end))
-        readers = new_readers
+        readers, needed_scores = new_readers, new_scores
     return ranges
 
 
