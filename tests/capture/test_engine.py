@@ -52,6 +52,8 @@ def small_passes(monkeypatch):
     monkeypatch.setattr(Runtime, "pass_tokens", 96)
     monkeypatch.setattr("psc_capture.engine.fast_loop.MIN_SHARED_SCORES", 64)
     monkeypatch.setattr(runner, "_CPU_PRODUCT_OVERHEAD", 16)
+    monkeypatch.setattr("psc_capture.engine.shared_products._JOINING_SCORES", 0)
+    monkeypatch.setattr("psc_capture.engine.attention._KERNEL_QUERIES", 6)
     yield
     internal.unload_model()
 

@@ -11,6 +11,8 @@ from torch.nn.functional import scaled_dot_product_attention
 _HIDDEN = -1e30
 """Added to the score of a key that a query must not see. It is finite, so that a query that sees
 none of a set of keys gives that set no weight, and no NaN."""
+_KERNEL_QUERIES = 32
+"""The CPU's kernel takes so many queries at a time. Fewer repay copying the mask for each head."""
 _LARGEST_ROUNDED_SCORE = 32
 """A product in bfloat16 rounds any larger score too coarsely."""
 
@@ -56,29 +58,41 @@ def attend(
 ) -> Attended:
     """Attend, in one product for each key head, to keys and values `[keys, key heads, width]`."""
     count, heads, _ = queries.shape
-    key_heads = keys.shape[1]
-    group = heads // key_heads
-    # The heads that share their keys count as further queries.
-    folded = queries.transpose(0, 1).reshape(key_heads, group * count, -1)
+    # The heads that share their keys count as further queries: [key heads, group, queries, width].
+    grouped = queries.transpose(0, 1).unflatten(0, (keys.shape[1], -1))
     keys, values = keys.transpose(0, 1), values.transpose(0, 1)
     if _suits_cpu_kernel(keys, values, scoring):
-        # Unlike the public function, this one also returns the denominator.
-        output, log_total = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
-            folded[None],
-            keys[None],
-            values[None],
-            attn_mask=mask.repeat(group, 1),
-            scale=scoring["scale"],
-        )
+        output, log_total = _cpu_kernel(grouped, keys, values, mask, scoring["scale"])
     else:
 
         def multiply(dtype: torch.dtype) -> torch.Tensor:
-            scores = (folded.to(dtype) * scoring["scale"]) @ keys.to(dtype).mT
+            scores = (grouped.flatten(1, 2).to(dtype) * scoring["scale"]) @ keys.to(dtype).mT
             return scores.view(heads, count, -1)
 
         weights, log_total = softmax_of(multiply, values, mask, scoring)
-        output = weights.view(key_heads, group * count, -1) @ values
+        output = weights.view(len(keys), -1, weights.shape[-1]) @ values
     return output.reshape(heads, count, -1).transpose(0, 1), log_total.reshape(heads, count).T
+
+
+def _cpu_kernel(
+    grouped: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    mask: torch.Tensor,
+    scale: float,
+) -> Attended:
+    """What torch's public function calls on a CPU. Only this also returns the denominator."""
+    _, group, count, _ = grouped.shape
+    if count < _KERNEL_QUERIES:
+        grouped, mask = grouped.flatten(1, 2)[:, None], mask.repeat(group, 1)
+    return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+        grouped, _for_group(keys, grouped), _for_group(values, grouped), attn_mask=mask, scale=scale
+    )
+
+
+def _for_group(states: torch.Tensor, grouped: torch.Tensor) -> torch.Tensor:
+    """A view of `[key heads, keys, width]` in which each head of a group has its own."""
+    return states[:, None].expand(-1, grouped.shape[1], -1, -1)
 
 
 def _suits_cpu_kernel(keys: torch.Tensor, values: torch.Tensor, scoring: Scoring) -> bool:
@@ -151,7 +165,6 @@ def attend_to_all(
         return with_sinks(attend(queries, keys, values, mask, scoring), scoring)
     # With a mask, the fused kernels take no grouped heads. So each key head is a batch of its own.
     grouped = queries.transpose(0, 1).unflatten(0, (keys.shape[1], -1))
-    keys = keys.transpose(0, 1)[:, None].expand(-1, grouped.shape[1], -1, -1)
-    values = values.transpose(0, 1)[:, None].expand(-1, grouped.shape[1], -1, -1)
+    keys, values = (_for_group(states.transpose(0, 1), grouped) for states in (keys, values))
     output = scaled_dot_product_attention(grouped, keys, values, mask == 0, scale=scoring["scale"])
     return output.flatten(0, 1).transpose(0, 1)

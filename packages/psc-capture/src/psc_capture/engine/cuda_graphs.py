@@ -14,7 +14,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from psc_capture.engine.decode import Step
 
-_REPEATS_BEFORE_RECORDING = 3
+_REPEATS_BEFORE_RECORDING = 6
+"""Recording takes as long as several steps, and the first steps also warm the kernels up."""
 
 
 class StepRecorder:

@@ -40,7 +40,7 @@ class OwnForward(Network):
         self._windows = layer_windows(config)
         # In transformers 4, this implementation leaves a soft cap out.
         self._caps_scores = config._attn_implementation != "sdpa"
-        configs = [getattr(part, "config", None) for part in self._module.modules()]
+        configs: list[Any] = [getattr(part, "config", None) for part in self._module.modules()]
         self._configs = {
             id(config): config for config in configs if hasattr(config, "_attn_implementation")
         }
