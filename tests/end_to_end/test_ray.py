@@ -52,7 +52,14 @@ def test_ray_writes_what_one_process_does_although_a_worker_is_killed(
     decode(
         store, "continuation", tmp_path / "predictions-here.jsonl", options={"max_new_tokens": 8}
     )
-    for name in ("corpus", "predictions"):
+    decode(
+        store,
+        "regenerated",
+        tmp_path / "regenerated-here.jsonl",
+        options={"max_new_tokens": 8},
+        samples=2,
+    )
+    for name in ("corpus", "predictions", "regenerated", "served-corpus", "served-predictions"):
         assert rows_of(tmp_path / f"{name}.jsonl") == rows_of(tmp_path / f"{name}-here.jsonl")
     there = Store(tmp_path / "store")
     assert there.rows().drop_columns(["shard", "row"]) == store.rows().drop_columns(

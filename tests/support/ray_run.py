@@ -1,5 +1,7 @@
 """Generates, captures and decodes on a two-worker Ray cluster, one of which is killed mid-capture.
 
+It also has the workers ask a scripted server, and then asks that from this process alone.
+
 Run as `python ray_run.py MODEL CORPUS`, in a network namespace that has only loopback.
 """
 
@@ -8,7 +10,9 @@ import time
 from pathlib import Path
 from threading import Thread
 
+from completions_server import completions_server
 from ray.cluster_utils import Cluster
+from transformers import AutoTokenizer
 
 import psc_capture
 from psc_core import Workers, decode
@@ -32,6 +36,17 @@ def kill_a_worker():
     cluster.remove_node(nodes[0], allow_graceful=False)
 
 
+def echo(request):
+    """Tokens that depend on the prompt and the seed."""
+    return [*request["prompt"][-5:], 2 + request["seed"] % 250]
+
+
+def ask_server(address, place, workers):
+    flags = {"samples": 3, "api_base": address, "workers": workers}
+    psc_capture.generate(corpus, model, f"served-corpus{place}.jsonl", **flags)
+    decode("store", "regenerated", f"served-predictions{place}.jsonl", **flags)
+
+
 try:
     workers = Workers(ray=cluster.address, part_size=8)
     psc_capture.generate(corpus, model, "corpus.jsonl", max_new_tokens=8, workers=workers)
@@ -44,5 +59,17 @@ try:
     decode(
         "store", "continuation", "predictions.jsonl", options={"max_new_tokens": 8}, workers=workers
     )
+    decode(
+        "store",
+        "regenerated",
+        "regenerated.jsonl",
+        options={"max_new_tokens": 8},
+        samples=2,
+        workers=workers,
+    )
+    words = AutoTokenizer.from_pretrained(model)
+    with completions_server(echo, words, {"id": model}) as (address, _):
+        ask_server(address, "", workers)
+        ask_server(address, "-here", Workers())
 finally:
     cluster.shutdown()
