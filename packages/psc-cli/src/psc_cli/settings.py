@@ -30,6 +30,8 @@ class RunStudy(Settings):
     """Start from this corpus."""
     device: str | None = None
     """Run every model here, such as cpu, mps or cuda:0. By default, on a GPU if there is one."""
+    api_base: Annotated[str | None, Flag(metavar="URL")] = None
+    """Let the server at this address write all that needs no activations."""
     dry_run: bool = False
     """Only print the stages, their disk use, and which of them are current."""
     redo: Annotated[Sequence[str], Flag(metavar="STAGE")] = ()

@@ -23,6 +23,12 @@ def has_contest(study: Study) -> bool:
     return bool(study.maps) or any(map(_may_read_activations, decoders))
 
 
+def can_use_server(table: Table) -> bool:
+    """Return whether a study's server writes for a decoder, as for one that needs no weights."""
+    is_trained = internal.is_trained("decoder", table["decoder"])
+    return not (is_trained or _may_read_activations(table["decoder"]))
+
+
 def _may_read_activations(decoder: str) -> bool:
     """Judge by the decoder's class, since its checkpoint may not exist yet."""
     factory = plugins().find("decoder", decoder).load()

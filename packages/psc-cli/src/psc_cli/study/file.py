@@ -34,6 +34,9 @@ class Study(BaseModel):
     model: str
     model_options: Table = {}
     """Such as `dtype` and `remote`, for every stage that runs the model."""
+    api_base: str | None = None
+    """A server, for every stage that has the model write and needs no activations."""
+    concurrency: PositiveInt | None = None
     seed: int = 0
     folds: PositiveInt | None = None
     against: str | None = None
@@ -124,6 +127,8 @@ def _checked(table: Table, place: str) -> Study:
             raise PscError(f"{place}: contest must be a table, true or false.") from None
         key = ".".join(str(part) for part in fault["loc"])
         raise PscError(f"{place}: {key}: {fault['msg']}.") from None
+    if study.concurrency and study.api_base is None:
+        raise PscError(f"{place}: concurrency cannot take effect without api_base.")
     study.decoders = expand_series(study.decoders, place)
     has_asked_for_contest = study.contest not in (None, False)
     if not (study.decoders or study.maps or study.stages or study.runs or has_asked_for_contest):

@@ -7,14 +7,16 @@ from typing import Any
 
 from psc_cli.runner.history import History
 from psc_cli.runner.step import Step
-from psc_cli.study.decoders import AUTO, choose_split, has_contest
+from psc_cli.study.decoders import AUTO, can_use_server, choose_split, has_contest
 from psc_cli.study.file import BUILT_IN, SOURCES, VERDICT_KEYS, Study, Table
 from psc_cli.study.paths import StudyFolder
 from psc_cli.study.results import report_step, scoring_step
+from psc_cli.study.server import SERVER_KEYS, served, with_server
 from psc_core import ModelSpec, internal, kit, plugins
 
 STAGES_WITH_OPPONENTS = ("contest", "forecast")
-_KEYS_OF_CORPUS = {"model", "model_options", "seed", *SOURCES, "write_prompts", "generate"}
+_KEYS_OF_MODEL = {"model", "model_options", "seed", *SERVER_KEYS}
+_KEYS_OF_CORPUS = _KEYS_OF_MODEL | {*SOURCES, "write_prompts", "generate"}
 _KEYS_OF_STORE = _KEYS_OF_CORPUS | {"capture"}
 _KEYS_OF_CONTEST = _KEYS_OF_STORE | {"contest", "folds", "against", "within", "hide"}
 
@@ -86,6 +88,7 @@ class Run:
         return steps
 
     def _writing_step(self, stage: str, files: Table, table: Table) -> Step:
+        table = with_server(table, self.study)
         return Step.of(stage, files, self._model_flags(table), {"seed": self.study.seed}, table)
 
     def _capture_step(self, *tables: Table) -> Step:
@@ -155,7 +158,11 @@ class Run:
                     raise kit.unknown(key, name, fits)
                 options["checkpoint"] = Path(fits[name].settings.output)
             flags["options"] = decoder_options(flags["decoder"], options, self.study.sampling)
+            if can_use_server(table):
+                flags = with_server(flags, self.study)
             shared = [self._store_flags(), self.study.model_options]
+            if flags.get("api_base"):
+                shared = [self._store_flags() | {"model": served(replace(self._model, name=""))}]
             steps.append(Step.of("decode", *shared, flags, output=files[label]))
         return steps
 
@@ -180,8 +187,13 @@ class Run:
             flags = dict(table)
             stage = flags.pop("stage", label)
             offered["output"] = self._folders.run / label
-            field_names = {field.name for field in fields(plugins().find("stage", stage).load())}
+            settings_class = plugins().find("stage", stage).load()
+            field_names = {field.name for field in fields(settings_class)}
             taken = {key: value for key, value in offered.items() if key in field_names}
+            if issubclass(settings_class, kit.Serving):
+                flags = with_server(flags, self.study)
+                if flags.get("api_base") and "model" in taken:
+                    taken["model"] = served(self._model)
             shared = self._usable_flags(Step.of(stage, taken, flags))
             step = Step.of(stage, taken, shared, flags)
             steps.append(replace(step, is_shown=True))

@@ -109,4 +109,6 @@ def _overrides(settings: RunStudy) -> Table:
         raise PscError("A study starts from one of --chunks, --prompts and --corpus.")
     if settings.device:
         overrides["model_options"] = {"device": settings.device}
+    if settings.api_base:
+        overrides["api_base"] = settings.api_base
     return overrides

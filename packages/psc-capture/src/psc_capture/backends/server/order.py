@@ -10,7 +10,8 @@ MIN_SHARED_PREFIX = 64
 class Turn(NamedTuple):
     """One prompt's place in the order."""
 
-    index: int
+    request: int
+    """The prompt's index among those that were given."""
     leads: bool
     """Whether it brings a long prefix that the next prompts share, and so is read ahead of them."""
     follows: bool
