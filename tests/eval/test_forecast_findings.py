@@ -103,6 +103,12 @@ def matches(responses, boundaries):
     return example_rows(~np.isnan(ahead), boundaries, ahead=ahead)
 
 
+def test_the_answer_says_if_the_reasoning_was_written_before_it(evaluated, db, coins):
+    table = example_rows(coins), readers(coins, coins)
+    evaluated(*table, whole_response=True, follows_reasoning=True)
+    assert "Yes. After the reasoning, which may already show it" in said(db)
+
+
 def test_the_position_alone_shows_nothing_early(evaluated, db, noise):
     examples = matches(150, 12)
     forecast = noise(size=len(examples)) - examples["paragraph"].to_numpy()

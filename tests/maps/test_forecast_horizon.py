@@ -111,6 +111,7 @@ def test_the_outcomes_are_those_of_the_same_responses_uncut(capture, smollm3, op
         used = {name for name, value in values.items() if value is not None}
         assert all(values[name] == true_values[name] for name in used)
         assert outcomes.withheld is None
+        assert outcomes.follows_reasoning == bool(opening)
         assert outcomes.like_positions == (target in ("matches:Wait", r"matches:no\.$"))
 
         # The used boundaries are exactly those up to some position, however a response went on.

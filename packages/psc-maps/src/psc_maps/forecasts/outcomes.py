@@ -33,6 +33,8 @@ class Outcomes:
     is_held_out: list[bool] = field(default_factory=list)
     whole_response: bool
     """Whether the target has one value for a whole response or conversation."""
+    follows_reasoning: bool
+    """Whether reasoning was written before the first boundary of any response."""
     horizon: int | None
     """Within how many tokens the target is asked, if not to the response's end."""
     like_positions: bool
@@ -104,6 +106,7 @@ class _Reading:
         outcomes = Outcomes(
             written=self._span.written,
             whole_response=self._whole_response,
+            follows_reasoning=any(response.follows_reasoning for response in self._responses),
             horizon=horizon,
             like_positions=bool(horizon and built_in and built_in.nears_with_position),
         )
@@ -169,7 +172,7 @@ class _Reading:
         unreached = self._source.store.manifest.counts.get("cut_before_any_boundary")
         if unreached:
             yield f"{unreached:,} more responses were cut off before their first boundary."
-        if self._whole_response and any(response.follows_reasoning for response in self._responses):
+        if self._whole_response and outcomes.follows_reasoning:
             yield (
                 "The first boundary comes after the reasoning, which may have settled the target. "
                 "To forecast from before it, capture with --section all."

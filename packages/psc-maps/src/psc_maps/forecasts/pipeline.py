@@ -153,6 +153,7 @@ def _facts_for_report(question: Question, opponents: internal.Opponents) -> dict
         "event": question.event,
         "groups": question.splitting.group_counts(),
         "whole_response": question.is_of_whole_response,
+        "follows_reasoning": question.follows_reasoning,
         "horizon": question.horizon,
         "like_positions": question.needs_like_positions,
         "within": label_column(question.within, question) if question.within else None,

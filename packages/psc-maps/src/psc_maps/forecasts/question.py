@@ -36,6 +36,7 @@ class Question:
     classes: list[str]
     """Empty if the target is a number."""
     is_of_whole_response: bool
+    follows_reasoning: bool
     horizon: int | None
     needs_like_positions: bool
     """Whether only boundaries equally far into their responses may be compared."""
@@ -154,6 +155,7 @@ def read_question(settings: FitForecast) -> Question:
         event=target.built_in.event if target.built_in else RESPONSE_END,
         classes=encoded.classes,
         is_of_whole_response=outcomes.whole_response,
+        follows_reasoning=outcomes.follows_reasoning,
         horizon=outcomes.horizon,
         needs_like_positions=outcomes.like_positions,
         within=within,

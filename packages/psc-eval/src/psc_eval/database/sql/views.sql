@@ -335,7 +335,7 @@ SELECT other_run, target, method AS reader, metric, n, value AS difference, ci_l
 FROM _contrasts
 WHERE kind = 'forecast' AND other_run IS NOT NULL;
 
--- Each layer, or other set of `features`, at its best penalty. This is of the validation split.
+-- Each layer, or other set of `features`, at its best penalty. This is on left-out groups.
 CREATE OR REPLACE VIEW forecast_tuning AS
 SELECT target, reader, features, layer, penalty, loss, metric, value, chosen, run FROM _tuning;
 

@@ -29,6 +29,8 @@ def readable(findings: ForecastFindings) -> str:
     parts = [verdict_in_words(finding)]
     if value.value is not None:
         place = "At the first boundary of a response, the"
+        if findings.settings.get("follows_reasoning"):
+            place = "After the reasoning, which may already show it, and before the answer, the"
         parts.append(
             f"{place if findings.settings.get('whole_response') else 'The'} "
             f"{metric_name(value.metric)} of the activations is {with_interval(value)}, "
