@@ -20,10 +20,13 @@ map-shuffled-across = { decoder = "map", map = "map", shuffle = "across" }
 
 
 @pytest.mark.slow
-def test_the_parascopes_beat_blank_and_regenerated_beats_both(psc):
+def test_the_parascopes_beat_blank_and_regenerated_beats_both(psc, real_peer):
     """On the real model and the whole corpus. Other tests run the other decoders, on a tiny one."""
     Path("quick.toml").write_text(STUDY)
-    assert "from the model's activations? Yes." in psc("run", "quick.toml").out
+    assert "openai-community/gpt2" in psc("run", "quick.toml").out
+    findings = query("runs/quick/results.duckdb", "FROM findings").set_index("question")
+    assert findings.loc["readable", "verdict"] == "yes"
+    assert findings["reason"].isna().all()
     sql = "SELECT ci_low FROM comparisons WHERE (decoder, other, metric) = (?, ?, 'cosine')"
     for parascope in ("continuation", "map"):
         for pair in ((parascope, "blank"), ("regenerated", parascope)):
