@@ -76,8 +76,8 @@ class ForecastMetric(Metric):
         chunks = [self._measure(outputs, weights) for weights in bootstrap.weights(self._used)]
         value = self.value(outputs)
         replicates = np.concatenate(chunks)
-        if self.formula == "spearman":
-            # Repeated groups make ties, and leave some folds few groups. Both shift the resamples.
+        if self.formula == "spearman" and self._used_strata.max() > 0:
+            # A resample leaves some strata few groups, and ranking within those shifts the result.
             replicates += value - np.nanmedian(replicates)
         return np.concatenate([[value], replicates])
 
