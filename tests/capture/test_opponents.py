@@ -218,6 +218,20 @@ def test_a_store_as_the_peer_is_matched_by_its_texts(captured, tmp_path, gpt2):
     assert opponent.indices.tolist() == [9, 10, 11, 6, 7, -1, 3, 4, 5, 0, 1, 2]
 
 
+def test_a_peers_store_with_few_layers_or_less_text_is_no_fair_opponent(tmp_path, llama, gpt2):
+    rows = responses()
+    briefed = [row | {"system": f"Think of number {n}."} for n, row in enumerate(rows)]
+    store = capture(tmp_path / "ours", llama, briefed)
+
+    def reason(name, rows, **settings):
+        other = capture(tmp_path / name, gpt2, rows, **settings)
+        return internal.open_opponents(store, str(other.path), None, HERE).missing.get("peer")
+
+    assert reason("alike", briefed) is None
+    assert "has not read all the text" in reason("unbriefed", rows)
+    assert "fewer of its model's layers" in reason("shallow", briefed, layers="0")
+
+
 def test_a_peers_store_keeps_the_boundary_before_a_unit_that_passes_its_context(tmp_path, llama):
     rows = [{"prompt": f"Go {n}", "completion": "The tide. " * 40**n} for n in range(2)]
     short = tiny.save_model(tmp_path / "short", seed=1, max_position_embeddings=64)

@@ -14,7 +14,7 @@ from psc_core.model.spec import ModelSpec
 from psc_core.registry.installed import plugins
 from psc_core.store.manifest import MANIFEST
 from psc_core.store.opponent_cache import RECIPE, OpponentCache
-from psc_core.store.peer_store import match_examples, require_peer_store
+from psc_core.store.peer_store import match_examples, require_peer_store, why_handicapped
 from psc_core.store.reader import Store
 
 OpponentRole = Literal["untrained", "peer"]
@@ -47,7 +47,7 @@ class Opponents:
     """The store's rows in the same order, with only the text that a reader of the text may see."""
     by_role: dict[OpponentRole, Opponent]
     missing: dict[OpponentRole, str] = field(default_factory=dict)
-    """Why a role has no opponent, in a sentence that says what to do."""
+    """Why a role has no fair opponent, in a sentence that says what to do."""
 
 
 class OpponentCapture(Protocol):
@@ -142,6 +142,9 @@ def open_opponents(
         missing["peer"] = "--against none left the peer out. Run it without that to get an answer."
     elif is_store(against):
         by_role["peer"] = _open_peer_store(store, Store(str(against)), hide, spec)
+        handicap = why_handicapped(visible, store, by_role["peer"].store)
+        if handicap:
+            missing["peer"] = handicap
     else:
         try:
             captured = _peer_cache(store, against, hide).open(write_peer)

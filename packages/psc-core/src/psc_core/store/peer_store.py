@@ -1,5 +1,6 @@
 """A peer that the user has captured: another model's store of the same corpus."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,6 +10,10 @@ from psc_core.base.errors import PscError
 from psc_core.io.digests import digest
 from psc_core.model.protocol import ModelInfo
 from psc_core.store.reader import Store
+
+_NEGLIGIBLE_SHARE = 0.05
+_MARKUP = re.compile(r"<[^<>\s]*>|\[/?[A-Z_]+\]")
+_ROLES = {"system", "developer", "user", "assistant", "model", "tool"}
 
 
 def is_same_model(first: ModelInfo, second: ModelInfo) -> bool:
@@ -84,3 +89,53 @@ def _boundaries(store: Store) -> Iterator[_Boundary]:
         for row in store.rows(columns, shards=[shard]).to_pylist():
             past = digest(row["example"], row["prompt"], row["previous"])
             yield _Boundary(past, row["reference"], row["cut_unit"])
+
+
+def why_handicapped(visible: Store, studied: Store, peer: Store) -> str | None:
+    """Return why a peer's store is no fair opponent, if it lacks layers or has read less text."""
+    if _share_of_layers(peer) < _share_of_layers(studied) / 2:
+        return (
+            f"{peer.path} holds far fewer of its model's layers than {studied.path} does. "
+            "Capture it without --layers, or give --against the model itself."
+        )
+    unread = _unread_words(visible, peer)
+    # What the peer lacks in every document, such as a template's own words, tells nothing.
+    lacked_everywhere = set.intersection(*unread.values()) if unread else set()
+    telling = {
+        document: words - lacked_everywhere
+        for document, words in unread.items()
+        if words - lacked_everywhere
+    }
+    if len(telling) <= _NEGLIGIBLE_SHARE * len(unread):
+        return None
+    document, words = next(iter(telling.items()))
+    return (
+        f"The model of {peer.path} has not read all the text, such as {min(words)!r} in "
+        f"{document}. Capture the same corpus with it, or give --against the model itself."
+    )
+
+
+def _share_of_layers(store: Store) -> float:
+    return sum(site.startswith("mlp.") for site in store.sites) / store.model.layers
+
+
+def _unread_words(visible: Store, peer: Store) -> dict[str, set[str]]:
+    """Return, for each document of both stores, the words before it that the peer has not read."""
+    read_by_peer = dict(_openings(peer))
+    return {
+        document: _words(opening) - _words(read_by_peer[document])
+        for document, opening in _openings(visible)
+        if document in read_by_peer
+    }
+
+
+def _openings(store: Store) -> Iterator[tuple[str, str]]:
+    """Yield each document's id, and its text before its first boundary."""
+    for shard in store.shards:
+        for example in store.examples(shard):
+            if example.paragraph == 0:
+                yield example.document, example.text[: example.seen]
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", _MARKUP.sub(" ", text))) - _ROLES
