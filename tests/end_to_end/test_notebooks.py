@@ -88,5 +88,5 @@ def test_the_notebook_runs_in_a_jupyter_kernel(tiny_hub, tmp_path):
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     html = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
-    assert "be read from the model" in html
+    assert "tell more than the text" in html
     assert (tmp_path / "runs/notebook/scores.pdf").read_bytes().startswith(b"%PDF")

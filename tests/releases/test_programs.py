@@ -224,5 +224,5 @@ def test_the_notebook_goes_from_chats_to_a_figure(manual, tmp_path):
     for cell in notebook["cells"]:
         if cell["cell_type"] == "code":
             exec("".join(cell["source"]), names)
-    assert "be read from the model" in names["results"]._repr_html_()
+    assert "tell more than the text" in names["results"]._repr_html_()
     assert Path("runs/notebook/scores.pdf").read_bytes().startswith(b"%PDF")
