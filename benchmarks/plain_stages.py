@@ -78,18 +78,24 @@ def capture(model: Any, documents: Sequence[TokenizedDocument]) -> list[torch.Te
             hooks.enter_context(module.register_forward_hook(keep))
         for document in documents:
             contributions.clear()
-            positions = [boundary.position for boundary in document.boundaries]
+            positions = _positions(document)
             model(torch.tensor([document.tokens], device=model.device))
             streams.append(torch.stack(contributions, 1).cumsum(1))
     return streams
 
 
+def _positions(document: TokenizedDocument) -> list[int]:
+    """Return the boundaries that a store keeps, with the one before a unit that was cut off."""
+    boundaries = [*document.boundaries, document.cut_unit]
+    return [boundary.position for boundary in boundaries if boundary]
+
+
 def needed_tokens(documents: Sequence[TokenizedDocument]) -> list[list[int]]:
     """Return the tokens of each document up to its last boundary."""
     return [
-        document.tokens[: document.boundaries[-1].position + 1]
+        document.tokens[: _positions(document)[-1] + 1]
         for document in documents
-        if document.boundaries
+        if _positions(document)
     ]
 
 

@@ -10,8 +10,8 @@ from psc_capture.engine.prompt_cache import PromptCache
 
 _STRETCH = 64
 """Products are put together from stretches of so many columns."""
-_JOINING_SCORES = 32
-"""Joining one more result into a row's softmax takes as long as so many scores."""
+_JOINING_SCORES = 128
+"""What one more product costs each of its rows, in scores: a smaller product, and a join."""
 
 
 class Product(TypedDict):
