@@ -11,7 +11,7 @@ import pytest
 
 import psc_capture
 from psc_capture.backends.server import completions
-from psc_capture.backends.server.order import turns
+from psc_capture.backends.server.order import sending_order
 from psc_core import (
     PscError,
     Request,
@@ -145,7 +145,7 @@ def test_a_shared_prefix_is_read_once_before_the_texts_that_share_it(served):
 
 def test_prompts_that_share_only_a_system_message_wait_for_it_once():
     system = [7] * 100
-    order = list(turns([[*system, 1, 1], [9, 9], [*system, 2, 2], [*system, 3, 3], [5]]))
+    order = list(sending_order([[*system, 1, 1], [9, 9], [*system, 2, 2], [*system, 3, 3], [5]]))
     assert order == [
         (1, False, False),
         (3, True, True),

@@ -14,12 +14,13 @@ from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import StandardScaler
 
 from psc_core import Context, PscError, internal
+from psc_core.internal import folds_of_examples
 from psc_maps.readers import blocks, leave_out, solvers, tf_idf, words
 from psc_maps.readers.blocks import block_of
 from psc_maps.readers.calibration import calibrate
-from psc_maps.readers.folds import Folds
+from psc_maps.readers.folds import FoldFitter
 from psc_maps.readers.outliers import without_outliers
-from psc_maps.readers.problem import Problem, cross_validation_folds
+from psc_maps.readers.problem import Problem
 from psc_maps.readers.search import Term
 from psc_maps.readers.tokens import Tokens
 from psc_maps.ridge.path import ridge_path
@@ -28,7 +29,7 @@ from psc_maps.ridge.path import ridge_path
 def problem_of(targets, groups=None, **fields):
     targets = targets.reshape(len(targets), -1).astype(float)
     groups = (np.arange(len(targets)) if groups is None else groups).astype(str)
-    defaults = {"weights": np.ones(len(targets)), "folds": cross_validation_folds(groups, 5)}
+    defaults = {"weights": np.ones(len(targets)), "folds": folds_of_examples(groups, 5)}
     indices = np.arange(len(targets))
     return Problem(indices=indices, targets=targets, groups=groups, **defaults | fields)
 
@@ -39,7 +40,7 @@ def block(matrix, name=""):
 
 def tuned(problem, *matrices):
     """Return the folds, and each one's mixture of the matrices."""
-    folds = Folds(problem, with_everything=False)
+    folds = FoldFitter(problem, with_everything=False)
     mixtures = [training.copying() for training in folds.training_sets]
     for matrix in matrices:
         mixtures = list(folds.extend("test", mixtures, [lambda matrix=matrix: block(matrix)]))
@@ -213,7 +214,7 @@ def test_calibration_agrees_with_a_logistic_regression_and_never_reverses_a_rank
 def test_the_tuning_table_gives_scikit_learns_auroc():
     generator = np.random.default_rng(0)
     truths = generator.random(80) < 0.3
-    folds = Folds(problem_of(truths, classes=2), with_everything=True)
+    folds = FoldFitter(problem_of(truths, classes=2), with_everything=True)
     everything = folds.training_sets[-1]
     scores = generator.normal(size=(80, 1)) + truths[:, None]
     measured = everything.measure(everything.blank.errors - scores)

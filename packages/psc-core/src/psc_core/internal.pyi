@@ -134,6 +134,7 @@ from .io.tensors import shard_file as shard_file
 
 # Folds and opponents
 from .corpus.folds import FOLDS as FOLDS
+from .corpus.folds import folds_of_examples as folds_of_examples
 from .corpus.folds import folds_of_groups as folds_of_groups
 from .store.folds import affords_folds as affords_folds
 from .store.leaks import find_leak as find_leak

@@ -7,7 +7,7 @@ from typing import Any
 
 from psc_cli.runner.execute import run_steps
 from psc_cli.runner.step import Step
-from psc_cli.study.layout import decoder_options
+from psc_cli.study.decoders import decoder_options
 from psc_cli.study.results import report_step, scoring_step
 from psc_core import ModelSpec, PscError, internal, kit
 

@@ -1,12 +1,13 @@
-"""What follows from a study's decoders: which examples they get, and whether there is a contest."""
+"""What follows from a study's decoders: their options and examples, and the need of a contest."""
 
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from psc_cli.plugin import OUR_PACKAGES
 from psc_cli.runner.step import Step
 from psc_cli.study.file import Study, Table
-from psc_core import PscError, internal, plugins
+from psc_core import PscError, internal, kit, plugins
 
 AUTO = "auto"
 """The `split` that has `psc decode` take every example of a store with cross-validated maps."""
@@ -78,3 +79,11 @@ def _is_of_test_split(file: Path) -> bool:
     except PscError:
         return False  # The step that would write the file reports it.
     return header is not None and header.settings.get("split", "test") == "test"
+
+
+def decoder_options(decoder: str, given: Mapping[str, Any], shared: Mapping[str, Any]) -> Table:
+    """Return a decoder's options, checked, with those of `shared` that it has a parameter for."""
+    parameters = internal.option_parameters("decoder", decoder)
+    options = {key: value for key, value in shared.items() if key in parameters} | dict(given)
+    kit.Recipe.of("decoder", decoder, options)  # It raises for a wrong option.
+    return options

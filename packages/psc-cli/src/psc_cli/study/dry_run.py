@@ -11,7 +11,8 @@ from rich.filesize import decimal
 from psc_cli.runner.step import Step
 from psc_cli.study.built_in_prompts import built_in_prompts
 from psc_cli.study.file import BUILT_IN
-from psc_cli.study.layout import STAGES_WITH_OPPONENTS, Layout, Run
+from psc_cli.study.layout import STAGES_WITH_OPPONENTS, Layout
+from psc_cli.study.run_steps import Run
 from psc_core import Division, Document, ModelSpec, PscError, internal, kit, load_model, read_corpus
 
 _TOKENS_PER_UNIT = {"paragraph": 44, "line": 30, "sentence": 20}

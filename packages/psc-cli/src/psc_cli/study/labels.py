@@ -7,7 +7,7 @@ from pathlib import Path
 
 from psc_cli.study.built_in_prompts import built_in_prompts
 from psc_cli.study.file import BUILT_IN, Study
-from psc_cli.study.layout import Run
+from psc_cli.study.run_steps import Run
 from psc_core import internal
 
 

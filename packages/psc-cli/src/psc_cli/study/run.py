@@ -13,7 +13,8 @@ from psc_cli.study.built_in_prompts import write_built_in_prompts
 from psc_cli.study.dry_run import print_steps
 from psc_cli.study.file import BUILT_IN, SOURCES, Table, folder_of, load_runs
 from psc_cli.study.labels import check_labels
-from psc_cli.study.layout import STAGES_WITH_OPPONENTS, Layout, Run, last_ran_a_study
+from psc_cli.study.layout import STAGES_WITH_OPPONENTS, Layout, last_ran_a_study
+from psc_cli.study.run_steps import Run
 from psc_core import PscError, kit
 
 

@@ -27,7 +27,7 @@ class RowKeys:
     """What its column `group` has."""
 
 
-class Placement(NamedTuple):
+class Membership(NamedTuple):
     """Where one row belongs."""
 
     group: str
@@ -73,7 +73,7 @@ class GroupColumn:
         return [name for name in names.values() if name is not None]
 
 
-def place_rows(rows: Sequence[RowKeys], column: GroupColumn | None) -> list[Placement]:
+def group_rows(rows: Sequence[RowKeys], column: GroupColumn | None) -> list[Membership]:
     """The group of each row, and how many of its responses are shots."""
     values = column.values() if column else _in_one_spelling([row.group for row in rows])
     stems = [row.id.partition("~")[0] for row in rows]
@@ -95,7 +95,7 @@ def place_rows(rows: Sequence[RowKeys], column: GroupColumn | None) -> list[Plac
     else:
         derived = find_groups(zip(ids, prompts, strict=True))
         groups = [value or name for value, name in zip(values, derived, strict=True)]
-    return list(map(Placement, groups, shot_responses))
+    return list(map(Membership, groups, shot_responses))
 
 
 def _in_one_spelling(names: list[str]) -> list[str]:

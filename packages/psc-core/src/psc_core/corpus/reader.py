@@ -13,7 +13,7 @@ import pyarrow as pa
 from psc_core.base.errors import PscError
 from psc_core.corpus.document import Document
 from psc_core.corpus.finish_reasons import FINISH_FIELDS
-from psc_core.corpus.grouping import GroupColumn, Placement, RowKeys, place_rows
+from psc_core.corpus.grouping import GroupColumn, Membership, RowKeys, group_rows
 from psc_core.corpus.labels import RESULT_COLUMNS, Labels
 from psc_core.corpus.messages import REASONING_FIELDS
 from psc_core.corpus.rows import PSC_COLUMNS, RowReader
@@ -96,7 +96,7 @@ class Corpus:
             self._labels = Labels(self.path, columns, RESULT_COLUMNS - set(stored_labels))
 
     @cached_property
-    def _placements(self) -> list[Placement]:
+    def _memberships(self) -> list[Membership]:
         """Where each row belongs. This first pass also finds any bad row, and the labels' types."""
         rows = []
         for row in self._parsed_rows(shots=repeat(0)):
@@ -114,17 +114,17 @@ class Corpus:
                 group=last.group,
             )
             rows.append(keys)
-        return place_rows(rows, self._group_column)
+        return group_rows(rows, self._group_column)
 
     @property
     def labels(self) -> Labels:
-        _ = self._placements  # The first pass learns them.
+        _ = self._memberships  # The first pass learns them.
         return self._labels
 
     def remarks(self) -> list[str]:
         """What the user should know of how the rows were grouped."""
         remarks = []
-        with_shots = sum(placement.shots > 0 for placement in self._placements)
+        with_shots = sum(membership.shots > 0 for membership in self._memberships)
         if with_shots:
             remarks.append(
                 f"{with_shots:,} conversations open with exchanges that many of them share. Those "
@@ -133,7 +133,7 @@ class Corpus:
             )
         if self._group_column:
             values = len(set(self._group_column.values()))
-            groups = len({placement.group for placement in self._placements})
+            groups = len({membership.group for membership in self._memberships})
             if groups < values:
                 remarks.append(
                     f"The {values:,} values of {self._group_column.name!r} make {groups:,} groups, "
@@ -142,11 +142,11 @@ class Corpus:
         return remarks
 
     def __iter__(self) -> Iterator[list[Document]]:
-        shots = (0 if self._prompts else placement.shots for placement in self._placements)
-        for placement, row in zip(self._placements, self._parsed_rows(shots), strict=True):
+        shots = (0 if self._prompts else membership.shots for membership in self._memberships)
+        for membership, row in zip(self._memberships, self._parsed_rows(shots), strict=True):
             shared: Row = {"labels": self._labels.of(row.cells)}
             if not self._prompts:  # `psc generate` passes on only the groups that were given.
-                shared["group"] = placement.group
+                shared["group"] = membership.group
             yield [
                 document.model_copy(update=shared | {"id": document_id})
                 for document, document_id in zip(row.documents, row.ids, strict=True)

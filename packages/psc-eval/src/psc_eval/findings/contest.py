@@ -5,12 +5,17 @@ from functools import cached_property
 from psc_eval.findings.finding import Finding, Question, judge, withhold
 from psc_eval.findings.run_results import RunMethod, RunResults
 from psc_eval.statistics.estimate import Estimate
+from psc_eval.statistics.readers import COPY_READER, JOINT_READER, MAIN_READER, TEXT_READER
 
-ALONE = "activations"
-JOINT = "both"
-TEXT = "text"
-COPY = "previous"
-_ORDER = (JOINT, "text+peer", "text+untrained", TEXT, COPY, ALONE, "shuffled")
+_ORDER = (
+    JOINT_READER,
+    "text+peer",
+    "text+untrained",
+    TEXT_READER,
+    COPY_READER,
+    MAIN_READER,
+    "shuffled",
+)
 _NO_CONTEST = (
     "This run has no contest. Make one with `psc contest STORE -o contest.parquet`, and add it "
     "with `psc eval contest.parquet`."
@@ -51,14 +56,16 @@ class ContestFindings:
         return contrasts[0] if contrasts else None
 
     def readable(self) -> Finding:
-        return self._judge(Question.READABLE, ALONE, "shuffled")
+        return self._judge(Question.READABLE, MAIN_READER, "shuffled")
 
     def beyond_text(self) -> Finding:
         """Judge the joint reader against the untrained model's, and against the text alone."""
-        return self._judge(Question.BEYOND_TEXT, JOINT, "untrained", also_against=TEXT)
+        return self._judge(
+            Question.BEYOND_TEXT, JOINT_READER, "untrained", also_against=TEXT_READER
+        )
 
     def beyond_peer(self) -> Finding:
-        return self._judge(Question.BEYOND_PEER, JOINT, "peer")
+        return self._judge(Question.BEYOND_PEER, JOINT_READER, "peer")
 
     def _judge(self, question: Question, reader: str, role: str, also_against: str = "") -> Finding:
         if not self.means:
@@ -78,7 +85,9 @@ class ContestFindings:
         """Return the copy of the previous unit minus the best other reader, if it beats all."""
         if self.flaws:
             return None
-        contrasts = [self.contrast(COPY, other) for other in self.readers if other != COPY]
+        contrasts = [
+            self.contrast(COPY_READER, other) for other in self.readers if other != COPY_READER
+        ]
         return least_lead([contrast for contrast in contrasts if contrast])
 
 

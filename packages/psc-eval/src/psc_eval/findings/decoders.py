@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, floor
 
-from psc_eval.findings.contest import COPY, ContestFindings, least_lead
+from psc_eval.findings.contest import ContestFindings, least_lead
 from psc_eval.findings.finding import Finding, Question, after, in_order, judge, withhold
 from psc_eval.findings.run_results import OFF_CURVE, RunResults
 from psc_eval.statistics.estimate import Estimate
+from psc_eval.statistics.readers import COPY_READER
 
 _MOST_CHEATS_TO_ADD = 4
 
@@ -175,7 +176,9 @@ class DecoderFindings:
         results = self.results
         readers = [*self.candidates, *results.with_role("joint")]
         for name in results.with_role("text"):
-            if (results.decoders[name].family or name) == COPY and results.measures_closeness:
+            if (
+                results.decoders[name].family or name
+            ) == COPY_READER and results.measures_closeness:
                 contrasts = (results.contrasts.get((name, reader)) for reader in readers)
                 return least_lead([contrast for contrast in contrasts if contrast])
         return None

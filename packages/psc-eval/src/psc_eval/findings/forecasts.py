@@ -15,10 +15,10 @@ from psc_eval.findings.old_formats import withheld_from_old_forecast
 from psc_eval.findings.run_results import RunResults
 from psc_eval.findings.steering import SteeringEffect, steering_effect
 from psc_eval.statistics.estimate import Estimate
-from psc_eval.statistics.forecast_table import CHANCE, JOINT_READER, MAIN_READER, leading_formula
+from psc_eval.statistics.forecast_table import CHANCE, leading_formula
 from psc_eval.statistics.forecasts import PROMPT, Part, calibration
+from psc_eval.statistics.readers import JOINT_READER, MAIN_READER, TEXT_READER
 
-TEXT_READER = "text"
 READER_ORDER = (
     *(MAIN_READER, JOINT_READER, TEXT_READER, "text+untrained", "text+peer", "against"),
     *("words", "context", "position"),

@@ -12,12 +12,12 @@ from typing import Any
 from psc_core.internal import Row
 from psc_core.kit import printable
 from psc_eval.database.queries import fetch
-from psc_eval.findings.forecasts import TEXT_READER, ForecastFindings, forecast_error
+from psc_eval.findings.forecasts import ForecastFindings, forecast_error
 from psc_eval.findings.run_results import OFF_CURVE, RunResults
 from psc_eval.report.environment import as_json
 from psc_eval.report.names import descriptions, metric_meaning
 from psc_eval.report.wording import number
-from psc_eval.statistics.forecast_table import MAIN_READER
+from psc_eval.statistics.readers import MAIN_READER, TEXT_READER
 
 # The most characters that are shown of each kind of text.
 _UNIT_LENGTH = 4000

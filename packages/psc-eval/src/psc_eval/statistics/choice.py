@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from psc_core.internal import folds_of_groups
+from psc_core.internal import folds_of_examples
 from psc_eval.statistics.bootstrap import Bootstrap
 from psc_eval.statistics.comparison import Comparison, Metric
 from psc_eval.statistics.estimate import Estimate
@@ -130,7 +130,7 @@ def _range(rows: pd.DataFrame, metric: Metric) -> Estimate:
 
 def _chosen_by_other_folds(rows: pd.DataFrame, highest: bool) -> np.ndarray:
     """Return the mask of the rows whose candidate is the best on the folds other than theirs."""
-    folds = rows["group"].map(folds_of_groups(rows["group"])).to_numpy()
+    folds = folds_of_examples(rows["group"].tolist())
     chosen = np.zeros(len(rows), bool)
     for fold in np.unique(folds):
         in_fold = folds == fold

@@ -15,9 +15,6 @@ from psc_eval.statistics.comparison import Comparison
 from psc_eval.statistics.forecast_metric import ForecastMetric
 from psc_eval.statistics.strata import like_positions, strata_of
 
-MAIN_READER = "activations"
-"""The reader whose forecast is saved."""
-JOINT_READER = "both"
 CHANCE = "chance"
 """The name under which a flat forecast is compared. Of several classes, it names the commonest."""
 _BINS = 8

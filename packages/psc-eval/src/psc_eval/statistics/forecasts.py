@@ -12,7 +12,8 @@ from psc_eval.statistics.comparison import Comparison
 from psc_eval.statistics.confounds import LabelsAlone
 from psc_eval.statistics.estimate import Estimate
 from psc_eval.statistics.forecast_metric import CHANCE_LEVELS
-from psc_eval.statistics.forecast_table import CHANCE, JOINT_READER, MAIN_READER, ForecastTable
+from psc_eval.statistics.forecast_table import CHANCE, ForecastTable
+from psc_eval.statistics.readers import JOINT_READER, MAIN_READER
 from psc_eval.statistics.strata import strata_of, varies_within
 
 NEGATIVES_FOR_RECALL = 300

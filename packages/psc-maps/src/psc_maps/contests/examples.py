@@ -6,7 +6,7 @@ import numpy as np
 
 from psc_core import Store, internal
 from psc_maps.contests.settings import Contest
-from psc_maps.readers.problem import NEVER_SCORED, cross_validation_folds, shared_with_opponents
+from psc_maps.readers.problem import NEVER_SCORED, shared_with_opponents
 
 _GROUPS_PER_FOLD = 2
 
@@ -35,7 +35,7 @@ def choose_examples(
     if settings.folds == 1:
         folds = np.where(rows["split"].to_numpy() == "test", 0, NEVER_SCORED)
     else:
-        folds = cross_validation_folds(groups, settings.folds)
+        folds = internal.folds_of_examples(groups, settings.folds)
     return ContestExamples(indices, groups, folds)
 
 

@@ -14,6 +14,7 @@ from psc_maps.contests.shuffle import NO_DONOR, choose_donors
 from psc_maps.contests.table import ContestTable, Entry, name_in_table
 from psc_maps.features.context import CONTEXT_VECTORS
 from psc_maps.features.embeddings import Embeddings
+from psc_maps.features.locations import shards_and_rows
 from psc_maps.forecasts.labels import require_label
 from psc_maps.readers.choice import reader_recipes
 from psc_maps.readers.fitting import fit_readers
@@ -131,14 +132,11 @@ def _embed(job: _Job, visible: Store, indices: np.ndarray) -> tuple[kit.Floats, 
     recipe = encoder_recipe(job.encoder)
     autoencoder = recipe.build_on(job.spec.device)
     identity = encoder_identity(autoencoder, recipe)
-    targets = Embeddings(job.store, autoencoder, identity, 0).targets(*_places(job.store, indices))
-    embeddings = Embeddings(visible, autoencoder, identity, len(CONTEXT_VECTORS))
-    return targets, embeddings.context(*_places(visible, indices))
-
-
-def _places(store: Store, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    rows = store.rows(["shard", "row"]).take(indices)
-    return rows["shard"].to_numpy(), rows["row"].to_numpy()
+    of_references = Embeddings(job.store, autoencoder, identity, context_vectors=0)
+    targets = of_references.targets(*shards_and_rows(job.store, indices))
+    of_visible_text = Embeddings(visible, autoencoder, identity, len(CONTEXT_VECTORS))
+    contexts = of_visible_text.context(*shards_and_rows(visible, indices))
+    return targets, contexts
 
 
 def _fit(

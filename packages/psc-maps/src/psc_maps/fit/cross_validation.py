@@ -54,17 +54,12 @@ def plan_cross_validation(
         return None
     try:
         plan = _divide(store, internal.FOLDS, training.limit)
-        _require_memory(plan, len(plan.learnt), allowed_bytes(settings.memory, device))
+        widest_gram = len(plan.learnt)
+        _require_memory(plan, widest_gram, allowed_bytes(settings.memory, device))
     except _NoFoldsError as error:
         kit.note(f"The map has a single split. {kit.first_line(error)}")
         return None
     return plan
-
-
-def folds_of_examples(store: Store, count: int) -> np.ndarray:
-    groups = store.rows(["group"])["group"].to_pylist()
-    fold_of_group = internal.folds_of_groups(groups, count)
-    return np.array([fold_of_group[group] for group in groups])
 
 
 def _divide(store: Store, count: int, limit: int | None) -> CrossValidation:
@@ -75,7 +70,7 @@ def _divide(store: Store, count: int, limit: int | None) -> CrossValidation:
             f"{count} folds need as many groups, and {store.path} has {len(set(groups))}.\n"
             "Use fewer --folds, or capture responses to more prompts."
         )
-    fold_of_example = folds_of_examples(store, count)
+    fold_of_example = internal.folds_of_examples(groups, count)
     outside_folds = [np.flatnonzero(fold_of_example != fold) for fold in range(count)]
     fewest = min(map(len, outside_folds))
     if limit and limit > fewest:
@@ -83,17 +78,14 @@ def _divide(store: Store, count: int, limit: int | None) -> CrossValidation:
             f"--limit is {limit:,}, but one of the {count} folds leaves only {fewest:,} training "
             "examples.\nLower it, capture more, or use --folds 1."
         )
-    everything, *by_fold = (
-        _with_validation(draw_by_id(rows, ids, limit), groups)
-        for rows in (np.arange(len(ids)), *outside_folds)
-    )
+    everything = _with_validation(draw_by_id(np.arange(len(ids)), ids, limit), groups)
+    by_fold = [_with_validation(draw_by_id(rows, ids, limit), groups) for rows in outside_folds]
     return CrossValidation(Folds.of(store, count), fold_of_example, everything, by_fold)
 
 
 def _with_validation(rows: np.ndarray, groups: np.ndarray) -> TrainingRows:
     """Set a fifth of these rows' groups aside, on which the penalty is chosen."""
-    inner_fold_of_group = internal.folds_of_groups(groups[rows])
-    is_validation = np.array([inner_fold_of_group[group] == 0 for group in groups[rows]])
+    is_validation = internal.folds_of_examples(groups[rows]) == 0
     tuning = rows[~is_validation]
     if len(tuning) < 2:
         raise _NoFoldsError(

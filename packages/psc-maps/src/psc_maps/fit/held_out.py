@@ -8,9 +8,9 @@ import torch
 from torch.nn import functional
 
 from psc_core import PscError, internal, kit
+from psc_core.internal import folds_of_examples
 from psc_maps.features.dataset import Dataset
 from psc_maps.features.sampling import subsample_evenly
-from psc_maps.fit.cross_validation import folds_of_examples
 from psc_maps.map.fold_maps import FoldMaps
 from psc_maps.map.header import MapHeader
 from psc_maps.map.networks import predict
@@ -47,7 +47,8 @@ def held_out_losses(
             _losses(network, dataset, indices, None) for indices in splits if len(indices)
         )
     # Examples are ranked within their fold, since a map leans towards the references it has learnt.
-    fold_of_example = folds_of_examples(dataset.store, fold_maps.folds.count)
+    groups = dataset.store.rows(["group"])["group"].to_pylist()
+    fold_of_example = folds_of_examples(groups, fold_maps.folds.count)
     tables = []
     for fold in range(fold_maps.folds.count):
         ridge_map = fold_maps.ridge_map(fold)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from psc_core import Forecast, ModelSpec, PscError, Reader, Store, internal, kit, load_forecast
+from psc_maps.features.locations import shards_and_rows
 from psc_maps.features.sampling import subsample_evenly
 from psc_maps.forecasts import steering
 from psc_maps.forecasts.question import Question, read_question
@@ -15,7 +16,7 @@ from psc_maps.forecasts.tables import label_column, write_forecasts, write_tunin
 from psc_maps.forecasts.target import reading_rules
 from psc_maps.readers.examples import sites_to_try
 from psc_maps.readers.fitting import fit_readers, require_valid
-from psc_maps.readers.folds import Probe
+from psc_maps.readers.folds import LinearProbe
 from psc_maps.readers.problem import withheld_questions
 
 _SPREAD_EXAMPLES = 4096
@@ -164,14 +165,13 @@ def _facts_for_report(question: Question, opponents: internal.Opponents) -> dict
 
 
 def _as_forecast(
-    probe: Probe, question: Question, trained_on: np.ndarray, provenance: kit.Provenance
+    probe: LinearProbe, question: Question, trained_on: np.ndarray, provenance: kit.Provenance
 ) -> Forecast:
     """Return the reader `activations` as a forecast that can be saved and watched live."""
     store = question.store
     site = probe.site
     sample = subsample_evenly(trained_on, _SPREAD_EXAMPLES)
-    rows = store.rows(["shard", "row"]).take(sample)
-    streams = store.read(rows["shard"], rows["row"], [site])[:, 0]
+    streams = store.read(*shards_and_rows(store, sample), [site])[:, 0]
     header = internal.ForecastHeader(
         settings=provenance.settings,
         model=store.model,

@@ -7,7 +7,7 @@ import numpy as np
 
 from psc_core import PscError, Store, internal, split_of
 from psc_maps.forecasts.settings import FitForecast
-from psc_maps.readers.problem import NEVER_SCORED, cross_validation_folds
+from psc_maps.readers.problem import NEVER_SCORED
 
 MAX_CROSS_VALIDATED = 20_000
 """A store with more examples gets a single split, unless folds are asked for."""
@@ -50,7 +50,7 @@ class Splitting:
 
     @classmethod
     def into_folds(cls, groups: np.ndarray, count: int) -> "Splitting":
-        return cls(groups, cross_validation_folds(groups, count), count)
+        return cls(groups, internal.folds_of_examples(groups, count), count)
 
     @classmethod
     def single(cls, groups: np.ndarray, is_test: np.ndarray) -> "Splitting":

@@ -9,6 +9,7 @@ from psc_core import Context, PscError, Store, block_sites, kit
 from psc_maps.autoencoders.loading import encoder_identity, encoder_recipe
 from psc_maps.features.context import CONTEXT_VECTORS
 from psc_maps.features.embeddings import Embeddings
+from psc_maps.features.locations import shards_and_rows
 
 
 class StoreExamples:
@@ -28,7 +29,7 @@ class StoreExamples:
         self._indices = indices
         self._reads: Collection[str] = ()
         self._device = device
-        self._stream_locations = self._locations(store)
+        self._stream_locations = shards_and_rows(store, indices)
         self.training = training
         self.sites = sites_to_try(store, layers)
 
@@ -44,11 +45,6 @@ class StoreExamples:
         examples.sites = [site]
         return examples
 
-    def _locations(self, store: Store) -> tuple[np.ndarray, np.ndarray]:
-        """Return the shard and the row of each example."""
-        table = store.rows(["shard", "row"]).take(self._indices)
-        return table["shard"].to_numpy(), table["row"].to_numpy()
-
     def _require_declared(self, source: str) -> None:
         if source not in self._reads:
             raise PscError(f"A reader asked for the {source}, which is not in its `reads`.")
@@ -59,7 +55,7 @@ class StoreExamples:
 
     def contexts(self) -> Iterator[Context]:
         self._require_declared("context")
-        shards, rows = self._locations(self._visible)
+        shards, rows = shards_and_rows(self._visible, self._indices)
         for shard in np.unique(shards):
             rows_of_shard = set(rows[shards == shard].tolist())
             for example in self._visible.examples(int(shard), rows_of_shard):
@@ -72,7 +68,8 @@ class StoreExamples:
         autoencoder = recipe.build_on(self._device)
         identity = encoder_identity(autoencoder, recipe)
         embeddings = Embeddings(self._visible, autoencoder, identity, len(CONTEXT_VECTORS))
-        return embeddings.context(*self._locations(self._visible)).reshape(len(self._indices), -1)
+        vectors = embeddings.context(*shards_and_rows(self._visible, self._indices))
+        return vectors.reshape(len(self._indices), -1)
 
     def places(self) -> dict[str, np.ndarray]:
         self._require_declared("context")

@@ -9,7 +9,7 @@ import numpy as np
 from psc_core import PscError, Reader, Store, internal, kit
 from psc_maps.readers.blocks import Block, block_of
 from psc_maps.readers.examples import StoreExamples
-from psc_maps.readers.folds import Candidate, Folds, Probe, Trial
+from psc_maps.readers.folds import Candidate, FoldFitter, LinearProbe, Trial
 from psc_maps.readers.problem import Problem
 from psc_maps.readers.roles import DERIVED_READERS, describe_readers
 from psc_maps.readers.search import Mixture
@@ -37,7 +37,7 @@ class Fits:
     readers: dict[str, FittedReader]
     trials: list[Trial]
     """All that was tried in the fit on everything."""
-    probe: Probe | None
+    probe: LinearProbe | None
     """The reader `activations`, fitted on everything."""
 
 
@@ -67,18 +67,18 @@ def fit_readers(
     """
     require_valid(readers)
     features = _Features(store, opponents, problem, readers, layers, device)
-    folds = Folds(problem, with_everything=alone)
-    blanks = [training.blank for training in folds.training_sets]
+    fitter = FoldFitter(problem, with_everything=alone)
+    blanks = [training.blank for training in fitter.training_sets]
     scored: dict[str, tuple[np.ndarray, list[str]]] = {}
 
     def fit(name: str, bases: Sequence[Mixture], candidates: Iterable[Candidate]) -> Mixture | None:
         """Score a reader's folds, and return its mixture for everything."""
-        mixtures = folds.extend(name, bases, candidates)
-        scored[name] = folds.score(mixtures)
+        mixtures = fitter.extend(name, bases, candidates)
+        scored[name] = fitter.score(mixtures)
         return next(mixtures, None)
 
     mixture = fit("activations", blanks, features.layers("activations"))
-    probe = folds.probe(mixture) if mixture else None
+    probe = fitter.probe(mixture) if mixture else None
     del mixture
 
     text_candidates = features.of_text()
@@ -89,14 +89,14 @@ def fit_readers(
         if "peer" in opponents.by_role:
             fit("against", blanks, features.layers("against", opponents.by_role["peer"]))
 
-    texts = [training.copying() for training in folds.training_sets]
+    texts = [training.copying() for training in fitter.training_sets]
     with kit.progress("fitting text", len(text_candidates)) as bar:
         for name, candidates in text_candidates.items():
-            texts = list(folds.extend(name, texts, candidates, record=False))
+            texts = list(fitter.extend(name, texts, candidates, record=False))
             bar.advance(1)
     texts = [text.rebalanced() for text in texts]
-    folds.record("text", texts)
-    scored["text"] = folds.score(iter(texts))
+    fitter.record("text", texts)
+    scored["text"] = fitter.score(iter(texts))
 
     fit("both", texts, features.layers("both"))
     for role, opponent in opponents.by_role.items():
@@ -107,7 +107,7 @@ def fit_readers(
         name: FittedReader(scores, choices, *described[name])
         for name, (scores, choices) in scored.items()
     }
-    return Fits(fitted, folds.trials, probe)
+    return Fits(fitted, fitter.trials, probe)
 
 
 class _Features:

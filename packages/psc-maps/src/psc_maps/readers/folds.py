@@ -30,7 +30,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Probe:
+class LinearProbe:
     """A linear reading of one site: `streams @ weights + bias`."""
 
     site: str
@@ -38,8 +38,8 @@ class Probe:
     bias: np.ndarray
 
 
-class Folds:
-    """A problem's training sets: one for each fold, and last, if asked for, that of everything."""
+class FoldFitter:
+    """Fits readers on a training set for each fold, and last, if asked, on that of everything."""
 
     def __init__(self, problem: Problem, with_everything: bool) -> None:
         self._problem = problem
@@ -112,7 +112,7 @@ class Folds:
             del mixture
         return scores, choices
 
-    def probe(self, mixture: Mixture) -> Probe:
+    def probe(self, mixture: Mixture) -> LinearProbe:
         """Return the fit of one layer on everything, for the streams as a store holds them."""
         [term] = mixture.terms
         block = term.block
@@ -123,4 +123,4 @@ class Folds:
         coefficients = refit.slope * coefficients.astype(float)
         weights = block.scale[:, None] * coefficients
         bias = (refit.scores - block.times(coefficients)).mean(0) - block.mean @ weights
-        return Probe(block.name, weights, bias)
+        return LinearProbe(block.name, weights, bias)

@@ -39,12 +39,6 @@ class Problem:
         return np.ones(len(self.folds), bool)
 
 
-def cross_validation_folds(groups: np.ndarray, folds: int) -> np.ndarray:
-    """Return the fold of each example, given its group."""
-    fold_of_group = internal.folds_of_groups(groups, folds)
-    return np.array([fold_of_group[group] for group in groups], np.int64)
-
-
 def shared_with_opponents(opponents: internal.Opponents) -> np.ndarray:
     """Return whether every opponent has each of the store's rows."""
     is_shared = np.ones(len(opponents.visible.rows(["row"])), bool)

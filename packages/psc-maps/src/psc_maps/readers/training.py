@@ -11,7 +11,7 @@ from psc_core import internal
 from psc_maps.readers.calibration import calibrate
 from psc_maps.readers.leave_out import TuningSample
 from psc_maps.readers.outliers import without_outliers
-from psc_maps.readers.problem import Problem, cross_validation_folds
+from psc_maps.readers.problem import Problem
 from psc_maps.readers.search import Mixture
 from psc_maps.readers.solvers import Solver, solver_for
 
@@ -76,7 +76,8 @@ class TrainingSet:
     @cached_property
     def _validation_rows(self) -> np.ndarray:
         rows = np.flatnonzero(self.is_training)
-        return rows[cross_validation_folds(self._problem.groups[rows], internal.FOLDS) == 0]
+        inner_folds = internal.folds_of_examples(self._problem.groups[rows])
+        return rows[inner_folds == 0]
 
     def _relax_penalty(
         self, solver: Solver, weights: np.ndarray, targets: np.ndarray

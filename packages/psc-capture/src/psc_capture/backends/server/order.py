@@ -7,7 +7,7 @@ MIN_SHARED_PREFIX = 64
 """A shorter prefix costs less to compute again than to wait for."""
 
 
-class Turn(NamedTuple):
+class QueuedPrompt(NamedTuple):
     """One prompt's place in the order."""
 
     request: int
@@ -18,7 +18,7 @@ class Turn(NamedTuple):
     """Whether it shares a long prefix with the latest prompt that leads, which may be itself."""
 
 
-def turns(prompts: Sequence[list[int]]) -> Iterator[Turn]:
+def sending_order(prompts: Sequence[list[int]]) -> Iterator[QueuedPrompt]:
     """Put prompts that start alike side by side, with each one after those that extend it."""
     order = sorted(range(len(prompts)), key=prompts.__getitem__, reverse=True)
     cached = 0  # How many tokens the prompt shares with the latest that leads.
@@ -28,7 +28,7 @@ def turns(prompts: Sequence[list[int]]) -> Iterator[Turn]:
         leads = shared_with_next - cached >= MIN_SHARED_PREFIX
         if leads:
             cached = len(prompts[index])
-        yield Turn(index, leads, follows=cached >= MIN_SHARED_PREFIX)
+        yield QueuedPrompt(index, leads, follows=cached >= MIN_SHARED_PREFIX)
         cached = min(cached, shared_with_next)
 
 

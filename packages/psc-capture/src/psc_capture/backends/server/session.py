@@ -7,7 +7,7 @@ from threading import Event, Lock
 
 from psc_capture.backends.server import connection, trial
 from psc_capture.backends.server.completions import Completion, Completions
-from psc_capture.backends.server.order import turns
+from psc_capture.backends.server.order import sending_order
 from psc_capture.text.stopping import StopRule
 from psc_capture.text.tokenizer import Tokenization
 from psc_core import Generation, PscError, Request, Sampling
@@ -56,7 +56,7 @@ class Session:
         try:
             futures = {}
             reading = None
-            for index, leads, follows in turns(prompts):
+            for index, leads, follows in sending_order(prompts):
                 if leads:
                     reading = pool.submit(self._read_ahead, prompts[index])
                 awaited = reading if follows else None

@@ -1,12 +1,13 @@
 """The contest of readers, in words and as a table."""
 
-from psc_eval.findings.contest import JOINT, TEXT, ContestFindings
+from psc_eval.findings.contest import ContestFindings
 from psc_eval.findings.finding import Finding, Verdict
 from psc_eval.report.names import INTERVALS
 from psc_eval.report.tables import Table, TableRow
 from psc_eval.report.verdicts import BETTER, could_have_shown, opponent_in_words
 from psc_eval.report.wording import counted, in_brackets, sentences, with_interval
 from psc_eval.statistics.estimate import Estimate
+from psc_eval.statistics.readers import JOINT_READER, TEXT_READER
 
 
 def contest_evidence(contest: ContestFindings, finding: Finding) -> str:
@@ -19,7 +20,7 @@ def contest_evidence(contest: ContestFindings, finding: Finding) -> str:
     else:
         subject = "The text with these activations"
     parts = [f"{subject} is {_compare(contest, contrast)}."]
-    against_text = contest.contrast(JOINT, TEXT)
+    against_text = contest.contrast(JOINT_READER, TEXT_READER)
     if against_text and contest.readers[str(contrast.other)].role == "untrained":
         parts.append(f"It is {_compare(contest, against_text)}.")
     return sentences([*parts, could_have_shown(finding, contrast.metric)])
@@ -59,7 +60,7 @@ def contest_table(contest: ContestFindings) -> Table:
     rows: list[TableRow] = []
     for name in contest.readers:
         mean = contest.means[name]
-        lead = "" if name == JOINT else in_brackets(contest.contrast(JOINT, name))
+        lead = "" if name == JOINT_READER else in_brackets(contest.contrast(JOINT_READER, name))
         rows.append([name, in_brackets(mean), lead, mean.n])
     remark = (
         f"The cosine of each reader's prediction with the next {noun}'s embedding. It is not on "
@@ -70,5 +71,5 @@ def contest_table(contest: ContestFindings) -> Table:
     explained = {
         name: reader.description.replace("{noun}", noun) for name, reader in contest.readers.items()
     }
-    columns = ["reader", "cosine", f"{JOINT} minus it", "n"]
+    columns = ["reader", "cosine", f"{JOINT_READER} minus it", "n"]
     return Table("contest", "The contest", remark, columns, rows, explained)

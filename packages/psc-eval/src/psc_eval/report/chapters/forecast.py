@@ -12,8 +12,8 @@ from psc_eval.report.tables import Table, TableRow
 from psc_eval.report.transcripts import forecasts_in_transcripts
 from psc_eval.report.verdicts import HEADLINE, QUESTIONS, headline
 from psc_eval.report.wording import in_brackets, sentences
-from psc_eval.statistics.forecast_table import MAIN_READER
 from psc_eval.statistics.forecasts import NEGATIVES_FOR_RECALL, Part
+from psc_eval.statistics.readers import MAIN_READER
 
 _TARGETS = {
     "remaining": "the number of tokens that are left to write",

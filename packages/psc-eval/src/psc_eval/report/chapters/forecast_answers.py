@@ -1,7 +1,7 @@
 """A forecast's findings in words."""
 
 from psc_eval.findings.finding import Finding, Question, Verdict
-from psc_eval.findings.forecasts import TEXT_READER, Confound, ForecastFindings
+from psc_eval.findings.forecasts import Confound, ForecastFindings
 from psc_eval.report.forecast_names import metric_name, tokens_of
 from psc_eval.report.verdicts import (
     BETTER,
@@ -12,8 +12,8 @@ from psc_eval.report.verdicts import (
 )
 from psc_eval.report.wording import counted, listed, sentences, short, with_interval
 from psc_eval.statistics.estimate import Estimate
-from psc_eval.statistics.forecast_table import JOINT_READER, MAIN_READER
 from psc_eval.statistics.forecasts import PROMPT, Part
+from psc_eval.statistics.readers import JOINT_READER, MAIN_READER, TEXT_READER
 
 _EARLY_CLAIMS = {
     Question.READABLE: "are above chance",

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from psc_core.internal import Row
 from psc_eval.database.queries import executed
-from psc_eval.findings.contest import TEXT, ContestFindings
+from psc_eval.findings.contest import ContestFindings
 from psc_eval.findings.decoders import DecoderFindings
 from psc_eval.findings.run_results import OFF_CURVE, RunResults
 from psc_eval.report.figures.figure import (
@@ -31,6 +31,7 @@ from psc_eval.report.names import (
 )
 from psc_eval.report.verdicts import opponent_in_words
 from psc_eval.report.wording import span
+from psc_eval.statistics.readers import TEXT_READER
 
 _RUBRIC_AXES = ("coherence", "subject", "entities", "details", "structure", "terminology")
 _MOST_VIOLIN_POINTS = 8000
@@ -100,7 +101,9 @@ def _scores(results: RunResults) -> Iterator[ReportFigure]:
 
 def _contest(contest: ContestFindings) -> Iterator[ReportFigure]:
     """Draw what each model's activations add to the text, if the contest is a fair one."""
-    rows = {row["reader"]: row for row in contest.results.view("contest_gain", "other = ?", TEXT)}
+    rows = {
+        row["reader"]: row for row in contest.results.view("contest_gain", "other = ?", TEXT_READER)
+    }
     dots = []
     for name, reader in contest.readers.items():
         if name in rows and reader.role in ("joint", "untrained", "peer"):

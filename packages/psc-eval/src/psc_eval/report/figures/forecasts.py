@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from psc_core.internal import Row
-from psc_eval.findings.forecasts import READER_ORDER, TEXT_READER, ForecastFindings
+from psc_eval.findings.forecasts import READER_ORDER, ForecastFindings
 from psc_eval.report.figures.figure import (
     Dot,
     ReportFigure,
@@ -19,8 +19,8 @@ from psc_eval.report.figures.figure import (
     series_style,
 )
 from psc_eval.report.forecast_names import explain_metrics, metric_name, tokens_of
-from psc_eval.statistics.forecast_table import MAIN_READER
 from psc_eval.statistics.forecasts import Part
+from psc_eval.statistics.readers import MAIN_READER, TEXT_READER
 
 _HEIGHT = 2.8
 _MARKS = {"activations": 0, "both": 1, "text": 2, "text+untrained": 3, "text+peer": 5, "against": 6}

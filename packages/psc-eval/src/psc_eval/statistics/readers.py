@@ -1,0 +1,10 @@
+"""The names of the readers that the verdicts of a forecast and of a contest rest on."""
+
+MAIN_READER = "activations"
+"""The reader of the activations alone, whose forecast is the one that is saved."""
+TEXT_READER = "text"
+"""The reader of the visible text, in all ways at once."""
+JOINT_READER = "both"
+"""The reader of the text together with the activations."""
+COPY_READER = "previous"
+"""The contest's reader that takes the previous unit for the next."""
