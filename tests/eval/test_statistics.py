@@ -196,6 +196,19 @@ def test_a_column_fold_that_numbers_no_folds_stays_a_label(scored):
     assert list(sql("SELECT fold FROM scores ORDER BY example")["fold"]) == ["inner", "outer"]
 
 
+@pytest.mark.parametrize("spellings", [(None, 0.0, 1.0), ("NA", "0.0", " 1")])
+def test_folds_are_read_as_pandas_and_r_write_them(scored, spellings):
+    sql = scored([{"text": "1", "fold": fold} for fold in spellings])
+    folds = sql("SELECT coalesce(fold, -1) AS fold FROM _predictions ORDER BY example")["fold"]
+    assert list(folds) == [-1, 0, 1]
+
+
+def test_a_word_among_the_folds_is_named_and_makes_the_column_a_label(scored, capsys):
+    sql = scored([{"text": "1", "fold": "0"}, {"text": "2", "fold": "#REF!"}])
+    assert "has '#REF!' among its numbers" in " ".join(capsys.readouterr().err.split())
+    assert list(sql("SELECT fold FROM scores ORDER BY example")["fold"]) == ["0", "#REF!"]
+
+
 def test_a_null_or_nan_score_is_left_out_of_the_mean_and_reported(scored, db, capsys):
     sql = scored([{"text": "1"}, {"text": "nan"}, {"text": "3"}, {"text": "inf"}])
     assert "no value for 2 of 4" in capsys.readouterr().err

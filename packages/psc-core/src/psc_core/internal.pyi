@@ -85,6 +85,7 @@ from .corpus.groups import find_groups as find_groups
 from .corpus.groups import prompt_key as prompt_key
 from .corpus.label_values import MOST_CLASSES as MOST_CLASSES
 from .corpus.label_values import LabelClasses as LabelClasses
+from .corpus.label_values import is_missing_among_numbers as is_missing_among_numbers
 from .corpus.label_values import label_key as label_key
 from .corpus.label_values import label_spelling as label_spelling
 from .corpus.labels import RESULT_COLUMNS as RESULT_COLUMNS
@@ -94,6 +95,8 @@ from .store.predictions import check_prediction as check_prediction
 from .store.shards import PLACE_IN_CORPUS as PLACE_IN_CORPUS
 from .corpus.reader import Item as Item
 from .corpus.reader import read_items as read_items
+from .store.predictions import fold_number as fold_number
+from .store.predictions import settle_fold as settle_fold
 from .store.predictions import without_label_fold as without_label_fold
 from .store.predictions import LOSS_COLUMNS as LOSS_COLUMNS
 from .store.predictions import PREDICTION_COLUMNS as PREDICTION_COLUMNS

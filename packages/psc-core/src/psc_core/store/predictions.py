@@ -7,6 +7,7 @@ from typing import Annotated
 import pyarrow as pa
 from pydantic import Field
 
+from psc_core.corpus.label_values import is_missing_among_numbers
 from psc_core.corpus.labels import renamed_labels
 from psc_core.io.table_reader import Record, Row, Text, check_row, read_rows
 from psc_core.store.example import Example
@@ -99,7 +100,29 @@ def check_prediction(row: Row, path: Path, number: int) -> Prediction:
         row["skipped"] = None
     elif row.get("skipped") is True:
         row["skipped"] = "skipped"
-    # Other tools and earlier releases may have a label of this name, with any values.
-    if row.get("fold") not in (None, "") and not str(row["fold"]).isdecimal():
-        row["label_fold"] = row.pop("fold")
+    settle_fold(row)
     return check_row(Prediction, row, path, number)
+
+
+def fold_number(value: object) -> int | None:
+    """Return the fold that a cell numbers, even as the `2.0` that pandas writes, or else None."""
+    try:
+        number = float(str(value))
+    except ValueError:
+        return None
+    return int(number) if number.is_integer() and number >= 0 else None
+
+
+def settle_fold(row: Row) -> None:
+    """Turn a row's `fold` into a number, or else into the label `label_fold`.
+
+    Other tools and earlier releases may have a label of this name, with any values.
+    """
+    value = row.pop("fold", None)
+    if value is None or is_missing_among_numbers(value):
+        return
+    number = fold_number(value)
+    if number is None:
+        row["label_fold"] = value
+    else:
+        row["fold"] = number

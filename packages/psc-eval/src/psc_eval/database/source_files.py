@@ -129,7 +129,7 @@ def read_source(path: Path) -> Source:
 
     _, first_row = next(kit.read_rows(path, internal.PREDICTION_COLUMNS, internal.LOSS_COLUMNS))
     kind = "decoder" if first_row.keys() >= set(internal.PREDICTION_COLUMNS) else "map"
-    labels = _LabelCollector(path, kind, _has_folds(header, first_row))
+    labels = _LabelCollector(path, kind, _has_folds(path, header, first_row))
     if kind == "decoder":
         table = _as_table(_checked_guesses(path, labels), _GUESSES)
     else:
@@ -137,12 +137,22 @@ def read_source(path: Path) -> Source:
     return Source(path, kind, table, labels.table(), header, kit.file_digest(path))
 
 
-def _has_folds(header: kit.Provenance | None, first_row: internal.Row) -> bool:
+def _has_folds(path: Path, header: kit.Provenance | None, first_row: internal.Row) -> bool:
     """Return whether a column `fold` numbers the folds of a cross-validation, or is a label."""
     if header:
         return (header.settings.get("folds") or 1) > 1
-    fold = first_row.get("fold")
-    return fold is None or str(fold).isdecimal()
+    if "fold" not in first_row:
+        return True  # Any row that has one is then judged by itself.
+    rows = kit.read_rows(path, internal.PREDICTION_COLUMNS, internal.LOSS_COLUMNS)
+    spellings = dict.fromkeys(str(row.get("fold")) for _, row in rows)
+    given = [text for text in spellings if not internal.is_missing_among_numbers(text)]
+    others = [text for text in given if internal.fold_number(text) is None]
+    if 0 < len(others) < len(given):
+        kit.note(
+            f"Warning: the column 'fold' of {path} has {others[0][:40]!r} among its numbers, so it "
+            "is taken for a label, and no interval is widened for folds."
+        )
+    return not others
 
 
 def _checked_guesses(path: Path, labels: _LabelCollector) -> Iterator[internal.Row]:
@@ -157,7 +167,9 @@ def _checked_guesses(path: Path, labels: _LabelCollector) -> Iterator[internal.R
 
 def _checked_losses(path: Path, labels: _LabelCollector) -> Iterator[internal.Row]:
     for number, row in kit.read_rows(path, internal.LOSS_COLUMNS):
-        loss = internal.check_row(_Loss, labels.without_fold_label(row), path, number)
+        cells = labels.without_fold_label(row)
+        internal.settle_fold(cells)
+        loss = internal.check_row(_Loss, cells, path, number)
         labels.add(loss.map, loss.example, row, number)
         yield vars(loss)
 
