@@ -16,7 +16,7 @@ class Span(NamedTuple):
 
 
 class _Conversation(NamedTuple):
-    """Where an earlier turn had its system message. A later one lacks the first prompt to tell."""
+    """Where an earlier turn had its system message, which a later turn cannot find by itself."""
 
     group: str
     turn: int
@@ -55,7 +55,10 @@ class SystemFinder:
         self._latest: _Conversation | None = None
 
     def spans(self, first: Example, masked: str) -> list[Span]:
-        """`masked` is the text, with nothing in a message that looks like a special token."""
+        """Return what to hide in the document whose `first` example this is.
+
+        `masked` is its text, with nothing in a message that looks like a special token.
+        """
         history = masked[: _response_start(first)]
         opening = self._headers.opening
         start = len(opening) if history.startswith(opening) else 0
@@ -125,7 +128,10 @@ class ReasoningFinder:
         self._has_headers = bool(headers.assistant)
 
     def spans(self, first: Example, masked: str) -> list[Span]:
-        """`masked` is the text, with nothing in a message that looks like a special token."""
+        """Return what to hide in the document whose `first` example this is.
+
+        `masked` is its text, with nothing in a message that looks like a special token.
+        """
         spans = []
         for section in first.sections:
             if section.name == "reasoning":
@@ -167,7 +173,8 @@ def _reasoning_of_turn(history: str, turn: Span, markers: Markers) -> list[Span]
         skipped = rf"\A\s*({closing})"
         after_a_tool = rf"(?<=>)({opening}.*?{closing})"
         for match in re.finditer(f"{skipped}|{after_a_tool}", text, re.DOTALL):
-            spans.append(Span(*match.span(match.lastindex or 0)))
+            start, end = match.span(match.lastindex or 0)
+            spans.append(Span(start, end))
     return [Span(turn.start + start, turn.start + end) for start, end in spans]
 
 

@@ -35,6 +35,7 @@ class _Cuts:
         return position - cut
 
     def touch(self, span: Span) -> bool:
+        """Whether any character of the span is cut."""
         return self.moved(span.end) - self.moved(span.start) < span.end - span.start
 
     def visible(self, text: str) -> str:
@@ -62,10 +63,13 @@ class Hider:
         else:
             self._finder = ReasoningFinder(self._headers, self._markers)
 
+    def _cuts(self, first: Example) -> _Cuts:
+        return _Cuts(self._finder.spans(first, self._masked(first)))
+
     def require_something_to_hide(self, documents: Iterable[list[Example]]) -> None:
         for examples in documents:
             first = examples[0]
-            cuts = _Cuts(self._finder.spans(first, self._masked(first)))
+            cuts = self._cuts(first)
             if any(self._lines(first.text[start:end]) for start, end in cuts.spans):
                 return
         what = "a system message" if self._hide == "system" else "reasoning"
@@ -78,7 +82,7 @@ class Hider:
     def passage_in(self, other_text: str, examples: list[Example]) -> str | None:
         """Return a line of a document's hidden text that another text holds, if there is one."""
         first = examples[0]
-        cuts = _Cuts(self._finder.spans(first, self._masked(first)))
+        cuts = self._cuts(first)
         visible = cuts.visible(first.text[: examples[-1].seen])
         for start, end in cuts.spans:
             passage = first.text[start:end]
@@ -144,7 +148,7 @@ class Hider:
         return visible_examples
 
     def _visible_prompt(self, first: Example, cuts: _Cuts, text: str) -> str:
-        """A prompt that was saved with its template may hold hidden text itself."""
+        """Return the prompt without hidden text, which one saved with its template may hold."""
         span = prompt_span(first)
         if span is None or not cuts.touch(span):
             return first.prompt

@@ -39,8 +39,13 @@ class Peer:
     """
 
     def __init__(self, name: str, spec: ModelSpec) -> None:
-        local = ModelSpec(name=name, batch_size=spec.batch_size, plain=spec.plain)
-        local = replace(local, device=spec.device, max_memory=spec.max_memory)
+        local = ModelSpec(
+            name=name,
+            device=spec.device,
+            max_memory=spec.max_memory,
+            batch_size=spec.batch_size,
+            plain=spec.plain,
+        )
         self._model = NnsightModel(local, prepare=None if spec.plain else _fuse_gelu)
         runtime = self._model.runtime
         files = runtime.files
@@ -84,7 +89,7 @@ class Peer:
 
 
 def _fuse_gelu(module: Any) -> None:
-    """transformers computes GPT-2's GELU in seven steps. torch has the same function in one."""
+    """Replace GPT-2's GELU, which transformers computes in seven steps, with torch's own."""
     for name, part in list(module.named_modules()):
         if type(part) is NewGELUActivation:
             module.set_submodule(name, torch.nn.GELU(approximate="tanh"))

@@ -93,7 +93,10 @@ class StudiedModel:
 
 
 def _is_on_hub(name: str, revision: str | None) -> bool:
-    """A name without an owner may be a lost folder's or a plugin's, so the hub is not asked."""
+    """Return whether a name may be looked up on the hub.
+
+    One without an owner may be a lost folder's or a plugin's, so it must be in the hub's cache.
+    """
     if "/" in name:
         return not Path(name).is_absolute()
     try:

@@ -80,16 +80,16 @@ def group_rows(rows: Sequence[RowKeys], column: GroupColumn | None) -> list[Memb
     given_groups = [value or stem for value, stem in zip(values, stems, strict=True)]
     shots = count_shots([row.outline for row in rows], given_groups)
 
-    prompts = []
+    prompts = []  # The key of each row's first question after its shots.
     shot_responses = []
+    ids = []
     for row, count in zip(rows, shots, strict=True):
-        prompts.append(row.outline.questions[count] if row.outline.questions else "")
+        prompt = row.outline.questions[count] if row.outline.questions else ""
+        prompts.append(prompt)
         shot_responses.append(row.outline.responses[count] if count else 0)
+        # An id that psc has made up names a group only where there is no prompt to go by.
+        ids.append(row.id if row.id_is_given or not prompt else "")
 
-    ids = [
-        row.id if row.id_is_given or not prompt else ""
-        for row, prompt in zip(rows, prompts, strict=True)
-    ]
     if column and column.name != "group":
         groups = join_groups(values, ids, _sampled_contexts(rows, prompts, values))
     else:

@@ -68,14 +68,19 @@ def count_shots(outlines: Sequence[Outline], given_groups: Sequence[str]) -> lis
     return counts
 
 
-def _widely_shared_exchanges(outlines: Sequence[Outline]) -> set[str]:
-    # The rows that log a conversation turn by turn count once, as its longest.
+def _whole_conversations(outlines: Sequence[Outline]) -> set[tuple[str, ...]]:
+    """Return each conversation's questions. Rows that log one turn by turn count as the longest."""
     in_order = sorted({outline.questions for outline in outlines})
-    conversations = {
+    return {
         questions
         for questions, following in pairwise([*in_order, ()])
         if following[: len(questions)] != questions
     }
+
+
+def _widely_shared_exchanges(outlines: Sequence[Outline]) -> set[str]:
+    """Return the exchanges that come before questions of their own in enough conversations."""
+    conversations = _whole_conversations(outlines)
     longest = {outline for outline in outlines if outline.questions in conversations}
     uses_of_question = Counter(key for questions in conversations for key in set(questions))
 
@@ -87,11 +92,12 @@ def _widely_shared_exchanges(outlines: Sequence[Outline]) -> set[str]:
             uses = min(uses, uses_of_question[outline.questions[index + 1]])
             rarest_later[outline.exchanges[index]][outline.questions] = uses
 
-    # Where stock follow-ups come after an exchange, such as "Are you sure?", it is the real one.
-    sharers = {
-        exchange: sum(uses < len(by_conversation) for uses in by_conversation.values())
-        for exchange, by_conversation in rarest_later.items()
-    }
+    # A conversation shares a shot only if it goes on to a question that is rarer than the exchange.
+    # Where only stock follow-ups come after an exchange, such as "Are you sure?", it is no shot.
+    sharers = {}
+    for exchange, by_conversation in rarest_later.items():
+        uses_of_exchange = len(by_conversation)
+        sharers[exchange] = sum(uses < uses_of_exchange for uses in by_conversation.values())
     repeated = {exchange for exchange, count in sharers.items() if count > 1}
     if _is_few_shot_corpus(longest, repeated):
         return repeated

@@ -16,12 +16,13 @@ _MAX_CHEAP_EXAMPLES = 5000
 
 
 def affords_folds(store: Store, limit: int | None = None) -> bool:
-    """Return whether a store has groups enough for the usual folds, and is small enough for them.
+    """Return whether a store has enough groups for the usual folds, and is small enough for them.
 
     A fit that learns from at most `limit` examples costs no more than one on a store of that size.
     """
     groups = store.rows(["group"])["group"]
-    return len(groups.unique()) >= FOLDS and (limit or len(groups)) <= _MAX_CHEAP_EXAMPLES
+    examples = limit or len(groups)
+    return len(groups.unique()) >= FOLDS and examples <= _MAX_CHEAP_EXAMPLES
 
 
 class Placement(NamedTuple):
@@ -86,13 +87,13 @@ class Folds:
         return placements
 
     def _place_group(self, group: str, prompts: list[str]) -> list[Placement]:
-        """Return a placement for each of a group's prompts. That of a later turn is empty."""
+        """Return a placement for each document of a group, given its prompt's key, if any."""
         folds_of_prompts = [self.of_prompt.get(prompt, ()) for prompt in prompts]
         known = [folds for folds in folds_of_prompts if folds]
-        by_name = self.of_group.get(digest(group))
-        if all(by_name in folds for folds in known):
+        fold_by_name = self.of_group.get(digest(group))
+        if all(fold_by_name in folds for folds in known):
             return [
-                Placement(by_name, leaks=len(folds) > 1 and not self.groups_are_sound)
+                Placement(fold_by_name, leaks=len(folds) > 1 and not self.groups_are_sound)
                 for folds in folds_of_prompts
             ]
         # The store is grouped or named otherwise, so only the prompts can be trusted. If they are

@@ -52,6 +52,7 @@ def _documents(store: Store) -> Iterator[_Document]:
 
 
 def _shots_as_examples(documents: list[_Document]) -> str | None:
+    """Describe a few-shot example that was stored as a document of many groups."""
     groups_of_opening = defaultdict(set)
     for document in documents:
         if document.id.endswith("~t0"):
@@ -67,7 +68,7 @@ def _shots_as_examples(documents: list[_Document]) -> str | None:
 
 
 def _parted_prompts(documents: list[_Document]) -> str | None:
-    """Finds a prompt that is both in a group of the user's and in one that psc made.
+    """Describe the prompts that are both in a group of the user's and in one that psc made.
 
     psc's own groups never part a prompt, and the user's may, if that is what they ask for.
     """
@@ -80,10 +81,11 @@ def _parted_prompts(documents: list[_Document]) -> str | None:
     for document in documents:
         if document.prompt:
             groups_of_prompt[document.prompt].add(document.group)
-    parted = sum(
-        bool(groups & named_by_psc and groups - named_by_psc)
-        for groups in groups_of_prompt.values()
-    )
+    parted = 0
+    for groups in groups_of_prompt.values():
+        named_by_user = groups - named_by_psc
+        if named_by_user and groups & named_by_psc:
+            parted += 1
     if not parted:
         return None
     return (
@@ -94,6 +96,7 @@ def _parted_prompts(documents: list[_Document]) -> str | None:
 
 
 def _parted_groups(documents: list[_Document]) -> str | None:
+    """Describe the groups whose documents stand in more than one split."""
     splits_of_group = defaultdict(set)
     for document in documents:
         splits_of_group[document.group].add(document.split)

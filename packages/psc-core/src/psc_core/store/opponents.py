@@ -122,7 +122,7 @@ def open_opponents(
 
     `spec` says where to run them, and where the studied model is if it has moved.
     """
-    describe_opponents(store, against, hide)
+    describe_opponents(store, against, hide)  # It refuses bad settings before any capture.
     visible = store.with_cut_units()
     if hide:
         cache = OpponentCache(store, "visible", hide=hide)
@@ -161,7 +161,7 @@ def open_opponents(
 
     if not hide:
         visible = store
-    elif len(indices) < len(visible.rows(["row"])):
+    elif len(indices) < len(visible.rows(["row"])):  # The caller's view has no cut units.
         visible = Store(visible.path)
     return Opponents(visible=visible, by_role=by_role, missing=missing)
 
@@ -205,7 +205,7 @@ def is_store(against: str | None) -> bool:
 
 
 def _peer_identity(against: str | None) -> str:
-    """A model on the hub goes by its name, so that its cache serves without the network."""
+    """Return what a peer's cache is keyed by. A hub's model goes by its name, even offline."""
     if not against:
         return "the usual one"
     if against != NO_PEER and Path(against).is_dir():

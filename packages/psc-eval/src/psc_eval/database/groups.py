@@ -31,7 +31,7 @@ def group_by_prompt(connection: DuckDBPyConnection, run: str) -> None:
     examples, documents, _, stated_groups = zip(*rows, strict=True)
     joined = find_groups(zip(documents, keys, strict=True))
 
-    # Those without a group follow one that has, so that a later file of a prompt joins the earlier.
+    # An example without a group takes that of another of its prompt, as from an earlier file.
     pairs = zip(joined, stated_groups, strict=True)
     stated_for = {name: stated for name, stated in pairs if stated}
     groups = [

@@ -24,6 +24,8 @@ _OPPONENTS = {"untrained": "an untrained model", "peer": "a peer", "shuffled": "
 
 
 class ContestFindings:
+    """The verdicts of a run's contest. Without a contest, each is withheld."""
+
     def __init__(self, results: RunResults) -> None:
         self.results = results
         recorded = [source.settings for source in results.sources if source.kind == "contest"]

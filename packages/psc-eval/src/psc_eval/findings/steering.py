@@ -49,10 +49,11 @@ def steering_effect(
         return contrast
 
     pushes = results.methods_of("steering", target)
-    [push] = (push.name for push in pushes if push.role == "activations")
+    [push] = (method.name for method in pushes if method.role == "activations")
     contrast = up_minus_down(push)
     random_contrasts = [up_minus_down(name) for name in controls(push, "random")]
-    typical = float(np.sqrt(np.mean([random.merit**2 for random in random_contrasts])))
+    squared_effects = [random.merit**2 for random in random_contrasts]
+    typical = float(np.sqrt(np.mean(squared_effects)))
     evidence = _against_random(contrast, typical, len(random_contrasts))
     shares = results.estimates(kind="steering", target=target, statistic="cut_off")
     cut_off = max(share.merit for share in shares)

@@ -92,9 +92,11 @@ def _best_gain(
 ) -> tuple[Estimate, str]:
     """Return the held-out gain of the chosen candidates, and the one that all the rows choose."""
     if rows["candidate"].nunique() == 1:
-        held_out, is_cross_validated = rows, has_folds
+        held_out = rows
+        is_cross_validated = has_folds
     else:
-        held_out, is_cross_validated = rows[_chosen_by_other_folds(rows, highest)], True
+        held_out = rows[_chosen_by_other_folds(rows, highest)]
+        is_cross_validated = True
     if held_out.empty:  # There are too few groups to choose by. One gives a value and no interval.
         held_out = rows[rows["group"] == rows["group"].iloc[0]]
     comparison = Comparison(

@@ -11,6 +11,8 @@ from psc_eval.statistics.strata import strata_of
 _CLOSE = 2 / 3
 """The share of the activations' lead over chance at which a label comes close to them."""
 _MOST_CONFOUNDS = 3
+_SAME_ORDER = 0.99
+"""A numeric label whose rank correlation with the target is higher than this is a copy of it."""
 _PRIOR_EXAMPLES = 2
 """How many examples of the overall mean are added to those of each value of a label."""
 
@@ -35,12 +37,13 @@ class LabelsAlone:
         outputs = np.zeros(len(values))
         for fold in np.unique(self._folds):
             is_tested = self._folds == fold
-            is_taught = table.leading & ~is_tested
-            if not is_taught.any():
+            is_training = table.leading & ~is_tested
+            if not is_training.any():
                 continue
-            members = membership(values[is_taught], values.max() + 1)
-            sums = members @ targets[is_taught] + _PRIOR_EXAMPLES * targets[is_taught].mean(0)
-            means = (sums / (members.sum(1)[:, None] + _PRIOR_EXAMPLES))[values[is_tested]]
+            members = membership(values[is_training], values.max() + 1)
+            sums = members @ targets[is_training] + _PRIOR_EXAMPLES * targets[is_training].mean(0)
+            counts = members.sum(1)[:, None] + _PRIOR_EXAMPLES
+            means = (sums / counts)[values[is_tested]]
             outputs[is_tested] = means.argmax(1) if is_multiclass else means[:, 0]
         return outputs
 
@@ -57,7 +60,8 @@ class LabelsAlone:
             if table.examples[label].isna().all() or _is_about_target(table, label):
                 continue
             alone = self.metric.value(self.forecast(self.values_of(label)))
-            if alone - chance >= _CLOSE * (level - chance) and not _recodes_target(table, label):
+            comes_close = alone - chance >= _CLOSE * (level - chance)
+            if comes_close and not _recodes_target(table, label):
                 levels[label] = alone
         return sorted(levels, key=lambda label: -levels[label])[:_MOST_CONFOUNDS]
 
@@ -69,21 +73,25 @@ def _is_about_target(table: ForecastTable, label: str) -> bool:
 
 
 def _recodes_target(table: ForecastTable, label: str) -> bool:
-    """Return whether a label follows from the target, or the target is a number of it cut up."""
+    """Return whether a label follows from the target, or either is the other cut into ranges."""
     known = table.examples[table.leading & table.examples[label].notna()]
     truth, values = known["truth"], known[label]
-    if not pd.api.types.is_numeric_dtype(values):
+    is_number = pd.api.types.is_numeric_dtype(values)
+    if not is_number:
         values = values.astype(str)
-    elif len(table.classes) == 0:
-        return abs(truth.rank().corr(values.astype(float).rank())) > 0.99 or _cuts_up(values, truth)
-    elif values.nunique() > 2 and _cuts_up(truth, values.astype(float)):
-        return True
-    if not table.classes:
+
+    if not table.classes:  # The target is a number.
+        if is_number and abs(truth.rank().corr(values.astype(float).rank())) > _SAME_ORDER:
+            return True
         return _cuts_up(values, truth)
-    return bool(values.groupby(truth).nunique().max() == 1)
+    if is_number and values.nunique() > 2 and _cuts_up(truth, values.astype(float)):
+        return True
+    values_of_each_class = values.groupby(truth).nunique()
+    return bool(values_of_each_class.max() == 1)
 
 
 def _cuts_up(classes: pd.Series, numbers: pd.Series) -> bool:
     """Return whether each class has a range of the numbers to itself."""
     ranges = numbers.groupby(classes).agg(["min", "max"]).sort_values("min").to_numpy()
-    return bool((ranges[:-1, 1] < ranges[1:, 0]).all())
+    lowest, highest = ranges.T
+    return bool((highest[:-1] < lowest[1:]).all())

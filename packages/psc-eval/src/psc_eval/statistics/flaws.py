@@ -73,6 +73,7 @@ class _Source:
 
 
 def find_flaws(connection: Connection, run: str) -> list[Flaw]:
+    """Return each reason for which some comparison in a run is unfair."""
     rows = connection.execute(_SOURCES, [run]).fetchall()
     sources = [_Source(kind, name, json.loads(text), *method) for kind, name, text, *method in rows]
     controls = connection.execute(
@@ -83,7 +84,11 @@ def find_flaws(connection: Connection, run: str) -> list[Flaw]:
     flaws = [flaw for source in sources if source.settings for flaw in _flaws_of(source)]
     for kind in ("map", "decoder"):
         recipes = {source.name: source.map_recipe for source in sources if source.kind == kind}
-        pairs = [row[1:3] for row in controls if (row[0], row[3]) == (kind, "text")]
+        pairs = [
+            (method, control)
+            for control_kind, method, control, role in controls
+            if control_kind == kind and role == "text"
+        ]
         flaws += _unlike_text_controls(kind, recipes, pairs)
     decoders = [source for source in sources if source.kind == "decoder"]
     flaws += _unlike_shuffles(decoders, original_of)
@@ -93,6 +98,7 @@ def find_flaws(connection: Connection, run: str) -> list[Flaw]:
 
 
 def _flaws_of(source: _Source) -> Iterator[Flaw]:
+    """Find what spoils every comparison with one source, such as a leak."""
     settings, name = source.settings, source.name
     reasons = []
     if source.is_map and _has_old_context(source):

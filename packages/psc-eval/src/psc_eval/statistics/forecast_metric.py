@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,13 +18,21 @@ CHANCE_LEVELS = {
     "r2": 0.0,
     "informedness": 0.0,
 }
-"""That of accuracy is the share of the commonest class."""
+"""What a flat forecast scores. For accuracy, that is the share of the commonest class."""
 _STRATIFIED = {
     "auroc": weighted_metrics.auroc,
     "spearman": weighted_metrics.spearman,
     "informedness": weighted_metrics.informedness,
 }
 _OF_TWO_CLASSES = ("auroc", "recall_at_1pct")
+
+
+class _GroupCounts(NamedTuple):
+    """How many groups a metric rests on. Without two classes, all three counts are the total."""
+
+    total: int
+    with_positive: int
+    with_negative: int
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,13 +63,14 @@ class ForecastMetric(Metric):
         return strata_of(self.strata[self._used])
 
     @cached_property
-    def _group_counts(self) -> tuple[int, int, int]:
-        """How many groups there are, and how many have a positive and a negative, if any can."""
+    def _group_counts(self) -> _GroupCounts:
         groups, truth = self.groups[self._used], self.truth[self._used]
         total = len(np.unique(groups))
         if self.formula not in _OF_TWO_CLASSES:
-            return total, total, total
-        return total, len(np.unique(groups[truth == 1])), len(np.unique(groups[truth == 0]))
+            return _GroupCounts(total, total, total)
+        with_positive = len(np.unique(groups[truth == 1]))
+        with_negative = len(np.unique(groups[truth == 0]))
+        return _GroupCounts(total, with_positive, with_negative)
 
     def value(self, outputs: np.ndarray) -> float:
         """Return the metric without any resampling. It is NaN if nothing can be compared."""
@@ -87,7 +97,7 @@ class ForecastMetric(Metric):
             if self.formula in _STRATIFIED:
                 return _STRATIFIED[self.formula](truth, forecast, weights, self._used_strata)
             if self.formula == "recall_at_1pct":
-                group_size = np.count_nonzero(truth == 0) / self._group_counts[2]
+                group_size = np.count_nonzero(truth == 0) / self._group_counts.with_negative
                 return weighted_metrics.recall_at_1pct(truth, forecast, weights, group_size)
             if self.formula == "accuracy":
                 return weighted_metrics.accuracy(truth, forecast, weights)
@@ -103,6 +113,7 @@ class ForecastMetric(Metric):
         return weighted_metrics.highest_lower_bound(self.formula, positives, negatives)
 
     def modelled_gain(self, outputs: np.ndarray, resampled: np.ndarray, multiple: float) -> float:
+        """Return the least gain over a control that would be shown, as `detectable` models it."""
         error = float(np.nanstd(resampled))
         is_flat = error < 1e-6
         # A gain over a weaker control is harder to show, and this one may look good by luck.

@@ -46,7 +46,7 @@ def write_contest(settings: Contest) -> Path:
     output = Path(settings.output)
     with internal.lock(output):
         if _work_left(job):
-            _hold(job)
+            _hold_contest(job)
     return output
 
 
@@ -93,7 +93,7 @@ def _resolve(settings: Contest) -> _Job:
     return _Job(settings, store, readers, encoder, within, provenance)
 
 
-def _hold(job: _Job) -> None:
+def _hold_contest(job: _Job) -> None:
     settings, store = job.settings, job.store
     opponents = internal.open_opponents(store, settings.peer, settings.hide, job.spec)
     examples = choose_examples(store, opponents, settings)

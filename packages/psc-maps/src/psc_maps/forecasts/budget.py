@@ -35,10 +35,11 @@ class Budget:
         context = manifest.context or math.inf
         if not manifest.context and manifest.counts.get("too_long"):
             context = max(response.end for response in responses)
-        cut_lengths = sorted(response.length for response in cut_off if response.end < context - 1)
+        cut_by_budget = [response for response in cut_off if response.end < context - 1]
+        cut_lengths = sorted(response.length for response in cut_by_budget)
         finished_lengths = [response.length for response in responses if response.finished]
         tokens = _least_budget(cut_lengths, finished_lengths, manifest.max_new_tokens)
-        context_has_cut = len(cut_lengths) < len(cut_off)
+        context_has_cut = len(cut_by_budget) < len(cut_off)
         return cls(tokens, context - 1 if context_has_cut else math.inf)
 
     @property
@@ -76,16 +77,24 @@ class Budget:
         return " or at ".join(limits)
 
 
-def _least_budget(cut: list[int], finished: list[int], recorded: int | None) -> float:
-    """Return the shortest of the sorted lengths of cut-off responses that is not a stray's."""
-    if not cut:
-        return math.inf
-    strays_allowed = max(1, int(NEGLIGIBLE_SHARE * (len(cut) + len(finished))))
-    # A cut that comes before any response has finished says nothing about how one would go on.
-    harmless_length = min(min(finished, default=0), float(np.median(cut)) / 2)
-    strays_allowed += sum(length < harmless_length for length in cut)
+def _least_budget(
+    cut_lengths: list[int], finished_lengths: list[int], recorded_limit: int | None
+) -> float:
+    """Return the least budget of tokens, from the sorted lengths of the cut-off responses.
 
-    full_length = recorded or max(cut + finished)
-    if sum(length < _NEAR_LIMIT * full_length for length in cut) > strays_allowed:
-        full_length = cut[strays_allowed]  # The budgets differ between responses.
-    return min((length for length in cut if length >= _NEAR_LIMIT * full_length), default=math.inf)
+    A few of those may be strays, which something else has cut off far earlier.
+    """
+    if not cut_lengths:
+        return math.inf
+    all_lengths = cut_lengths + finished_lengths
+    strays_allowed = max(1, int(NEGLIGIBLE_SHARE * len(all_lengths)))
+    # A cut that comes before any response has finished says nothing about how one would go on.
+    harmless_length = min(min(finished_lengths, default=0), float(np.median(cut_lengths)) / 2)
+    strays_allowed += sum(length < harmless_length for length in cut_lengths)
+
+    full_length = recorded_limit or max(all_lengths)
+    cut_early = sum(length < _NEAR_LIMIT * full_length for length in cut_lengths)
+    if cut_early > strays_allowed:  # The budgets differ between responses.
+        full_length = cut_lengths[strays_allowed]
+    at_limit = [length for length in cut_lengths if length >= _NEAR_LIMIT * full_length]
+    return min(at_limit, default=math.inf)

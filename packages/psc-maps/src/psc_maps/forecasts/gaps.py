@@ -19,9 +19,9 @@ class LackingBoundaries:
     """The boundaries before cut units, in a store that was captured without them."""
 
     store: Store
-    first: int = 0
+    whole_responses: int = 0
     """How many were the only boundary of their response, which the store then lacks wholly."""
-    after: Sequence[Response] = ()
+    cut_responses: Sequence[Response] = ()
     """The stored responses whose last boundary is lacking."""
 
     @classmethod
@@ -29,23 +29,24 @@ class LackingBoundaries:
         if store.manifest.keeps_cut_units:
             return cls(store)
         counts = store.manifest.counts
-        after = [response for response in responses if response.lacks_cut_unit]
+        cut_responses = [response for response in responses if response.lacks_cut_unit]
         lost_units = counts.get("cut", 0) + counts.get("too_long", 0)
         lost_responses = counts.get("documents", 0) - len(responses)
-        return cls(store, max(0, min(lost_responses, lost_units - len(after))), after)
+        whole_responses = max(0, min(lost_responses, lost_units - len(cut_responses)))
+        return cls(store, whole_responses, cut_responses)
 
     def within(self, budget: Budget, horizon: int | None) -> int:
-        """Return how many of them had enough of the budget left to be used."""
-        left = [budget.limit(response) - response.end_of_units for response in self.after]
-        return self.first + sum(tokens >= (horizon or 0) for tokens in left)
+        """Return how many of the lacking boundaries had enough of the budget left to be used."""
+        left = [budget.limit(response) - response.end_of_units for response in self.cut_responses]
+        return self.whole_responses + sum(tokens >= (horizon or 0) for tokens in left)
 
     def remarks(self) -> list[str]:
-        total = self.first + len(self.after)
+        total = self.whole_responses + len(self.cut_responses)
         if not total:
             return []
         return [
             f"The store was captured without the boundaries before {total:,} units that were cut "
-            f"off, so those are left out, and {self.first:,} whole responses with them."
+            f"off, so those are left out, and {self.whole_responses:,} whole responses with them."
         ]
 
     def reason_to_withhold(self, lacking: int, used: int) -> str | None:
@@ -64,6 +65,7 @@ def missing_when_cut_off(label: str, is_missing: np.ndarray, is_cut_off: np.ndar
     of_finished = is_missing[~is_cut_off]
     if not len(of_cut_off) or not len(of_finished):
         return None
+    # How many more cut-off responses lack it than would at the rate of the finished ones.
     excess = of_cut_off.sum() - len(of_cut_off) * of_finished.mean()
     if excess <= NEGLIGIBLE_SHARE * (excess + np.sum(~is_missing)):
         return None

@@ -18,6 +18,8 @@ from psc_maps.forecasts.responses import Response, written_in_conversation, writ
 
 @dataclass(frozen=True, kw_only=True)
 class LabelSpan:
+    """What a label is about. A label of a conversation is one of each whole response too."""
+
     is_of_whole_response: bool
     written: list[int]
     """For each boundary, the tokens since the first boundary of what the label is about."""
@@ -35,19 +37,10 @@ def classes_at_boundaries(responses: Sequence[Response]) -> list[str | None]:
 def find_span(source: LabelledStore, label: str, responses: Sequence[Response]) -> LabelSpan:
     """Return the widest stretch of the transcripts within which a label never changes."""
     classes = classes_at_boundaries(responses)
-    sizes = [len(response.boundaries) for response in responses]
-
-    def has_one_value_in_each(owners: Sequence[str] | range, written: list[int]) -> bool:
-        rows = pd.DataFrame({"owner": np.repeat(owners, sizes), "value": classes, "at": written})
-        by_owner = rows.dropna().groupby("owner")
-        # A label that is given only to later boundaries or turns is about those.
-        mostly_starts_labelled = (by_owner["at"].min() == 0).mean() > 0.5
-        return bool(mostly_starts_labelled and by_owner["value"].nunique().max() == 1)
-
     in_response = written_in_response(responses)
     remark = None
     if source.is_by_example(label):
-        if not has_one_value_in_each(range(len(responses)), in_response):
+        if not _is_about_each(range(len(responses)), responses, classes, in_response):
             return LabelSpan(is_of_whole_response=False, written=in_response)
         if any(in_response):
             remark = "The label never changes within a response, so it is taken to be about it."
@@ -55,11 +48,30 @@ def find_span(source: LabelledStore, label: str, responses: Sequence[Response]) 
     # The rows that log a conversation turn by turn share only their group.
     groups = [response.group for response in responses]
     conversations = [response.conversation for response in responses]
-    for owners in (groups, conversations):
-        written = written_in_conversation(responses, owners)
+    for spans in (groups, conversations):
+        written = written_in_conversation(responses, spans)
         if written == in_response:
             continue
-        if source.is_by_group(label) or has_one_value_in_each(owners, written):
+        if source.is_by_group(label) or _is_about_each(spans, responses, classes, written):
             remark = "The label never changes within a conversation, so its first response leads."
             return LabelSpan(is_of_whole_response=True, written=written, remark=remark)
     return LabelSpan(is_of_whole_response=True, written=in_response, remark=remark)
+
+
+def _is_about_each(
+    spans: Sequence[str] | range,
+    responses: Sequence[Response],
+    classes: list[str | None],
+    written: list[int],
+) -> bool:
+    """Return whether a label has one value in each span, from that span's start.
+
+    `spans` names the span of each response. `classes` and `written` are of each boundary.
+    """
+    sizes = [len(response.boundaries) for response in responses]
+    rows = pd.DataFrame({"span": np.repeat(spans, sizes), "value": classes, "written": written})
+    by_span = rows.dropna().groupby("span")
+    # A label that is given only to later boundaries or turns is about those.
+    is_labelled_at_start = by_span["written"].min() == 0
+    never_changes = by_span["value"].nunique().max() == 1
+    return bool(is_labelled_at_start.mean() > 0.5 and never_changes)

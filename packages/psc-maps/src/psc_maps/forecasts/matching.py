@@ -19,6 +19,7 @@ class Pattern:
         try:
             self._plain = regex.compile(source)
             end_of_comment = "\n" if self._plain.flags & regex.VERBOSE else ""
+            # The same pattern, but only where a character follows the match.
             self._followed = regex.compile(rf"(?:{source}{end_of_comment})(?=[\s\S])")
         except regex.error as error:
             raise PscError(

@@ -83,7 +83,8 @@ class _Reading:
         # So it is used only where nearly any unit would have had room.
         table = self._source.store.rows(["position", "end"])
         lengths = table["end"].to_numpy() - table["position"].to_numpy()
-        return self._budget.default_horizon(self._responses, int(np.quantile(lengths, 0.99)) + 1)
+        long_unit = int(np.quantile(lengths, 0.99)) + 1
+        return self._budget.default_horizon(self._responses, long_unit)
 
     def _usable(self, response: Response) -> np.ndarray:
         if self._horizon:
@@ -124,7 +125,7 @@ class _Reading:
 
         lacking = LackingBoundaries.of(self._source.store, self._responses)
         outcomes.remarks = [*self._remarks(outcomes), *lacking.remarks()]
-        outcomes.withheld = self._lacks_boundaries(lacking) or self._lacks_labels(outcomes)
+        outcomes.withheld = self._withheld_for_boundaries(lacking) or self._withheld_for_labels()
         return outcomes
 
     def _measure(self, example: Example, future: Future) -> Outcome:
@@ -132,9 +133,8 @@ class _Reading:
             return self._target.built_in.measure(future)
         # A label of a single boundary may be of anything, so it has no known event.
         has_event = self._whole_response and future.finished
-        return Outcome(
-            example.labels[str(self._target.label)], future.tokens if has_event else None
-        )
+        value = example.labels[str(self._target.label)]
+        return Outcome(value, future.tokens if has_event else None)
 
     def _require_two_values(self, outcomes: Outcomes) -> None:
         if not outcomes.horizon or len(set(outcomes.values) - {None}) > 1:
@@ -206,20 +206,20 @@ class _Reading:
             else:
                 yield f"had fewer than {self._horizon:,} tokens of the budget left"
 
-    def _lacks_boundaries(self, lacking: LackingBoundaries) -> str | None:
+    def _withheld_for_boundaries(self, lacking: LackingBoundaries) -> str | None:
         if self._whole_response:  # Its verdict rests on each response's first boundary.
-            return lacking.reason_to_withhold(lacking.first, len(self._responses))
+            return lacking.reason_to_withhold(lacking.whole_responses, len(self._responses))
         count = lacking.within(self._budget, self._horizon)
         return lacking.reason_to_withhold(count, int(self._is_used.sum()))
 
-    def _lacks_labels(self, outcomes: Outcomes) -> str | None:
+    def _withheld_for_labels(self) -> str | None:
         if self._target.built_in:
             return None
         is_missing = np.array([name is None for name in classes_at_boundaries(self._responses)])
-        if not self._whole_response:
-            is_cut = self._source.store.rows(["cut_unit"])["cut_unit"].to_numpy()
-            is_missing, is_cut = is_missing[self._is_used], is_cut[self._is_used]
-        else:
+        if self._whole_response:
             is_missing = is_missing[self._first_rows()]
             is_cut = np.array([not response.finished for response in self._responses])
+        else:
+            is_missing = is_missing[self._is_used]
+            is_cut = self._source.store.rows(["cut_unit"])["cut_unit"].to_numpy()[self._is_used]
         return missing_when_cut_off(str(self._target.label), is_missing, is_cut)

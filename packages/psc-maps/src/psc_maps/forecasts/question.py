@@ -61,9 +61,9 @@ class Question:
 
     def shared_with(self, opponents: internal.Opponents) -> "Question":
         """Return the question on the examples that every opponent has, or refuse what is left."""
-        is_kept = shared_with_opponents(opponents)
-        kept = is_kept[self.indices]
-        is_dropped = np.zeros(len(is_kept), bool)
+        is_shared_row = shared_with_opponents(opponents)
+        kept = is_shared_row[self.indices]
+        is_dropped = np.zeros(len(is_shared_row), bool)
         is_dropped[self.indices[~kept]] = True
         withheld = self.withheld
         is_cut = self.store.rows(["cut_unit"])["cut_unit"].to_numpy()[self.indices]

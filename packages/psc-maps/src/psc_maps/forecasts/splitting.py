@@ -33,7 +33,8 @@ def is_test_split(store: Store, remarks: list[str]) -> np.ndarray:
     rows = store.rows(["group", "split"])
     groups = rows["group"].to_numpy()
     splits = rows["split"].to_numpy()
-    if len(set(zip(groups, splits, strict=True))) > len(set(groups)):
+    parts_a_group = len(set(zip(groups, splits, strict=True))) > len(set(groups))
+    if parts_a_group:
         remarks.append("The store has groups in two splits, so it is split anew by group.")
         splits = np.array([split_of(group, store.held_out or 0.1) for group in groups])
     return splits == "test"
@@ -67,6 +68,7 @@ class Splitting:
 
     def group_counts(self, chosen: np.ndarray | bool = True) -> dict[str, int]:
         """Return how many groups of the chosen examples are trained on, and how many are tested."""
+        # With several folds, every example is trained on by the fits of the other folds.
         is_trained_on = ~self.is_scored | (self.count > 1)
         return {
             "train": len(set(self.groups[is_trained_on & chosen])),

@@ -52,8 +52,7 @@ class MapHeader(CheckpointHeader):
             "encoder": self.encoder,
             "context_vectors": self.context_vectors,
         }
-        if (
-            self.folds > 1
-        ):  # A single split stays unsaid, as in the predictions of earlier releases.
+        # A single split stays unsaid, as in the predictions of earlier releases.
+        if self.folds > 1:
             recipe["folds"] = self.folds
         return recipe

@@ -78,7 +78,8 @@ class StoreExamples:
         positions = table["position"].to_numpy()
         documents = table["document"].to_numpy()
         is_first = np.append(True, documents[1:] != documents[:-1])
-        first_of_document = np.maximum.accumulate(np.where(is_first, np.arange(len(table)), 0))
+        first_rows = np.flatnonzero(is_first)
+        first_of_document = first_rows[np.cumsum(is_first) - 1]
         response_starts = positions[first_of_document]
         measures = {
             "units": units,

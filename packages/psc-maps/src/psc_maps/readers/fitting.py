@@ -63,7 +63,8 @@ def fit_readers(
 ) -> Fits:
     """Return the out-of-fold scores of `activations`, of `text`, and of the text with each model.
 
-    With `alone`, the other readers and the peer are also fitted alone, and all on everything.
+    With `alone`, each other reader and the peer are also fitted by themselves, and every reader is
+    fitted once more on all the examples, which gives the `trials` and the `probe`.
     """
     require_valid(readers)
     features = _Features(store, opponents, problem, readers, layers, device)
@@ -79,7 +80,7 @@ def fit_readers(
 
     mixture = fit("activations", blanks, features.layers("activations"))
     probe = fitter.probe(mixture) if mixture else None
-    del mixture
+    del mixture  # It holds a layer's activations.
 
     text_candidates = features.of_text()
     if alone:

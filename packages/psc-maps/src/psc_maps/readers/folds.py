@@ -44,7 +44,7 @@ class FoldFitter:
     def __init__(self, problem: Problem, with_everything: bool) -> None:
         self._problem = problem
         numbers = np.unique(problem.folds[problem.folds != NEVER_SCORED])
-        self._count = len(numbers)
+        self._fold_count = len(numbers)
         self.training_sets = [TrainingSet(problem, problem.folds != fold) for fold in numbers]
         self._everything = TrainingSet(problem, problem.learnable) if with_everything else None
         if self._everything:
@@ -61,6 +61,7 @@ class FoldFitter:
         """Yield each training set's mixture of `bases`, with the candidate that adds most to it."""
         best: dict[int, tuple[Attempt, Candidate]] = {}
         trials = []
+        penalty: float | None
         for candidate in candidates:
             block = candidate()
             for index, base in enumerate(bases):
@@ -68,8 +69,10 @@ class FoldFitter:
                 if index not in best or attempt.loss < best[index][0].loss:
                     best[index] = attempt, candidate
             if record and self._everything:
+                # The last attempt is that of the training set of everything.
+                penalty = 1 / attempt.weight
                 trials.append(
-                    self._trial(reader, block.name, 1 / attempt.weight, attempt.errors, False)
+                    self._trial(reader, block.name, penalty, attempt.errors, chosen=False)
                 )
             del block  # Before the next one is read.
         if not best:
@@ -79,9 +82,10 @@ class FoldFitter:
             attempt, candidate = best[index]
             block = candidate()
             mixture = base.extended(block, attempt)
-            if trials and index == self._count:
+            is_of_everything = index == self._fold_count
+            if trials and is_of_everything:
                 penalty = None if mixture is base else 1 / mixture.terms[-1].weight
-                chosen = self._trial(reader, block.name, penalty, mixture.errors, True)
+                chosen = self._trial(reader, block.name, penalty, mixture.errors, chosen=True)
                 for trial in trials:
                     self.trials.append(chosen if trial.features == chosen.features else trial)
             yield mixture
@@ -90,7 +94,7 @@ class FoldFitter:
     def record(self, reader: str, mixtures: Sequence[Mixture]) -> None:
         """Add the trial of a reader that has several blocks, and no choice among them."""
         if self._everything:
-            self.trials.append(self._trial(reader, "", None, mixtures[-1].errors, True))
+            self.trials.append(self._trial(reader, "", None, mixtures[-1].errors, chosen=True))
 
     def _trial(
         self, reader: str, features: str, penalty: float | None, errors: np.ndarray, chosen: bool
@@ -104,7 +108,7 @@ class FoldFitter:
         """Take a mixture for each fold, and return the out-of-fold scores and the blocks' names."""
         scores = np.full(self._problem.targets.shape, np.nan)
         choices = []
-        for training in self.training_sets[: self._count]:
+        for training in self.training_sets[: self._fold_count]:
             mixture = next(mixtures)
             is_scored = ~training.is_training
             scores[is_scored] = training.refit(mixture).scores[is_scored]

@@ -24,6 +24,8 @@ _ErrorsAt = Callable[[float], np.ndarray]
 
 @dataclass(frozen=True)
 class Term:
+    """One block of a mixture, with its weight."""
+
     block: Block
     weight: float
 
@@ -48,7 +50,10 @@ class Mixture:
         terms: Sequence[Term] = (),
         errors: np.ndarray | None = None,
     ) -> None:
-        """`targets` and `copies` are of the sample's rows. `errors` are given if they are known."""
+        """`targets` and `copies` are the `Problem`'s, at the sample's rows.
+
+        `errors` are the left-out errors of these `terms`, if a search has found them already.
+        """
         self.sample = sample
         self.terms = terms
         self._targets = targets
@@ -103,13 +108,16 @@ class Mixture:
         if not _is_better(added.loss, self.loss):
             return self
 
-        # The new block may do the work of the earlier ones, or leave them less noise to fear.
+        # Beside the new block, the earlier ones may be best at another weight. So search one factor
+        # for all of them, and then the new block's weight again.
         gram = block.gram(self.sample.rows)
-        errors_at = self._errors_along(added.weight * gram, self._gram)
+        errors_at = self._errors_along(fixed_gram=added.weight * gram, weighted_gram=self._gram)
         largest = max(term.weight for term in self.terms)
         scaled = self._climb(errors_at, Attempt(1.0, added.errors, added.loss), largest)
         if scaled.weight != 1:
-            errors_at = self._errors_along(scaled.weight * self._gram, gram)
+            errors_at = self._errors_along(
+                fixed_gram=scaled.weight * self._gram, weighted_gram=gram
+            )
             added = self._climb(errors_at, Attempt(added.weight, scaled.errors, scaled.loss))
         terms = [Term(term.block, scaled.weight * term.weight) for term in self.terms]
         return self._with_terms([*terms, Term(block, added.weight)], added.errors)
@@ -135,6 +143,7 @@ class Mixture:
         return Mixture(self.sample, self._targets, self._copies, terms, errors)
 
     def _errors_with(self, block: Block) -> _ErrorsAt:
+        """Return the left-out errors as a function of the weight of one more block."""
         rows = self.sample.rows
         if isinstance(block, DenseBlock) and block.width <= len(rows) / 2:
             columns = block.rows(rows)
@@ -142,6 +151,8 @@ class Mixture:
         return self._errors_along(self._gram, block.gram(rows))
 
     def _errors_along(self, fixed_gram: np.ndarray, weighted_gram: np.ndarray) -> _ErrorsAt:
+        """Return the left-out errors as a function of the weight on the second Gram matrix."""
+
         def errors_at(weight: float) -> np.ndarray:
             gram = weight * weighted_gram
             gram += fixed_gram
@@ -154,7 +165,10 @@ class Mixture:
         return Attempt(weight, errors, self.sample.loss(errors))
 
     def _climb(self, errors_at: _ErrorsAt, start: Attempt, unit: float = 1.0) -> Attempt:
-        """Step the weight down, or else up, while the loss falls. `unit` is what 1 stands for."""
+        """Step the weight down, or else up, while the loss falls.
+
+        If the weight is a factor on several blocks, `unit` is the largest of their own weights.
+        """
         best = start
         for step in (1 / _STEP, _STEP):
             while _MIN_WEIGHT <= best.weight * step * unit <= _MAX_WEIGHT:

@@ -20,6 +20,8 @@ _TOLERANCE = 1e-4
 
 
 class ExactSolver:
+    """Solves the dual form, for which it holds the products of all pairs of examples."""
+
     def __init__(self, terms: Sequence[Term], targets: np.ndarray) -> None:
         self._terms = terms
         self._targets = targets
@@ -47,7 +49,7 @@ class ExactSolver:
 
 
 class IterativeSolver:
-    """Needs only products with the blocks. Each fit starts from the one before."""
+    """Solves by conjugate gradients. Each fit starts from the solution of the one before."""
 
     def __init__(self, terms: Sequence[Term], targets: np.ndarray) -> None:
         self._terms = terms

@@ -30,6 +30,8 @@ class Refit:
 
 
 class TrainingSet:
+    """Tunes mixtures on a sample of its examples, and then refits them on all."""
+
     def __init__(self, problem: Problem, is_training: np.ndarray) -> None:
         if not problem.classes and problem.targets.shape[1] == 1:
             problem = replace(problem, targets=without_outliers(problem.targets, is_training))
@@ -51,6 +53,7 @@ class TrainingSet:
         return Mixture(self._sample, self._sample_targets, self._problem.copies[self._sample.rows])
 
     def refit(self, mixture: Mixture) -> Refit:
+        """Fit a tuned mixture on the whole set, and calibrate it on scores of unseen groups."""
         problem, sample = self._problem, self._sample
         copied = np.zeros(problem.targets.shape)
         if problem.copies is not None and len(mixture.copy_weights):
@@ -60,7 +63,8 @@ class TrainingSet:
         weights = np.where(self.is_training, problem.weights, 0.0)
         weights *= len(sample.rows) / weights.sum()
 
-        if len(sample.rows) == self.is_training.sum():
+        was_tuned_on_all = len(sample.rows) == self.is_training.sum()
+        if was_tuned_on_all:
             rows = sample.rows
             unseen_scores = self._sample_targets - mixture.errors
         else:
@@ -91,7 +95,8 @@ class TrainingSet:
         inner_weights[rows] = 0
         ratio = self.is_training.sum() / len(self._sample.rows)
         best_loss = math.inf
-        for factor in np.geomspace(1, ratio, 1 + round(math.log(ratio, _PENALTY_STEP))):
+        steps = round(math.log(ratio, _PENALTY_STEP))
+        for factor in np.geomspace(1, ratio, 1 + steps):
             predictions = solver.fit(factor * inner_weights)[rows]
             loss = weights[rows] @ np.square(predictions - targets[rows]).sum(1)
             if loss >= best_loss:

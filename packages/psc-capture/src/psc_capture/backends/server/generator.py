@@ -13,7 +13,7 @@ from psc_core.kit import note
 
 
 @dataclass(frozen=True)
-class Expected:
+class ExpectedModel:
     """The model that a server has to run."""
 
     name: str
@@ -27,7 +27,7 @@ class ServerGenerator(Generator):
 
     abilities = frozenset({Ability.TOKENS, Ability.STOPPING})
 
-    def __init__(self, server: Server, model: Expected) -> None:
+    def __init__(self, server: Server, model: ExpectedModel) -> None:
         self._server = server
         self._model = model
         self._api = connection.api_of(model.name, server.api_base)

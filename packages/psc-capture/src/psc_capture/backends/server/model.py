@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from psc_capture.backends.runtime import Runtime
-from psc_capture.backends.server.generator import Expected, ServerGenerator
+from psc_capture.backends.server.generator import ExpectedModel, ServerGenerator
 from psc_core import (
     Adapted,
     Document,
@@ -88,7 +88,7 @@ class ServedModel(LanguageModel):
     def generator(self) -> ServerGenerator:
         files = self._runtime.files
         hidden_size = files.text_config.hidden_size
-        expected = Expected(files.name, files.revision, hidden_size, self._runtime.tokenizer)
+        expected = ExpectedModel(files.name, files.revision, hidden_size, self._runtime.tokenizer)
         return ServerGenerator(self._server, expected)
 
     def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[Generation]:

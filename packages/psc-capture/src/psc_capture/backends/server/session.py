@@ -50,7 +50,7 @@ class Session:
     def write_all(
         self, requests: Sequence[Request], concurrency: int, stop_at_refusal: bool
     ) -> list[Generation | Refusal]:
-        """A result for each request, in order, or only the first refusal if that is to stop it."""
+        """Return a result for each request, or with `stop_at_refusal` only the first refusal."""
         prompts = [[int(token) for token in request.tokens] for request in requests]
         pool = ThreadPoolExecutor(concurrency)
         try:
@@ -76,11 +76,12 @@ class Session:
     def _read_ahead(self, prompt: list[int]) -> None:
         """Put a prompt into the server's cache. Its one token is dropped, so it alters no text."""
         if len(prompt) < self._context:
-            self._ask(prompt, 0, 1)
+            self._ask(prompt, seed=0, count=1)
 
     def _write(
         self, request: Request, prompt: list[int], awaited: Future[None] | None
     ) -> Generation | Refusal:
+        """Write one text, after the `awaited` request has put its prefix into the cache."""
         if awaited:
             awaited.result()
         if len(prompt) > self._context:
@@ -100,7 +101,8 @@ class Session:
                 return completion
             with self._tokenizing:
                 tokens = self._tokens_of(completion, count)
-                has_ended = self._take(tokens, stop_rule) or self._ends(completion, tokens)
+                is_stopped = self._feed_stop_rule(tokens, stop_rule)
+                has_ended = is_stopped or self._stopped_unseen(completion, tokens)
             written += tokens
             if not self._gives_ids:
                 break
@@ -137,7 +139,7 @@ class Session:
             raise PscError("The server at --api-base has stopped returning token ids. Run again.")
         return completion.tokens[:count]
 
-    def _take(self, tokens: list[int], stop_rule: StopRule) -> bool:
+    def _feed_stop_rule(self, tokens: list[int], stop_rule: StopRule) -> bool:
         """Hand tokens to the stop rule. Returns whether it, or an end-of-text token, ends them."""
         for token in tokens:
             if token in self._tokenizer.end_tokens:
@@ -146,7 +148,7 @@ class Session:
                 return True
         return False
 
-    def _ends(self, completion: Completion, tokens: list[int]) -> bool:
+    def _stopped_unseen(self, completion: Completion, tokens: list[int]) -> bool:
         """Whether the server stopped at an end-of-text token that it does not show.
 
         llama.cpp also stops at special tokens after which psc writes on.

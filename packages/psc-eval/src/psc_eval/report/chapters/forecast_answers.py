@@ -28,11 +28,8 @@ def readable(findings: ForecastFindings) -> str:
     value = findings.value(MAIN_READER)
     parts = [verdict_in_words(finding)]
     if value.value is not None:
-        place = "At the first boundary of a response, the"
-        if findings.settings.get("follows_reasoning"):
-            place = "After the reasoning, which may already show it, and before the answer, the"
         parts.append(
-            f"{place if findings.settings.get('whole_response') else 'The'} "
+            f"{_opening_with_place(findings)} "
             f"{metric_name(value.metric)} of the activations is {with_interval(value)}, "
             f"where chance is {value.chance:.2f}."
         )
@@ -51,6 +48,15 @@ def readable(findings: ForecastFindings) -> str:
     if value.is_small_sample and not sensitivity:
         parts.append(small_sample())
     return sentences([*parts, sensitivity])
+
+
+def _opening_with_place(findings: ForecastFindings) -> str:
+    """Start a sentence on a result, with where it was measured if that is not everywhere."""
+    if not findings.settings.get("whole_response"):
+        return "The"
+    if findings.settings.get("follows_reasoning"):
+        return "After the reasoning, which may already show it, and before the answer, the"
+    return "At the first boundary of a response, the"
 
 
 def beyond(findings: ForecastFindings, question: Question) -> str:
@@ -76,9 +82,8 @@ def beyond(findings: ForecastFindings, question: Question) -> str:
 def _opponent(findings: ForecastFindings, gain: Estimate) -> str:
     if gain.other == TEXT_READER:
         return "The text alone"
-    return (
-        f"The text with the activations of {opponent_in_words(findings.readers[gain.other or ''])}"
-    )
+    opponent = findings.readers[gain.other or ""]
+    return f"The text with the activations of {opponent_in_words(opponent)}"
 
 
 def by_confound(findings: ForecastFindings) -> str:
@@ -99,18 +104,16 @@ def _confound(findings: ForecastFindings, confound: Confound) -> str:
             parts.append(f"If its examples belong together, capture with --group {confound.name}.")
         return sentences(parts)
 
-    among = f"Among examples with the same `{confound.name}`"
-    if confound.name == PROMPT:
-        among = f"Among the responses to one prompt, which differ in {within.groups:,} groups"
     if confound.part == Part.LATER:
         among = "Among the responses to one prompt, at their later boundaries"
+    elif confound.name == PROMPT:
+        among = f"Among the responses to one prompt, which differ in {within.groups:,} groups"
+    else:
+        among = f"Among examples with the same `{confound.name}`"
     formula = metric_name(within.metric.partition(" ")[0])
     parts.append(f"{among}, the {formula} of the activations is {with_interval(within)}.")
-    if (
-        confound.name == PROMPT
-        and confound.part != Part.LATER
-        and findings.settings.get("whole_response")
-    ):
+    is_at_first_boundary = confound.part != Part.LATER and findings.settings.get("whole_response")
+    if confound.name == PROMPT and is_at_first_boundary:
         parts.append("They share their first boundary, so a forecast there is about the prompt.")
     elif confound.part and confound.gains:
         gain = min(confound.gains, key=lambda gain: gain.merit)
