@@ -47,6 +47,7 @@ def test_the_headline_is_yes_if_every_opponent_is_beaten(evaluated, db, coins, n
     assert findings["difference"]["beyond_text"] == pytest.approx(gain)
     assert said(db).startswith("Do the activations tell more than the text about wrong? Yes.")
     assert "gpt2 (124M parameters)" in said(db)
+    assert "The gain over the trained model is +0." in said(db)
 
 
 def test_to_beat_only_the_untrained_model_is_not_to_add_to_the_text(evaluated, coins, noise):
@@ -59,7 +60,7 @@ def test_to_beat_only_the_untrained_model_is_not_to_add_to_the_text(evaluated, c
 
 def test_the_words_say_when_even_a_perfect_reader_could_not_win(evaluated, db, coins):
     evaluated(example_rows(coins), readers(coins, coins))
-    assert "even a perfect reader" in said(db)
+    assert said(db).count("is already perfect, so no gain could have been shown") == 1
 
 
 def test_the_reasons_in_the_header_withhold_their_questions(evaluated, coins, noise):

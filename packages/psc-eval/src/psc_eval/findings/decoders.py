@@ -176,9 +176,8 @@ class DecoderFindings:
         results = self.results
         readers = [*self.candidates, *results.with_role("joint")]
         for name in results.with_role("text"):
-            if (
-                results.decoders[name].family or name
-            ) == COPY_READER and results.measures_closeness:
+            family = results.decoders[name].family or name
+            if family == COPY_READER and results.measures_closeness:
                 contrasts = (results.contrasts.get((name, reader)) for reader in readers)
                 return least_lead([contrast for contrast in contrasts if contrast])
         return None

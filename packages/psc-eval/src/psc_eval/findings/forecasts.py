@@ -53,6 +53,8 @@ class Confound:
 
 
 class ForecastFindings:
+    """The verdicts of one target's forecast, and the estimates that the report gives with them."""
+
     def __init__(self, results: RunResults, target: str) -> None:
         self.results = results
         self.target = target
@@ -196,10 +198,10 @@ class ForecastFindings:
     @cached_property
     def _leading_rows(self) -> str:
         """The SQL for the rows that the findings are about, given the run and the target."""
-        first_only = (
-            " AND TRY_CAST(written AS INTEGER) = 0" if self.settings.get("whole_response") else ""
-        )
-        return f"FROM _forecasts WHERE run = ? AND target = ?{first_only}"
+        rows = "FROM _forecasts WHERE run = ? AND target = ?"
+        if self.settings.get("whole_response"):
+            rows += " AND TRY_CAST(written AS INTEGER) = 0"
+        return rows
 
     def rarer_class(self) -> tuple[str, int] | None:
         """Return the rarer of two classes, and how many tested groups have it."""

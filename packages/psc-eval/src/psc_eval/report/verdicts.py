@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from psc_eval.findings.finding import ASKED_IN_ORDER, Finding, Question, Verdict
 from psc_eval.findings.run_results import RunMethod
-from psc_eval.report.wording import counted, listed, model_size, sentences, short
+from psc_eval.report.wording import counted, listed, model_size, sentences, short, with_interval
 from psc_eval.statistics.estimate import Estimate
 
 BETTER = {1: "clearly better", 0: "not clearly better or worse", -1: "clearly worse"}
@@ -18,6 +18,7 @@ QUESTIONS = {
     Question.CAUSAL: "Does the model use this direction?",
 }
 _VERDICTS = {Verdict.YES: "Yes.", Verdict.NOT_SHOWN: "Not shown.", Verdict.WITHHELD: "Withheld."}
+_PERFECT_WITHIN = 1e-9
 _HIDDEN = {"system": "The system message", "reasoning": "The reasoning"}
 
 
@@ -32,15 +33,30 @@ def could_have_shown(finding: Finding, metric_name: str) -> str:
         return ""
     groups = counted(finding.evidence.groups, "group")
     if finding.evidence.is_out_of_reach:
+        headroom = finding.evidence.headroom or 0
+        if headroom < _PERFECT_WITHIN:
+            return f"`{finding.control}` is already perfect, so no gain could have been shown."
         return (
-            f"With {groups}, even a perfect reader could not be counted on to be shown better: "
-            f"`{finding.control}` leaves only {short(finding.evidence.headroom or 0)} in "
-            f"{metric_name} to gain."
+            f"`{finding.control}` leaves only {short(headroom)} in {metric_name} to gain, which is "
+            f"too little to show reliably with {groups}."
         )
     return (
         f"With {groups}, a true gain of "
         f"{short(finding.detectable)} in {metric_name} would be found four times in five."
     )
+
+
+def _deciding(beyond_text: Finding, beyond_peer: Finding) -> Finding:
+    """Return the finding that the headline goes by."""
+    return beyond_peer if beyond_text.verdict == Verdict.YES else beyond_text
+
+
+def headline_says_out_of_reach(beyond_text: Finding, beyond_peer: Finding) -> bool:
+    """Return whether the headline says that an opponent leaves too little to gain."""
+    finding = _deciding(beyond_text, beyond_peer)
+    if finding.verdict != Verdict.NOT_SHOWN or finding.evidence is None:
+        return False
+    return finding.evidence.is_out_of_reach
 
 
 def headline(
@@ -56,9 +72,13 @@ def headline(
     hidden = f"{_HIDDEN[hide]} was hidden from all opponents." if hide in _HIDDEN else ""
     if beyond_text.verdict == beyond_peer.verdict == Verdict.YES:
         claim = f"They add to the text, and add more than do those of {opponents}."
-        return sentences([_VERDICTS[Verdict.YES], claim, hidden])
+        size = ""
+        if beyond_peer.evidence:
+            gain = with_interval(beyond_peer.evidence)
+            size = f"The gain over the trained model is {gain} in {metric_name}."
+        return sentences([_VERDICTS[Verdict.YES], claim, size, hidden])
 
-    deciding = beyond_peer if beyond_text.verdict == Verdict.YES else beyond_text
+    deciding = _deciding(beyond_text, beyond_peer)
     if deciding.verdict == Verdict.WITHHELD:
         parts = [verdict_in_words(deciding)]
     else:

@@ -47,16 +47,29 @@ def _value(estimate: Estimate) -> str:
 def _interval(estimate: Estimate) -> str:
     if estimate.ci_low is None or estimate.ci_high is None:
         return _NO_INTERVAL
-    return f"95% interval {short(estimate.ci_low)} to {short(estimate.ci_high)}"
+    decimals = max(_decimals(estimate.ci_low), _decimals(estimate.ci_high))
+    low = _with_decimals(estimate.ci_low, decimals)
+    high = _with_decimals(estimate.ci_high, decimals)
+    return f"95% interval {low} to {high}"
 
 
 def short(value: float, sign: str = "") -> str:
     """Format a value for a sentence: with two decimals, or more if it is small."""
-    if 0 < abs(value) < 0.0005:  # It must still show on which side of 0 it lies.
-        return f"{value:{sign}.1g}"
+    return _with_decimals(value, _decimals(value), sign)
+
+
+def _decimals(value: float) -> int:
+    if 0 < abs(value) < 0.0005:
+        return 4
     if 0 < abs(value) < 0.02:
-        return f"{value:{sign}.3f}"
-    return f"{value:{sign}.2f}"
+        return 3
+    return 2
+
+
+def _with_decimals(value: float, decimals: int, sign: str = "") -> str:
+    if value != 0 and round(value, decimals) == 0:  # It must show on which side of 0 it lies.
+        return f"{value:{sign}.1g}"
+    return f"{value:{sign}.{decimals}f}"
 
 
 def tokens_in_brackets(worth: Worth | None) -> str:

@@ -66,13 +66,12 @@ def against_chance(comparison: Comparison, reader: str) -> Estimate:
 def _leading(table: ForecastTable) -> Iterator[Estimate]:
     """Yield every metric and every pair of readers, on the examples that the findings are about."""
     plain = table.metric(table.leading, table.strata)
-    metrics = [(plain, None)]
+    metrics = [(plain, None)]  # Each with the label that it is within.
     within = table.settings.get("within")
     if within:
         strata = strata_of(table.strata, table.asked_within)
-        metrics.append(
-            (table.metric(_comparable(table, table.leading, strata), strata, within), within)
-        )
+        comparable = _comparable(table, table.leading, strata)
+        metrics.append((table.metric(comparable, strata, within), within))
     for formula in _further_formulas(table):
         metrics.append((table.metric(table.leading, table.strata, formula=formula), None))
 

@@ -16,10 +16,10 @@ def contest_evidence(contest: ContestFindings, finding: Finding) -> str:
         return ""
     contrast = finding.evidence
     if contest.readers[str(contrast.other)].role == "shuffled":
-        subject = f"A linear fit from them to the next {contest.results.noun}'s meaning"
+        subject = f"a linear fit from them to the next {contest.results.noun}'s meaning"
     else:
-        subject = "The text with these activations"
-    parts = [f"{subject} is {_compare(contest, contrast)}."]
+        subject = "the text with these activations"
+    parts = [f"In the contest, {subject} is {_compare(contest, contrast)}."]
     against_text = contest.contrast(JOINT_READER, TEXT_READER)
     if against_text and contest.readers[str(contrast.other)].role == "untrained":
         parts.append(f"It is {_compare(contest, against_text)}.")
@@ -34,7 +34,7 @@ def _compare(contest: ContestFindings, contrast: Estimate) -> str:
         rival = "the text alone"
     else:
         rival = f"the text with those of {opponent_in_words(control)}"
-    return f"{BETTER[contrast.lead]} than {rival}: {with_interval(contrast)}"
+    return f"{BETTER[contrast.lead]} than {rival}: {with_interval(contrast)} in cosine"
 
 
 def what_the_contest_tested(contest: ContestFindings) -> str:
@@ -44,8 +44,9 @@ def what_the_contest_tested(contest: ContestFindings) -> str:
     folds = contest.settings.get("folds") or 1
     in_folds = f", in {folds} folds" if folds > 1 else ""
     parts = [
-        f"In the contest, linear readers predicted the next {contest.results.noun}'s sentence "
-        f"embedding at {counted(sample.n, 'point')} from {counted(sample.groups, 'prompt')}"
+        "In the contest, linear readers predicted the embedding of the next "
+        f"{contest.results.noun} at {counted(sample.n, 'point')} "
+        f"from {counted(sample.groups, 'prompt')}"
         f"{in_folds}, and were scored by its cosine with the true one.",
     ]
     if not contest.flaws:

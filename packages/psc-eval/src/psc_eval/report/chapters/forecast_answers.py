@@ -6,6 +6,7 @@ from psc_eval.report.forecast_names import metric_name, tokens_of
 from psc_eval.report.verdicts import (
     BETTER,
     could_have_shown,
+    headline_says_out_of_reach,
     opponent_in_words,
     small_sample,
     verdict_in_words,
@@ -76,7 +77,12 @@ def beyond(findings: ForecastFindings, question: Question) -> str:
         level = short(findings.value(gain.other or "").merit)
         opponent = _opponent(findings, gain)
         parts.append(f"{opponent} reaches {level}, so the gain is {with_interval(gain)}.")
-    return sentences([*parts, could_have_shown(finding, metric_name(gains[0].metric))])
+    is_said = headline_says_out_of_reach(
+        findings.by_question[Question.BEYOND_TEXT], findings.by_question[Question.BEYOND_PEER]
+    )
+    if not (is_said and finding.evidence and finding.evidence.is_out_of_reach):
+        parts.append(could_have_shown(finding, metric_name(gains[0].metric)))
+    return sentences(parts)
 
 
 def _opponent(findings: ForecastFindings, gain: Estimate) -> str:
