@@ -35,6 +35,14 @@ def test_a_decoder_is_placed_on_the_monotone_cubic_through_the_cheats(scored):
     assert (high["tokens"], high["off_curve"]) == (10, "above")
 
 
+def test_a_cross_validated_decoder_is_never_worth_fewer_than_no_tokens(scored):
+    rows = rows_of_levels(cheats([0, 1, 2, 3]) | {"weak": 0.04})
+    for row in rows:
+        row["fold"] = row["example"] % 5 if row["decoder"] == "weak" else None
+    [weak] = scored(rows)("FROM cheat_tokens").to_dict("records")
+    assert weak["ci_low"] == 0 < weak["tokens"]
+
+
 @pytest.mark.parametrize("ks", [(0, 10), (0, 1, 10), (0, 1, 5, 10), (0, 1, 2, 3, 5, 10)])
 def test_each_cheat_that_is_held_out_has_its_own_k_in_its_interval(scored, ks):
     held_out = {str(k): level for k, level in enumerate(COSINE_OF_K)}

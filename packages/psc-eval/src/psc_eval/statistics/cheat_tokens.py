@@ -49,7 +49,15 @@ def cheat_tokens(table: ScoreTable, comparison: Comparison, metric: str) -> Iter
             ci_high=comparison.summarise(decoder, latest, counted).ci_high,
             off_curve=_off_curve(scores[0], curves[0]),
         )
-        yield _covering_its_gap(tokens, ks)
+        yield _covering_its_gap(_on_the_scale(tokens, ks), ks)
+
+
+def _on_the_scale(tokens: Estimate, ks: np.ndarray) -> Estimate:
+    """Cut an interval that was widened for its folds back to the Ks that were measured."""
+    if tokens.ci_low is None or tokens.ci_high is None:
+        return tokens
+    low, high = np.clip([tokens.ci_low, tokens.ci_high], ks[0], ks[-1]).tolist()
+    return replace(tokens, ci_low=low, ci_high=high)
 
 
 def _off_curve(score: float, curve: np.ndarray) -> str | None:

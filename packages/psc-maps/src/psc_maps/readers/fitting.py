@@ -5,17 +5,20 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from psc_core import PscError, Reader, Store, internal, kit
 from psc_maps.readers.blocks import Block, block_of
 from psc_maps.readers.examples import StoreExamples
 from psc_maps.readers.folds import Candidate, FoldFitter, LinearProbe, Trial
+from psc_maps.readers.leave_out import MAX_TUNING_EXAMPLES
 from psc_maps.readers.problem import Problem
 from psc_maps.readers.roles import DERIVED_READERS, describe_readers
 from psc_maps.readers.search import Mixture
 from psc_maps.readers.tokens import Tokens
 
 _SOURCES = {"activations", "context"}
+_ScoresAndChoices = tuple[np.ndarray, list[str]]
 
 
 @dataclass(frozen=True)
@@ -69,8 +72,29 @@ def fit_readers(
     require_valid(readers)
     features = _Features(store, opponents, problem, readers, layers, device)
     fitter = FoldFitter(problem, with_everything=alone)
+    # numpy and scipy each have a pool of threads, and on small matrices the two slow each other.
+    threads = 1 if len(problem.indices) <= MAX_TUNING_EXAMPLES else None
+    with threadpool_limits(threads, "blas"):
+        scored, probe = _fit_in_turn(fitter, features, readers, opponents, alone)
+
+    described = describe_readers(readers, opponents, family)
+    fitted = {
+        name: FittedReader(scores, choices, *described[name])
+        for name, (scores, choices) in scored.items()
+    }
+    return Fits(fitted, fitter.trials, probe)
+
+
+def _fit_in_turn(
+    fitter: FoldFitter,
+    features: "_Features",
+    readers: Mapping[str, Reader],
+    opponents: internal.Opponents,
+    alone: bool,
+) -> tuple[dict[str, _ScoresAndChoices], LinearProbe | None]:
+    """Fit the readers by themselves, then the text, and then the text with each model."""
     blanks = [training.blank for training in fitter.training_sets]
-    scored: dict[str, tuple[np.ndarray, list[str]]] = {}
+    scored: dict[str, _ScoresAndChoices] = {}
 
     def fit(name: str, bases: Sequence[Mixture], candidates: Iterable[Candidate]) -> Mixture | None:
         """Score a reader's folds, and return its mixture for everything."""
@@ -102,13 +126,7 @@ def fit_readers(
     fit("both", texts, features.layers("both"))
     for role, opponent in opponents.by_role.items():
         fit(f"text+{role}", texts, features.layers(f"text+{role}", opponent))
-
-    described = describe_readers(readers, opponents, family)
-    fitted = {
-        name: FittedReader(scores, choices, *described[name])
-        for name, (scores, choices) in scored.items()
-    }
-    return Fits(fitted, fitter.trials, probe)
+    return scored, probe
 
 
 class _Features:
