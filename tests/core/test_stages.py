@@ -188,7 +188,7 @@ def test_a_forecast_is_written_without_psc_eval_and_says_what_its_report_needs(
 ):
     others = [entry for entry in plugins().registrations if entry.plugin != "psc-eval"]
     monkeypatch.setattr(plugins(), "registrations", others)
-    ran = psc("forecast", planted.path, "--target", "remaining", "--no-context", "-o", "f")
+    ran = psc("forecast", planted.path, "--target", "kind", "--no-context", "-o", "f")
     assert "A forecast's report needs psc-eval" in ran.err
     assert Path("f/forecast.safetensors").exists()
     assert not Path("f/results.duckdb").exists()
