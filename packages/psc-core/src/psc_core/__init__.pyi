@@ -16,6 +16,8 @@ from .contracts.scorer import Scorer as Scorer
 from .corpus.document import Document as Document
 from .corpus.groups import split_of as split_of
 from .corpus.reader import read_corpus as read_corpus
+from .curves.curve import OutcomeCurve as OutcomeCurve
+from .curves.curve import outcome_curve as outcome_curve
 from .decoding.peek import Glimpse as Glimpse
 from .decoding.stages import decode as decode
 from .decoding.stages import fit_decoder as fit_decoder

@@ -153,6 +153,17 @@ from .store.opponent_shape import UntrainedShape as UntrainedShape
 from .store.opponents import describe_opponents as describe_opponents
 from .store.opponents import open_opponents as open_opponents
 
+# Outcome curves
+from .curves.curve import COMMITTED as COMMITTED
+from .curves.curve import commitment_point as commitment_point
+from .curves.draws import DEFAULT_PRECISION as DEFAULT_PRECISION
+from .curves.draws import MOST_DRAWS as MOST_DRAWS
+from .curves.draws import expected_draws as expected_draws
+from .curves.draws import next_draws as next_draws
+from .curves.effects import UnitEffects as UnitEffects
+from .curves.effects import significant_effects as significant_effects
+from .curves.effects import unit_effects as unit_effects
+
 # Devices and servers
 from .base.devices import has_bfloat16 as has_bfloat16
 from .base.devices import has_dtype as has_dtype

@@ -1,0 +1,1 @@
+"""Turns the counts of rollouts' outcomes into curves, effects and further draws."""
