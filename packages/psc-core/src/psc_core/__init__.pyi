@@ -50,6 +50,7 @@ from .store.example import Example as Example
 from .store.folds import Folds as Folds
 from .store.forecast import Forecast as Forecast
 from .store.forecast import load_forecast as load_forecast
+from .store.futures import Futures as Futures
 from .store.predictions import Prediction as Prediction
 from .store.predictions import read_predictions as read_predictions
 from .store.reader import Store as Store

@@ -192,3 +192,10 @@ from .stages.parts import chunked as chunked
 from .stages.parts import parts_left as parts_left
 from .stages.parts import run_parts as run_parts
 from .stages.workers import ALONE as ALONE
+
+# Rollouts
+from .store.futures import BOUNDARIES_SCHEMA as BOUNDARIES_SCHEMA
+from .store.futures import RETURNS_SCHEMA as RETURNS_SCHEMA
+from .store.futures import ROLLOUTS_SCHEMA as ROLLOUTS_SCHEMA
+from .store.futures import UNFINISHED as UNFINISHED
+from .store.futures import OutcomeCounts as OutcomeCounts
