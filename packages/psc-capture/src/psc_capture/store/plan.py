@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
 from pathlib import Path
+from typing import Any
 
 from rich.filesize import decimal
 
@@ -17,6 +18,7 @@ from psc_core import (
     Example,
     ModelSpec,
     PscError,
+    Sampling,
     all_sites,
     internal,
     kit,
@@ -73,6 +75,7 @@ class StorePlan:
         if stage.group:
             resolved["group"] = stage.group.strip().lower()
         label_schema = self.corpus.labels.schema
+        corpus_settings = _corpus_settings(self.corpus.path)
         manifest = internal.Manifest.of(
             stage,
             resolved,
@@ -84,7 +87,8 @@ class StorePlan:
             labels=label_schema.names,
             parameters=parameters,
             keeps_cut_units=True,
-            max_new_tokens=_recorded_token_limit(self.corpus.path),
+            max_new_tokens=corpus_settings.get("max_new_tokens"),
+            sampling=_recorded_sampling(corpus_settings),
             context=self.survey.context,
         )
         self.output = internal.StoreOutput(Path(stage.output), manifest, part_size, label_schema)
@@ -204,13 +208,24 @@ class StorePlan:
             )
 
 
-def _recorded_token_limit(corpus: Path) -> int | None:
-    """The --max-new-tokens of a corpus that `psc generate` wrote."""
+def _corpus_settings(corpus: Path) -> dict[str, Any]:
+    """The settings with which `psc generate` wrote a corpus, or none if it did not write it."""
     try:
         provenance = internal.earlier_provenance(corpus)
     except PscError:  # Another tool wrote it.
+        return {}
+    return provenance.settings if provenance else {}
+
+
+def _recorded_sampling(settings: dict[str, Any]) -> dict[str, Any] | None:
+    """The settings of a corpus that shaped its tokens' probabilities, if they are known."""
+    if "temperature" not in settings:
         return None
-    return provenance.settings.get("max_new_tokens") if provenance else None
+    model = settings.get("model")
+    was_served = isinstance(model, dict) and model.get("served")
+    if was_served and "top_p" not in settings:  # The server sampled by its own defaults.
+        return None
+    return {name: settings.get(name, usual) for name, usual in Sampling().distribution.items()}
 
 
 @dataclass(frozen=True)

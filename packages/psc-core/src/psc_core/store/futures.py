@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -74,6 +74,19 @@ class OutcomeCounts:
     """All that its rollouts or the response itself gave, sorted."""
     counts: np.ndarray
     """`[boundaries, outcomes]`"""
+
+    def stretches(self) -> list["OutcomeCounts"]:
+        """Cut the document after each boundary whose unit `settles` the outcome.
+
+        Within a stretch every boundary asks the same question, so only there may they be pooled.
+        All stretches keep the document's `outcomes`. The last may end without settling.
+        """
+        ends = [index + 1 for index, row in enumerate(self.boundaries) if row["settles"]]
+        cuts = sorted({0, *ends, len(self.boundaries)})
+        return [
+            OutcomeCounts(self.boundaries[start:end], self.outcomes, self.counts[start:end])
+            for start, end in pairwise(cuts)
+        ]
 
 
 class Futures:

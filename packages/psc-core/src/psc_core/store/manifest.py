@@ -35,6 +35,8 @@ class Manifest(Provenance):
     """Whether it holds the boundary before each unit that was cut short."""
     max_new_tokens: int | None = None
     """The token limit of the responses, if their corpus records one."""
+    sampling: dict[str, int | float] | None = None
+    """The temperature, top-k and so on that wrote the responses, if their corpus records them."""
     context: int | None = None
     """The most tokens that the model takes."""
     random_control: bool = False
