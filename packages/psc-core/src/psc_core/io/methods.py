@@ -15,6 +15,8 @@ Role = Literal[
     "random",
     "untrained",
     "peer",
+    "forced",
+    "entropy",
     "other",
 ]
 """The part that a method plays in a comparison, by what it is given.
@@ -22,7 +24,9 @@ Role = Literal[
 `activations`, `text` and `joint` get the activations, the visible text, or both. `blank` gets
 nothing, and `cheat` gets the reference. `shuffled` and `random` get activations of another example,
 or pushed in a random direction. `untrained` and `peer` get what the method that they control gets,
-but with the activations of a model with random weights, or of another trained model.
+but with the activations of a model with random weights, or of another trained model. In place of
+the activations, `forced` gets the answer that the model gives when it is made to stop, and
+`entropy` gets how unsure the model is of its next token.
 """
 
 _ROLE_BY_READS: dict[frozenset[str], Role] = {

@@ -37,9 +37,28 @@ FORECASTS_SCHEMA = pa.schema(
         "forecast_class": pa.string(),
         "fold": pa.int32(),
         "written": pa.int32(),
+        # A forecast of futures alone has these two, in the order of the header's `classes`.
+        "class_probabilities": pa.list_(pa.float64()),
+        "class_counts": pa.list_(pa.int32()),  # Of the boundary's plain rollouts.
     }
 )
 """The columns of forecasts.parquet that come before the labels."""
+FORCED_SCHEMA = pa.schema(
+    {
+        "target": pa.string(),
+        "example": pa.string(),
+        "document": pa.string(),
+        "group": pa.string(),
+        "written": pa.int32(),  # The tokens of the response before the boundary.
+        "remaining": pa.int32(),  # And those after it.
+        "cost": pa.int32(),  # The tokens of the cue, with any markers, and of the forced answer.
+        "text": pa.string(),  # Those same tokens as text.
+        "outcome": pa.string(),  # That of the forced answer.
+        "confidence": pa.float64(),  # The model's probability of that answer, if it is known.
+        "actual": pa.string(),  # The outcome of the response itself.
+    }
+)
+"""The columns of forced.parquet, which has a row for each boundary where an answer was forced."""
 Value = float | dict[str, float]
 """A number, the probability of the second of two classes, or that of each of several."""
 

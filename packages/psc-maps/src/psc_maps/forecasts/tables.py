@@ -18,6 +18,7 @@ from psc_maps.readers.folds import Trial
 _EXAMPLE_COLUMNS = ("example", "document", "group", "paragraph", "section", "prompt", "reference")
 _RESERVED_COLUMNS = {*internal.FORECASTS_SCHEMA.names, *internal.PLACE_IN_TEXT.names, "run"}
 """The names that a label cannot have in the table of forecasts."""
+_FUTURES_COLUMNS = ("class_probabilities", "class_counts")
 _Columns = dict[str, Any]
 
 
@@ -35,7 +36,8 @@ def write_forecasts(
         | _columns_of(labels)
         | _truth_columns(question)
     )
-    schema = pa.schema([*internal.FORECASTS_SCHEMA, *labels.schema, *places.schema])
+    fields = [field for field in internal.FORECASTS_SCHEMA if field.name not in _FUTURES_COLUMNS]
+    schema = pa.schema([*fields, *labels.schema, *places.schema])
 
     def table_of(name: str) -> pa.Table:
         columns = shared_columns | _forecast_columns(question, readers[name])
