@@ -32,6 +32,18 @@ def read_parquet(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
         return table
 
 
+def parquet_batches(path: Path, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
+    """Some columns of a file that psc wrote, checked, in batches of at most so many rows."""
+    with reading_parquet(path) as file:
+        count = 0
+        for batch in file.iter_batches(rows, columns=columns, use_threads=False):
+            batch.validate(full=True)
+            count += len(batch)
+            yield batch
+        if count != file.metadata.num_rows:
+            raise ValueError("rows are missing")
+
+
 @contextmanager
 def reading_parquet(path: Path) -> Iterator[pq.ParquetFile]:
     """Opens a file that psc wrote. Any fault while it is read is reported as damage."""
