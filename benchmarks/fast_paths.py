@@ -58,23 +58,23 @@ FAST_PATHS = {
         partial(write, prompts=SHORT_PROMPTS[:4], tokens=48),
     ),
     "shared opening, 24 of 56 tokens, and 32 written": FastPath(
-        "engine.fast_loop.reusable_length",
+        "engine.scheduler.reusable_length",
         lambda prompt: 0,
         partial(write, prompts=[TEXTS[0][:24] + text[:32] for text in TEXTS[1:17]], tokens=32),
     ),
     "shared cache, 16 rows with 200 to 500 tokens of one text": FastPath(
-        "engine.fast_loop.MIN_SHARED_SCORES",
+        "engine.scheduler.MIN_SHARED_SCORES",
         10**9,
         partial(write, prompts=[TEXTS[0][: 200 + 20 * row] for row in range(16)], tokens=32),
     ),
     "embedding_bag attention, 16 rows with 10 to 160 tokens of their own": FastPath(
-        "engine.decode._PAGE_SUMS_DEVICE",
+        "engine.paged_attention._PAGE_SUMS_DEVICE",
         "no device",
         partial(write, prompts=[TEXTS[row][: 10 * row] for row in range(1, 17)], tokens=48),
     ),
     "sorting only likely tokens, 16 rows without top-k": FastPath(
         "engine.sampler._LIKELY_TOKENS",
-        10**9,
+        (),
         partial(write, prompts=SHORT_PROMPTS[:16], tokens=24, top_k=0, temperature=0.7),
     ),
     "capture by prefill, 6 texts of 150 to 400 tokens that share 24": FastPath(

@@ -21,9 +21,9 @@ TEXTS = np.random.default_rng(0).integers(100, 1000, (128, 1200)).tolist()
 STEPS = 8
 PARTS = {
     "weights": "model.packed_weights._PackedLinear.forward",
-    "attention to shared text": "engine.decode._StepView.join_shared",
-    "attention to own pages": "engine.decode._StepView.attend_to_pages",
-    "attention": "engine.prefill.PrefillPass.attention",
+    "attention to shared text": "engine.decode.attend",
+    "attention to own pages": "engine.paged_attention.PagedAttention.__call__",
+    "attention": "engine.prefill.PrefillAttention.__call__",
     "sampling": "engine.sampler.Sampler.draw",
     "stop rule": "text.stopping.StopRule.add",
 }

@@ -11,6 +11,7 @@ import transformers
 from torch.nn.functional import cross_entropy
 
 from psc_capture.engine.runner import Runner, open_network
+from psc_capture.engine.sharing import Entry
 from psc_core import PscError, Request, Sampling, Store, Transplant, block_sites, load_model
 from support import tiny
 from support.shrunk import save_shrunk
@@ -105,7 +106,7 @@ def test_a_transplant_matches_an_independent_one_in_every_layer(folder):
         structure = model.runtime.structure
         network = open_network(structure.network, model.runtime.envoy, structure.layout)
         runner = Runner(network, row_tokens=32, pass_tokens=100)
-        entry = {"index": 0, "prompt": prompt, "reused": 0, "shared": len(carrier) - 1}
+        entry = Entry(index=0, prompt=prompt, reused=0, shared=len(carrier) - 1)
         found = [runner.prefill([entry])[0], runner.decode([second])[0]]
     torch.testing.assert_close(found[0], hooked(folder, context)[1][-1], atol=1e-4, rtol=0)
     logits, layers = transplant_by_hooks(folder, carrier, stream, range(4), second)
@@ -138,7 +139,7 @@ def test_a_mixed_batch_writes_what_transformers_writes_one_at_a_time(folder):
 
 def test_refilling_a_batch_does_not_change_what_a_row_writes(folder, monkeypatch):
     """With uneven prompts and ends, a shared opening, and transplants."""
-    monkeypatch.setattr("psc_capture.engine.fast_loop.MIN_SHARED_SCORES", 8)
+    monkeypatch.setattr("psc_capture.engine.scheduler.MIN_SHARED_SCORES", 8)
     draw = np.random.default_rng(0)
     moved = load_model(folder).streams([[5, 6, 7]], [[-1]], block_sites(3))[0]
     requests = [

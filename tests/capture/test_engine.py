@@ -1,5 +1,7 @@
 """Many continuations of a few texts, against a pass of plain transformers over each whole text."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ import transformers
 
 from psc_capture.backends.runtime import Runtime
 from psc_capture.engine import cuda_graphs, runner
-from psc_capture.engine.prefill import PrefillPass
+from psc_capture.engine.prefill import PrefillAttention
 from psc_capture.engine.sampler import Sampler
 from psc_core import Request, Sampling, Transplant, block_sites, internal, load_model
 from support import tiny
@@ -48,12 +50,11 @@ SAMPLED = Sampling(max_new_tokens=36, temperature=1, one_paragraph=False)
 
 @pytest.fixture(autouse=True)
 def small_passes(monkeypatch):
-    """Texts of a hundred tokens then take several passes, and several products in a step."""
+    """Texts of a hundred tokens then take several passes, and several tiles in a step."""
     monkeypatch.setattr(Runtime, "pass_tokens", 96)
-    monkeypatch.setattr("psc_capture.engine.fast_loop.MIN_SHARED_SCORES", 64)
-    monkeypatch.setattr(runner, "_CPU_PRODUCT_OVERHEAD", 16)
-    monkeypatch.setattr("psc_capture.engine.shared_products._JOINING_SCORES", 0)
-    monkeypatch.setattr("psc_capture.engine.attention._KERNEL_QUERIES", 6)
+    monkeypatch.setattr("psc_capture.engine.scheduler.MIN_SHARED_SCORES", 64)
+    monkeypatch.setattr("psc_capture.engine.tiled_attention._CPU_TILE_COST", 64)
+    monkeypatch.setattr("psc_capture.engine.tiled_attention._COLUMN_COST", 1)
     yield
     internal.unload_model()
 
@@ -154,16 +155,35 @@ def test_a_sample_depends_neither_on_its_batch_nor_on_the_way_it_is_written(llam
     assert model.generate(requests, SAMPLED) == expected
     assert model.generate(requests[2:3], SAMPLED) == expected[2:3]
     assert load_model(llama, batch_size=3).generate(requests[::-1], SAMPLED) == expected[::-1]
-    monkeypatch.setattr("psc_capture.engine.decode._PAGE_SUMS_DEVICE", "no device")
+    monkeypatch.setattr("psc_capture.engine.paged_attention._PAGE_SUMS_DEVICE", "no device")
     monkeypatch.setattr("psc_capture.backends.generator._CACHE_BYTES", 500 * 384)  # 500 tokens.
     assert load_model(llama).generate(requests, SAMPLED) == expected
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_a_request_with_a_lower_limit_gets_the_start_of_its_text(llama, plain):
+    model = load_model(llama, plain=plain)
+    requests = [Request(random_text(seed, 3 + seed), seed, bias={1: -1e4}) for seed in range(4)]
+    limits = [1, 20, None, 99]
+    limited = [
+        replace(request, max_new_tokens=limit)
+        for request, limit in zip(requests, limits, strict=True)
+    ]
+    expected = [
+        generation.tokens[:limit]
+        for generation, limit in zip(model.generate(requests, SAMPLED), limits, strict=True)
+    ]
+    generations = model.generate(limited, SAMPLED)
+    assert [generation.tokens for generation in generations] == expected
+    assert list(map(len, expected)) == [1, 20, 36, 36]
+    assert not any(generation.finished for generation in generations)
 
 
 def test_a_text_is_prefilled_once_and_kept_once(llama, monkeypatch):
     model = load_model(llama, batch_size=16)
     model.generate([Request([5])], Sampling(max_new_tokens=1))
     passes, runners = [], []
-    for kind, made in ((PrefillPass, passes), (runner.Runner, runners)):
+    for kind, made in ((PrefillAttention, passes), (runner.Runner, runners)):
 
         def watched(self, *arguments, start=kind.__init__, made=made):
             start(self, *arguments)
@@ -173,7 +193,7 @@ def test_a_text_is_prefilled_once_and_kept_once(llama, monkeypatch):
     text = random_text(0, 600)
     requests = [Request(text[:end], seed) for end in (300, 450, 600) for seed in range(16)]
     model.generate(requests, Sampling(max_new_tokens=4, one_paragraph=False))
-    sizes = [len(prefill.tokens) for prefill in passes]
+    sizes = [len(prefill._columns) for prefill in passes]
     assert sum(sizes) == len(text) - 1 + len(requests)  # Each reads its last token itself.
     assert max(sizes) < 1.5 * 96
     assert runners[0].prompt_cache.size < 1.5 * len(text)
@@ -239,6 +259,6 @@ def test_recorded_steps_write_the_same_and_a_faulty_recording_is_dropped(llama, 
     expected = load_model(llama).generate(requests, SAMPLED)
     monkeypatch.setattr(runner, "_RECORDING_DEVICE", "cpu")
     monkeypatch.setattr(cuda_graphs, "_record", record)
-    monkeypatch.setattr("psc_capture.engine.decode._PAGE_SUMS_DEVICE", "no device")
+    monkeypatch.setattr("psc_capture.engine.paged_attention._PAGE_SUMS_DEVICE", "no device")
     assert load_model(llama).generate(requests, SAMPLED) == expected
     assert len(replays) <= 1 if fault else len(replays) > 10

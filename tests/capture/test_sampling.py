@@ -70,7 +70,10 @@ def test_a_token_has_the_probability_that_transformers_gives_it(llama, settings)
         ({"top_k": 0, "min_p": 0.001}, transformers.MinPLogitsWarper(0.001)),
     ],
 )
-def test_searching_only_the_likely_tokens_keeps_every_probability(settings, warper, dtype):
+def test_searching_only_the_likely_tokens_keeps_every_probability(
+    settings, warper, dtype, monkeypatch
+):
+    monkeypatch.setattr("psc_capture.engine.sampler._LIKELY_TOKENS", (32, 128))
     torch.manual_seed(0)
     logits = torch.randn(1, 800).mul(2).round(decimals=1).to(dtype)  # Many of them tie.
     logits[0, -3:] = torch.tensor([7.5, 8, 8.5])  # These are in no whole group.

@@ -193,3 +193,5 @@ def test_a_server_refuses_requests_beyond_its_abilities_before_it_is_asked():
             server.generate([chat], Sampling())
         assert not requests
         assert [generation.text for generation in server.generate([chat], whole)] == ["So."]
+        server.generate([Request([], conversation=Document(prompt="a"), max_new_tokens=3)], whole)
+        assert [request["max_tokens"] for request in requests] == [128, 3]

@@ -99,6 +99,16 @@ def test_a_text_is_finished_unless_it_meets_its_limit(served, written, kept, fin
     assert (generation.tokens, generation.finished) == (kept, finished)
 
 
+def test_a_request_may_have_a_lower_limit_of_its_own(served):
+    with served(writing(ids(" fog" * 50))) as (model, _):
+        limited = [Request(PROMPT, max_new_tokens=limit) for limit in (3, 99)]
+        generations = model.generate(limited, WHOLE)
+    assert [(len(given.tokens), given.finished) for given in generations] == [
+        (3, False),
+        (40, False),
+    ]
+
+
 def test_a_text_goes_on_after_a_token_at_which_only_the_server_stops(served):
     def script(request):
         return [*ids("a"), START] if request["prompt"] == PROMPT else SALT

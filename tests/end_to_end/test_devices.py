@@ -106,8 +106,8 @@ def test_a_step_waits_for_the_device_once_and_copies_no_row_by_itself(llama, mon
         assert len({len(generation.tokens) for generation in written}) > 2
         return device.traffic.copy()
 
-    steps, step = [], Runner.keep_rows  # It follows every prefill and every decode.
-    monkeypatch.setattr(Runner, "keep_rows", lambda *given: steps.append(1) or step(*given))
+    steps, step = [], Runner.retire  # It follows every prefill and every decode.
+    monkeypatch.setattr(Runner, "retire", lambda *given: steps.append(1) or step(*given))
     assert counted(slots=8, rows=40)["waits"] == len(steps) > 8
     assert counted(slots=256, rows=256)["copies"] < 256
 

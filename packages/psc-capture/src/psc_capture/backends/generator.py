@@ -10,7 +10,7 @@ import torch
 from psc_capture.backends.batches import Batcher
 from psc_capture.backends.runtime import Runtime
 from psc_capture.engine import generation
-from psc_capture.engine.row_cache import whole_pages
+from psc_capture.engine.caches import whole_pages
 from psc_capture.engine.sampler import Distribution
 from psc_capture.engine.sequence import Job
 from psc_capture.model import generation_config
@@ -65,14 +65,17 @@ class NnsightGenerator(Generator):
     def _job_of(self, request: Request, sampling: Sampling) -> Job:
         self._runtime.require_embedded(request.bias)
         prompt = self._runtime.prompt_of(request)
-        # The last token that is written is never read, so it needs no room in the context.
-        room = self._runtime.tokenizer.context + 1 - len(request.tokens)
-        draws = np.random.default_rng(request.seed).random(min(sampling.max_new_tokens, room))
+        limit = min(request.token_limit(sampling), self._room_after(prompt["tokens"]))
+        draws = np.random.default_rng(request.seed).random(limit)
         return {
             **prompt,
             "draws": torch.from_numpy(draws),
             "bias": {int(token): float(amount) for token, amount in request.bias.items()},
         }
+
+    def _room_after(self, tokens: list[int]) -> int:
+        """The last token that is written is never read, so it needs no room in the context."""
+        return self._runtime.tokenizer.context + 1 - len(tokens)
 
     def _stop_rule(self, job: Job, request: Request, sampling: Sampling) -> StopRule:
         output_start = len(job["tokens"]) - request.written
@@ -125,7 +128,7 @@ class NnsightGenerator(Generator):
         widths = [_width(job) for job in jobs]
         fixed_lengths = []
         for job in jobs:
-            is_near_limit = len(job["draws"]) < sampling.max_new_tokens
+            is_near_limit = self._room_after(job["tokens"]) < sampling.max_new_tokens
             may_pad = self._runtime.structure.allows_padding and not is_near_limit
             fixed_lengths.append(0 if may_pad else len(job["tokens"]))
         order = sorted(range(len(jobs)), key=lambda row: (-fixed_lengths[row], -widths[row]))

@@ -7,17 +7,16 @@ from typing import Any
 from psc_capture.backends import lora
 from psc_capture.backends.generator import NnsightGenerator
 from psc_capture.backends.runtime import Runtime
+from psc_capture.backends.runtime_model import RuntimeModel
 from psc_capture.backends.server.model import ServedModel
 from psc_capture.backends.tracer import NnsightTracer
 from psc_core import (
     Adapted,
-    Document,
     Generation,
     LanguageModel,
     ModelInfo,
     ModelSpec,
     PscError,
-    Rendering,
     Request,
     Sampling,
     Server,
@@ -25,13 +24,13 @@ from psc_core import (
 from psc_core.kit import Floats
 
 
-class NnsightModel(LanguageModel):
+class NnsightModel(RuntimeModel):
     """Hands each call to its tokeniser, tracer or generator, which share one `Runtime`."""
 
     def __init__(self, spec: ModelSpec, prepare: Callable[[Any], None] | None = None) -> None:
         """`prepare` changes a local model as soon as transformers has loaded it."""
+        super().__init__(Runtime(spec, prepare))
         self.spec = spec
-        self.runtime = Runtime(spec, prepare)
         self._tracer = NnsightTracer(self.runtime)
         self._generator = NnsightGenerator(self.runtime)
 
@@ -53,23 +52,6 @@ class NnsightModel(LanguageModel):
 
     def on_server(self, server: Server) -> LanguageModel:
         return ServedModel(self.runtime, server)
-
-    # Tokenising
-
-    def tokenize(self, text: str) -> list[int]:
-        return self.runtime.tokenizer.tokenize(text)
-
-    def detokenize(self, tokens: Sequence[int]) -> str:
-        return self.runtime.tokenizer.detokenize(tokens)
-
-    def tokenize_prompt(self, prompt: str | Document) -> list[int]:
-        return self.runtime.tokenizer.tokenize_prompt(prompt)
-
-    def render(self, document: Document, markers: str | None = None) -> Rendering:
-        return self.runtime.tokenizer.render(document, markers)
-
-    def carrier(self) -> list[int]:
-        return self.runtime.tokenizer.carrier()
 
     # Tracing
 

@@ -10,8 +10,7 @@ import torch
 
 from psc_capture.engine.fast_check import check_fast_reading, check_fast_writing
 from psc_capture.engine.fused_llama import is_fusable
-from psc_capture.engine.network import has_hooks
-from psc_capture.engine.runner import NetworkName
+from psc_capture.engine.network import NetworkName, has_hooks
 from psc_capture.engine.self_check import WritingReport, check_plain_writing, check_unembedding
 from psc_capture.tracing.discovery import TRIAL_TOKENS, Discovery, Hints, discover
 from psc_capture.tracing.layout import Layout

@@ -1,11 +1,18 @@
-"""Has a model write, for corpora, ParaScopes and baselines alike. `generation` is the door.
+"""Has a model write, for corpora, ParaScopes and baselines alike. Read it in this order.
 
-A `Sequence` is one text being written. `sharing` finds what the prompts have in common, and the
-`Scheduler` decides which sequences are in the batch. In `fast_loop`, the `Runner` makes two kinds
-of pass, `prefill` and `decode`, through a `Network`: either `fused_llama` or `own_forward`. Keys
-and values that many rows read stay in the `PromptCache`, once, and all others are in the
-`RowCache`. A model that fails `fast_check` writes through `plain_runner`.
+1. What is asked for. `generation` is the door. It makes a `sequence` of each job, and has the
+   `sampler` turn logits into tokens.
+2. The plain way. `plain_runner` gets those logits from transformers' `generate`, for any model.
+3. The fast way. `sharing` sorts the prompts by what they have in common, the `scheduler` decides
+   which are in the batch, and the `runner` makes two kinds of pass: `prefill` and `decode`.
+   Capture uses the same prefill, through `reading`.
+4. Attention. Of the two `caches`, one keeps the prompts' keys and values once for all rows, and is
+   read by `tiled_attention`. The other keeps what only one row sees, and is read by
+   `paged_attention`. The arithmetic of both is in `attention`.
+5. The rest of a pass is a `network`: `fused_llama`, or else the model's `own_forward`.
+   On a GPU, `cuda_graphs` replays a step.
+6. Which way a model may take is proved when it is loaded, by `fast_check` and `self_check`.
 
-`generation`, `plain_runner`, `sampler`, `sequence` and `self_check` are sent to NDIF's host, so
-they keep the rules that `psc_capture.tracing` states. The fast way runs only in this process.
+The files of 1 and 2, and `self_check`, are sent to NDIF's host, so they keep the rules that
+`psc_capture.tracing` states. The fast way runs only in this process.
 """

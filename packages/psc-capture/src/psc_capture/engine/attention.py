@@ -1,9 +1,9 @@
-"""Attention of many queries to one set of keys, and the joining of several such sets."""
+"""Attention of many queries to one set of keys, and the joining of two such sets."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypedDict
+from typing import NamedTuple
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
@@ -11,20 +11,18 @@ from torch.nn.functional import scaled_dot_product_attention
 _HIDDEN = -1e30
 """Added to the score of a key that a query must not see. It is finite, so that a query that sees
 none of a set of keys gives that set no weight, and no NaN."""
-_KERNEL_QUERIES = 32
-"""The CPU's kernel takes so many queries at a time. Fewer repay copying the mask for each head."""
 _LARGEST_ROUNDED_SCORE = 32
 """A product in bfloat16 rounds any larger score too coarsely."""
 
 
-class Scoring(TypedDict):
+class Scoring(NamedTuple):
     """How one layer scores its keys."""
 
     scale: float
     window: int | None
     """How many tokens a query sees, itself included, if not all."""
-    softcap: float | None
-    sinks: torch.Tensor | None
+    softcap: float | None = None
+    sinks: torch.Tensor | None = None
     """`[heads]`: the score of a further key, whose value is zero."""
 
 
@@ -58,45 +56,32 @@ def attend(
 ) -> Attended:
     """Attend, in one product for each key head, to keys and values `[keys, key heads, width]`."""
     count, heads, _ = queries.shape
-    # The heads that share their keys count as further queries: [key heads, group, queries, width].
-    grouped = queries.transpose(0, 1).unflatten(0, (keys.shape[1], -1))
+    key_heads = keys.shape[1]
+    # The heads that share their keys count as further queries: [key heads, more queries, width].
+    grouped = queries.transpose(0, 1).reshape(key_heads, -1, queries.shape[-1])
     keys, values = keys.transpose(0, 1), values.transpose(0, 1)
     if _suits_cpu_kernel(keys, values, scoring):
-        output, log_total = _cpu_kernel(grouped, keys, values, mask, scoring["scale"])
+        # torch's public function calls this too, but does not return the denominator.
+        output, log_total = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+            grouped[:, None],
+            keys[:, None],
+            values[:, None],
+            attn_mask=mask.repeat(heads // key_heads, 1),
+            scale=scoring.scale,
+        )
     else:
 
         def multiply(dtype: torch.dtype) -> torch.Tensor:
-            scores = (grouped.flatten(1, 2).to(dtype) * scoring["scale"]) @ keys.to(dtype).mT
+            scores = (grouped.to(dtype) * scoring.scale) @ keys.to(dtype).mT
             return scores.view(heads, count, -1)
 
         weights, log_total = softmax_of(multiply, values, mask, scoring)
-        output = weights.view(len(keys), -1, weights.shape[-1]) @ values
+        output = weights.view(key_heads, -1, weights.shape[-1]) @ values
     return output.reshape(heads, count, -1).transpose(0, 1), log_total.reshape(heads, count).T
 
 
-def _cpu_kernel(
-    grouped: torch.Tensor,
-    keys: torch.Tensor,
-    values: torch.Tensor,
-    mask: torch.Tensor,
-    scale: float,
-) -> Attended:
-    """What torch's public function calls on a CPU. Only this also returns the denominator."""
-    _, group, count, _ = grouped.shape
-    if count < _KERNEL_QUERIES:
-        grouped, mask = grouped.flatten(1, 2)[:, None], mask.repeat(group, 1)
-    return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
-        grouped, _for_group(keys, grouped), _for_group(values, grouped), attn_mask=mask, scale=scale
-    )
-
-
-def _for_group(states: torch.Tensor, grouped: torch.Tensor) -> torch.Tensor:
-    """A view of `[key heads, keys, width]` in which each head of a group has its own."""
-    return states[:, None].expand(-1, grouped.shape[1], -1, -1)
-
-
 def _suits_cpu_kernel(keys: torch.Tensor, values: torch.Tensor, scoring: Scoring) -> bool:
-    if keys.device.type != "cpu" or scoring["softcap"] or keys.shape != values.shape:
+    if keys.device.type != "cpu" or scoring.softcap or keys.shape != values.shape:
         return False
     return keys.dtype != torch.bfloat16 or not _products_are_faster_in_bfloat16()
 
@@ -120,8 +105,8 @@ def softmax_of(
 
     def masked_scores(dtype: torch.dtype) -> torch.Tensor:
         scores = multiply(dtype)
-        if scoring["softcap"]:
-            scores = (scores / scoring["softcap"]).tanh_().mul_(scoring["softcap"])
+        if scoring.softcap:
+            scores = (scores / scoring.softcap).tanh_().mul_(scoring.softcap)
         return scores.add_(mask.to(dtype))
 
     may_round = values.dtype == torch.bfloat16 and values.device.type == "cpu"
@@ -140,17 +125,18 @@ def softmax_of(
 def with_sinks(attended: Attended, scoring: Scoring) -> torch.Tensor:
     """The output over all of a query's keys, less the share that the layer's sinks take."""
     output, log_total = attended
-    if scoring["sinks"] is None:
+    if scoring.sinks is None:
         return output
-    share = (log_total - scoring["sinks"].float()).sigmoid()
+    share = (log_total - scoring.sinks.float()).sigmoid()
     return output * share[..., None].to(output.dtype)
 
 
-def join(outputs: torch.Tensor, log_totals: torch.Tensor) -> Attended:
-    """One softmax over several sets of keys, whose results are stacked along the second axis."""
-    shares = log_totals.softmax(1)
-    output = (outputs * shares[..., None]).sum(1)
-    return output.to(outputs.dtype), log_totals.logsumexp(1)
+def join(first: Attended, second: Attended) -> Attended:
+    """What one softmax over both sets of keys gives."""
+    (first_output, first_total), (second_output, second_total) = first, second
+    second_share = (second_total - first_total).sigmoid()[..., None]
+    output = torch.lerp(first_output.float(), second_output.float(), second_share)
+    return output.to(first_output.dtype), torch.logaddexp(first_total, second_total)
 
 
 def attend_to_all(
@@ -161,10 +147,13 @@ def attend_to_all(
     scoring: Scoring,
 ) -> torch.Tensor:
     """The output where these are all the keys that the queries see, by a GPU's kernel if it can."""
-    if queries.device.type == "cpu" or scoring["softcap"] or scoring["sinks"] is not None:
+    if queries.device.type == "cpu" or scoring.softcap or scoring.sinks is not None:
         return with_sinks(attend(queries, keys, values, mask, scoring), scoring)
     # With a mask, the fused kernels take no grouped heads. So each key head is a batch of its own.
     grouped = queries.transpose(0, 1).unflatten(0, (keys.shape[1], -1))
-    keys, values = (_for_group(states.transpose(0, 1), grouped) for states in (keys, values))
-    output = scaled_dot_product_attention(grouped, keys, values, mask == 0, scale=scoring["scale"])
+    keys, values = (
+        states.transpose(0, 1)[:, None].expand(-1, grouped.shape[1], -1, -1)
+        for states in (keys, values)
+    )
+    output = scaled_dot_product_attention(grouped, keys, values, mask == 0, scale=scoring.scale)
     return output.flatten(0, 1).transpose(0, 1)

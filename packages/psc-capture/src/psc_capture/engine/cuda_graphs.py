@@ -29,7 +29,7 @@ class StepRecorder:
         self._recording: _Recording | None = None
 
     def forget(self) -> None:
-        """Drop the recording, since a cache that it reads has moved."""
+        """Drop the recording, since the rows have changed, and a cache that it reads may move."""
         self._recording = None
         self._repeats = 0
 
@@ -61,7 +61,7 @@ class StepRecorder:
 class _Recording:
     def __init__(self, run: Callable[[Step], torch.Tensor], step: Step) -> None:
         self._step = tree_map_only(torch.Tensor, torch.clone, step)
-        self._graph, self._logits = _record(lambda: run(self._step), step["tokens"].device)
+        self._graph, self._logits = _record(lambda: run(self._step), step.tokens.device)
 
     def replay(self, step: Step) -> torch.Tensor:
         for recorded, given in zip(tree_leaves(self._step), tree_leaves(step), strict=True):

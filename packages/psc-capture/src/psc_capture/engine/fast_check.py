@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
+from psc_capture.engine.caches import whole_pages
+from psc_capture.engine.network import NetworkName
 from psc_capture.engine.reading import read_by_prefill
-from psc_capture.engine.row_cache import whole_pages
-from psc_capture.engine.runner import NetworkName, Runner, open_network
+from psc_capture.engine.runner import Runner, open_network
 from psc_capture.engine.self_check import Trial, WritingReport, unless_unsupported
 from psc_capture.engine.sharing import arrange, reusable_length
 from psc_capture.tracing.layout import Layout, blocks_of
@@ -18,8 +19,8 @@ from psc_capture.tracing.passes import read_streams
 from psc_capture.tracing.prompts import Prompt
 from psc_capture.tracing.tensors import distance, tolerance
 
-_PASS_TOKENS = 48
-"""So few that the trial texts are cut into several strips."""
+_PASS_TOKENS = 8
+"""So few that the trial texts take several passes."""
 
 
 def check_fast_reading(
@@ -79,7 +80,7 @@ class _TwoSteps:
         second = runner.decode([self._next_token] * len(prompts)).cpu()
         buffers = [buffer for layer in runner.prompt_cache.layers for buffer in layer]
         self.cache_bytes = sum(buffer[0].nbytes for buffer in buffers)
-        order = torch.tensor([entry["index"] for entry in entries])
+        order = torch.tensor([entry.index for entry in entries])
         return torch.stack([first, second], 1)[order.argsort()]
 
 

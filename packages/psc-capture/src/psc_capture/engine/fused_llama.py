@@ -13,7 +13,7 @@ import torch
 from torch.nn.functional import rms_norm, silu
 
 from psc_capture.engine.attention import Attention, Scoring
-from psc_capture.engine.network import Network, layer_windows
+from psc_capture.engine.network import Network, Pass, layer_windows
 from psc_capture.tracing.passes import apply_patch
 from psc_capture.tracing.prompts import Patches
 
@@ -56,46 +56,31 @@ class FusedLlama(Network):
         has_static_rope = module.model.rotary_emb.rope_type not in ("dynamic", "longrope")
         self.can_be_recorded = has_static_rope and not getattr(module, "is_quantized", False)
 
-    def logits(
-        self,
-        tokens: torch.Tensor,
-        positions: torch.Tensor,
-        attention: Attention,
-        patches: Patches,
-        wanted: torch.Tensor | None,
-    ) -> torch.Tensor:
-        stream = self._embed(tokens)
-        rotation = self._rotation(stream, positions)
-        _overwrite(stream, patches, depth=0)
+    def logits(self, inputs: Pass) -> torch.Tensor:
+        stream = self._embed(inputs.tokens)
+        rotation = self._rotation(stream, inputs.positions)
+        _overwrite(stream, inputs.patches, depth=0)
         for depth, block in enumerate(self._blocks, start=1):
-            stream += block.project(block.attend(stream, rotation, attention))
+            stream += block.project(block.attend(stream, rotation, inputs.attention))
             stream += block.mlp(stream)
-            _overwrite(stream, patches, depth)
-        if wanted is not None:
-            stream = stream.index_select(0, wanted)
-        return self._head(self._final_norm(stream))
+            _overwrite(stream, inputs.patches, depth)
+        return self._head(self._final_norm(stream.index_select(0, inputs.wanted)))
 
-    def streams(
-        self,
-        tokens: torch.Tensor,
-        positions: torch.Tensor,
-        attention: Attention,
-        wanted: torch.Tensor,
-        sites: list[int],
-    ) -> torch.Tensor:
-        stream = self._embed(tokens)
-        rotation = self._rotation(stream, positions)
-        at_sites = [stream.index_select(0, wanted)]
+    def streams(self, inputs: Pass, sites: list[int]) -> torch.Tensor:
+        stream = self._embed(inputs.tokens)
+        rotation = self._rotation(stream, inputs.positions)
+        wanted = inputs.wanted
+        at_sites = [stream[wanted]]
         blocks = self._blocks[: (max(sites) + 1) // 2]
         for block in blocks:
-            attended = block.attend(stream, rotation, attention)
+            attended = block.attend(stream, rotation, inputs.attention)
             if block is blocks[-1]:  # Nothing later reads the other tokens.
                 stream, attended = stream[wanted], attended[wanted]
                 wanted = torch.arange(len(wanted), device=wanted.device)
             stream += block.project(attended)
-            at_sites.append(stream.index_select(0, wanted))
+            at_sites.append(stream[wanted])
             stream += block.mlp(stream)
-            at_sites.append(stream.index_select(0, wanted))
+            at_sites.append(stream[wanted])
         return torch.stack([at_sites[site] for site in sites], dim=1)
 
     def _rotation(self, stream: torch.Tensor, positions: torch.Tensor) -> _Rotation:
@@ -110,12 +95,7 @@ class _Block:
         attention = block.self_attn
         self._layer = layer
         self._width = attention.head_dim
-        self._scoring: Scoring = {
-            "scale": attention.scaling,
-            "window": window,
-            "softcap": None,
-            "sinks": None,
-        }
+        self._scoring = Scoring(attention.scaling, window)
         self._rotates = getattr(attention, "use_rope", True)  # SmolLM3 has layers that do not.
         self._attention_norm = _norm_of(block.input_layernorm)
         self._query = _forward_of(attention.q_proj)

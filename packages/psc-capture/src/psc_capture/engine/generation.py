@@ -7,8 +7,8 @@ from typing import Any, TypedDict
 
 import torch
 
+from psc_capture.engine.network import NetworkName
 from psc_capture.engine.plain_runner import run_plain
-from psc_capture.engine.runner import NetworkName
 from psc_capture.engine.sampler import Distribution, Sampler
 from psc_capture.engine.sequence import Job, Output, Sequence
 from psc_capture.tracing.layout import Layout
@@ -47,10 +47,12 @@ def generate(
     with torch.no_grad():
         if settings["network"]:
             # Imported here, the fast way is not sent along to NDIF's host.
-            from psc_capture.engine.fast_loop import write_fast
+            from psc_capture.engine.runner import open_network
+            from psc_capture.engine.scheduler import write_fast
 
+            network = open_network(settings["network"], model, layout)
             limits = settings["slots"], settings["cache_tokens"], settings["pass_tokens"]
-            write_fast(settings["network"], model, layout, sequences, writer.append_tokens, *limits)
+            write_fast(network, sequences, writer.append_tokens, *limits)
         else:
             _write_plain(model, layout, sequences, writer)
     return [sequence.output() for sequence in sequences]

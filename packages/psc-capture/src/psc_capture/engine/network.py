@@ -3,16 +3,30 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import torch
 
 from psc_capture.engine.attention import Attention
 from psc_capture.tracing.prompts import Patches
 
+NetworkName = Literal["fused", "own"]
+
+
+class Pass(NamedTuple):
+    """A flat list of tokens, which meet each other only in its `attention`."""
+
+    tokens: torch.Tensor
+    positions: torch.Tensor
+    attention: Attention
+    patches: Patches
+    """In these, each token is a row of one column."""
+    wanted: torch.Tensor
+    """The indices of the tokens whose results are asked for."""
+
 
 class Network(ABC):
-    """Runs a flat list of tokens, which meet each other only in the attention that it is handed."""
+    """Runs a pass through a model's layers."""
 
     device: torch.device
     """Where its inputs belong."""
@@ -20,29 +34,12 @@ class Network(ABC):
     """Whether a pass is the same kernels each time, and never waits for the device."""
 
     @abstractmethod
-    def logits(
-        self,
-        tokens: torch.Tensor,
-        positions: torch.Tensor,
-        attention: Attention,
-        patches: Patches,
-        wanted: torch.Tensor | None,
-    ) -> torch.Tensor:
-        """`[wanted, vocabulary]`, for the tokens of these indices, or with None for all.
-
-        In `patches`, each token is a row of one column.
-        """
+    def logits(self, inputs: Pass) -> torch.Tensor:
+        """`[wanted, vocabulary]`"""
 
     @abstractmethod
-    def streams(
-        self,
-        tokens: torch.Tensor,
-        positions: torch.Tensor,
-        attention: Attention,
-        wanted: torch.Tensor,
-        sites: list[int],
-    ) -> torch.Tensor:
-        """`[wanted, sites, d_model]`, from a pass that ends at the deepest site asked for."""
+    def streams(self, inputs: Pass, sites: list[int]) -> torch.Tensor:
+        """`[wanted, sites, d_model]`, from a pass without patches. It ends at the deepest site."""
 
 
 def layer_windows(config: Any) -> list[int | None]:

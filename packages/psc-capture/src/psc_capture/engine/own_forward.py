@@ -11,10 +11,10 @@ import torch
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from psc_capture.engine.attention import Attention, Scoring
-from psc_capture.engine.network import Network, layer_windows
+from psc_capture.engine.network import Network, Pass, layer_windows
 from psc_capture.tracing.layout import Layout, by_token
 from psc_capture.tracing.passes import apply_patch
-from psc_capture.tracing.prompts import Patch, Patches
+from psc_capture.tracing.prompts import Patch
 
 _KNOWN_TENSORS = ("position_ids", "cache_position", "s_aux")
 """Any other tensor that a model hands to its attention may change the scores."""
@@ -45,40 +45,26 @@ class OwnForward(Network):
             id(config): config for config in configs if hasattr(config, "_attn_implementation")
         }
 
-    def logits(
-        self,
-        tokens: torch.Tensor,
-        positions: torch.Tensor,
-        attention: Attention,
-        patches: Patches,
-        wanted: torch.Tensor | None,
-    ) -> torch.Tensor:
+    def logits(self, inputs: Pass) -> torch.Tensor:
         with ExitStack() as changes:
-            changes.enter_context(self._attending_by(attention))
-            for depth, patch in patches.items():
+            changes.enter_context(self._attending_by(inputs.attention))
+            for depth, patch in inputs.patches.items():
                 changes.enter_context(self._patch_hook(depth, patch))
-            if wanted is not None:
-                head = self._module.get_output_embeddings()
-                changes.enter_context(head.register_forward_pre_hook(partial(_keep_rows, wanted)))
-            output = self._forward(tokens, positions)
+            head = self._module.get_output_embeddings()
+            keep_wanted = partial(_keep_rows, inputs.wanted)
+            changes.enter_context(head.register_forward_pre_hook(keep_wanted))
+            output = self._forward(inputs)
         self._require_attention_calls(len(self._blocks))
         return output.logits[:, 0]
 
-    def streams(
-        self,
-        tokens: torch.Tensor,
-        positions: torch.Tensor,
-        attention: Attention,
-        wanted: torch.Tensor,
-        sites: list[int],
-    ) -> torch.Tensor:
+    def streams(self, inputs: Pass, sites: list[int]) -> torch.Tensor:
         blocks = self._blocks[: max(1, (max(sites) + 1) // 2)]
         terms_of_blocks = self._layout["after_attention"] or [[]] * len(blocks)
         streams: dict[int, torch.Tensor] = {}
         added_by_attention: dict[int, list[torch.Tensor]] = {}
 
         def at_wanted(output: Any) -> torch.Tensor:
-            return by_token(self._layout, output)[wanted, 0].flatten(1)
+            return by_token(self._layout, output)[inputs.wanted, 0].flatten(1)
 
         def keep_input(block: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
             streams[0] = at_wanted(_first_of(arguments, keywords))
@@ -92,7 +78,7 @@ class OwnForward(Network):
                 raise _DeepEnoughError
 
         with suppress(_DeepEnoughError), ExitStack() as changes:
-            changes.enter_context(self._attending_by(attention))
+            changes.enter_context(self._attending_by(inputs.attention))
             changes.enter_context(blocks[0].register_forward_pre_hook(keep_input, with_kwargs=True))
             for layer, block in enumerate(blocks):
                 changes.enter_context(block.register_forward_hook(partial(keep_output, layer)))
@@ -101,16 +87,18 @@ class OwnForward(Network):
                         hook = partial(keep_term, layer, term["factor"])
                         part = block.get_submodule(term["path"])
                         changes.enter_context(part.register_forward_hook(hook))
-            self._forward(tokens, positions)
+            self._forward(inputs)
         self._require_attention_calls(len(blocks))
         for layer, added in added_by_attention.items():
             factor = sum(term["factor"] for term in terms_of_blocks[layer] if not term["path"])
             streams[2 * layer + 1] = sum(added, start=factor * streams[2 * layer])
         return torch.stack([streams[site] for site in sites], dim=1)
 
-    def _forward(self, tokens: torch.Tensor, positions: torch.Tensor) -> Any:
+    def _forward(self, inputs: Pass) -> Any:
         return self._module(
-            input_ids=tokens[:, None], position_ids=positions[:, None], use_cache=False
+            input_ids=inputs.tokens[:, None],
+            position_ids=inputs.positions[:, None],
+            use_cache=False,
         )
 
     def _patch_hook(self, depth: int, patch: Patch) -> Any:
@@ -169,12 +157,12 @@ class OwnForward(Network):
         # No short trial would show a wrong window, so the layer and the config must agree on it.
         if (options.get("sliding_window") or None) != self._windows[layer]:
             raise ValueError("its sliding window is in doubt")
-        return {
-            "scale": options.get("scaling") or width**-0.5,
-            "window": self._windows[layer],
-            "softcap": options.get("softcap") if self._caps_scores else None,
-            "sinks": options.get("s_aux"),
-        }
+        return Scoring(
+            scale=options.get("scaling") or width**-0.5,
+            window=self._windows[layer],
+            softcap=options.get("softcap") if self._caps_scores else None,
+            sinks=options.get("s_aux"),
+        )
 
 
 def _first_of(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

@@ -5,50 +5,47 @@ Nothing here waits for the device. `--plain` turns it off.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
+from psc_capture.engine.caches import PAGE, SPARE_PAGE, RowCache
 from psc_capture.engine.cuda_graphs import StepRecorder
-from psc_capture.engine.decode import DecodeAttention, Step
+from psc_capture.engine.decode import Step, run_step
 from psc_capture.engine.fused_llama import FusedLlama
-from psc_capture.engine.network import Network
+from psc_capture.engine.network import Network, NetworkName
 from psc_capture.engine.own_forward import OwnForward
-from psc_capture.engine.prefill import Prefiller, Text
-from psc_capture.engine.prompt_cache import PromptCache
-from psc_capture.engine.row_cache import PAGE, SPARE_PAGE, RowCache, whole_pages
-from psc_capture.engine.shared_products import SharedPlan, plan_products, with_rows
+from psc_capture.engine.prefill import Prefiller
 from psc_capture.engine.sharing import Entry
+from psc_capture.engine.tiled_attention import Tile, plan_tiles
 from psc_capture.tracing.layout import Layout
-from psc_capture.tracing.tensors import upload_all
+from psc_capture.tracing.prompts import last_position
+from psc_capture.tracing.tensors import upload, upload_all
 
-NetworkName = Literal["fused", "own"]
-
-# How many scores take as long as starting one more product does.
-_CPU_PRODUCT_OVERHEAD = 2048
-_GPU_PRODUCT_OVERHEAD = 2**18
-_REPLAN_SHARE = 0.8
-"""The shared products are planned again once the batch has shrunk to this share of its size."""
+# On this type of device, a step keeps its shapes for a while, so that it can be recorded: finished
+# rows stay until those that are left are this share of it, and pages come so many at a time.
 _RECORDING_DEVICE = "cuda"
-# A recorded step has a multiple of so many rows, and of so many pages for each.
-_RECORDED_ROWS = 16
-_RECORDED_PAGES = 4
+_LEAST_RUNNING_SHARE = 0.8
+_PAGES_AT_A_TIME = 4
 
 
 def open_network(name: NetworkName, model: Any, layout: Layout) -> Network:
     return FusedLlama(model) if name == "fused" else OwnForward(model, layout)
 
 
+@dataclass
 class _Row:
     """Where a row's tokens are: first some columns of the prompt cache, then its own pages."""
 
-    def __init__(self, shared_columns: torch.Tensor, pages: list[int], length: int) -> None:
-        self.shared_columns = shared_columns
-        self.pages = pages
-        self.length = length
-        """How many tokens its pages hold."""
-        self.position = len(shared_columns) + length
+    shared_columns: torch.Tensor
+    pages: list[int]
+    length: int
+    """How many tokens its pages hold."""
+    token: int = 0
+    """What it reads next."""
+    is_running: bool = True
 
 
 class Runner:
@@ -59,117 +56,92 @@ class Runner:
 
     def __init__(self, network: Network, row_tokens: int, pass_tokens: int) -> None:
         self._network = network
-        self._prefiller = Prefiller(pass_tokens)
+        self._prefiller = Prefiller(pass_tokens, network.device)
         self.prompt_cache = self._prefiller.cache
         self._row_cache = RowCache(row_tokens)
         self._rows: list[_Row] = []
-        self._plan: SharedPlan | None = None
-        self._planned_rows: list[int] = []
-        """For each row, the one that it was when the plan was made."""
-        self._current_plan: SharedPlan | None = None
-        """The plan for the rows that are left, on the device."""
-        self._run_step = partial(_run_step, network, self.prompt_cache, self._row_cache)
+        self._tiles: list[Tile] | None = None
+        """Planned at the first step after the rows have changed."""
+        self._keeps_shapes = network.device.type == _RECORDING_DEVICE
+        self._run_step = partial(run_step, network, self.prompt_cache, self._row_cache)
         self._recorder = None
-        if network.can_be_recorded and network.device.type == _RECORDING_DEVICE:
+        if self._keeps_shapes and network.can_be_recorded:
             self._recorder = StepRecorder(self._run_step)
+
+    @property
+    def _running(self) -> list[_Row]:
+        return [row for row in self._rows if row.is_running]
 
     def prefill(self, entries: list[Entry]) -> torch.Tensor:
         """Add a row for each entry, the next in their order. Returns `[entries, vocabulary]`."""
-        self._plan = self._current_plan = None
-        if self._recorder:
-            self._recorder.forget()
+        self._drop_finished_rows()
         logits = []
         for group in self._prefiller.groups(entries):
             texts = self._prefiller.place(group, [row.shared_columns for row in self._rows])
-            logits += self._read(texts)
-            self._add_rows(texts)
+            wanted = [{last_position(entry.prompt)} for entry in group]
+            logits.append(self._prefiller.read(group, texts, wanted, self._network.logits))
+            self._add_rows(group, texts)
         return torch.cat(logits)
 
-    def _read(self, texts: list[Text]) -> list[torch.Tensor]:
-        """Run the texts' passes. Returns, from each, the logits after the texts that end in it."""
-        last_positions = {text["index"]: [len(text["columns"]) - 1] for text in texts}
-        logits = []
-        for prefill in self._prefiller.passes(texts):
-            indices = list(prefill.find(last_positions).values())
-            # Not every kind of linear layer takes an input without rows.
-            inputs = [prefill.tokens, prefill.positions, torch.tensor(indices or [0])]
-            tokens, positions, wanted = upload_all(inputs, self._network.device)
-            patches = prefill.patches()
-            of_pass = self._network.logits(tokens, positions, prefill.attention, patches, wanted)
-            logits.append(of_pass[: len(indices)])
-        return logits
-
-    def _add_rows(self, texts: list[Text]) -> None:
+    def _add_rows(self, entries: list[Entry], texts: list[torch.Tensor]) -> None:
         """Move what each text does not share into pages of its own."""
-        self._row_cache.allocate_like(self.prompt_cache)
-        moving = [text["columns"][text["shared"] :] for text in texts]
-        sources = [_fill_last_page(columns) for columns in moving]
-        pages = self._row_cache.take_pages(sum(map(len, sources)) // PAGE)
-        self._row_cache.fill(pages, self.prompt_cache, torch.cat(sources))
-        free_pages = iter(pages)
-        for text, columns, padded in zip(texts, moving, sources, strict=True):
-            row_pages = [next(free_pages) for _ in range(len(padded) // PAGE)]
-            self._rows.append(_Row(text["columns"][: text["shared"]], row_pages, len(columns)))
+        unshared = [text[entry.shared :] for entry, text in zip(entries, texts, strict=True)]
+        pages_of_rows = self._row_cache.copy_from(self.prompt_cache, unshared)
+        for entry, text, pages in zip(entries, texts, pages_of_rows, strict=True):
+            self._rows.append(_Row(text[: entry.shared], pages, len(text) - entry.shared))
 
     def decode(self, tokens: list[int]) -> torch.Tensor:
-        """Give each row a token. Returns `[rows, vocabulary]` logits for the next."""
-        full_rows = [row for row in self._rows if row.length == len(row.pages) * PAGE]
+        """Give each running row a token. Returns `[rows, vocabulary]` logits for the next."""
+        running = self._running
+        full_rows = [row for row in running if row.length == len(row.pages) * PAGE]
         for row, page in zip(full_rows, self._row_cache.take_pages(len(full_rows)), strict=True):
             row.pages.append(page)
-        step = upload_all(self._plan_step(tokens), self._network.device)
-        logits = (self._recorder or self._run_step)(step)
-        for row in self._rows:
+        for row, token in zip(running, tokens, strict=True):
+            row.token = token
+        logits = (self._recorder or self._run_step)(self._plan_step())
+        for row in running:
             row.length += 1
-            row.position += 1
-        return logits[: len(tokens)]
+        if len(running) == len(self._rows):
+            return logits
+        kept = torch.tensor([index for index, row in enumerate(self._rows) if row.is_running])
+        return logits.index_select(0, upload(kept, logits.device))
 
-    def _plan_step(self, tokens: list[int]) -> Step:
-        size = len(self._rows)
-        width = max(len(row.pages) for row in self._rows)
+    def _plan_step(self) -> Step:
+        rows = self._rows
+        if self._tiles is None:
+            self._tiles = self._plan_tiles()
+        width = max(len(row.pages) for row in rows)
+        if self._keeps_shapes:
+            width += -width % _PAGES_AT_A_TIME
+        inputs = [
+            torch.tensor([row.token for row in rows]),
+            torch.tensor([len(row.shared_columns) + row.length for row in rows]),
+            torch.tensor([row.length for row in rows]),
+            torch.tensor([row.pages + [SPARE_PAGE] * (width - len(row.pages)) for row in rows]),
+        ]
+        tokens, positions, lengths, pages = upload_all(inputs, self._network.device)
+        return Step(tokens, positions, lengths, pages, self._tiles)
+
+    def _plan_tiles(self) -> list[Tile]:
+        texts = [row.shared_columns for row in self._rows]
+        lengths = [len(text) for text in texts]
+        if not any(lengths):
+            return []
+        text_of_query = list(range(len(texts)))
+        return plan_tiles(self.prompt_cache, texts, text_of_query, lengths, self._network.device)
+
+    def retire(self, finished: list[int]) -> None:
+        """End the rows that have these places among the running ones."""
+        running = self._running
+        for row in (running[place] for place in finished):
+            self._row_cache.give_back(row.pages)
+            row.pages, row.length, row.is_running = [], 0, False
+        least_share = _LEAST_RUNNING_SHARE if self._keeps_shapes else 1
+        if len(running) - len(finished) < least_share * len(self._rows):
+            self._drop_finished_rows()
+
+    def _drop_finished_rows(self) -> None:
+        self._rows = self._running
+        self._tiles = None
         if self._recorder:
-            size += -size % _RECORDED_ROWS
-            width += -width % _RECORDED_PAGES
-        padding = [0] * (size - len(self._rows))
-        pages = [row.pages + [SPARE_PAGE] * (width - len(row.pages)) for row in self._rows]
-        return {
-            "tokens": torch.tensor(tokens + padding),
-            "positions": torch.tensor([row.position for row in self._rows] + padding),
-            "lengths": torch.tensor([row.length for row in self._rows] + padding),
-            "pages": torch.tensor(pages + [[SPARE_PAGE] * width] * len(padding)),
-            "shared": self._shared_plan(size),
-        }
-
-    def _shared_plan(self, size: int) -> SharedPlan:
-        if self._current_plan:
-            return self._current_plan
-        device = self._network.device
-        if not self._plan or len(self._rows) < _REPLAN_SHARE * len(self._plan["results"]):
-            overhead = _CPU_PRODUCT_OVERHEAD if device.type == "cpu" else _GPU_PRODUCT_OVERHEAD
-            texts = [row.shared_columns for row in self._rows]
-            self._plan = plan_products(self.prompt_cache, texts, overhead)
-            self._planned_rows = list(range(len(self._rows)))
-        self._current_plan = upload_all(with_rows(self._plan, self._planned_rows, size), device)
-        return self._current_plan
-
-    def keep_rows(self, old_rows: list[int]) -> None:
-        """Drop all rows but these, which are in ascending order."""
-        if len(old_rows) == len(self._rows):
-            return
-        for row in set(range(len(self._rows))).difference(old_rows):
-            self._row_cache.give_back(self._rows[row].pages)
-        self._rows = [self._rows[row] for row in old_rows]
-        self._current_plan = None
-        if self._plan:
-            self._planned_rows = [self._planned_rows[row] for row in old_rows]
-
-
-def _run_step(
-    network: Network, prompt_cache: PromptCache, row_cache: RowCache, step: Step
-) -> torch.Tensor:
-    attention = DecodeAttention(step, prompt_cache, row_cache)
-    return network.logits(step["tokens"], step["positions"], attention, {}, None)
-
-
-def _fill_last_page(columns: torch.Tensor) -> torch.Tensor:
-    """The columns, with the last repeated up to the end of a page. The repeats are masked."""
-    return torch.cat([columns, columns[-1:].expand(whole_pages(len(columns)) - len(columns))])
+            self._recorder.forget()

@@ -14,8 +14,8 @@ _NOT_FINITE = -1
 """Stands for a token whose logit is NaN or infinite."""
 _GROUP = 64
 """The largest logits are looked for only in the groups of so many that have the largest maxima."""
-_LIKELY_TOKENS = 128
-"""Without top-k, a CPU sorts the whole vocabulary only for a draw that goes beyond so many."""
+_LIKELY_TOKENS = (128, 2048)
+"""Without top-k, a CPU sorts so many tokens in turn, and all only for a draw beyond those."""
 
 
 class Distribution(TypedDict):
@@ -92,8 +92,9 @@ class Sampler:
             return logits.argmax(-1, keepdim=True)
         vocabulary = logits.shape[-1]
         top_k = min(self._distribution["top_k"] or vocabulary, vocabulary)
-        if top_k == vocabulary > _LIKELY_TOKENS and logits.device.type == "cpu":
-            return self._choose_mostly_among_likely(logits, draws)
+        if top_k == vocabulary and logits.device.type == "cpu":
+            counts = [count for count in _LIKELY_TOKENS if count < vocabulary]
+            return self._choose_likely_first(counts, logits, draws)
         return self._choose_among(top_k, logits, draws)
 
     def _choose_among(self, top_k: int, logits: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
@@ -103,11 +104,13 @@ class Sampler:
         cumulative = probabilities.cumsum(-1)
         return _invert(tokens, probabilities, cumulative, draws[:, None] * cumulative[:, -1:])
 
-    def _choose_mostly_among_likely(
-        self, logits: torch.Tensor, draws: torch.Tensor
+    def _choose_likely_first(
+        self, counts: list[int], logits: torch.Tensor, draws: torch.Tensor
     ) -> torch.Tensor:
         """What `_choose_among` all tokens gives. Its sort would cost more than a small model."""
-        _, tokens = _largest(logits, _LIKELY_TOKENS)
+        if not counts:
+            return self._choose_among(logits.shape[-1], logits, draws)
+        _, tokens = _largest(logits, counts[0])
         scaled = logits.float() / self._distribution["temperature"]
         probabilities = self._truncate(scaled.softmax(-1).gather(1, tokens))
         cumulative = probabilities.cumsum(-1)
@@ -122,7 +125,7 @@ class Sampler:
         chosen = _invert(tokens, probabilities, cumulative, levels)
         if not is_settled.all():
             rest = ~is_settled
-            chosen[rest] = self._choose_among(logits.shape[-1], logits[rest], draws[rest])
+            chosen[rest] = self._choose_likely_first(counts[1:], logits[rest], draws[rest])
         return chosen
 
     def _truncate(self, probabilities: torch.Tensor) -> torch.Tensor:

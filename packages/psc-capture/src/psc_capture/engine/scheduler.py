@@ -1,15 +1,46 @@
-"""Decides which sequences are in the batch: a finished one leaves, and another takes its slot."""
+"""The loop of the fast way, in which a finished sequence leaves, and another takes its slot."""
 
 from __future__ import annotations
 
-from psc_capture.engine.row_cache import whole_pages
+from collections.abc import Callable
+
+import torch
+
+from psc_capture.engine.caches import whole_pages
+from psc_capture.engine.network import Network
+from psc_capture.engine.runner import Runner
 from psc_capture.engine.sequence import Sequence
-from psc_capture.engine.sharing import Entry
+from psc_capture.engine.sharing import MIN_SHARED_SCORES, Entry, arrange, reusable_length
 
 _REFILL_SHARE = 8
 """New sequences wait until there is room for one in so many, so that they can share a prefill."""
 _MAX_PADDING = 4
 """A step pads every row to the longest. That may come to so many times the cache's size."""
+
+
+def write_fast(
+    network: Network,
+    sequences: list[Sequence],
+    append_tokens: Callable[[list[Sequence], torch.Tensor], None],
+    slots: int,
+    cache_tokens: int,
+    pass_tokens: int,
+) -> None:
+    """Write each sequence to its end. `append_tokens` gives some a token each from their logits."""
+    jobs = [sequence.job for sequence in sequences]
+    entries = arrange(list(jobs), list(map(reusable_length, jobs)), MIN_SHARED_SCORES)
+    scheduler = Scheduler(sequences, entries, slots, cache_tokens)
+    runner = Runner(network, scheduler.most_row_tokens, pass_tokens)
+    while scheduler.has_work:
+        admitted = scheduler.admit()
+        if admitted:
+            stepping = scheduler.running[-len(admitted) :]
+            logits = runner.prefill(admitted)
+        else:
+            stepping = scheduler.running
+            logits = runner.decode([sequence.last_token for sequence in stepping])
+        append_tokens(stepping, logits)
+        runner.retire(scheduler.retire_finished())
 
 
 class Scheduler:
@@ -22,11 +53,11 @@ class Scheduler:
         self, sequences: list[Sequence], entries: list[Entry], slots: int, cache_tokens: int
     ) -> None:
         self._entries = entries
-        self._sequences = [sequences[entry["index"]] for entry in entries]
+        self._sequences = [sequences[entry.index] for entry in entries]
         self._slots = slots
         self._cache_tokens = cache_tokens
         self._row_tokens = [
-            whole_pages(len(sequence.job["tokens"]) - entry["shared"] + sequence.max_new_tokens)
+            whole_pages(len(sequence.job["tokens"]) - entry.shared + sequence.max_new_tokens)
             for sequence, entry in zip(self._sequences, entries, strict=True)
         ]
         """The most that each entry can come to hold in the row cache."""
@@ -70,7 +101,7 @@ class Scheduler:
         """How many of these entries the caches hold together. The first always fits."""
         tokens = widest = 0
         for count, entry in enumerate(rows):
-            tokens += self._row_tokens[entry] + self._entries[entry]["shared"]
+            tokens += self._row_tokens[entry] + self._entries[entry].shared
             if count > 0:
                 tokens -= self._shared_by_both(rows[count - 1], entry)
             widest = max(widest, self._row_tokens[entry])
@@ -80,13 +111,13 @@ class Scheduler:
         return len(rows)
 
     def _shared_by_both(self, earlier: int, later: int) -> int:
-        in_common = min(entry["reused"] for entry in self._entries[earlier + 1 : later + 1])
-        return min(in_common, self._entries[earlier]["shared"], self._entries[later]["shared"])
+        in_common = min(entry.reused for entry in self._entries[earlier + 1 : later + 1])
+        return min(in_common, self._entries[earlier].shared, self._entries[later].shared)
 
     def retire_finished(self) -> list[int]:
-        """Drop the finished sequences. Returns the old row of each one that remains."""
-        kept = [row for row, sequence in enumerate(self.running) if not sequence.is_finished]
-        if len(kept) < len(self._rows):
-            self._rows = [self._rows[row] for row in kept]
+        """Drop the finished sequences, and return the rows that they had."""
+        finished = [row for row, sequence in enumerate(self.running) if sequence.is_finished]
+        if finished:
+            self._rows = [entry for entry in self._rows if not self._sequences[entry].is_finished]
             self._is_full = False
-        return kept
+        return finished

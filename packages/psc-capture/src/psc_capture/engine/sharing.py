@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypedDict
 
 from psc_capture.tracing.prompts import Prompt, last_position
 
 MIN_SHARED_SCORES = 1024
-"""A prefix repays a product of its own if its length, times the rows that read it, is this much."""
-_READER_COUNTS = (2, 4, 8, 16, 32)
+"""A prefix repays being kept once if its length, times the rows that read it, is this much."""
+_READER_COUNTS = (2, 4, 8, 16, 32, 64)
 
 
-class Entry(TypedDict):
+@dataclass(frozen=True)
+class Entry:
     """A prompt, at its place in the order in which prompts are prefilled."""
 
     index: int
@@ -22,6 +23,11 @@ class Entry(TypedDict):
     """How many of its first tokens the entry before it has prefilled."""
     shared: int
     """How many of its first tokens stay in the prompt cache. The rest move to its row's own."""
+
+    @property
+    def new_tokens(self) -> int:
+        """How many of its tokens have to be prefilled."""
+        return len(self.prompt["tokens"]) - self.reused
 
 
 def reusable_length(prompt: Prompt) -> int:
@@ -42,7 +48,7 @@ def arrange(prompts: list[Prompt], reusable: list[int], min_scores: int) -> list
     ]
     shared = _shared_lengths(overlaps, min_scores)
     return [
-        {"index": index, "prompt": prompts[index], "reused": reused, "shared": length}
+        Entry(index, prompts[index], reused, length)
         for index, reused, length in zip(order, [0, *overlaps], shared, strict=True)
     ]
 

@@ -110,7 +110,7 @@ class ToyModel(LanguageModel):
 
         tokens = list(request.tokens)
         random = np.random.default_rng(request.seed)
-        for _ in range(sampling.max_new_tokens):
+        for _ in range(request.token_limit(sampling)):
             logits = self.unembed(self._last_stream(tokens)[-1]) + added_logits
             noise = sampling.temperature * logits.std() * random.gumbel(size=len(logits))
             tokens.append(int((logits + noise).argmax()))

@@ -83,6 +83,7 @@ class ChatGenerator(Generator):
     def _ask(self, request: Request, sampling: Sampling) -> ChatGeneration:
         conversation = request.conversation
         assert conversation is not None  # `require_abilities` has refused any other request.
+        sampling = replace(sampling, max_new_tokens=request.token_limit(sampling))
         template_options = dict(conversation.template_options)
         tools = template_options.pop("tools", None)
         needed = connection.needed_parameters(sampling)

@@ -5,15 +5,13 @@ from dataclasses import replace
 from functools import cached_property
 
 from psc_capture.backends.runtime import Runtime
+from psc_capture.backends.runtime_model import RuntimeModel
 from psc_capture.backends.server.generator import ExpectedModel, ServerGenerator
 from psc_core import (
     Adapted,
-    Document,
     Generation,
-    LanguageModel,
     ModelInfo,
     PscError,
-    Rendering,
     Request,
     Sampling,
     Server,
@@ -21,7 +19,7 @@ from psc_core import (
 from psc_core.kit import SERVED_DTYPE, Floats
 
 
-class ServedModel(LanguageModel):
+class ServedModel(RuntimeModel):
     """Reads the model's configuration and tokeniser, and refuses all that needs its weights."""
 
     abilities = ServerGenerator.abilities
@@ -32,32 +30,15 @@ class ServedModel(LanguageModel):
                 f"{runtime.spec.name} is an adapter, and psc cannot tell whether a server applies "
                 "it.\nMerge it into its base model, or leave --api-base out."
             )
-        self._runtime = runtime
+        super().__init__(runtime)
         self._server = server
 
     @property
     def info(self) -> ModelInfo:
-        return replace(self._runtime.info, dtype=SERVED_DTYPE)
+        return replace(self.runtime.info, dtype=SERVED_DTYPE)
 
     def with_adapter(self, rank: int, seed: int = 0) -> Adapted:
         raise _cannot("take an adapter")
-
-    # Tokenising
-
-    def tokenize(self, text: str) -> list[int]:
-        return self._runtime.tokenizer.tokenize(text)
-
-    def detokenize(self, tokens: Sequence[int]) -> str:
-        return self._runtime.tokenizer.detokenize(tokens)
-
-    def tokenize_prompt(self, prompt: str | Document) -> list[int]:
-        return self._runtime.tokenizer.tokenize_prompt(prompt)
-
-    def render(self, document: Document, markers: str | None = None) -> Rendering:
-        return self._runtime.tokenizer.render(document, markers)
-
-    def carrier(self) -> list[int]:
-        return self._runtime.tokenizer.carrier()
 
     # Tracing
 
@@ -86,9 +67,9 @@ class ServedModel(LanguageModel):
 
     @cached_property
     def generator(self) -> ServerGenerator:
-        files = self._runtime.files
+        files = self.runtime.files
         hidden_size = files.text_config.hidden_size
-        expected = ExpectedModel(files.name, files.revision, hidden_size, self._runtime.tokenizer)
+        expected = ExpectedModel(files.name, files.revision, hidden_size, self.runtime.tokenizer)
         return ServerGenerator(self._server, expected)
 
     def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[Generation]:
@@ -97,7 +78,7 @@ class ServedModel(LanguageModel):
         if any(request.bias for request in requests):
             raise _cannot("bias a token until it is written")
         for request in requests:
-            self._runtime.require_fit(len(request.tokens))
+            self.runtime.require_fit(len(request.tokens))
         return self.generator.generate(requests, sampling)
 
 

@@ -90,7 +90,8 @@ class Session:
             given = prompt[len(prompt) - request.written :]
             stop_rule = StopRule(self._tokenizer, self._sampling, given)
 
-        limit = min(self._sampling.max_new_tokens, self._context - len(prompt))
+        asked = request.token_limit(self._sampling)
+        limit = min(asked, self._context - len(prompt))
         written: list[int] = []
         has_ended = False
         while len(written) < limit and not (has_ended or self._abandoned.is_set()):
@@ -107,7 +108,7 @@ class Session:
             if not self._gives_ids:
                 break
 
-        is_at_context_end = len(written) >= limit and limit < self._sampling.max_new_tokens
+        is_at_context_end = len(written) >= limit and limit < asked
         if is_at_context_end and not has_ended and self._context < self._tokenizer.context:
             return Refusal(
                 f"It outgrew the server's context of {self._context:,} tokens. Start the server "
