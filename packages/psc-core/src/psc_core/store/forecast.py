@@ -37,9 +37,11 @@ FORECASTS_SCHEMA = pa.schema(
         "forecast_class": pa.string(),
         "fold": pa.int32(),
         "written": pa.int32(),
-        # A forecast of futures alone has these two, in the order of the header's `classes`.
+        # A forecast of futures alone has these three, in the order of the header's `classes`.
         "class_probabilities": pa.list_(pa.float64()),
         "class_counts": pa.list_(pa.int32()),  # Of the boundary's plain rollouts.
+        # Of as many of those as every boundary got. Later ones may depend on what these showed.
+        "first_counts": pa.list_(pa.int32()),
     }
 )
 """The columns of forecasts.parquet that come before the labels."""

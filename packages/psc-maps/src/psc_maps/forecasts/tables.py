@@ -18,7 +18,7 @@ from psc_maps.readers.folds import Trial
 _EXAMPLE_COLUMNS = ("example", "document", "group", "paragraph", "section", "prompt", "reference")
 _RESERVED_COLUMNS = {*internal.FORECASTS_SCHEMA.names, *internal.PLACE_IN_TEXT.names, "run"}
 """The names that a label cannot have in the table of forecasts."""
-_FUTURES_COLUMNS = ("class_probabilities", "class_counts")
+_FUTURES_COLUMNS = ("class_probabilities", "class_counts", "first_counts")
 _Columns = dict[str, Any]
 
 
