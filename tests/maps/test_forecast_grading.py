@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from psc_core import PscError
-from psc_maps.forecasts.grading import grader, math_process
-from psc_maps.forecasts.grading.grader import Grader, check_gold
+from psc_maps.outcomes.grading import grader, math_process
+from psc_maps.outcomes.grading.grader import Grader, check_gold
 
 TRIVIA = {"value": "David Seville", "aliases": ["Ross Bagdasarian"], "type": "WikipediaEntity"}
 SQUAD = {"text": ["Denver Broncos", "the Broncos"], "answer_start": [177, 180]}

@@ -10,11 +10,11 @@ import pytest
 import psc_capture
 from psc_capture.store import plan
 from psc_core import Division, Example, Generation, PscError, Store, load_model
-from psc_maps.forecasts.built_in import built_in
 from psc_maps.forecasts.labels import LabelledStore
 from psc_maps.forecasts.outcomes import read_outcomes
-from psc_maps.forecasts.steered_text import SteeredBoundary, future_after_push
 from psc_maps.forecasts.target import HoldOut, Target
+from psc_maps.outcomes.named import NamedOutcome
+from psc_maps.outcomes.rollout_future import RolloutFutures
 
 UNITS = ["I read it.", "Wait, no.", "# Plan", "That is fine, and so we go on."]
 BUDGET = 60
@@ -259,9 +259,8 @@ def test_steering_does_not_count_cut_text_as_finished(smollm3, outcome):
     def measure(name, finished):
         generation = Generation(text=text, tokens=tokens, finished=finished)
         limit = len(tokens) + finished
-        boundary = SteeredBoundary(example, example)
-        future = future_after_push(model, Division(), boundary, generation, limit)
-        return built_in(name).measure(future).value
+        future = RolloutFutures(model, Division()).of(example, generation, horizon=limit)
+        return NamedOutcome(name).read(future)
 
     assert (measure(outcome, True), measure(outcome, False)) == (True, False)
     assert measure("remaining", True) == measure("remaining", False) == len(tokens)

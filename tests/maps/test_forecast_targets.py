@@ -6,9 +6,10 @@ import pytest
 
 import psc_capture
 from psc_core import Store, kit, load_model
-from psc_maps.forecasts.built_in import answer_text, built_in, futures
-from psc_maps.forecasts.grading.grader import Grader
-from psc_maps.forecasts.matching import Pattern
+from psc_maps.outcomes.grading.grader import Grader
+from psc_maps.outcomes.matching import Pattern
+from psc_maps.outcomes.named import NamedOutcome
+from psc_maps.outcomes.stored_future import answer_text, stored_futures
 from support.manual import ROOT
 
 CORPUS = [
@@ -31,7 +32,7 @@ def measure(tmp_path_factory, smollm3):
             psc_capture.capture(folder / "c.jsonl", smollm3, folder / section, section=section)
         store = Store(folder / section).with_cut_units()
         examples = [example for example in store.examples(0) if example.prompt == f"Go {document}"]
-        return [built_in(target).measure(future).value for future in futures(examples, horizon)]
+        return [NamedOutcome(target).read(future) for future in stored_futures(examples, horizon)]
 
     return values
 
@@ -135,4 +136,5 @@ def test_a_trace_that_never_closes_has_no_answer():
 def test_a_store_of_format_1_has_its_last_paragraph_among_the_text_to_come():
     examples = Store(ROOT / "tests/releases/1/store").examples(0)
     examples = [example for example in examples if example.document == examples[0].document]
-    assert all(future.text.endswith(examples[-1].reference) for future in futures(examples))
+    futures = stored_futures(examples)
+    assert all(future.text.endswith(examples[-1].reference) for future in futures)

@@ -9,6 +9,8 @@ from .contracts.decoder import Skip as Skip
 from .contracts.decoder import Subject as Subject
 from .contracts.decoder import TrainedDecoder as TrainedDecoder
 from .contracts.lessons import Lessons as Lessons
+from .contracts.outcome import Future as Future
+from .contracts.outcome import Outcome as Outcome
 from .contracts.reader import Examples as Examples
 from .contracts.reader import Reader as Reader
 from .contracts.scorer import Score as Score

@@ -42,6 +42,8 @@ from .io.hub import loading as loading
 from .registry.installed import KINDS as KINDS
 from .model.loading import unload_model as unload_model
 from .registry.recipes import fit_parameters as fit_parameters
+from .registry.recipes import first_option as first_option
+from .registry.recipes import usage_of as usage_of
 from .io.paths import is_input as is_input
 from .registry.recipes import is_trained as is_trained
 from .io.paths import remove_paths as remove_paths

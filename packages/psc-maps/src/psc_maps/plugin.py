@@ -66,3 +66,16 @@ def register_readers(register: Register) -> None:
         ("position", "How far the boundary lies into its document.", "built_in:Position"),
     ):
         register(name, help, f"psc_maps.readers.{factory}")
+
+
+@hookimpl
+def register_outcomes(register: Register) -> None:
+    for name, help, factory in (
+        ("correct", "correct:LABEL. Whether the answer is the label's.", "answers:Correct"),
+        ("matches", "matches:REGEX. Whether the rest matches.", "built_in:Matches"),
+        ("next", "The text of the next unit.", "built_in:Next"),
+        ("kind", "Whether the next unit is the first, a heading or body.", "built_in:Kind"),
+        ("last", "Whether the next unit is the last of its section.", "built_in:Last"),
+        ("remaining", "How many tokens of the section are left.", "built_in:Remaining"),
+    ):
+        register(name, help, f"psc_maps.outcomes.{factory}")

@@ -61,6 +61,11 @@ def register_readers(register: Register) -> None:
 
 
 @hookspec
+def register_outcomes(register: Register) -> None:
+    """Add outcomes. The factory returns an `Outcome`, and takes what follows its name's colon."""
+
+
+@hookspec
 def register_units(register: Register) -> None:
     """Add units. The factory returns a `Unit`, and takes what follows a colon in `--unit`."""
 

@@ -14,7 +14,17 @@ from psc_core.base.missing_package import not_installed
 from psc_core.registry import hooks
 from psc_core.registry.hooks import Factory
 
-KINDS = ("stage", "command", "decoder", "autoencoder", "scorer", "reader", "unit", "model")
+KINDS = (
+    "stage",
+    "command",
+    "decoder",
+    "autoencoder",
+    "scorer",
+    "reader",
+    "outcome",
+    "unit",
+    "model",
+)
 """The kinds of thing that a user chooses by name."""
 _HOOKED_KINDS = (*KINDS, "follow_up", "opponent")
 
@@ -23,7 +33,8 @@ _BUILT_IN = {
     "psc-capture": "prompts, generate, capture, intervene, nnsight, "
     "continuation, blank, cheat, regenerated, steered, previous",
     "psc-maps": "map, map fit, guided, auto-decoded, nearest-paragraph, keyword-writer, sonar, "
-    "oracle, forecast, contest, activations, words, context, position",
+    "oracle, forecast, resample, contest, activations, words, context, position, "
+    "answer, correct, matches, next, kind, last, remaining",
     "psc-eval": "eval, report, sql, "
     "cosine, bleu, rouge, bleurt, rubric, length, fluency, repetition",
 }

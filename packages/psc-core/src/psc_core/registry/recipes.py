@@ -32,6 +32,21 @@ class Recipe:
         """Check a user's options against the parameters of the factory that has this name."""
         return cls(kind, name, bind(kind, name, option_parameters(kind, name), options))
 
+    @classmethod
+    def spelt(cls, kind: str, spelling: str) -> "Recipe":
+        """Read a name such as `tokens:16`, in which the factory's first option follows a colon."""
+        name, colon, argument = spelling.partition(":")
+        option = first_option(kind, name)
+        if colon:
+            if option is None:
+                raise PscError(f"The {kind} {name!r} takes nothing after a colon.")
+            return cls.of(kind, name, {option.name: argument})
+        if option is not None and option.default is option.empty:
+            raise PscError(
+                f"The {kind} {name!r} needs its {option.name}: write {usage_of(kind, name)}."
+            )
+        return cls.of(kind, name)
+
     @property
     def is_trained(self) -> bool:
         return is_trained(self.kind, self.name)
@@ -122,6 +137,19 @@ def fit_parameters(name: str) -> dict[str, Parameter]:
     parameters = list(signature(decoder_class.fit, eval_str=True).parameters.values())
     options = parameters[2:]  # After `self` and the lessons.
     return {option.name: option for option in options}
+
+
+def first_option(kind: str, name: str) -> Parameter | None:
+    """Return the option that may follow a name after a colon, if its factory has any."""
+    return next(iter(option_parameters(kind, name).values()), None)
+
+
+def usage_of(kind: str, name: str) -> str:
+    """Return a name with a placeholder for what has to follow it, as in `matches:REGEX`."""
+    option = first_option(kind, name)
+    if option is None or option.default is not option.empty:
+        return name
+    return f"{name}:{option.name.upper()}"
 
 
 def option_parameters(kind: str, name: str) -> dict[str, Parameter]:

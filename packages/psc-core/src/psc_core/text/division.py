@@ -7,8 +7,7 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from psc_core.base.errors import PscError
-from psc_core.registry.recipes import Recipe, option_parameters
+from psc_core.registry.recipes import Recipe
 from psc_core.text.markers import Markers
 from psc_core.text.sections import Section, find_sections
 from psc_core.text.unit import Unit
@@ -90,14 +89,4 @@ class Division:
 @cache
 def _load_unit(spelling: str) -> Unit:
     """Build a registered unit. What follows a colon, as in `tokens:16`, is its first option."""
-    name, colon, argument = spelling.partition(":")
-    option = next(iter(option_parameters("unit", name).values()), None)
-    if colon:
-        if option is None:
-            raise PscError(f"The unit {name!r} takes nothing after a colon.")
-        return Recipe.of("unit", name, {option.name: argument}).build()
-    if option is not None and option.default is option.empty:
-        raise PscError(
-            f"The unit {name!r} needs its {option.name}: write {name}:{option.name.upper()}."
-        )
-    return Recipe.of("unit", name).build()
+    return Recipe.spelt("unit", spelling).build()

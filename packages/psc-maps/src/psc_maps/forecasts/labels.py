@@ -1,6 +1,6 @@
-"""A user's labels: found by their names, and joined from their table to a store's examples."""
+"""A user's labels, joined from their table to a store's examples."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from psc_core import Example, PscError, Store, internal, kit
+from psc_maps.outcomes.label_names import require_label as require_label
 
 _KEY_COLUMNS = {"example": "example", "id": "document", "group": "group"}
 """The columns that may name a table's rows, in order of preference, with the store's names."""
@@ -15,23 +16,6 @@ _KEY_COLUMNS = {"example": "example", "id": "document", "group": "group"}
 
 class _Key(internal.Record):
     key: str
-
-
-def find_label(name: str, labels: Collection[str]) -> str | None:
-    """Return the label that a user means by a name, with or without psc's `label_` prefix."""
-    by_spelling = {internal.label_spelling(label): label for label in labels}
-    name = internal.label_spelling(name).lower()
-    for spelling in (name, f"label_{name}", name.removeprefix("label_")):
-        if spelling in by_spelling:
-            return by_spelling[spelling]
-    return None
-
-
-def require_label(name: str, labels: Collection[str], other_choices: Collection[str] = ()) -> str:
-    label = find_label(name, labels)
-    if label is None:
-        raise kit.unknown("label", name.lower(), [*labels, *other_choices])
-    return label
 
 
 def read_label_rows(path: Path) -> tuple[str, pa.Schema, dict[str, internal.Row]]:

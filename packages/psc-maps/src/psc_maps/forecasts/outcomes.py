@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from psc_core import Example, PscError, kit
+from psc_core import Example, Future, PscError, kit
 from psc_maps.forecasts.budget import Budget
-from psc_maps.forecasts.built_in import Future, Outcome, futures
 from psc_maps.forecasts.gaps import LackingBoundaries, missing_when_cut_off
 from psc_maps.forecasts.label_span import LabelSpan, classes_at_boundaries, find_span
 from psc_maps.forecasts.labels import LabelledStore
 from psc_maps.forecasts.responses import Response, written_in_response
 from psc_maps.forecasts.target import HoldOut, Target
+from psc_maps.outcomes.stored_future import stored_futures
 
 _LARGER_BUDGET = "generate with a larger --max-new-tokens"
 
@@ -67,17 +67,17 @@ class _Reading:
         self._require_a_boundary()
 
     def _find_span(self) -> LabelSpan:
-        label = self._target.label
-        if label is not None and not self._target.built_in:
-            return find_span(self._source, label, self._responses)
+        outcome = self._target.built_in
+        if not outcome:
+            return find_span(self._source, str(self._target.label), self._responses)
         written = written_in_response(self._responses)
-        return LabelSpan(is_of_whole_response=label is not None, written=written)
+        return LabelSpan(is_of_whole_response=outcome.scope == "response", written=written)
 
     def _default_horizon(self) -> int | None:
         if self._whole_response:
             return None
         if self._target.built_in:
-            enough = self._target.built_in.decided_within
+            enough = self._target.built_in.declared.decided_within
             return self._budget.default_horizon(self._responses, enough)
         # A label of single units is seldom made for the cut ones, and those are the longer ones.
         # So it is used only where nearly any unit would have had room.
@@ -109,13 +109,15 @@ class _Reading:
             whole_response=self._whole_response,
             follows_reasoning=any(response.follows_reasoning for response in self._responses),
             horizon=horizon,
-            like_positions=bool(horizon and built_in and built_in.nears_with_position),
+            like_positions=bool(horizon) and self._nears_with_position(),
         )
         with kit.progress("reading the target", len(self._is_used)) as bar:
             for examples in self._source.documents():
-                for example, future in zip(examples, futures(examples, horizon), strict=True):
+                for example, future in zip(
+                    examples, stored_futures(examples, horizon), strict=True
+                ):
                     is_used = self._is_used[len(outcomes.values)]
-                    value, ahead = self._measure(example, future) if is_used else Outcome(None)
+                    value, ahead = self._measure(example, future) if is_used else (None, None)
                     outcomes.values.append(value)
                     outcomes.ahead.append(ahead)
                     outcomes.is_held_out.append(hold_out.includes(example))
@@ -128,13 +130,21 @@ class _Reading:
         outcomes.withheld = self._withheld_for_boundaries(lacking) or self._withheld_for_labels()
         return outcomes
 
-    def _measure(self, example: Example, future: Future) -> Outcome:
-        if self._target.built_in:
-            return self._target.built_in.measure(future)
+    def _nears_with_position(self) -> bool:
+        outcome = self._target.built_in
+        if not outcome or outcome.scope != "rest" or outcome.declared.decided_within:
+            return False
+        return outcome.declared.nears_with_position
+
+    def _measure(self, example: Example, future: Future) -> tuple[Any, float | None]:
+        outcome = self._target.built_in
+        if outcome:
+            value = outcome.read(future)
+            return value, None if value is None else outcome.tokens_to_event(future)
         # A label of a single boundary may be of anything, so it has no known event.
         has_event = self._whole_response and future.finished
         value = example.labels[str(self._target.label)]
-        return Outcome(value, future.tokens if has_event else None)
+        return value, future.tokens if has_event else None
 
     def _require_two_values(self, outcomes: Outcomes) -> None:
         if not outcomes.horizon or len(set(outcomes.values) - {None}) > 1:

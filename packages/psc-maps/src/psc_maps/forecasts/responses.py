@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from psc_core import Example
-from psc_maps.forecasts.token_places import TokenPlaces
+from psc_maps.outcomes.token_places import TokenPlaces
 
 _TOKENS_OF_A_BREAK = 2
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from psc_core import (
+    Example,
     Forecast,
     PscError,
     Request,
@@ -19,12 +20,11 @@ from psc_core import (
     internal,
     kit,
 )
-from psc_maps.forecasts.built_in import NAMES, BuiltIn, built_in
-from psc_maps.forecasts.grading.grader import has_gold
-from psc_maps.forecasts.labels import LabelledStore, require_label
+from psc_maps.forecasts.labels import LabelledStore
 from psc_maps.forecasts.roles import describe_pushes, random_pushes
 from psc_maps.forecasts.settings import FitForecast, Steering
-from psc_maps.forecasts.steered_text import SteeredBoundary, future_after_push
+from psc_maps.outcomes.named import NamedOutcome, find_outcome
+from psc_maps.outcomes.rollout_future import RolloutFutures
 
 _EXAMPLES_PER_PART = 32
 _SCHEMA = pa.schema(
@@ -80,14 +80,12 @@ def _requested(settings: FitForecast) -> Steering | None:
     return None
 
 
-def _outcome(settings: FitForecast, steering: Steering) -> tuple[str, BuiltIn]:
+def _outcome(settings: FitForecast, steering: Steering) -> tuple[str, NamedOutcome]:
     """Return the built-in target that is measured after each push, and its name."""
     name = steering.outcome
     if not name:
-        name = settings.target if built_in(settings.target) else "remaining"
-    outcome = built_in(name)
-    if not outcome:
-        raise kit.unknown("built-in target", name, NAMES)
+        name = settings.target if find_outcome(settings.target) else "remaining"
+    outcome = NamedOutcome(name)
     if name == "kind" and not (settings.target == "kind" and settings.positive):
         raise PscError("To steer the kind of a unit, forecast one: --target kind --positive CLASS.")
     return name, outcome
@@ -118,7 +116,7 @@ def _output(settings: FitForecast, steering: Steering, forecast: Forecast) -> in
     return internal.TableOutput(settings.steering_file, _SCHEMA, provenance, _EXAMPLES_PER_PART)
 
 
-def _choose_boundaries(settings: FitForecast, count: int) -> list[SteeredBoundary]:
+def _choose_boundaries(settings: FitForecast, count: int) -> list[Example]:
     """Draw scored examples by a hash, with one of each group before a second of any."""
     table = internal.read_parquet(settings.forecasts_file, ["example", "group"]).to_pydict()
     group_of = dict(zip(table["example"], table["group"], strict=True))
@@ -132,9 +130,7 @@ def _choose_boundaries(settings: FitForecast, count: int) -> list[SteeredBoundar
     boundaries = []
     store = Store(settings.store).with_cut_units()
     for examples in LabelledStore(store, settings.labels).documents():
-        boundaries += [
-            SteeredBoundary(example, examples[0]) for example in examples if example.id in chosen
-        ]
+        boundaries += [example for example in examples if example.id in chosen]
     return boundaries
 
 
@@ -142,7 +138,7 @@ def _choose_boundaries(settings: FitForecast, count: int) -> list[SteeredBoundar
 class _Push:
     """One boundary, with its stream after a push in one direction."""
 
-    boundary: SteeredBoundary
+    boundary: Example
     direction: str
     stream: kit.Floats
 
@@ -155,7 +151,7 @@ class _SteeringTest:
     steering: Steering
     forecast: Forecast
 
-    def __call__(self, boundaries: Sequence[SteeredBoundary]) -> list[internal.Row]:
+    def __call__(self, boundaries: Sequence[Example]) -> list[internal.Row]:
         store = Store(self.settings.store)
         model = Subject.of(store, self.settings.model).model
         outcome_name, outcome = _outcome(self.settings, self.steering)
@@ -168,22 +164,20 @@ class _SteeringTest:
         )
         generations = model.generate([self._request(push) for push in pushes], sampling)
 
+        futures = RolloutFutures(model, store.division, sampling.one_paragraph)
         rows = []
         for push, generation in zip(pushes, generations, strict=True):
-            future = future_after_push(
-                model, store.division, push.boundary, generation, sampling.max_new_tokens
-            )
-            value, _ = outcome.measure(future)
+            future = futures.of(push.boundary, generation, horizon=sampling.max_new_tokens)
+            value = outcome.read(future)
             if value is None and outcome.label:
                 # An answer that cannot be graded in time is wrong, so that no push is dropped.
-                gold = future.labels[require_label(outcome.label, future.labels)]
-                value = False if has_gold(gold) else None
+                value = False if outcome.applies_to(future.labels) else None
             rows.append(
                 {
                     "target": self.settings.target,
                     "outcome": outcome_name,
-                    "example": push.boundary.example.id,
-                    "group": push.boundary.example.group,
+                    "example": push.boundary.id,
+                    "group": push.boundary.group,
                     "direction": push.direction,
                     "text": generation.text,
                     "forecast": self.forecast.read(push.stream)[0],
@@ -193,8 +187,8 @@ class _SteeringTest:
             )
         return rows
 
-    def _pushes(self, store: Store, boundaries: Sequence[SteeredBoundary]) -> Iterator[_Push]:
-        examples = [boundary.example for boundary in boundaries]
+    def _pushes(self, store: Store, boundaries: Sequence[Example]) -> Iterator[_Push]:
+        examples = list(boundaries)
         streams = store.activations_of(examples, self.forecast.header.sites)
         offsets = self._offsets()
         for boundary, stream in zip(boundaries, streams, strict=True):
@@ -215,7 +209,7 @@ class _SteeringTest:
         return offsets
 
     def _request(self, push: _Push) -> Request:
-        example = push.boundary.example
+        example = push.boundary
         # Every direction gets the same random numbers, so that the comparison is paired.
         seed = kit.derive_seed(self.settings.seed, example.id)
         transplant = Transplant(push.stream, sites=self.forecast.header.sites)

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from psc_core import Example, PscError, Store, internal, kit
-from psc_maps.forecasts.built_in import NAMES, built_in
 from psc_maps.forecasts.classes import encode
-from psc_maps.forecasts.grading.grader import check_gold
-from psc_maps.forecasts.labels import find_label, read_label_rows, require_label
+from psc_maps.forecasts.labels import read_label_rows
 from psc_maps.forecasts.settings import FitForecast
+from psc_maps.outcomes.label_names import find_label, require_label
+from psc_maps.outcomes.named import find_outcome, outcome_names
 
 _STORE_COLUMNS = ("section", "turn", "group")
 """The columns that --hold-out may name besides the labels."""
@@ -21,7 +21,7 @@ class Target:
 
     def __init__(self, name: str, labels: Collection[str]) -> None:
         self.name = name
-        self.built_in = built_in(name)
+        self.built_in = find_outcome(name)
         self.remarks = []
         namesake = find_label(name, labels)
         if self.built_in and namesake == name.lower():
@@ -33,12 +33,12 @@ class Target:
         self.label: str | None = None
         """The label that is forecast, or that holds the gold answers."""
         if not self.built_in:
-            self.label = require_label(name, labels, other_choices=NAMES)
+            self.label = require_label(name, labels, other_choices=outcome_names())
         elif self.built_in.label is not None:
             self.label = require_label(self.built_in.label, labels)
 
     def require_takes_horizon(self, horizon: int | None) -> None:
-        if horizon and self.label is not None:
+        if horizon and (not self.built_in or self.built_in.scope == "response"):
             raise PscError(
                 f"--horizon cannot take effect with {self.name!r}, whose value does not come from "
                 "the next tokens. It is for remaining, last, kind and matches:REGEX."
@@ -83,7 +83,7 @@ class HoldOut:
 def check_labels(settings: FitForecast, labels: Iterable[Mapping[str, Any]]) -> None:
     """Refuse a study's labels, one mapping for each prompt, if the forecast would refuse them."""
     steers = settings.steering and settings.steering.examples
-    target = built_in(settings.target)
+    target = find_outcome(settings.target)
     target_needs_labels = target is None or target.label is not None
     if not (target_needs_labels or settings.hold_out or steers):
         return
@@ -104,7 +104,7 @@ def check_labels(settings: FitForecast, labels: Iterable[Mapping[str, Any]]) -> 
     chosen = Target(settings.target, rows_by_label)
     chosen.require_takes_horizon(settings.horizon)
     if chosen.label and chosen.built_in:
-        check_gold(chosen.label, rows_by_label[chosen.label])
+        chosen.built_in.check_label(rows_by_label[chosen.label])
     elif chosen.label:
         values = [row.get(chosen.label) for row in rows_by_label[chosen.label]]
         encode(settings.target, values, settings.read_as, settings.positive)
@@ -117,15 +117,15 @@ def check_steering(
     """Refuse a steering test whose target is ambiguous, or whose outcome lacks gold answers."""
     if not (settings.steering and settings.steering.examples):
         return
-    if built_in(settings.target) and not target.built_in:
+    if find_outcome(settings.target) and not target.built_in:
         raise PscError(
             f"With --steer, {settings.target} could be your label or the built-in target. "
             f"For your label, say --target label_{target.label}."
         )
-    outcome = built_in(settings.steering.outcome or "")
+    outcome = find_outcome(settings.steering.outcome or "")
     if outcome and outcome.label is not None:
         label = require_label(outcome.label, rows_by_label)
-        check_gold(label, rows_by_label[label])
+        outcome.check_label(rows_by_label[label])
 
 
 def reading_rules(settings: FitForecast, store: Store) -> dict[str, str]:
@@ -133,9 +133,9 @@ def reading_rules(settings: FitForecast, store: Store) -> dict[str, str]:
 
     A forecast that was made under other rules has other truths, and must not pass as current.
     """
-    target = built_in(settings.target)
+    target = find_outcome(settings.target)
     rules = {}
-    if target and target.label is not None:
+    if target and target.is_graded:
         rules["grader"] = "math-verify"
     counts = store.manifest.counts
     if counts.get("cut") or counts.get("too_long") or _has_cut_off_responses(store):

@@ -1,1 +1,1 @@
-"""Grades a response against a gold answer, for the target `correct:LABEL`."""
+"""The grader under its name for forecasts."""

@@ -10,9 +10,9 @@ from typing import Any
 import regex
 
 from psc_core import internal
-from psc_maps.forecasts.grading import mathematics, words
-from psc_maps.forecasts.grading.numbers import number_values
-from psc_maps.forecasts.grading.statements import statements, with_plain_signs, without_markup
+from psc_maps.outcomes.grading import mathematics, words
+from psc_maps.outcomes.grading.numbers import number_values
+from psc_maps.outcomes.grading.statements import statements, with_plain_signs, without_markup
 
 Check = Callable[[str], bool]
 """A check says whether a response gives one of the accepted answers."""

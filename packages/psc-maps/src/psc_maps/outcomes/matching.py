@@ -22,9 +22,7 @@ class Pattern:
             # The same pattern, but only where a character follows the match.
             self._followed = regex.compile(rf"(?:{source}{end_of_comment})(?=[\s\S])")
         except regex.error as error:
-            raise PscError(
-                f"In --target matches:{source}, the regular expression has: {error}."
-            ) from None
+            raise PscError(f"In matches:{source}, the regular expression has: {error}.") from None
 
     def first_match(self, text: str, goes_on: bool) -> int | None:
         """Return where the first match starts. If the text `goes_on`, `$` fails at its end."""
@@ -32,16 +30,27 @@ class Pattern:
         return match.start() if match else None
 
     @property
+    def is_anchored(self) -> bool:
+        """Whether it can match only at the start of a text."""
+        return self._after_anchor() is not None
+
+    @property
     def decided_within(self) -> int | None:
         r"""How many tokens decide a pattern of the next few characters, such as `\A\s*Wait`."""
+        rest = self._after_anchor()
+        if rest is None:
+            return None
+        operators = _ESCAPE_OR_CLASS.sub("_", rest)
+        if any(operator in operators for operator in "*+{"):
+            return None
+        # A token holds at least one byte, and one more shows whether the last word has ended.
+        return _TOKENS_OF_WHITE_SPACE + len(rest.encode()) + 1
+
+    def _after_anchor(self) -> str | None:
+        """Return the pattern without the anchor that ties all of it to the start, if it has one."""
         opening = _OPENING_ANCHOR.match(self._plain.pattern)
         if not opening or (opening["anchor"] == "^" and self._plain.flags & regex.MULTILINE):
             return None
         rest = self._plain.pattern[opening.end() :]
-        operators = _ESCAPE_OR_CLASS.sub("_", rest)
-        repeats = any(operator in operators for operator in "*+{")
-        has_unanchored_branch = "|" in _GROUP.sub("", operators)
-        if repeats or has_unanchored_branch:
-            return None
-        # A token holds at least one byte, and one more shows whether the last word has ended.
-        return _TOKENS_OF_WHITE_SPACE + len(rest.encode()) + 1
+        has_unanchored_branch = "|" in _GROUP.sub("", _ESCAPE_OR_CLASS.sub("_", rest))
+        return None if has_unanchored_branch else rest

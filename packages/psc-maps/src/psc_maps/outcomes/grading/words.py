@@ -5,7 +5,7 @@ import unicodedata
 import regex
 
 from psc_core import internal
-from psc_maps.forecasts.grading.statements import statements, without_markup
+from psc_maps.outcomes.grading.statements import statements, without_markup
 
 _ENDING = 4000
 """An answer that is not marked is sought in this many of a response's last characters."""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import regex
 
-from psc_maps.forecasts.grading import math_process
-from psc_maps.forecasts.grading.numbers import (
+from psc_maps.outcomes.grading import math_process
+from psc_maps.outcomes.grading.numbers import (
     DIGITS,
     IN_WORDS,
     SCALE,
@@ -15,7 +15,7 @@ from psc_maps.forecasts.grading.numbers import (
     digits_and_base,
     number_values,
 )
-from psc_maps.forecasts.grading.statements import Statement, statements, without_markup
+from psc_maps.outcomes.grading.statements import Statement, statements, without_markup
 
 _ENDING = 4000
 """The characters at the end of a response in which an unmarked result is sought."""

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import regex
 
-from psc_maps.forecasts.grading.statements import without_markup
+from psc_maps.outcomes.grading.statements import without_markup
 
 _SEPARATOR = r"(?:,\\!\s?|\{,\}|\\,|[,\u00a0\u2009\u202f ])"
 DIGITS = (

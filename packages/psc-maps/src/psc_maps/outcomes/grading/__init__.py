@@ -1,0 +1,1 @@
+"""Grades a response against a gold answer, for the target `correct:LABEL`."""

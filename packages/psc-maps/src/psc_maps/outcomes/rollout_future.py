@@ -1,0 +1,156 @@
+"""The future that a rollout gave a boundary."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
+
+from psc_core import Division, Document, Example, Future, Generation, Tokenizer, internal, kit
+from psc_maps.outcomes.label_names import LabelsByName
+from psc_maps.outcomes.stored_future import answer_text
+
+
+class RolloutFutures:
+    """Gives the `Future` of each rollout from the boundaries of one store.
+
+    With `one_unit`, the rollouts were stopped at the end of their first unit.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, division: Division, one_unit: bool = False) -> None:
+        self.tokenizer = tokenizer
+        self.division = replace(division, section="all")
+        self.one_unit = one_unit
+        template_markers = tokenizer.render(Document(prompt="a"), division.markers).markers
+        self.markers = template_markers or division.markers_or(kit.Markers())
+        # SentencePiece drops the space that starts a text, so tokens are decoded after a word.
+        self._word = tokenizer.tokenize("a")
+        self._word_length = len(tokenizer.detokenize(self._word))
+
+    def of(
+        self,
+        example: Example,
+        generation: Generation,
+        inserted: Sequence[int] = (),
+        horizon: int | None = None,
+    ) -> Future:
+        """Return the future in which the `inserted` tokens and then a generation follow a boundary.
+
+        A generation without tokens is read by its text. `horizon` is the limit that it had.
+        """
+        text = self.text_of([*inserted, *generation.tokens])
+        tokens = [*inserted, *generation.tokens]
+        if generation.text and not generation.tokens:
+            text += generation.text
+            tokens += self.tokenizer.tokenize(generation.text)
+        return _RolloutFuture(self, example, text, tokens, generation.finished, horizon)
+
+    def text_of(self, tokens: Sequence[int]) -> str:
+        """Return the text that some tokens add to those before them."""
+        return self.tokenizer.detokenize([*self._word, *tokens])[self._word_length :]
+
+    def token_ends(self, tokens: Sequence[int]) -> list[int]:
+        """Return where each token ends in that text."""
+        ends = internal.TokenText(self.tokenizer.detokenize, [*self._word, *tokens]).ends
+        return [end - self._word_length for end in ends[len(self._word) :]]
+
+
+@dataclass(frozen=True)
+class _RolloutFuture:
+    """The `Future` of a rollout. Few outcomes need its units, so those are found on demand."""
+
+    source: RolloutFutures
+    example: Example
+    text: str
+    token_ids: Sequence[int]
+    stopped: bool
+    """Whether it stopped before its token limit."""
+    horizon: int | None
+
+    @property
+    def answer(self) -> str:
+        return answer_text(self._response, self._sections)
+
+    @property
+    def finished(self) -> bool:
+        if not self.stopped or self.source.one_unit:
+            return False
+        return not internal.ends_in_reasoning(self._sections)
+
+    @property
+    def prompt(self) -> str:
+        return self.example.prompt
+
+    @property
+    def labels(self) -> Mapping[str, Any]:
+        return LabelsByName(self.example.labels)
+
+    @property
+    def unit(self) -> str:
+        return self.text[self._units[0].start : self._units[0].end] if self._units else ""
+
+    @property
+    def unit_ends(self) -> bool:
+        return self.stopped or (bool(self._units) and self._units[0].whole)
+
+    @property
+    def index(self) -> int:
+        return self.example.paragraph
+
+    @property
+    def last(self) -> bool:
+        return self.section_tokens is not None and len(self._units_of_section) < 2
+
+    @property
+    def tokens(self) -> int:
+        return len(self.token_ids)
+
+    @property
+    def section_tokens(self) -> int | None:
+        left_its_section = any(part.name != self.example.section for part in self._new_sections)
+        if not (left_its_section or (self.stopped and not self.source.one_unit)):
+            return None
+        if not self._units_of_section:
+            return 0
+        return bisect_left(self._token_ends, self._units_of_section[-1].end) + 1
+
+    def tokens_before(self, character: int) -> int:
+        return bisect_right(self._token_ends, character)
+
+    @cached_property
+    def _response(self) -> str:
+        """The whole response, from before any units that the store leaves out."""
+        example = self.example
+        start = example.sections[0].start if example.sections else example.seen
+        return example.text[start : example.seen] + self.text
+
+    @cached_property
+    def _sections(self) -> list[kit.Section]:
+        """The sections of the whole response, since what is a marker depends on the text before."""
+        example = self.example
+        first_section = example.sections[0].name if example.sections else example.section
+        opened = first_section == "reasoning"
+        return kit.find_sections(self._response, 0, self.source.markers, opened, self.stopped)
+
+    @cached_property
+    def _new_sections(self) -> list[kit.Section]:
+        """The parts of those sections that lie in `text`."""
+        boundary = len(self._response) - len(self.text)
+        return [
+            kit.Section(name, max(start - boundary, 0), end - boundary)
+            for name, start, end in self._sections
+            if end > boundary or start >= boundary
+        ]
+
+    @cached_property
+    def _token_ends(self) -> list[int]:
+        return self.source.token_ends(self.token_ids)
+
+    @cached_property
+    def _units(self) -> list[internal.Piece]:
+        return list(self.source.division.pieces(self.text, self._token_ends, self._new_sections))
+
+    @property
+    def _units_of_section(self) -> list[internal.Piece]:
+        return list(takewhile(lambda unit: unit.section == self.example.section, self._units))
