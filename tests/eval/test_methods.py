@@ -10,7 +10,7 @@ import pytest
 
 from psc_core import decode, internal, kit, read_predictions
 from psc_eval import Results, evaluate, query, write_report
-from psc_maps.forecasts.roles import describe_pushes
+from psc_maps.forecasts.steering.roles import describe_pushes
 
 RELEASES = Path(__file__).parents[1] / "releases"
 

@@ -9,8 +9,9 @@ import pytest
 import psc_eval
 import psc_maps
 from psc_core import PscError, internal, load_forecast, read_corpus
+from psc_maps import Steering
 from psc_maps.forecasts.classes import encode
-from psc_maps.forecasts.settings import FitForecast, Steering
+from psc_maps.forecasts.settings import FitForecast
 from psc_maps.stages.forecast import ForecastPlan
 from support.labelled import labelled_store
 

@@ -25,6 +25,7 @@ from .stages.flags import command_line as command_line
 from .stages.flags import parameters_of as parameters_of
 from .stages.flags import record_commands as record_commands
 from .base.notebook import Displayed as Displayed
+from .base.terminal import Bar as Bar
 from .base.terminal import is_terminal as is_terminal
 from .base.terminal import live as live
 from .base.terminal import print_prose as print_prose
@@ -111,6 +112,7 @@ from .io.table_reader import Text as Text
 from .io.table_reader import check_row as check_row
 
 # Outputs and their provenance
+from .store.forecast import FORCED_SCHEMA as FORCED_SCHEMA
 from .store.forecast import FORECAST_FILE as FORECAST_FILE
 from .store.forecast import FORECASTS_SCHEMA as FORECASTS_SCHEMA
 from .store.forecast import ForecastHeader as ForecastHeader
@@ -128,9 +130,11 @@ from .io.table_writer import TableOutput as TableOutput
 from .io.table_writer import read_provenance as read_provenance
 from .store.writer import require_store_or_nothing as require_store_or_nothing
 from .io.table_writer import earlier_provenance as earlier_provenance
+from .io.parquet import parquet_batches as parquet_batches
 from .io.parquet import read_parquet as read_parquet
 from .io.table_writer import table_files as table_files
 from .io.parquet import write_parquet as write_parquet
+from .io.damage import is_damaged_parquet as is_damaged_parquet
 from .io.damage import set_aside as set_aside
 from .io.tensors import clear_damaged_tensors as clear_damaged_tensors
 from .io.tensors import is_damaged_tensors as is_damaged_tensors
@@ -193,6 +197,7 @@ from .io.files import write_text as write_text
 from .stages.parts import chunked as chunked
 from .stages.parts import parts_left as parts_left
 from .stages.parts import run_parts as run_parts
+from .stages.ray_cluster import run_on_ray as run_on_ray
 from .stages.workers import ALONE as ALONE
 
 # Rollouts

@@ -1,6 +1,6 @@
 from .autoencoders.loading import load_autoencoder as load_autoencoder
 from .fit.sweep import sweep_maps as sweep_maps
-from .forecasts.settings import Steering as Steering
+from .forecasts.steering.settings import Steering as Steering
 from .map.checkpoint import Map as Map
 from .map.checkpoint import load_map as load_map
 from .settings import Inputs as Inputs

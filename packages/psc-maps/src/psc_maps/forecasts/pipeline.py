@@ -8,10 +8,10 @@ import numpy as np
 from psc_core import Forecast, ModelSpec, PscError, Reader, Store, internal, kit, load_forecast
 from psc_maps.features.locations import shards_and_rows
 from psc_maps.features.sampling import subsample_evenly
-from psc_maps.forecasts import steering
 from psc_maps.forecasts.question import Question, read_question
 from psc_maps.forecasts.settings import FitForecast
 from psc_maps.forecasts.splitting import count_folds
+from psc_maps.forecasts.steering import run as steering
 from psc_maps.forecasts.tables import label_column, write_forecasts, write_tuning
 from psc_maps.forecasts.target import reading_rules
 from psc_maps.readers.examples import sites_to_try

@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from psc_core import PscError, Store, internal
-from psc_maps.forecasts.built_in import RESPONSE_END
+from psc_core import Outcome, PscError, Store, internal
 from psc_maps.forecasts.classes import encode
-from psc_maps.forecasts.grading.grader import check_gold
 from psc_maps.forecasts.labels import LabelledStore
 from psc_maps.forecasts.outcomes import read_outcomes
 from psc_maps.forecasts.settings import FitForecast
@@ -119,7 +117,7 @@ def read_question(settings: FitForecast) -> Question:
     within = within_label(settings.within, target, source.schema.names)
     remarks = [*source.remarks, *target.remarks]
     if target.built_in and target.label:
-        remarks += check_gold(target.label, _labels_of_responses(source))
+        remarks += target.built_in.check_label(_labels_of_responses(source))
     # These are generators, so only the label that steering needs is read.
     rows_by_label = {name: _labels_of_responses(source) for name in source.schema.names}
     check_steering(settings, target, rows_by_label)
@@ -152,7 +150,7 @@ def read_question(settings: FitForecast) -> Question:
         source=source,
         target=settings.target,
         is_built_in=target.built_in is not None,
-        event=target.built_in.event if target.built_in else RESPONSE_END,
+        event=target.built_in.event if target.built_in else Outcome.event,
         classes=encoded.classes,
         is_of_whole_response=outcomes.whole_response,
         follows_reasoning=outcomes.follows_reasoning,

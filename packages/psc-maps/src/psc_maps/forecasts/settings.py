@@ -6,30 +6,12 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated
 
-from annotated_types import Ge, Gt, Le
+from annotated_types import Ge, Le
 
 from psc_core import Flag, kit
-from psc_maps.forecasts.built_in import built_in
+from psc_maps.forecasts.steering.settings import Steering
+from psc_maps.outcomes.named import find_outcome
 from psc_maps.readers.choice import reader_recipes
-
-
-@dataclass(frozen=True, kw_only=True)
-class Steering(kit.Settings):
-    """The test of whether the model uses the direction that a forecast reads."""
-
-    examples: Annotated[int, Ge(0), Flag("steer", metavar="N")] = 0
-    """Push the stream along the forecast's direction at so many scored boundaries, and let the
-    model write on."""
-    outcome: Annotated[str | None, Flag("steer_target")] = None
-    """Measure this built-in target after each push. The default is --target, or else remaining."""
-    strength: Annotated[float, Gt(0)] = 1.0
-    """Push this many times as far as the stream usually lies from its mean."""
-    random_directions: Annotated[int, Ge(2), Le(1024)] = 4
-    """As a control, push both ways along this many random directions too."""
-    max_new_tokens: kit.Count = 256
-    """The model writes at most this many tokens after a push."""
-    temperature: Annotated[float, Ge(0)] = 0.3
-    """The model writes at this temperature after a push."""
 
 
 @dataclass(frozen=True)
@@ -90,8 +72,8 @@ class FitForecast(kit.Settings):
     def has_use_for(self, key: str) -> bool:
         if key != "horizon":
             return True
-        target = built_in(self.target)
-        return target is not None and target.label is None
+        target = find_outcome(self.target)
+        return target is not None and target.scope != "response"
 
     def recipes(self, language: str = "en") -> list["kit.Recipe"]:
         """Return the readers to fit: the built-in ones, and those that were added."""

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from psc_core import Forecast, internal, kit
-from psc_maps.forecasts.built_in import built_in
 from psc_maps.forecasts.pipeline import forecast_status, require_own_folder, write_forecast
 from psc_maps.forecasts.settings import FitForecast
 from psc_maps.forecasts.target import check_labels
 from psc_maps.forecasts.within import check_within
+from psc_maps.outcomes.named import find_outcome
 
 
 class ForecastPlan(kit.Plan[FitForecast, Forecast]):
@@ -28,7 +28,7 @@ class ForecastPlan(kit.Plan[FitForecast, Forecast]):
 
     def check(self) -> None:
         self.settings.recipes()
-        built_in(self.settings.target)
+        find_outcome(self.settings.target)
         internal.check_opponents(self.settings.peer, self.settings.hide)
 
     def check_labels(self, labels: Iterable[Mapping[str, Any]]) -> None:

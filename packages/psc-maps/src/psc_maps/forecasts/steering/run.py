@@ -21,8 +21,9 @@ from psc_core import (
     kit,
 )
 from psc_maps.forecasts.labels import LabelledStore
-from psc_maps.forecasts.roles import describe_pushes, random_pushes
-from psc_maps.forecasts.settings import FitForecast, Steering
+from psc_maps.forecasts.settings import FitForecast
+from psc_maps.forecasts.steering.roles import describe_pushes, random_pushes
+from psc_maps.forecasts.steering.settings import Steering
 from psc_maps.outcomes.named import NamedOutcome, find_outcome
 from psc_maps.outcomes.rollout_future import RolloutFutures
 

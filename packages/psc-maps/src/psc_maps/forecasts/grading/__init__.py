@@ -1,1 +1,0 @@
-"""The grader under its name for forecasts."""

@@ -1,0 +1,1 @@
+"""The test of whether the model uses a forecast's direction, by pushing the stream along it."""
