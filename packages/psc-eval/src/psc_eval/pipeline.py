@@ -15,6 +15,7 @@ from psc_eval.database.connection import (
     reading,
     writing,
 )
+from psc_eval.database.futures import forget_earlier_futures
 from psc_eval.database.pending_scores import collect_pending
 from psc_eval.database.recovery import clear_if_damaged, is_damaged
 from psc_eval.database.removal import forget_changed, forget_files, forget_run, forget_scorers
@@ -26,7 +27,7 @@ from psc_eval.database.score_cache import (
     score_missing,
     unscored,
 )
-from psc_eval.database.source_files import Source, read_source
+from psc_eval.database.source_files import Source, read_source, with_whole_futures
 from psc_eval.database.sources import add_source
 from psc_eval.findings.stored import catch_up, summarize
 from psc_eval.scorers.neural import models_installed
@@ -37,7 +38,7 @@ from psc_eval.statistics.summary import withdraw
 def add_to_run(settings: Evaluate) -> None:
     """Take the files into the run, score the guesses that have no score, and summarise it."""
     db = Path(settings.db)
-    sources = [read_source(Path(file)) for file in settings.files]
+    sources = [read_source(file) for file in files_of(settings)]
     clear_if_damaged(db)
     scorings = _scorings_for(settings, sources)
     for source in sources:
@@ -58,6 +59,11 @@ def add_to_run(settings: Evaluate) -> None:
         raise failures[0]
 
 
+def files_of(settings: Evaluate) -> list[Path]:
+    """Return the tables that an evaluation takes in."""
+    return with_whole_futures(Path(file) for file in settings.files)
+
+
 class _Assignment(NamedTuple):
     """A scorer with its settings, and the decoders whose guesses it has to score."""
 
@@ -74,6 +80,7 @@ def _take_in(
     with writing(Path(settings.db)) as connection:
         # Otherwise an interruption would leave the old statistics beside the new guesses.
         withdraw(connection, run)
+        forget_earlier_futures(connection, run, sources, settings.replace)
         if settings.replace:
             forget_changed(connection, run, sources)
         for source in sources:
@@ -118,7 +125,7 @@ def _work_left_in_run(connection: Connection, settings: Evaluate) -> str:
         "SELECT digest, kind, name FROM _sources WHERE run = ?", [run]
     ).fetchall()
     stored_digests = {digest for digest, _, _ in stored_sources}
-    file_of_digest = {file_digest(Path(file)): file for file in settings.files}
+    file_of_digest = {file_digest(file): file for file in files_of(settings)}
     for digest, file in file_of_digest.items():
         if digest not in stored_digests:
             return f"it has not taken in {file} as that is now"
@@ -156,7 +163,7 @@ def drop_run(settings: Evaluate) -> None:
             "SELECT DISTINCT file FROM _sources WHERE run = ?", [settings.run]
         ).fetchall()
         forget_run(connection, settings.run)
-    other_files = {file for (file,) in rows} - {Path(file).name for file in settings.files}
+    other_files = {file for (file,) in rows} - {file.name for file in files_of(settings)}
     if other_files:
         names = ", ".join(sorted(other_files))
         note(f"These left the run too. `psc eval` adds them again: {names}.")

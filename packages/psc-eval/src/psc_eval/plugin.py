@@ -21,9 +21,8 @@ def register_stages(register: Register) -> None:
 
 @hookimpl
 def register_follow_ups(register: Register) -> None:
-    register(
-        "forecast", "Score its tables, and write a report.", "psc_eval.stages:FolderReportPlan"
-    )
+    for stage in ("forecast", "resample"):
+        register(stage, "Score its tables, and write a report.", "psc_eval.stages:FolderReportPlan")
 
 
 @hookimpl

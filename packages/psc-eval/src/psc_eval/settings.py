@@ -14,7 +14,7 @@ Database = Annotated[Location, Flag(help="The results are in this DuckDB file.")
 @dataclass(frozen=True)
 class Evaluate(Settings):
     """Score tables of guesses, add them to the results database, and say what they show. It also
-    takes the tables that `psc map fit` and `psc forecast` write.
+    takes the tables that `psc map fit`, `psc forecast` and `psc resample` write.
 
     In Python, `options` can also be by scorer: `{"cosine": {"model": ...}}`.
     """

@@ -3,8 +3,9 @@
 from collections.abc import Collection
 
 from psc_eval.database.connection import Connection
+from psc_eval.database.futures import forget_futures
 from psc_eval.database.methods import refresh_methods
-from psc_eval.database.source_files import FORECAST_TABLES, Source
+from psc_eval.database.source_files import FORECAST_TABLES, FUTURES_TABLES, Source
 from psc_eval.database.transcripts import forget_unused
 
 _TABLES_OF_KIND = {
@@ -26,7 +27,7 @@ def forget_run(connection: Connection, run: str) -> None:
 
 
 def forget_files(connection: Connection, run: str, files: Collection[str]) -> None:
-    """Remove the decoders, maps and forecasts that came from the files of these names."""
+    """Remove the decoders, maps, forecasts and rollouts that came from the files of these names."""
     sources = connection.execute(
         """SELECT DISTINCT kind, name FROM _sources
         WHERE run = ? AND list_contains(?::TEXT[], file)""",
@@ -49,7 +50,7 @@ def forget_changed(connection: Connection, run: str, sources: list[Source]) -> N
             AND NOT list_contains(?, coalesce(digest, ''))""",
             [run, source.kind, source.names, digests],
         )
-        # A forecast's tuning and steering go with it.
+        # A forecast's other tables go with it.
         kinds = FORECAST_TABLES if source.kind == "forecasts" else (source.kind,)
         for (name,) in changed.fetchall():
             for kind in kinds:
@@ -77,6 +78,9 @@ def forget_scorers(connection: Connection, run: str, scorers: Collection[str]) -
 
 
 def _forget_source(connection: Connection, run: str, kind: str, name: str) -> None:
+    if kind in FUTURES_TABLES:
+        forget_futures(connection, run)
+        return
     column, tables = _TABLES_OF_KIND[kind]
     for table in tables:
         connection.execute(f"DELETE FROM {table} WHERE run = ? AND {column} = ?", [run, name])

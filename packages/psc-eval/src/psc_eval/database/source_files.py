@@ -1,6 +1,6 @@
-"""Reads and checks the files that `psc eval` takes: predictions, losses, contests and forecasts."""
+"""Reads and checks the files that `psc eval` takes, from predictions to rollouts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -8,10 +8,14 @@ from typing import Annotated
 import pyarrow as pa
 from pydantic import Field
 
-from psc_core import Prediction, internal, kit
+from psc_core import Futures, Prediction, PscError, internal, kit
+from psc_eval.database.connection import Connection
 
-FORECAST_TABLES = ("forecasts", "tuning", "steering")
+FORECAST_TABLES = ("forecasts", "tuning", "forced", "steering")
 """The formats that `psc forecast` writes."""
+
+FUTURES_TABLES = ("boundaries", "rollouts", "returns")
+"""The formats that `psc resample` writes."""
 
 CONTEST_COLUMNS = frozenset(
     {"reader", "example", "document", "fold", "loss", "cosine", "rank", "candidates"}
@@ -58,8 +62,9 @@ class Source:
 
     path: Path
     kind: str
-    """`decoder` for predictions, `map` for losses, `contest`, or one of `FORECAST_TABLES`."""
+    """`decoder` for predictions, `map` for losses, `contest`, or the format of another table."""
     table: pa.Table
+    """Its rows. Those of rollouts are too many to hold, and are left in the file."""
     labels: pa.Table
     """For each example of each name: its section, turn and group, and any other column."""
     provenance: kit.Provenance | None
@@ -67,7 +72,9 @@ class Source:
 
     @property
     def names(self) -> list[str]:
-        """The decoders, maps, readers or targets that it has rows of."""
+        """The decoders, maps, readers, targets or outcome that it has rows of."""
+        if self.kind in FUTURES_TABLES:
+            return [self.settings["outcome"]]
         column = {"decoder": "decoder", "map": "map", "contest": "reader"}.get(self.kind, "target")
         return self.table[column].unique().to_pylist()
 
@@ -117,8 +124,69 @@ class _LabelCollector:
         return pa.Table.from_pylist(rows, schema)
 
 
+def require_same_store(connection: Connection, run: str, source: Source) -> None:
+    # Not `fetchone`, which leaves the result open, and DuckDB then refuses to register a table.
+    rows = connection.execute("SELECT store FROM runs WHERE run = ?", [run]).fetchall()
+    store_of_run = rows[0][0] if rows else None
+    store_of_file = source.settings.get("store")
+    if store_of_run and store_of_file and store_of_run != store_of_file:
+        raise PscError(
+            f"{source.path} comes from another store than the run {run!r}. "
+            "Give it a run of its own with --run NAME."
+        )
+
+
+def with_whole_futures(paths: Iterable[Path]) -> list[Path]:
+    """Return the paths with all the tables of a folder of rollouts, for it or for any of them."""
+    others = []
+    folders: dict[Path, Futures] = {}
+    for path in paths:
+        folder = _folder_of_rollouts(path)
+        if folder is None:
+            others.append(path)
+        else:
+            folders.setdefault(folder.resolve(), Futures(folder))
+    if len(folders) > 1:
+        first, second, *_ = folders.values()
+        raise PscError(
+            f"A run holds one set of rollouts, and both {first.path} and {second.path} were given. "
+            "Take them in one at a time, each with its own --run NAME."
+        )
+    return others + [table for futures in folders.values() for table in _tables_of(futures)]
+
+
+def _folder_of_rollouts(path: Path) -> Path | None:
+    if path.is_dir():
+        return path if Futures(path).tables() else None
+    if not path.is_file():
+        return None
+    header = internal.read_provenance(path)
+    if header is None or header.format not in FUTURES_TABLES:
+        return None
+    if path not in Futures(path.parent).tables():
+        raise PscError(
+            f"{path} is a table of `psc resample` under another name. Give its folder."
+        )
+    return path.parent
+
+
+def _tables_of(futures: Futures) -> list[Path]:
+    _ = futures.provenance  # It refuses a folder that is not finished.
+    return futures.tables()
+
+
+def _futures_table(path: Path, kind: str) -> pa.Table:
+    if kind != "boundaries":
+        return pa.table({"example": pa.array([], pa.string())})
+    table = internal.read_parquet(path)
+    return table.append_column("row", pa.array(range(len(table)), pa.int64()))
+
+
 def read_source(path: Path) -> Source:
     header = internal.read_provenance(path) if path.is_file() else None
+    if header and header.format in FUTURES_TABLES:
+        table = _futures_table(path, header.format)
+        return Source(path, header.format, table, pa.table({}), header, kit.file_digest(path))
     if header and header.format in FORECAST_TABLES:
         table = internal.read_parquet(path)
         return Source(path, header.format, table, pa.table({}), header, kit.file_digest(path))

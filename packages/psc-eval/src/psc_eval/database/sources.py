@@ -5,10 +5,16 @@ from pathlib import Path
 
 from psc_core import PscError, internal
 from psc_eval.database.connection import Connection
+from psc_eval.database.futures import add_futures_table
 from psc_eval.database.groups import group_by_prompt
 from psc_eval.database.labels import add_labelled_rows
 from psc_eval.database.methods import refresh_methods
-from psc_eval.database.source_files import CONTEST_COLUMNS, Source
+from psc_eval.database.source_files import (
+    CONTEST_COLUMNS,
+    FUTURES_TABLES,
+    Source,
+    require_same_store,
+)
 from psc_eval.database.transcripts import add_transcripts, split_text_off
 
 _KEY = ("decoder", "example", "sample", "condition", "x")
@@ -18,7 +24,7 @@ _RECIPE_SETTINGS = {"decoder", "shuffle", "files", "made_with"}
 
 
 def add_source(connection: Connection, run: str, source: Source) -> None:
-    _require_same_store(connection, run, source)
+    require_same_store(connection, run, source)
     if source.kind == "decoder":
         _require_same_recipe(connection, run, source)
     table, places = split_text_off(source.table)
@@ -31,6 +37,8 @@ def add_source(connection: Connection, run: str, source: Source) -> None:
         _add_losses(connection, run, source.path)
     elif source.kind == "contest":
         _add_contest(connection, run, source)
+    elif source.kind in FUTURES_TABLES:
+        add_futures_table(connection, run, source)
     else:
         _add_forecast(connection, run, source)
     connection.unregister("incoming")
@@ -62,18 +70,6 @@ def _record_source(connection: Connection, run: str, source: Source) -> None:
             "methods": json.dumps(methods) if methods else None,
         },
     )
-
-
-def _require_same_store(connection: Connection, run: str, source: Source) -> None:
-    # Not `fetchone`, which leaves the result open, and DuckDB then refuses to register a table.
-    rows = connection.execute("SELECT store FROM runs WHERE run = ?", [run]).fetchall()
-    store_of_run = rows[0][0] if rows else None
-    store_of_file = source.settings.get("store")
-    if store_of_run and store_of_file and store_of_run != store_of_file:
-        raise PscError(
-            f"{source.path} comes from another store than the run {run!r}. "
-            "Give it a run of its own with --run NAME."
-        )
 
 
 def _require_same_recipe(connection: Connection, run: str, source: Source) -> None:

@@ -1,4 +1,4 @@
-"""The documents' text, which tables of predictions and of forecasts bring with them."""
+"""The documents' text, which tables of predictions, forecasts and boundaries bring with them."""
 
 from typing import NamedTuple
 
@@ -47,12 +47,13 @@ def add_transcripts(connection: Connection, run: str, places: pa.Table) -> None:
 
 
 def forget_unused(connection: Connection, run: str) -> None:
-    """Remove the text for which the run has neither a guess nor a forecast."""
+    """Remove the text for which the run has no guess, no forecast and no rollout."""
     for table in _TABLES:
         connection.execute(
             f"""DELETE FROM {table.name} WHERE run = $run AND {table.key} NOT IN (
                 SELECT {table.source_key} FROM _predictions WHERE run = $run
                 UNION SELECT {table.source_key} FROM _forecasts WHERE run = $run
+                UNION SELECT {table.source_key} FROM _futures WHERE run = $run
             )""",
             {"run": run},
         )

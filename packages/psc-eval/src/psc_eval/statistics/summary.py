@@ -13,15 +13,19 @@ from psc_eval.statistics.estimate import Estimate
 from psc_eval.statistics.forecast_table import fetch_forecasts
 from psc_eval.statistics.forecasts import forecast_estimates
 from psc_eval.statistics.maps import fetch_losses, map_estimates
+from psc_eval.statistics.outcome_curves import CurveTables, curve_tables, fetch_counts
 from psc_eval.statistics.score_table import fetch_scores
 from psc_eval.statistics.steering import fetch_steering, steering_estimates
 from psc_eval.statistics.warnings import warnings_of
+
+_COMPUTED_TABLES = ("_findings", "_warnings", "_outcome_curves", "_unit_effects", "_commitments")
 
 
 @dataclass(frozen=True)
 class RunStatistics:
     estimates: list[Estimate]
     warnings: list[str]
+    curves: CurveTables | None
 
 
 def withdraw(connection: Connection, run: str) -> None:
@@ -38,9 +42,11 @@ def compute_statistics(db: Path, run: str) -> RunStatistics:
         contest = fetch_contest(connection, run)
         forecasts = fetch_forecasts(connection, run)
         steering = fetch_steering(connection, run)
+        counts = fetch_counts(connection, run)
         partners = fetch_partners(connection, run)
         warnings = warnings_of(connection, run)
 
+    curves = curve_tables(counts)
     estimates = [
         *decoder_estimates(scores),
         *map_estimates(losses),
@@ -49,13 +55,17 @@ def compute_statistics(db: Path, run: str) -> RunStatistics:
         *steering_estimates(steering),
         *run_contrasts(run, partners),
     ]
-    return RunStatistics(estimates, warnings)
+    return RunStatistics(estimates, warnings, curves)
 
 
 def replace_statistics(connection: Connection, run: str, statistics: RunStatistics) -> None:
     """Store a run's statistics and mark it finished. The same transaction must add its findings."""
     _delete_statistics(connection, run)
     _insert_estimates(connection, run, statistics.estimates)
+    if statistics.curves:
+        _insert(connection, run, "_outcome_curves", statistics.curves.curves)
+        _insert(connection, run, "_unit_effects", statistics.curves.effects)
+        _insert(connection, run, "_commitments", statistics.curves.commitments)
     connection.execute(
         "INSERT INTO _warnings SELECT ?, unnest(?::TEXT[])", [run, statistics.warnings]
     )
@@ -63,13 +73,18 @@ def replace_statistics(connection: Connection, run: str, statistics: RunStatisti
 
 def _delete_statistics(connection: Connection, run: str) -> None:
     connection.execute("DELETE FROM _estimates WHERE run = $run OR other_run = $run", {"run": run})
-    connection.execute("DELETE FROM _findings WHERE run = ?", [run])
-    connection.execute("DELETE FROM _warnings WHERE run = ?", [run])
+    for table in _COMPUTED_TABLES:
+        connection.execute(f"DELETE FROM {table} WHERE run = ?", [run])
     connection.execute("DELETE FROM _unfinished WHERE run = ?", [run])
 
 
 def _insert_estimates(connection: Connection, run: str, estimates: list[Estimate]) -> None:
-    if not estimates:
-        return
-    connection.register("computed", pa.Table.from_pylist([vars(row) for row in estimates]))
-    connection.execute("INSERT INTO _estimates BY NAME SELECT ? AS run, * FROM computed", [run])
+    if estimates:
+        rows = pa.Table.from_pylist([vars(estimate) for estimate in estimates])
+        _insert(connection, run, "_estimates", rows)
+
+
+def _insert(connection: Connection, run: str, table: str, rows: pa.Table) -> None:
+    connection.register("computed", rows)
+    connection.execute(f"INSERT INTO {table} BY NAME SELECT ? AS run, * FROM computed", [run])
+    connection.unregister("computed")

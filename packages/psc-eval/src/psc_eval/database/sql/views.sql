@@ -294,7 +294,8 @@ CREATE OR REPLACE VIEW forecast_gain AS
 SELECT target, method AS reader, other, metric, n, value AS difference, ci_low, ci_high, run,
     detectable
 FROM _contrasts
-WHERE kind = 'forecast' AND part IS NULL AND other_run IS NULL AND 'chance' NOT IN (method, other);
+WHERE kind = 'forecast' AND part IS NULL AND other_run IS NULL
+    AND 'chance' NOT IN (method, other) AND 'constant' NOT IN (method, other);
 
 -- Positives from `nearest` to `furthest` tokens before their event, against negatives at like positions.
 CREATE OR REPLACE VIEW forecast_ahead AS
@@ -326,7 +327,7 @@ CREATE OR REPLACE VIEW forecast_part_gain AS
 SELECT target, part, "within", nearest AS least, furthest AS most, method AS reader, other, metric, n,
     value AS difference, ci_low, ci_high, groups, run
 FROM _estimates
-WHERE kind = 'forecast' AND statistic = 'difference' AND part IS NOT NULL;
+WHERE kind = 'forecast' AND statistic = 'difference' AND part <> 'stopping';
 
 -- A `reader` in `run` minus the same in `other_run`, paired on the examples that both were tested on.
 CREATE OR REPLACE VIEW forecast_run_comparisons AS
@@ -342,8 +343,10 @@ SELECT target, reader, features, layer, penalty, loss, metric, value, chosen, ru
 -- Each reader's forecast at each boundary that it was tested on. Your labels come last.
 CREATE OR REPLACE VIEW forecast_examples AS
 SELECT target, reader, example, truth, forecast, true_class, forecast_class, ahead, run,
+    class_probabilities, class_counts, first_counts,
     * EXCLUDE (
-        target, reader, example, truth, forecast, true_class, forecast_class, ahead, run, reads
+        target, reader, example, truth, forecast, true_class, forecast_class, ahead, run, reads,
+        class_probabilities, class_counts, first_counts
     )
 FROM _forecasts;
 
@@ -362,4 +365,66 @@ WHERE statistic = 'difference';
 
 -- What the model wrote after each push.
 CREATE OR REPLACE VIEW steered AS
-SELECT target, outcome, example, direction, forecast, value, finished, text, run FROM _steering;
+SELECT target, outcome, example, direction, forecast, value, finished, text, run, sample
+FROM _steering;
+
+-- Each boundary that was resampled, with the outcome that `actual`ly followed. Your labels come last.
+CREATE OR REPLACE VIEW boundaries AS SELECT * EXCLUDE ("row") FROM _futures;
+
+-- Each continuation from a boundary, `plain` or `perturbed` by an `inserted` unit. `tokens` are the new ones.
+CREATE OR REPLACE VIEW rollouts AS
+SELECT example, sample, condition, tokens, len(tokens) AS token_count, text, finished, outcome,
+    inserted, document, run
+FROM _rollouts;
+
+-- Each outcome's probability at each boundary, pooled with its neighbours. `count` of `n` rollouts had it.
+CREATE OR REPLACE VIEW outcome_curves AS
+SELECT document, example, outcome, n, count, probability, ci_low, ci_high, run FROM _outcome_curves;
+
+-- How the unit after a boundary changed an outcome's probability. `significant` allows 5% false discoveries.
+CREATE OR REPLACE VIEW unit_effects AS
+SELECT example, outcome, effect, ci_low, ci_high, significant, document, run FROM _unit_effects;
+
+-- The boundary from which a response's outcome stays at 0.9, after so many `units` and that share of its tokens. NULL if none.
+CREATE OR REPLACE VIEW commitments AS
+SELECT document, example, outcome, units, progress, run FROM _commitments;
+
+-- Whether the outcome and a unit's content came back, after that unit was `perturbed`, `kept` or `resampled`.
+CREATE OR REPLACE VIEW returns AS
+SELECT example, condition, sample, outcome_returns, similarity, content_returns, run FROM _returns;
+
+-- The answer that the model gave when it was made to at a boundary, and the tokens that this `cost`.
+CREATE OR REPLACE VIEW forced_answers AS
+SELECT target, example, document, written, remaining, cost, text, outcome, confidence, actual, run
+FROM _forced;
+
+-- The score of the true distribution of futures, which no reader can beat. `part` is NULL for all boundaries.
+CREATE OR REPLACE VIEW forecast_ceiling AS
+SELECT target, metric, part, nearest AS least, furthest AS most, n, value, ci_low, ci_high, groups, run
+FROM _estimates WHERE statistic = 'ceiling';
+
+-- How many `rollouts` estimate a boundary's distribution as well as a reader does. It is infinite if the data set no limit.
+CREATE OR REPLACE VIEW forecast_worth AS
+SELECT target, method AS reader, n, value AS rollouts, ci_low, ci_high, groups, run
+FROM _estimates WHERE statistic = 'rollouts';
+
+-- A forecast of futures at the `first` boundary, `before_commitment`, and at `all` boundaries.
+CREATE OR REPLACE VIEW forecast_commitment AS
+SELECT target, reader, part AS boundaries, metric, n, value, ci_low, ci_high, groups, chance,
+    above_chance, run
+FROM _reader_metrics
+WHERE part IN ('first', 'before_commitment', 'all');
+
+-- The `accuracy` when a `rule` stops the model at a `threshold` that has `saved` this share of the tokens, and its `gain` over a fixed budget.
+CREATE OR REPLACE VIEW forecast_stopping AS
+WITH thresholds AS (
+    SELECT run, target, method, x, value AS threshold FROM _estimates WHERE statistic = 'threshold'
+), gains AS (
+    SELECT run, target, method, x, value AS gain, ci_low AS gain_low, ci_high AS gain_high
+    FROM _estimates WHERE part = 'stopping' AND statistic = 'difference' AND other = 'budget'
+)
+SELECT target, method AS rule, metric, x AS saved, threshold, n, value AS accuracy, ci_low, ci_high,
+    gain, gain_low, gain_high, groups, run
+FROM (FROM _estimates WHERE part = 'stopping' AND statistic = 'mean')
+LEFT JOIN thresholds USING (run, target, method, x)
+LEFT JOIN gains USING (run, target, method, x);

@@ -1,0 +1,101 @@
+"""Takes the tables of `psc resample` into a run, which holds one set of rollouts."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from psc_core import PscError, internal
+from psc_eval.database.connection import Connection
+from psc_eval.database.labels import add_labelled_rows
+from psc_eval.database.source_files import FUTURES_TABLES, Source, require_same_store
+from psc_eval.database.transcripts import forget_unused
+
+_TABLE_OF_KIND = {"boundaries": "_futures", "rollouts": "_rollouts", "returns": "_returns"}
+_ROWS_AT_ONCE = 8192
+_IDENTITY = "hash(example, condition, sample, text)"
+"""What a rollout keeps when more are drawn beside it."""
+
+
+def add_futures_table(connection: Connection, run: str, source: Source) -> None:
+    """Copy one of the tables, unless the run has it. Call `forget_earlier_futures` before."""
+    held = connection.execute(
+        "SELECT digest FROM _sources WHERE run = ? AND kind = ?", [run, source.kind]
+    )
+    if held.fetchall():
+        return
+    if source.kind == "boundaries":
+        _add_boundaries(connection, run, source)
+        return
+    schema = internal.ROLLOUTS_SCHEMA if source.kind == "rollouts" else internal.RETURNS_SCHEMA
+    table = _TABLE_OF_KIND[source.kind]
+    for _ in _registered_batches(connection, source.path, schema.names):
+        connection.execute(f"INSERT INTO {table} BY NAME SELECT ? AS run, * FROM batch", [run])
+
+
+def _add_boundaries(connection: Connection, run: str, source: Source) -> None:
+    not_labels = {*internal.BOUNDARIES_SCHEMA.names, *internal.PLACE_IN_TEXT.names, "row"}
+    labels = [name for name in source.table.column_names if name not in not_labels]
+    add_labelled_rows(connection, "_futures", "incoming", run, labels, source.path)
+
+
+def _registered_batches(connection: Connection, path: Path, columns: list[str]) -> Iterator[None]:
+    """Make each batch of a file's rows the table `batch` in turn, so that memory stays flat."""
+    for batch in internal.parquet_batches(path, columns, _ROWS_AT_ONCE):
+        connection.register("batch", pa.Table.from_batches([batch]))
+        yield
+        connection.unregister("batch")
+
+
+def forget_earlier_futures(
+    connection: Connection, run: str, sources: list[Source], replace: bool
+) -> None:
+    """Make room for the sources' rollouts, if the run has others.
+
+    Those of the same folder, from before more were drawn, give way. Any others need `replace`.
+    """
+    incoming = {source.kind: source for source in sources if source.kind in FUTURES_TABLES}
+    held = connection.execute(
+        "SELECT kind, name, digest FROM _sources WHERE run = ? AND kind IN ?",
+        [run, list(FUTURES_TABLES)],
+    ).fetchall()
+    if not incoming or not held:
+        return
+    held_digests = {kind: digest for kind, _, digest in held}
+    if held_digests == {kind: source.digest for kind, source in incoming.items()}:
+        return
+    if not replace:
+        require_same_store(connection, run, incoming["rollouts"])
+        _require_continuation(connection, run, held[0][1], incoming["rollouts"])
+    forget_futures(connection, run)
+
+
+def _require_continuation(connection: Connection, run: str, outcome: str, rollouts: Source) -> None:
+    """Refuse rollouts that are of another outcome, or lack some of those that the run holds."""
+    folder = rollouts.path.parent
+    advice = "Keep both with --run NAME, or overwrite the earlier with --replace."
+    if rollouts.names != [outcome]:
+        raise PscError(
+            f"The run {run!r} holds rollouts of the outcome {outcome}, and {folder} has those of "
+            f"{rollouts.names[0]}.\n{advice}"
+        )
+    connection.execute("CREATE OR REPLACE TEMP TABLE drawn (identity UBIGINT)")
+    columns = ["example", "condition", "sample", "text"]
+    for _ in _registered_batches(connection, rollouts.path, columns):
+        connection.execute(f"INSERT INTO drawn SELECT {_IDENTITY} FROM batch")
+    [(lost,)] = connection.execute(
+        f"""SELECT count(*) FROM (SELECT {_IDENTITY} AS identity FROM _rollouts WHERE run = ?)
+        ANTI JOIN drawn USING (identity)""",
+        [run],
+    ).fetchall()
+    if lost:
+        raise PscError(f"The run {run!r} holds {lost:,} rollouts that {folder} lacks.\n{advice}")
+
+
+def forget_futures(connection: Connection, run: str) -> None:
+    for table in _TABLE_OF_KIND.values():
+        connection.execute(f"DELETE FROM {table} WHERE run = ?", [run])
+    connection.execute(
+        "DELETE FROM _sources WHERE run = ? AND kind IN ?", [run, list(FUTURES_TABLES)]
+    )
+    forget_unused(connection, run)

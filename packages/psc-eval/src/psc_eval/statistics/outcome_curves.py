@@ -1,0 +1,152 @@
+"""Each response's outcome curve, the effects of its units, and its commitment point."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+
+from psc_core import internal, outcome_curve
+from psc_core.internal import OutcomeCounts, Row, UnitEffects
+from psc_eval.database.connection import Connection
+
+NEXT_UNIT = "next"
+"""The outcome that is a text. No two are alike, so it has no curves."""
+
+_COUNTED_BOUNDARIES = """
+    WITH tallies AS (
+        SELECT example, outcome, count(*) AS count FROM _rollouts
+        WHERE run = $run AND condition = 'plain' GROUP BY ALL
+    ), drawn AS (
+        SELECT example, list((outcome, count)) AS counts FROM tallies GROUP BY example
+    )
+    SELECT example, document, turn, written, remaining, actual, settles, counts
+    FROM _futures LEFT JOIN drawn USING (example) WHERE run = $run ORDER BY "row" """
+_COMMITMENTS = pa.schema(
+    dict.fromkeys(("document", "example", "outcome"), pa.string())
+    | {"units": pa.int32(), "progress": pa.float64()}
+)
+
+
+@dataclass(frozen=True)
+class CurveTables:
+    """The rows of the views `outcome_curves`, `unit_effects` and `commitments`."""
+
+    curves: pa.Table
+    effects: pa.Table
+    commitments: pa.Table
+
+
+def outcome_of(connection: Connection, run: str) -> str | None:
+    """Return the outcome that a run's rollouts were read for, or None if it has none."""
+    names = connection.execute(
+        "SELECT name FROM _sources WHERE run = ? AND kind = 'rollouts'", [run]
+    ).fetchall()
+    return names[0][0] if names else None
+
+
+def fetch_counts(connection: Connection, run: str) -> list[OutcomeCounts]:
+    """Return the counts of each document that has plain rollouts."""
+    if outcome_of(connection, run) in (None, NEXT_UNIT):
+        return []
+    result = connection.execute(_COUNTED_BOUNDARIES, {"run": run})
+    columns = [column[0] for column in result.description]
+    rows = [dict(zip(columns, row, strict=True)) for row in result.fetchall()]
+    documents = []
+    for _, of_document in groupby(rows, lambda row: row["document"]):
+        boundaries = list(of_document)
+        drawn = [dict(row.pop("counts") or ()) for row in boundaries]
+        if not any(drawn):
+            continue
+        actual = {row["actual"] for row in boundaries if row["actual"] is not None}
+        outcomes = sorted(actual.union(*drawn))
+        counts = [[tally.get(outcome, 0) for outcome in outcomes] for tally in drawn]
+        documents.append(OutcomeCounts(boundaries, outcomes, np.array(counts, dtype=np.int64)))
+    return documents
+
+
+def curve_tables(documents: list[OutcomeCounts]) -> CurveTables | None:
+    if not documents:
+        return None
+    curves, commitments = [], []
+    for document in documents:
+        for number, stretch in enumerate(document.stretches()):
+            curve = outcome_curve(stretch.counts)
+            draws = np.broadcast_to(stretch.counts.sum(axis=1, keepdims=True), stretch.counts.shape)
+            curves.append(
+                _long_table(
+                    stretch,
+                    n=draws,
+                    count=stretch.counts,
+                    probability=curve.probability,
+                    ci_low=curve.low,
+                    ci_high=curve.high,
+                )
+            )
+            if number == 0:
+                commitments.append(_commitment(document, curve.probability))
+    return CurveTables(
+        curves=pa.concat_tables(curves).combine_chunks(),
+        effects=pa.concat_tables(_effect_tables(documents)).combine_chunks(),
+        commitments=pa.Table.from_pylist(commitments, _COMMITMENTS),
+    )
+
+
+def _effect_tables(documents: list[OutcomeCounts]) -> Iterator[pa.Table]:
+    """Yield the effects in each stretch, with false discoveries controlled over all of them."""
+    stretches = [stretch for document in documents for stretch in document.stretches()]
+    effects = [_effects(stretch) for stretch in stretches]
+    flags = internal.significant_effects(effects)
+    for stretch, of_units, significant in zip(stretches, effects, flags, strict=True):
+        yield _long_table(
+            stretch,
+            effect=of_units.effect,
+            ci_low=of_units.low,
+            ci_high=of_units.high,
+            significant=significant,
+        )
+
+
+def _effects(stretch: OutcomeCounts) -> UnitEffects:
+    last = stretch.boundaries[-1]
+    final = None
+    if last["settles"] and last["actual"] is not None:
+        final = stretch.outcomes.index(last["actual"])
+    return internal.unit_effects(stretch.counts, final)
+
+
+def _commitment(document: OutcomeCounts, probability: np.ndarray) -> Row:
+    """Return a document's row of `commitments`, from the curve of its first stretch."""
+    units = len(probability)
+    last = document.boundaries[units - 1]
+    row = {"document": last["document"], "outcome": last["actual"]}
+    if last["actual"] is None:
+        return row
+    point = internal.commitment_point(probability, document.outcomes.index(last["actual"]))
+    if point is None:
+        return row
+    boundary = document.boundaries[point]
+    progress = boundary["written"] / max(_tokens_to_end(document, units), 1)
+    return row | {"example": boundary["example"], "units": point, "progress": progress}
+
+
+def _tokens_to_end(document: OutcomeCounts, units: int) -> int:
+    """Return how many tokens the response had when its first stretch, of so many units, ended."""
+    last = document.boundaries[units - 1]
+    later = document.boundaries[units:]
+    if later and later[0]["turn"] == last["turn"]:
+        return later[0]["written"]
+    return last["written"] + last["remaining"]
+
+
+def _long_table(stretch: OutcomeCounts, **columns: np.ndarray) -> pa.Table:
+    """Lay out `[boundaries, outcomes]` arrays, which may lack the last boundary, as rows."""
+    count = len(next(iter(columns.values())))
+    rows = [row for row in stretch.boundaries[:count] for _ in stretch.outcomes]
+    keys = {
+        "document": pa.array([row["document"] for row in rows], pa.string()),
+        "example": pa.array([row["example"] for row in rows], pa.string()),
+        "outcome": pa.array(stretch.outcomes * count, pa.string()),
+    }
+    return pa.table(keys | {name: values.ravel() for name, values in columns.items()})
