@@ -204,5 +204,6 @@ from .stages.workers import ALONE as ALONE
 from .store.futures import BOUNDARIES_SCHEMA as BOUNDARIES_SCHEMA
 from .store.futures import RETURNS_SCHEMA as RETURNS_SCHEMA
 from .store.futures import ROLLOUTS_SCHEMA as ROLLOUTS_SCHEMA
+from .contracts.outcome import NO_ANSWER as NO_ANSWER
 from .store.futures import UNFINISHED as UNFINISHED
 from .store.futures import OutcomeCounts as OutcomeCounts

@@ -6,6 +6,8 @@ from typing import Any, Literal, Protocol
 
 Value = str | bool | float | None
 """A class, a truth value or a number. None means that it cannot be told."""
+NO_ANSWER = "no answer"
+"""The outcome `answer` of a response that ends without giving one."""
 
 
 class Future(Protocol):
