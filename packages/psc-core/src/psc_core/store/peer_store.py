@@ -34,7 +34,7 @@ def require_peer_store(store: Store, peer: Store) -> None:
             f"--against needs another model's store, and {peer.path} is of the studied model, "
             f"{peer.model.name}."
         )
-    if peer.base or peer.manifest.settings.get("probe"):
+    if peer.is_of_probe:
         raise PscError(f"{peer.path} is a probe's store. Give --against one of `psc capture`.")
     for setting in ("unit", "section"):
         ours, theirs = getattr(store.division, setting), getattr(peer.division, setting)

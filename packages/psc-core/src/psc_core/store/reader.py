@@ -102,6 +102,11 @@ class Store(Displayed):
         return None if self.manifest.tensors == "." else Store(self._tensors)
 
     @property
+    def is_of_probe(self) -> bool:
+        """Whether a probe wrote it, so that its examples are not the boundaries of a corpus."""
+        return bool(self.manifest.settings.get("probe"))
+
+    @property
     def origin(self) -> str:
         """The id of the store that the activations were captured into."""
         return self.manifest.settings.get("store", self.id)
@@ -144,7 +149,7 @@ class Store(Displayed):
     ) -> "pandas.DataFrame":
         """A row for each example, with its text, its place and your labels."""
         if columns is None:
-            probe_columns = ["x"] if "probe" in self.manifest.settings else []
+            probe_columns = ["x"] if self.is_of_probe else []
             columns = [*_FRAME_COLUMNS, *probe_columns, *self.manifest.labels]
         return self.rows(columns, split=split).to_pandas()
 

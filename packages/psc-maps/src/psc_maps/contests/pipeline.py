@@ -71,7 +71,7 @@ def _work_left(job: _Job) -> str:
 
 def _resolve(settings: Contest) -> _Job:
     store = Store(settings.store)
-    if "probe" in store.manifest.settings:
+    if store.is_of_probe:
         raise PscError(f"{store.path} is a probe's. A contest needs a store of `psc capture`.")
     within = require_label(settings.within, store.labels.names) if settings.within else None
     options = {"context.encoder": settings.encoder} if settings.encoder else None

@@ -109,8 +109,7 @@ def read_question(settings: FitForecast) -> Question:
     """Read the target at every boundary, and refuse a question that the store cannot answer."""
     store = Store(settings.store).with_cut_units()
     source = LabelledStore(store, settings.labels)
-    rows = store.rows(["group", "x"])
-    if store.base or rows["x"].null_count < len(rows):
+    if store.is_of_probe:
         raise PscError(f"{store.path} is a probe's store. Use one that `psc capture` wrote.")
     target = Target(settings.target, source.schema.names)
     hold_out = HoldOut(settings.hold_out, source.schema.names)
@@ -129,7 +128,7 @@ def read_question(settings: FitForecast) -> Question:
     has_value = np.array([value is not None for value in outcomes.values])
     remarks += _left_out(has_value & ~usable, "have a missing label")
 
-    groups = rows["group"].to_numpy()
+    groups = store.rows(["group"])["group"].to_numpy()
     folds = count_folds(settings, store)
     if settings.hold_out:
         is_test = np.array(outcomes.is_held_out)
