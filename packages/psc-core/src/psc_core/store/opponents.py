@@ -14,7 +14,12 @@ from psc_core.model.spec import ModelSpec
 from psc_core.registry.installed import plugins
 from psc_core.store.manifest import MANIFEST
 from psc_core.store.opponent_cache import RECIPE, OpponentCache
-from psc_core.store.peer_store import match_examples, require_peer_store, why_handicapped
+from psc_core.store.peer_store import (
+    match_examples,
+    require_peer_store,
+    why_handicapped,
+    why_selective,
+)
 from psc_core.store.reader import Store
 
 OpponentRole = Literal["untrained", "peer"]
@@ -48,6 +53,14 @@ class Opponents:
     by_role: dict[OpponentRole, Opponent]
     missing: dict[OpponentRole, str] = field(default_factory=dict)
     """Why a role has no fair opponent, in a sentence that says what to do."""
+
+    def why_selective(self, indices: np.ndarray) -> str | None:
+        """Return why the peer has only a biased part of these rows of the store, if it has."""
+        peer = self.by_role.get("peer")
+        if peer is None:
+            return None
+        is_cut = self.visible.rows(["cut_unit"])["cut_unit"].to_numpy()
+        return why_selective(peer.store, peer.indices[indices] >= 0, is_cut[indices])
 
 
 class OpponentCapture(Protocol):

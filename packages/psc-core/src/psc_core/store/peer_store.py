@@ -115,6 +115,22 @@ def why_handicapped(visible: Store, studied: Store, peer: Store) -> str | None:
     )
 
 
+def why_selective(peer: Store, is_matched: np.ndarray, is_cut: np.ndarray) -> str | None:
+    """Return why a peer's store has chosen among some examples by what follows them, if it has.
+
+    For each example, the arrays say whether the peer has it, and whether its unit was cut off.
+    """
+    lacks_cut_units = is_cut.any() and not is_matched[is_cut].any()
+    manifest = peer.manifest
+    lost_long_units = manifest.counts.get("too_long") and not manifest.keeps_cut_units
+    if not (lacks_cut_units or (lost_long_units and not is_matched.all())):
+        return None
+    return (
+        "The peer's store has no boundary before a unit that was cut off, so which examples are "
+        "used depends on what follows them. Capture that store again."
+    )
+
+
 def _share_of_layers(store: Store) -> float:
     return sum(site.startswith("mlp.") for site in store.sites) / store.model.layers
 

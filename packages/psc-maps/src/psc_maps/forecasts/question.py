@@ -16,11 +16,6 @@ from psc_maps.forecasts.target import HoldOut, Target, check_steering
 from psc_maps.forecasts.within import within_label
 from psc_maps.readers.problem import Problem, shared_with_opponents
 
-_PEER_LACKS_CUT_UNITS = (
-    "The peer's store has no boundary before a unit that was cut off, so which examples are used "
-    "depends on what follows them. Capture that store again."
-)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
@@ -64,10 +59,9 @@ class Question:
         is_dropped = np.zeros(len(is_shared_row), bool)
         is_dropped[self.indices[~kept]] = True
         withheld = self.withheld
-        is_cut = self.store.rows(["cut_unit"])["cut_unit"].to_numpy()[self.indices]
-        lacks_our_cut_units = is_cut.any() and not kept[is_cut].any()
-        if lacks_our_cut_units or (_peer_lost_long_units(opponents) and not kept.all()):
-            withheld = {"all": _PEER_LACKS_CUT_UNITS} | withheld
+        selective = opponents.why_selective(self.indices)
+        if selective:
+            withheld = {"all": selective} | withheld
         question = replace(
             self,
             indices=self.indices[kept],
@@ -168,14 +162,6 @@ def read_question(settings: FitForecast) -> Question:
     question.require_answerable()
     question.remarks.extend(splitting.untrained_classes(question.truths, question.classes))
     return question
-
-
-def _peer_lost_long_units(opponents: internal.Opponents) -> bool:
-    """Return whether the peer's store lacks the boundaries before units that pass its context."""
-    if "peer" not in opponents.by_role:
-        return False
-    manifest = opponents.by_role["peer"].store.manifest
-    return bool(manifest.counts.get("too_long")) and not manifest.keeps_cut_units
 
 
 def _labels_of_responses(source: LabelledStore) -> Iterator[Mapping[str, Any]]:
