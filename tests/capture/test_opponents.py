@@ -186,15 +186,16 @@ def test_a_damaged_cache_is_made_again(copied, captured, file):
 def test_a_usual_peer_that_cannot_be_had_is_missing_until_it_can(copied, tmp_path, monkeypatch):
     shutil.rmtree(*copied.path.glob("opponents/peer-*"))
     description = internal.describe_opponents(copied, None, None)
+    earlier = kit.Provenance(format="forecasts", settings={"missing_opponents": ["peer"]})
     with monkeypatch.context() as patch:
         patch.setattr(peer, "USUAL_PEER", str(tmp_path / "absent"))
         opponents = internal.open_opponents(copied, None, None, HERE)
         assert list(opponents.by_role) == ["untrained"]
         assert "absent cannot be used" in opponents.missing["peer"]
-        assert not internal.has_new_opponent(copied, None, None, ["peer"])
+        assert not internal.has_new_opponent(copied, None, None, earlier)
         assert internal.describe_opponents(copied, None, None) == description
-    assert internal.has_new_opponent(copied, None, None, ["peer"])
-    assert not internal.has_new_opponent(copied, "none", None, ["peer"])
+    assert internal.has_new_opponent(copied, None, None, earlier)
+    assert not internal.has_new_opponent(copied, "none", None, earlier)
     assert not internal.open_opponents(copied, None, None, HERE).missing
 
 

@@ -1,6 +1,5 @@
 """A store's opponents: other models' activations on the same text, kept in the store's folder."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -10,6 +9,7 @@ import numpy as np
 from psc_core.base.errors import PscError, unknown
 from psc_core.base.missing_package import not_installed
 from psc_core.io.digests import file_digest
+from psc_core.io.provenance import Provenance
 from psc_core.model.spec import ModelSpec
 from psc_core.registry.installed import plugins
 from psc_core.store.manifest import MANIFEST
@@ -113,9 +113,10 @@ def describe_opponents(store: Store, against: str | None, hide: str | None) -> d
 
 
 def has_new_opponent(
-    store: Store, against: str | None, hide: str | None, missing: Collection[str]
+    store: Store, against: str | None, hide: str | None, earlier: Provenance
 ) -> bool:
-    """Return whether one of the roles that were `missing` in an earlier run can be had now."""
+    """Return whether one of an earlier table's `missing_opponents` can be had now."""
+    missing = earlier.settings.get("missing_opponents", [])
     if "untrained" in missing and (_can_capture() or _untrained_cache(store, hide).exists):
         return True
     if "peer" not in missing or against:

@@ -63,8 +63,7 @@ def _work_left(job: _Job) -> str:
     if not earlier.settings.get("contest"):
         raise PscError(f"{output} exists and is not a contest's table. Choose another name.")
     earlier.require_same(job.provenance, output)
-    missing = earlier.settings["missing"]
-    if internal.has_new_opponent(job.store, job.settings.peer, job.settings.hide, missing):
+    if internal.has_new_opponent(job.store, job.settings.peer, job.settings.hide, earlier):
         return "an opponent that it lacks can be had"
     return ""
 
@@ -88,7 +87,7 @@ def _resolve(settings: Contest) -> _Job:
         "encoder_revision": kit.revision_of(encoder),
         "opponents": internal.describe_opponents(store, settings.peer, settings.hide),
     }
-    known_afterwards = {"withheld": None, "missing": None}
+    known_afterwards = {"withheld": None, "missing_opponents": None}
     provenance = kit.Provenance.of(settings, resolved, known_afterwards, format="losses")
     return _Job(settings, store, readers, encoder, within, provenance)
 
@@ -115,7 +114,7 @@ def _hold_contest(job: _Job) -> None:
         internal.set_aside(output)
     recorded = job.provenance.settings | {
         "withheld": withheld,
-        "missing": sorted(opponents.missing),
+        "missing_opponents": sorted(opponents.missing),
     }
     table = ContestTable(store, examples, targets, has_folds=settings.folds > 1 and not too_few)
     table.write(output, entries, kit.Provenance(format="losses", settings=recorded))

@@ -96,9 +96,9 @@ def _is_fitted(settings: FitForecast, provenance: kit.Provenance) -> bool:
 
 def _has_new_opponent(settings: FitForecast) -> bool:
     """Return whether the fit had to do without an opponent that can be had now."""
-    header = internal.earlier_provenance(settings.forecasts_file)
-    missing = header.settings.get("missing_opponents", []) if header else []
-    return internal.has_new_opponent(Store(settings.store), settings.peer, settings.hide, missing)
+    earlier = internal.earlier_provenance(settings.forecasts_file)
+    assert earlier is not None
+    return internal.has_new_opponent(Store(settings.store), settings.peer, settings.hide, earlier)
 
 
 def _fit(settings: FitForecast, provenance: kit.Provenance) -> None:
