@@ -17,6 +17,7 @@ Role = Literal[
     "peer",
     "forced",
     "entropy",
+    "ceiling",
     "other",
 ]
 """The part that a method plays in a comparison, by what it is given.
@@ -26,7 +27,7 @@ nothing, and `cheat` gets the reference. `shuffled` and `random` get activations
 or pushed in a random direction. `untrained` and `peer` get what the method that they control gets,
 but with the activations of a model with random weights, or of another trained model. In place of
 the activations, `forced` gets the answer that the model gives when it is made to stop, and
-`entropy` gets how unsure the model is of its next token.
+`entropy` gets how unsure the model is of its next token. `ceiling` is another rollout of the model.
 """
 
 _ROLE_BY_READS: dict[frozenset[str], Role] = {
