@@ -71,6 +71,7 @@ def register_readers(register: Register) -> None:
 @hookimpl
 def register_outcomes(register: Register) -> None:
     for name, help, factory in (
+        ("answer", "The final answer, with equivalent ones put together.", "answers:Answer"),
         ("correct", "correct:LABEL. Whether the answer is the label's.", "answers:Correct"),
         ("matches", "matches:REGEX. Whether the rest matches.", "built_in:Matches"),
         ("next", "The text of the next unit.", "built_in:Next"),

@@ -1,7 +1,18 @@
 """The outcomes that are read from a response's final answer."""
 
 from psc_core import Future, Outcome
+from psc_maps.outcomes.grading.final_answer import final_answer
 from psc_maps.outcomes.grading.grader import Grader
+
+
+class Answer(Outcome):
+    """The response's final answer, in the spelling that all equivalent answers share."""
+
+    scope = "response"
+    description = "the response's final answer"
+
+    def read(self, future: Future) -> str:
+        return final_answer(future.answer, future.prompt)
 
 
 class Correct(Outcome):

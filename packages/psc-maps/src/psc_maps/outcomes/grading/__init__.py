@@ -1,1 +1,1 @@
-"""Grades a response against a gold answer, for the target `correct:LABEL`."""
+"""Finds a response's final answer, and spells it or grades it against a gold answer."""

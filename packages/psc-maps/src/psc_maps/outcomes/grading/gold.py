@@ -27,7 +27,7 @@ _CHOICE = regex.compile(
     # What follows is the choice's text, unless the letter is an initial, as in C. S. Lewis.
     r"(?: +(?![A-Z]\.)(?P<text>[^-+*/^(\\].*))?"
 )
-_DATE_TIME_OR_SCORE = regex.compile(
+DATE_TIME_OR_SCORE = regex.compile(
     r"\d+([-/.:])\d+\1\d+|\d\d?:\d\d|\d\d?(?::\d\d)? *(?i:[ap]\.?m)|\d+[-\u2013]\d+"
     r"|\d+(?:st|nd|rd|th) (?i:century)"
 )
@@ -129,7 +129,7 @@ def _checks(answer: str) -> list[Check]:
 
     as_phrase = partial(words.is_right_phrase, answer)
     as_mathematics = partial(mathematics.is_right, answer)
-    if _DATE_TIME_OR_SCORE.fullmatch(bare):
+    if DATE_TIME_OR_SCORE.fullmatch(bare):
         return [as_phrase]
     if regex.fullmatch(r"-?\d+,\d{1,2}", bare):  # Two roots, or a decimal comma.
         return [as_mathematics, partial(mathematics.is_right, bare.replace(",", ", "))]

@@ -1,4 +1,4 @@
-"""Compares mathematical answers with math-verify, in a process of its own.
+"""Compares and simplifies mathematical answers with math-verify, in a process of its own.
 
 sympy can work for hours on what a model writes. math-verify's own time limit is an alarm signal,
 which only the main thread on Unix can set. A process can be ended from anywhere.
@@ -37,16 +37,22 @@ class _MathProcess:
         atexit.register(self._stop)
 
     def are_equal(self, gold: str, answer: str) -> bool:
+        return bool(self._compute("compare", gold, answer))
+
+    def simplest_form(self, answer: str) -> list[str] | None:
+        return self._compute("simplify", answer)
+
+    def _compute(self, task: str, *latex: str) -> Any:
         with self._lock:
             try:
-                reply = self._ask(json.dumps([gold, answer, TIME_LIMIT]))
+                reply = self._ask(json.dumps([task, latex, TIME_LIMIT]))
                 if not reply:
                     raise UndecidedError
             except BaseException:
                 # After Ctrl-C too, or the late reply would pass for that of the next comparison.
                 self._stop()
                 raise
-        return bool(json.loads(reply))
+        return json.loads(reply)
 
     def _ask(self, request: str) -> str:
         if self._process is None or self._process.poll() is not None:
@@ -80,8 +86,11 @@ class _MathProcess:
                 process.kill()
 
 
-are_equal = _MathProcess().are_equal
+_PROCESS = _MathProcess()
+are_equal = _PROCESS.are_equal
 """Whether two pieces of LaTeX are the same answer. It may raise `UndecidedError`."""
+simplest_form = _PROCESS.simplest_form
+"""The members of an answer in their simplest LaTeX, if it has any. It may raise that too."""
 
 
 def _are_tiny_and_different(gold: Any, answer: Any) -> bool:
@@ -98,6 +107,8 @@ def _serve() -> None:
     """Answer each line of the standard input with one line, until it closes."""
     from math_verify import LatexExtractionConfig, parse, verify
 
+    from psc_maps.outcomes.grading.simplest_form import members_in_latex
+
     # math-verify would take the t of 3t for a unit, and drop it.
     normalization = replace(LatexExtractionConfig().normalization_config, units=False)
 
@@ -110,18 +121,28 @@ def _serve() -> None:
             parsing_timeout=None,
         )
 
-    replies, sys.stdout = sys.stdout, sys.stderr  # Whatever a library prints is no reply.
-    print(_READY, end="", file=replies, flush=True)
-    for line in sys.stdin:
-        gold_latex, answer_latex, time_limit = json.loads(line)
-        faulthandler.dump_traceback_later(time_limit, exit=True)
+    def compare(gold_latex: str, answer_latex: str) -> bool:
         gold = parsed(gold_latex)
         answer = parsed(answer_latex)
         equal = verify(gold, answer, allow_set_relation_comp=True, timeout_seconds=None)
         with suppress(TypeError):  # Some numbers of sympy's, such as 0/0, have no size.
             equal = equal and not _are_tiny_and_different(gold[0], answer[0])
+        return bool(equal)
+
+    def simplify(latex: str) -> list[str] | None:
+        try:
+            return members_in_latex(parsed(latex)[0])
+        except Exception:  # sympy raises errors of every kind on what a model writes.
+            return None
+
+    replies, sys.stdout = sys.stdout, sys.stderr  # Whatever a library prints is no reply.
+    print(_READY, end="", file=replies, flush=True)
+    for line in sys.stdin:
+        task, latex, time_limit = json.loads(line)
+        faulthandler.dump_traceback_later(time_limit, exit=True)
+        reply = compare(*latex) if task == "compare" else simplify(*latex)
         faulthandler.cancel_dump_traceback_later()
-        print(json.dumps(bool(equal)), file=replies, flush=True)
+        print(json.dumps(reply), file=replies, flush=True)
 
 
 if __name__ == "__main__":

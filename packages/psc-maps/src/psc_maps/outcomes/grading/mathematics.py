@@ -76,6 +76,14 @@ _PLAIN_UNIT = regex.compile(
     rf"(?<=[\d}})]|\\pi) +(?!{_FUNCTION}\b)(?:m|[ckm]m|kg|ft|in|(?:square |cubic )?[a-z]{{3,}})"
     r"(?:\^\{?[23]\}?)?$"
 )
+_POINT_OR_ALGEBRA = regex.compile(
+    r"\A[([][^()[\]]+, ?[^()[\]]+[)\]]\Z"
+    r"|(?<![\\a-zA-Z]|\d )[a-z](?:\^| [-+] |[-+]\d)|[\d)] ?[-+] ?\d*[a-z](?![a-zA-Z])"
+)
+ASSIGNED = regex.compile(r"(?:\A|,|\band\b|\bor\b)\s*([a-zA-Z])\s*=")
+"""The variable before a value, in a list such as `x = 1, y = 2`."""
+_ANY_NUMBER = "0"
+_ANY_FORMULA = "x"
 _REPEATING_DECIMAL = regex.compile(r"(\d*)\.(\d{0,20})\\(?:overline|bar)\{(\d{1,20})\}")
 _SIGNS = {
     "\u03c0": r"\pi ",
@@ -111,6 +119,32 @@ def is_right(gold: str, response: str) -> bool:
     # "1/3 \approx 0.33" states its result in two ways.
     last_two_forms = result.split(r"\approx")[-2:]
     return any(_are_equal(gold, form) for form in [*last_two_forms, result])
+
+
+def likely_result(response: str) -> str | None:
+    """Return the result that `is_right` would compare with a gold answer of the same form.
+
+    It is a number, unless that is only a piece of a point or a formula that the response ends in.
+    """
+    latex = _as_latex(response)
+    number = _result(latex, _ANY_NUMBER)
+    formula = _result(latex, _ANY_FORMULA)
+    if formula is None:
+        return number
+    if number is not None and not number_values(number):
+        solves_a_system = "," in number and len(set(ASSIGNED.findall(formula))) > 1
+        return formula if solves_a_system else number
+    if number is None:
+        return None if _is_unworked(formula, latex) else formula
+    stated = _right_side(formula).strip()
+    return formula if number in stated and _POINT_OR_ALGEBRA.search(stated) else number
+
+
+def _is_unworked(formula: str, response: str) -> bool:
+    """Return whether a formula that holds no number as a result is no result either."""
+    if any(formula in statement.text for statement in statements(response)):
+        return False
+    return not (_POINT_OR_ALGEBRA.search(formula) or "\\pi" in formula)
 
 
 def _as_latex(text: str) -> str:
@@ -268,7 +302,7 @@ def _as_result(match: regex.Match[str], wants_number: bool) -> str | None:
 
 
 def _are_equal(gold: str, result: str) -> bool:
-    if _squeezed(gold) == _squeezed(result):
+    if squeezed(gold) == squeezed(result):
         return True
     if digits_and_base(gold) and digits_and_base(result):  # math-verify ignores the base.
         return digits_and_base(gold) == digits_and_base(result)
@@ -286,7 +320,7 @@ def _are_equal(gold: str, result: str) -> bool:
         if _are_equal(*without_signs):
             return True
     return math_process.are_equal(
-        _for_math_verify(gold, gold_values), _for_math_verify(result, result_values)
+        for_math_verify(gold, gold_values), for_math_verify(result, result_values)
     )
 
 
@@ -294,11 +328,13 @@ def _right_side(equation: str) -> str:
     return regex.split(r"(?<![<>!])=", equation)[-1]
 
 
-def _squeezed(latex: str) -> str:
+def squeezed(latex: str) -> str:
+    """Return LaTeX without markup, and without spaces except between digits."""
     return regex.sub(r"(?<!\d)\s+|\s+(?!\d)", "", without_markup(latex))
 
 
-def _for_math_verify(latex: str, values: list[Decimal]) -> str:
+def for_math_verify(latex: str, values: list[Decimal]) -> str:
+    """Return a result as math-verify can parse it, given its `number_values`."""
     if len(values) == 1:
         return f"{values[0]:f}"
     latex = _PLAIN_UNIT.sub("", latex)

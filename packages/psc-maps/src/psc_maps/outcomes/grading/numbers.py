@@ -17,8 +17,8 @@ DIGITS = (
     r"|(?<![\w.])\.\d+)"
 )
 """A number without its sign: with thousands' separators, with a decimal comma, or plain."""
-_SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12, "\u4e07": 4, "\u4ebf": 8}
-SCALE = "|".join(_SCALES)
+SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12, "\u4e07": 4, "\u4ebf": 8}
+SCALE = "|".join(SCALES)
 _UNIT = (
     r"(?!(?:pi|or|and|sqrt|sin|cos|tan|log|ln)\b)"
     r"(?:(?<=[\s/~,;])(?:(?:[kmM]?(?:Hz|Pa|eV|[JLNVW])|[Kmgsh])\b|[a-z]{2,})"
@@ -67,7 +67,7 @@ def number_values(text: str) -> list[Decimal]:
     if "-" in (quantity["sign"], quantity["sign_after"]):
         value = value.copy_negate()
     if quantity["scale"]:
-        return [value.scaleb(_SCALES[quantity["scale"]]), value]
+        return [value.scaleb(SCALES[quantity["scale"]]), value]
     return [value.scaleb(-2), value] if quantity["percent"] else [value]
 
 

@@ -5,7 +5,7 @@ import unicodedata
 import regex
 
 from psc_core import internal
-from psc_maps.outcomes.grading.statements import statements, without_markup
+from psc_maps.outcomes.grading.statements import Statement, statements, without_markup
 
 _ENDING = 4000
 """An answer that is not marked is sought in this many of a response's last characters."""
@@ -46,10 +46,10 @@ _ARTICLES = ("a", "an", "the")
 
 
 def is_right_choice(letter: str, response: str) -> bool:
-    return _choice(response) == letter.upper()
+    return chosen_letter(response) == letter.upper()
 
 
-def _choice(response: str) -> str | None:
+def chosen_letter(response: str) -> str | None:
     """Return the one letter that a response picks. Naming several at once picks none."""
     for statement in statements(response):
         text = without_markup(statement.text)
@@ -83,12 +83,20 @@ def _only_letter(text: str) -> str | None:
 
 
 def is_right_truth(truth: bool, response: str) -> bool:
-    """Compare the marked yes or no, or else the one that opens the response, or else the last."""
+    return stated_truth(response) == truth
+
+
+def opens_with_truth(text: str) -> bool:
+    return bool(_TRUTH.match(text))
+
+
+def stated_truth(response: str) -> bool | None:
+    """Return the marked yes or no, or else the one that opens the response, or else the last."""
     for statement in statements(response):
         text = without_markup(statement.text)
         said = _TRUTH.search(text)
         if said:
-            return _truth_of(said) == truth
+            return _truth_of(said)
     text = without_markup(response)
     said = _TRUTH.match(text)
     if not said:
@@ -96,7 +104,7 @@ def is_right_truth(truth: bool, response: str) -> bool:
         # "It is true that they look alike" concedes a point, if anything else gives an answer.
         answers = [word for word in mentions if not word.string.startswith(" that", word.end())]
         said = (answers or mentions)[-1] if mentions else None
-    return said is not None and _truth_of(said) == truth
+    return _truth_of(said) if said else None
 
 
 def _truth_of(said: regex.Match[str]) -> bool:
@@ -110,7 +118,8 @@ def is_right_phrase(phrase: str, response: str) -> bool:
     Case, accents, punctuation and articles do not count, and a phrase after "not" is denied.
     A marked answer that offers the phrase "or" another is a hedge.
     """
-    stated = _stated_phrase(response)
+    statement = deciding_statement(response)
+    stated = statement.text if statement else response
     text = without_markup(stated)
     phrase = without_markup(phrase)
     if text.casefold() == phrase.casefold():
@@ -133,8 +142,21 @@ def is_right_phrase(phrase: str, response: str) -> bool:
     return bool(regex.search(pattern, f" {' '.join(said)} "))
 
 
-def _stated_phrase(response: str) -> str:
-    """Return the part of a response that states its answer, or all of it if none is marked.
+def phrase_spelling(phrase: str) -> str:
+    """Return a phrase without what does not count: case, accents, punctuation and articles."""
+    phrase = without_markup(phrase)
+    letters = phrase.replace(".", "")
+    said = _words(phrase, keep_case=letters.isupper() and len(letters) <= 3)
+    spelling = regex.sub(r"\b(?:a|an|the) (?!or |and )", "", " ".join(said)) or phrase
+    spelling = regex.sub(r"(?<=\p{Han}) (?=\p{Han})", "", spelling)
+    joiner = regex.search(r"(?<=\d)[-/:\u2013](?=\d)", phrase)
+    if joiner:  # As in a date or a time.
+        return regex.sub(r"(?<=\d) (?=\d)", ":" if joiner[0] == ":" else "-", spelling)
+    return spelling
+
+
+def deciding_statement(response: str) -> Statement | None:
+    """Return the part of a response that states its answer, if any is marked.
 
     After a box, a sentence about the answer is a remark, unless it is as short as a name.
     """
@@ -142,8 +164,8 @@ def _stated_phrase(response: str) -> str:
     has_enclosed = any(statement.enclosed for statement in marked)
     for statement in marked:
         if statement.enclosed or not has_enclosed or len(statement.text.split()) <= 3:
-            return statement.text
-    return response
+            return statement
+    return None
 
 
 def _words(text: str, keep_case: bool) -> list[str]:
