@@ -11,7 +11,11 @@ from psc_maps.outcomes.grading.spelling import spell_mathematics
 NUMBERS = {
     "0.5": ["It is 1/2.", r"\boxed{\frac12}", "The answer is 0.50", r"So $x = \dfrac{2}{4}$."],
     "-0.5": [r"\boxed{-\frac{1}{2}}", r"\boxed{\frac{-1}{2}}", "It is -.5"],
-    "1/3": [r"\boxed{\frac{2}{6}}", r"It is $\frac{1}{3} \approx 0.33$.", r"\boxed{0.\overline{3}}"],
+    "1/3": [
+        r"\boxed{\frac{2}{6}}",
+        r"It is $\frac{1}{3} \approx 0.33$.",
+        r"\boxed{0.\overline{3}}",
+    ],
     "0.33": ["It is 0.33."],
     "2.5": ["It takes 2 1/2 hours.", r"\boxed{2\frac{1}{2}}", "Il reste 2,5 litres."],
     "0": [r"\boxed{-0.0}", "The answer is zero."],

@@ -14,7 +14,6 @@ from psc_maps.outcomes.grading.numbers import number_values
 from psc_maps.outcomes.grading.spelling import spell_mathematics
 from psc_maps.outcomes.grading.statements import (
     Statement,
-    statements,
     with_plain_signs,
     without_markup,
 )
