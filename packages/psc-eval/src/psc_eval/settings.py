@@ -53,6 +53,9 @@ class WriteReport(Settings):
     """Show only this run. By default all are shown, and compared."""
     figures: Location | None = None
     """Also save each figure in this folder, as PDF, SVG and PNG, with its data as CSV."""
+    document: str | None = None
+    """Draw this response beside its outcomes' probabilities. By default it is the one in which a
+    unit had the clearest effect."""
     tables: Location | None = None
     """Also save each table in this folder, as LaTeX and Markdown."""
     finding: bool = False

@@ -41,7 +41,7 @@ def _add_boundaries(connection: Connection, run: str, source: Source) -> None:
 
 def _registered_batches(connection: Connection, path: Path, columns: list[str]) -> Iterator[None]:
     """Make each batch of a file's rows the table `batch` in turn, so that memory stays flat."""
-    for batch in internal.read_parquet(path, columns).to_batches(_ROWS_AT_ONCE):
+    for batch in internal.parquet_batches(path, columns, _ROWS_AT_ONCE):
         connection.register("batch", pa.Table.from_batches([batch]))
         yield
         connection.unregister("batch")

@@ -164,9 +164,7 @@ def _folder_of_rollouts(path: Path) -> Path | None:
     if header is None or header.format not in FUTURES_TABLES:
         return None
     if path not in Futures(path.parent).tables():
-        raise PscError(
-            f"{path} is a table of `psc resample` under another name. Give its folder."
-        )
+        raise PscError(f"{path} is a table of `psc resample` under another name. Give its folder.")
     return path.parent
 
 

@@ -156,6 +156,11 @@ class RunResults:
         has_decoders = self.means or (self.decoders and not has_curves)
         return bool(has_decoders or self.methods_of("contest"))
 
+    @property
+    def has_rollouts(self) -> bool:
+        """Whether it has taken in a folder of `psc resample`."""
+        return any(source.kind == "rollouts" for source in self.sources)
+
     # Metrics
 
     @cached_property

@@ -6,7 +6,7 @@ from typing import Literal
 FEW_EXAMPLES = 100
 FEW_GROUPS = 30
 
-Kind = Literal["decoder", "map", "contest", "forecast", "steering"]
+Kind = Literal["decoder", "map", "contest", "forecast", "steering", "futures"]
 Statistic = Literal[
     "mean", "best", "value", "difference", "chosen", "cheat_tokens", "tau", "cut_off"
 ]

@@ -12,8 +12,9 @@ from psc_eval.statistics.decoders import decoder_estimates
 from psc_eval.statistics.estimate import Estimate
 from psc_eval.statistics.forecast_table import fetch_forecasts
 from psc_eval.statistics.forecasts import forecast_estimates
+from psc_eval.statistics.futures import fetch_futures, futures_estimates
 from psc_eval.statistics.maps import fetch_losses, map_estimates
-from psc_eval.statistics.outcome_curves import CurveTables, curve_tables, fetch_counts
+from psc_eval.statistics.outcome_curves import CurveTables, curve_tables
 from psc_eval.statistics.score_table import fetch_scores
 from psc_eval.statistics.steering import fetch_steering, steering_estimates
 from psc_eval.statistics.warnings import warnings_of
@@ -42,17 +43,18 @@ def compute_statistics(db: Path, run: str) -> RunStatistics:
         contest = fetch_contest(connection, run)
         forecasts = fetch_forecasts(connection, run)
         steering = fetch_steering(connection, run)
-        counts = fetch_counts(connection, run)
+        futures = fetch_futures(connection, run)
         partners = fetch_partners(connection, run)
         warnings = warnings_of(connection, run)
 
-    curves = curve_tables(counts)
+    curves = curve_tables(futures.counts)
     estimates = [
         *decoder_estimates(scores),
         *map_estimates(losses),
         *contest_estimates(contest),
         *forecast_estimates(forecasts),
         *steering_estimates(steering),
+        *futures_estimates(futures, curves),
         *run_contrasts(run, partners),
     ]
     return RunStatistics(estimates, warnings, curves)

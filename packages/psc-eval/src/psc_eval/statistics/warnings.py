@@ -1,10 +1,14 @@
 """What should be known before a run's numbers are published."""
 
+import json
 from collections.abc import Iterator
 
 from psc_eval.database.connection import Connection
 from psc_eval.database.pending_scores import NO_VALUE
 from psc_eval.statistics.flaws import find_flaws
+
+_MANY_UNUSABLE = 0.1
+"""The share of rollouts that may be cut off before it is worth a warning."""
 
 
 def warnings_of(connection: Connection, run: str) -> list[str]:
@@ -12,6 +16,8 @@ def warnings_of(connection: Connection, run: str) -> list[str]:
     warnings = [flaw.reason for flaw in find_flaws(connection, run)]
     warnings += _scores_without_values(connection, run)
     warnings += _fitted_to_scorer(connection, run)
+    warnings += _remarks_on_rollouts(connection, run)
+    warnings += _unfinished_rollouts(connection, run)
     return list(dict.fromkeys(warnings))
 
 
@@ -49,4 +55,24 @@ def _fitted_to_scorer(connection: Connection, run: str) -> Iterator[str]:
             f"cosine uses {encoder}, whose vectors these decoders were fitted to: "
             f"{', '.join(decoders)}. That flatters them beside the others. Name another "
             "encoder with -O cosine.model=NAME."
+        )
+
+
+def _remarks_on_rollouts(connection: Connection, run: str) -> Iterator[str]:
+    """Yield what `psc resample` has recorded, such as that it had to assume the sampling."""
+    sources = connection.execute(
+        "SELECT settings FROM _sources WHERE run = ? AND kind = 'rollouts'", [run]
+    )
+    for (settings,) in sources.fetchall():
+        yield from json.loads(settings).get("remarks") or ()
+
+
+def _unfinished_rollouts(connection: Connection, run: str) -> Iterator[str]:
+    [(unfinished, rollouts)] = connection.execute(
+        "SELECT count(*) FILTER (NOT finished), count(*) FROM _rollouts WHERE run = ?", [run]
+    ).fetchall()
+    if unfinished > _MANY_UNUSABLE * rollouts:
+        yield (
+            f"{unfinished:,} of {rollouts:,} rollouts ({unfinished / rollouts:.0%}) were cut off, "
+            "so their outcome is unknown. Resample with a larger --max-new-tokens."
         )

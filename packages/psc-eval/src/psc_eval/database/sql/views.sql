@@ -428,3 +428,20 @@ SELECT target, method AS rule, metric, x AS saved, threshold, n, value AS accura
 FROM (FROM _estimates WHERE part = 'stopping' AND statistic = 'mean')
 LEFT JOIN thresholds USING (run, target, method, x)
 LEFT JOIN gains USING (run, target, method, x);
+
+-- Shares over all responses, units or boundaries. That of `committed_by` is at `x` of the way.
+CREATE OR REPLACE VIEW futures_summary AS
+SELECT target AS outcome, metric, x, n, value, ci_low, ci_high, median, groups, left_out, run
+FROM _estimates WHERE kind = 'futures' AND part IS NULL;
+
+-- How often things came back at `all` or `open` boundaries, and `perturbed` minus this `condition`.
+CREATE OR REPLACE VIEW perturbations AS
+WITH differences AS (
+    SELECT run, metric, part, other AS method, value AS difference, ci_low AS difference_low,
+        ci_high AS difference_high
+    FROM _estimates WHERE kind = 'futures' AND statistic = 'difference'
+)
+SELECT metric, part AS boundaries, method AS condition, n, value AS share, ci_low, ci_high,
+    difference, difference_low, difference_high, groups, run
+FROM (FROM _estimates WHERE kind = 'futures' AND statistic = 'mean' AND part IS NOT NULL)
+LEFT JOIN differences USING (run, metric, part, method);
