@@ -18,6 +18,12 @@ def register_stages(register: Register) -> None:
         plan="psc_maps.stages.forecast:ForecastPlan",
     )
     register(
+        "resample",
+        "Map where each response could have gone, by rollouts.",
+        "psc_maps.rollouts.settings:Resample",
+        plan="psc_maps.stages.resample:ResamplePlan",
+    )
+    register(
         "contest",
         "Ask whether the activations add to the text, and to other models'.",
         "psc_maps.contests.settings:Contest",

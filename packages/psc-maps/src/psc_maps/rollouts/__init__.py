@@ -1,0 +1,1 @@
+"""Continues responses from their boundaries, to see where else they could have gone."""

@@ -1,0 +1,75 @@
+"""Draws rollouts: has the model go on from boundaries' exact tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from psc_core import (
+    Division,
+    Example,
+    Future,
+    LanguageModel,
+    Request,
+    Sampling,
+    Transplant,
+    kit,
+)
+from psc_maps.outcomes.rollout_future import RolloutFutures
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One rollout to be drawn."""
+
+    example: Example
+    seed: int
+    max_new_tokens: int | None = None
+    """A lower limit than the sampling's, for this rollout alone."""
+    inserted: Sequence[int] = ()
+    """Tokens that stand between the boundary and what the model writes."""
+    transplants: Sequence[Transplant] = ()
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """What the model wrote for a `Draw`."""
+
+    tokens: list[int]
+    text: str
+    """The text of `tokens`, which is without the inserted ones."""
+    inserted: str
+    finished: bool
+    """Whether it stopped before its token limit."""
+    future: Future
+    """All that follows the boundary, for an outcome to read."""
+
+
+def rollout_seed(seed: int, example: str, condition: str, sample: int) -> int:
+    """Return a rollout's own seed, so that it depends on neither its batch nor its machine."""
+    return kit.derive_seed(seed, example, condition, sample)
+
+
+def draw_rollouts(
+    model: LanguageModel,
+    division: Division,
+    draws: Sequence[Draw],
+    sampling: Sampling,
+    horizon: int | None = None,
+) -> list[Rollout]:
+    """Return a rollout for each draw, from one call of the model. `horizon` is their futures'."""
+    requests = [
+        Request(
+            [*draw.example.seen_tokens, *draw.inserted],
+            draw.seed,
+            draw.transplants,
+            max_new_tokens=draw.max_new_tokens,
+        )
+        for draw in draws
+    ]
+    futures = RolloutFutures(model, division, one_unit=sampling.one_paragraph)
+    rollouts = []
+    for draw, generation in zip(draws, model.generate(requests, sampling), strict=True):
+        future = futures.of(draw.example, generation, draw.inserted, horizon)
+        inserted = futures.text_of(draw.inserted) if draw.inserted else ""
+        text = future.text[len(inserted) :]
+        rollouts.append(Rollout(generation.tokens, text, inserted, generation.finished, future))
+    return rollouts

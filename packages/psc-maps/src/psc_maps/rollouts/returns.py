@@ -1,0 +1,79 @@
+"""What comes back after a unit was displaced, beside rollouts that kept it or drew it anew."""
+
+from dataclasses import dataclass
+
+from psc_core import internal
+from psc_maps.outcomes.named import UNKNOWN, NamedOutcome
+from psc_maps.rollouts.document import Resampled
+from psc_maps.rollouts.meaning import Meaning
+from psc_maps.rollouts.saved import PERTURBED, PLAIN, SavedRollout
+from psc_maps.rollouts.units import RolloutUnits
+
+
+@dataclass(frozen=True)
+class _Compared:
+    """A rollout in the comparison at one boundary."""
+
+    boundary: int
+    condition: str
+    rollout: SavedRollout
+    units: list[str]
+    """Those after the unit that was inserted, kept or drawn anew."""
+
+
+def returns_of(
+    document: Resampled, outcome: NamedOutcome, units: RolloutUnits, meaning: Meaning
+) -> list[internal.Row]:
+    """Return a document's rows of returns.parquet. Its outcomes must have one spelling each."""
+    examples = document.response.examples
+    actuals = document.actuals(outcome)
+    compared = [
+        entry
+        for boundary in document.perturbable(outcome)
+        for entry in _compared_at(document, boundary, units)
+    ]
+    pairs = [
+        (examples[entry.boundary].reference, unit) for entry in compared for unit in entry.units
+    ]
+    likenesses = iter(meaning.compare(pairs))
+
+    rows = []
+    for entry in compared:
+        of_units = [next(likenesses) for _ in entry.units]
+        actual = actuals[entry.boundary].outcome
+        is_known = actual not in (internal.UNFINISHED, UNKNOWN)
+        rows.append(
+            {
+                "example": examples[entry.boundary].id,
+                "condition": entry.condition,
+                "sample": entry.rollout.sample,
+                "outcome_returns": entry.rollout.outcome == actual if is_known else None,
+                "similarity": max((likeness.cosine for likeness in of_units), default=None),
+                "content_returns": any(likeness.is_same for likeness in of_units),
+            }
+        )
+    return rows
+
+
+def _compared_at(document: Resampled, boundary: int, units: RolloutUnits) -> list[_Compared]:
+    """Return as many rollouts of each condition as the boundary has perturbed ones.
+
+    The plain ones are the first, since whether later ones were drawn may depend on their outcomes.
+    """
+    count = 0
+    while document.key(boundary, PERTURBED, count) in document.rollouts:
+        count += 1
+    sources = {
+        "perturbed": (boundary, PERTURBED),
+        "kept": (boundary + 1, PLAIN),
+        "resampled": (boundary, PLAIN),
+    }
+    compared = []
+    for condition, (start, drawn_as) in sources.items():
+        example = document.response.examples[start]
+        for rollout in document.first(start, drawn_as, count):
+            texts = units.texts(example, rollout.tokens or [], rollout.inserted or "")
+            if condition == "resampled":
+                texts = texts[1:]
+            compared.append(_Compared(boundary, condition, rollout, texts))
+    return compared

@@ -1,0 +1,53 @@
+"""The documents of a store that an outcome can be read for, and what a folder records of them."""
+
+from functools import cached_property
+from typing import Any
+
+from psc_core import PscError, Store
+from psc_maps.outcomes.named import NamedOutcome
+from psc_maps.outcomes.stored_future import stored_futures
+from psc_maps.rollouts.responses import read_responses
+from psc_maps.rollouts.settings import Resample
+
+
+class Source:
+    """A stage's store and its outcome, checked against each other."""
+
+    def __init__(self, stage: Resample) -> None:
+        self.store = store = Store(stage.store)
+        self.outcome = NamedOutcome(stage.outcome)
+        if "probe" in store.manifest.settings:
+            raise PscError(f"{store.path} is a probe's store, whose texts no model wrote on from.")
+        rows = store.with_cut_units().rows(["document", *store.labels.names], split=stage.split)
+        labels = {row["document"]: row for row in rows.to_pylist()}
+        if not labels:
+            raise PscError(f"{store.path} has no document in the split {stage.split}.")
+        for row in labels.values():
+            del row["document"]
+        self.remarks = self.outcome.check_label(labels.values())
+        self.documents = [name for name, row in labels.items() if self.outcome.applies_to(row)]
+        """The ids of the split's documents that have the outcome's label, in the store's order."""
+        if len(self.documents) < len(labels):
+            self.remarks.append(
+                f"{len(labels) - len(self.documents):,} of {len(labels):,} documents lack the "
+                f"label {self.outcome.label}, and are left out."
+            )
+        self._refuse_numbers()
+
+    def _refuse_numbers(self) -> None:
+        for response in read_responses(self.store, self.documents[:1]):
+            # Within a horizon, even a response that was cut off has a value.
+            future = next(stored_futures(response.examples, horizon=response.length + 1))
+            self.outcome.spell_value(self.outcome.read(future))
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        store = self.store
+        return {
+            "outcome": self.outcome.name,
+            "store": store.origin,
+            "examples": store.id,
+            "model": {"name": store.model.name, "revision": store.model.revision},
+            "whole_response": self.outcome.scope == "response",
+            **vars(store.division),
+        }

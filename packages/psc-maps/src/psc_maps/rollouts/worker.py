@@ -1,0 +1,158 @@
+"""Brings some documents to a goal: draws what they lack, in large calls, and saves each call."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from itertools import groupby, zip_longest
+from math import ceil
+from typing import Any
+
+from psc_core import LanguageModel, Sampling, Store, Subject, internal, kit
+from psc_maps.outcomes.named import NamedOutcome
+from psc_maps.outcomes.rollout_future import RolloutFutures
+from psc_maps.rollouts.costs import Costs
+from psc_maps.rollouts.document import Resampled
+from psc_maps.rollouts.drawing import Draw, Rollout, draw_rollouts, rollout_seed
+from psc_maps.rollouts.goals import Goal, Wanted
+from psc_maps.rollouts.responses import CorpusSampling
+from psc_maps.rollouts.saved import PERTURBED, REPLACEMENT, Folder, SavedRollout
+from psc_maps.rollouts.settings import Resample
+from psc_maps.rollouts.units import RolloutUnits
+
+# A call ends in a thin batch, so it should be large. But a kill loses the call that is under way.
+_CALL_TOKENS = 120_000
+_FEWEST_CALL_ROWS = 256
+_MOST_CALL_ROWS = 2048
+
+Step = Callable[[int], AbstractContextManager[Any]]
+"""Wraps the drawing of so many rollouts, to show progress."""
+
+
+@dataclass(frozen=True)
+class Worker:
+    """Draws a stage's rollouts, here or on Ray."""
+
+    stage: Resample
+    sampling: CorpusSampling
+    provenance: kit.Provenance
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the model and the outcome, since a Ray worker opens its own."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def outcome(self) -> NamedOutcome:
+        return NamedOutcome(self.stage.outcome)
+
+    @cached_property
+    def costs(self) -> Costs:
+        return Costs(self.sampling, self.outcome)
+
+    @cached_property
+    def units(self) -> RolloutUnits:
+        return RolloutUnits(RolloutFutures(self._model, self._subject.division))
+
+    @cached_property
+    def _subject(self) -> Subject:
+        return Subject.of(Store(self.stage.store), self.stage.model, self.stage.server)
+
+    @property
+    def _model(self) -> LanguageModel:
+        return self._subject.model
+
+    @cached_property
+    def _checked_provenance(self) -> kit.Provenance:
+        """The provenance with the model's precision, which must be that of earlier rollouts."""
+        provenance = _with(self.provenance, dtype=self._model.info.dtype)
+        Folder(self.stage.output).require_same(provenance)
+        return provenance
+
+    def reach(self, goal: Goal, documents: Sequence[Resampled], step: Step = nullcontext) -> None:
+        """Draw, round by round, what the documents lack of a goal."""
+        all_rounds = [goal.rounds(document, self.outcome) for document in documents]
+        for rounds in zip_longest(*all_rounds, fillvalue=()):
+            of_round = [wanted for of_document in rounds for wanted in of_document]
+            for call in self._calls(of_round):
+                missing = [wanted for wanted in call if wanted.is_missing]
+                if missing:
+                    with step(len(missing)):
+                        self._draw_and_save(missing)
+
+    def _calls(self, of_round: list[Wanted]) -> Iterator[list[Wanted]]:
+        """Cut what a round lacks into even calls, each of rollouts that stop by one rule."""
+
+        def stops_at_unit(wanted: Wanted) -> bool:
+            return self.costs.stops_at_unit(wanted.condition)
+
+        # What the finished table holds is left out first, and what parts hold only afterwards,
+        # so that a resumed run makes the same calls as the one that was killed.
+        new = [wanted for wanted in of_round if wanted.key not in wanted.document.in_tables]
+        for _, members in groupby(sorted(new, key=stops_at_unit), stops_at_unit):
+            alike = list(members)
+            tokens = sum(
+                self.costs.tokens(wanted.document.response, wanted.boundary, wanted.condition)
+                for wanted in alike
+            )
+            rows = len(alike) * _CALL_TOKENS // tokens
+            rows = self.stage.workers.part_size or min(max(rows, _FEWEST_CALL_ROWS), _MOST_CALL_ROWS)
+            calls = ceil(len(alike) / rows)
+            yield from internal.chunked(alike, ceil(len(alike) / calls))
+
+    def _draw_and_save(self, call: list[Wanted]) -> None:
+        provenance = self._checked_provenance
+        if not any(wanted.condition == PERTURBED for wanted in call):
+            provenance = _with(provenance, meaning=None)
+        draws = [self._draw_of(wanted) for wanted in call]
+        sampling = Sampling(
+            max_new_tokens=max(draw.max_new_tokens or 1 for draw in draws),
+            one_paragraph=self.costs.stops_at_unit(call[0].condition),
+            **self.sampling.distribution,
+        )
+        rollouts = draw_rollouts(self._model, self._subject.division, draws, sampling)
+        rows = [self._row(wanted, rollout) for wanted, rollout in zip(call, rollouts, strict=True)]
+        provenance = _with(provenance, remarks_on_outcomes=self.outcome.remarks())
+        Folder(self.stage.output).add(rows, provenance)
+        for wanted, row in zip(call, rows, strict=True):
+            wanted.document.rollouts[row.key] = row
+
+    def _draw_of(self, wanted: Wanted) -> Draw:
+        response = wanted.document.response
+        return Draw(
+            response.examples[wanted.boundary],
+            rollout_seed(self.stage.seed, *wanted.key),
+            self.sampling.limit_at(response, wanted.boundary, len(wanted.inserted)),
+            wanted.inserted,
+        )
+
+    def _row(self, wanted: Wanted, rollout: Rollout) -> SavedRollout:
+        response = wanted.document.response
+        example = response.examples[wanted.boundary]
+        row = SavedRollout(
+            example=example.id,
+            document=example.document,
+            condition=wanted.condition,
+            sample=wanted.sample,
+            tokens=rollout.tokens,
+            text=rollout.text,
+            finished=False,
+            outcome=None,
+            inserted=rollout.inserted or None,
+        )
+        if wanted.condition != REPLACEMENT:
+            text = rollout.future.unit if self.outcome.scope == "unit" else rollout.text
+            finished = not self.outcome.is_cut_off(rollout.future)
+            outcome = self.outcome.spell(rollout.future)
+            return replace(row, text=text, finished=finished, outcome=outcome)
+
+        replacement = self.units.replacement(example, rollout.tokens)
+        if replacement is None:
+            return row
+        room = self.sampling.limit_at(response, wanted.boundary, len(replacement.tokens))
+        if self.sampling.context:
+            room = min(room, self.sampling.context - example.position - len(replacement.tokens))
+        return replace(row, tokens=replacement.tokens, text=replacement.unit, finished=room > 0)
+
+
+def _with(provenance: kit.Provenance, **settings: Any) -> kit.Provenance:
+    return provenance.model_copy(update={"settings": provenance.settings | settings})
