@@ -34,7 +34,9 @@ class Resampled:
             while Key(example.id, PLAIN, count) in in_tables:
                 count += 1
             reported.append(count)
-        return cls(response, saved.in_parts(response.id) | in_tables, reported, frozenset(in_tables))
+        return cls(
+            response, saved.in_parts(response.id) | in_tables, reported, frozenset(in_tables)
+        )
 
     def key(self, boundary: int, condition: str, sample: int) -> Key:
         return Key(self.response.examples[boundary].id, condition, sample)

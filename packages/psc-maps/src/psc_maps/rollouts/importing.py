@@ -17,7 +17,14 @@ from psc_maps.rollouts.settings import Resample
 from psc_maps.rollouts.source import Source
 from psc_maps.rollouts.tables import Tables, merge_spellings
 
-_TRUTH_VALUES = {"true": "true", "1": "true", "yes": "true", "false": "false", "0": "false", "no": "false"}
+_TRUTH_VALUES = {
+    "true": "true",
+    "1": "true",
+    "yes": "true",
+    "false": "false",
+    "0": "false",
+    "no": "false",
+}
 
 
 class Importing:
@@ -138,7 +145,7 @@ class _JoinedToStore:
         if spelling is None:
             raise self._table.fault(
                 given,
-                f"the outcome {self._outcome.name} is true or false, and not {given.outcome!r:.60}.",
+                f"the outcome {self._outcome.name} is true or false, not {given.outcome!r:.60}.",
             )
         return spelling
 

@@ -33,7 +33,7 @@ class Likeness:
 
 @dataclass(frozen=True)
 class Meaning:
-    """Compares units. An encoder barely tells "= 42" from "= 43", so their numbers must agree too."""
+    """Compares units. An encoder barely tells "= 42" from "= 43", so numbers must agree too."""
 
     encoder: str
     threshold: float

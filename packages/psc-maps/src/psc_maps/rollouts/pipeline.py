@@ -23,7 +23,7 @@ _SCREENED_TOGETHER = 256
 
 
 class Resampling:
-    """The drawing of a stage's rollouts. It refuses a folder whose rollouts were drawn otherwise."""
+    """The drawing of a stage's rollouts. It refuses a folder with rollouts of another kind."""
 
     def __init__(self, stage: Resample) -> None:
         self.stage = stage
@@ -144,7 +144,7 @@ class Resampling:
     # Screening
 
     def _choose(self, saved: Saved) -> tuple[list[str], list[str]]:
-        """Return the documents that are chosen so far, and those that may yet have to be screened."""
+        """Return the documents that are chosen so far, and those that may yet be screened."""
         candidates = self.source.documents
         if not self.stage.screen:
             return candidates[: self.stage.limit], []

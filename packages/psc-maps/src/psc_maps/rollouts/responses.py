@@ -113,7 +113,9 @@ def _distribution(stage: Resample, store: Store) -> dict[str, Any]:
     recorded = store.manifest.sampling
     if recorded is None:
         return Sampling(**stage.given_sampling).distribution
-    others = {name: value for name, value in stage.given_sampling.items() if value != recorded[name]}
+    others = {
+        name: value for name, value in stage.given_sampling.items() if value != recorded[name]
+    }
     if others:
         raise PscError(
             f"The corpus of {store.path} was written with {_flags(recorded)}, and rollouts are "

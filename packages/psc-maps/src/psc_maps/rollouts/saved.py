@@ -97,7 +97,9 @@ class Folder:
         list(self.provenances())
         if self.files() or self.parts_folder.is_dir():
             return
-        entries = [entry for entry in self.path.glob("[!.]*") if entry.name != internal.COMMANDS_FILE]
+        entries = [
+            entry for entry in self.path.glob("[!.]*") if entry.name != internal.COMMANDS_FILE
+        ]
         # Another process of the same job may have saved its first part in this very moment.
         if self.path.is_file() or (entries and not self.parts_folder.is_dir()):
             raise PscError(f"{self.path} exists and holds no rollouts. Choose another folder.")
@@ -109,7 +111,7 @@ class Folder:
             _identity(earlier).require_same(_identity(wanted), self.path)
 
     def add(self, rollouts: list[SavedRollout], provenance: kit.Provenance) -> None:
-        """Save some rollouts as a part. It is named after them, so a repeated one replaces itself."""
+        """Save rollouts as a part. It is named after them, so a repeated one replaces itself."""
         name = kit.digest([rollout.key for rollout in rollouts])
         file = self.parts_folder / f"{name}.parquet"
         with internal.lock(self.futures.rollouts_file):

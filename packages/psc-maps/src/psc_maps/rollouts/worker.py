@@ -95,7 +95,9 @@ class Worker:
                 for wanted in alike
             )
             rows = len(alike) * _CALL_TOKENS // tokens
-            rows = self.stage.workers.part_size or min(max(rows, _FEWEST_CALL_ROWS), _MOST_CALL_ROWS)
+            rows = self.stage.workers.part_size or min(
+                max(rows, _FEWEST_CALL_ROWS), _MOST_CALL_ROWS
+            )
             calls = ceil(len(alike) / rows)
             yield from internal.chunked(alike, ceil(len(alike) / calls))
 
