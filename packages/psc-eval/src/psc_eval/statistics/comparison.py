@@ -47,6 +47,10 @@ class Metric:
         """
         return gain_in_mean(float(outputs.std()), float(np.nanstd(resampled)), multiple)
 
+    def headroom(self, level: float) -> float | None:
+        """Return how far a perfect method would be ahead of a control, if that is known."""
+        return None if self.best is None else self.best - level
+
 
 class Comparison:
     """Several methods, measured by one metric on the same resamples of the same examples."""
@@ -59,7 +63,7 @@ class Comparison:
         outputs: Mapping[str, np.ndarray],
         cross_validated: Collection[str] = (),
     ) -> None:
-        """`outputs` has `[examples]` for each method, with NaN where it has none.
+        """`outputs` has `[examples, ...]` for each method, with NaN where it has none.
 
         The methods in `cross_validated` learnt from the other folds of these same examples.
         """
@@ -70,6 +74,9 @@ class Comparison:
         self._outputs = outputs
         self._resampled: dict[tuple[str, bytes], np.ndarray] = {}
         self._modelled_gains: dict[tuple[str, bytes, float], float] = {}
+
+    def __contains__(self, method: str) -> bool:
+        return method in self._outputs
 
     def estimate(self, method: str, among: np.ndarray | None = None) -> Estimate:
         """Measure a method on the examples that it has an output for, or on a mask of them."""
@@ -100,7 +107,7 @@ class Comparison:
                 contrast,
                 detectable=self._detectable(contrast, other, first - second, counted),
                 other_detectable=self._detectable(contrast, method, first - second, counted),
-                headroom=None if best is None else float(best - second[0]),
+                headroom=self._metric.headroom(float(second[0])),
             )
         bound = self._metric.highest_lower_bound(self._bootstrap, counted)
         if bound is None:
@@ -132,7 +139,9 @@ class Comparison:
 
     def answered_by(self, *methods: str) -> np.ndarray:
         """Return the mask of the examples for which all these methods have an output."""
-        return np.all([~np.isnan(self._outputs[method]) for method in methods], axis=0)
+        outputs = [self._outputs[method] for method in methods]
+        lacking = [np.isnan(rows).any(axis=tuple(range(1, rows.ndim))) for rows in outputs]
+        return ~np.any(lacking, axis=0)
 
     def resample(self, method: str, counted: np.ndarray) -> np.ndarray:
         """Return `[1 + replicates]`: a method's metric on some examples, then each resample's."""

@@ -11,6 +11,8 @@ a method that knows all that its control knows and something independent besides
 import numpy as np
 from scipy import special
 
+from psc_eval.statistics.bootstrap import membership
+
 _POWER = 0.8
 _SHARES_OF_HEADROOM = np.geomspace(1e-4, 1, 400)
 _NEARLY_ONE = 1 - 1e-9
@@ -26,6 +28,27 @@ def errors_needed(groups: int, widening: float) -> float:
     return float(half_width + special.stdtrit(groups - 1, _POWER))
 
 
+def cautious_level(resampled: np.ndarray) -> tuple[float, bool]:
+    """Return a control's level less one standard error, and whether it is a flat forecast.
+
+    A gain over a weaker control is harder to show, and this one may look good by luck.
+    """
+    error = float(np.nanstd(resampled))
+    return resampled[0] - error, error < 1e-6
+
+
+def clustering(truths: np.ndarray, strata: np.ndarray, groups: np.ndarray) -> float:
+    """Return how many examples tell as much as one independent one, since a group's truths agree.
+
+    `truths` is `[examples, columns]`, and only their differences within strata count.
+    """
+    sizes = np.bincount(strata)
+    means = membership(strata, len(sizes)) @ truths / sizes[:, None]
+    residuals = truths - means[strata]
+    by_group = membership(groups, groups.max() + 1) @ residuals
+    return max(1.0, np.square(by_group).sum() / max(np.square(residuals).sum(), 1e-12))
+
+
 def gain_in_mean(spread: float, error: float, multiple: float) -> float:
     """Model a gain in a mean, as some of the examples each gaining one standard deviation.
 
@@ -35,6 +58,15 @@ def gain_in_mean(spread: float, error: float, multiple: float) -> float:
         return 0.0
     examples = (spread / error) ** 2
     return spread * multiple**2 / (examples + multiple**2)
+
+
+def gain_in_squared_error(variance: float, examples: float, multiple: float) -> float:
+    """Model a gain over a control whose errors are normal with this variance.
+
+    If a method explains g of that variance, the difference of the two squared errors has the mean
+    g and the variance 4 * g * variance - 2 * g**2.
+    """
+    return float(4 * variance * multiple**2 / (examples + 2 * multiple**2))
 
 
 def gain_in_auroc(level: float, is_flat: bool, information: float, multiple: float) -> float:

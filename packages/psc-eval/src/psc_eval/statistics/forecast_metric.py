@@ -5,10 +5,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from psc_eval.statistics import detectable, weighted_metrics
-from psc_eval.statistics.bootstrap import Bootstrap, membership
+from psc_eval.statistics.bootstrap import Bootstrap
 from psc_eval.statistics.comparison import Metric
+from psc_eval.statistics.readers import CHANCE
 from psc_eval.statistics.strata import strata_of, varies_within
 
 CHANCE_LEVELS = {
@@ -17,8 +19,9 @@ CHANCE_LEVELS = {
     "spearman": 0.0,
     "r2": 0.0,
     "informedness": 0.0,
+    "correlation": 0.0,
 }
-"""What a flat forecast scores. For accuracy, that is the share of the commonest class."""
+"""What a flat forecast scores. For the other metrics, that depends on the classes' shares."""
 _STRATIFIED = {
     "auroc": weighted_metrics.auroc,
     "spearman": weighted_metrics.spearman,
@@ -112,45 +115,62 @@ class ForecastMetric(Metric):
         _, positives, negatives = self._group_counts
         return weighted_metrics.highest_lower_bound(self.formula, positives, negatives)
 
+    def flat_forecasts(self) -> dict[str, np.ndarray]:
+        """Return the forecast that a reader must beat to be above chance: the commonest truth."""
+        commonest = pd.Series(self.truth[self.examples]).mode().min()
+        return {CHANCE: np.full(len(self.truth), commonest)}
+
     def modelled_gain(self, outputs: np.ndarray, resampled: np.ndarray, multiple: float) -> float:
         """Return the least gain over a control that would be shown, as `detectable` models it."""
-        error = float(np.nanstd(resampled))
-        is_flat = error < 1e-6
-        # A gain over a weaker control is harder to show, and this one may look good by luck.
-        level = resampled[0] - error
-        sizes = np.bincount(self._used_strata)
+        level, is_flat = detectable.cautious_level(resampled)
         if self.formula == "auroc":
-            positives = np.bincount(self._used_strata, self.truth[self._used])
-            pairs = positives * (sizes - positives) / sizes
-            information = pairs.sum() ** 2 / (pairs * (sizes + 1) / sizes).sum()
-            return detectable.gain_in_auroc(
-                level, is_flat, information / self._clustering, multiple
-            )
-
-        examples = (sizes - 1).sum() / self._clustering
+            return detectable.gain_in_auroc(level, is_flat, self._auroc_information, multiple)
         if self.formula == "spearman":
-            return detectable.gain_in_correlation(level, is_flat, examples, multiple)
-        if self.formula not in ("accuracy", "informedness"):
-            return 0.0
-        shares = np.bincount(strata_of(self.truth[self._used])) / len(self._used)
-        if shares.max() == 1 or not examples:
-            return 0.0
+            return detectable.gain_in_correlation(level, is_flat, self._effective_size, multiple)
         if self.formula == "accuracy":
-            return detectable.gain_in_accuracy(level, shares.max(), examples, multiple)
-        chance = np.square(shares).sum()
-        accuracy = chance + level * (1 - chance)
-        return detectable.gain_in_accuracy(accuracy, chance, examples, multiple) / (1 - chance)
+            return self._gain_in_accuracy(level, self._class_shares.max(), multiple)
+        if self.formula == "informedness":
+            return self._gain_in_informedness(level, multiple)
+        return 0.0
+
+    def _gain_in_accuracy(self, level: float, chance: float, multiple: float) -> float:
+        if chance == 1 or not self._effective_size:
+            return 0.0
+        return detectable.gain_in_accuracy(level, chance, self._effective_size, multiple)
+
+    def _gain_in_informedness(self, level: float, multiple: float) -> float:
+        """Model it as an accuracy, on a scale that starts at that of shuffled forecasts."""
+        chance = np.square(self._class_shares).sum()
+        scale = 1 - chance
+        if not scale:
+            return 0.0
+        return self._gain_in_accuracy(chance + level * scale, chance, multiple) / scale
+
+    @cached_property
+    def _class_shares(self) -> np.ndarray:
+        return np.bincount(strata_of(self.truth[self._used])) / len(self._used)
+
+    @cached_property
+    def _effective_size(self) -> float:
+        """How many independent examples would tell as much. Each stratum costs one."""
+        sizes = np.bincount(self._used_strata)
+        return (sizes - 1).sum() / self._clustering
+
+    @cached_property
+    def _auroc_information(self) -> float:
+        """What 1 / (1 / positives + 1 / negatives) is for independent examples without strata."""
+        sizes = np.bincount(self._used_strata)
+        positives = np.bincount(self._used_strata, self.truth[self._used])
+        weights = positives * (sizes - positives) / sizes  # As in van Elteren's test.
+        variances = weights * (sizes + 1) / sizes
+        return weights.sum() ** 2 / variances.sum() / self._clustering
 
     @cached_property
     def _clustering(self) -> float:
-        """How many examples tell as much as one independent one, since a group's truths agree."""
         truth = self.truth[self._used]
         if self.formula == "spearman":
-            columns = np.searchsorted(np.sort(truth), truth)[:, None].astype(float)
+            ranks = np.searchsorted(np.sort(truth), truth)
+            columns = ranks[:, None].astype(float)
         else:
             columns = (truth[:, None] == np.unique(truth)).astype(float)
-        sizes = np.bincount(self._used_strata)
-        means = membership(self._used_strata, len(sizes)) @ columns / sizes[:, None]
-        residuals = columns - means[self._used_strata]
-        by_group = membership(self.groups[self._used], self.groups.max() + 1) @ residuals
-        return max(1.0, np.square(by_group).sum() / max(np.square(residuals).sum(), 1e-12))
+        return detectable.clustering(columns, self._used_strata, self.groups[self._used])

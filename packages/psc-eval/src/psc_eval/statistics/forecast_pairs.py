@@ -48,10 +48,14 @@ def pair_contrasts(pair: ForecastPair) -> Iterator[Estimate]:
     is_common = their_rows >= 0
     if ours.classes != theirs.classes or not is_common.any():
         return
+    if ours.is_of_futures != theirs.is_of_futures:
+        return
     for column in ("prompt", "truth"):
         their_values = theirs.examples[column].to_numpy()[their_rows]
         if (ours.examples[column].to_numpy() != their_values)[is_common].any():
             return
+    if ours.is_of_futures and (ours.counts != theirs.counts[their_rows])[is_common].any():
+        return
     paired = is_common & ours.leading & theirs.leading[their_rows]
     if not paired.any():
         return

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,11 +12,10 @@ from psc_core import internal
 from psc_eval.database.connection import Connection
 from psc_eval.statistics.bootstrap import Bootstrap
 from psc_eval.statistics.comparison import Comparison
+from psc_eval.statistics.distribution_metrics import DISTRIBUTION_METRICS, DistributionMetric
 from psc_eval.statistics.forecast_metric import ForecastMetric
 from psc_eval.statistics.strata import like_positions, strata_of
 
-CHANCE = "chance"
-"""The name under which a flat forecast is compared. Of several classes, it names the commonest."""
 _BINS = 8
 _OWN_COLUMNS = {*internal.FORECASTS_SCHEMA.names, "fold", "written", "run"}
 _OF_TARGET = "FROM _forecasts WHERE run = $run AND target = $target"
@@ -29,7 +28,25 @@ class ForecastTable:
     examples: pd.DataFrame
     """A row for each example, with the columns of `_forecasts` that all readers share."""
     outputs: dict[str, np.ndarray]
-    """By reader, `[examples]`: a number, a probability, or the index of one of several classes."""
+    """By reader, `[examples]`: a number, a probability, or the index of one of several classes.
+
+    A forecast of futures has `[examples, classes]` probabilities."""
+    forced: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The rows of `_forced`, if answers were forced."""
+    actual: dict[str, str] = field(default_factory=dict)
+    """By document, the outcome that a response really had, if it has one as a whole."""
+
+    @property
+    def is_of_futures(self) -> bool:
+        return bool(self.settings.get("futures"))
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """`[examples, classes]`: the first rollouts, of which every boundary has equally many.
+
+        Whether a boundary got more depended on how those came out, so all together are biased.
+        """
+        return np.stack(self.examples["first_counts"].to_list()).astype(float)
 
     @cached_property
     def truth(self) -> np.ndarray:
@@ -76,6 +93,12 @@ class ForecastTable:
         if self.settings.get("whole_response"):
             return self.written == 0
         return np.ones(len(self.examples), bool)
+
+    @cached_property
+    def first_boundaries(self) -> np.ndarray:
+        """The mask of each response's earliest example."""
+        earliest = pd.Series(self.written).groupby(self.examples["document"].to_numpy())
+        return self.written == earliest.transform("min").to_numpy()
 
     @cached_property
     def positions(self) -> np.ndarray:
@@ -126,11 +149,21 @@ class ForecastTable:
         strata: np.ndarray,
         within: str | None = None,
         formula: str | None = None,
-    ) -> ForecastMetric:
+    ) -> ForecastMetric | DistributionMetric:
         """Return a metric on a mask of the examples: by default, the one that findings go by."""
-        formula = formula or leading_formula(len(self.classes), bool(within))
+        formula = formula or leading_formula(self.settings, bool(within))
+        name = f"{formula} within {within}" if within else formula
+        if self.is_of_futures:
+            return DISTRIBUTION_METRICS[formula](
+                name=name,
+                counts=self.counts,
+                groups=self.groups,
+                folds=self.folds,
+                strata=strata,
+                examples=examples,
+            )
         return ForecastMetric(
-            name=f"{formula} within {within}" if within else formula,
+            name=name,
             formula=formula,
             truth=self.truth,
             groups=self.groups,
@@ -140,22 +173,26 @@ class ForecastTable:
 
     def compare(
         self,
-        metric: ForecastMetric,
+        metric: ForecastMetric | DistributionMetric,
         outputs: Mapping[str, np.ndarray] | None = None,
         cross_validated: Collection[str] | None = None,
     ) -> Comparison:
-        """Compare the readers, or other outputs for the same examples, and `CHANCE`."""
+        """Compare the readers, or other outputs for the same examples, and flat forecasts."""
         outputs = dict(outputs or self.outputs)
         if cross_validated is None:
             cross_validated = list(outputs) if self.is_cross_validated else []
-        commonest = pd.Series(self.truth[metric.examples]).mode().min()
-        outputs[CHANCE] = np.full(len(self.truth), commonest)
-        masked = {name: np.where(metric.examples, row, np.nan) for name, row in outputs.items()}
+        outputs |= metric.flat_forecasts()
+        masked = {name: rows.astype(float) for name, rows in outputs.items()}
+        for rows in masked.values():
+            rows[~metric.examples] = np.nan
         return Comparison("forecast", metric, self.bootstrap, masked, cross_validated)
 
 
-def leading_formula(classes: int, is_within: bool) -> str:
+def leading_formula(settings: internal.Row, is_within: bool) -> str:
     """Name the metric that findings go by. Accuracy compares no examples, so it has no strata."""
+    if settings.get("futures"):
+        return "correlation" if is_within else "brier_skill"
+    classes = len(settings["classes"])
     if classes == 0:
         return "spearman"
     if classes == 2:
@@ -179,11 +216,14 @@ def fetch_forecast(
 ) -> ForecastTable:
     place = {"run": run, "target": target}
     examples = connection.execute(
-        f"""SELECT * EXCLUDE (run, target, reader, reads, reference, forecast, forecast_class)
-            REPLACE (hash(prompt) AS prompt)
+        f"""SELECT * EXCLUDE (
+                run, target, reader, reads, reference, forecast, forecast_class, class_probabilities
+            ) REPLACE (hash(prompt) AS prompt)
         {_OF_TARGET} AND reader = (SELECT min(reader) {_OF_TARGET}) ORDER BY example""",
         place,
     ).df()
+    if settings.get("futures"):
+        return _with_futures(connection, place, ForecastTable(target, settings, examples, {}))
     rows = connection.execute(
         f"SELECT reader, forecast, forecast_class {_OF_TARGET} ORDER BY example", place
     ).df()
@@ -192,3 +232,16 @@ def fetch_forecast(
         rows["forecast"] = pd.Index(classes).get_indexer(rows["forecast_class"])
     outputs = {name: group.to_numpy(float) for name, group in rows.groupby("reader")["forecast"]}
     return ForecastTable(target, settings, examples, outputs)
+
+
+def _with_futures(
+    connection: Connection, place: dict[str, str], table: ForecastTable
+) -> ForecastTable:
+    """Add the readers' distributions, the forced answers and the responses' own outcomes."""
+    sql = f"SELECT reader, class_probabilities {_OF_TARGET} ORDER BY example"
+    by_reader = connection.execute(sql, place).df().groupby("reader")["class_probabilities"]
+    outputs = {name: np.stack(rows.to_list()) for name, rows in by_reader}
+    sql = "SELECT * EXCLUDE (text) FROM _forced WHERE run = $run AND target = $target"
+    forced = connection.execute(sql, place).df()
+    actual = dict(zip(forced["document"], forced["actual"], strict=True))
+    return replace(table, outputs=outputs, forced=forced, actual=actual)

@@ -10,11 +10,15 @@ import pandas as pd
 
 from psc_eval.statistics.comparison import Comparison
 from psc_eval.statistics.confounds import LabelsAlone
+from psc_eval.statistics.distribution_metrics import Brier
 from psc_eval.statistics.estimate import Estimate
+from psc_eval.statistics.forecast_commitment import before_commitment
 from psc_eval.statistics.forecast_metric import CHANCE_LEVELS
-from psc_eval.statistics.forecast_table import CHANCE, ForecastTable
-from psc_eval.statistics.readers import JOINT_READER, MAIN_READER
-from psc_eval.statistics.strata import strata_of, varies_within
+from psc_eval.statistics.forecast_stopping import stopping_estimates
+from psc_eval.statistics.forecast_table import ForecastTable
+from psc_eval.statistics.forecast_worth import ceiling, worth_in_rollouts
+from psc_eval.statistics.readers import CHANCE, CONSTANT, JOINT_READER, MAIN_READER
+from psc_eval.statistics.strata import like_positions, strata_of, varies_within
 
 NEGATIVES_FOR_RECALL = 300
 """The groups with a negative that recall at 1% needs. Its threshold then rests on three of them."""
@@ -36,18 +40,27 @@ class Part(StrEnum):
     """The boundaries after the first, within a prompt."""
     ALONE = auto()
     """What a label gives by itself."""
+    FIRST = auto()
+    """Of futures, the first boundary of each response."""
+    BEFORE_COMMITMENT = auto()
+    """Of futures, the boundaries at which a response had yet to settle on its outcome."""
+    ALL = auto()
+    """Of futures, all boundaries, measured as those two are."""
+    STOPPING = auto()
+    """The responses, when they are stopped early and made to answer."""
 
 
 def forecast_estimates(tables: Iterable[ForecastTable]) -> Iterator[Estimate]:
     for table in tables:
         leading = list(_leading(table))
-        estimates = [
-            *leading,
-            *_by_tokens_written(table),
-            *_by_distance(table),
-            *_within_prompts(table),
-            *_within_labels(table, leading),
-        ]
+        estimates = [*leading, *_by_tokens_written(table)]
+        if table.is_of_futures:
+            estimates += _around_commitment(table)
+            estimates += [replace(row, part=Part.STOPPING) for row in stopping_estimates(table)]
+        else:
+            estimates += _by_distance(table)
+            estimates += _within_prompts(table)
+            estimates += _within_labels(table, leading)
         for estimate in estimates:
             yield replace(estimate, target=table.target)
 
@@ -57,10 +70,14 @@ def against_chance(comparison: Comparison, reader: str) -> Estimate:
     estimate = comparison.estimate(reader)
     chance = CHANCE_LEVELS.get(estimate.metric.partition(" ")[0])
     if chance is None:
-        is_above = comparison.contrast(reader, CHANCE).lead > 0
+        is_above = all(contrast.lead > 0 for contrast in _leads_over_flat(comparison, reader))
         return replace(estimate, chance=comparison.estimate(CHANCE).value, above_chance=is_above)
     is_above = estimate.ci_low is not None and estimate.ci_low > chance
     return replace(estimate, chance=chance, above_chance=is_above)
+
+
+def _leads_over_flat(comparison: Comparison, reader: str) -> list[Estimate]:
+    return [comparison.contrast(reader, flat) for flat in (CHANCE, CONSTANT) if flat in comparison]
 
 
 def _leading(table: ForecastTable) -> Iterator[Estimate]:
@@ -80,12 +97,18 @@ def _leading(table: ForecastTable) -> Iterator[Estimate]:
         estimates = [against_chance(comparison, reader) for reader in table.outputs]
         estimates += [comparison.contrast(*pair) for pair in combinations(table.outputs, 2)]
         if (metric is plain or label) and MAIN_READER in table.outputs:
-            estimates.append(comparison.contrast(MAIN_READER, CHANCE))
+            estimates += _leads_over_flat(comparison, MAIN_READER)
+        if isinstance(metric, Brier):
+            estimates += ceiling(table, metric)
+            if metric.name == "brier":
+                estimates += worth_in_rollouts(table, metric)
         for estimate in estimates:
             yield replace(estimate, within=label)
 
 
 def _further_formulas(table: ForecastTable) -> list[str]:
+    if table.is_of_futures:
+        return ["brier"]
     if not table.classes:
         return ["r2"]
     negative_groups = np.unique(table.groups[table.leading & (table.truth == 0)])
@@ -97,19 +120,30 @@ def _further_formulas(table: ForecastTable) -> list[str]:
 def _comparable(table: ForecastTable, examples: np.ndarray, strata: np.ndarray) -> np.ndarray:
     """Narrow a mask to the examples that share a stratum with one of another truth."""
     comparable = examples.copy()
-    comparable[examples] = varies_within(table.truth[examples], strata[examples])
+    truth = table.truth
+    if table.is_of_futures:
+        truth = strata_of(*(table.counts / table.counts.sum(1, keepdims=True)).T)
+    comparable[examples] = varies_within(truth[examples], strata[examples])
     return comparable
 
 
 def _part(
-    table: ForecastTable, part: Part, examples: np.ndarray, strata: np.ndarray, within: str | None
+    table: ForecastTable,
+    part: Part,
+    examples: np.ndarray,
+    strata: np.ndarray,
+    within: str | None,
+    formula: str | None = None,
 ) -> Iterator[Estimate]:
     """Yield each reader's result on some examples, and the contrasts that the questions need."""
-    comparison = table.compare(table.metric(examples, strata, within))
+    metric = table.metric(examples, strata, within, formula)
+    comparison = table.compare(metric)
     estimates = [against_chance(comparison, reader) for reader in table.outputs]
     if JOINT_READER in table.outputs:
         others = [reader for reader in table.outputs if reader != JOINT_READER]
         estimates += [comparison.contrast(JOINT_READER, other) for other in others]
+    if isinstance(metric, Brier):
+        estimates += ceiling(table, metric)
     for estimate in estimates:
         yield replace(estimate, part=part, within=within)
 
@@ -134,12 +168,35 @@ def _equal_shares(tokens: np.ndarray, among: np.ndarray, count: int) -> Iterator
 
 
 def _by_tokens_written(table: ForecastTable) -> Iterator[Estimate]:
-    later = ~table.leading
+    first = table.first_boundaries if table.is_of_futures else table.leading
+    later = ~first
     if not later.any():
         return
-    yield from _stretch(table, Part.WRITTEN, table.leading, table.strata, np.zeros(1))
+    yield from _stretch(table, Part.WRITTEN, first, table.strata, table.written[first])
     for share in _equal_shares(table.written, later, _STRETCHES - 1):
         yield from _stretch(table, Part.WRITTEN, share, table.positions, table.written[share])
+
+
+def _around_commitment(table: ForecastTable) -> Iterator[Estimate]:
+    """Yield how closely a forecast follows the rollouts before the outcome is settled, and in all.
+
+    Responses settle as they go on, so only boundaries at like positions are compared.
+    """
+    parts = {Part.FIRST: table.first_boundaries, Part.ALL: table.leading}
+    if table.settings.get("forceable"):  # Only then is there one outcome to commit to.
+        parts[Part.BEFORE_COMMITMENT] = before_commitment(table)
+    within = table.settings.get("within")
+    folds = strata_of(table.folds, table.asked_within)
+    units = table.examples["paragraph"].to_numpy()
+    for part, examples in parts.items():
+        if not examples.any():
+            continue
+        strata = np.zeros(len(examples), int)
+        strata[examples] = like_positions(folds[examples], units[examples], table.written[examples])
+        sizes = np.bincount(strata[examples])
+        has_company = examples & (sizes[strata] > 1)
+        if _comparable(table, examples, strata).any():
+            yield from _part(table, part, has_company, strata, within, "correlation")
 
 
 def _by_distance(table: ForecastTable) -> Iterator[Estimate]:

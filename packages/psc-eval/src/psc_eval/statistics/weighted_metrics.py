@@ -80,6 +80,34 @@ def spearman(
     return covariance(x, y) / np.sqrt(covariance(x, x) * np.maximum(covariance(y, y), 1e-12))
 
 
+def correlation(
+    shares: np.ndarray, forecast: np.ndarray, weights: np.ndarray, strata: np.ndarray
+) -> np.ndarray:
+    """Return Pearson's correlation within strata, over all the columns of `[examples, classes]`.
+
+    It is 0 for a forecast that is flat in every stratum.
+    """
+    count = strata.max() + 1
+    weights = weights.astype(float)
+    sizes = np.maximum(_totals(weights, strata, count), 1)
+    _, first_of_stratum = np.unique(strata, return_index=True)
+
+    def with_sums(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the values, shifted so that flat ones are exactly 0, and each stratum's sums."""
+        shifted = values - values[first_of_stratum[strata]]
+        sums = [_totals(weights * column[:, None], strata, count) for column in shifted.T]
+        return shifted, np.stack(sums)
+
+    def covariance(x: tuple[np.ndarray, np.ndarray], y: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        (x_values, x_sums), (y_values, y_sums) = x, y
+        return (x_values * y_values).sum(1) @ weights - (x_sums * y_sums / sizes).sum((0, 1))
+
+    x, y = with_sums(shares), with_sums(forecast)
+    spread = covariance(x, x)
+    spread = np.where(spread > 1e-9, spread, np.nan)
+    return covariance(x, y) / np.sqrt(spread * np.maximum(covariance(y, y), 1e-12))
+
+
 def informedness(
     truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray, strata: np.ndarray
 ) -> np.ndarray:
