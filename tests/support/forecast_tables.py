@@ -20,10 +20,16 @@ SETTINGS = {
 }
 
 
-def _method(reader):
+def reader_method(reader):
+    role = reader.removeprefix("text+")
+    if role in ("forced", "entropy"):
+        controls = Controlled(name="activations" if reader == role else "both")
+        return Method(
+            role=role, description=f"reads {reader}", family="forecast", controls=controls
+        )
     if reader.startswith("text+"):
         return Method(
-            role=reader.removeprefix("text+"),
+            role=role,
             description="reads the text and other activations",
             family="forecast",
             controls=Controlled(name="both"),
@@ -82,7 +88,7 @@ def write_forecast(path, examples, outputs, target="wrong", without=(), **settin
             table = table.set_column(
                 table.column_names.index(field.name), field, table[field.name].cast(field.type)
             )
-    methods = {reader: _method(reader) for reader in outputs}
+    methods = {reader: reader_method(reader) for reader in outputs}
     header = kit.Provenance(format="forecasts", settings=settings, methods=methods)
     kit.write_table(path, [table], table.schema, header)
     return path

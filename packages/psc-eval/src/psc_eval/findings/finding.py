@@ -85,6 +85,10 @@ def judge(
         basis = str(groups)
         if groups < evidence.groups and evidence.metric.startswith("auroc"):
             basis += f", since few of its {evidence.groups:,} can be compared with the other class"
+        elif groups < evidence.groups and evidence.metric.startswith(("brier", "correlation")):
+            basis += (
+                f", since nearly all of its {evidence.groups:,} have just one outcome"
+            )
         reason = (
             f"A verdict needs {MIN_GROUPS} independent groups, and this one would rest on "
             f"{basis}. Use more prompts."

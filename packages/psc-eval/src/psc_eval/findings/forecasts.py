@@ -15,12 +15,13 @@ from psc_eval.findings.old_formats import withheld_from_old_forecast
 from psc_eval.findings.run_results import RunResults
 from psc_eval.findings.steering import SteeringEffect, steering_effect
 from psc_eval.statistics.estimate import Estimate
-from psc_eval.statistics.forecast_table import CHANCE, leading_formula
+from psc_eval.statistics.forecast_table import leading_formula
 from psc_eval.statistics.forecasts import PROMPT, Part, calibration
-from psc_eval.statistics.readers import JOINT_READER, MAIN_READER, TEXT_READER
+from psc_eval.statistics.readers import CHANCE, CONSTANT, JOINT_READER, MAIN_READER, TEXT_READER
 
 READER_ORDER = (
     *(MAIN_READER, JOINT_READER, TEXT_READER, "text+untrained", "text+peer", "against"),
+    *("forced", "text+forced", "entropy", "text+entropy"),
     *("words", "context", "position"),
 )
 """The built-in readers as they are shown. Those of plugins follow."""
@@ -65,10 +66,11 @@ class ForecastFindings:
         )
         self.classes: list[str] = self.settings["classes"]
         self.within: str | None = self.settings.get("within")
+        self.is_of_futures = bool(self.settings.get("futures"))
         values = self.estimates(statistic="value", part=None)
         self.values = {(value.method, value.metric): value for value in values}
         """Each reader's leading results, by reader and metric."""
-        self.plain_metric = leading_formula(len(self.classes), is_within=False)
+        self.plain_metric = leading_formula(self.settings, is_within=False)
         measured = {value.metric: value.within for value in values}
         self.metrics = sorted(
             measured, key=lambda name: (not measured[name], name != self.plain_metric)
@@ -123,7 +125,8 @@ class ForecastFindings:
             self.results, self.target, self.settings, self.built_in_target
         )
 
-    def _flaws(self, question: Question) -> list[str]:
+    def flaws(self, question: Question) -> list[str]:
+        """Return the reasons for which a question cannot be answered fairly."""
         reasons = [self._withheld[key] for key in ("all", question) if key in self._withheld]
         if self.within and question in ASKED_IN_ORDER and self.value(MAIN_READER).value is None:
             reasons.append(
@@ -136,11 +139,12 @@ class ForecastFindings:
     def by_question(self) -> dict[Question, Finding]:
         """The three questions, asked in order."""
         value = self.value(MAIN_READER)
-        lead = self.estimates(method=MAIN_READER, other=CHANCE, metric=value.metric)
-        findings = [judge(Question.READABLE, MAIN_READER, lead, self._flaws(Question.READABLE))]
+        same = {"method": MAIN_READER, "metric": value.metric, "part": None}
+        leads = [lead for flat in (CHANCE, CONSTANT) for lead in self.estimates(other=flat, **same)]
+        findings = [judge(Question.READABLE, MAIN_READER, leads, self.flaws(Question.READABLE))]
         for question in ASKED_IN_ORDER[1:]:
             gains = self.gains(question, value)
-            findings.append(judge(question, JOINT_READER, gains, self._flaws(question)))
+            findings.append(judge(question, JOINT_READER, gains, self.flaws(question)))
         return {finding.question: finding for finding in in_order(findings)}
 
     def published(self) -> list[Finding]:
@@ -149,11 +153,13 @@ class ForecastFindings:
         return [*self.by_question.values(), *([steering.finding] if steering else [])]
 
     def steering(self) -> SteeringEffect | None:
-        return steering_effect(self.results, self.target, self._flaws(Question.CAUSAL))
+        return steering_effect(self.results, self.target, self.flaws(Question.CAUSAL))
 
-    def stretches(self, part: Part, reader: str = MAIN_READER) -> list[Estimate]:
+    def stretches(
+        self, part: Part, reader: str = MAIN_READER, statistic: str = "value"
+    ) -> list[Estimate]:
         """Return a reader's results by tokens ahead or tokens written, from the fewest up."""
-        values = self.estimates(statistic="value", method=reader, part=part)
+        values = self.estimates(statistic=statistic, method=reader, part=part)
         return sorted(values, key=lambda value: value.nearest or 0)
 
     def earliness(self) -> Earliness | None:
@@ -205,7 +211,7 @@ class ForecastFindings:
 
     def rarer_class(self) -> tuple[str, int] | None:
         """Return the rarer of two classes, and how many tested groups have it."""
-        if len(self.classes) != 2:
+        if len(self.classes) != 2 or self.is_of_futures:
             return None
         sql = f"""SELECT true_class, count(DISTINCT "group") {self._leading_rows}
             GROUP BY 1 ORDER BY 2, 1 LIMIT 1"""
@@ -213,10 +219,22 @@ class ForecastFindings:
         name, groups = row.values()
         return name, groups
 
+    @property
+    def _forecast_and_outcome(self) -> str:
+        """The SQL for a forecast, and for the `outcome` that a calibrated one equals on average."""
+        is_multiclass = len(self.classes) > 2
+        if self.is_of_futures and is_multiclass:
+            return """unnest(class_probabilities) AS forecast,
+                unnest(first_counts) / list_sum(first_counts) AS outcome"""
+        if self.is_of_futures:
+            return "forecast, first_counts[2] / list_sum(first_counts) AS outcome"
+        if is_multiclass:
+            return "forecast, (true_class = forecast_class)::DOUBLE AS outcome"
+        return "forecast, truth AS outcome"
+
     def calibration(self) -> dict[str, pd.DataFrame]:
         """Return for each reader the mean `forecast` and `outcome` in each of some equal shares."""
-        outcome = "(true_class = forecast_class)::DOUBLE" if len(self.classes) > 2 else "truth"
-        sql = f"SELECT reader, forecast, {outcome} AS outcome {self._leading_rows}"
+        sql = f"SELECT reader, {self._forecast_and_outcome} {self._leading_rows}"
         rows = pd.DataFrame(fetch(self.results.db, sql, [self.results.run, self.target]))
         return {reader: calibration(rows[rows["reader"] == reader]) for reader in self.readers}
 

@@ -29,6 +29,25 @@ _METRICS = {
     "r2": _Words(
         "R\u00b2", "R\u00b2 is the share of the truth's variance that the forecast explains."
     ),
+    "brier_skill": _Words(
+        "Brier skill",
+        "Brier skill is the share of the base rate's Brier score that a forecast takes away, so "
+        "higher is better.",
+    ),
+    "brier": _Words(
+        "Brier score",
+        "The Brier score is the mean squared error of the probabilities against each rollout's "
+        "outcome, so lower is better.",
+    ),
+    "correlation": _Words(
+        "correlation",
+        "The correlation is between the forecast probabilities and the rollouts' shares.",
+    ),
+    "agreement": _Words(
+        "agreement",
+        "Agreement is how often the answer is that of the full response. Responses that were cut "
+        "off are left out.",
+    ),
 }
 
 

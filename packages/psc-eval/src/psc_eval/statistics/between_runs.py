@@ -31,8 +31,8 @@ _PARTNERS = """
     HAVING avg((ours.reference = theirs.reference)::INTEGER) >= $share
     ORDER BY theirs.run"""
 _SCORES = """
-    SELECT decoder, metric, key, better, scores.condition, scores.x, scores.example, reference,
-        "group", value,
+    SELECT decoder, metric, better, scores.condition, scores.x, scores.example, reference,
+        "group", value, key || coalesce(_scorings.settings ->> 'against', '') AS key,
         decoder IN (
             SELECT decoder FROM _predictions WHERE run = $run AND fold IS NOT NULL
         ) AS cross_validated

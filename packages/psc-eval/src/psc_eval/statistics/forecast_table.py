@@ -34,7 +34,7 @@ class ForecastTable:
     forced: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The rows of `_forced`, if answers were forced."""
     actual: dict[str, str] = field(default_factory=dict)
-    """By document, the outcome that a response really had, if it has one as a whole."""
+    """By document, the outcome that a response really had, for an outcome of the whole."""
 
     @property
     def is_of_futures(self) -> bool:
@@ -243,5 +243,6 @@ def _with_futures(
     outputs = {name: np.stack(rows.to_list()) for name, rows in by_reader}
     sql = "SELECT * EXCLUDE (text) FROM _forced WHERE run = $run AND target = $target"
     forced = connection.execute(sql, place).df()
-    actual = dict(zip(forced["document"], forced["actual"], strict=True))
+    sql = "SELECT document, any_value(actual) FROM _futures WHERE run = ? GROUP BY document"
+    actual = dict(connection.execute(sql, [place["run"]]).fetchall())
     return replace(table, outputs=outputs, forced=forced, actual=actual)

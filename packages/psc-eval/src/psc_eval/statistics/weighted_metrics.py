@@ -98,7 +98,9 @@ def correlation(
         sums = [_totals(weights * column[:, None], strata, count) for column in shifted.T]
         return shifted, np.stack(sums)
 
-    def covariance(x: tuple[np.ndarray, np.ndarray], y: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    def covariance(
+        x: tuple[np.ndarray, np.ndarray], y: tuple[np.ndarray, np.ndarray]
+    ) -> np.ndarray:
         (x_values, x_sums), (y_values, y_sums) = x, y
         return (x_values * y_values).sum(1) @ weights - (x_sums * y_sums / sizes).sum((0, 1))
 

@@ -2,9 +2,11 @@
 
 from psc_core.internal import Row
 from psc_eval.findings.finding import Question
+from psc_eval.findings.forecast_futures import FuturesFindings
 from psc_eval.findings.forecasts import ForecastFindings
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report.chapters import forecast_answers as words
+from psc_eval.report.chapters import forecast_futures, forecast_stopping
 from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, Chapter, answered
 from psc_eval.report.forecast_names import explain_metrics, metric_name
 from psc_eval.report.names import INTERVALS
@@ -28,17 +30,22 @@ _TARGETS_WITHIN_HORIZON = {
     "kind": _TARGETS["kind"] + ", where one of {tokens:,} tokens or more is body text",
     "matches": "whether the next {tokens:,} tokens match the pattern",
 }
+_LATER = "And later in the response?"
+_ALONG = "How does it change along the response?"
 
 
 class ForecastChapter(Chapter):
     def __init__(self, results: RunResults, target: str) -> None:
         super().__init__(results)
         self.findings = ForecastFindings(results, target)
+        self.futures = FuturesFindings(self.findings) if self.findings.is_of_futures else None
 
     @property
     def subject(self) -> str:
         """What is forecast: the target, or one of its two classes."""
         subject, classes = self.findings.target, self.findings.classes
+        if self.findings.settings.get("open_answers"):
+            return "the response's own answer"
         if len(classes) == 2 and classes[1] != "true":
             subject += f" = {classes[1]}"
         if self.findings.settings.get("horizon"):
@@ -56,18 +63,40 @@ class ForecastChapter(Chapter):
             findings.settings.get("hide"),
             metric_name(findings.metrics[0]),
         )
+        readable = words.readable(findings)
+        if self.futures:
+            opening = sentences([opening, forecast_futures.beaten_by(self.futures)])
+            readable = sentences([readable, forecast_futures.beside_ceiling(self.futures)])
         return answered(
             (title, opening),
-            (f"1. Can {self.subject} be forecast?", words.readable(findings)),
+            (f"1. Can {self.subject} be forecast?", readable),
             (QUESTIONS[Question.BEYOND_TEXT], words.beyond(findings, Question.BEYOND_TEXT)),
             (QUESTIONS[Question.BEYOND_PEER], words.beyond(findings, Question.BEYOND_PEER)),
+            *self._answers_on_futures(),
             ("Could something else explain it?", words.by_confound(findings)),
-            ("And later in the response?", words.by_tokens_written(findings)),
+            (_ALONG if self.futures else _LATER, words.by_tokens_written(findings)),
             ("How early?", words.how_early(findings)),
             (QUESTIONS[Question.CAUSAL], words.causal(findings)),
             ("How does it compare with other runs?", words.against_other_runs(findings)),
             (WHAT_WAS_TESTED, self._tested()),
         )
+
+    def _answers_on_futures(self) -> list[tuple[str, str]]:
+        futures = self.futures
+        if futures is None:
+            return []
+        return [
+            (
+                "Did the activations know before the model committed?",
+                forecast_futures.before_commitment(futures),
+            ),
+            (
+                "Do they beat what the model's output gives?",
+                forecast_futures.against_cheap_opponents(futures),
+            ),
+            ("What is the forecast worth in rollouts?", forecast_futures.worth(futures)),
+            ("What does it buy?", forecast_stopping.what_it_buys(futures)),
+        ]
 
     def _tested(self) -> str:
         findings, settings = self.findings, self.findings.settings
@@ -76,6 +105,8 @@ class ForecastChapter(Chapter):
             f"the last token before a {self.results.noun}. There, {len(findings.readers)} linear "
             f"readers forecast {self._target_in_words()}."
         ]
+        if self.futures:
+            parts.append(forecast_futures.what_was_scored(self.futures))
         if settings.get("like_positions"):
             parts.append("Only boundaries that are equally far into their responses are compared.")
         parts.append("A group is the responses that belong together, such as those to one prompt.")
@@ -89,13 +120,17 @@ class ForecastChapter(Chapter):
         return sentences([*parts, explain_metrics(findings.metrics[0])])
 
     def _target_in_words(self) -> str:
+        if self.findings.settings.get("open_answers"):
+            return "how often a rollout from there ends in the answer that the response gave"
+        if self.futures:
+            return f"how often a rollout from there has each outcome of {self.findings.target}"
         built_in = self.findings.built_in_target
         horizon = self.findings.settings.get("horizon")
         if horizon and built_in in _TARGETS_WITHIN_HORIZON:
             return _TARGETS_WITHIN_HORIZON[built_in].format(noun=self.results.noun, tokens=horizon)
-        if built_in:
+        if built_in in _TARGETS:
             return _TARGETS[built_in].format(noun=self.results.noun)
-        return f"your label {self.subject}"
+        return f"the outcome {self.subject}" if built_in else f"your label {self.subject}"
 
     def _description(self, reader: str) -> str:
         return self.findings.readers[reader].description.replace("{noun}", self.results.noun)
@@ -104,6 +139,10 @@ class ForecastChapter(Chapter):
         if not self.findings.values:
             return []
         tables = [self._readers(), self._within(), self._between_runs()]
+        if self.futures:
+            tables.append(forecast_futures.commitment_table(self.futures))
+            tables.append(forecast_futures.worth_table(self.futures))
+            tables.append(forecast_stopping.stopping_table(self.futures))
         return [table for table in tables if table.rows]
 
     def _readers(self) -> Table:
@@ -115,10 +154,12 @@ class ForecastChapter(Chapter):
             reads = self._description(reader).removeprefix("reads ")
             values = [in_brackets(findings.values[reader, metric]) for metric in findings.metrics]
             rows.append([reader, reads, chosen.get(reader, ""), *values])
+        if self.futures:
+            rows += forecast_futures.ceiling_rows(self.futures)
         remarks = [explain_metrics(*findings.metrics), INTERVALS]
         if findings.settings.get("whole_response"):
             remarks.append("All are of the first boundary.")
-        if len(findings.classes) == 2 and "recall_at_1pct" not in findings.metrics:
+        if findings.plain_metric == "auroc" and "recall_at_1pct" not in findings.metrics:
             remarks.append(
                 f"There is no recall at 1% false alarms, since fewer than {NEGATIVES_FOR_RECALL} "
                 "groups have a negative."

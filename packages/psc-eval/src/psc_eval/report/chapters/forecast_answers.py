@@ -14,7 +14,7 @@ from psc_eval.report.verdicts import (
 from psc_eval.report.wording import counted, listed, sentences, short, with_interval
 from psc_eval.statistics.estimate import Estimate
 from psc_eval.statistics.forecasts import PROMPT, Part
-from psc_eval.statistics.readers import JOINT_READER, MAIN_READER, TEXT_READER
+from psc_eval.statistics.readers import CONSTANT, JOINT_READER, MAIN_READER, TEXT_READER
 
 _EARLY_CLAIMS = {
     Question.READABLE: "are above chance",
@@ -37,6 +37,8 @@ def readable(findings: ForecastFindings) -> str:
     plain = findings.values[MAIN_READER, findings.plain_metric]
     if findings.within and plain.value is not None:
         parts.append(f"Their plain {metric_name(plain.metric)} is {with_interval(plain)}.")
+    if finding.verdict == Verdict.NOT_SHOWN and finding.control == CONSTANT:
+        parts.append("They do not clearly beat the constant forecast that is best in hindsight.")
     sample = f"{plain.n:,} boundaries of {counted(plain.groups, 'group')}"
     if findings.settings["hold_out"]:
         sample += f" with {' or '.join(findings.settings['hold_out'])}, none of them trained on"
@@ -130,19 +132,26 @@ def _confound(findings: ForecastFindings, confound: Confound) -> str:
 
 
 def by_tokens_written(findings: ForecastFindings) -> str:
-    later = [value for value in findings.stretches(Part.WRITTEN) if value.nearest]
+    later = _later_stretches(findings, MAIN_READER)
     if not later:
         return ""
     levels = [f"{short(value.merit)} after {tokens_of(value)}" for value in later]
-    parts = [f"The activations reach {listed(levels)} tokens."]
-    texts = [value for value in findings.stretches(Part.WRITTEN, TEXT_READER) if value.nearest]
+    parts = [f"In {metric_name(later[0].metric)}, the activations reach {listed(levels)} tokens."]
+    texts = _later_stretches(findings, TEXT_READER)
     if texts:
         parts.append(f"The text alone reaches {listed([short(text.merit) for text in texts])}.")
-    parts.append(
-        "A later boundary may come after the event, and is then no forecast. So the verdicts go by "
-        "the first."
-    )
+    if not findings.is_of_futures:
+        parts.append(
+            "A later boundary may come after the event, and is then no forecast. So the verdicts "
+            "go by the first."
+        )
     return sentences(parts)
+
+
+def _later_stretches(findings: ForecastFindings, reader: str) -> list[Estimate]:
+    """Return a reader's results by the tokens written, without any that the verdicts go by."""
+    stretches = findings.stretches(Part.WRITTEN, reader)
+    return [stretch for stretch in stretches if stretch.nearest or findings.is_of_futures]
 
 
 def how_early(findings: ForecastFindings) -> str:

@@ -1,13 +1,15 @@
 """The figures of a forecast: its readers, and by time, by layer, calibration and steering."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from psc_core.internal import Row
+from psc_eval.findings.forecast_futures import CHEAP_OPPONENTS, FuturesFindings
 from psc_eval.findings.forecasts import READER_ORDER, ForecastFindings
 from psc_eval.report.figures.figure import (
     Dot,
@@ -19,13 +21,23 @@ from psc_eval.report.figures.figure import (
     series_style,
 )
 from psc_eval.report.forecast_names import explain_metrics, metric_name, tokens_of
+from psc_eval.statistics.forecast_stopping import BUDGET, CONFIDENCE, NEVER
 from psc_eval.statistics.forecasts import Part
-from psc_eval.statistics.readers import MAIN_READER, TEXT_READER
+from psc_eval.statistics.readers import CEILING, JOINT_READER, MAIN_READER, TEXT_READER
 
 _HEIGHT = 2.8
 _MARKS = {"activations": 0, "both": 1, "text": 2, "text+untrained": 3, "text+peer": 5, "against": 6}
 """The place of each main reader among the styles of series."""
+_FUTURES_STYLES = {
+    "forced": {"color": "#882255", "marker": "*"},
+    "text+forced": {"color": "#882255", "marker": "p"},
+    CONFIDENCE: {"color": "#cc79a7", "marker": "P"},
+    "entropy": {"color": "#999933", "marker": "<"},
+    "text+entropy": {"color": "#999933", "marker": ">"},
+    BUDGET: {"color": "black", "marker": "."},
+}
 _GREY = "#999999"
+_CEILING_STYLE: Row = {"linestyle": "--", "color": "black", "linewidth": 0.8}
 
 
 def forecast_figures(findings: ForecastFindings, subject: str) -> Iterator[ReportFigure]:
@@ -33,6 +45,7 @@ def forecast_figures(findings: ForecastFindings, subject: str) -> Iterator[Repor
     if not findings.values:
         return
     yield _readers(findings, subject)
+    yield from _stopping(findings)
     yield from _by_tokens_written(findings)
     yield from _by_distance(findings)
     yield from _by_layer(findings)
@@ -46,7 +59,15 @@ def _reader_style(reader: str) -> Row:
     style = series_style(_MARKS.get(reader, place)) | {"label": label(reader, 14)}
     if reader not in _MARKS:
         style["color"] = _GREY
-    return style
+    return style | _FUTURES_STYLES.get(reader, {})
+
+
+def _readers_as_lines(findings: ForecastFindings) -> list[str]:
+    """Return the readers that get a line each. A forecast of futures has too many for all."""
+    if not findings.is_of_futures:
+        return list(findings.readers)
+    main = (MAIN_READER, JOINT_READER, TEXT_READER, *CHEAP_OPPONENTS)
+    return [reader for reader in findings.readers if reader in main]
 
 
 def _add_legend(figure: Figure) -> None:
@@ -68,22 +89,60 @@ def _readers(findings: ForecastFindings, subject: str) -> ReportFigure:
         f"How well each reader forecasts {subject} at {rows[0]['n']:,} {boundaries}, "
         f"with 95% intervals. The dotted line is chance. {explain_metrics(metric)}"
     )
+    ceiling = FuturesFindings(findings).ceiling(metric)
+    if ceiling:
+        figure.axes[0].axvline(ceiling.merit, **_CEILING_STYLE)
+        caption += " The dashed line is the ceiling that the rollouts' noise sets."
     return ReportFigure(f"{findings.target}-readers", caption, figure, rows)
+
+
+def _stopping(findings: ForecastFindings) -> Iterator[ReportFigure]:
+    futures = FuturesFindings(findings)
+    rules, in_full = futures.stopping_rules(), futures.stopping(NEVER, saving=0.0)
+    if not rules or in_full is None:
+        return
+    rows = sorted(findings.view("forecast_stopping"), key=itemgetter("rule", "saved"))
+    figure, [axes] = canvas(_HEIGHT + 0.3)
+    for rule in rules:
+        of_rule = [row for row in rows if row["rule"] == rule]
+        saved, accuracy, low, high = columns(of_rule, "saved", "accuracy", "ci_low", "ci_high")
+        style = _reader_style(rule)
+        axes.plot(saved, accuracy, **style)
+        if rule in (MAIN_READER, BUDGET):
+            axes.fill_between(saved, low, high, color=style["color"], alpha=0.12, linewidth=0)
+    axes.axhline(in_full.merit, linestyle=":", color="black", linewidth=1)
+    axes.set(xlabel="tokens saved, with the forcing counted", ylabel=in_full.metric)
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    _add_legend(figure)
+    caption = (
+        "What it buys: the model is stopped at the first boundary where a forecast reaches a "
+        f"threshold, and made to answer, in {in_full.n:,} responses. The bands are the 95% "
+        "intervals of the activations and of a fixed budget of tokens. The dotted line is the full "
+        "responses."
+    )
+    if in_full.metric == "agreement":
+        caption += f" {explain_metrics(in_full.metric)}"
+    yield ReportFigure(f"{findings.target}-stopping", caption, figure, rows)
 
 
 def _stretches(findings: ForecastFindings, part: Part) -> Figure:
     """Draw every reader's result in each stretch of tokens, from the fewest up."""
     figure, [axes] = canvas(_HEIGHT + 0.3)
-    for index, reader in enumerate(findings.readers):
+    readers = _readers_as_lines(findings)
+    for index, reader in enumerate(readers):
         stretches = findings.stretches(part, reader)
         value, low, high = columns(list(map(vars, stretches)), "value", "ci_low", "ci_high")
-        places = np.arange(len(stretches)) + 0.05 * (index - len(findings.readers) / 2)
+        places = np.arange(len(stretches)) + 0.05 * (index - len(readers) / 2)
         style = _reader_style(reader)
         axes.vlines(places, low, high, color=style["color"], linewidth=0.8, alpha=0.6)
         axes.plot(places, value, **style)
     # The stretches and their chance are the same for every reader.
     chance = [stretch.chance for stretch in stretches]
     axes.plot(np.array(chance, float), ":", color="black", linewidth=1)
+    ceilings = findings.stretches(part, CEILING, statistic="ceiling")
+    if len(ceilings) == len(stretches):
+        axes.plot(np.array([ceiling.value for ceiling in ceilings], float), **_CEILING_STYLE)
     axes.set_xticks(range(len(stretches)), [tokens_of(stretch, "\u2013") for stretch in stretches])
     axes.set_ylabel(label(metric_name(findings.metrics[0]), 40))
     axes.tick_params(axis="x", labelsize=7)
@@ -97,10 +156,14 @@ def _by_tokens_written(findings: ForecastFindings) -> Iterator[ReportFigure]:
         return
     figure = _stretches(findings, Part.WRITTEN)
     figure.axes[0].set_xlabel("tokens written so far")
-    caption = (
-        "By the tokens written so far, with 95% intervals. The dotted line is chance. Only the "
-        "first boundary is sure to come before the event, so only it is sure to be a forecast."
-    )
+    caption = "By the tokens written so far, with 95% intervals. The dotted line is chance."
+    if not findings.is_of_futures:
+        caption += (
+            " Only the first boundary is sure to come before the event, so only it is sure to be a "
+            "forecast."
+        )
+    elif not findings.within:
+        caption += " That is each stretch's own base rate, and the dashed line is the ceiling."
     yield ReportFigure(f"{findings.target}-by_tokens_written", caption, figure, rows)
 
 
@@ -138,7 +201,8 @@ def _by_layer(findings: ForecastFindings) -> Iterator[ReportFigure]:
         else:
             ends = trials["layer"].min(), trials["layer"].max()
             axes.plot(ends, [chosen["value"].iloc[0]] * 2, linestyle="--", **style)
-    axes.set(xlabel="layer", ylabel=f"{metric_name(findings.plain_metric)} in tuning")
+    measure = "squared error" if findings.is_of_futures else metric_name(findings.plain_metric)
+    axes.set(xlabel="layer", ylabel=f"{measure} in tuning")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     _add_legend(figure)
     caption = (
@@ -151,22 +215,26 @@ def _by_layer(findings: ForecastFindings) -> Iterator[ReportFigure]:
 def _calibration(findings: ForecastFindings, subject: str) -> ReportFigure:
     figure, [axes] = canvas(_HEIGHT)
     data: list[Row] = []
-    for reader, bins in findings.calibration().items():
+    calibration = findings.calibration()
+    for reader in _readers_as_lines(findings):
+        bins = calibration[reader]
         axes.plot(bins["forecast"], bins["outcome"], **_reader_style(reader))
         data += bins.assign(reader=reader).to_dict("records")
     # Any point of the diagonal serves, and one among the data does not stretch the axes.
     anchor = data[0]["forecast"]
     axes.axline((anchor, anchor), slope=1, linestyle=":", color="black", linewidth=1)
     if findings.classes:
-        event = "the likeliest class" if len(findings.classes) > 2 else subject
-        axes.set_xlabel(f"forecast probability of {label(event, 22)}")
+        event = subject
+        if len(findings.classes) > 2:
+            event = "each outcome" if findings.is_of_futures else "the likeliest class"
+        axes.set_xlabel(f"forecast probability of {label(event, 26)}")
         axes.set_ylabel("share in which it came true")
     else:
         axes.set(xlabel=f"forecast of {label(findings.target)}", ylabel="mean true value")
     _add_legend(figure)
     caption = (
-        "Calibration. Each point is an eighth of the boundaries, in the order of their "
-        "forecasts. On the dotted line, a forecast means what it says."
+        "Calibration. Each point is an eighth of the forecasts, from the lowest to the "
+        "highest. On the dotted line, a forecast means what it says."
     )
     return ReportFigure(f"{findings.target}-calibration", caption, figure, data)
 
