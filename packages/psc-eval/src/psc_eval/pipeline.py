@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from psc_core import PscError
+from psc_core import Futures, PscError
 from psc_core.internal import MULTILINGUAL_ENCODER, language_of
 from psc_core.kit import file_digest, note
 from psc_eval.database.connection import (
@@ -16,8 +16,16 @@ from psc_eval.database.connection import (
     writing,
 )
 from psc_eval.database.futures import forget_earlier_futures
+from psc_eval.database.next_units import (
+    CEILING,
+    NextUnits,
+    add_next_units,
+    digest_of_next_units,
+    read_next_units,
+)
 from psc_eval.database.pending_scores import collect_pending
 from psc_eval.database.recovery import clear_if_damaged, is_damaged
+from psc_eval.database.references import leave_references, score_anew
 from psc_eval.database.removal import forget_changed, forget_files, forget_run, forget_scorers
 from psc_eval.database.score_cache import (
     Scoring,
@@ -39,13 +47,15 @@ def add_to_run(settings: Evaluate) -> None:
     """Take the files into the run, score the guesses that have no score, and summarise it."""
     db = Path(settings.db)
     sources = [read_source(file) for file in files_of(settings)]
+    next_units = _next_units(settings, sources)
     clear_if_damaged(db)
     scorings = _scorings_for(settings, sources)
     for source in sources:
         if source.kind == "decoder" and source.table["skipped"].null_count == 0:
             note(f"Every row of {source.path} is skipped.")
-    assignments = _take_in(settings, sources, scorings)
-    del sources  # The tables are in the database, and a scorer's model needs the memory.
+    assignments = _take_in(settings, sources, next_units, scorings)
+    # The tables are in the database, and a scorer's model needs the memory.
+    del sources, next_units
 
     collect_pending(db)
     failures = _score(db, settings.run, assignments)
@@ -64,6 +74,16 @@ def files_of(settings: Evaluate) -> list[Path]:
     return with_whole_futures(Path(file) for file in settings.files)
 
 
+def _next_units(settings: Evaluate, sources: list[Source]) -> NextUnits | None:
+    if settings.futures is None:
+        if settings.max_rollouts:
+            raise PscError("--max-rollouts needs --futures.")
+        return None
+    if not _decoders_in(sources):
+        raise PscError("--futures scores guesses, and none of the files holds any.")
+    return read_next_units(Futures(settings.futures))
+
+
 class _Assignment(NamedTuple):
     """A scorer with its settings, and the decoders whose guesses it has to score."""
 
@@ -72,7 +92,7 @@ class _Assignment(NamedTuple):
 
 
 def _take_in(
-    settings: Evaluate, sources: list[Source], scorings: list[Scoring]
+    settings: Evaluate, sources: list[Source], next_units: NextUnits | None, scorings: list[Scoring]
 ) -> list[_Assignment]:
     """Copy the sources into the run in one transaction, and return what there is to score."""
     run = settings.run
@@ -80,11 +100,19 @@ def _take_in(
     with writing(Path(settings.db)) as connection:
         # Otherwise an interruption would leave the old statistics beside the new guesses.
         withdraw(connection, run)
+        has_other_references = bool(decoders) and leave_references(
+            connection, run, next_units, settings.replace
+        )
         forget_earlier_futures(connection, run, sources, settings.replace)
         if settings.replace:
             forget_changed(connection, run, sources)
         for source in sources:
             add_source(connection, run, source)
+        if next_units:
+            add_next_units(connection, run, next_units)
+            decoders.append(CEILING)
+        if has_other_references:
+            decoders = score_anew(connection, run, scorer_names(settings))
         assignments = [
             _Assignment(scoring, assign(connection, run, decoders, scoring)) for scoring in scorings
         ]
@@ -136,12 +164,18 @@ def _work_left_in_run(connection: Connection, settings: Evaluate) -> str:
         if kind == "decoder" and digest in file_of_digest
     }
     if decoders:
+        rollouts = None if settings.futures is None else Futures(settings.futures).digest
+        if digest_of_next_units(connection, run) != rollouts:
+            return "its guesses were scored against other references"
+        if rollouts:
+            decoders.add(CEILING)
         assigned = connection.execute(
-            "SELECT key, decoder FROM _scorings WHERE run = ?", [run]
+            "SELECT key, max_rollouts, decoder FROM _scorings WHERE run = ?", [run]
         ).fetchall()
         language = language_of(_stored_references(db, run, without_decoders=[]))
         for scoring in _scorings(settings, language):
-            if any((scoring.key, decoder) not in assigned for decoder in decoders):
+            wanted = {(scoring.key, scoring.max_rollouts, decoder) for decoder in decoders}
+            if not wanted.issubset(assigned):
                 return f"the scorer {scoring.name} is new, or has other settings"
             missing = unscored(db, run, sorted(decoders), scoring)
             if len(missing) > 0:
@@ -160,7 +194,8 @@ def drop_run(settings: Evaluate) -> None:
         return
     with writing(db) as connection:
         rows = connection.execute(
-            "SELECT DISTINCT file FROM _sources WHERE run = ?", [settings.run]
+            "SELECT DISTINCT file FROM _sources WHERE run = ? AND name <> ?",
+            [settings.run, CEILING],
         ).fetchall()
         forget_run(connection, settings.run)
     other_files = {file for (file,) in rows} - {file.name for file in files_of(settings)}
@@ -235,7 +270,12 @@ def _scorings(settings: Evaluate, language: str) -> list[Scoring]:
     unused = sorted(options.keys() - set(names))
     if unused:
         raise PscError(f"There are options for the scorer {unused[0]!r}, but no -s {unused[0]}.")
-    return [Scoring.of(name, options.get(name, {}), settings.device, language) for name in names]
+    scorings = [
+        Scoring.of(name, options.get(name, {}), settings.device, language) for name in names
+    ]
+    if settings.futures is None:
+        return scorings
+    return [scoring.with_rollouts(settings.max_rollouts) for scoring in scorings]
 
 
 def _announce_encoders(settings: Evaluate, scorings: list[Scoring], language: str) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from psc_core import Flag
 from psc_core.internal import options_by_name
-from psc_core.kit import Device, Location, Options, Settings
+from psc_core.kit import Count, Device, Location, Options, Settings
 
 Database = Annotated[Location, Flag(help="The results are in this DuckDB file.")]
 
@@ -27,6 +27,12 @@ class Evaluate(Settings):
     are cosine, bleu, rouge, length and repetition."""
     options: Options = None
     """Set an option of a scorer, such as rubric.model=NAME."""
+    futures: Location | None = None
+    """Score each guess against the units that could have followed, and not against the true one.
+    This is a folder of `psc resample --outcome next`."""
+    max_rollouts: Count | None = None
+    """With --futures, score a guess against at most so many rollouts. The default is all, but 4 for
+    rubric and 8 for bleurt."""
     run: str = "default"
     """Add the results to the run of this name. Runs in one database are compared."""
     replace: bool = False

@@ -27,6 +27,9 @@ class Scorer(ABC):
 
     batch_size: int = 1024
     """Guesses in one call of `score`. The scores are saved after each call."""
+    max_rollouts: int | None = None
+    """With `--futures`, the most rollouts that one guess is scored against. A costly scorer takes
+    few, and one that ignores the reference takes 1."""
     _device_name = "auto"
     version: int = 1
     """A number to raise when the values change, so that cached scores are computed again."""

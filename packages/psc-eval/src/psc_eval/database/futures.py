@@ -65,7 +65,6 @@ def forget_earlier_futures(
     if held_digests == {kind: source.digest for kind, source in incoming.items()}:
         return
     if not replace:
-        require_same_store(connection, run, incoming["rollouts"])
         _require_continuation(connection, run, held[0][1], incoming["rollouts"])
     forget_futures(connection, run)
 
@@ -73,6 +72,7 @@ def forget_earlier_futures(
 def _require_continuation(connection: Connection, run: str, outcome: str, rollouts: Source) -> None:
     """Refuse rollouts that are of another outcome, or lack some of those that the run holds."""
     folder = rollouts.path.parent
+    require_same_store(connection, run, folder, rollouts.settings)
     advice = "Keep both with --run NAME, or overwrite the earlier with --replace."
     if rollouts.names != [outcome]:
         raise PscError(

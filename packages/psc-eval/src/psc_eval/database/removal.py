@@ -5,6 +5,7 @@ from collections.abc import Collection
 from psc_eval.database.connection import Connection
 from psc_eval.database.futures import forget_futures
 from psc_eval.database.methods import refresh_methods
+from psc_eval.database.next_units import CEILING
 from psc_eval.database.source_files import FORECAST_TABLES, FUTURES_TABLES, Source
 from psc_eval.database.transcripts import forget_unused
 
@@ -30,8 +31,8 @@ def forget_files(connection: Connection, run: str, files: Collection[str]) -> No
     """Remove the decoders, maps, forecasts and rollouts that came from the files of these names."""
     sources = connection.execute(
         """SELECT DISTINCT kind, name FROM _sources
-        WHERE run = ? AND list_contains(?::TEXT[], file)""",
-        [run, list(files)],
+        WHERE run = ? AND list_contains(?::TEXT[], file) AND name <> ?""",
+        [run, list(files), CEILING],
     )
     for kind, name in sources.fetchall():
         _forget_source(connection, run, kind, name)

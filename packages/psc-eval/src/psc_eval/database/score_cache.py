@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,9 @@ class Scoring:
     name: str
     scorer: Scorer
     settings: dict[str, Any]
+    against_rollouts: bool = False
+    max_rollouts: int | None = None
+    """The most rollouts that it scores a guess against, or None for all."""
 
     @classmethod
     def of(
@@ -61,6 +64,17 @@ class Scoring:
         """What its scores are cached under."""
         return digest(self.settings)
 
+    def with_rollouts(self, most: int | None) -> "Scoring":
+        """Score against rollouts: at most so many, or by default as many as the scorer takes."""
+        return replace(self, against_rollouts=True, max_rollouts=most or self.scorer.max_rollouts)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """Its settings as a run shows them. A pair's score does not depend on what is added."""
+        if not self.against_rollouts:
+            return self.settings
+        return self.settings | {"against": "rollouts", "max_rollouts": self.max_rollouts}
+
 
 def assign(connection: Connection, run: str, decoders: list[str], scoring: Scoring) -> list[str]:
     """Record that the decoders are scored this way, and return all that have to be scored.
@@ -69,8 +83,15 @@ def assign(connection: Connection, run: str, decoders: list[str], scoring: Scori
     """
     stale = connection.execute(
         """DELETE FROM _scorings WHERE run = $run AND scorer = $name
-        AND (key <> $key OR decoder IN $decoders) RETURNING decoder""",
-        {"run": run, "name": scoring.name, "key": scoring.key, "decoders": decoders},
+        AND (key <> $key OR max_rollouts IS DISTINCT FROM $most OR decoder IN $decoders)
+        RETURNING decoder""",
+        {
+            "run": run,
+            "name": scoring.name,
+            "key": scoring.key,
+            "most": scoring.max_rollouts,
+            "decoders": decoders,
+        },
     ).fetchall()
     others = sorted({decoder for (decoder,) in stale} - set(decoders))
     if others:
@@ -79,11 +100,12 @@ def assign(connection: Connection, run: str, decoders: list[str], scoring: Scori
         )
     decoders = decoders + others
     _record_directions(connection, run, scoring)
-    settings = json.dumps(scoring.settings, default=str)
+    settings = json.dumps(scoring.record, default=str)
     packages = json.dumps(package_versions())
+    references = [scoring.against_rollouts, scoring.max_rollouts]
     connection.execute(
-        "INSERT INTO _scorings SELECT ?, unnest(?), ?, ?, ?, ?",
-        [run, decoders, scoring.name, scoring.key, settings, packages],
+        "INSERT INTO _scorings SELECT ?, unnest(?), ?, ?, ?, ?, ?, ?",
+        [run, decoders, scoring.name, scoring.key, settings, packages, *references],
     )
     return decoders
 
@@ -100,9 +122,10 @@ def _record_directions(connection: Connection, run: str, scoring: Scoring) -> No
 def drop_scores(connection: Connection, run: str, decoders: list[str], scoring: Scoring) -> None:
     """Remove a scorer's cached scores of the decoders' guesses."""
     connection.execute(
-        """DELETE FROM _cache WHERE key = ?
-        AND content IN (SELECT content FROM _predictions WHERE run = ? AND decoder IN ?)""",
-        [scoring.key, run, decoders],
+        """DELETE FROM _cache WHERE key = $key AND content IN (
+            SELECT content FROM _pairs WHERE run = $run AND key = $key AND decoder IN $decoders
+        )""",
+        {"key": scoring.key, "run": run, "decoders": decoders},
     )
 
 
@@ -126,15 +149,19 @@ def require_distinct_metrics(db: Path, run: str) -> None:
 
 
 def unscored(db: Path, run: str, decoders: list[str], scoring: Scoring) -> pa.Table:
-    """Return the distinct guesses that have no score or a failed one, the untried ones first."""
+    """Return the distinct pairs that have no score or a failed one, the untried ones first.
+
+    Pairs that share a text stand together, so that a scorer need not read it twice.
+    """
     with reading(db) as connection:
         return connection.sql(
-            """SELECT DISTINCT content, text, reference, key IS NOT NULL AS tried FROM _predictions
-            LEFT JOIN (FROM _cache WHERE key = ?) USING (content)
-            WHERE run = ? AND decoder IN ? AND skipped IS NULL
-                AND (key IS NULL OR NOT starts_with(error, ?))
-            ORDER BY tried, reference, content""",
-            params=[scoring.key, run, decoders, NO_VALUE],
+            """SELECT content, text, reference, cached.key IS NOT NULL AS tried
+            FROM _pairs pair LEFT JOIN (FROM _cache WHERE key = $key) cached USING (content)
+            WHERE run = $run AND pair.key = $key AND decoder IN $decoders
+                AND (cached.key IS NULL OR NOT starts_with(error, $no_value))
+            GROUP BY content, text, reference, tried
+            ORDER BY tried, min(example) FILTER (rollout IS NOT NULL), reference, content""",
+            params={"key": scoring.key, "run": run, "decoders": decoders, "no_value": NO_VALUE},
         ).to_arrow_table()
 
 
@@ -142,6 +169,7 @@ def score_missing(db: Path, run: str, decoders: list[str], scoring: Scoring) -> 
     """Score the decoders' guesses that the cache lacks, saving each batch as it is done."""
     missing = unscored(db, run, decoders, scoring)
     batch_size = scoring.scorer.batch_size
+    noun = "pairs of a guess and a rollout" if scoring.against_rollouts else "guesses"
     errors: list[str] = []
     reasons: set[str] = set()
     without_value = 0
@@ -162,15 +190,15 @@ def score_missing(db: Path, run: str, decoders: list[str], scoring: Scoring) -> 
             is_first_try = not batch["tried"][0]
             if is_first_try and all(score.error and score.reply is None for score in scores):
                 raise PscError(
-                    f"{scoring.name} failed on all of {len(scores)} guesses: {errors[-1]}\n"
+                    f"{scoring.name} failed on all of {len(scores)} {noun}: {errors[-1]}\n"
                     "Mend the cause and run again: only what is missing is scored."
                 )
     if without_value:
-        count = f"{scoring.name} has no value for {without_value:,} of {len(missing):,} guesses."
+        count = f"{scoring.name} has no value for {without_value:,} of {len(missing):,} {noun}."
         note(" ".join([count, "They are NULL.", *sorted(reasons)[:1]]))
     if errors:
         note(
-            f"{scoring.name} failed on {len(errors):,} of {len(missing):,} guesses ({errors[0]}). "
+            f"{scoring.name} failed on {len(errors):,} of {len(missing):,} {noun} ({errors[0]}). "
             "Their values are NULL. Run again to retry them."
         )
 

@@ -124,14 +124,16 @@ class _LabelCollector:
         return pa.Table.from_pylist(rows, schema)
 
 
-def require_same_store(connection: Connection, run: str, source: Source) -> None:
+def require_same_store(
+    connection: Connection, run: str, path: Path, settings: internal.Row
+) -> None:
     # Not `fetchone`, which leaves the result open, and DuckDB then refuses to register a table.
     rows = connection.execute("SELECT store FROM runs WHERE run = ?", [run]).fetchall()
     store_of_run = rows[0][0] if rows else None
-    store_of_file = source.settings.get("store")
+    store_of_file = settings.get("store")
     if store_of_run and store_of_file and store_of_run != store_of_file:
         raise PscError(
-            f"{source.path} comes from another store than the run {run!r}. "
+            f"{path} comes from another store than the run {run!r}. "
             "Give it a run of its own with --run NAME."
         )
 

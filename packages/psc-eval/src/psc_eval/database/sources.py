@@ -24,7 +24,7 @@ _RECIPE_SETTINGS = {"decoder", "shuffle", "files", "made_with"}
 
 
 def add_source(connection: Connection, run: str, source: Source) -> None:
-    require_same_store(connection, run, source)
+    require_same_store(connection, run, source.path, source.settings)
     if source.kind == "decoder":
         _require_same_recipe(connection, run, source)
     table, places = split_text_off(source.table)
@@ -44,11 +44,11 @@ def add_source(connection: Connection, run: str, source: Source) -> None:
     connection.unregister("incoming")
     _add_labels(connection, run, source)
     group_by_prompt(connection, run)
-    _record_source(connection, run, source)
+    record_source(connection, run, source)
     refresh_methods(connection, run)
 
 
-def _record_source(connection: Connection, run: str, source: Source) -> None:
+def record_source(connection: Connection, run: str, source: Source) -> None:
     """Add a row to `_sources` for each of the file's names that the run has not had from it."""
     header = source.provenance
     methods = header.model_dump().get("methods") if header else None

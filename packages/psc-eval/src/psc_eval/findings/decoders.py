@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, floor
 
+from psc_eval.database.queries import fetch
 from psc_eval.findings.contest import ContestFindings, least_lead
 from psc_eval.findings.finding import Finding, Question, after, in_order, judge, withhold
 from psc_eval.findings.run_results import OFF_CURVE, RunResults
@@ -60,6 +61,18 @@ class Gain:
     contrast: Estimate
 
 
+@dataclass(frozen=True)
+class Ceiling:
+    """What one rollout scores against the others, in a run that is scored against rollouts."""
+
+    decoder: str
+    examples: int
+    rollouts: float
+    """The mean number that an example has."""
+    max_rollouts: int | None
+    """The most of these that the scorer of the run's metric has used."""
+
+
 class DecoderFindings:
     def __init__(self, results: RunResults) -> None:
         self.results = results
@@ -90,6 +103,22 @@ class DecoderFindings:
             for tokens in results.decoder_estimates("cheat_tokens")
             if not results.flaws_of("decoder", tokens.method, *ks)
         }
+
+    @cached_property
+    def ceiling(self) -> Ceiling | None:
+        """None if the guesses are scored against the true units."""
+        results = self.results
+        names = [name for name, decoder in results.decoders.items() if decoder.role == "ceiling"]
+        if not names:
+            return None
+        [size] = fetch(
+            results.db,
+            """SELECT count(*) AS examples, avg(units) AS rollouts FROM _next_units
+            WHERE run = ? AND place = 1""",
+            [results.run],
+        )
+        limits = [settings["max_rollouts"] for settings in results.scorer_settings(results.metric)]
+        return Ceiling(names[0], size["examples"], size["rollouts"], limits[0] if limits else None)
 
     def published(self) -> list[Finding]:
         """Return the rows of the view `findings`: the three questions, asked in order."""
@@ -186,7 +215,7 @@ class DecoderFindings:
         """Rank the decoders of a run without candidates: the undeclared ones, if it has any."""
         scored = [self.results.decoders[name] for name in self.results.scores]
         undeclared = [decoder for decoder in scored if not decoder.inputs]
-        honest = [decoder for decoder in scored if decoder.role != "cheat"]
+        honest = [decoder for decoder in scored if decoder.role not in ("cheat", "ceiling")]
         return self.results.ranked(decoder.name for decoder in undeclared or honest or scored)
 
     def shared_means(self) -> dict[str, Estimate]:

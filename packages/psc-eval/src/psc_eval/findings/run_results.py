@@ -34,7 +34,9 @@ _INPUTS_IN_ORDER = (
     "context",
     "reference",
     "nothing",
+    "rollout",
 )
+_INPUTS_OF_ROLE = {"blank": "nothing", "cheat": "reference", "ceiling": "rollout"}
 _NEARLY_ALL = 0.9
 
 
@@ -60,11 +62,11 @@ class RunMethod:
         """What it reads, by which results are grouped. It is empty if that is not declared."""
         if self.role == "shuffled":
             return "shuffled activations"
-        return self.reads or {"blank": "nothing", "cheat": "reference"}.get(self.role, "")
+        return self.reads or _INPUTS_OF_ROLE.get(self.role, "")
 
     @property
     def is_baseline(self) -> bool:
-        return self.role in ("cheat", "blank", "shuffled")
+        return self.role in ("cheat", "blank", "shuffled", "ceiling")
 
 
 @dataclass(frozen=True)

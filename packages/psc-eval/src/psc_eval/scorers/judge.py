@@ -29,6 +29,7 @@ class Judge(Scorer):
     """Grades each guess on every axis of the rubric, with one request for each guess."""
 
     better = {"rubric_complexity": "neither"}
+    max_rollouts = 4
 
     def __init__(
         self,

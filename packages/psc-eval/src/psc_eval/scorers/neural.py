@@ -21,6 +21,7 @@ from psc_core.kit import find_device, in_halves, note, pretrained, revision_of, 
 
 _BATCH_SIZE = 16
 _LONGEST_FLUENCY_WINDOW = 512
+_KEPT_VECTORS = 16384
 _ENGLISH_ONLY_MODELS = (
     "sentence-transformers/all-",
     "Elron/bleurt",
@@ -137,6 +138,8 @@ class Cosine(_ModelScorer):
 
     def __init__(self, model: str = "sentence-transformers/all-mpnet-base-v2") -> None:
         super().__init__(model)
+        self._vectors: dict[str, np.ndarray] = {}
+        """Those of the latest texts, since a text may be in many pairs. The oldest come first."""
 
     @classmethod
     def defaults_for(cls, language: str) -> Mapping[str, Any]:
@@ -144,7 +147,7 @@ class Cosine(_ModelScorer):
 
     def score(self, texts: Sequence[str], references: Sequence[str]) -> list[Score]:
         encoder = _load_encoder(self.model_name, self._revision, self._device_name)
-        vectors = _embed(encoder, {*texts, *references})
+        vectors = self._vectors_of(encoder, {*texts, *references})
         advice = f"Use -O cosine.model={MULTILINGUAL_ENCODER}."
         scores = []
         for text, reference in zip(texts, references, strict=True):
@@ -154,11 +157,20 @@ class Cosine(_ModelScorer):
             )
         return scores
 
+    def _vectors_of(self, encoder: Any, texts: set[str]) -> dict[str, np.ndarray]:
+        vectors = {text: self._vectors.pop(text) for text in texts if text in self._vectors}
+        vectors |= _embed(encoder, texts - vectors.keys())
+        self._vectors |= vectors
+        for text in list(self._vectors)[:-_KEPT_VECTORS]:
+            del self._vectors[text]
+        return vectors
+
 
 class Bleurt(_ModelScorer):
     """BLEURT, a model that is trained to rate a text against its reference as people do."""
 
     better = {"bleurt": "higher"}
+    max_rollouts = 8
 
     def __init__(self, model: str = "Elron/bleurt-large-512") -> None:
         super().__init__(model)
@@ -217,6 +229,7 @@ class Fluency(_ModelScorer):
     """The perplexity of the guess alone. An empty guess has none."""
 
     better = {"perplexity": "lower"}
+    max_rollouts = 1
 
     def __init__(self, model: str = "distilbert/distilgpt2") -> None:
         super().__init__(model)

@@ -31,6 +31,7 @@ class Repetition(Scorer):
     batch_size = 65536
     version = 2
     better = {"repetition": "lower"}
+    max_rollouts = 1
 
     def score(self, texts: Sequence[str], references: Sequence[str]) -> list[Score]:
         return [Score({"repetition": _repeated_share(text)}) for text in texts]

@@ -8,7 +8,17 @@ FEW_GROUPS = 30
 
 Kind = Literal["decoder", "map", "contest", "forecast", "steering", "futures"]
 Statistic = Literal[
-    "mean", "best", "value", "difference", "chosen", "cheat_tokens", "tau", "cut_off"
+    "mean",
+    "best",
+    "value",
+    "difference",
+    "chosen",
+    "cheat_tokens",
+    "tau",
+    "cut_off",
+    "ceiling",
+    "rollouts",
+    "threshold",
 ]
 
 
@@ -20,7 +30,9 @@ class Estimate:
     statistic: Statistic
     """`mean` and `best` go by the mean and the best of each example's samples. `value` is a
     forecast's metric. `difference` is a contrast, and `chosen` a contrast of whichever method the
-    other folds chose. `cut_off` is a share of unfinished texts."""
+    other folds chose. `cut_off` is a share of unfinished texts. `ceiling` is the score of the
+    true distribution of futures, and `rollouts` a forecast's worth in them. `threshold` is the
+    level at which a rule stops the model, and `x` is then the share of tokens saved."""
     method: str
     """A decoder, a map, a reader, or a direction of steering."""
     metric: str

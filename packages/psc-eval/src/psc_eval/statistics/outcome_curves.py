@@ -10,9 +10,7 @@ import pyarrow as pa
 from psc_core import internal, outcome_curve
 from psc_core.internal import OutcomeCounts, Row, UnitEffects
 from psc_eval.database.connection import Connection
-
-NEXT_UNIT = "next"
-"""The outcome that is a text. No two are alike, so it has no curves."""
+from psc_eval.database.next_units import NEXT_UNIT
 
 _COUNTED_BOUNDARIES = """
     WITH tallies AS (
@@ -47,7 +45,7 @@ def outcome_of(connection: Connection, run: str) -> str | None:
 
 
 def fetch_counts(connection: Connection, run: str) -> list[OutcomeCounts]:
-    """Return the counts of each document that has plain rollouts."""
+    """Return the counts of each document that has plain rollouts. Texts are not counted."""
     if outcome_of(connection, run) in (None, NEXT_UNIT):
         return []
     result = connection.execute(_COUNTED_BOUNDARIES, {"run": run})

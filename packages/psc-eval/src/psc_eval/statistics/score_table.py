@@ -18,7 +18,11 @@ _ANSWERS = """
     SELECT condition, x, example, decoder, bool_or(skipped IS NULL) AS answered,
         max(document) AS document, max("group") AS "group", max(kind) AS kind,
         bool_or(repeats)::INTEGER AS repeats
-    FROM predictions WHERE run = ? GROUP BY condition, x, example, decoder"""
+    FROM predictions
+    WHERE run = $run AND (
+        NOT $against_rollouts OR example IN (SELECT example FROM _next_units WHERE run = $run)
+    )
+    GROUP BY condition, x, example, decoder"""
 
 _SHUFFLES_OF_CANDIDATES = """
     WITH described AS (FROM _methods WHERE run = $run AND kind = 'decoder')
@@ -114,10 +118,14 @@ def fetch_scores(connection: Connection, run: str) -> RunScores:
     pairs = connection.execute(_SHUFFLES_OF_CANDIDATES, {"run": run}).fetchall()
     for shuffle, decoder, control in pairs:
         shuffles.setdefault(shuffle, {})[decoder] = control
+    against_rollouts = bool(rows("FROM _next_units WHERE run = ? LIMIT 1"))
+    # A cheat is given the start of the true unit, which sets no scale for the other futures.
+    cheats = [] if against_rollouts else decoders
+    answers = connection.execute(_ANSWERS, {"run": run, "against_rollouts": against_rollouts}).df()
     return RunScores(
-        answers=connection.execute(_ANSWERS, [run]).df(),
+        answers=answers,
         scores=connection.execute("FROM _example_scores WHERE run = ?", [run]).df(),
-        true_tokens={name: tokens for name, _, tokens in decoders if tokens is not None},
+        true_tokens={name: tokens for name, _, tokens in cheats if tokens is not None},
         shuffled={name for name, role, _ in decoders if role == "shuffled"},
         controls=dict(controls),
         shuffles_of_candidates=shuffles,

@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterator
 
 from psc_eval.database.connection import Connection
+from psc_eval.database.next_units import CEILING
 from psc_eval.database.pending_scores import NO_VALUE
 from psc_eval.statistics.flaws import find_flaws
 
 _MANY_UNUSABLE = 0.1
-"""The share of rollouts that may be cut off before it is worth a warning."""
+"""The share of rollouts that may be cut off, or left out, before it is worth a warning."""
 
 
 def warnings_of(connection: Connection, run: str) -> list[str]:
@@ -18,15 +19,16 @@ def warnings_of(connection: Connection, run: str) -> list[str]:
     warnings += _fitted_to_scorer(connection, run)
     warnings += _remarks_on_rollouts(connection, run)
     warnings += _unfinished_rollouts(connection, run)
+    warnings += _left_out_of_next_units(connection, run)
     return list(dict.fromkeys(warnings))
 
 
 def _scores_without_values(connection: Connection, run: str) -> Iterator[str]:
     """Yield the reason of each scorer that gave NULL for guesses which it cannot judge."""
     reasons = connection.execute(
-        """SELECT scorer, error, count(*)
-        FROM _predictions JOIN _scorings USING (run, decoder) JOIN _cache USING (key, content)
-        WHERE run = ? AND skipped IS NULL AND starts_with(error, ?) GROUP BY ALL ORDER BY ALL""",
+        """SELECT scorer, error, count(DISTINCT (example, decoder, sample, condition, x))
+        FROM _pairs JOIN _cache USING (key, content)
+        WHERE run = ? AND starts_with(error, ?) GROUP BY ALL ORDER BY ALL""",
         [run, NO_VALUE],
     )
     for scorer, error, count in reasons.fetchall():
@@ -61,7 +63,8 @@ def _fitted_to_scorer(connection: Connection, run: str) -> Iterator[str]:
 def _remarks_on_rollouts(connection: Connection, run: str) -> Iterator[str]:
     """Yield what `psc resample` has recorded, such as that it had to assume the sampling."""
     sources = connection.execute(
-        "SELECT settings FROM _sources WHERE run = ? AND kind = 'rollouts'", [run]
+        "SELECT settings FROM _sources WHERE run = ? AND (kind = 'rollouts' OR name = ?)",
+        [run, CEILING],
     )
     for (settings,) in sources.fetchall():
         yield from json.loads(settings).get("remarks") or ()
@@ -75,4 +78,27 @@ def _unfinished_rollouts(connection: Connection, run: str) -> Iterator[str]:
         yield (
             f"{unfinished:,} of {rollouts:,} rollouts ({unfinished / rollouts:.0%}) were cut off, "
             "so their outcome is unknown. Resample with a larger --max-new-tokens."
+        )
+
+
+def _left_out_of_next_units(connection: Connection, run: str) -> Iterator[str]:
+    """Yield what a run that is scored against rollouts could not use."""
+    [(usable, scored, guessed, unusable)] = connection.execute(
+        """SELECT count(*), count(DISTINCT example),
+            (SELECT count(DISTINCT example) FROM _predictions WHERE run = $run),
+            (SELECT max((settings ->> 'unusable_rollouts')::BIGINT) FROM _sources WHERE run = $run)
+        FROM _next_units WHERE run = $run""",
+        {"run": run},
+    ).fetchall()
+    if not usable:
+        return
+    if scored < guessed:
+        yield (
+            f"{guessed - scored:,} of {guessed:,} examples are not scored, since they have fewer "
+            "than two finished rollouts with a text."
+        )
+    if unusable > _MANY_UNUSABLE * (usable + unusable):
+        yield (
+            f"{unusable:,} of {usable + unusable:,} rollouts were cut off, empty or alone at their "
+            "boundary. No guess is scored against those, so long units may be missing."
         )

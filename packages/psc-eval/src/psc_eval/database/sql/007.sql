@@ -38,3 +38,11 @@ CREATE TABLE _forced (
 );
 
 ALTER TABLE _steering ADD COLUMN sample INTEGER;
+
+-- The units that could have followed each example, if the run's guesses are scored against those.
+-- `place` counts them from 1 up to `units`, and `rollout` is the rollout's own `sample`.
+CREATE TABLE _next_units (
+    run TEXT, example TEXT, rollout INTEGER, place INTEGER, units INTEGER, text TEXT
+);
+ALTER TABLE _scorings ADD COLUMN against_rollouts BOOLEAN DEFAULT false;
+ALTER TABLE _scorings ADD COLUMN max_rollouts INTEGER;

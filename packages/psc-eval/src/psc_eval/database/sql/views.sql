@@ -58,20 +58,51 @@ SELECT kind, name, settings, packages, file, run FROM _sources
 UNION ALL
 SELECT DISTINCT 'scorer', scorer, settings, packages, NULL, run FROM _scorings;
 
--- A run is a named set of predictions on one store.
+-- A run is a named set of predictions on one store, scored `against` the `reference` or `rollouts`.
 CREATE OR REPLACE VIEW runs AS
 SELECT run, max(settings ->> '$.model.name') AS model,
     max(settings ->> '$.model.revision') AS revision, max(settings ->> '$.store') AS store,
     count(DISTINCT name) FILTER (kind = 'decoder') AS decoders, min(added) AS created,
-    max(TRY_CAST(settings ->> '$.parameters' AS BIGINT)) AS parameters
+    max(TRY_CAST(settings ->> '$.parameters' AS BIGINT)) AS parameters,
+    if(run IN (SELECT run FROM _next_units), 'rollouts', 'reference') AS against
 FROM _sources
 GROUP BY run;
 
-CREATE OR REPLACE VIEW _scores AS
+-- Each guess beside each text that a scorer compares it with: its reference, or else rollouts.
+-- The ceiling's sample 0 is the last rollout, its sample 1 the one before, and so on.
+CREATE OR REPLACE VIEW _pairs AS
+SELECT run, example, decoder, document, sample, condition, x, scorer, key, NULL::INTEGER AS rollout,
+    text, reference, content
+FROM _predictions JOIN _scorings USING (run, decoder)
+WHERE skipped IS NULL AND NOT against_rollouts
+UNION ALL
+SELECT run, example, decoder, document, sample, condition, x, scorer, key, rollout, guess.text,
+    unit.text, md5(length(guess.text) || ':' || guess.text || unit.text)
+FROM _predictions guess JOIN _scorings USING (run, decoder) JOIN _next_units unit USING (run, example)
+WHERE skipped IS NULL AND against_rollouts AND place <= coalesce(max_rollouts, units)
+    AND (
+        decoder <> 'another-rollout'
+        OR (place <> units - sample AND (max_rollouts IS NULL OR sample = 0))
+    );
+
+CREATE OR REPLACE VIEW _pair_scores AS
 SELECT example, decoder, unnest(map_keys(metrics)) AS metric, unnest(map_values(metrics)) AS value,
-    document, sample, condition, x, scorer, error, run
-FROM _predictions JOIN _scorings USING (run, decoder) JOIN _cache USING (key, content)
-WHERE skipped IS NULL;
+    document, sample, condition, x, scorer, error, run, rollout
+FROM _pairs JOIN _cache USING (key, content);
+
+CREATE OR REPLACE VIEW _scores AS
+SELECT * EXCLUDE (rollout) FROM _pair_scores WHERE rollout IS NULL
+UNION ALL
+SELECT example, decoder, metric,
+    coalesce(avg(value) FILTER (value <> -1 OR NOT starts_with(metric, 'rubric_')), max(value)),
+    document, sample, condition, x, scorer, if(count(value) = 0, max(error), NULL), run
+FROM _pair_scores WHERE rollout IS NOT NULL
+GROUP BY run, example, decoder, metric, document, sample, condition, x, scorer;
+
+-- With `--futures`, each guess against each `rollout`. The other views have the mean of these.
+CREATE OR REPLACE VIEW rollout_scores AS
+SELECT example, decoder, sample, rollout, metric, value, scorer, error, run
+FROM _pair_scores WHERE rollout IS NOT NULL;
 
 -- One value for each guess and metric. A failure is NULL, with its `error`. Your labels come last.
 CREATE OR REPLACE VIEW scores AS
@@ -95,9 +126,10 @@ FROM _unfinished WHERE NOT migrated;
 
 -- The judge's raw replies, with the tokens that they cost.
 CREATE OR REPLACE VIEW judgements AS
-SELECT example, decoder, sample, condition, x, scorer, reply, error, input_tokens, output_tokens, run
-FROM _predictions JOIN _scorings USING (run, decoder) JOIN _cache USING (key, content)
-WHERE skipped IS NULL AND (reply IS NOT NULL OR error IS NOT NULL);
+SELECT example, decoder, sample, condition, x, scorer, reply, error, input_tokens, output_tokens, run,
+    rollout
+FROM _pairs JOIN _cache USING (key, content)
+WHERE reply IS NOT NULL OR error IS NOT NULL;
 
 CREATE OR REPLACE VIEW _example_scores AS
 SELECT example, decoder, metric, avg(counted) AS value,
@@ -222,7 +254,7 @@ WHERE statistic = 'cheat_tokens';
 CREATE OR REPLACE VIEW rubric_levels AS
 WITH judged AS (
     SELECT run, decoder, metric, value
-    FROM _scores SEMI JOIN (FROM compared_examples WHERE x IS NULL) USING (run, example)
+    FROM _pair_scores SEMI JOIN (FROM compared_examples WHERE x IS NULL) USING (run, example)
     WHERE starts_with(metric, 'rubric_') AND value >= 0 AND x IS NULL
 ), levels AS (
     SELECT metric, unnest(range(max(value)::INTEGER + 1)) AS level FROM judged GROUP BY metric

@@ -48,6 +48,7 @@ def decoder_answers(findings: DecoderFindings) -> list[Answer]:
         can_be_read = sentences([verdict(readable), _readable(findings, readable)])
     answers = [
         (HEADLINE, sentences([opening, _lead_of_the_copy(findings)])),
+        ("How near do the guesses come to what could have followed?", _against_rollouts(findings)),
         (f"1. Can the next {noun} be read from the activations?", can_be_read),
         (QUESTIONS[Question.BEYOND_TEXT], from_contest(beyond_text)),
         (QUESTIONS[Question.BEYOND_PEER], from_contest(beyond_peer)),
@@ -76,6 +77,33 @@ def _lead_of_the_copy(findings: DecoderFindings) -> str:
     if not beaten:
         return ""
     return f"A plain copy of the previous {noun} does better than {', and than '.join(beaten)}."
+
+
+def _against_rollouts(findings: DecoderFindings) -> str:
+    """Say that the scores are against rollouts, and set the best beside the ceiling."""
+    results, ceiling = findings.results, findings.ceiling
+    if ceiling is None:
+        return ""
+    noun = results.noun
+    parts = [
+        f"Each guess is scored against the {noun}s that the model wrote from the same point in "
+        f"other rollouts ({ceiling.rollouts:.0f} on average), and not against the true {noun}."
+    ]
+    if ceiling.max_rollouts and ceiling.max_rollouts < ceiling.rollouts:
+        parts.append(f"For {results.metric}, it is the first {ceiling.max_rollouts} of them.")
+    if ceiling.decoder in results.scores and results.measures_closeness:
+        parts.append(
+            f"The ceiling, `{ceiling.decoder}`, is one rollout against the others: "
+            f"{with_interval(results.scores[ceiling.decoder])} in {results.metric}."
+        )
+        best = (findings.candidates or findings.ranking())[0]
+        for contrast in findings.fair_contrasts(best, [ceiling.decoder]):
+            parts.append(
+                f"`{best}` is {BETTER[contrast.lead]} than that {evidence(contrast, noun)}."
+            )
+    if findings.contest.means:
+        parts.append(f"The contest still goes by the true {noun}.")
+    return sentences(parts)
 
 
 def _tested(findings: DecoderFindings) -> str:

@@ -63,6 +63,8 @@ class DecodersChapter(Chapter):
     def _table(
         self, name: str, title: str, remark: str, columns: list[str], rows: list[TableRow]
     ) -> Table:
+        if self.findings.ceiling:
+            remark = sentences(["Scores are means over rollouts.", remark])
         return Table(name, title, remark, columns, rows, names.descriptions(self.results))
 
     def _rows_by_inputs(self, cells_of: Callable[[str], list[Any]]) -> list[TableRow]:
