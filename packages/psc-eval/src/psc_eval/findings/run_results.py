@@ -163,6 +163,11 @@ class RunResults:
         """Whether it has taken in a folder of `psc resample`."""
         return any(source.kind == "rollouts" for source in self.sources)
 
+    @property
+    def has_ceiling(self) -> bool:
+        """Whether its guesses are scored against rollouts, and so stand beside another rollout."""
+        return any(method.role == "ceiling" for method in self.methods)
+
     # Metrics
 
     @cached_property
