@@ -52,6 +52,16 @@ FAST_PATHS = {
         lambda model: None,
         partial(write, prompts=SHORT_PROMPTS[:16], tokens=24),
     ),
+    "weights kept in 16 bits, 4 rows": FastPath(
+        "model.packed_weights._pack_in_half",
+        lambda layer: None,
+        partial(write, prompts=SHORT_PROMPTS[:4], tokens=24),
+    ),
+    "weights kept in 16 bits, 16 rows": FastPath(
+        "model.packed_weights._pack_in_half",
+        lambda layer: None,
+        partial(write, prompts=SHORT_PROMPTS[:16], tokens=24),
+    ),
     "fused layers, 4 rows": FastPath(
         "backends.structure.is_fusable",
         lambda module: False,

@@ -21,6 +21,7 @@ TEXTS = np.random.default_rng(0).integers(100, 1000, (128, 1200)).tolist()
 STEPS = 8
 PARTS = {
     "weights": "model.packed_weights._PackedLinear.forward",
+    "weights in 16 bits": "model.packed_weights._HalfPackedLinear.forward",
     "attention to shared text": "engine.decode.attend",
     "attention to own pages": "engine.paged_attention.PagedAttention.__call__",
     "attention": "engine.prefill.PrefillAttention.__call__",

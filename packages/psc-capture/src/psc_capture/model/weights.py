@@ -18,6 +18,7 @@ from transformers import (
 )
 
 from psc_capture.model import placement
+from psc_capture.model.allocator import keep_freed_memory
 from psc_capture.model.files import ModelFiles
 from psc_capture.model.packed_weights import pack_weights
 from psc_core import PscError
@@ -115,6 +116,8 @@ def _open_local(files: ModelFiles, prepare: Callable[[Any], None] | None) -> Ope
     needs_plain_layers = files.spec.plain or adapter or files.is_quantised
     if placing["device_map"] == "cpu" and not needs_plain_layers:
         pack_weights(module)
+    if placing["device_map"] == "cpu" and not files.spec.plain:
+        keep_freed_memory()
     return OpenedModel(local_envoy(module), vocabulary, parameters, offload_folder)
 
 
