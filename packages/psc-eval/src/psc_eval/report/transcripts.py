@@ -1,30 +1,24 @@
 """Gathers what the page's viewer shows: whole documents, with the guesses at their boundaries.
 
-The dictionaries that this returns become the JSON that templates/viewer.js reads.
+The dictionaries that this returns become the JSON that templates/guess_viewer.js reads.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter, itemgetter
-from typing import Any
 
 from psc_core.internal import Row
-from psc_core.kit import printable
 from psc_eval.database.queries import fetch
 from psc_eval.findings.forecasts import ForecastFindings, forecast_error
 from psc_eval.findings.run_results import OFF_CURVE, RunResults
 from psc_eval.report.environment import as_json
+from psc_eval.report.excerpts import LABEL_LENGTH, ShownUnit, Transcripts, rounded, shorten
 from psc_eval.report.names import descriptions, metric_meaning
 from psc_eval.report.wording import number
 from psc_eval.statistics.readers import MAIN_READER, TEXT_READER
 
-# The most characters that are shown of each kind of text.
-_UNIT_LENGTH = 4000
 _GUESS_LENGTH = 1200
-_CONTEXT_LENGTH = 20_000
-_LABEL_LENGTH = 200
-
+"""The most characters that are shown of a guess."""
 _GUESS_BYTES = 60
 """The least that one guess is counted as, which bounds the rows that have to be fetched."""
 _DECODERS_SHOWN_AT_FIRST = 4
@@ -63,6 +57,7 @@ _FORECAST_EXAMPLES = """
 _NOT_LABELS = (
     *("run", "target", "reader", "example", "document", "group", "paragraph", "prompt"),
     *("reference", "truth", "forecast", "ahead", "true_class", "forecast_class", "fold", "written"),
+    *("class_probabilities", "class_counts", "first_counts"),
 )
 """The columns of `forecast_examples` that the viewer does not list among a unit's labels."""
 
@@ -122,8 +117,8 @@ def _guess(results: RunResults, row: Row) -> Row:
     scores = dict(zip(row["metrics"] or (), row["scores"] or (), strict=True))
     guess = {
         "by": list(results.decoders).index(row["decoder"]),
-        "text": _shorten(row["text"], _GUESS_LENGTH),
-        "scores": [_rounded(scores.get(metric)) for metric in results.metrics],
+        "text": shorten(row["text"], _GUESS_LENGTH),
+        "scores": [rounded(scores.get(metric)) for metric in results.metrics],
     }
     if row["skipped"]:
         guess["skipped"] = row["skipped"]
@@ -150,8 +145,11 @@ def _labels_by_example(results: RunResults, rows: list[Row]) -> dict[str, Row]:
 def forecasts_in_transcripts(
     findings: ForecastFindings, readers: dict[str, str], budget: int
 ) -> Row | None:
-    """Return the viewer's data for a forecast. `readers` has the description of each."""
-    if not readers:
+    """Return the viewer's data for a forecast. `readers` has the description of each.
+
+    A forecast of futures has none, since it is drawn over the bands of the rollouts' viewer.
+    """
+    if not readers or findings.settings.get("futures"):
         return None
     results, classes = findings.results, findings.classes
     parameters = {"run": results.run, "target": findings.target, "main": MAIN_READER}
@@ -200,21 +198,21 @@ def _forecast(row: Row, reader_index: int, classes: list[str]) -> Row:
         text = f"{row['forecast_class']}: {value:.2f}"
     else:
         text = f"{classes[1]}: {value:.2f}" if classes else number(value)
-    scores = [_rounded(value), _rounded(forecast_error(row, classes))]
-    return {"by": reader_index, "text": _shorten(text, _LABEL_LENGTH), "scores": scores}
+    scores = [rounded(value), rounded(forecast_error(row, classes))]
+    return {"by": reader_index, "text": shorten(text, LABEL_LENGTH), "scores": scores}
 
 
 def _documents(results: RunResults, units: list[_Unit], budget: int, in_text: bool) -> Row:
     """Return as many units as fit into `budget` bytes, and at least one, a document at a time."""
-    boundaries = fetch(results.db, "FROM _boundaries WHERE run = ?", [results.run])
-    starts = {row["example"]: row["seen"] for row in boundaries}
-    texts = _texts(results, units) if in_text else {}
+    names = {unit.document for unit in units} if in_text else set()
+    transcripts = Transcripts(results, list(names))
     documents = []
     shown = 0
-    for name, units_of_document in groupby(units, attrgetter("document")):
+    for name, group in groupby(units, attrgetter("document")):
+        of_document = list(group)
         shown_before = shown
         pieces = []
-        for piece in _pieces(list(units_of_document), texts.get(name), starts):
+        for piece in transcripts.pieces(name, of_document[0].prompt, list(map(_shown, of_document))):
             least_bytes = _GUESS_BYTES * len(piece.get("guesses", ()))
             budget -= max(len(as_json(piece).encode()), least_bytes)
             if budget < 0 and shown:
@@ -224,61 +222,14 @@ def _documents(results: RunResults, units: list[_Unit], budget: int, in_text: bo
                 shown += 1
         if shown > shown_before:
             documents.append(
-                {"id": _shorten(name, _LABEL_LENGTH), "pieces": pieces, "cut": budget < 0}
+                {"id": shorten(name, LABEL_LENGTH), "pieces": pieces, "cut": budget < 0}
             )
         if budget < 0:
             break
-    return {"documents": documents, "shown": shown, "noun": results.noun}
+    return {"template": "guess_viewer.html", "documents": documents, "shown": shown, "noun": results.noun}
 
 
-def _texts(results: RunResults, units: list[_Unit]) -> dict[str, str]:
-    names = list({unit.document for unit in units})
-    rows = results.view("transcripts", "document IN (SELECT unnest(?))", names)
-    return {row["document"]: row["text"] for row in rows}
-
-
-def _pieces(units: list[_Unit], text: str | None, starts: dict[str, int]) -> Iterator[Row]:
-    """Yield a document's units, and between them the text that nobody had to guess."""
-    if text is None and units[0].prompt:
-        yield {"text": _shorten(units[0].prompt, _CONTEXT_LENGTH)}
-    text = text or ""
-    cursor = 0
-    next_paragraph = 0
-    for unit in units:
-        start = text.find(unit.reference, max(cursor, starts.get(unit.example, 0)))
-        if text and start >= 0:
-            yield from _context(text[cursor:start])
-            cursor = start + len(unit.reference)
-        elif unit.paragraph > next_paragraph and unit.condition is None:
-            yield {"text": "[\u2026]"}
-        next_paragraph = unit.paragraph + 1
-        labels = {name: _label(value) for name, value in unit.labels.items() if value is not None}
-        yield {
-            "id": _shorten(unit.example, _LABEL_LENGTH),
-            "text": _shorten(unit.reference, _UNIT_LENGTH),
-            "labels": labels,
-            "guesses": unit.guesses,
-        }
-    yield from _context(text[cursor:])
-
-
-def _context(text: str) -> Iterator[Row]:
-    if text.strip():
-        yield {"text": _shorten(text.strip(), _CONTEXT_LENGTH)}
-
-
-def _label(value: Any) -> str:
-    return _shorten(f"{value:g}" if isinstance(value, float) else str(value), _LABEL_LENGTH)
-
-
-def _shorten(text: str, length: int) -> str:
-    """Cut the middle out of a text that is longer than `length`, and say so."""
-    excess = len(text) - length
-    if excess > 0:
-        half = length // 2
-        text = f"{text[:half]} [\u2026 {excess:,} characters are left out \u2026] {text[-half:]}"
-    return printable(text)
-
-
-def _rounded(value: float | None) -> float | None:
-    return None if value is None else float(f"{value:.4g}")
+def _shown(unit: _Unit) -> ShownUnit:
+    extras = {"guesses": unit.guesses}
+    marks_gaps = unit.condition is None
+    return ShownUnit(unit.example, unit.paragraph, unit.reference, unit.labels, extras, marks_gaps)

@@ -1,0 +1,184 @@
+"""How outcomes become coloured bands. The page's viewer and the paper's figure both draw these."""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import accumulate
+
+from psc_core.internal import UNFINISHED
+from psc_eval.database.queries import fetch
+from psc_eval.findings.responses import Boundary, Response
+from psc_eval.findings.run_results import RunResults
+from psc_eval.report.wording import listed
+
+_NO_ANSWER = "no answer"
+_COLORS = ("#56b4e9", "#e69f00", "#009e73", "#f0e442", "#cc79a7", "#d55e00")
+"""Okabe and Ito's colours for colour-blind readers, on all of which a black line shows."""
+_SPARE_COLOR = "#0072b2"
+"""For a response whose own outcome is rare in a run that shares its outcomes."""
+_SHARED = 0.95
+"""Outcomes are shared if as many of them as there are colours hold this much of all rollouts."""
+_RIVALS = 4
+_RARE = 0.05
+"""An open answer that never reaches this probability gets no band of its own."""
+_TRUTH_VALUES = {
+    "correct": {"true": "right answer", "false": "wrong answer"},
+    "matches": {"true": "a match", "false": "no match"},
+}
+_TALLY = """SELECT outcome, sum(count) AS count FROM outcome_curves WHERE run = ?
+    GROUP BY outcome ORDER BY count DESC, outcome"""
+
+
+@dataclass(frozen=True)
+class Band:
+    name: str
+    color: str
+    outcome: str | None = None
+    """The band that gathers the rare outcomes has none."""
+    hatched: bool = False
+
+
+_OTHER = Band("other", "#d9d9d9")
+_FIXED_BANDS = {
+    _NO_ANSWER: Band(_NO_ANSWER, "#999999", _NO_ANSWER),
+    UNFINISHED: Band(UNFINISHED, "#ffffff", UNFINISHED, hatched=True),
+}
+
+
+@dataclass(frozen=True)
+class Level:
+    """The bands at one boundary."""
+
+    edges: list[float]
+    """Where each band ends. The last ends at 1."""
+    low: float
+    """With `high`, the 95% interval of the first band's edge."""
+    high: float
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The bands beside one unit, from the boundary before it to the boundary after it."""
+
+    order: list[int]
+    """The indices of the response's bands, from left to right."""
+    top: Level
+    bottom: Level
+
+
+class Palette:
+    """The names and colours of a run's outcomes.
+
+    Where responses share their outcomes, each has one colour throughout. With open answers, the
+    first colour is a response's own answer, and the next are its likeliest rivals.
+    """
+
+    def __init__(self, results: RunResults, outcome: str) -> None:
+        self._names = _TRUTH_VALUES.get(outcome.partition(":")[0], {})
+        self._shared_colors = _shared_colors(results)
+
+    def name(self, outcome: str) -> str:
+        return self._names.get(outcome, outcome)
+
+    def bands(self, response: Response) -> "Bands":
+        peaks: Counter[str] = Counter()
+        for boundary in response.boundaries:
+            peaks |= {outcome: at.value for outcome, at in boundary.probabilities.items()}
+        leading = list(dict.fromkeys(_leading(at) for at in response.boundaries if at.probabilities))
+        rivals = [outcome for outcome, _ in peaks.most_common() if outcome not in leading]
+        is_common = {outcome: peaks[outcome] >= _RARE for outcome in rivals}
+        colors = self._shared_colors
+        if not colors:
+            common = [outcome for outcome in rivals if is_common[outcome]]
+            answers = [outcome for outcome in leading + common if outcome not in _FIXED_BANDS]
+            # The first colour always means the response's own answer, even where it gave none.
+            skipped = 1 if leading and leading[0] in _FIXED_BANDS else 0
+            colors = dict(zip(answers, _COLORS[skipped : _RIVALS + 1], strict=False))
+        bands = [
+            _FIXED_BANDS.get(outcome)
+            or Band(self.name(outcome), colors.get(outcome, _SPARE_COLOR), outcome)
+            for outcome in leading
+        ]
+        for outcome, color in colors.items():
+            if outcome in rivals:
+                bands.append(Band(self.name(outcome), color, outcome))
+        if any(outcome not in colors and outcome not in _FIXED_BANDS for outcome in rivals):
+            bands.append(_OTHER)
+        bands += [band for outcome, band in _FIXED_BANDS.items() if outcome in rivals]
+        return Bands(response, bands, self)
+
+
+def _shared_colors(results: RunResults) -> dict[str, str]:
+    """Return the colour of each common outcome, or nothing if each response has its own."""
+    rows = fetch(results.db, _TALLY, [results.run])
+    counts = {row["outcome"]: row["count"] for row in rows if row["outcome"] not in _FIXED_BANDS}
+    if counts.keys() <= {"true", "false"}:
+        return {"true": _COLORS[0], "false": _COLORS[1]}
+    common = list(counts)[: len(_COLORS)]
+    if sum(counts[outcome] for outcome in common) < _SHARED * sum(counts.values()):
+        return {}
+    return dict(zip(sorted(common), _COLORS, strict=False))
+
+
+def _leading(boundary: Boundary) -> str:
+    """Return the outcome of the first band: the real one, or the likeliest if that is unknown."""
+    if boundary.actual is not None:
+        return boundary.actual
+    return next(iter(boundary.probabilities))
+
+
+class Bands:
+    """The bands of one response."""
+
+    def __init__(self, response: Response, bands: list[Band], palette: Palette) -> None:
+        self.response = response
+        self.all = bands
+        self.palette = palette
+        self._indices = {band.outcome: index for index, band in enumerate(bands)}
+
+    def index_of(self, outcome: str) -> int:
+        """Return the index of the band that holds an outcome, or -1 if it is drawn in none."""
+        return self._indices.get(outcome, self._indices.get(None, -1))
+
+    @property
+    def forecast_of(self) -> str | None:
+        """What the forecast is the probability of, if the response has one."""
+        forecasts = [at.forecast for at in self.response.boundaries if at.forecast]
+        if not forecasts:
+            return None
+        outcomes = forecasts[0].outcomes
+        if any(forecast.outcomes != outcomes for forecast in forecasts):
+            return "the real outcome"
+        if len(outcomes) > 2:
+            return "the outcomes that are pooled with the real one"
+        return listed([f"\u201c{self.palette.name(outcome)}\u201d" for outcome in outcomes])
+
+    def stacks(self) -> list[Stack | None]:
+        """Return the stack beside each unit. Without probabilities there is none."""
+        boundaries = self.response.boundaries
+        following = [*boundaries[1:], None]
+        return [self._stack(*pair) for pair in zip(boundaries, following, strict=True)]
+
+    def _stack(self, boundary: Boundary, following: Boundary | None) -> Stack | None:
+        if not boundary.probabilities:
+            return None
+        first = _leading(boundary)
+        # A forecast of several outcomes together is to be read against the edge after them all.
+        forecast = boundary.forecast.outcomes if boundary.forecast else []
+        order = sorted(
+            range(len(self.all)),
+            key=lambda at: (self.all[at].outcome != first, self.all[at].outcome not in forecast),
+        )
+        top = self._level(boundary, order, first)
+        if boundary.settles:
+            return Stack(order, top, Level([1.0] * len(order), 1.0, 1.0))
+        if following is None or not following.probabilities:
+            return Stack(order, top, top)
+        return Stack(order, top, self._level(following, order, first))
+
+    def _level(self, boundary: Boundary, order: list[int], first: str) -> Level:
+        widths = [0.0] * len(self.all)
+        for outcome, probability in boundary.probabilities.items():
+            widths[self.index_of(outcome)] += probability.value
+        edges = list(accumulate(widths[index] for index in order))
+        interval = boundary.probabilities[first]
+        return Level(edges, interval.low, interval.high)

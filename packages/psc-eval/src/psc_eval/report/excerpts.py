@@ -1,0 +1,81 @@
+"""The text of a viewer: where a document's units stand in it, and what is cut to fit the page."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from psc_core.internal import Row
+from psc_core.kit import printable
+from psc_eval.database.queries import fetch
+from psc_eval.findings.run_results import RunResults
+
+# The most characters that are shown of each kind of text.
+UNIT_LENGTH = 4000
+LABEL_LENGTH = 200
+_CONTEXT_LENGTH = 20_000
+
+
+class ShownUnit(NamedTuple):
+    example: str
+    paragraph: int
+    reference: str
+    labels: Row
+    extras: Row
+    """What the viewer draws beside the unit."""
+    marks_gaps: bool = True
+    """Whether a mark stands for the units before it that are not shown."""
+
+
+class Transcripts:
+    """The texts of some of a run's documents."""
+
+    def __init__(self, results: RunResults, documents: Sequence[str]) -> None:
+        rows = results.view("transcripts", "document IN (SELECT unnest(?))", list(documents))
+        self._texts = {row["document"]: row["text"] for row in rows}
+        boundaries = fetch(results.db, "FROM _boundaries WHERE run = ?", [results.run])
+        self._starts = {row["example"]: row["seen"] for row in boundaries}
+
+    def pieces(self, document: str, prompt: str | None, units: list[ShownUnit]) -> Iterator[Row]:
+        """Yield a document's units, which have `labels`, and between them the rest of its text."""
+        if document not in self._texts and prompt:
+            yield {"text": shorten(prompt, _CONTEXT_LENGTH)}
+        text = self._texts.get(document) or ""
+        cursor = 0
+        next_paragraph = 0
+        for unit in units:
+            start = text.find(unit.reference, max(cursor, self._starts.get(unit.example, 0)))
+            if text and start >= 0:
+                yield from _context(text[cursor:start])
+                cursor = start + len(unit.reference)
+            elif unit.paragraph > next_paragraph and unit.marks_gaps:
+                yield {"text": "[\u2026]"}
+            next_paragraph = unit.paragraph + 1
+            labels = {name: _label(value) for name, value in unit.labels.items() if value is not None}
+            yield {
+                "id": shorten(unit.example, LABEL_LENGTH),
+                "text": shorten(unit.reference, UNIT_LENGTH),
+                "labels": labels,
+                **unit.extras,
+            }
+        yield from _context(text[cursor:])
+
+
+def _context(text: str) -> Iterator[Row]:
+    if text.strip():
+        yield {"text": shorten(text.strip(), _CONTEXT_LENGTH)}
+
+
+def _label(value: Any) -> str:
+    return shorten(f"{value:g}" if isinstance(value, float) else str(value), LABEL_LENGTH)
+
+
+def shorten(text: str, length: int) -> str:
+    """Cut the middle out of a text that is longer than `length`, and say so."""
+    excess = len(text) - length
+    if excess > 0:
+        half = length // 2
+        text = f"{text[:half]} [\u2026 {excess:,} characters are left out \u2026] {text[-half:]}"
+    return printable(text)
+
+
+def rounded(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.4g}")
