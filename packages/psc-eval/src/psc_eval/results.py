@@ -14,7 +14,7 @@ from psc_core.kit import printable, unknown
 from psc_eval.database.queries import Parameters
 from psc_eval.findings.runs import find_runs
 from psc_eval.report.chapters.chapter import Chapter
-from psc_eval.report.contents import chapters_of
+from psc_eval.report.contents import chapters_of, featuring
 from psc_eval.report.environment import render
 from psc_eval.report.tables import Table
 from psc_eval.sql import query
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import pandas
 
     from psc_eval.report.figures.figure import ReportFigure
+    from psc_eval.report.figures.picture import ResponsePicture
 
 _Named = TypeVar("_Named", "ReportFigure", Table)
 
@@ -54,6 +55,16 @@ class Results:
         from psc_eval.report.figures.by_chapter import figures_of
 
         return _find("figure", name, chain.from_iterable(map(figures_of, self._chapters())))
+
+    def picture(self, document: str | None = None) -> "ResponsePicture":
+        """Return one response beside its outcomes' probabilities, as a figure that has `save`.
+
+        By default it is the response in which a unit had the clearest effect.
+        """
+        from psc_eval.report.figures.picture import response_picture
+
+        chapters = chapters_of(find_runs(self.db, self.run), document)
+        return response_picture(featuring(chapters, document))
 
     def table(self, name: str | None = None) -> Table:
         """Return a table of the report, by default its first. It has `latex` and `markdown`."""

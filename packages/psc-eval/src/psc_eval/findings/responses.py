@@ -140,6 +140,9 @@ class Responses:
         rows = fetch(self.results.db, _TELLING, {"run": self.results.run} | limits)
         return rows[0]["document"] if rows else None
 
+    def has_curve(self, document: str) -> bool:
+        return bool(self._fetch(_COMMITMENTS, [document]))
+
     def load(self, documents: Sequence[str]) -> list[Response]:
         """Return some of the responses, in the order given."""
         probabilities = self._by_example(_CURVES, documents)
@@ -191,7 +194,7 @@ class Responses:
         return None
 
 
-def no_such_response(document: str, responses: Sequence[Responses]) -> PscError:
+def no_such_response(document: str | None, responses: Sequence[Responses]) -> PscError:
     """Return the error for a document that none of these runs has outcome curves of."""
     known = [of_run.telling for of_run in responses if of_run.telling]
     if not known:

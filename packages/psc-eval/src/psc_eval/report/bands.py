@@ -1,6 +1,5 @@
 """How outcomes become coloured bands. The page's viewer and the paper's figure both draw these."""
 
-from collections import Counter
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -80,15 +79,15 @@ class Palette:
         return self._names.get(outcome, outcome)
 
     def bands(self, response: Response) -> "Bands":
-        peaks: Counter[str] = Counter()
+        peaks: dict[str, float] = {}
         for boundary in response.boundaries:
-            peaks |= {outcome: at.value for outcome, at in boundary.probabilities.items()}
+            for outcome, probability in boundary.probabilities.items():
+                peaks[outcome] = max(peaks.get(outcome, 0), probability.value)
         leading = list(dict.fromkeys(_leading(at) for at in response.boundaries if at.probabilities))
-        rivals = [outcome for outcome, _ in peaks.most_common() if outcome not in leading]
-        is_common = {outcome: peaks[outcome] >= _RARE for outcome in rivals}
+        rivals = sorted(peaks.keys() - leading, key=lambda outcome: (-peaks[outcome], outcome))
         colors = self._shared_colors
         if not colors:
-            common = [outcome for outcome in rivals if is_common[outcome]]
+            common = [outcome for outcome in rivals if peaks[outcome] >= _RARE]
             answers = [outcome for outcome in leading + common if outcome not in _FIXED_BANDS]
             # The first colour always means the response's own answer, even where it gave none.
             skipped = 1 if leading and leading[0] in _FIXED_BANDS else 0
@@ -137,7 +136,10 @@ class Bands:
 
     def index_of(self, outcome: str) -> int:
         """Return the index of the band that holds an outcome, or -1 if it is drawn in none."""
-        return self._indices.get(outcome, self._indices.get(None, -1))
+        if outcome in self._indices:
+            return self._indices[outcome]
+        is_folded = any(outcome in boundary.probabilities for boundary in self.response.boundaries)
+        return self._indices[None] if is_folded else -1
 
     @property
     def forecast_of(self) -> str | None:

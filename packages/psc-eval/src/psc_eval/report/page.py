@@ -12,7 +12,7 @@ from psc_eval.findings.runs import find_runs
 from psc_eval.report import recipe
 from psc_eval.report.chapters.chapter import Chapter
 from psc_eval.report.contents import chapters_of
-from psc_eval.report.environment import render
+from psc_eval.report.environment import as_json, render
 from psc_eval.settings import WriteReport
 
 _TRANSCRIPT_BYTES = 2_800_000
@@ -57,12 +57,13 @@ def write_page(settings: WriteReport) -> None:
         raise PscError(f"Cannot write {output}: the name must end in .html.")
     runs = find_runs(db, settings.run)
     with kept_open(db):
-        chapters = chapters_of(runs)
+        chapters = chapters_of(runs, settings.document)
         commands = recipe.commands(db, runs)
     figure_files = _Downloads(Path(settings.figures) if settings.figures else None)
     table_files = _Downloads(Path(settings.tables) if settings.tables else None)
     contents = []
-    for chapter in chapters:
+    bytes_left = _TRANSCRIPT_BYTES
+    for place, chapter in enumerate(chapters):
         with kept_open(db):
             content: Row = {
                 "subtitle": chapter.subtitle,
@@ -72,7 +73,10 @@ def write_page(settings: WriteReport) -> None:
                 "tables": _tables(chapter, table_files),
             }
         content["figures"] = _figures(db, chapter, figure_files)
-        content["transcripts"] = chapter.transcripts(_TRANSCRIPT_BYTES // len(chapters))
+        # What one chapter does not use is left to the later ones.
+        with kept_open(db):
+            content["transcripts"] = chapter.transcripts(bytes_left // (len(chapters) - place))
+        bytes_left = max(bytes_left - len(as_json(content["transcripts"]).encode()), 0)
         contents.append(content)
     page = render(
         "page.html",
@@ -94,7 +98,7 @@ def _figures(db: Path, chapter: Chapter, files: _Downloads) -> list[Row]:
     for figure in figures:
         contents = {form: figure.render(form) for form in forms}
         download = files.add(f"{chapter.file_prefix}-{figure.name}", contents)
-        entries.append({"caption": figure.caption, **download})
+        entries.append({"caption": figure.caption, "is_wide": figure.is_wide, **download})
     return entries
 
 

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from psc_eval.report.chapters.chapter import Chapter
 from psc_eval.report.chapters.decoders import DecodersChapter
 from psc_eval.report.chapters.forecast import ForecastChapter
+from psc_eval.report.chapters.futures import FuturesChapter
 from psc_eval.report.chapters.probe import ProbeChapter
 from psc_eval.report.chapters.runs import RunsChapter
 from psc_eval.report.figures.curves import curve_figures
 from psc_eval.report.figures.decoders import decoder_figures
 from psc_eval.report.figures.figure import ReportFigure, styled
 from psc_eval.report.figures.forecasts import forecast_figures
+from psc_eval.report.figures.futures import futures_figures
 from psc_eval.report.figures.runs import run_figures
 
 
@@ -31,6 +33,8 @@ def _draw(chapter: Chapter) -> Iterator[ReportFigure]:
             yield from decoder_figures(chapter.findings)
         case ForecastChapter():
             yield from forecast_figures(chapter.findings, chapter.subject)
+        case FuturesChapter():
+            yield from futures_figures(chapter)
         case ProbeChapter():
             yield from curve_figures(chapter.results)
         case RunsChapter():

@@ -24,6 +24,8 @@ from psc_eval.report.csv_export import as_csv
 
 COLUMN_WIDTH = 3.3
 """In inches. Journals' columns are from 3.25 to 3.5 wide."""
+PAGE_WIDTH = 6.75
+"""That of a figure across both columns."""
 FORMS = ("pdf", "svg", "png", "csv")
 _STYLE = {
     "font.size": 8,
@@ -88,6 +90,10 @@ class ReportFigure:
     data: Sequence[Row]
     """The numbers that are drawn."""
 
+    @property
+    def is_wide(self) -> bool:
+        return self.figure.get_figwidth() > COLUMN_WIDTH
+
     def render(self, form: str) -> bytes:
         if form == "csv":
             names = list(dict.fromkeys(name for row in self.data for name in row))
@@ -113,9 +119,12 @@ class ReportFigure:
     def _repr_html_(self) -> str:
         image = b64encode(self.render("svg")).decode()
         caption = escape(self.caption)
+        width = 60 if self.is_wide else 30
+        # The classes keep Jupyter from reading dollar signs as mathematics.
         return (
-            f'<figure style="max-width: 30em; margin: 0"><img alt="{caption}" width="100%" '
-            f'src="data:image/svg+xml;base64,{image}"><figcaption>{caption}</figcaption></figure>'
+            f'<figure class="tex2jax_ignore mathjax_ignore" style="max-width: {width}em; margin: 0">'
+            f'<img alt="{caption}" width="100%" src="data:image/svg+xml;base64,{image}">'
+            f"<figcaption>{caption}</figcaption></figure>"
         )
 
 
