@@ -158,7 +158,9 @@ class Responses:
             for row in rows:
                 example = row["example"]
                 forecast = self._forecast_at(row["actual"], forecasts[example])
-                boundaries.append(_boundary(row, probabilities[example], effects[example], forecast))
+                boundaries.append(
+                    _boundary(row, probabilities[example], effects[example], forecast)
+                )
             commitment = commitments.get(document, {})
             responses[document] = Response(
                 document=document,
@@ -208,7 +210,9 @@ def no_such_response(document: str | None, responses: Sequence[Responses]) -> Ps
     )
 
 
-def _boundary(row: Row, curve: list[Row], effects: list[Row], forecast: Forecast | None) -> Boundary:
+def _boundary(
+    row: Row, curve: list[Row], effects: list[Row], forecast: Forecast | None
+) -> Boundary:
     labels = {name: value for name, value in row.items() if name not in BOUNDARIES_SCHEMA.names}
     return Boundary(
         example=row["example"],

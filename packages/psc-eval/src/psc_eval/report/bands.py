@@ -83,7 +83,9 @@ class Palette:
         for boundary in response.boundaries:
             for outcome, probability in boundary.probabilities.items():
                 peaks[outcome] = max(peaks.get(outcome, 0), probability.value)
-        leading = list(dict.fromkeys(_leading(at) for at in response.boundaries if at.probabilities))
+        leading = list(
+            dict.fromkeys(_leading(at) for at in response.boundaries if at.probabilities)
+        )
         rivals = sorted(peaks.keys() - leading, key=lambda outcome: (-peaks[outcome], outcome))
         colors = self._shared_colors
         if not colors:

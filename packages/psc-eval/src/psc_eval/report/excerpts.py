@@ -49,7 +49,9 @@ class Transcripts:
             elif unit.paragraph > next_paragraph and unit.marks_gaps:
                 yield {"text": "[\u2026]"}
             next_paragraph = unit.paragraph + 1
-            labels = {name: _label(value) for name, value in unit.labels.items() if value is not None}
+            labels = {
+                name: _label(value) for name, value in unit.labels.items() if value is not None
+            }
             yield {
                 "id": shorten(unit.example, LABEL_LENGTH),
                 "text": shorten(unit.reference, UNIT_LENGTH),
@@ -75,6 +77,12 @@ def shorten(text: str, length: int) -> str:
         half = length // 2
         text = f"{text[:half]} [\u2026 {excess:,} characters are left out \u2026] {text[-half:]}"
     return printable(text)
+
+
+def one_line(text: str, most: int) -> str:
+    """Return a text on one line, cut to `most` characters."""
+    text = printable(" ".join(text.split()))
+    return text if len(text) <= most else f"{text[: most - 1]}\u2026"
 
 
 def rounded(value: float | None) -> float | None:

@@ -101,7 +101,9 @@ class FuturesViewer:
                 labels = labels | {"outcome": self._name(boundary.actual)}
             if index == response.commitment:
                 extras["commits"] = True
-            unit = ShownUnit(boundary.example, boundary.paragraph, boundary.reference, labels, extras)
+            unit = ShownUnit(
+                boundary.example, boundary.paragraph, boundary.reference, labels, extras
+            )
             units.append(unit)
         effects = [effect for at in response.boundaries for effect in at.main_effects]
         return {
@@ -120,16 +122,23 @@ class FuturesViewer:
     def _name(self, outcome: str) -> str:
         return shorten(self._palette.name(outcome), LABEL_LENGTH)
 
-    def _numbers_at(self, boundary: Boundary, stack: Stack, sample: RolloutSample, bands: Bands) -> Row:
+    def _numbers_at(
+        self, boundary: Boundary, stack: Stack, sample: RolloutSample, bands: Bands
+    ) -> Row:
         numbers: Row = {
-            "stack": {"order": stack.order, "top": _level(stack.top), "bottom": _level(stack.bottom)},
+            "stack": {
+                "order": stack.order,
+                "top": _level(stack.top),
+                "bottom": _level(stack.bottom),
+            },
             "outcomes": self._outcome_rows(boundary, sample.tallies[boundary.example], bands),
         }
         if boundary.settles:
             numbers["settles"] = True
         if boundary.main_effects:
             numbers["effects"] = [
-                asdict(effect) | {"outcome": self._name(effect.outcome), "band": bands.index_of(effect.outcome)}
+                asdict(effect)
+                | {"outcome": self._name(effect.outcome), "band": bands.index_of(effect.outcome)}
                 for effect in boundary.main_effects[:_EFFECTS_LISTED]
             ]
         if boundary.forecast:
@@ -152,7 +161,12 @@ class FuturesViewer:
         outcomes = list(dict.fromkeys([*with_bands, *drawn]))
         rows = []
         for outcome in outcomes[:_OUTCOMES_LISTED]:
-            row: list = [self._name(outcome), bands.index_of(outcome), plain[outcome], perturbed[outcome]]
+            row: list = [
+                self._name(outcome),
+                bands.index_of(outcome),
+                plain[outcome],
+                perturbed[outcome],
+            ]
             if outcome in boundary.probabilities:
                 probability = boundary.probabilities[outcome]
                 row += map(_rounded, (probability.value, probability.low, probability.high))

@@ -212,7 +212,9 @@ def _documents(results: RunResults, units: list[_Unit], budget: int, in_text: bo
         of_document = list(group)
         shown_before = shown
         pieces = []
-        for piece in transcripts.pieces(name, of_document[0].prompt, list(map(_shown, of_document))):
+        for piece in transcripts.pieces(
+            name, of_document[0].prompt, list(map(_shown, of_document))
+        ):
             least_bytes = _GUESS_BYTES * len(piece.get("guesses", ()))
             budget -= max(len(as_json(piece).encode()), least_bytes)
             if budget < 0 and shown:
@@ -226,7 +228,12 @@ def _documents(results: RunResults, units: list[_Unit], budget: int, in_text: bo
             )
         if budget < 0:
             break
-    return {"template": "guess_viewer.html", "documents": documents, "shown": shown, "noun": results.noun}
+    return {
+        "template": "guess_viewer.html",
+        "documents": documents,
+        "shown": shown,
+        "noun": results.noun,
+    }
 
 
 def _shown(unit: _Unit) -> ShownUnit:

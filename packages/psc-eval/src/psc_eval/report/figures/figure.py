@@ -19,8 +19,9 @@ from matplotlib.ticker import MaxNLocator
 
 from psc_core import PscError
 from psc_core.internal import Row
-from psc_core.kit import atomic, printable
+from psc_core.kit import atomic
 from psc_eval.report.csv_export import as_csv
+from psc_eval.report.excerpts import one_line
 
 COLUMN_WIDTH = 3.3
 """In inches. Journals' columns are from 3.25 to 3.5 wide."""
@@ -141,8 +142,7 @@ def columns(rows: Sequence[Row], *names: str) -> list[np.ndarray]:
 
 def label(name: str, most: int = 28) -> str:
     """Return a name on one line, cut to `most` characters."""
-    name = printable(" ".join(name.split()))
-    return name if len(name) <= most else f"{name[: most - 1]}\u2026"
+    return one_line(name, most)
 
 
 class Dot(NamedTuple):

@@ -24,7 +24,13 @@ def futures_figures(chapter: FuturesChapter) -> Iterator[ReportFigure]:
 def _commitment_figure(chapter: FuturesChapter) -> ReportFigure:
     estimates = chapter.findings.committed_by
     rows = [
-        {"progress": at.x, "committed": at.value, "ci_low": at.ci_low, "ci_high": at.ci_high, "n": at.n}
+        {
+            "progress": at.x,
+            "committed": at.value,
+            "ci_low": at.ci_low,
+            "ci_high": at.ci_high,
+            "n": at.n,
+        }
         for at in estimates
     ]
     progress, share, low, high = columns(rows, "progress", "committed", "ci_low", "ci_high")

@@ -67,7 +67,12 @@ class ResponseDrawing:
         self._page = self.figure.add_axes((0, 0, 1, 1), xlim=(0, PAGE_WIDTH))
         self._page.set_ylim(body + footer, -header)
         self._page.set_axis_off()
-        place = (_BANDS_LEFT / PAGE_WIDTH, footer / height, _BANDS_WIDTH / PAGE_WIDTH, body / height)
+        place = (
+            _BANDS_LEFT / PAGE_WIDTH,
+            footer / height,
+            _BANDS_WIDTH / PAGE_WIDTH,
+            body / height,
+        )
         self._axes = self.figure.add_axes(place, xlim=(0, 1), ylim=(body, 0))
 
         self._draw_header(prompt)
@@ -249,7 +254,12 @@ def _span(stack: Stack, band: int) -> tuple[float, float]:
 
 def _fill(band: Band, outline: str = "none") -> dict[str, Any]:
     if band.hatched:
-        return {"facecolor": band.color, "edgecolor": "#7a7a7a", "linewidth": 0.3, "hatch": "//////"}
+        return {
+            "facecolor": band.color,
+            "edgecolor": "#7a7a7a",
+            "linewidth": 0.3,
+            "hatch": "//////",
+        }
     return {"facecolor": band.color, "edgecolor": outline, "linewidth": 0.3}
 
 
