@@ -1,12 +1,10 @@
 """The report, in a real browser."""
 
 import json
-import os
-import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from psc_capture import capture
 from psc_core import Store, decode
@@ -14,47 +12,11 @@ from psc_eval import evaluate, write_report
 from psc_eval.scorers.rubric import AXES
 from psc_maps import forecast
 from support.chat_server import chat_server
+from support.hostile import HOSTILE
 from support.labelled import labelled_store
 from support.tables import write_jsonl
 
 pytestmark = pytest.mark.figures
-HOSTILE = (
-    "</script></td><script>document.title='run'</script><!--<script>"
-    "<img src=x onerror=\"document.title='run'\"> $x^$ `"
-)
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    names = os.environ.get("PSC_TEST_BROWSER"), *map(shutil.which, ("chromium", "google-chrome"))
-    if not (path := next(filter(None, names), None)):
-        pytest.skip("no chromium on PATH, and PSC_TEST_BROWSER is not set")
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=QUIET)
-
-
-@pytest.fixture
-def opened(browser):
-    """Opens a report offline. It may fetch nothing, and raise nothing."""
-    page, fetched, errors = browser.new_page(offline=True), [], []
-    page.on("request", lambda request: fetched.append(request.url))
-    page.on("pageerror", lambda error: errors.append(error))
-
-    def open_report(path):
-        page.goto(Path(path).resolve().as_uri())
-        assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 100)")
-        return page
-
-    yield open_report
-    assert (page.title(), errors) == ("psc report", [])
-    assert len({url.partition("#")[0] for url in fetched if not url.startswith("data:")}) == 1
-    page.close()
 
 
 @pytest.fixture(scope="module")

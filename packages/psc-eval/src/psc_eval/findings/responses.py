@@ -1,4 +1,4 @@
-"""Single responses, with all that the rollouts and a forecast say about each of their boundaries."""
+"""Single responses, with what the rollouts and a forecast say about each boundary."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from itertools import accumulate
 
-from psc_core.internal import UNFINISHED
+from psc_core.internal import NO_ANSWER, UNFINISHED
 from psc_eval.database.queries import fetch
 from psc_eval.findings.responses import Boundary, Response
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report.wording import listed
 
-_NO_ANSWER = "no answer"
 _COLORS = ("#56b4e9", "#e69f00", "#009e73", "#f0e442", "#cc79a7", "#d55e00")
 """Okabe and Ito's colours for colour-blind readers, on all of which a black line shows."""
 _SPARE_COLOR = "#0072b2"
@@ -38,7 +37,7 @@ class Band:
 
 _OTHER = Band("other", "#d9d9d9")
 _FIXED_BANDS = {
-    _NO_ANSWER: Band(_NO_ANSWER, "#999999", _NO_ANSWER),
+    NO_ANSWER: Band(NO_ANSWER, "#999999", NO_ANSWER),
     UNFINISHED: Band(UNFINISHED, "#ffffff", UNFINISHED, hatched=True),
 }
 

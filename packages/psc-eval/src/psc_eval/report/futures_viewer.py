@@ -221,7 +221,7 @@ def _why_uncommitted(response: Response) -> str:
         return ""
     if not response.has_curves or response.boundaries[0].actual is None:
         return "Without rollouts and the response's own outcome, there is no commitment point."
-    return f"There is no commitment point: at no boundary does its outcome stay at {COMMITTED} or above."
+    return f"It never commits: at its last boundary, its outcome is still below {COMMITTED}."
 
 
 def _cut(document: Row, budget: int) -> Row:

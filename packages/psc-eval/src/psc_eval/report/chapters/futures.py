@@ -83,8 +83,8 @@ class FuturesChapter(Chapter):
             for row in fetch(self.results.db, _LARGEST_EFFECTS, [self.results.run])
         ]
         remark = (
-            f"The change that a {noun} made to the probability of its response's own outcome. Those "
-            f"that settle it outright are left out. {INTERVALS} The largest of many effects "
+            f"The change that a {noun} made to the probability of its response's own outcome. "
+            f"Those that settle it outright are left out. {INTERVALS} The largest of many effects "
             "tend to be overestimated."
         )
         columns = ["response", noun, "outcome", "effect"]

@@ -126,9 +126,9 @@ def next_units(findings: FuturesFindings) -> str:
     if mean["units"] is None:
         return "This run has no plain rollouts."
     return (
-        f"On average a boundary has {mean['rollouts']:.1f} rollouts, which hold {mean['units']:.1f} "
-        f"different {results.noun}s. The report shows them beside the true one, and "
-        "`psc eval --futures` scores a decoder's guesses against them."
+        f"On average a boundary has {mean['rollouts']:.1f} rollouts, which hold "
+        f"{mean['units']:.1f} different {results.noun}s. The report shows them beside the true "
+        "one, and `psc eval --futures` scores a decoder's guesses against them."
     )
 
 

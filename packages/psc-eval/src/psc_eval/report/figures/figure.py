@@ -123,7 +123,8 @@ class ReportFigure:
         width = 60 if self.is_wide else 30
         # The classes keep Jupyter from reading dollar signs as mathematics.
         return (
-            f'<figure class="tex2jax_ignore mathjax_ignore" style="max-width: {width}em; margin: 0">'
+            '<figure class="tex2jax_ignore mathjax_ignore" '
+            f'style="max-width: {width}em; margin: 0">'
             f'<img alt="{caption}" width="100%" src="data:image/svg+xml;base64,{image}">'
             f"<figcaption>{caption}</figcaption></figure>"
         )

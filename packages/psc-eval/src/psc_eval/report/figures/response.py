@@ -154,7 +154,7 @@ class ResponseDrawing:
         self._write(left, row.middle + 0.075, interval, size=7, color=_QUIET)
 
     def _draw_bands(self) -> None:
-        """Draw each stretch of bands that keeps its order as whole shapes, so that no seams show."""
+        """Draw the rows that share an order of bands as whole shapes, so that no seams show."""
         drawn = [pair for pair in zip(self._rows, self._stacks, strict=True) if pair[1]]
         for order, group in groupby(drawn, lambda pair: _present(pair[1]).order):
             run = [(row, _present(stack)) for row, stack in group]
