@@ -28,13 +28,14 @@ _DOCUMENTS = """
     GROUP BY document ORDER BY md5(document)"""
 _TELLING = """
     WITH effects AS (
-        SELECT example, outcome AS actual, ci_low FROM unit_effects WHERE run = $run
+        SELECT example, max(ci_low) AS ci_low FROM unit_effects JOIN _futures USING (run, example)
+        WHERE run = $run AND outcome = coalesce(actual, outcome) GROUP BY example
     )
-    SELECT document FROM _futures LEFT JOIN effects USING (example, actual)
+    SELECT document FROM _futures LEFT JOIN effects USING (example)
     WHERE run = $run AND document IN (SELECT document FROM commitments WHERE run = $run)
     GROUP BY document
     ORDER BY count(*) FILTER (actual = $unfinished) > 0, count(*) NOT BETWEEN $fewest AND $most,
-        max(ci_low) FILTER (NOT settles) DESC NULLS LAST, document
+        max(ci_low) FILTER (settles IS NOT true) DESC NULLS LAST, document
     LIMIT 1"""
 
 

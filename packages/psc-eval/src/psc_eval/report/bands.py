@@ -71,7 +71,9 @@ class Palette:
     """
 
     def __init__(self, results: RunResults, outcome: str) -> None:
-        self._names = _TRUTH_VALUES.get(outcome.partition(":")[0], {})
+        kind = outcome.partition(":")[0]
+        self.noun = "final answer" if kind == "answer" else "outcome"
+        self._names = _TRUTH_VALUES.get(kind, {})
         self._shared_colors = _shared_colors(results)
 
     def name(self, outcome: str) -> str:
@@ -82,9 +84,7 @@ class Palette:
         for boundary in response.boundaries:
             for outcome, probability in boundary.probabilities.items():
                 peaks[outcome] = max(peaks.get(outcome, 0), probability.value)
-        leading = list(
-            dict.fromkeys(_leading(at) for at in response.boundaries if at.probabilities)
-        )
+        leading = list(dict.fromkeys(_first_outcomes(response)))
         rivals = sorted(peaks.keys() - leading, key=lambda outcome: (-peaks[outcome], outcome))
         colors = self._shared_colors
         if not colors:
@@ -119,11 +119,16 @@ def _shared_colors(results: RunResults) -> dict[str, str]:
     return dict(zip(sorted(common), _COLORS, strict=False))
 
 
-def _leading(boundary: Boundary) -> str:
-    """Return the outcome of the first band: the real one, or the likeliest if that is unknown."""
-    if boundary.actual is not None:
-        return boundary.actual
-    return next(iter(boundary.probabilities))
+def _first_outcomes(response: Response) -> list[str]:
+    """Return the outcome of the first band at each boundary, or nothing without curves.
+
+    It is the real outcome, or if that is unknown the likeliest at the response's end.
+    """
+    if not response.has_curves:
+        return []
+    last = [boundary for boundary in response.boundaries if boundary.probabilities][-1]
+    likeliest = next(iter(last.probabilities))
+    return [likeliest if at.actual is None else at.actual for at in response.boundaries]
 
 
 class Bands:
@@ -156,15 +161,14 @@ class Bands:
         return listed([f"\u201c{self.palette.name(outcome)}\u201d" for outcome in outcomes])
 
     def stacks(self) -> list[Stack | None]:
-        """Return the stack beside each unit. Without probabilities there is none."""
+        """Return the stack beside each unit. A response without curves has none."""
         boundaries = self.response.boundaries
+        if not self.response.has_curves:
+            return [None] * len(boundaries)
         following = [*boundaries[1:], None]
-        return [self._stack(*pair) for pair in zip(boundaries, following, strict=True)]
+        return list(map(self._stack, boundaries, following, _first_outcomes(self.response)))
 
-    def _stack(self, boundary: Boundary, following: Boundary | None) -> Stack | None:
-        if not boundary.probabilities:
-            return None
-        first = _leading(boundary)
+    def _stack(self, boundary: Boundary, following: Boundary | None, first: str) -> Stack:
         # A forecast of several outcomes together is to be read against the edge after them all.
         forecast = boundary.forecast.outcomes if boundary.forecast else []
         order = sorted(
@@ -174,7 +178,7 @@ class Bands:
         top = self._level(boundary, order, first)
         if boundary.settles:
             return Stack(order, top, Level([1.0] * len(order), 1.0, 1.0))
-        if following is None or not following.probabilities:
+        if following is None:
             return Stack(order, top, top)
         return Stack(order, top, self._level(following, order, first))
 

@@ -21,7 +21,7 @@ from psc_eval.statistics.outcome_curves import NEXT_UNIT
 _LARGEST_EFFECTS = """
     SELECT effects.document, reference, outcome, effect, ci_low, ci_high
     FROM unit_effects effects JOIN _futures USING (run, example)
-    WHERE run = ? AND significant AND outcome = actual AND NOT settles
+    WHERE run = ? AND significant AND outcome = actual AND settles IS NOT true
     ORDER BY abs(effect) DESC, example LIMIT 5"""
 _RETURNING = {"outcome_returns": "the outcome", "content_returns": "the content"}
 _PARTS = {"all": "at all boundaries", "open": "where the outcome was still open"}
@@ -76,7 +76,7 @@ class FuturesChapter(Chapter):
         rows: list[TableRow] = [
             [
                 one_line(row["document"], 16),
-                one_line(row["reference"], 44),
+                one_line(row["reference"] or "", 44),
                 one_line(self.palette.name(row["outcome"]), 14),
                 f"{row['effect']:+.2f} [{row['ci_low']:.2f}, {row['ci_high']:.2f}]",
             ]

@@ -3,7 +3,6 @@
 from psc_core.internal import COMMITTED
 from psc_eval.database.queries import fetch
 from psc_eval.findings.futures import FuturesFindings
-from psc_eval.report.verdicts import small_sample
 from psc_eval.report.wording import counted, sentences
 from psc_eval.statistics.estimate import FEW_GROUPS, Estimate
 from psc_eval.statistics.outcome_curves import NEXT_UNIT
@@ -48,7 +47,7 @@ def commitment(findings: FuturesFindings) -> str:
         left_out = counted(point.left_out, "response")
         parts.append(f"This leaves out {left_out} whose outcome is unfinished or unknown.")
     if point.groups < FEW_GROUPS:
-        parts.append(small_sample(f"This is a small sample, of {counted(point.groups, 'prompt')}"))
+        parts.append(f"This is a small sample, of {counted(point.groups, 'prompt')}.")
     return sentences(parts)
 
 

@@ -4,6 +4,7 @@ The figure is laid out by hand, in inches, so that each row of text is level wit
 """
 
 from itertools import groupby
+from math import ceil
 from typing import Any
 
 from matplotlib.artist import Artist
@@ -53,17 +54,19 @@ class ResponseDrawing:
         self._bands = bands
         self._response = bands.response
         self._noun = noun
-        self._stacks = bands.stacks()
         self._rows = unit_rows(self._response, _TEXT_WIDTH)
+        stacks = zip(self._rows, bands.stacks(), strict=True)
+        self._stacked_rows = [(row, stack) for row, stack in stacks if stack]
         prompt = wrap(self._response.prompt or "", _BANDS_LEFT - 0.35, most_lines=5)
         legend = self._legend_entries()
         header = max((len(prompt) + 1) * LINE_HEIGHT + 0.17, _LEAST_HEADER)
-        legend_lines = -(-len(legend) // _LEGEND_COLUMNS)
+        legend_lines = ceil(len(legend) / _LEGEND_COLUMNS)
         body = self._rows[-1].bottom
         footer = _ENDING_HEIGHT + legend_lines * _LEGEND_LINE + 0.1
         height = header + body + footer
 
-        self.figure = Figure(figsize=(PAGE_WIDTH, height), layout="none")
+        self.figure = Figure(figsize=(PAGE_WIDTH, height))
+        self.figure.set_layout_engine("none")  # Unlike `layout="none"`, this outlasts `savefig`.
         self._page = self.figure.add_axes((0, 0, 1, 1), xlim=(0, PAGE_WIDTH))
         self._page.set_ylim(body + footer, -header)
         self._page.set_axis_off()
@@ -82,10 +85,10 @@ class ResponseDrawing:
         self._draw_commitment()
         self._draw_ending()
         self.figure.legend(
-            list(legend.values()),
-            [name for _, name in legend],
+            [handle for _, handle in legend],
+            [name for name, _ in legend],
             loc="lower center",
-            ncols=-(-len(legend) // legend_lines),
+            ncols=ceil(len(legend) / legend_lines),
             fontsize=TEXT_SIZE,
             borderaxespad=0.1,
             handlelength=1.7,
@@ -101,11 +104,11 @@ class ResponseDrawing:
             above = -0.1 - (len(prompt) + 0.5) * LINE_HEIGHT
             self._write(_MARGIN, above, "Prompt", weight="bold")
         middle = _BANDS_LEFT + _BANDS_WIDTH / 2
-        title = "How the response ends if it is\nsampled again from this point"
+        title = f"Chance of each {self._bands.palette.noun}\nif the model restarts from here"
         self._write(middle, -0.23, title, ha="center", va="bottom", weight="bold")
         if any(boundary.main_effects for boundary in self._response.boundaries):
             title = f"Effect of the\n{label(self._noun, 14)}"
-            self._write(_EFFECTS_LEFT + 0.12, -0.23, title, va="bottom", weight="bold")
+            self._write(_EFFECTS_LEFT, -0.23, title, va="bottom", weight="bold")
         axes = self._axes
         axes.set_yticks([])
         axes.xaxis.tick_top()
@@ -135,7 +138,12 @@ class ResponseDrawing:
         self._page.hlines(row.top, _MARGIN, _BANDS_LEFT, _RULE, linewidth=0.5)
         number = str(boundary.paragraph + 1)
         self._write(_TEXT_LEFT - 0.07, row.middle, number, ha="right", color=_QUIET, size=6.5)
-        self._write(_TEXT_LEFT, row.middle, "\n".join(row.lines or ()))
+        if row.lines:
+            self._write(_TEXT_LEFT, row.middle, "\n".join(row.lines))
+        else:
+            self._write(
+                _TEXT_LEFT, row.middle, "no text was recorded", color=_QUIET, style="italic"
+            )
         if boundary.main_effects:
             self._highlight(row)
             self._draw_effect(boundary.main_effects[0], row)
@@ -155,34 +163,40 @@ class ResponseDrawing:
 
     def _draw_bands(self) -> None:
         """Draw the rows that share an order of bands as whole shapes, so that no seams show."""
-        drawn = [pair for pair in zip(self._rows, self._stacks, strict=True) if pair[1]]
-        for order, group in groupby(drawn, lambda pair: _present(pair[1]).order):
-            run = [(row, _present(stack)) for row, stack in group]
+        for order, group in groupby(self._stacked_rows, lambda pair: pair[1].order):
+            run = list(group)
             heights = [height for row, _ in run for height in (row.top, row.bottom)]
             levels = [level for _, stack in run for level in (stack.top, stack.bottom)]
             for place in reversed(range(len(order))):
                 edges = [level.edges[place] for level in levels]
                 self._axes.fill_betweenx(heights, 0, edges, **_fill(self._bands.all[order[place]]))
-            lows = [level.low for level in levels]
-            highs = [level.high for level in levels]
-            self._axes.fill_betweenx(heights, lows, highs, color="white", alpha=0.35, linewidth=0)
             for row, stack in run:
                 if row.lines is not None:
                     self._draw_interval(row, stack)
+            self._shade_intervals(run)
         self._name_bands()
 
     def _draw_interval(self, row: UnitRow, stack: Stack) -> None:
         ends = [stack.top.low, stack.top.high]
         style = {"color": _INK, "linewidth": 0.8, "marker": "|", "markeredgewidth": 0.8}
         self._axes.plot(ends, [row.top] * 2, clip_on=False, zorder=4, **style)
+        self._axes.plot(stack.top.edges[0], row.top, ".", color=_INK, clip_on=False, zorder=4)
+
+    def _shade_intervals(self, run: list[tuple[UnitRow, Stack]]) -> None:
+        """Shade the intervals of the rows that are too thin for error bars."""
+        heights = [height for row, _ in run for height in (row.top, row.bottom)]
+        lows = [level.low for _, stack in run for level in (stack.top, stack.bottom)]
+        highs = [level.high for _, stack in run for level in (stack.top, stack.bottom)]
+        is_thin = [row.lines is None for row, _ in run for _ in range(2)]
+        self._axes.fill_betweenx(heights, lows, highs, is_thin, color=_INK, alpha=0.2, linewidth=0)
 
     def _name_bands(self) -> None:
         """Write each band's name into the row in which it has most room, if that is enough."""
         for index, band in enumerate(self._bands.all):
             spans = [
                 (*_span(stack, index), row.middle)
-                for row, stack in zip(self._rows, self._stacks, strict=True)
-                if stack and row.lines is not None
+                for row, stack in self._stacked_rows
+                if row.lines is not None
             ]
             if not spans or band.hatched:
                 continue
@@ -217,31 +231,24 @@ class ResponseDrawing:
         box = {"boxstyle": "round,pad=0.2,rounding_size=0.5", "color": _INK}
         style = {"ha": "right", "color": "white", "weight": "bold", "size": 6, "bbox": box}
         self._write(_BANDS_LEFT - 0.1, top, " committed from here ", **style)
-        self._axes.axhline(top, color=_INK, linewidth=1.3, zorder=3)
 
     def _draw_ending(self) -> None:
         last, bottom = self._response.boundaries[-1], self._rows[-1].bottom
         self._page.hlines(bottom, _MARGIN, _BANDS_LEFT, _RULE, linewidth=0.5)
         if last.actual is not None:
             outcome = label(self._bands.palette.name(last.actual), 22)
-            text = f"This response: {outcome}"
+            text = f"Real outcome: {outcome}"
             self._write(_BANDS_LEFT + _BANDS_WIDTH / 2, bottom + 0.11, text, ha="center")
 
-    def _legend_entries(self) -> dict[tuple[int, str], Artist]:
-        """Return the legend's handles by their place and name, since two names may be alike."""
+    def _legend_entries(self) -> list[tuple[str, Artist]]:
         entries: list[tuple[str, Artist]] = [
             (label(band.name, 16), Patch(**_fill(band, _QUIET))) for band in self._bands.all
         ]
-        interval = Line2D([], [], color=_INK, linewidth=0.8)
+        interval = Line2D([], [], color=_INK, linewidth=0.8, marker=".")
         entries.append(("95% interval", interval))
         if self._bands.forecast_of:
             entries.append(("forecast from activations", Line2D([], [], **_FORECAST | _DIAMOND)))
-        return {(place, name): handle for place, (name, handle) in enumerate(entries)}
-
-
-def _present(stack: Stack | None) -> Stack:
-    assert stack is not None
-    return stack
+        return entries
 
 
 def _span(stack: Stack, band: int) -> tuple[float, float]:

@@ -24,10 +24,9 @@ function drawOutcome(band, name = band.name) {
   return element("span", "outcome", band ? painted("swatch", band) : "", name);
 }
 
-/** Cuts a node down to the area between two edges, each given at the cell's top and bottom. */
-function clipped(node, [leftTop, leftBottom], [rightTop, rightBottom]) {
-  const corners = [`${percent(leftTop)} 0`, `${percent(rightTop)} 0`, `${percent(rightBottom)} 100%`, `${percent(leftBottom)} 100%`];
-  node.style.clipPath = `polygon(${corners.join(", ")})`;
+/** Cuts off what lies to the right of an edge, which is given at the cell's top and bottom. */
+function clipped(node, top, bottom) {
+  node.style.clipPath = `polygon(0 -1px, ${percent(top)} -1px, ${percent(bottom)} 100%, 0 100%)`;
   return node;
 }
 
@@ -42,10 +41,9 @@ function placed(className, left, right = left) {
 function drawBands(unit, bands, reader) {
   const { order, top, bottom } = unit.stack;
   // Each band starts at the left, and the earlier ones cover it, so that no seams show.
-  const layers = order.map((band, place) => clipped(painted("band", bands[band]), [0, 0], [top.edges[place], bottom.edges[place]]));
+  const layers = order.map((band, place) => clipped(painted("band", bands[band]), top.edges[place], bottom.edges[place]));
   layers.reverse();
-  layers.push(clipped(element("i", "band ribbon"), [top.low, bottom.low], [top.high, bottom.high]));
-  layers.push(placed("threshold", COMMITTED), placed("interval", top.low, top.high));
+  layers.push(placed("threshold", COMMITTED), placed("interval", top.low, top.high), placed("estimate", top.edges[0]));
   const forecast = unit.forecasts?.[reader];
   if (forecast != null) {
     const next = unit.next?.forecasts?.[reader];

@@ -49,6 +49,7 @@ class FuturesViewer extends Viewer {
 
   drawUnit(unit) {
     const truth = this.drawTruth(unit);
+    if (!unit.text) truth.firstChild.append(element("small", "", `${unit.id} (no text was recorded)`));
     const button = this.hasCurves ? this.bandsButton(unit) : element("button", "opener", `See ${count(unit.plain, "rollout")}`);
     button.type = "button";
     button.ariaExpanded = "false";
