@@ -105,7 +105,7 @@ def test_by_default_it_draws_until_the_curve_is_precise(throws, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "first, then",
+    ("first", "then"),
     [
         ({"samples": 2, "limit": 2}, {"samples": 5, "limit": 4}),
         ({"samples": 3, "split": "test"}, {"samples": 3}),
@@ -188,7 +188,7 @@ def test_a_dry_run_says_the_cost_and_writes_nothing(psc, throws, script, tmp_pat
 
 
 @pytest.mark.parametrize(
-    "other, named",
+    ("other", "named"),
     [
         ({"outcome": "next"}, "outcome was correct:gold, now next"),
         ({"seed": 1}, "seed was 0, now 1"),
@@ -216,7 +216,7 @@ def test_another_store_and_a_foreign_folder_are_refused(throws, store, tmp_path)
 
 
 @pytest.mark.parametrize(
-    "settings, message",
+    ("settings", "message"),
     [
         ({"outcome": "remaining"}, "is a number"),
         ({"outcome": "correct:silver"}, "silver"),
@@ -324,12 +324,12 @@ def test_perturbing_can_be_added_to_a_finished_folder(throws, encoder, tmp_path,
     resample(throws, tmp_path / "whole", **settings)
     for name in ("rollouts", "returns"):
         assert rows(tmp_path / "added", name) == rows(tmp_path / "whole", name)
-    with pytest.raises(PscError, match="same_meaning was 0.8, now 0.5"):
+    with pytest.raises(PscError, match=r"same_meaning was 0\.8, now 0\.5"):
         resample(throws, tmp_path / "added", same_meaning=0.5, **settings)
 
 
 @pytest.mark.parametrize(
-    "first, second, agree",
+    ("first", "second", "agree"),
     [
         ("So x = 42.", "So x = 43.", False),
         ("It is -3.", "It is 3.", False),

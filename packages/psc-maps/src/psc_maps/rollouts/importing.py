@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from psc_core import Example, Generation, PscError, Subject, internal, kit
+from psc_maps.outcomes.grading.final_answer import final_answer
 from psc_maps.outcomes.named import find_outcome
 from psc_maps.outcomes.rollout_future import RolloutFutures
 from psc_maps.rollouts.document import Resampled
@@ -130,15 +131,17 @@ class _JoinedToStore:
 
     def _read(self, example: Example, given: GivenRollout, sample: int) -> SavedRollout:
         if given.outcome is not None or given.text is None:
-            return _saved(given, sample, given.text, self._given_outcome(given))
+            return _saved(given, sample, given.text, self._given_outcome(example, given))
         future = self._futures.of(example, Generation(given.text, [], given.finished))
         text = future.unit if self._outcome.scope == "unit" else given.text
         return _saved(given, sample, text, self._outcome.spell(future))
 
-    def _given_outcome(self, given: GivenRollout) -> str:
+    def _given_outcome(self, example: Example, given: GivenRollout) -> str:
         """Return the table's own outcome, in the spelling that psc gives the true response's."""
         if given.is_cut_off or given.outcome is None:
             return internal.UNFINISHED
+        if self._outcome.name == "answer" and given.outcome != internal.NO_ANSWER:
+            return final_answer(f"The answer is {given.outcome}", example.prompt)
         if self._outcome.name.partition(":")[0] not in ("correct", "matches", "last"):
             return given.outcome
         spelling = _TRUTH_VALUES.get(given.outcome.lower())

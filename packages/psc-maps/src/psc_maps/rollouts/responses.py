@@ -1,13 +1,12 @@
 """The responses of a store, and the sampling and the token limits under which they go on."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Self
 
 from psc_core import Example, PscError, Sampling, Store
 from psc_maps.outcomes.token_places import TokenPlaces
-from psc_maps.rollouts.settings import Resample
 
 _USUAL_BUDGET = 1024
 """The token limit of `psc generate`."""
@@ -80,24 +79,25 @@ class CorpusSampling:
     """In words, what neither the store nor the user has told."""
 
     @classmethod
-    def of(cls, stage: Resample, store: Store) -> Self:
-        distribution = _distribution(stage, store)
+    def of(cls, store: Store, given: Mapping[str, Any], max_new_tokens: int | None) -> Self:
+        """`given` are the fields of `Sampling` that the user has named."""
+        distribution = _distribution(store, given)
         assumed = []
-        if store.manifest.sampling is None and not stage.given_sampling:
+        if store.manifest.sampling is None and not given:
             assumed.append(
                 f"The store does not record how its corpus was sampled, so {_flags(distribution)} "
                 "is assumed, as `psc generate` has it. Under another sampling, these are not the "
                 "corpus's futures."
             )
-        budget = None if stage.max_new_tokens else store.manifest.max_new_tokens
-        if not stage.max_new_tokens and not budget:
+        budget = None if max_new_tokens else store.manifest.max_new_tokens
+        if not max_new_tokens and not budget:
             budget = _likely_budget(store)
             assumed.append(
                 f"The store does not record its corpus's token limit, so {budget:,} tokens a "
                 "response are assumed. --max-new-tokens sets a rollout's limit."
             )
         context = store.manifest.context
-        return cls(distribution, budget, stage.max_new_tokens, context, tuple(assumed))
+        return cls(distribution, budget, max_new_tokens, context, tuple(assumed))
 
     def limit_at(self, response: Response, boundary: int, inserted: int = 0) -> int:
         """Return how many tokens a rollout may have, after so many `inserted` ones."""
@@ -109,13 +109,11 @@ class CorpusSampling:
         return budget - response.written(boundary) - inserted
 
 
-def _distribution(stage: Resample, store: Store) -> dict[str, Any]:
+def _distribution(store: Store, given: Mapping[str, Any]) -> dict[str, Any]:
     recorded = store.manifest.sampling
     if recorded is None:
-        return Sampling(**stage.given_sampling).distribution
-    others = {
-        name: value for name, value in stage.given_sampling.items() if value != recorded[name]
-    }
+        return Sampling(**given).distribution
+    others = {name: value for name, value in given.items() if value != recorded[name]}
     if others:
         raise PscError(
             f"The corpus of {store.path} was written with {_flags(recorded)}, and rollouts are "

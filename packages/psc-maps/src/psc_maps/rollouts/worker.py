@@ -8,6 +8,8 @@ from itertools import groupby, zip_longest
 from math import ceil
 from typing import Any
 
+import torch
+
 from psc_core import LanguageModel, Sampling, Store, Subject, internal, kit
 from psc_maps.outcomes.named import NamedOutcome
 from psc_maps.outcomes.rollout_future import RolloutFutures
@@ -24,6 +26,10 @@ from psc_maps.rollouts.units import RolloutUnits
 _CALL_TOKENS = 120_000
 _FEWEST_CALL_ROWS = 256
 _MOST_CALL_ROWS = 2048
+_SMALL_MODEL = 200_000_000
+"""On a CPU, a model with more parameters gets fewer tokens in a call."""
+_SERVER_TURNS = 8
+"""How many rollouts a call has for each request that the server gets at one time."""
 
 Step = Callable[[int], AbstractContextManager[Any]]
 """Wraps the drawing of so many rollouts, to show progress."""
@@ -94,12 +100,21 @@ class Worker:
                 self.costs.tokens(wanted.document.response, wanted.boundary, wanted.condition)
                 for wanted in alike
             )
-            rows = len(alike) * _CALL_TOKENS // tokens
-            rows = self.stage.workers.part_size or min(
-                max(rows, _FEWEST_CALL_ROWS), _MOST_CALL_ROWS
-            )
-            calls = ceil(len(alike) / rows)
+            calls = ceil(len(alike) / self._call_rows(tokens / len(alike)))
             yield from internal.chunked(alike, ceil(len(alike) / calls))
+
+    def _call_rows(self, tokens_of_a_row: float) -> int:
+        """Return how many rollouts one call may have. It is meant to take about a minute."""
+        if self.stage.workers.part_size:
+            return self.stage.workers.part_size
+        if self.stage.server:
+            return _SERVER_TURNS * self.stage.server.concurrency
+        tokens = float(_CALL_TOKENS)
+        spec = self._subject.spec
+        if not spec.remote and kit.find_device(torch, spec.device).type == "cpu":
+            parameters = Store(self.stage.store).manifest.parameters or 1
+            tokens *= min(1, _SMALL_MODEL / parameters)
+        return min(max(round(tokens / tokens_of_a_row), _FEWEST_CALL_ROWS), _MOST_CALL_ROWS)
 
     def _draw_and_save(self, call: list[Wanted]) -> None:
         provenance = self._checked_provenance
@@ -113,7 +128,6 @@ class Worker:
         )
         rollouts = draw_rollouts(self._model, self._subject.division, draws, sampling)
         rows = [self._row(wanted, rollout) for wanted, rollout in zip(call, rollouts, strict=True)]
-        provenance = _with(provenance, remarks_on_outcomes=self.outcome.remarks())
         Folder(self.stage.output).add(rows, provenance)
         for wanted, row in zip(call, rows, strict=True):
             wanted.document.rollouts[row.key] = row
