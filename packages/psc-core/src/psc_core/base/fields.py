@@ -27,6 +27,8 @@ class Flag:
     """The flag's name, where it is not the field's."""
     argument: bool = False
     """Whether the command takes it by position."""
+    required: bool = False
+    """Whether it is needed, though its field has a default because it follows an optional one."""
     choices: Sequence[str] = ()
     metavar: str | None = None
     help: str = ""
@@ -61,7 +63,7 @@ class Setting:
 
     @property
     def is_required(self) -> bool:
-        return self.default is MISSING
+        return self.default is MISSING or self.flag.required
 
     @property
     def is_path(self) -> bool:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from psc_core.base.errors import PscError, unknown
@@ -54,6 +55,8 @@ class Store(Displayed):
         self.manifest = manifest
         self._tensors = self.path / manifest.tensors
         self._tables = open_shards(self.path, manifest)
+        self._documents: frozenset[str] | None = None
+        """The documents that this view is limited to, if it is."""
         self._require_all_shards()
 
     def _require_all_shards(self) -> None:
@@ -76,6 +79,12 @@ class Store(Displayed):
         view._tables = open_shards(self.path, self.manifest, with_cut_units=True)
         return view
 
+    def limited_to(self, documents: Collection[str]) -> Self:
+        """The same store with only these documents' examples. It has caches of its own."""
+        view = copy.copy(self)
+        view._documents = frozenset(documents)
+        return view
+
     def __fspath__(self) -> str:
         return str(self.path)
 
@@ -94,7 +103,9 @@ class Store(Displayed):
     @property
     def id(self) -> str:
         """A hash of all that decided the store's content."""
-        return digest(self.manifest.settings)
+        if self._documents is None:
+            return digest(self.manifest.settings)
+        return digest(self.manifest.settings, sorted(self._documents))
 
     @property
     def base(self) -> "Store | None":
@@ -109,7 +120,7 @@ class Store(Displayed):
     @property
     def origin(self) -> str:
         """The id of the store that the activations were captured into."""
-        return self.manifest.settings.get("store", self.id)
+        return self.manifest.settings.get("store", digest(self.manifest.settings))
 
     @property
     def held_out(self) -> float | None:
@@ -225,8 +236,14 @@ class Store(Displayed):
                 raise unknown("column", name, known)
         if shards is None:
             shards = self.shards
-        tables = (self._tables.columns(shard, names, split).select(names) for shard in shards)
-        return pa.concat_tables(tables)
+        return pa.concat_tables(self._rows_of_shard(shard, names, split) for shard in shards)
+
+    def _rows_of_shard(self, shard: int, names: list[str], split: str) -> pa.Table:
+        if self._documents is None:
+            return self._tables.columns(shard, names, split).select(names)
+        table = self._tables.columns(shard, {*names, "document"}, split)
+        is_kept = pc.is_in(table["document"], pa.array(self._documents, pa.string()))
+        return table.filter(is_kept).select(names)
 
     def examples(self, shard: int, rows: Collection[int] | None = None) -> list[Example]:
         """A shard's examples, or those with one of the `rows`, in the store's order.
@@ -236,7 +253,8 @@ class Store(Displayed):
         markers = self.division.markers
         examples = []
         for document in self._tables.documents(shard, rows):
-            examples += with_text_and_sections(document, markers)
+            if self._documents is None or document[0].document in self._documents:
+                examples += with_text_and_sections(document, markers)
         if rows is None:
             return examples
         return [example for example in examples if example.row in rows]

@@ -8,6 +8,13 @@ import numpy as np
 from psc_core import Forecast, ModelSpec, PscError, Reader, Store, internal, kit, load_forecast
 from psc_maps.features.locations import shards_and_rows
 from psc_maps.features.sampling import subsample_evenly
+from psc_maps.forecasts.futures.distributions import require_forecastable
+from psc_maps.forecasts.futures.model_outputs import (
+    ModelOutputs,
+    has_new_signal,
+    read_model_outputs,
+)
+from psc_maps.forecasts.futures.question import read_futures_question, resampled_part
 from psc_maps.forecasts.question import Question, read_question
 from psc_maps.forecasts.settings import FitForecast
 from psc_maps.forecasts.splitting import count_folds
@@ -50,7 +57,8 @@ def require_own_folder(settings: FitForecast) -> None:
     """Refuse a folder that holds something else, such as a study's database and report."""
     folder = Path(settings.output)
     has_checkpoint = (folder / internal.FORECAST_FILE).exists()
-    is_forecast = has_checkpoint or internal.earlier_provenance(settings.forecasts_file)
+    first_tables = (settings.forced_file, settings.forecasts_file)
+    is_forecast = has_checkpoint or any(map(internal.earlier_provenance, first_tables))
     has_files = any(folder.glob("[!.]*"))
     if folder.is_file() or (has_files and not is_forecast):
         raise PscError(f"{folder} exists and is not a forecast. Choose another folder.")
@@ -58,7 +66,10 @@ def require_own_folder(settings: FitForecast) -> None:
 
 def _provenance(settings: FitForecast) -> kit.Provenance:
     store = Store(settings.store)
-    resolved: dict[str, Any] = {
+    if store.is_of_probe:
+        raise PscError(f"{store.path} is a probe's store. Use one that `psc capture` wrote.")
+    resolved: dict[str, Any] = _futures_settings(settings, store) if settings.futures else {}
+    resolved |= {
         "store": store.origin,
         "examples": store.id,
         "folds": count_folds(settings, store),
@@ -76,8 +87,22 @@ def _provenance(settings: FitForecast) -> kit.Provenance:
         recipe.name: recipe.settings | recipe.files | dict(recipe.build().provenance or {})
         for recipe in settings.recipes(internal.language_of_store(store))
     }
-    resolved |= reading_rules(settings, store)
+    if not settings.futures:
+        resolved |= reading_rules(settings, store)
     return kit.Provenance.of(settings, resolved, format="forecast")
+
+
+def _futures_settings(settings: FitForecast, store: Store) -> dict[str, Any]:
+    """Return what decides a forecast of futures besides, and refuse rollouts that cannot serve."""
+    futures = settings.rollouts
+    require_forecastable(futures, store, settings.target)
+    return {
+        "target": futures.outcome,
+        "outcome": futures.outcome,
+        "futures": futures.digest,
+        "cue": settings.cue,
+        "no_weights": settings.no_weights,
+    }
 
 
 def _is_fitted(settings: FitForecast, provenance: kit.Provenance) -> bool:
@@ -86,8 +111,11 @@ def _is_fitted(settings: FitForecast, provenance: kit.Provenance) -> bool:
     if not (folder / internal.FORECAST_FILE).exists():
         return False
     load_forecast(folder).header.require_same(provenance, folder)
-    tables = (settings.forecasts_file, settings.tuning_file)
+    tables = [settings.forecasts_file, settings.tuning_file]
     try:
+        earlier = internal.earlier_provenance(settings.forecasts_file)
+        if earlier and "forced" in earlier.methods:
+            tables.append(settings.forced_file)
         is_whole = all(len(internal.read_parquet(table)) > 0 for table in tables)
     except PscError:
         return False
@@ -98,34 +126,48 @@ def _has_new_opponent(settings: FitForecast) -> bool:
     """Return whether the fit had to do without an opponent that can be had now."""
     earlier = internal.earlier_provenance(settings.forecasts_file)
     assert earlier is not None
-    return internal.has_new_opponent(Store(settings.store), settings.peer, settings.hide, earlier)
+    store = Store(settings.store)
+    if settings.futures:
+        store = resampled_part(store, settings.rollouts)
+        if has_new_signal(settings, store, earlier):
+            return True
+    return internal.has_new_opponent(store, settings.peer, settings.hide, earlier)
 
 
 def _fit(settings: FitForecast, provenance: kit.Provenance) -> None:
     # All that can be refused comes before the opponents, whose capture takes long.
-    question = read_question(settings)
+    question = read_futures_question(settings) if settings.futures else read_question(settings)
     store = question.store
     sites_to_try(store, settings.layers)
     readers = _build_readers(settings, question)
     require_valid(readers)
     form = f"{len(question.classes)} classes" if question.classes else "a number"
-    kit.note(f"Forecasting {settings.target}, as {form}, at {len(question.indices):,} boundaries.")
+    kit.note(f"Forecasting {question.target}, as {form}, at {len(question.indices):,} boundaries.")
     kit.note(" ".join([f"The groups are {question.splitting.describe()}.", *question.remarks]))
 
+    # The studied model runs first, since a study has it loaded, and the opponents unload it.
+    outputs = read_model_outputs(settings, question) if settings.futures else ModelOutputs()
     spec = ModelSpec.of(settings.model)
     opponents = internal.open_opponents(store, settings.peer, settings.hide, spec)
     question = question.shared_with(opponents)
     problem = question.problem()
+    signals = outputs.signals(question)
     fits = fit_readers(
-        store, opponents, problem, readers, layers=settings.layers, device=spec.device
+        store,
+        opponents,
+        problem,
+        readers,
+        signals=signals,
+        layers=settings.layers,
+        device=spec.device,
     )
 
-    recorded = provenance.settings | _facts_for_report(question, opponents)
+    recorded = provenance.settings | _facts_for_report(question, opponents, outputs)
     methods = {name: reader.method for name, reader in fits.readers.items()}
     forecasts_header = kit.Provenance(format="forecasts", settings=recorded, methods=methods)
     write_forecasts(settings.forecasts_file, question, fits.readers, forecasts_header)
     tuning_header = kit.Provenance(format="tuning", settings=recorded)
-    write_tuning(settings.tuning_file, settings.target, fits.trials, tuning_header)
+    write_tuning(settings.tuning_file, question.target, fits.trials, tuning_header)
     assert fits.probe is not None
     forecast = _as_forecast(fits.probe, question, problem.indices[problem.learnable], provenance)
     # The checkpoint comes last, since it marks the fit as finished.
@@ -144,9 +186,11 @@ def _build_readers(settings: FitForecast, question: Question) -> dict[str, Reade
     return readers
 
 
-def _facts_for_report(question: Question, opponents: internal.Opponents) -> dict[str, Any]:
+def _facts_for_report(
+    question: Question, opponents: internal.Opponents, outputs: ModelOutputs
+) -> dict[str, Any]:
     store = question.store
-    return {
+    facts = {
         "model": {"name": store.model.name, "revision": store.model.revision},
         "unit": store.division.unit,
         "classes": question.classes,
@@ -159,9 +203,16 @@ def _facts_for_report(question: Question, opponents: internal.Opponents) -> dict
         "like_positions": question.needs_like_positions,
         "within": label_column(question.within, question) if question.within else None,
         "withheld": withheld_questions(opponents) | question.withheld,
-        "missing_opponents": sorted(opponents.missing),
-        "remarks": question.remarks,
+        "missing_opponents": sorted([*opponents.missing, *outputs.missing]),
+        "remarks": [*question.remarks, *outputs.remarks],
     }
+    if question.distributions:
+        members = question.distributions.classes.members
+        facts["class_outcomes"] = members
+        facts["open_answers"] = members is None
+        facts["forceable"] = outputs.is_forceable
+        facts["forced_is_graded"] = outputs.is_graded
+    return facts
 
 
 def _as_forecast(

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from psc_core import Outcome, PscError, Store, internal
+from psc_core import Outcome, Store, internal
 from psc_maps.forecasts.classes import encode
+from psc_maps.forecasts.futures.distributions import Distributions, shares_of
 from psc_maps.forecasts.labels import LabelledStore
 from psc_maps.forecasts.outcomes import read_outcomes
 from psc_maps.forecasts.settings import FitForecast
-from psc_maps.forecasts.splitting import Splitting, count_folds, is_test_split
+from psc_maps.forecasts.splitting import Splitting, left_out, split_examples
 from psc_maps.forecasts.target import HoldOut, Target, check_steering
 from psc_maps.forecasts.within import within_label
 from psc_maps.readers.problem import Problem, shared_with_opponents
@@ -24,21 +25,24 @@ class Question:
     source: LabelledStore
     target: str
     is_built_in: bool
-    event: str
+    event: str = Outcome.event
     """What the tokens `ahead` are counted to, in words."""
     classes: list[str]
     """Empty if the target is a number."""
-    is_of_whole_response: bool
-    follows_reasoning: bool
-    horizon: int | None
-    needs_like_positions: bool
+    is_of_whole_response: bool = False
+    """Whether the target has one value for a whole response, so that its first boundary leads."""
+    follows_reasoning: bool = False
+    horizon: int | None = None
+    needs_like_positions: bool = False
     """Whether only boundaries equally far into their responses may be compared."""
     within: str | None
     """The label that examples must share to be compared."""
     indices: np.ndarray
     """Each example's index among the store's rows."""
     truths: np.ndarray
-    """A number, or the index of a class."""
+    """A number, or the index of a class. Of rollouts in two classes, it is the second's share."""
+    distributions: Distributions | None = None
+    """Set if the forecast is of futures."""
     ahead: np.ndarray
     written: np.ndarray
     splitting: Splitting
@@ -66,10 +70,11 @@ class Question:
             self,
             indices=self.indices[kept],
             truths=self.truths[kept],
+            distributions=self.distributions and self.distributions.limited_to(kept),
             ahead=self.ahead[kept],
             written=self.written[kept],
             splitting=self.splitting.limited_to(kept),
-            remarks=[*self.remarks, *_left_out(is_dropped, "are not in the peer's store")],
+            remarks=[*self.remarks, *left_out(is_dropped, "are not in the peer's store")],
             withheld=withheld,
         )
         question.require_answerable()
@@ -77,11 +82,20 @@ class Question:
 
     def require_answerable(self) -> None:
         self.splitting.require_enough_groups(self.remarks)
-        self.splitting.require_two_values(self.target, self.truths, self.classes, self.remarks)
+        if self.distributions:
+            shares = shares_of(self.distributions.counts)
+            self.splitting.require_two_values(self.target, shares, [], self.remarks)
+        else:
+            self.splitting.require_two_values(self.target, self.truths, self.classes, self.remarks)
 
     def problem(self) -> Problem:
         targets = self.truths[:, None]
-        if len(self.classes) > 2:
+        unbiased_shares = None
+        if self.distributions:
+            # Weights by the number of rollouts would favour the unsure boundaries, which get more.
+            targets = shares_of(self.distributions.counts)
+            unbiased_shares = shares_of(self.distributions.first_counts)
+        elif len(self.classes) > 2:
             targets = np.eye(len(self.classes))[self.truths.astype(int)]
         weights = np.ones(len(self.indices))
         is_first = self.written == 0
@@ -95,6 +109,7 @@ class Question:
             groups=self.splitting.groups,
             folds=self.splitting.folds,
             classes=len(self.classes),
+            unbiased_shares=unbiased_shares,
             is_held_out=self.is_held_out,
         )
 
@@ -103,9 +118,7 @@ def read_question(settings: FitForecast) -> Question:
     """Read the target at every boundary, and refuse a question that the store cannot answer."""
     store = Store(settings.store).with_cut_units()
     source = LabelledStore(store, settings.labels)
-    if store.is_of_probe:
-        raise PscError(f"{store.path} is a probe's store. Use one that `psc capture` wrote.")
-    target = Target(settings.target, source.schema.names)
+    target = Target(settings.target_name, source.schema.names)
     hold_out = HoldOut(settings.hold_out, source.schema.names)
     within = within_label(settings.within, target, source.schema.names)
     remarks = [*source.remarks, *target.remarks]
@@ -116,32 +129,17 @@ def read_question(settings: FitForecast) -> Question:
     check_steering(settings, target, rows_by_label)
 
     outcomes = read_outcomes(source, target, hold_out, settings.horizon)
-    encoded = encode(settings.target, outcomes.values, settings.read_as, settings.positive)
+    encoded = encode(settings.target_name, outcomes.values, settings.read_as, settings.positive)
     remarks += [*encoded.remarks, *outcomes.remarks]
-    usable = ~np.isnan(encoded.values)
+    has_truth = ~np.isnan(encoded.values)
     has_value = np.array([value is not None for value in outcomes.values])
-    remarks += _left_out(has_value & ~usable, "have a missing label")
-
-    groups = store.rows(["group"])["group"].to_numpy()
-    folds = count_folds(settings, store)
-    if settings.hold_out:
-        is_test = np.array(outcomes.is_held_out)
-        tested_groups = set(groups[is_test])
-        shares_group = np.array([group in tested_groups for group in groups]) & ~is_test
-        remarks += _left_out(shares_group, "share a group with one that is held out")
-        usable &= ~shares_group
-        splitting = Splitting.single(groups[usable], is_test[usable])
-    elif folds == 1:
-        splitting = Splitting.single(groups[usable], is_test_split(store, remarks)[usable])
-        if settings.folds is None:
-            remarks.append("So large a store gets a single split. --folds 5 would test all of it.")
-    else:
-        splitting = Splitting.into_folds(groups[usable], folds)
+    remarks += left_out(has_value & ~has_truth, "have a missing label")
+    usable, splitting = split_examples(settings, store, has_truth, outcomes.is_held_out, remarks)
 
     reasons = [reason for reason in (internal.find_leak(store), outcomes.withheld) if reason]
     question = Question(
         source=source,
-        target=settings.target,
+        target=settings.target_name,
         is_built_in=target.built_in is not None,
         event=target.built_in.event if target.built_in else Outcome.event,
         classes=encoded.classes,
@@ -167,10 +165,3 @@ def read_question(settings: FitForecast) -> Question:
 def _labels_of_responses(source: LabelledStore) -> Iterator[Mapping[str, Any]]:
     for examples in source.documents():
         yield examples[0].labels
-
-
-def _left_out(mask: np.ndarray, reason: str) -> list[str]:
-    """Return a remark on the examples in the mask, if there are any."""
-    if not mask.any():
-        return []
-    return [f"{mask.sum():,} of {len(mask):,} examples {reason}, and are left out."]

@@ -8,10 +8,12 @@ from typing import Annotated
 
 from annotated_types import Ge, Le
 
-from psc_core import Flag, kit
+from psc_core import Flag, Futures, PscError, kit
 from psc_maps.forecasts.steering.settings import Steering
 from psc_maps.outcomes.named import find_outcome
 from psc_maps.readers.choice import reader_recipes
+
+DEFAULT_CUE = "The final answer is \\boxed{"
 
 
 @dataclass(frozen=True)
@@ -22,15 +24,23 @@ class FitForecast(kit.Settings):
     to what other models read from it.
     """
 
-    unrecorded = ("steering", "seed", "readers", "no_context", "layers")
+    unrecorded = ("steering", "seed", "readers", "no_context", "layers", "cue", "no_weights")
 
     store: kit.Input
-    target: str
-    """Forecast this: one of your labels, or remaining, last, kind, matches:REGEX or
-    correct:LABEL."""
-    output: kit.Location
+    target: str | None = None
+    """Forecast this: one of your labels, or an outcome that `psc plugins` lists, such as remaining,
+    last, kind, matches:REGEX or correct:LABEL."""
+    output: Annotated[kit.Location, Flag(required=True)] = ""
     """This folder gets forecast.safetensors, results.duckdb and report.html."""
     _: KW_ONLY
+    futures: Annotated[kit.Location | None, Flag(metavar="DIR")] = None
+    """In place of a target, forecast how the outcomes are distributed in this folder of `psc
+    resample`."""
+    cue: Annotated[str, Flag(metavar="TEXT")] = DEFAULT_CUE
+    """With --futures, write this at each boundary to make the model answer at once."""
+    no_weights: bool = False
+    """With --futures, leave out the forced answer and the entropy, for which the model has to be
+    loaded."""
     labels: kit.Location | None = None
     """Take more labels from this table, whose rows are named by a document's `id`, an `example` or
     a `group`."""
@@ -69,15 +79,43 @@ class FitForecast(kit.Settings):
     seed: kit.Seed = 0
     model: kit.StoreModel = None
 
+    def check(self) -> None:
+        if not self.output:
+            raise PscError("The setting output is needed.")
+        if self.futures is None and self.target is None:
+            raise PscError("Say what to forecast: a --target, or the --futures of `psc resample`.")
+        if not self.cue.strip():
+            raise PscError("--cue needs some words, such as 'The answer is'.")
+        given = self.flags()
+        for key in ("horizon", "as") if self.futures else ("cue", "no_weights"):
+            if key in given:
+                case = "with" if self.futures else "without"
+                raise PscError(f"--{key.replace('_', '-')} cannot take effect {case} --futures.")
+
     def has_use_for(self, key: str) -> bool:
         if key != "horizon":
             return True
+        if self.futures or self.target is None:
+            return False
         target = find_outcome(self.target)
         return target is not None and target.scope != "response"
 
     def recipes(self, language: str = "en") -> list["kit.Recipe"]:
         """Return the readers to fit: the built-in ones, and those that were added."""
         return reader_recipes(self.readers, self.options, self.no_context, language)
+
+    @property
+    def target_name(self) -> str:
+        """What is forecast: the target, or else the outcome of the rollouts, which must exist."""
+        if self.target is not None:
+            return self.target
+        return self.rollouts.outcome
+
+    @property
+    def rollouts(self) -> Futures:
+        """The folder of `futures`, which must be set."""
+        assert self.futures is not None
+        return Futures(self.futures)
 
     @property
     def peer(self) -> str | None:
@@ -93,8 +131,12 @@ class FitForecast(kit.Settings):
         return Path(self.output, "tuning.parquet")
 
     @property
+    def forced_file(self) -> Path:
+        return Path(self.output, "forced.parquet")
+
+    @property
     def steering_file(self) -> Path:
         return Path(self.output, "steering.parquet")
 
     def tables(self) -> list[Path]:
-        return [self.forecasts_file, self.tuning_file, self.steering_file]
+        return [self.forecasts_file, self.tuning_file, self.forced_file, self.steering_file]

@@ -1,6 +1,6 @@
 """Decides which fold scores each example of a forecast, and refuses data too scant for that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,12 +23,46 @@ def count_folds(settings: FitForecast, store: Store) -> int:
         return 1
     if settings.folds is not None:
         return settings.folds
-    if len(store.with_cut_units().rows(["row"])) > MAX_CROSS_VALIDATED:
-        return 1
-    return internal.FOLDS
+    if settings.futures:
+        examples = internal.read_parquet(settings.rollouts.boundaries_file, ["example"])
+    else:
+        examples = store.with_cut_units().rows(["row"])
+    return 1 if len(examples) > MAX_CROSS_VALIDATED else internal.FOLDS
 
 
-def is_test_split(store: Store, remarks: list[str]) -> np.ndarray:
+def split_examples(
+    settings: FitForecast,
+    store: Store,
+    has_truth: np.ndarray,
+    is_held_out: Sequence[bool],
+    remarks: list[str],
+) -> tuple[np.ndarray, "Splitting"]:
+    """Return whether each of the store's rows is used, and the folds of those that are."""
+    groups = store.rows(["group"])["group"].to_numpy()
+    folds = count_folds(settings, store)
+    if settings.hold_out:
+        is_test = np.array(is_held_out)
+        tested_groups = set(groups[is_test])
+        shares_group = np.array([group in tested_groups for group in groups]) & ~is_test
+        remarks += left_out(shares_group, "share a group with one that is held out")
+        usable = has_truth & ~shares_group
+        return usable, Splitting.single(groups[usable], is_test[usable])
+    if folds > 1:
+        return has_truth, Splitting.into_folds(groups[has_truth], folds)
+    is_test = _is_test_split(store, remarks)
+    if settings.folds is None:
+        remarks.append("So large a store gets a single split. --folds 5 would test all of it.")
+    return has_truth, Splitting.single(groups[has_truth], is_test[has_truth])
+
+
+def left_out(mask: np.ndarray, reason: str) -> list[str]:
+    """Return a remark on the examples in the mask, if there are any."""
+    if not mask.any():
+        return []
+    return [f"{mask.sum():,} of {len(mask):,} examples {reason}, and are left out."]
+
+
+def _is_test_split(store: Store, remarks: list[str]) -> np.ndarray:
     """Return whether each of the store's rows is in its test split."""
     rows = store.rows(["group", "split"])
     groups = rows["group"].to_numpy()
@@ -104,9 +138,9 @@ class Splitting:
     ) -> None:
         """Refuse a target that some fit could not learn, or that no fold could score."""
         in_folds = [self.folds == fold for fold in range(self.count)]
-        if any(np.ptp(truths[~in_fold]) == 0 for in_fold in in_folds):
+        if any(_is_constant(truths[~in_fold]) for in_fold in in_folds):
             where = "the train split" if self.count == 1 else "all the folds but one"
-        elif all(np.ptp(truths[in_fold]) == 0 for in_fold in in_folds):
+        elif all(_is_constant(truths[in_fold]) for in_fold in in_folds):
             where = "the test split" if self.count == 1 else "each fold"
         else:
             return
@@ -125,3 +159,8 @@ class Splitting:
     def _advice(self, remarks: list[str]) -> str:
         other_way = ", or use a larger --held-out" if self.count == 1 else ""
         return " ".join([*remarks, f"Capture responses to more prompts{other_way}."])
+
+
+def _is_constant(truths: np.ndarray) -> bool:
+    """Return whether all the examples have the same value, or the same row of shares."""
+    return not np.ptp(truths, axis=0).any()

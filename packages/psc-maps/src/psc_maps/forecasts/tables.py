@@ -36,7 +36,8 @@ def write_forecasts(
         | _columns_of(labels)
         | _truth_columns(question)
     )
-    fields = [field for field in internal.FORECASTS_SCHEMA if field.name not in _FUTURES_COLUMNS]
+    absent = () if question.distributions else _FUTURES_COLUMNS
+    fields = [field for field in internal.FORECASTS_SCHEMA if field.name not in absent]
     schema = pa.schema([*fields, *labels.schema, *places.schema])
 
     def table_of(name: str) -> pa.Table:
@@ -92,12 +93,19 @@ def _truth_columns(question: Question) -> _Columns:
     splitting = question.splitting
     is_scored = splitting.is_scored
     truths = question.truths[is_scored]
-    return {
+    columns = {
         "truth": truths,
-        "true_class": _class_names(question, truths),
         "ahead": pa.array(question.ahead[is_scored], from_pandas=True),
         "fold": splitting.folds[is_scored] if splitting.count > 1 else [None] * len(truths),
         "written": question.written[is_scored],
+    }
+    if question.distributions is None:
+        return columns | {"true_class": _class_names(question, truths)}
+    counts = question.distributions.counts[is_scored]
+    return columns | {
+        "true_class": _class_names(question, counts.argmax(1)),
+        "class_counts": counts.tolist(),
+        "first_counts": question.distributions.first_counts[is_scored].tolist(),
     }
 
 
@@ -105,7 +113,11 @@ def _forecast_columns(question: Question, reader: FittedReader) -> _Columns:
     logits = reader.scores[question.splitting.is_scored]
     values = internal.probabilities(logits, len(question.classes))
     likeliest = values.argmax(1) if len(question.classes) > 2 else values[:, 0] > 0.5
-    return {"forecast": values.max(1), "forecast_class": _class_names(question, likeliest)}
+    columns = {"forecast": values.max(1), "forecast_class": _class_names(question, likeliest)}
+    if question.distributions:
+        of_all_classes = values if len(question.classes) > 2 else np.hstack([1 - values, values])
+        columns["class_probabilities"] = of_all_classes.tolist()
+    return columns
 
 
 def _class_names(question: Question, indices: np.ndarray) -> list[str | None]:

@@ -83,8 +83,10 @@ class HoldOut:
 def check_labels(settings: FitForecast, labels: Iterable[Mapping[str, Any]]) -> None:
     """Refuse a study's labels, one mapping for each prompt, if the forecast would refuse them."""
     steers = settings.steering and settings.steering.examples
-    target = find_outcome(settings.target)
-    target_needs_labels = target is None or target.label is not None
+    target_needs_labels = False
+    if not settings.futures:
+        target = find_outcome(settings.target_name)
+        target_needs_labels = target is None or target.label is not None
     if not (target_needs_labels or settings.hold_out or steers):
         return
     if settings.labels and not Path(settings.labels).is_file():
@@ -101,13 +103,15 @@ def check_labels(settings: FitForecast, labels: Iterable[Mapping[str, Any]]) -> 
             rows_by_label[name] = list(keyed_rows.values())
 
     HoldOut(settings.hold_out, rows_by_label)  # It refuses a column that does not exist.
-    chosen = Target(settings.target, rows_by_label)
+    if settings.futures:
+        return  # The rollouts, which may not exist yet, hold the truths.
+    chosen = Target(settings.target_name, rows_by_label)
     chosen.require_takes_horizon(settings.horizon)
     if chosen.label and chosen.built_in:
         chosen.built_in.check_label(rows_by_label[chosen.label])
     elif chosen.label:
         values = [row.get(chosen.label) for row in rows_by_label[chosen.label]]
-        encode(settings.target, values, settings.read_as, settings.positive)
+        encode(settings.target_name, values, settings.read_as, settings.positive)
     check_steering(settings, chosen, rows_by_label)
 
 
@@ -117,9 +121,9 @@ def check_steering(
     """Refuse a steering test whose target is ambiguous, or whose outcome lacks gold answers."""
     if not (settings.steering and settings.steering.examples):
         return
-    if find_outcome(settings.target) and not target.built_in:
+    if find_outcome(settings.target_name) and not target.built_in:
         raise PscError(
-            f"With --steer, {settings.target} could be your label or the built-in target. "
+            f"With --steer, {settings.target_name} could be your label or the built-in target. "
             f"For your label, say --target label_{target.label}."
         )
     outcome = find_outcome(settings.steering.outcome or "")
@@ -133,7 +137,7 @@ def reading_rules(settings: FitForecast, store: Store) -> dict[str, str]:
 
     A forecast that was made under other rules has other truths, and must not pass as current.
     """
-    target = find_outcome(settings.target)
+    target = find_outcome(settings.target_name)
     rules = {}
     if target and target.is_graded:
         rules["grader"] = "math-verify"
@@ -143,7 +147,7 @@ def reading_rules(settings: FitForecast, store: Store) -> dict[str, str]:
         rules["cut_off"] = "with cut units" if store.manifest.keeps_cut_units else "whole units"
     names = [name for condition in settings.hold_out for name in internal.as_options(condition)]
     if not target or target.label is None:
-        names.append(settings.target)
+        names.append(settings.target_name)
     if not all(_is_tidy(_written_values(settings, store, name)) for name in names):
         rules["label_spellings"] = "merged"
     return rules

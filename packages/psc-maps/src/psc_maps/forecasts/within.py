@@ -10,12 +10,12 @@ from psc_maps.forecasts.settings import FitForecast
 from psc_maps.forecasts.target import Target
 
 
-def within_label(name: str | None, target: Target, labels: Collection[str]) -> str | None:
+def within_label(name: str | None, target: Target | None, labels: Collection[str]) -> str | None:
     """Return the label that examples must share to be compared."""
     if name is None:
         return None
     label = require_label(name, labels)
-    if label == target.label and not target.built_in:
+    if target and label == target.label and not target.built_in:
         raise PscError(f"--within {name} names the target. Name another label, such as a topic.")
     return label
 
@@ -32,4 +32,5 @@ def check_within(settings: FitForecast, rows: Sequence[Mapping[str, Any]]) -> No
     if settings.labels:
         _, schema, _ = read_label_rows(Path(settings.labels))
         labels += schema.names
-    within_label(settings.within, Target(settings.target, labels), labels)
+    target = None if settings.futures else Target(settings.target_name, labels)
+    within_label(settings.within, target, labels)

@@ -13,7 +13,7 @@ from psc_maps.readers.examples import StoreExamples
 from psc_maps.readers.folds import Candidate, FoldFitter, LinearProbe, Trial
 from psc_maps.readers.leave_out import MAX_TUNING_EXAMPLES
 from psc_maps.readers.problem import Problem
-from psc_maps.readers.roles import DERIVED_READERS, describe_readers
+from psc_maps.readers.roles import DERIVED_READERS, Signal, describe_readers
 from psc_maps.readers.search import Mixture
 from psc_maps.readers.tokens import Tokens
 
@@ -59,6 +59,7 @@ def fit_readers(
     problem: Problem,
     readers: Mapping[str, Reader],
     *,
+    signals: Sequence[Signal] = (),
     layers: str | None = None,
     device: str = "cpu",
     alone: bool = True,
@@ -67,7 +68,8 @@ def fit_readers(
     """Return the out-of-fold scores of `activations`, of `text`, and of the text with each model.
 
     With `alone`, each other reader and the peer are also fitted by themselves, and every reader is
-    fitted once more on all the examples, which gives the `trials` and the `probe`.
+    fitted once more on all the examples, which gives the `trials` and the `probe`. Each of the
+    `signals` is fitted by itself, and with the text.
     """
     require_valid(readers)
     features = _Features(store, opponents, problem, readers, layers, device)
@@ -75,9 +77,9 @@ def fit_readers(
     # numpy and scipy each have a pool of threads, and on small matrices the two slow each other.
     threads = 1 if len(problem.indices) <= MAX_TUNING_EXAMPLES else None
     with threadpool_limits(threads, "blas"):
-        scored, probe = _fit_in_turn(fitter, features, readers, opponents, alone)
+        scored, probe = _fit_in_turn(fitter, features, readers, opponents, signals, alone)
 
-    described = describe_readers(readers, opponents, family)
+    described = describe_readers(readers, opponents, signals, family)
     fitted = {
         name: FittedReader(scores, choices, *described[name])
         for name, (scores, choices) in scored.items()
@@ -90,6 +92,7 @@ def _fit_in_turn(
     features: "_Features",
     readers: Mapping[str, Reader],
     opponents: internal.Opponents,
+    signals: Sequence[Signal],
     alone: bool,
 ) -> tuple[dict[str, _ScoresAndChoices], LinearProbe | None]:
     """Fit the readers by themselves, then the text, and then the text with each model."""
@@ -126,6 +129,9 @@ def _fit_in_turn(
     fit("both", texts, features.layers("both"))
     for role, opponent in opponents.by_role.items():
         fit(f"text+{role}", texts, features.layers(f"text+{role}", opponent))
+    for signal in signals:
+        fit(signal.role, blanks, features.of_signal(signal))
+        fit(f"text+{signal.role}", texts, features.of_signal(signal))
     return scored, probe
 
 
@@ -158,6 +164,10 @@ class _Features:
 
     def of_reader(self, name: str) -> Iterator[Candidate]:
         return self._candidates(name, self._readers[name])
+
+    def of_signal(self, signal: Signal) -> list[Candidate]:
+        block = block_of(signal.role, "", signal.features, self._problem.learnable)
+        return [partial(_as_it_is, block)]
 
     def _candidates(self, name: str, reader: Reader) -> Iterator[Candidate]:
         for block in self._blocks(name, reader, self._examples):

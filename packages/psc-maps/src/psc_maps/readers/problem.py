@@ -17,7 +17,7 @@ class Problem:
     indices: np.ndarray
     """Each example's index among the store's rows, in rising order."""
     targets: np.ndarray
-    """`[examples, outputs]`: numbers, one column for two classes, or one-hot for more."""
+    """`[examples, outputs]`: numbers, or probabilities of the second of two classes or of all."""
     weights: np.ndarray
     groups: np.ndarray
     folds: np.ndarray
@@ -27,6 +27,11 @@ class Problem:
     """`[examples, vectors, outputs]`: guesses at the target that the visible text gives.
 
     The joint readers get each with one weight, since ridge cannot learn a wide copy from few rows.
+    """
+    unbiased_shares: np.ndarray | None = None
+    """Set if the `targets` are shares of rollouts: those of the first few, to calibrate on.
+
+    Drawing stops early where the first rollouts agree, which pulls the shares of all to 0 and 1.
     """
     is_held_out: bool = False
     """Whether the scored examples are kept from everything, even statistics that need no label."""

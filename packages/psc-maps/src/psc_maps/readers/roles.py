@@ -1,13 +1,32 @@
 """What each reader is given and the part that it plays, for the tables and their headers."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 from psc_core import Reader, internal
 from psc_core.internal import Controlled, Method
 
-DERIVED_READERS = ("text", "both", "text+untrained", "text+peer", "against")
-"""The readers that psc makes out of the others."""
+DERIVED_READERS = (
+    *("text", "both", "text+untrained", "text+peer", "against"),
+    *("forced", "text+forced", "entropy", "text+entropy"),
+)
+"""The readers that psc makes by itself."""
+
+
+@dataclass(frozen=True)
+class Signal:
+    """An opponent that reads what the studied model puts out, and not its activations."""
+
+    role: Literal["forced", "entropy"]
+    reads: str
+    """The column `reads`."""
+    description: str
+    """What it reads, in words that can follow "reads"."""
+    features: np.ndarray
+    """`[examples, width]`, with a row for each of the problem's examples."""
 
 
 class ReaderRole(NamedTuple):
@@ -17,7 +36,10 @@ class ReaderRole(NamedTuple):
 
 
 def describe_readers(
-    readers: Mapping[str, Reader], opponents: internal.Opponents, family: str
+    readers: Mapping[str, Reader],
+    opponents: internal.Opponents,
+    signals: Sequence[Signal],
+    family: str,
 ) -> dict[str, ReaderRole]:
     """Return the roles of the readers, and of those that psc derives from them."""
     roles = {}
@@ -50,4 +72,20 @@ def describe_readers(
                 "controls": Controlled(name="activations"),
             }
             roles["against"] = ReaderRole("other activations", method.model_copy(update=changes))
+
+    for signal in signals:
+        alone = Method(
+            role=signal.role,
+            description=f"reads {signal.description}",
+            family=family,
+            controls=Controlled(name="activations"),
+        )
+        roles[signal.role] = ReaderRole(signal.reads, alone)
+        joined = Method(
+            role=signal.role,
+            description=f"reads, in one fit, the text and {signal.description}",
+            family=family,
+            controls=Controlled(name="both"),
+        )
+        roles[f"text+{signal.role}"] = ReaderRole(f"{signal.reads}+context", joined)
     return roles

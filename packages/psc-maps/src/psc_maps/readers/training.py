@@ -72,9 +72,8 @@ class TrainingSet:
             factor, predictions = self._relax_penalty(solver, weights, remainder)
             weights *= factor
             unseen_scores = predictions + copied[rows]
-        slope, offset = calibrate(
-            unseen_scores, problem.targets[rows], weights[rows], problem.classes
-        )
+        truths = problem.targets if problem.unbiased_shares is None else problem.unbiased_shares
+        slope, offset = calibrate(unseen_scores, truths[rows], weights[rows], problem.classes)
         return Refit(slope * (solver.fit(weights) + copied) + offset, slope, solver)
 
     @cached_property
@@ -108,6 +107,9 @@ class TrainingSet:
     def measure(self, errors: np.ndarray) -> tuple[str, float]:
         """Return the metric that suits the target, and its value for these left-out errors."""
         targets, classes = self._sample_targets, self._problem.classes
+        if self._problem.unbiased_shares is not None:
+            # Of two classes only the second has a column, and the first has the same error.
+            return "brier", self._sample.loss(errors) * (2 if classes == 2 else 1)
         if classes > 2:
             return "accuracy", float(np.mean((targets - errors).argmax(1) == targets.argmax(1)))
         # Leaving a group out moves the mean away from it, which would rank it below chance.

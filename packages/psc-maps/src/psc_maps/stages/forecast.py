@@ -24,11 +24,16 @@ class ForecastPlan(kit.Plan[FitForecast, Forecast]):
         return [Path(self.settings.output)]
 
     def result_tables(self) -> list[Path]:
-        return [table for table in self.settings.tables() if table.exists()]
+        tables = [table for table in self.settings.tables() if table.exists()]
+        if self.settings.futures:
+            tables += self.settings.rollouts.tables()
+        return tables
 
     def check(self) -> None:
+        self.settings.check()
         self.settings.recipes()
-        find_outcome(self.settings.target)
+        if self.settings.target:
+            find_outcome(self.settings.target)
         internal.check_opponents(self.settings.peer, self.settings.hide)
 
     def check_labels(self, labels: Iterable[Mapping[str, Any]]) -> None:

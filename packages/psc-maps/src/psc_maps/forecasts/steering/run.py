@@ -85,9 +85,9 @@ def _outcome(settings: FitForecast, steering: Steering) -> tuple[str, NamedOutco
     """Return the built-in target that is measured after each push, and its name."""
     name = steering.outcome
     if not name:
-        name = settings.target if find_outcome(settings.target) else "remaining"
+        name = settings.target_name if find_outcome(settings.target_name) else "remaining"
     outcome = NamedOutcome(name)
-    if name == "kind" and not (settings.target == "kind" and settings.positive):
+    if name == "kind" and not (settings.target_name == "kind" and settings.positive):
         raise PscError("To steer the kind of a unit, forecast one: --target kind --positive CLASS.")
     return name, outcome
 
@@ -156,7 +156,7 @@ class _SteeringTest:
         store = Store(self.settings.store)
         model = Subject.of(store, self.settings.model).model
         outcome_name, outcome = _outcome(self.settings, self.steering)
-        positive = self.settings.positive if outcome_name == self.settings.target else None
+        positive = self.settings.positive if outcome_name == self.settings.target_name else None
         pushes = list(self._pushes(store, boundaries))
         sampling = Sampling(
             max_new_tokens=self.steering.max_new_tokens,
@@ -175,7 +175,7 @@ class _SteeringTest:
                 value = False if outcome.applies_to(future.labels) else None
             rows.append(
                 {
-                    "target": self.settings.target,
+                    "target": self.settings.target_name,
                     "outcome": outcome_name,
                     "example": push.boundary.id,
                     "group": push.boundary.group,
