@@ -292,3 +292,27 @@ def test_a_direction_is_used_if_its_push_beats_random_ones(
     evaluate(tmp_path / "steering.parquet", db)
     assert list(query(db, "FROM findings WHERE question = 'causal'")["verdict"]) == [verdict]
     assert words in said(db)
+
+
+def test_a_push_with_several_rollouts_changes_the_probability_of_a_class(
+    evaluated, db, tmp_path, coins
+):
+    evaluated(example_rows(coins[:40]), {"activations": coins[:40]})
+    true_of_four = {"none": 2, "up": 3, "down": 1}
+    true_of_four |= {f"random-{n} {way}": 2 for n in (1, 2) for way in ("up", "down")}
+    rows = pa.Table.from_pylist(
+        [
+            {"target": "wrong", "outcome": "wrong", "example": str(n), "group": str(n)}
+            | {"direction": push, "sample": sample, "value": float(sample < count)}
+            | {"finished": sample < 3}
+            for n in range(12)
+            for push, count in true_of_four.items()
+            for sample in range(4)
+        ]
+    )
+    header = kit.Provenance(format="steering", settings={"samples": 4, "class": "true"})
+    kit.write_table(tmp_path / "steering.parquet", [rows], rows.schema, header)
+    evaluate(tmp_path / "steering.parquet", db)
+    assert "Yes. At 12 boundaries, with 4 rollouts for each push" in said(db)
+    assert "changes the probability that wrong is true by +0.50" in said(db)
+    assert "Up to 25% of a push's rollouts were cut off" in said(db)

@@ -30,6 +30,12 @@ class SteeringEffect:
     """The largest share of any direction's texts that was cut off."""
     horizon: int | None
     """The outcome is that within so many tokens."""
+    samples: int
+    """The rollouts of each push at each boundary."""
+    measured_class: str | None
+    """The class whose probability is measured. It is None for a number."""
+    assumed: list[str]
+    """Sentences on any sampling that the store does not record."""
 
 
 def steering_effect(
@@ -57,12 +63,13 @@ def steering_effect(
     evidence = _against_random(contrast, typical, len(random_contrasts))
     shares = results.estimates(kind="steering", target=target, statistic="cut_off")
     cut_off = max(share.merit for share in shares)
-    horizon = next(
-        source.settings.get("horizon")
+    settings = next(
+        source.settings
         for source in results.sources
         if (source.kind, source.name) == ("steering", target)
     )
-    if cut_off and not horizon:
+    horizon = settings.get("horizon")
+    if cut_off and not horizon and "samples" not in settings:
         flaws = [*flaws, _COUNTS_CUT_TEXTS]
     finding = judge(Question.CAUSAL, push, [evidence], flaws)
     if finding.verdict != Verdict.WITHHELD and evidence.lead and contrast.metric != target:
@@ -71,7 +78,17 @@ def steering_effect(
             "target, and psc cannot tell which way it should move."
         )
         finding = withhold(Question.CAUSAL, reason, push, evidence)
-    return SteeringEffect(finding, contrast, random_contrasts, typical, cut_off, horizon)
+    return SteeringEffect(
+        finding=finding,
+        contrast=contrast,
+        random_contrasts=random_contrasts,
+        typical_random_effect=typical,
+        most_cut_off=cut_off,
+        horizon=horizon,
+        samples=settings.get("samples", 1),
+        measured_class=settings.get("class"),
+        assumed=settings.get("assumed") or [],
+    )
 
 
 def _against_random(contrast: Estimate, typical: float, directions: int) -> Estimate:

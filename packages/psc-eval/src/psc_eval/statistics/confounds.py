@@ -28,13 +28,20 @@ class LabelsAlone:
         self.metric = table.metric(table.leading, strata_of(table.strata, self._folds))
 
     def forecast(self, values: np.ndarray) -> np.ndarray:
-        """Return `[examples]` outputs, given the number of each example's value of the label."""
+        """Return a reader's outputs, given the number of each example's value of the label."""
         table = self._table
-        is_multiclass = len(table.classes) > 2
-        targets = table.truth[:, None]
-        if is_multiclass:
-            targets = (targets == np.arange(len(table.classes))).astype(float)
-        outputs = np.zeros(len(values))
+        if table.is_of_futures:
+            return self._means(values, table.shares)
+        truth = table.truth[:, None]
+        if len(table.classes) > 2:
+            one_hot = (truth == np.arange(len(table.classes))).astype(float)
+            return self._means(values, one_hot).argmax(1).astype(float)
+        return self._means(values, truth)[:, 0]
+
+    def _means(self, values: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Return `[examples, columns]`: the other folds' mean target at each example's value."""
+        table = self._table
+        means = np.zeros(targets.shape)
         for fold in np.unique(self._folds):
             is_tested = self._folds == fold
             is_training = table.leading & ~is_tested
@@ -43,14 +50,16 @@ class LabelsAlone:
             members = membership(values[is_training], values.max() + 1)
             sums = members @ targets[is_training] + _PRIOR_EXAMPLES * targets[is_training].mean(0)
             counts = members.sum(1)[:, None] + _PRIOR_EXAMPLES
-            means = (sums / counts)[values[is_tested]]
-            outputs[is_tested] = means.argmax(1) if is_multiclass else means[:, 0]
-        return outputs
+            means[is_tested] = (sums / counts)[values[is_tested]]
+        return means
+
+    def _level(self, values: np.ndarray) -> float:
+        return self.metric.value(self.forecast(values))
 
     def values_of(self, label: str) -> np.ndarray:
         """Number a label's values, reading its numbers as sizes or as ids, whichever tells more."""
         readings = (self._table.values_of(label, as_ids) for as_ids in (False, True))
-        return max(readings, key=lambda values: self.metric.value(self.forecast(values)))
+        return max(readings, key=self._level)
 
     def close_to(self, level: float, chance: float) -> list[str]:
         """Return the few labels that come closest to a result, of those that come close."""
@@ -59,7 +68,7 @@ class LabelsAlone:
         for label in table.labels:
             if table.examples[label].isna().all() or _is_about_target(table, label):
                 continue
-            alone = self.metric.value(self.forecast(self.values_of(label)))
+            alone = self._level(self.values_of(label))
             comes_close = alone - chance >= _CLOSE * (level - chance)
             if comes_close and not _recodes_target(table, label):
                 levels[label] = alone

@@ -44,7 +44,12 @@ class DistributionMetric(Metric):
 
     @cached_property
     def _overall_rates(self) -> np.ndarray:
-        return np.tile(self.shares[self.examples].mean(0), (len(self.shares), 1))
+        measured = self.shares[self.examples] if self.examples.any() else self.shares
+        return np.tile(measured.mean(0), (len(self.shares), 1))
+
+    def value(self, outputs: np.ndarray) -> float:
+        """Return the metric alone, without its resamples."""
+        return float(self.resample(Bootstrap(self.groups), outputs, self.examples)[0])
 
     def flat_forecasts(self) -> dict[str, np.ndarray]:
         """Return the forecasts that a reader must beat to be above chance.

@@ -49,6 +49,10 @@ class ForecastTable:
         return np.stack(self.examples["first_counts"].to_list()).astype(float)
 
     @cached_property
+    def shares(self) -> np.ndarray:
+        return self.counts / self.counts.sum(1, keepdims=True)
+
+    @cached_property
     def truth(self) -> np.ndarray:
         return self.examples["truth"].to_numpy(float)
 

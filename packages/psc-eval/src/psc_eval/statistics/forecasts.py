@@ -53,14 +53,16 @@ class Part(StrEnum):
 def forecast_estimates(tables: Iterable[ForecastTable]) -> Iterator[Estimate]:
     for table in tables:
         leading = list(_leading(table))
-        estimates = [*leading, *_by_tokens_written(table)]
+        estimates = [
+            *leading,
+            *_by_tokens_written(table),
+            *_by_distance(table),
+            *_within_prompts(table),
+            *_within_labels(table, leading),
+        ]
         if table.is_of_futures:
             estimates += _around_commitment(table)
             estimates += [replace(row, part=Part.STOPPING) for row in stopping_estimates(table)]
-        else:
-            estimates += _by_distance(table)
-            estimates += _within_prompts(table)
-            estimates += _within_labels(table, leading)
         for estimate in estimates:
             yield replace(estimate, target=table.target)
 
@@ -120,9 +122,7 @@ def _further_formulas(table: ForecastTable) -> list[str]:
 def _comparable(table: ForecastTable, examples: np.ndarray, strata: np.ndarray) -> np.ndarray:
     """Narrow a mask to the examples that share a stratum with one of another truth."""
     comparable = examples.copy()
-    truth = table.truth
-    if table.is_of_futures:
-        truth = strata_of(*(table.counts / table.counts.sum(1, keepdims=True)).T)
+    truth = strata_of(*table.shares.T) if table.is_of_futures else table.truth
     comparable[examples] = varies_within(truth[examples], strata[examples])
     return comparable
 

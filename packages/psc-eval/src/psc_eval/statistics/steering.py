@@ -26,7 +26,7 @@ _PAIRS = """
 @dataclass(frozen=True)
 class RunSteering:
     pushes: pd.DataFrame
-    """The outcome at each example after a push in each direction."""
+    """The outcome of each rollout of each example, after a push in each direction."""
     pairs: pd.DataFrame
     """What to contrast: each push with no push, and each push up with the same push down."""
 
@@ -47,8 +47,10 @@ def steering_estimates(steering: RunSteering) -> Iterator[Estimate]:
 
 def _effects(pushes: pd.DataFrame, pairs: pd.DataFrame) -> Iterator[Estimate]:
     """Yield one target's estimates, on the examples that have an outcome in every direction."""
-    outcomes = pushes.pivot(index=["example", "group"], columns="direction", values="value")
-    outcomes = outcomes.dropna()
+    # A boundary's rollouts estimate its mean outcome, which for a class is its probability.
+    rollouts = pushes.groupby(["example", "group", "direction"])["value"]
+    means = rollouts.mean().where(rollouts.count() == rollouts.size())
+    outcomes = means.unstack("direction").dropna()
     if outcomes.empty:
         return
     comparison = Comparison(

@@ -188,21 +188,26 @@ def causal(findings: ForecastFindings) -> str:
     if effect is None:
         return ""
     contrast = effect.contrast
+    measured = contrast.metric
+    if effect.measured_class:
+        measured = f"the probability that {contrast.metric} is {effect.measured_class}"
     parts = [
         verdict_in_words(effect.finding),
-        f"At {contrast.n:,} boundaries, pushing up in place of down changes {contrast.metric} "
-        f"by {with_interval(contrast)}.",
+        f"At {contrast.n:,} boundaries, with {counted(effect.samples, 'rollout')} for each push, "
+        f"pushing up in place of down changes {measured} by {with_interval(contrast)}.",
         f"For {len(effect.random_contrasts)} random directions of that size, the typical "
         f"change is {effect.typical_random_effect:.2f}.",
         _why_not_causal(effect.finding, contrast),
-        could_have_shown(effect.finding, contrast.metric),
+        could_have_shown(effect.finding, measured),
     ]
     if effect.horizon:
         parts.append(
             f"The outcome is that within {effect.horizon:,} tokens, and up to "
             f"{effect.most_cut_off:.0%} of the texts run on beyond those."
         )
-    return sentences(parts)
+    elif effect.most_cut_off:
+        parts.append(f"Up to {effect.most_cut_off:.0%} of a push's rollouts were cut off.")
+    return sentences([*parts, *effect.assumed])
 
 
 def _why_not_causal(finding: Finding, contrast: Estimate) -> str:

@@ -256,7 +256,10 @@ def _steering(findings: ForecastFindings) -> Iterator[ReportFigure]:
         axes.plot(row["difference"], place, "o", color=color)
     axes.axvline(0, linestyle=":", color="black", linewidth=1)
     axes.set_yticks(range(len(rows)), names)
-    axes.set_xlabel(f"change in {label(rows[0]['outcome'])}")
+    measured = label(rows[0]["outcome"])
+    if effect.measured_class:
+        measured = f"the probability of {label(effect.measured_class, 26)}"
+    axes.set_xlabel(f"change in {measured}")
     axes.invert_yaxis()
     caption = (
         "Steering: pushing the stream one way in place of the other, along the forecast's "
