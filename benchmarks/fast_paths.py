@@ -1,4 +1,4 @@
-"""What each fast path gains: the time without it, over the time with it.
+"""What each fast path gains: the processor time without it, over that with it.
 
 uv run python benchmarks/fast_paths.py [-m MODEL] [WORD]...
 
@@ -14,7 +14,7 @@ import click
 import numpy as np
 
 from made_up import SMALL_MODEL
-from measuring import seconds
+from measuring import processor_seconds
 from psc_core import LanguageModel, Request, Sampling, internal, load_model
 from uneven import write_unevenly
 
@@ -110,7 +110,7 @@ def seconds_on_fresh_model(name: str, work: Callable[[LanguageModel], Any]) -> f
     model = load_model(name, device="cpu", batch_size=16)
     write(model, SHORT_PROMPTS[:16], 2)
     read(model, SHORT_PROMPTS[:1])
-    return seconds(partial(work, model))
+    return processor_seconds(partial(work, model))
 
 
 @click.command(help=__doc__)

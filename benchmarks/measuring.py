@@ -30,6 +30,12 @@ def seconds(work: Callable[[], object]) -> float:
     return elapsed
 
 
+def processor_seconds(work: Callable[[], object]) -> float:
+    started = time.process_time()
+    work()
+    return time.process_time() - started
+
+
 def measure(*command: object, env: dict[str, str] | None = None) -> Measured:
     started = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env=env)

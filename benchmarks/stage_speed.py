@@ -33,7 +33,7 @@ DECODERS = ("continuation", "blank", "cheat", "regenerated")
 GUESS_TOKENS = 96
 CHEAT_TOKENS = 5
 UNEVEN_ROWS = 32
-PLAIN_EXAMPLES = 32
+PLAIN_EXAMPLES = 16
 """The plain decoders take as long for every batch, so they are timed on an even sample."""
 
 
@@ -174,7 +174,8 @@ class Bench:
         written = sum(len(self.psc_model.tokenize(text)) for text in guesses.values())
         least = self.least_seconds(read, written)
         count = len(answered)
-        yield Rates(decoder, "examples", len(sample) / slow, count / fast, count / least)
+        stage = f"{decoder} on {count} examples"
+        yield Rates(stage, "examples", len(sample) / slow, count / fast, count / least)
 
     def _plain_decoding_seconds(
         self, decoder: str, store: psc_core.Store, rows: list[dict[str, Any]]
@@ -226,7 +227,7 @@ def start_up() -> Iterator[str]:
 @click.option("--tokens", default=192, help="The longest of them.")
 @click.option("--llama-cpp", type=Path, help="Its source, built as docs/benchmarks.md says.")
 @click.option("--captured", default=64, help="Documents to capture.")
-@click.option("--decoded", default=24, help="Documents to decode every example of.")
+@click.option("--decoded", default=64, help="Documents to decode every example of.")
 def main(corpus: str, stages: tuple[str, ...], model: str, **sizes: Any) -> None:
     with TemporaryDirectory() as folder:
         if model == "llama-3b-shape":
