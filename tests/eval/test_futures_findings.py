@@ -24,7 +24,7 @@ def findings_of(futures, db):
 def test_the_summary_says_when_responses_commit(tmp_path, db):
     from_the_start, halfway, never = jump(1, 1, 0, 4), jump(0.2, 1, 2, 4), jump(0.5, 0.5, 0, 4)
     responses = [from_the_start] * 5 + [halfway] * 10 + [never] * 5
-    screening = {"prompts": 50, "kept": 20, "tokens": 999}
+    screening = {"prompts": 50, "kept": 20, "tokens": 999, "shares": {"true": 0.6}}
     futures = write_futures(tmp_path / "f", responses, samples=60, screening=screening)
     findings = findings_of(futures, db)
 
@@ -37,7 +37,7 @@ def test_the_summary_says_when_responses_commit(tmp_path, db):
     assert [share.value for share in findings.committed_by] == [0.25] * 5 + [0.75] * 6
     assert findings.units_with_effect.value == pytest.approx(15 / 80, abs=2 / 80)
     assert findings.size == Size(20, 80, 4800, 0, 20 * 60 * (40 + 30 + 20 + 10))
-    assert findings.screening == Screening(50, 20, 999)
+    assert findings.screening == Screening(50, 20, 999, {"true": 0.6})
     assert findings.steering is None
     assert not findings.results.warnings
 

@@ -48,7 +48,8 @@ def parquet_batches(path: Path, columns: Sequence[str], rows: int) -> Iterator[p
 def reading_parquet(path: Path) -> Iterator[pq.ParquetFile]:
     """Opens a file that psc wrote. Any fault while it is read is reported as damage."""
     try:
-        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        # Buffering ahead would keep all of the file in memory while it is read in batches.
+        with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
             yield file
     except (pa.ArrowException, OSError, ValueError, LookupError) as error:
         raise damaged(path, error) from error

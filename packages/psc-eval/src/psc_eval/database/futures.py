@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import pyarrow as pa
+from duckdb import ColumnExpression, ConstantExpression, DuckDBPyRelation
 
 from psc_core import PscError, internal
 from psc_eval.database.connection import Connection
@@ -27,10 +27,10 @@ def add_futures_table(connection: Connection, run: str, source: Source) -> None:
     if source.kind == "boundaries":
         _add_boundaries(connection, run, source)
         return
-    schema = internal.ROLLOUTS_SCHEMA if source.kind == "rollouts" else internal.RETURNS_SCHEMA
     table = _TABLE_OF_KIND[source.kind]
-    for _ in _registered_batches(connection, source.path, schema.names):
-        connection.execute(f"INSERT INTO {table} BY NAME SELECT ? AS run, * FROM batch", [run])
+    columns = [name for name in connection.table(table).columns if name != "run"]
+    for batch in _batches(connection, source.path, columns):
+        batch.select(ConstantExpression(run), *map(ColumnExpression, columns)).insert_into(table)
 
 
 def _add_boundaries(connection: Connection, run: str, source: Source) -> None:
@@ -39,12 +39,10 @@ def _add_boundaries(connection: Connection, run: str, source: Source) -> None:
     add_labelled_rows(connection, "_futures", "incoming", run, labels, source.path)
 
 
-def _registered_batches(connection: Connection, path: Path, columns: list[str]) -> Iterator[None]:
-    """Make each batch of a file's rows the table `batch` in turn, so that memory stays flat."""
+def _batches(connection: Connection, path: Path, columns: list[str]) -> Iterator[DuckDBPyRelation]:
+    """Yield a file's rows in parts. Registered, they would all stay in memory until the end."""
     for batch in internal.parquet_batches(path, columns, _ROWS_AT_ONCE):
-        connection.register("batch", pa.Table.from_batches([batch]))
-        yield
-        connection.unregister("batch")
+        yield connection.from_arrow(batch)
 
 
 def forget_earlier_futures(
@@ -81,8 +79,8 @@ def _require_continuation(connection: Connection, run: str, outcome: str, rollou
         )
     connection.execute("CREATE OR REPLACE TEMP TABLE drawn (identity UBIGINT)")
     columns = ["example", "condition", "sample", "text"]
-    for _ in _registered_batches(connection, rollouts.path, columns):
-        connection.execute(f"INSERT INTO drawn SELECT {_IDENTITY} FROM batch")
+    for batch in _batches(connection, rollouts.path, columns):
+        batch.select(_IDENTITY).insert_into("drawn")
     [(lost,)] = connection.execute(
         f"""SELECT count(*) FROM (SELECT {_IDENTITY} AS identity FROM _rollouts WHERE run = ?)
         ANTI JOIN drawn USING (identity)""",

@@ -39,6 +39,8 @@ class Screening:
     prompts: int
     kept: int
     tokens: int
+    shares: dict[str, float]
+    """The share of each of the commonest outcomes among the screening's rollouts."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,12 @@ class FuturesFindings:
         screening = self.settings.get("screening")
         if not screening:
             return None
-        return Screening(screening["prompts"], screening["kept"], screening["tokens"])
+        return Screening(
+            screening["prompts"],
+            screening["kept"],
+            screening["tokens"],
+            screening.get("shares", {}),
+        )
 
     def _estimate(self, metric: str, **fields: Any) -> Estimate | None:
         return next(iter(self.results.estimates(kind="futures", metric=metric, **fields)), None)

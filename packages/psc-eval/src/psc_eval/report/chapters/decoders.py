@@ -64,7 +64,7 @@ class DecodersChapter(Chapter):
         self, name: str, title: str, remark: str, columns: list[str], rows: list[TableRow]
     ) -> Table:
         if self.findings.ceiling:
-            remark = sentences(["Scores are means over rollouts.", remark])
+            remark = sentences(["Guesses are scored against rollouts.", remark])
         return Table(name, title, remark, columns, rows, names.descriptions(self.results))
 
     def _rows_by_inputs(self, cells_of: Callable[[str], list[Any]]) -> list[TableRow]:
