@@ -157,7 +157,7 @@ def test_a_study_accepts_usable_labels_before_it_runs(target):
         ("label_last", {"positive": "2"}, "Unknown class"),
         ("kind", {"hold_out": ["topic=a"]}, "column for --hold-out 'topic'"),
         ("kind", {"steering": Steering(examples=1, outcome="correct:x")}, "Unknown label 'x'"),
-        ("last", {"steering": Steering(examples=1)}, "--target label_last"),
+        ("last", {"steering": Steering(examples=1, outcome="last")}, "--target label_last"),
     ],
 )
 def test_a_study_refuses_unusable_labels_before_it_runs(target, settings, message):

@@ -74,8 +74,6 @@ class Outcome(ABC):
     scope: Literal["unit", "rest", "response"] = "rest"
     """What the value is about: the next `unit`, at whose end a rollout stops, the `rest` of the
     response, or the whole `response`, so that all the boundaries of a response share one value."""
-    description: str | None = None
-    """Words that can follow "forecast" in a report: "whether the response refuses"."""
     label: str | None = None
     """The label that it needs. psc checks it first, and leaves out the documents that lack it."""
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import pyarrow as pa
 
 from psc_core import Example, PscError, Store, internal, kit
-from psc_maps.outcomes.label_names import require_label as require_label
 
 _KEY_COLUMNS = {"example": "example", "id": "document", "group": "group"}
 """The columns that may name a table's rows, in order of preference, with the store's names."""

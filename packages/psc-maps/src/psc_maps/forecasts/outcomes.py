@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from psc_core import Example, Future, PscError, kit
+from psc_core import Example, Future, PscError, internal, kit
 from psc_maps.forecasts.budget import Budget
 from psc_maps.forecasts.gaps import LackingBoundaries, missing_when_cut_off
 from psc_maps.forecasts.label_span import LabelSpan, classes_at_boundaries, find_span
@@ -89,7 +89,7 @@ class _Reading:
     def _usable(self, response: Response) -> np.ndarray:
         if self._horizon:
             return self._budget.limit(response) - response.boundaries >= self._horizon
-        is_known = response.finished or self._target.label is not None
+        is_known = response.finished or self._whole_response or not self._target.built_in
         return np.full(len(response.boundaries), is_known)
 
     def _require_a_boundary(self) -> None:
@@ -123,11 +123,14 @@ class _Reading:
                     outcomes.is_held_out.append(hold_out.includes(example))
                 bar.advance(len(examples))
         hold_out.require_met(len(outcomes.values))
+        outcomes.values = self._target.merged(outcomes.values)
         self._require_two_values(outcomes)
 
         lacking = LackingBoundaries.of(self._source.store, self._responses)
         outcomes.remarks = [*self._remarks(outcomes), *lacking.remarks()]
-        outcomes.withheld = self._withheld_for_boundaries(lacking) or self._withheld_for_labels()
+        outcomes.withheld = self._withheld_for_boundaries(lacking) or self._withheld_for_gaps(
+            outcomes
+        )
         return outcomes
 
     def _nears_with_position(self) -> bool:
@@ -139,7 +142,7 @@ class _Reading:
     def _measure(self, example: Example, future: Future) -> tuple[Any, float | None]:
         outcome = self._target.built_in
         if outcome:
-            value = outcome.read(future)
+            value = outcome.read_as_target(future)
             return value, None if value is None else outcome.tokens_to_event(future)
         # A label of a single boundary may be of anything, so it has no known event.
         has_event = self._whole_response and future.finished
@@ -149,7 +152,7 @@ class _Reading:
     def _require_two_values(self, outcomes: Outcomes) -> None:
         if not outcomes.horizon or len(set(outcomes.values) - {None}) > 1:
             return
-        value = next(value for value in outcomes.values if value is not None)
+        value = next((value for value in outcomes.values if value is not None), None)
         fault = (
             f"Within {outcomes.horizon:,} tokens, {self._target.name!r} is {value} at all the "
             f"{self._is_used.sum():,} boundaries that can be used, so there is nothing to forecast."
@@ -191,6 +194,9 @@ class _Reading:
     def _how_cut_off_responses_count(self, outcomes: Outcomes) -> str:
         if not self._target.built_in:
             return "Those that have a label stay in, with all their boundaries."
+        if not self._target.built_in.is_graded:
+            is_a_class = internal.UNFINISHED in outcomes.values
+            return f"They {'form the class unfinished' if is_a_class else 'are read as they are'}."
         grades = Counter(
             outcomes.values[row]
             for row, response in zip(self._first_rows(), self._responses, strict=True)
@@ -222,14 +228,17 @@ class _Reading:
         count = lacking.within(self._budget, self._horizon)
         return lacking.reason_to_withhold(count, int(self._is_used.sum()))
 
-    def _withheld_for_labels(self) -> str | None:
-        if self._target.built_in:
+    def _withheld_for_gaps(self, outcomes: Outcomes) -> str | None:
+        outcome = self._target.built_in
+        if outcome and outcome.is_graded:
             return None
-        is_missing = np.array([name is None for name in classes_at_boundaries(self._responses)])
+        values = outcomes.values if outcome else classes_at_boundaries(self._responses)
+        is_missing = np.array([value is None for value in values])
         if self._whole_response:
             is_missing = is_missing[self._first_rows()]
             is_cut = np.array([not response.finished for response in self._responses])
         else:
             is_missing = is_missing[self._is_used]
             is_cut = self._source.store.rows(["cut_unit"])["cut_unit"].to_numpy()[self._is_used]
-        return missing_when_cut_off(str(self._target.label), is_missing, is_cut)
+        name = self._target.name if outcome else str(self._target.label)
+        return missing_when_cut_off(name, is_missing, is_cut)

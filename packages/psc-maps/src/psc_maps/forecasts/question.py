@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from psc_core import Outcome, Store, internal
-from psc_maps.forecasts.classes import encode
 from psc_maps.forecasts.futures.distributions import Distributions, shares_of
 from psc_maps.forecasts.labels import LabelledStore
 from psc_maps.forecasts.outcomes import read_outcomes
 from psc_maps.forecasts.settings import FitForecast
 from psc_maps.forecasts.splitting import Splitting, left_out, split_examples
-from psc_maps.forecasts.target import HoldOut, Target, check_steering
+from psc_maps.forecasts.target import HoldOut, Target
 from psc_maps.forecasts.within import within_label
 from psc_maps.readers.problem import Problem, shared_with_opponents
 
@@ -124,12 +123,10 @@ def read_question(settings: FitForecast) -> Question:
     remarks = [*source.remarks, *target.remarks]
     if target.built_in and target.label:
         remarks += target.built_in.check_label(_labels_of_responses(source))
-    # These are generators, so only the label that steering needs is read.
-    rows_by_label = {name: _labels_of_responses(source) for name in source.schema.names}
-    check_steering(settings, target, rows_by_label)
 
     outcomes = read_outcomes(source, target, hold_out, settings.horizon)
-    encoded = encode(settings.target_name, outcomes.values, settings.read_as, settings.positive)
+    groups = len(source.store.rows(["group"])["group"].unique())
+    encoded = target.truths(outcomes.values, groups, settings)
     remarks += [*encoded.remarks, *outcomes.remarks]
     has_truth = ~np.isnan(encoded.values)
     has_value = np.array([value is not None for value in outcomes.values])

@@ -1,17 +1,21 @@
 """Finds the labels that a forecast's settings name, and checks them before any long work."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from psc_core import Example, PscError, Store, internal, kit
-from psc_maps.forecasts.classes import encode
+from psc_maps.forecasts.classes import Truths, encode
 from psc_maps.forecasts.labels import read_label_rows
 from psc_maps.forecasts.settings import FitForecast
+from psc_maps.forecasts.steering.settings import Steering
 from psc_maps.outcomes.label_names import find_label, require_label
-from psc_maps.outcomes.named import find_outcome, outcome_names
+from psc_maps.outcomes.named import NamedOutcome, find_outcome, outcome_names
 
+_FEW_CLASSES = 12
+"""An outcome may always have so many: ten letters, no answer and unfinished."""
+_GROUPS_PER_CLASS = 5
 _STORE_COLUMNS = ("section", "turn", "group")
 """The columns that --hold-out may name besides the labels."""
 
@@ -41,8 +45,29 @@ class Target:
         if horizon and (not self.built_in or self.built_in.scope == "response"):
             raise PscError(
                 f"--horizon cannot take effect with {self.name!r}, whose value does not come from "
-                "the next tokens. It is for remaining, last, kind and matches:REGEX."
+                "the next tokens. It is for outcomes such as remaining, last and matches:REGEX."
             )
+
+    def merged(self, values: list[Any]) -> list[Any]:
+        """Return the values with one spelling for the classes that an outcome takes to be one."""
+        if not self.built_in:
+            return values
+        spellings = self.built_in.merge(value for value in values if isinstance(value, str))
+        return [spellings.get(value, value) for value in values]
+
+    def truths(self, values: Sequence[Any], groups: int, settings: FitForecast) -> Truths:
+        """Read the values of so many groups. An outcome's strings are classes, even numerals."""
+        has_classes = self.built_in and any(isinstance(value, str) for value in values)
+        if not has_classes or settings.read_as == "number":
+            return encode(self.name, values, settings.read_as, settings.positive)
+        classes = len(set(values) - {None})
+        if not settings.positive and classes > max(_FEW_CLASSES, groups / _GROUPS_PER_CLASS):
+            raise PscError(
+                f"{self.name!r} has {classes:,} values in {groups:,} groups, which is too many to "
+                "learn as classes.\nChoose one with --positive, forecast correct:LABEL, or "
+                "forecast the --futures that `psc resample` draws."
+            )
+        return encode(self.name, values, "classes", settings.positive)
 
 
 class HoldOut:
@@ -112,24 +137,34 @@ def check_labels(settings: FitForecast, labels: Iterable[Mapping[str, Any]]) -> 
     elif chosen.label:
         values = [row.get(chosen.label) for row in rows_by_label[chosen.label]]
         encode(settings.target_name, values, settings.read_as, settings.positive)
-    check_steering(settings, chosen, rows_by_label)
+    check_steering(settings, rows_by_label)
 
 
 def check_steering(
-    settings: FitForecast, target: Target, rows_by_label: Mapping[str, Iterable[Mapping[str, Any]]]
+    settings: FitForecast, rows_by_label: Mapping[str, Iterable[Mapping[str, Any]]]
 ) -> None:
-    """Refuse a steering test whose target is ambiguous, or whose outcome lacks gold answers."""
+    """Refuse a steering test whose outcome is unknown, or lacks the label that it needs."""
     if not (settings.steering and settings.steering.examples):
         return
-    if find_outcome(settings.target_name) and not target.built_in:
+    outcome = steered_outcome(settings, settings.steering, rows_by_label)
+    if outcome.label is not None:
+        outcome.check_label(rows_by_label[require_label(outcome.label, rows_by_label)])
+
+
+def steered_outcome(
+    settings: FitForecast, steering: Steering, labels: Collection[str]
+) -> NamedOutcome:
+    """Return the outcome that steering reads. It has the target's name only if it is the target."""
+    name = settings.target_name
+    if settings.futures or Target(name, labels).built_in:
+        return NamedOutcome(steering.outcome or name)
+    outcome = NamedOutcome(steering.outcome or "remaining")
+    if outcome.name == name:
         raise PscError(
-            f"With --steer, {settings.target_name} could be your label or the built-in target. "
-            f"For your label, say --target label_{target.label}."
+            f"With --steer, {name} would name both your label and the outcome that is steered. "
+            f"For your label, say --target label_{name}."
         )
-    outcome = find_outcome(settings.steering.outcome or "")
-    if outcome and outcome.label is not None:
-        label = require_label(outcome.label, rows_by_label)
-        outcome.check_label(rows_by_label[label])
+    return outcome
 
 
 def reading_rules(settings: FitForecast, store: Store) -> dict[str, str]:

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from psc_core import PscError, internal
-from psc_maps.forecasts.labels import read_label_rows, require_label
+from psc_maps.forecasts.labels import read_label_rows
 from psc_maps.forecasts.settings import FitForecast
 from psc_maps.forecasts.target import Target
+from psc_maps.outcomes.label_names import require_label
 
 
 def within_label(name: str | None, target: Target | None, labels: Collection[str]) -> str | None:

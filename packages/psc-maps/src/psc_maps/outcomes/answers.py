@@ -9,7 +9,6 @@ class Answer(Outcome):
     """The response's final answer, in the spelling that all equivalent answers share."""
 
     scope = "response"
-    description = "the response's final answer"
 
     def read(self, future: Future) -> str:
         return final_answer(future.answer, future.prompt)

@@ -51,7 +51,6 @@ class Next(Outcome):
     """The text of the next unit."""
 
     scope = "unit"
-    description = "the text of the next unit"
 
     def read(self, future: Future) -> str:
         return future.unit

@@ -94,6 +94,18 @@ class NamedOutcome:
             f"gave {value!r:.60}. It must give a string, True or False, a finite number, or None."
         )
 
+    def read_as_target(self, future: Future) -> str | bool | float | None:
+        """Return the value that a forecast learns. A cut-off response has a class of its own.
+
+        An outcome of less than the whole response is asked within a horizon instead, and a graded
+        one is of the right answer within the budget.
+        """
+        value = self.read(future)
+        needs_the_end = self.scope == "response" and not self.is_graded
+        if needs_the_end and not future.finished and isinstance(value, str | bool):
+            return internal.UNFINISHED
+        return value
+
     def tokens_to_event(self, future: Future) -> float | None:
         with self._failing_clearly():
             tokens = self.declared.tokens_to_event(future)

@@ -30,7 +30,7 @@ def stored_futures(examples: Sequence[Example], horizon: int | None = None) -> I
 def answer_text(text: str, sections: Sequence[kit.Section]) -> str:
     """Return the text of a response that is graded: all but its reasoning."""
     answers = [section for section in sections if section.name == "answer"]
-    return "\n\n".join(text[section.start : section.end] for section in answers)
+    return "\n\n".join(text[section.start : section.end] for section in answers).lstrip()
 
 
 @dataclass(frozen=True)

@@ -337,7 +337,8 @@ def for_math_verify(latex: str, values: list[Decimal]) -> str:
     """Return a result as math-verify can parse it, given its `number_values`."""
     if len(values) == 1:
         return f"{values[0]:f}"
-    latex = _PLAIN_UNIT.sub("", regex.sub(r" ?per ?cent$", r"\\%", latex))
+    latex = regex.sub(r" ?per ?cent\.?$", r"\\%", latex)
+    latex = _PLAIN_UNIT.sub("", latex)
     # These commas part thousands, and not the items of a list.
     latex = regex.sub(r"(?<=\d)\{,\}(?=\d{3})|(?<=(?<!\\)\{-?[\d,]+),(?=\d{3}[\d,]*\})", "", latex)
     latex = regex.sub(r"(?<![\\a-zA-Z])(sqrt|pi|sin|cos|tan|log|ln)(?![a-zA-Z])", r"\\\1", latex)
