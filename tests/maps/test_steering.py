@@ -9,7 +9,7 @@ import pytest
 import psc_capture
 import psc_eval
 import psc_maps
-from psc_core import Store, internal
+from psc_core import Store, internal, read_corpus
 from psc_maps.forecasts.futures.classes import OWN_ANSWER
 from psc_maps.forecasts.steering import pushes
 from support.stored_futures import futures_of_store
@@ -80,7 +80,11 @@ def test_a_cut_off_rollout_of_futures_is_unfinished_whatever_it_matches(sampled,
     assert (rows["value"] == (rows["finished"] & (rows["text"].str.strip("\n") != ""))).all()
     [(draws, sampling)] = calls
     assert sampling.temperature == 0.9
-    assert all(draw.max_new_tokens == 12 - 4 * draw.example.paragraph for draw in draws)
+    corpus = read_corpus(sampled.path.parent / "corpus.jsonl")
+    prompt_lengths = {document.id: len(document.prompt_ids) for document in corpus}
+    for draw in draws:
+        written = len(draw.example.seen_tokens) - prompt_lengths[draw.example.document]
+        assert draw.max_new_tokens == 12 - written
 
 
 def parity(text):

@@ -152,6 +152,7 @@ def _as_latex(text: str) -> str:
     text = regex.sub(r"(?<=\\\\)\[[\d.]+(?:pt|ex|em|mm)\]", "", text)  # A gap between rows.
     text = regex.sub(r"(?<=\d)\^\{?\\(?:text|mathrm)\{(?:st|nd|rd|th)\}\}?", "th", text)
     text = text.replace(r"\degree", r"^\circ").replace(r"\varnothing", r"\emptyset")
+    text = regex.sub(r"(?<=\d) ?per ?cent\b", "%", text)
     text = _REPEATING_DECIMAL.sub(_as_fraction, text)
     text = _UNIT_AS_TEXT.sub("", text)
     text = regex.sub(r"(?<!(?:\d|plus or) )\b(?:minus|negative) (?=\d)", "-", text)
@@ -337,7 +338,6 @@ def for_math_verify(latex: str, values: list[Decimal]) -> str:
     """Return a result as math-verify can parse it, given its `number_values`."""
     if len(values) == 1:
         return f"{values[0]:f}"
-    latex = regex.sub(r" ?per ?cent\.?$", r"\\%", latex)
     latex = _PLAIN_UNIT.sub("", latex)
     # These commas part thousands, and not the items of a list.
     latex = regex.sub(r"(?<=\d)\{,\}(?=\d{3})|(?<=(?<!\\)\{-?[\d,]+),(?=\d{3}[\d,]*\})", "", latex)
