@@ -107,13 +107,6 @@ class HoldOut:
 
 def check_labels(settings: FitForecast, labels: Iterable[Mapping[str, Any]]) -> None:
     """Refuse a study's labels, one mapping for each prompt, if the forecast would refuse them."""
-    steers = settings.steering and settings.steering.examples
-    target_needs_labels = False
-    if not settings.futures:
-        target = find_outcome(settings.target_name)
-        target_needs_labels = target is None or target.label is not None
-    if not (target_needs_labels or settings.hold_out or steers):
-        return
     if settings.labels and not Path(settings.labels).is_file():
         return  # Those labels may be made from the responses.
 
