@@ -2,15 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import erfc
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .counts import as_counts, check_outcome
-from .curve import outcome_curve
+from .curve import TAIL, cautious_posterior, curve_of
+from .grid import Grid, normalized
+from .smoother import Beliefs, smooth
 
 FALSE_DISCOVERY_RATE = 0.05
+LEAST_FINAL_EFFECT = 0.05
+"""The size below which the effect of the unit that settles a response counts as none."""
+_SAFETY = 2
+"""How many times more often than the model expects a flag may be false. No prior fits every run."""
+_MOST_DOUBT = 0.15
+"""The chance of being false above which no effect is flagged, however sure the others are."""
+_MOST_CHANGES = 0.5
+"""The highest prior probability of a change that a run can lead to."""
+_BISECTIONS = 13
+_EM_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -18,38 +29,129 @@ class UnitEffects:
     """The effects of one response's units. Each array is `[steps, outcomes]`."""
 
     effect: np.ndarray
-    """The probability after the unit, less that before it."""
+    """The curve's probability after the unit, less that before it."""
     low: np.ndarray
     """The lower ends of the effects' 95% intervals."""
     high: np.ndarray
     """The upper ends."""
-    _p_value: np.ndarray
+    evidence: np.ndarray
+    """The Bayes factor for a change against none. In a final row, the posterior odds of one."""
+    is_final: np.ndarray
+    """Whether the step leads to the response's real outcome, and not to a boundary."""
 
 
 def unit_effects(counts: ArrayLike, final: int | None = None) -> UnitEffects:
     """Estimate the change in each outcome's probability from each boundary to the next.
 
     Row i is the effect of the unit that starts at boundary i. The last unit has no boundary after
-    it, so it gets a row only if `final` gives the column of the response's real outcome.
+    it, so it gets a row only if `final` gives the column of the response's real outcome. That is a
+    certain point: it is not pooled with the boundaries, and it leaves the other rows as they are.
     """
     table = as_counts(counts)
     if final is not None:
         check_outcome(final, table.shape[1])
-        table = np.vstack([table, np.eye(table.shape[1])[final] * 1000])
-    effect = np.diff(outcome_curve(table).probability, axis=0)
-    draws = table.sum(axis=1, keepdims=True) + 2
-    variance = (table + 1) * (draws - table - 1) / draws**3
-    error = np.sqrt(variance[1:] + variance[:-1])
-    p_value = np.vectorize(erfc, otypes=[float])(np.abs(effect) / error / np.sqrt(2))
-    low = np.maximum(effect - 1.96 * error, -1)
-    return UnitEffects(effect, low, np.minimum(effect + 1.96 * error, 1), p_value)
+    if table.size == 0:
+        empty = table[1:] if final is None else table
+        return UnitEffects(empty, empty, empty, empty, empty.astype(bool))
+    beliefs = smooth(table)
+    curve = curve_of(table, beliefs)
+    effect = np.diff(curve.probability, axis=0)
+
+    # Pooling across a step would shrink its change, so each side is estimated from that side alone.
+    before = cautious_posterior(beliefs, beliefs.from_earlier)[:-1]
+    after = cautious_posterior(beliefs, beliefs.from_later)[1:]
+    low = np.minimum(_quantile_of_change(beliefs.grid, before, after, TAIL), effect)
+    high = np.maximum(_quantile_of_change(beliefs.grid, before, after, 1 - TAIL), effect)
+    evidence = _bayes_factors(beliefs)
+
+    if final is not None:
+        certain = np.arange(table.shape[1]) == final
+        effect = np.vstack([effect, certain - curve.probability[-1]])
+        low = np.vstack([low, certain - curve.high[-1]])
+        high = np.vstack([high, certain - curve.low[-1]])
+        evidence = np.vstack([evidence, _odds_of_final_change(beliefs, certain)])
+    is_final = np.zeros(effect.shape, dtype=bool)
+    is_final[len(table) - 1 :] = True
+    # An outcome that never occurred has no effects to test.
+    occurred = table.any(axis=0) | (is_final & (effect > 0))
+    return UnitEffects(effect, low, high, np.where(occurred, evidence, np.nan), is_final)
 
 
 def significant_effects(responses: Sequence[UnitEffects]) -> list[np.ndarray]:
-    """Flag effects over a whole run, with 5% of false discoveries: `[steps, outcomes]` each."""
+    """Flag effects over a whole run, with 5% of false discoveries: `[steps, outcomes]` each.
+
+    The prior odds of a change are estimated from the run itself, so they fall towards zero where
+    nothing changes. A flagged effect's interval always excludes zero.
+    """
     if not responses:
         return []
-    p_values = np.sort(np.concatenate([effects._p_value.ravel() for effects in responses]))
-    passes = p_values * len(p_values) <= FALSE_DISCOVERY_RATE * np.arange(1, len(p_values) + 1)
-    threshold = p_values[passes].max(initial=-1)
-    return [effects._p_value <= threshold for effects in responses]
+    evidence = np.concatenate([effects.evidence.ravel() for effects in responses])
+    is_final = np.concatenate([effects.is_final.ravel() for effects in responses])
+    excludes_zero = np.concatenate(
+        [((effects.low > 0) | (effects.high < 0)).ravel() for effects in responses]
+    )
+    is_tested = ~np.isnan(evidence)
+    share = _share_of_changes(evidence[is_tested & ~is_final])
+    odds = np.where(is_final, evidence, evidence * share / (1 - share))
+
+    # Final effects are often sure, and would otherwise buy room for false ones among the rest.
+    significant = np.zeros(len(evidence), dtype=bool)
+    for family in (is_final, ~is_final):
+        candidates = family & is_tested & excludes_zero
+        significant[candidates] = _discoveries(1 / (1 + odds[candidates]))
+
+    ends = np.cumsum([effects.effect.size for effects in responses])
+    return [
+        flags.reshape(effects.effect.shape)
+        for flags, effects in zip(np.split(significant, ends[:-1]), responses, strict=True)
+    ]
+
+
+def _quantile_of_change(
+    grid: Grid, before: np.ndarray, after: np.ndarray, level: float
+) -> np.ndarray:
+    """Return a quantile of the difference of independent beliefs `[..., points]`, by bisection."""
+    change = np.zeros(before.shape[:-1])
+    for halving in range(1, _BISECTIONS + 1):
+        below = (before * grid.mass_below(after, grid.points + change[..., None])).sum(axis=-1)
+        change += np.where(below < level, 1, -1) / 2**halving
+    # The end of the last bracket that lies outwards, so that rounding never excludes zero.
+    return change + np.sign(level - 0.5) / 2**_BISECTIONS
+
+
+def _bayes_factors(beliefs: Beliefs) -> np.ndarray:
+    """Return how much likelier the counts are if a step leads to an unrelated probability.
+
+    With the beliefs a and b from the two sides, the likelihood of one shared probability over that
+    of two independent ones is the sum of a b / prior.
+    """
+    before = normalized(beliefs.from_earlier * beliefs.likelihood)[:-1]
+    after = normalized(beliefs.from_later * beliefs.likelihood)[1:]
+    return 1 / ((before * after / beliefs.prior).sum(axis=-1) + 1e-100)
+
+
+def _odds_of_final_change(beliefs: Beliefs, certain: np.ndarray) -> np.ndarray:
+    """Return the odds that each probability at the last boundary is still far from its end."""
+    posterior = beliefs.posterior()[-1]
+    limits = np.where(certain, 1 - LEAST_FINAL_EFFECT, LEAST_FINAL_EFFECT)
+    below = np.clip(beliefs.grid.mass_below(posterior, limits[:, None])[:, 0], 0, 1)
+    changed = np.where(certain, below, 1 - below)
+    return changed / (1 - changed + 1e-100)
+
+
+def _share_of_changes(bayes_factors: np.ndarray) -> float:
+    """Estimate the share of steps that change a probability, by expectation-maximisation."""
+    share = 0.1
+    for _ in range(_EM_STEPS):
+        changed = share * bayes_factors / (share * bayes_factors + 1 - share)
+        # Two more steps without a change keep a tiny run from being sure.
+        share = min(float(changed.sum()) / (len(changed) + 2), _MOST_CHANGES)
+    return share
+
+
+def _discoveries(doubts: np.ndarray) -> np.ndarray:
+    """Flag the surest effects, as many as keep their mean chance of being false low enough."""
+    ordered = np.sort(doubts)
+    false_rate = ordered.cumsum() / np.arange(1, len(ordered) + 1)
+    refused = ordered[(_SAFETY * false_rate > FALSE_DISCOVERY_RATE) | (ordered > _MOST_DOUBT)]
+    return doubts < refused.min(initial=1)
