@@ -86,7 +86,7 @@ def worth(generator: Generator, rollouts: int, runs: int) -> None:
     covered = np.mean((low <= rollouts) & (rollouts <= high))
     print(
         f"A forecast of {rollouts} rollouts has a median worth of {np.median(value):.2f} "
-        f"[{np.median(low):.2f}, {np.median(high):.2f}], and {covered:.1%} of the intervals hold it."
+        f"[{np.median(low):.2f}, {np.median(high):.2f}], with a coverage of {covered:.1%}."
     )
 
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from psc_eval.report.wording import short
 from psc_eval.statistics.estimate import Estimate
 
 
@@ -60,6 +61,11 @@ def metric_name(metric: str) -> str:
 def explain_metrics(*metrics: str) -> str:
     formulas = dict.fromkeys(metric.partition(" ")[0] for metric in metrics)
     return " ".join(_METRICS[formula].explanation for formula in formulas)
+
+
+def level_of(estimate: Estimate) -> str:
+    """Format a result without its interval. One that is next to 0 is given as 0."""
+    return short(round(estimate.merit, 3) or 0.0)
 
 
 def tokens_of(stretch: Estimate, dash: str = " to ") -> str:

@@ -91,7 +91,7 @@ class ForecastChapter(Chapter):
                 forecast_futures.before_commitment(futures),
             ),
             (
-                "Do they beat what the model's output gives?",
+                "Do they beat the cheap opponents?",
                 forecast_futures.against_cheap_opponents(futures),
             ),
             ("What is the forecast worth in rollouts?", forecast_futures.worth(futures)),

@@ -2,7 +2,7 @@
 
 from psc_eval.findings.finding import Finding, Question, Verdict
 from psc_eval.findings.forecasts import Confound, ForecastFindings
-from psc_eval.report.forecast_names import metric_name, tokens_of
+from psc_eval.report.forecast_names import level_of, metric_name, tokens_of
 from psc_eval.report.verdicts import (
     BETTER,
     could_have_shown,
@@ -11,7 +11,7 @@ from psc_eval.report.verdicts import (
     small_sample,
     verdict_in_words,
 )
-from psc_eval.report.wording import counted, listed, sentences, short, with_interval
+from psc_eval.report.wording import counted, listed, sentences, with_interval
 from psc_eval.statistics.estimate import Estimate
 from psc_eval.statistics.forecasts import PROMPT, Part
 from psc_eval.statistics.readers import CONSTANT, JOINT_READER, MAIN_READER, TEXT_READER
@@ -72,11 +72,11 @@ def beyond(findings: ForecastFindings, question: Question) -> str:
     if question == Question.BEYOND_TEXT:
         joint = findings.value(JOINT_READER)
         parts.append(
-            f"The text with the activations reaches {short(joint.merit)} in "
+            f"The text with the activations reaches {level_of(joint)} in "
             f"{metric_name(joint.metric)}."
         )
     for gain in gains:
-        level = short(findings.value(gain.other or "").merit)
+        level = level_of(findings.value(gain.other or ""))
         opponent = _opponent(findings, gain)
         parts.append(f"{opponent} reaches {level}, so the gain is {with_interval(gain)}.")
     is_said = headline_says_out_of_reach(
@@ -135,11 +135,11 @@ def by_tokens_written(findings: ForecastFindings) -> str:
     later = _later_stretches(findings, MAIN_READER)
     if not later:
         return ""
-    levels = [f"{short(value.merit)} after {tokens_of(value)}" for value in later]
+    levels = [f"{level_of(value)} after {tokens_of(value)}" for value in later]
     parts = [f"In {metric_name(later[0].metric)}, the activations reach {listed(levels)} tokens."]
     texts = _later_stretches(findings, TEXT_READER)
     if texts:
-        parts.append(f"The text alone reaches {listed([short(text.merit) for text in texts])}.")
+        parts.append(f"The text alone reaches {listed([level_of(text) for text in texts])}.")
     if not findings.is_of_futures:
         parts.append(
             "A later boundary may come after the event, and is then no forecast. So the verdicts "

@@ -4,7 +4,7 @@ from math import isinf
 
 from psc_eval.findings.finding import Question
 from psc_eval.findings.forecast_futures import FuturesFindings
-from psc_eval.report.forecast_names import metric_name
+from psc_eval.report.forecast_names import level_of, metric_name
 from psc_eval.report.names import INTERVALS
 from psc_eval.report.tables import Table, TableRow
 from psc_eval.report.verdicts import BETTER, verdict_in_words
@@ -79,7 +79,7 @@ def against_cheap_opponents(futures: FuturesFindings) -> str:
     for opponent in futures.cheap_opponents():
         level = futures.forecast.value(opponent.name)
         parts.append(
-            f"{_OPPONENTS[opponent.name].capitalize()} reaches {short(level.merit)} in "
+            f"{_OPPONENTS[opponent.name].capitalize()} reaches {level_of(level)} in "
             f"{metric_name(level.metric)}, and the activations are {BETTER[opponent.alone.lead]}: "
             f"{with_interval(opponent.alone)}."
         )
@@ -112,11 +112,11 @@ def before_commitment(futures: FuturesFindings) -> str:
     ]
     text = futures.correlation(Part.BEFORE_COMMITMENT, TEXT_READER)
     if text:
-        parts.append(f"Before the commitment point, the text alone reaches {short(text.merit)}.")
+        parts.append(f"Before the commitment point, the text alone reaches {level_of(text)}.")
     questions = (Question.BEYOND_TEXT, Question.BEYOND_PEER)
     gains = [gain for question in questions for gain in forecast.gains(question, early)]
     if gains:
-        gain = min(gains, key=lambda gain: gain.merit)
+        gain = min(gains, key=lambda gain: (gain.lead, gain.merit))
         parts.append(
             f"There, the text with the activations is {BETTER[gain.lead]} than its best opponent, "
             f"`{gain.other}`: {with_interval(gain)}."
@@ -150,15 +150,17 @@ def worth(futures: FuturesFindings) -> str:
     for reader, name in (_OPPONENTS | {CHANCE: "the base rate"}).items():
         theirs = futures.worth(reader)
         if theirs:
-            others.append(f"{_rollouts(theirs.merit)} for {name}")
-    return sentences([*parts, f"The number of rollouts is {listed(others)}."])
+            others.append(f"{name} is worth {_rollouts(theirs.merit)}")
+    return sentences([*parts, f"For comparison, {listed(others)}."])
 
 
 def _worth_of_activations(ours: Estimate) -> str:
     interval = "too few groups for an interval"
     if ours.ci_low is not None and ours.ci_high is not None:
         interval = f"95% interval {_rollouts(ours.ci_low)} to {_rollouts(ours.ci_high)}"
-        if isinf(ours.ci_high):
+        if isinf(ours.ci_low):
+            interval = "their noise is estimated too roughly for an interval"
+        elif isinf(ours.ci_high):
             interval = f"95% interval {_rollouts(ours.ci_low)} or more"
     if isinf(ours.merit):
         return (
@@ -173,7 +175,7 @@ def _worth_of_activations(ours: Estimate) -> str:
 
 def _rollouts(count: float) -> str:
     if isinf(count):
-        return "unlimited"
+        return "any number"
     if count >= 10:
         return f"{count:,.0f}"
     return f"{count:.1f}" if count >= 2 else f"{count:.2f}"
@@ -201,7 +203,8 @@ def worth_table(futures: FuturesFindings) -> Table:
         rows.append([reader, cell])
     remark = (
         "The number of plain rollouts whose shares would be as close to the true distribution as "
-        f"the forecast is, by squared error. {INTERVALS}"
+        f"the forecast is, by squared error. It is any number if the rollouts show no error. "
+        f"{INTERVALS}"
     )
     name = f"{futures.forecast.target}-worth"
     return Table(name, "Worth in rollouts", remark, ["reader", "rollouts"], rows)

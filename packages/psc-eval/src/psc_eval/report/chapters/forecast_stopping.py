@@ -52,7 +52,7 @@ def what_it_buys(futures: FuturesFindings) -> str:
     parts = [
         f"If the model is stopped and made to answer once the activations' forecast reaches "
         f"{threshold.merit:.2f}, that saves {_SAVING}, with the forcing counted.",
-        f"Its {metric} is then {short(ours.merit)}, against {short(budget.merit)} for a fixed "
+        f"The {metric} is then {short(ours.merit)}, against {short(budget.merit)} for a fixed "
         "budget that saves as many.",
     ]
     sample = counted(gain.n, "response")

@@ -1,16 +1,15 @@
 """The figures of a forecast: its readers, and by time, by layer, calibration and steering."""
 
 from collections.abc import Iterator
-from operator import itemgetter
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from psc_core.internal import Row
-from psc_eval.findings.forecast_futures import CHEAP_OPPONENTS, FuturesFindings
-from psc_eval.findings.forecasts import READER_ORDER, ForecastFindings
+from psc_eval.findings.forecast_futures import FuturesFindings
+from psc_eval.findings.forecasts import ForecastFindings
 from psc_eval.report.figures.figure import (
     Dot,
     ReportFigure,
@@ -18,34 +17,26 @@ from psc_eval.report.figures.figure import (
     columns,
     dot_plot,
     label,
-    series_style,
+)
+from psc_eval.report.figures.forecast_stopping import stopping_figure
+from psc_eval.report.figures.forecast_styles import (
+    CEILING_STYLE,
+    HEIGHT,
+    add_legend,
+    reader_style,
+    readers_as_lines,
 )
 from psc_eval.report.forecast_names import explain_metrics, metric_name, tokens_of
-from psc_eval.statistics.forecast_stopping import BUDGET, CONFIDENCE, NEVER
 from psc_eval.statistics.forecasts import Part
-from psc_eval.statistics.readers import CEILING, JOINT_READER, MAIN_READER, TEXT_READER
-
-_HEIGHT = 2.8
-_MARKS = {"activations": 0, "both": 1, "text": 2, "text+untrained": 3, "text+peer": 5, "against": 6}
-"""The place of each main reader among the styles of series."""
-_FUTURES_STYLES = {
-    "forced": {"color": "#882255", "marker": "*"},
-    "text+forced": {"color": "#882255", "marker": "p"},
-    CONFIDENCE: {"color": "#cc79a7", "marker": "P"},
-    "entropy": {"color": "#999933", "marker": "<"},
-    "text+entropy": {"color": "#999933", "marker": ">"},
-    BUDGET: {"color": "black", "marker": "."},
-}
-_GREY = "#999999"
-_CEILING_STYLE: Row = {"linestyle": "--", "color": "black", "linewidth": 0.8}
+from psc_eval.statistics.readers import CEILING, MAIN_READER, TEXT_READER
 
 
 def forecast_figures(findings: ForecastFindings, subject: str) -> Iterator[ReportFigure]:
     """Draw a forecast's figures. `subject` is what their captions call the target."""
     if not findings.values:
         return
-    yield _readers(findings, subject)
-    yield from _stopping(findings)
+    yield from _readers(findings, subject)
+    yield from stopping_figure(findings)
     yield from _by_tokens_written(findings)
     yield from _by_distance(findings)
     yield from _by_layer(findings)
@@ -53,35 +44,17 @@ def forecast_figures(findings: ForecastFindings, subject: str) -> Iterator[Repor
     yield from _steering(findings)
 
 
-def _reader_style(reader: str) -> Row:
-    """Return a reader's colour and shape. Those that are parts of `text` are all grey."""
-    place = READER_ORDER.index(reader) if reader in READER_ORDER else len(READER_ORDER)
-    style = series_style(_MARKS.get(reader, place)) | {"label": label(reader, 14)}
-    if reader not in _MARKS:
-        style["color"] = _GREY
-    return style | _FUTURES_STYLES.get(reader, {})
-
-
-def _readers_as_lines(findings: ForecastFindings) -> list[str]:
-    """Return the readers that get a line each. A forecast of futures has too many for all."""
-    if not findings.is_of_futures:
-        return list(findings.readers)
-    main = (MAIN_READER, JOINT_READER, TEXT_READER, *CHEAP_OPPONENTS)
-    return [reader for reader in findings.readers if reader in main]
-
-
-def _add_legend(figure: Figure) -> None:
-    figure.legend(loc="outside upper center", ncols=3)
-
-
-def _readers(findings: ForecastFindings, subject: str) -> ReportFigure:
-    is_measured = findings.value(MAIN_READER).value is not None
-    metric = findings.metrics[0] if is_measured else findings.plain_metric
+def _readers(findings: ForecastFindings, subject: str) -> Iterator[ReportFigure]:
+    """Draw the first metric that has a value. If the target never varies, none may have."""
+    values = [findings.values[MAIN_READER, metric] for metric in findings.metrics]
+    metric = next((value.metric for value in values if value.value is not None), None)
+    if metric is None:
+        return
     by_reader = {
         row["reader"]: row for row in findings.view("forecasts") if row["metric"] == metric
     }
     rows = [by_reader[reader] for reader in findings.readers]
-    dots = [Dot(row["reader"], row, _reader_style(row["reader"])) for row in rows]
+    dots = [Dot(row["reader"], row, reader_style(row["reader"])) for row in rows]
     figure = dot_plot(dots, "value", label(metric_name(metric), 40))
     figure.axes[0].axvline(rows[0]["chance"], linestyle=":", color="black", linewidth=0.8)
     boundaries = "first boundaries" if findings.settings.get("whole_response") else "boundaries"
@@ -91,50 +64,20 @@ def _readers(findings: ForecastFindings, subject: str) -> ReportFigure:
     )
     ceiling = FuturesFindings(findings).ceiling(metric)
     if ceiling:
-        figure.axes[0].axvline(ceiling.merit, **_CEILING_STYLE)
+        figure.axes[0].axvline(ceiling.merit, **CEILING_STYLE)
         caption += " The dashed line is the ceiling that the rollouts' noise sets."
-    return ReportFigure(f"{findings.target}-readers", caption, figure, rows)
-
-
-def _stopping(findings: ForecastFindings) -> Iterator[ReportFigure]:
-    futures = FuturesFindings(findings)
-    rules, in_full = futures.stopping_rules(), futures.stopping(NEVER, saving=0.0)
-    if not rules or in_full is None:
-        return
-    rows = sorted(findings.view("forecast_stopping"), key=itemgetter("rule", "saved"))
-    figure, [axes] = canvas(_HEIGHT + 0.3)
-    for rule in rules:
-        of_rule = [row for row in rows if row["rule"] == rule]
-        saved, accuracy, low, high = columns(of_rule, "saved", "accuracy", "ci_low", "ci_high")
-        style = _reader_style(rule)
-        axes.plot(saved, accuracy, **style)
-        if rule in (MAIN_READER, BUDGET):
-            axes.fill_between(saved, low, high, color=style["color"], alpha=0.12, linewidth=0)
-    axes.axhline(in_full.merit, linestyle=":", color="black", linewidth=1)
-    axes.set(xlabel="tokens saved, with the forcing counted", ylabel=in_full.metric)
-    axes.set_xlim(left=0)
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    _add_legend(figure)
-    caption = (
-        "What it buys: the model is stopped at the first boundary where a forecast reaches a "
-        f"threshold, and made to answer, in {in_full.n:,} responses. The bands are the 95% "
-        "intervals of the activations and of a fixed budget of tokens. The dotted line is the full "
-        "responses."
-    )
-    if in_full.metric == "agreement":
-        caption += f" {explain_metrics(in_full.metric)}"
-    yield ReportFigure(f"{findings.target}-stopping", caption, figure, rows)
+    yield ReportFigure(f"{findings.target}-readers", caption, figure, rows)
 
 
 def _stretches(findings: ForecastFindings, part: Part) -> Figure:
     """Draw every reader's result in each stretch of tokens, from the fewest up."""
-    figure, [axes] = canvas(_HEIGHT + 0.3)
-    readers = _readers_as_lines(findings)
+    figure, [axes] = canvas(HEIGHT + 0.3)
+    readers = readers_as_lines(findings)
     for index, reader in enumerate(readers):
         stretches = findings.stretches(part, reader)
         value, low, high = columns(list(map(vars, stretches)), "value", "ci_low", "ci_high")
         places = np.arange(len(stretches)) + 0.05 * (index - len(readers) / 2)
-        style = _reader_style(reader)
+        style = reader_style(reader)
         axes.vlines(places, low, high, color=style["color"], linewidth=0.8, alpha=0.6)
         axes.plot(places, value, **style)
     # The stretches and their chance are the same for every reader.
@@ -142,11 +85,11 @@ def _stretches(findings: ForecastFindings, part: Part) -> Figure:
     axes.plot(np.array(chance, float), ":", color="black", linewidth=1)
     ceilings = findings.stretches(part, CEILING, statistic="ceiling")
     if len(ceilings) == len(stretches):
-        axes.plot(np.array([ceiling.value for ceiling in ceilings], float), **_CEILING_STYLE)
+        axes.plot(np.array([ceiling.value for ceiling in ceilings], float), **CEILING_STYLE)
     axes.set_xticks(range(len(stretches)), [tokens_of(stretch, "\u2013") for stretch in stretches])
     axes.set_ylabel(label(metric_name(findings.metrics[0]), 40))
     axes.tick_params(axis="x", labelsize=7)
-    _add_legend(figure)
+    add_legend(figure)
     return figure
 
 
@@ -187,14 +130,14 @@ def _by_layer(findings: ForecastFindings) -> Iterator[ReportFigure]:
     trials = pd.DataFrame(findings.view("forecast_tuning", "value IS NOT NULL"))
     if trials.empty:
         return
-    figure, [axes] = canvas(_HEIGHT)
+    figure, [axes] = canvas(HEIGHT)
     texts = [name for name, reader in findings.readers.items() if reader.role == "text"]
     for reader in (MAIN_READER, "against", *([TEXT_READER] if TEXT_READER in texts else texts)):
         tried = trials[trials["reader"] == reader].sort_values("layer")
         chosen = tried[tried["chosen"]]
         if chosen.empty:
             continue
-        style = _reader_style(reader)
+        style = reader_style(reader)
         if tried["layer"].notna().all():
             axes.plot(tried["layer"], tried["value"], **style)
             axes.scatter(chosen["layer"], chosen["value"], 110, "none", edgecolors=style["color"])
@@ -204,7 +147,7 @@ def _by_layer(findings: ForecastFindings) -> Iterator[ReportFigure]:
     measure = "squared error" if findings.is_of_futures else metric_name(findings.plain_metric)
     axes.set(xlabel="layer", ylabel=f"{measure} in tuning")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    _add_legend(figure)
+    add_legend(figure)
     caption = (
         "By layer, on the groups that were left out to tune the saved forecast. The ring marks the "
         "layer that was chosen, whose value that flatters. Dashed readers have no layers."
@@ -213,12 +156,12 @@ def _by_layer(findings: ForecastFindings) -> Iterator[ReportFigure]:
 
 
 def _calibration(findings: ForecastFindings, subject: str) -> ReportFigure:
-    figure, [axes] = canvas(_HEIGHT)
+    figure, [axes] = canvas(HEIGHT)
     data: list[Row] = []
     calibration = findings.calibration()
-    for reader in _readers_as_lines(findings):
+    for reader in readers_as_lines(findings):
         bins = calibration[reader]
-        axes.plot(bins["forecast"], bins["outcome"], **_reader_style(reader))
+        axes.plot(bins["forecast"], bins["outcome"], **reader_style(reader))
         data += bins.assign(reader=reader).to_dict("records")
     # Any point of the diagonal serves, and one among the data does not stretch the axes.
     anchor = data[0]["forecast"]
@@ -231,7 +174,7 @@ def _calibration(findings: ForecastFindings, subject: str) -> ReportFigure:
         axes.set_ylabel("share in which it came true")
     else:
         axes.set(xlabel=f"forecast of {label(findings.target)}", ylabel="mean true value")
-    _add_legend(figure)
+    add_legend(figure)
     caption = (
         "Calibration. Each point is an eighth of the forecasts, from the lowest to the "
         "highest. On the dotted line, a forecast means what it says."
@@ -246,12 +189,12 @@ def _steering(findings: ForecastFindings) -> Iterator[ReportFigure]:
     by_pair = {(row["direction"], row["other"]): row for row in findings.view("steering")}
     contrasts = [effect.contrast, *effect.random_contrasts]
     rows = [by_pair[contrast.method, contrast.other] for contrast in contrasts]
-    figure, [axes] = canvas(_HEIGHT)
+    figure, [axes] = canvas(HEIGHT)
     names = []
     for place, row in enumerate(rows):
         is_random = row["direction"] != effect.contrast.method
         names.append(row["direction"].removesuffix(" up") if is_random else "forecast")
-        color = _reader_style("position" if is_random else "activations")["color"]
+        color = reader_style("position" if is_random else "activations")["color"]
         axes.plot(np.array([row["ci_low"], row["ci_high"]], float), [place, place], color=color)
         axes.plot(row["difference"], place, "o", color=color)
     axes.axvline(0, linestyle=":", color="black", linewidth=1)
