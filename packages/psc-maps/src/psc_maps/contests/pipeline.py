@@ -15,7 +15,7 @@ from psc_maps.contests.table import ContestTable, Entry, name_in_table
 from psc_maps.features.context import CONTEXT_VECTORS
 from psc_maps.features.embeddings import Embeddings
 from psc_maps.features.locations import shards_and_rows
-from psc_maps.forecasts.labels import require_label
+from psc_maps.outcomes.label_names import require_label
 from psc_maps.readers.choice import reader_recipes
 from psc_maps.readers.fitting import fit_readers
 from psc_maps.readers.problem import Problem, withheld_questions

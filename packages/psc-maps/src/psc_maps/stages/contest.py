@@ -8,7 +8,7 @@ from typing import Any
 from psc_core import internal, kit
 from psc_maps.contests.pipeline import contest_status, write_contest
 from psc_maps.contests.settings import Contest
-from psc_maps.forecasts.labels import require_label
+from psc_maps.outcomes.label_names import require_label
 
 _BYTES_PER_EXAMPLE = 8000
 """An example's rows in the table, and its five embeddings in the store's cache."""

@@ -1,7 +1,7 @@
 """Gives a number or a formula the one spelling that it shares with all that equal it."""
 
 from collections.abc import Iterable
-from decimal import Decimal, Inexact, localcontext
+from decimal import Context, Decimal, Inexact, localcontext
 from fractions import Fraction
 from functools import lru_cache
 
@@ -111,7 +111,7 @@ def _spell_decimal(value: Decimal) -> str:
 def _spell_fraction(value: Fraction) -> str:
     if value.denominator == 1:
         return str(value)
-    with localcontext(prec=_MOST_DIGITS, traps=[Inexact]):
+    with localcontext(Context(prec=_MOST_DIGITS, traps=[Inexact])):
         try:
             return _spell_decimal(Decimal(value.numerator) / value.denominator)
         except Inexact:
