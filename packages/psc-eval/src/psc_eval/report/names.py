@@ -11,6 +11,7 @@ _INPUTS_IN_WORDS = {
     "shuffled activations": "the wrong activations",
     "context": "the visible text",
     "reference": "the true text itself",
+    "rollout": "all that the model reads (the ceiling)",
     "": "what it has not declared",
 }
 _METRIC_EXPLANATIONS = {
@@ -71,6 +72,10 @@ def metric_meaning(results: RunResults, metric: str = "") -> str:
     if not metric:
         return ""
     parts = [explain_metric(metric, results.scorer_of(metric))]
+    if results.has_ceiling:
+        parts.append(
+            "Here each rollout in turn stands for the true text, and the scores are averaged."
+        )
     if results.better(metric) == "lower":
         parts.append("Lower is better.")
     return sentences([*parts, encoder_remark(results, metric)])

@@ -12,6 +12,17 @@ from psc_eval.findings.run_results import RunResults, RunSource
 
 _STAGES = {"map": "map fit", "decoder": "decode", "contest": "contest"}
 """The stage that writes each kind of source."""
+_OF_RESAMPLING = (
+    "samples",
+    "precision",
+    "limit",
+    "max_new_tokens",
+    "screen",
+    "screen_share",
+    "seed",
+)
+"""The recorded settings of rollouts that are flags of the same name."""
+_FUTURES = "futures"
 _REBUILT = "# Rebuilt from the files' records. Put in your own STORE, and each FILE."
 
 
@@ -21,6 +32,9 @@ def commands(db: Path, runs: list[RunResults]) -> list[str]:
     recorded = file.read_text("utf-8", "replace") if file.is_file() else ""
     recorded_files = {Path(word.strip("'")).name for word in recorded.split()}
     rebuilt = [command for run in runs for command in _rebuilt_commands(run, recorded_files)]
+    resamplings = [] if "psc resample " in recorded else list(_resample_commands(runs))
+    if resamplings:  # Whatever was recorded has read the rollouts, and so comes after them.
+        return [_REBUILT, *resamplings, *recorded.splitlines(), *rebuilt]
     if not rebuilt:
         return recorded.splitlines()
     return [*recorded.splitlines(), _REBUILT, *rebuilt]
@@ -29,6 +43,33 @@ def commands(db: Path, runs: list[RunResults]) -> list[str]:
 def package_versions(run: RunResults) -> str:
     versions = {pair for source in run.sources for pair in source.packages.items()}
     return ", ".join(f"{name} {version}" for name, version in sorted(versions))
+
+
+def _resample_commands(runs: list[RunResults]) -> Iterator[str]:
+    for run in runs:
+        for source in run.sources:
+            if source.kind == "rollouts":
+                yield _resample_command(source)
+
+
+def _resample_command(source: RunSource) -> str:
+    settings = source.settings
+    flags: Row = {"outcome": source.name}
+    if settings.get("imported") and not settings.get("store"):
+        return shlex.join(["psc", "resample", "FILE", "--outcome", source.name, "-o", _FUTURES])
+    if settings.get("imported"):
+        flags["rollouts"] = "FILE"
+    flags |= {name: settings.get(name) for name in _OF_RESAMPLING}
+    if settings.get("split") != "all":
+        flags["split"] = settings.get("split")
+    words = ["psc", "resample", "STORE"]
+    if settings.get("perturbed_samples"):
+        words.append("--perturb")
+        flags |= {"perturb_samples": settings["perturbed_samples"], **(settings["meaning"] or {})}
+    for name, value in flags.items():
+        if value:
+            words += [f"--{name.replace('_', '-')}", str(value)]
+    return shlex.join([*words, "-o", _FUTURES])
 
 
 def _rebuilt_commands(run: RunResults, recorded_files: set[str]) -> Iterator[str]:
@@ -45,6 +86,8 @@ def _rebuilt_commands(run: RunResults, recorded_files: set[str]) -> Iterator[str
             with suppress(PscError):  # psc-maps need not be installed.
                 yield _source_command(_with_peer(source, run))
     words = ["psc", "eval", *source_of_file, "--db", run.db.name, "--run", run.run]
+    if run.has_ceiling:
+        words += ["--futures", _FUTURES]
     for source in run.sources:
         if source.kind == "scorer":
             words += ["-s", source.name, *_scorer_options(source)]
