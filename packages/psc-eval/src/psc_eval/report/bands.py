@@ -14,7 +14,7 @@ _COLORS = ("#56b4e9", "#e69f00", "#009e73", "#f0e442", "#cc79a7", "#d55e00")
 _SPARE_COLOR = "#0072b2"
 """For a response whose own outcome is rare in a run that shares its outcomes."""
 _SHARED = 0.95
-"""Outcomes are shared if as many of them as there are colours hold this much of all rollouts."""
+"""Outcomes are shared if a few that recur across responses hold this much of all rollouts."""
 _RIVALS = 4
 _RARE = 0.05
 """An open answer that never reaches this probability gets no band of its own."""
@@ -22,8 +22,9 @@ _TRUTH_VALUES = {
     "correct": {"true": "right answer", "false": "wrong answer"},
     "matches": {"true": "a match", "false": "no match"},
 }
-_TALLY = """SELECT outcome, sum(count) AS count FROM outcome_curves WHERE run = ?
-    GROUP BY outcome ORDER BY count DESC, outcome"""
+_TALLY = """
+    SELECT outcome, sum(count) AS count, count(DISTINCT document) AS documents
+    FROM outcome_curves WHERE run = ? GROUP BY outcome ORDER BY count DESC, outcome"""
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,8 @@ def _shared_colors(results: RunResults) -> dict[str, str]:
     counts = {row["outcome"]: row["count"] for row in rows if row["outcome"] not in _FIXED_BANDS}
     if counts.keys() <= {"true", "false"}:
         return {"true": _COLORS[0], "false": _COLORS[1]}
-    common = list(counts)[: len(_COLORS)]
+    recurring = {row["outcome"] for row in rows if row["documents"] > 1}
+    common = [outcome for outcome in counts if outcome in recurring][: len(_COLORS)]
     if sum(counts[outcome] for outcome in common) < _SHARED * sum(counts.values()):
         return {}
     return dict(zip(sorted(common), _COLORS, strict=False))
