@@ -8,7 +8,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from psc_core import PscError
-from psc_core.internal import BOUNDARIES_SCHEMA, UNFINISHED, Row
+from psc_core.internal import BOUNDARIES_SCHEMA, NO_ANSWER, UNFINISHED, Row
 from psc_eval.database.queries import fetch
 from psc_eval.findings.run_results import RunResults, RunSource
 
@@ -34,7 +34,9 @@ _TELLING = """
     SELECT document FROM _futures LEFT JOIN effects USING (example)
     WHERE run = $run AND document IN (SELECT document FROM commitments WHERE run = $run)
     GROUP BY document
-    ORDER BY count(*) FILTER (actual = $unfinished) > 0, count(*) NOT BETWEEN $fewest AND $most,
+    ORDER BY document NOT IN (SELECT document FROM _forecasts WHERE run = $run),
+        count(*) FILTER (actual IN ($unfinished, $no_answer)) > 0,
+        count(*) NOT BETWEEN $fewest AND $most,
         max(ci_low) FILTER (settles IS NOT true) DESC NULLS LAST, document
     LIMIT 1"""
 
@@ -134,10 +136,11 @@ class Responses:
         """The response in which a unit most clearly raised the probability of the real outcome.
 
         That goes by the lower end of the effect's interval, and leaves out a unit that settles the
-        outcome. Finished responses come first, and then those of `TELLING_LENGTHS`.
+        outcome. Before that, it prefers responses with a forecast, then those that are finished
+        with an answer, and then those of `TELLING_LENGTHS`.
         """
         fewest, most = TELLING_LENGTHS
-        limits = {"unfinished": UNFINISHED, "fewest": fewest, "most": most}
+        limits = {"unfinished": UNFINISHED, "no_answer": NO_ANSWER, "fewest": fewest, "most": most}
         rows = fetch(self.results.db, _TELLING, {"run": self.results.run} | limits)
         return rows[0]["document"] if rows else None
 

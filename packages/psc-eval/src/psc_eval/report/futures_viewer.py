@@ -12,12 +12,11 @@ from psc_eval.report.excerpts import LABEL_LENGTH, UNIT_LENGTH, ShownUnit, Trans
 from psc_eval.report.rollout_sample import Rollout, RolloutSample, Tally
 from psc_eval.statistics.readers import MAIN_READER
 
-_DOCUMENTS_AT_ONCE = 50
+_UNITS_AT_ONCE = 500
 _UNIT_BYTES = 900
 """About what a unit takes without its rollouts."""
 _LEAST_ROLLOUT_BYTES = 1200
 """What a boundary's rollouts may take at least. Where that is too much, responses are sampled."""
-_MOST_ROLLOUTS = 50
 _LEAST_ROLLOUT_LENGTH = 400
 _ROLLOUTS_WANTED = 5
 """Long texts are cut so that this many fit, as far as the least length allows."""
@@ -39,15 +38,21 @@ class FuturesViewer:
         self._budget = budget
         units = sum(responses.lengths[document] for document in documents)
         self._rollout_bytes = max(budget // max(units, 1) - _UNIT_BYTES, _LEAST_ROLLOUT_BYTES)
-        self._rollout_length = min(
-            max(self._rollout_bytes // _ROLLOUTS_WANTED, _LEAST_ROLLOUT_LENGTH), UNIT_LENGTH
-        )
         self._has_curves = responses.telling is not None
         self._readers = self._described_readers()
         self._rollouts_left_out = False
 
+    @property
+    def _rollout_length(self) -> int:
+        length = max(self._rollout_bytes // _ROLLOUTS_WANTED, _LEAST_ROLLOUT_LENGTH)
+        return min(length, UNIT_LENGTH)
+
     def data(self) -> Row:
         documents = self._fitting_documents()
+        # Fewer rollouts are better than fewer responses.
+        while len(documents) < len(self._documents) and self._rollout_bytes > _LEAST_ROLLOUT_BYTES:
+            self._rollout_bytes = max(self._rollout_bytes * 2 // 3, _LEAST_ROLLOUT_BYTES)
+            documents = self._fitting_documents()
         return {
             "template": "futures_viewer.html",
             "documents": documents,
@@ -81,12 +86,24 @@ class FuturesViewer:
         return documents
 
     def _all_documents(self) -> Iterator[Row]:
-        for start in range(0, len(self._documents), _DOCUMENTS_AT_ONCE):
-            names = self._documents[start : start + _DOCUMENTS_AT_ONCE]
+        for names in self._batches():
             transcripts = Transcripts(self._results, names)
-            sample = RolloutSample(self._results, names, _MOST_ROLLOUTS)
+            sample = RolloutSample(self._results, names, self._rollout_bytes, self._rollout_length)
             for response in self._responses.load(names):
                 yield self._document(response, transcripts, sample)
+
+    def _batches(self) -> Iterator[list[str]]:
+        """Yield the documents a few at a time, so that little is read beyond what fits."""
+        batch: list[str] = []
+        units = 0
+        for document in self._documents:
+            batch.append(document)
+            units += self._responses.lengths[document]
+            if units >= _UNITS_AT_ONCE:
+                yield batch
+                batch, units = [], 0
+        if batch:
+            yield batch
 
     def _document(self, response: Response, transcripts: Transcripts, sample: RolloutSample) -> Row:
         bands = self._palette.bands(response)
@@ -110,7 +127,11 @@ class FuturesViewer:
             "id": shorten(response.document, LABEL_LENGTH),
             "pieces": list(transcripts.pieces(response.document, response.prompt, units)),
             "bands": [
-                {"name": self._name(band.name), "color": band.color, "hatched": band.hatched}
+                {
+                    "name": shorten(band.name, LABEL_LENGTH),
+                    "color": band.color,
+                    "hatched": band.hatched,
+                }
                 for band in bands.all
             ],
             "forecastOf": shorten(bands.forecast_of or "", LABEL_LENGTH),

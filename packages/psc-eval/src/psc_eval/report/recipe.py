@@ -8,6 +8,7 @@ from pathlib import Path
 
 from psc_core import PscError, internal, plugins
 from psc_core.internal import Row
+from psc_eval.database.next_units import CEILING
 from psc_eval.findings.run_results import RunResults, RunSource
 
 _STAGES = {"map": "map fit", "decoder": "decode", "contest": "contest"}
@@ -48,15 +49,22 @@ def package_versions(run: RunResults) -> str:
 def _resample_commands(runs: list[RunResults]) -> Iterator[str]:
     for run in runs:
         for source in run.sources:
-            if source.kind == "rollouts":
+            if source.kind == "rollouts" or _is_ceiling(run, source):
                 yield _resample_command(source)
+
+
+def _is_ceiling(run: RunResults, source: RunSource) -> bool:
+    """Return whether a source is the decoder that `psc eval --futures` makes of rollouts."""
+    return run.has_ceiling and (source.kind, source.name) == ("decoder", CEILING)
 
 
 def _resample_command(source: RunSource) -> str:
     settings = source.settings
-    flags: Row = {"outcome": source.name}
+    flags: Row = {"outcome": settings["outcome"]}
     if settings.get("imported") and not settings.get("store"):
-        return shlex.join(["psc", "resample", "FILE", "--outcome", source.name, "-o", _FUTURES])
+        return shlex.join(
+            ["psc", "resample", "FILE", "--outcome", flags["outcome"], "-o", _FUTURES]
+        )
     if settings.get("imported"):
         flags["rollouts"] = "FILE"
     flags |= {name: settings.get(name) for name in _OF_RESAMPLING}
@@ -73,9 +81,10 @@ def _resample_command(source: RunSource) -> str:
 
 
 def _rebuilt_commands(run: RunResults, recorded_files: set[str]) -> Iterator[str]:
+    sources = [source for source in run.sources if not _is_ceiling(run, source)]
     source_of_file = {
         source.file: source
-        for source in run.sources
+        for source in sources
         if source.kind in _STAGES and source.file and source.file not in recorded_files
     }
     if not source_of_file:

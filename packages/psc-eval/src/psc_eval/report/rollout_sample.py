@@ -8,6 +8,8 @@ from psc_eval.database.queries import fetch
 from psc_eval.findings.run_results import RunResults
 
 _OF_DOCUMENTS = "run = $run AND document IN (SELECT unnest($documents))"
+_LEAST_SIZE = 30
+"""What a rollout counts as, in characters, beside its text."""
 _TALLIES = f"""
     SELECT example, condition, outcome, count(*) AS count, count(text) AS texts FROM _rollouts
     WHERE {_OF_DOCUMENTS} GROUP BY ALL ORDER BY count DESC, outcome"""
@@ -28,7 +30,10 @@ _SAMPLE = f"""
         FROM within_outcome
     )
     SELECT example, condition, outcome, inserted, text, finished, times FROM within_condition
-    WHERE place <= $most ORDER BY place, condition DESC"""
+    QUALIFY place = 1 OR $characters >= sum(least(length(text), $length) + {_LEAST_SIZE}) OVER (
+        PARTITION BY example ORDER BY place, condition DESC
+    )
+    ORDER BY place, condition DESC"""
 
 
 @dataclass(frozen=True)
@@ -54,15 +59,20 @@ class Rollout:
 
 
 class RolloutSample:
-    """By example, the tallies of all rollouts, and up to `most` texts of each condition."""
+    """By example, the tallies of all rollouts, and the texts of some."""
 
-    def __init__(self, results: RunResults, documents: Sequence[str], most: int) -> None:
+    def __init__(
+        self, results: RunResults, documents: Sequence[str], characters: int, length: int
+    ) -> None:
+        """A boundary's texts have about so many `characters`, if each is cut to `length`."""
         chosen = {"run": results.run, "documents": list(documents)}
         self.tallies: dict[str, list[Tally]] = defaultdict(list)
         for row in fetch(results.db, _TALLIES, chosen):
             example = row.pop("example")
             self.tallies[example].append(Tally(**row))
         self.rollouts: dict[str, list[Rollout]] = defaultdict(list)
-        for row in fetch(results.db, _SAMPLE, chosen | {"most": most}):
+        for row in fetch(
+            results.db, _SAMPLE, chosen | {"characters": characters, "length": length}
+        ):
             example = row.pop("example")
             self.rollouts[example].append(Rollout(**row))

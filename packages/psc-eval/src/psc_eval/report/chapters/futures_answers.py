@@ -39,10 +39,12 @@ def commitment(findings: FuturesFindings) -> str:
         f"({_interval(point)}, {counted(point.n, 'response')}).",
         f"That is the boundary from which its outcome stays at a probability of {COMMITTED} or "
         "above.",
-        f"Before their first {noun}, {_share(from_start)} have already committed.",
+        f"Before their first {noun}, {_share(from_start)} of the responses have committed.",
         f"At their last boundary, {_share(never)} are still open, and these count as committing "
         "at their end.",
     ]
+    if not findings.settings.get("whole_response"):
+        parts.append(f"A response is taken to end with the first {noun} that settles this outcome.")
     if point.left_out:
         left_out = counted(point.left_out, "response")
         parts.append(f"This leaves out {left_out} whose outcome is unfinished or unknown.")

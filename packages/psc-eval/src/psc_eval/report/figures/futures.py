@@ -83,8 +83,8 @@ def _caption(chapter: FuturesChapter, bands: Bands) -> str:
         fewest, most = TELLING_LENGTHS
         parts.append(
             f"It is not a typical response, but the one in which a {noun} before the last most "
-            f"clearly raised the probability of the real outcome. Finished responses of {fewest} "
-            f"to {most} {noun}s were preferred."
+            f"clearly raised the probability of the real outcome. Responses of {fewest} to {most} "
+            f"{noun}s were preferred, as were finished ones and those with a forecast."
         )
     return sentences(parts)
 

@@ -1,9 +1,9 @@
 // What opens at a boundary: its outcomes in numbers, and its rollouts.
 
-function drawTable(caption, columns, rows) {
+function drawTable(columns, rows) {
   const head = element("tr", "", ...columns.map((column) => element("th", "", column)));
   const body = rows.map(([name, ...cells]) => element("tr", "", element("th", "", name), ...cells.map((cell) => element("td", "", cell))));
-  const table = element("table", "", element("caption", "", caption), element("thead", "", head), element("tbody", "", ...body));
+  const table = element("table", "", element("thead", "", head), element("tbody", "", ...body));
   const region = element("div", "scroll", table);
   region.tabIndex = 0;
   return region;
@@ -18,15 +18,16 @@ function drawOutcomeTable(unit) {
     plain,
     perturbed,
   ]);
-  return drawTable("Outcomes", columns, rows.map((row) => row.slice(0, columns.length)));
+  return drawTable(columns, rows.map((row) => row.slice(0, columns.length)));
 }
 
-function drawForecastTable(unit, readers) {
-  const rows = readers.map(({ name, does }, place) => [
-    element("span", "", element("code", "", name), element("small", "", does)),
-    formatScore(unit.forecasts[place]),
-  ]);
-  return drawTable(`Forecasts of ${unit.document.forecastOf}`, ["reader", "probability"], rows);
+function drawForecasts(unit, readers) {
+  const entries = readers.map(({ name, does }, place) => {
+    const entry = element("li", "", element("code", "", name), ` ${formatScore(unit.forecasts[place])}`);
+    entry.title = does;
+    return entry;
+  });
+  return element("div", "forecasts", element("b", "", `Each reader's forecast of ${unit.document.forecastOf}`), element("ul", "", ...entries));
 }
 
 function drawRollout(rollout, bands, words) {
@@ -54,12 +55,12 @@ function drawRollouts(unit, condition, title, words) {
 function drawBoundary(unit, { readers, noun, words }) {
   const tables = element("div", "numbers");
   if (unit.outcomes) tables.append(drawOutcomeTable(unit));
-  if (unit.forecasts) tables.append(drawForecastTable(unit, readers));
+  if (unit.forecasts) tables.append(drawForecasts(unit, readers));
   return element(
     "div",
     "boundary",
     tables,
-    ...drawRollouts(unit, "plain", `What the model wrote when it began again before this ${noun}`, words),
+    ...drawRollouts(unit, "plain", `Rollouts from the boundary before this ${noun}`, words),
     ...drawRollouts(unit, "perturbed", `Perturbed: how it went on from another ${noun}, which is underlined`, words),
   );
 }
