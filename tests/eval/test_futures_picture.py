@@ -21,6 +21,7 @@ from support.futures_tables import (
 )
 from support.hostile import HOSTILE
 from support.simulated_futures import Simulated, two_classes
+from support.tables import write_jsonl
 
 MATH = r"$\frac{1}{$ \x"
 BLUE, ORANGE = "rgb(86, 180, 233)", "rgb(230, 159, 0)"
@@ -297,3 +298,16 @@ def test_a_large_run_holds_a_sample_and_says_so_but_counts_every_rollout(
     assert page.locator(".boundary .about").all_inner_texts() == ["A", "B"]
     assert "(2 of 30)" in page.inner_text(".boundary h4")
     assert page.locator(".boundary td:last-child").all_inner_texts() == ["29", "1"]
+
+
+def test_scores_against_rollouts_come_with_the_commands_that_make_them(tmp_path, db):
+    [boundary] = boundary_rows("d", 1, "This is step 0 of d.")
+    rollouts = [rollout_row(boundary, sample, text, text=text) for sample, text in enumerate("ab")]
+    futures = write_futures_rows(tmp_path / "f", [boundary], rollouts, outcome="next", samples=2)
+    guess = {"example": "d:0", "decoder": "mine", "text": "a", "reference": boundary["reference"]}
+    evaluate(write_jsonl(tmp_path / "p.jsonl", [guess]), db, scorers=["length"], futures=futures)
+    commands = re.findall(r"<li><code>(psc .*?)</code>", reported(Results(db)).read_text())
+    assert commands == [
+        "psc resample STORE --outcome next --samples 2 -o futures",
+        "psc eval p.jsonl --db results.duckdb --run default --futures futures -s length",
+    ]

@@ -90,7 +90,12 @@ class ResponseDrawing:
         )
 
     def _write(self, x: float, y: float, text: str, **style: Any) -> None:
-        usual = {"size": TEXT_SIZE, "va": "center", "color": INK, "linespacing": 1.25}
+        usual: dict[str, Any] = {
+            "size": TEXT_SIZE,
+            "va": "center",
+            "color": INK,
+            "linespacing": 1.25,
+        }
         self._page.text(x, y, text, **usual | style)
 
     def _draw_header(self, prompt: list[str]) -> None:

@@ -1,14 +1,13 @@
 """The right side of a response's figure: the bands, their intervals and the forecast."""
 
 from itertools import groupby
-from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from psc_core.internal import COMMITTED
+from psc_core.internal import COMMITTED, Row
 from psc_eval.report.bands import Band, Bands, Stack
 from psc_eval.report.figures.figure import label
 from psc_eval.report.figures.response_rows import TEXT_SIZE, UnitRow, width_of
@@ -18,8 +17,8 @@ BANDS_WIDTH = 2.07
 """In inches."""
 INK = "#1c2024"
 QUIET = "#565e67"
-_FORECAST: dict[str, Any] = {"color": "black", "linestyle": (0, (3, 1.5)), "linewidth": 1}
-_DIAMOND: dict[str, Any] = {"marker": "D", "markerfacecolor": "white", "markersize": 4}
+_FORECAST: Row = {"color": "black", "linestyle": (0, (3, 1.5)), "linewidth": 1}
+_DIAMOND: Row = {"marker": "D", "markerfacecolor": "white", "markersize": 4}
 
 
 class BandsPanel:
@@ -64,7 +63,7 @@ class BandsPanel:
 
     def _draw_interval(self, row: UnitRow, stack: Stack) -> None:
         ends = [stack.top.low, stack.top.high]
-        style = {"color": INK, "linewidth": 0.8, "marker": "|", "markeredgewidth": 0.8}
+        style: Row = {"color": INK, "linewidth": 0.8, "marker": "|", "markeredgewidth": 0.8}
         self._axes.plot(ends, [row.top] * 2, clip_on=False, zorder=4, **style)
         self._axes.plot(stack.top.edges[0], row.top, ".", color=INK, clip_on=False, zorder=4)
 
@@ -89,7 +88,7 @@ class BandsPanel:
             left, right, height = max(spans, key=lambda span: round(span[1] - span[0], 1))
             name = label(band.name, 20)
             if (right - left) * BANDS_WIDTH > 1.2 * width_of(name) + 0.05:
-                style = {"ha": "center", "va": "center", "size": TEXT_SIZE, "weight": "bold"}
+                style: Row = {"ha": "center", "va": "center", "size": TEXT_SIZE, "weight": "bold"}
                 self._axes.text((left + right) / 2, height, name, zorder=7, **style)
 
     def _draw_forecast(self) -> None:
@@ -129,7 +128,7 @@ def _span(stack: Stack, band: int) -> tuple[float, float]:
     return left, min(level.edges[place] for level in levels)
 
 
-def fill(band: Band, outline: str = "none") -> dict[str, Any]:
+def fill(band: Band, outline: str = "none") -> Row:
     if band.hatched:
         return {
             "facecolor": band.color,
