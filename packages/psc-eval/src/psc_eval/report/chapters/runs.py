@@ -67,7 +67,8 @@ class RunsChapter(Chapter):
             parts.append(f"`{run.run}`{model} has {counted(run.largest_sample.n, 'example')}.")
         left_out = [f"`{run.run}`" for run in findings.all_runs if run not in findings.runs]
         if left_out:
-            parts.append(f"Left out, for another unit or another scorer: {listed(left_out)}.")
+            reason = "another unit, another scorer or other references"
+            parts.append(f"Left out, for {reason}: {listed(left_out)}.")
         if len(findings.runs) > 1 and not findings.contrasts:
             parts.append("No two of them have the same text, so their scores cannot be paired.")
         parts.append(metric_meaning(self.results))
