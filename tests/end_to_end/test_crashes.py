@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from psc_core import Store, decode
+from psc_core import Futures, Store, decode
 from psc_eval import query
 from psc_maps import load_map
 from support.crashes import CLEAR_ERROR, Inputs, run_job, start
@@ -15,7 +15,7 @@ from support.tables import rows_of
 pytestmark = pytest.mark.slow
 OUTPUT_CLASSES = ["jsonl table", "parquet table", "store"]
 STAGES_ON_OUTPUT_CLASSES = ["generate", "capture", "decode"]
-STAGES_WITH_THEIR_OWN_FILES = ["fit", "eval"]
+STAGES_WITH_THEIR_OWN_FILES = ["resample", "fit", "eval"]
 STAGES = STAGES_ON_OUTPUT_CLASSES + STAGES_WITH_THEIR_OWN_FILES
 
 
@@ -45,6 +45,9 @@ class Job:
         if self.name in ("store", "capture"):
             store = Store(folder / "out")
             return store.rows().to_pylist(), store.activations().tobytes()
+        if self.name == "resample":
+            assert not (folder / "out" / "rollouts.parts").exists()
+            return [rows_of(table) for table in Futures(folder / "out").tables()]
         if self.name == "fit":
             return load_map(folder / "out.safetensors").network[0].weight.tolist()
         if self.name == "eval":

@@ -61,6 +61,9 @@ def test_ray_writes_what_one_process_does_although_a_worker_is_killed(
     )
     for name in ("corpus", "predictions", "regenerated", "served-corpus", "served-predictions"):
         assert rows_of(tmp_path / f"{name}.jsonl") == rows_of(tmp_path / f"{name}-here.jsonl")
+    rollouts = rows_of(tmp_path / "futures" / "rollouts.parquet")
+    assert rollouts == rows_of(tmp_path / "futures-here" / "rollouts.parquet")
+    assert len({rollout["document"] for rollout in rollouts}) == 6
     there = Store(tmp_path / "store")
     assert there.rows().drop_columns(["shard", "row"]) == store.rows().drop_columns(
         ["shard", "row"]

@@ -23,6 +23,8 @@ from psc_core.io.provenance import Provenance
 from psc_core.io.table_writer import TableOutput
 from psc_core.stages.parts import run_parts
 from psc_core.text.languages import language_of
+from psc_maps.rollouts.settings import Resample
+from psc_maps.stages.resample import ResamplePlan
 from support import synthetic
 
 CLEAR_ERROR = 3
@@ -70,6 +72,9 @@ def run_job(job, inputs, folder):
     elif job == "decode":
         output, options = folder / "out.parquet", {"max_new_tokens": 4}
         decode(folder / "store", "continuation", output, options=options, workers=_WORKERS)
+    elif job == "resample":
+        settings = {"samples": 3, "limit": 3, "max_new_tokens": 3, "workers": _WORKERS}
+        ResamplePlan(Resample(folder / "store", "matches:e", folder / "out", **settings)).execute()
     elif job == "fit":
         training = psc_maps.Training(kind="linear", epochs=2)
         output = folder / "out.safetensors"

@@ -1,4 +1,4 @@
-"""Generates, captures and decodes on a two-worker Ray cluster, one of which is killed mid-capture.
+"""Generates, captures, decodes and resamples on two Ray workers, of which one dies mid-capture.
 
 It also has the workers ask a scripted server, and then asks that from this process alone.
 
@@ -16,6 +16,8 @@ from transformers import AutoTokenizer
 
 import psc_capture
 from psc_core import Workers, decode
+from psc_maps.rollouts.settings import Resample
+from psc_maps.stages.resample import ResamplePlan
 
 model, corpus = sys.argv[1:]
 node = {"object_store_memory": 80 * 2**20}
@@ -67,6 +69,9 @@ try:
         samples=2,
         workers=workers,
     )
+    settings = {"precision": 0.2, "limit": 6, "max_new_tokens": 8, "temperature": 1}
+    for folder, sharing in (("futures", workers), ("futures-here", Workers())):
+        ResamplePlan(Resample("store", "kind", folder, workers=sharing, **settings)).execute()
     words = AutoTokenizer.from_pretrained(model)
     with completions_server(echo, words, {"id": model}) as (address, _):
         ask_server(address, "", workers)

@@ -1,4 +1,4 @@
-"""Finishes a folder: writes its tables from all that has been drawn, and removes the parts."""
+"""Finishes a folder: writes its tables from all that has been drawn."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -88,7 +88,6 @@ def finish_folder(
     elif not tally.perturbed:
         folder.futures.returns_file.unlink(missing_ok=True)
     tables.write(folder, provenance)
-    folder.drop_joined()
 
 
 def _observed_in(folder: Folder) -> dict[str, Any]:

@@ -52,7 +52,7 @@ class Resampling:
         }
 
     def work_left(self) -> str:
-        if any(map(internal.is_damaged_parquet, self.folder.files())):
+        if self.folder.damaged_files():
             return "one of its files is cut short or damaged"
         if self._was_asked_before():
             return ""
@@ -90,8 +90,9 @@ class Resampling:
             if count > 1 and not self._are_drawn(chosen, saved):
                 kit.note(f"Shard {index}/{count} is done. Other shards have yet to finish.")
                 return False
-            if not self._was_asked_before():
+            if not self._was_asked_before():  # Another process may have finished it meanwhile.
                 finish_folder(self.chooser, self.worker, self.goal.meaning, chosen, saved)
+            self.folder.drop_joined()
         return True
 
     def estimate(self) -> None:

@@ -85,7 +85,7 @@ class Folder:
             try:
                 provenance = internal.read_provenance(file)
             except PscError:
-                if not file.exists() or internal.is_damaged_parquet(file):
+                if _is_damaged(file) or not file.exists():
                     continue
                 provenance = None
             if provenance is None or "outcome" not in provenance.settings:
@@ -120,11 +120,14 @@ class Folder:
                 _identity(earlier).require_same(_identity(provenance), self.path)
             kit.write_table(file, [as_table(rollouts)], internal.ROLLOUTS_SCHEMA, provenance)
 
+    def damaged_files(self) -> list[Path]:
+        return [file for file in self.files() if _is_damaged(file)]
+
     def set_damaged_aside(self) -> None:
         """Move away the files that are cut short or damaged, so that they are made again."""
-        if self.files():
+        if self.damaged_files():
             with internal.lock(self.futures.rollouts_file):
-                for file in filter(internal.is_damaged_parquet, self.files()):
+                for file in self.damaged_files():
                     internal.set_aside(file)
 
     def drop_joined(self) -> None:
@@ -144,6 +147,13 @@ class Folder:
                 kit.write_table(file, [table.filter(is_new)], internal.ROLLOUTS_SCHEMA, provenance)
         if self.parts_folder.is_dir() and not self.parts():
             internal.remove_paths([self.parts_folder])
+
+
+def _is_damaged(file: Path) -> bool:
+    try:
+        return internal.is_damaged_parquet(file) and file.exists()
+    except FileNotFoundError:  # Another process has just joined this part to the tables.
+        return False
 
 
 def _keys_of(table: pa.Table) -> list[Key]:
