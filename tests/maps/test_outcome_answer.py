@@ -90,6 +90,7 @@ def test_responses_of_one_spelling_get_one_grade(gold):
         ("Is 91 a prime?", "No, it is 7 times 13.", "no"),
         ("True or false: 7 > 3.", "That is true, as 7 - 3 = 4.", "yes"),
         ("How many, in all, does he have?", "That is true. He has 4.", "4"),
+        ("How many are true/false?", "There are 6 true/false questions.", "6"),
         ("Can you add 2 and 2?", "Yes, it is 4.", "4"),
     ],
 )

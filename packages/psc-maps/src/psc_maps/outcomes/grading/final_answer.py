@@ -27,8 +27,9 @@ _LOOSE_LETTER = regex.compile(r"(?<!\S)[(\[]?([A-Ja-j])[)\].:]\s")
 """Two of these could be "Train A:" and "Train B:", or the parts of a question."""
 _NAMES_YES_OR_NO = regex.compile(r"\b(?:yes|true)\W{0,3}(?:or|/)\W{0,3}(?:no|false)\b", regex.I)
 _LAST_QUESTION = regex.compile(r"(?r)(?:[^?.:\n]|\.(?=\d)){1,500}\?")
+_ASKS_A_NUMBER = regex.compile(r"\bhow (?:many|much)\b", regex.I)
 _CLOSED_QUESTION = regex.compile(
-    r"(?!.*\bhow (?:many|much)\b|(?:.*,)?\s*(?:how|what|which|who|where|why)\b)"
+    r"(?!(?:.*,)?\s*(?:how|what|which|who|where|why)\b)"
     r"(?:.*,)?\s*(?:is|are|was|were|do|does|did|has|have|can|could|will|would|should) (?!you\b)",
     regex.I,
 )
@@ -63,10 +64,15 @@ def _asked_for(response: str, prompt: str) -> str | None:
         letter = words.chosen_letter(response)
         if letter in offered:
             return letter
-    question = _LAST_QUESTION.search(prompt)
-    if _NAMES_YES_OR_NO.search(prompt) or (question and _CLOSED_QUESTION.match(question[0])):
-        return _yes_or_no(response)
-    return None
+    return _yes_or_no(response) if _asks_yes_or_no(prompt) else None
+
+
+def _asks_yes_or_no(prompt: str) -> bool:
+    last_question = _LAST_QUESTION.search(prompt)
+    question = last_question[0] if last_question else ""
+    if _ASKS_A_NUMBER.search(question):
+        return False
+    return bool(_NAMES_YES_OR_NO.search(prompt) or _CLOSED_QUESTION.match(question))
 
 
 def _offered_letters(prompt: str) -> set[str]:
