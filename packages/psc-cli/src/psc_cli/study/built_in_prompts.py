@@ -1,10 +1,11 @@
-"""The prompts that ship with psc: writing tasks, questions to reason about, and arithmetic."""
+"""The prompts that ship with psc: writing tasks, questions to reason about, and sums to do."""
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from psc_cli.study.word_problems import word_problems
 from psc_core import PscError
 from psc_core.internal import Row, write_text
 from psc_core.kit import derive_seed, digest
@@ -35,6 +36,8 @@ def built_in_prompts(name: str = "built-in") -> list[Row]:
         prompts = _questions()
     elif name == "built-in-arithmetic":
         prompts = _arithmetic()
+    elif name == "built-in-word-problems":
+        prompts = word_problems()
     else:
         prompts = _writing_tasks()
     return sorted(prompts, key=lambda row: digest("order", row["id"]))

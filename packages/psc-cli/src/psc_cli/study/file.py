@@ -14,7 +14,7 @@ from psc_core.kit import unknown
 
 PRESETS = Path(__file__).with_name("presets")
 SOURCES = ("chunks", "prompts", "corpus")
-BUILT_IN = ("built-in", "built-in-questions", "built-in-arithmetic")
+BUILT_IN = ("built-in", "built-in-questions", "built-in-arithmetic", "built-in-word-problems")
 VERDICT_KEYS = ("folds", "against", "within", "hide", "horizon")
 """The keys that every stage gets if it has a setting of that name."""
 _SAMPLING = ("max_new_tokens", "temperature", "top_k", "top_p", "min_p")
@@ -70,6 +70,11 @@ class Study(BaseModel):
     """Variations to compare, by name. Each holds what it changes in this study."""
     estimate: dict[str, int] = {}
     """`layers` and `d_model`, for a dry run that cannot fetch the model's configuration."""
+
+    def futures_stage(self, table: Table) -> str | None:
+        """Return the label of the stage whose rollouts a table names as its `futures`, if any."""
+        futures = table.get("futures")
+        return futures if isinstance(futures, str) and futures in self.stages else None
 
 
 def presets() -> list[str]:

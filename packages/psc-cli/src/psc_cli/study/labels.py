@@ -10,6 +10,8 @@ from psc_cli.study.file import BUILT_IN, Study
 from psc_cli.study.run_steps import Run
 from psc_core import internal
 
+_NOT_LABELS = ("id", "prompt", "messages")
+
 
 @dataclass(frozen=True)
 class _SourceLabels:
@@ -25,7 +27,7 @@ class _SourceLabels:
     def _rows(self) -> Iterator[internal.Row]:
         if self.study.prompts in BUILT_IN:
             for row in built_in_prompts(str(self.study.prompts)):
-                yield {key: value for key, value in row.items() if key not in ("id", "prompt")}
+                yield {key: value for key, value in row.items() if key not in _NOT_LABELS}
             return
         path = self.study.corpus or str(self.study.prompts)
         for documents in internal.Corpus(path, self.column, prompts=not self.study.corpus):

@@ -71,7 +71,7 @@ def _locate_paths(study: Study, source: StudyFolder) -> Study:
         "write_prompts": source.locate("prompts", study.write_prompts),
         "generate": source.locate("generate", study.generate),
         "capture": source.locate("capture", study.capture),
-        "eval": source.locate("eval", study.eval),
+        "eval": _locate_stage("eval", study.eval, study, source),
         "against": source.locate_peer(study.against),
         "maps": {},
         "trained": {},
@@ -88,5 +88,14 @@ def _locate_paths(study: Study, source: StudyFolder) -> Study:
         defaults = {"decoder": label, "name": label} | study.decode
         tables["decoders"][label] = source.locate("decode", defaults | table)
     for label, table in study.stages.items():
-        tables["stages"][label] = source.locate(table.get("stage", label), table)
+        tables["stages"][label] = _locate_stage(table.get("stage", label), table, study, source)
     return study.model_copy(update=tables)
+
+
+def _locate_stage(stage: str, table: Table, study: Study, source: StudyFolder) -> Table:
+    """Return a table with its paths spelt in full, unless its `futures` names one of the stages."""
+    located = source.locate(stage, table)
+    label = study.futures_stage(table)
+    if label:
+        located["futures"] = label
+    return located

@@ -9,7 +9,7 @@ from psc_cli.study.decoders import AUTO, can_use_server, choose_split, decoder_o
 from psc_cli.study.file import BUILT_IN, VERDICT_KEYS, Study, Table
 from psc_cli.study.results import scoring_step
 from psc_cli.study.server import served, with_server
-from psc_core import ModelSpec, internal, kit, plugins
+from psc_core import ModelSpec, PscError, internal, kit, plugins
 
 
 @dataclass(frozen=True)
@@ -50,16 +50,22 @@ class Run:
         decoders = self._decoding_steps(maps, trained)
         contests = self._contest_steps()
         scored = [*maps.values(), *decoders, *contests]
-        scoring = scoring_step(folders.results, scored, {"device": self._model.device} | study.eval)
+        eval_flags = {"device": self._model.device} | self._with_futures(study.eval)
+        scoring = scoring_step(folders.results, scored, eval_flags)
+        further = self._further_steps(scoring.settings.db)
+        # Rollouts that another step reads are drawn before it, wherever they stand in the file.
+        labels_read = map(study.futures_stage, [study.eval, *study.stages.values()])
+        resampling = [further.pop(label) for label in dict.fromkeys(labels_read) if label]
 
         # A map's fit and the contest let go of the model, so what can do without them goes first.
         fits = [*maps.values(), *trained.values()]
         after_fits = [step for step in decoders if any(map(step.needs, fits))]
         before_fits = [step for step in decoders if step not in after_fits]
-        steps = [*self.writing, self.capture, *before_fits, *fits, *after_fits, *contests]
+        steps = [*self.writing, self.capture, *resampling, *before_fits]
+        steps += [*fits, *after_fits, *contests]
         if scored:
             steps.append(scoring)
-        steps += self._further_steps(scoring.settings.db)
+        steps += further.values()
         self.steps = [replace(step, run=name) for step in steps]
         self.has_scores = any(step.name == scoring.name for step in steps)
 
@@ -165,17 +171,26 @@ class Run:
         shared = self._store_flags() | self._verdict_flags("contest")
         return [Step.of("contest", shared, table, output=self._folders.contest)]
 
-    def _further_steps(self, database: Path) -> list[Step]:
-        """Return the steps of `[stages]`. Each gets the study's values that it can take."""
+    def _with_futures(self, table: Table) -> Table:
+        """Return a copy of a table, with the folder of the stage that its `futures` names."""
+        label = self.study.futures_stage(table)
+        if label is None:
+            return dict(table)
+        if self.study.stages[label].get("stage", label) != "resample":
+            raise PscError(f'futures = "{label}" must name a stage `resample`, or its folder.')
+        return table | {"futures": self._folders.run / label}
+
+    def _further_steps(self, database: Path) -> dict[str, Step]:
+        """Return the steps of `[stages]` by label. Each gets the study's values that it takes."""
         offered = self._store_flags() | {
             "model": self._model,
             "device": self._model.device,
             "corpus": self._corpus,
             "db": database,
         }
-        steps = []
+        steps = {}
         for label, table in self.study.stages.items():
-            flags = dict(table)
+            flags = self._with_futures(table)
             stage = flags.pop("stage", label)
             offered["output"] = self._folders.run / label
             settings_class = plugins().find("stage", stage).load()
@@ -188,7 +203,7 @@ class Run:
             # Only the stage's own settings tell which of the verdict's it has a use for.
             verdict_flags = self._usable_flags(Step.of(stage, taken, flags))
             step = Step.of(stage, taken, verdict_flags, flags)
-            steps.append(replace(step, is_shown=True))
+            steps[label] = replace(step, is_shown=True)
         return steps
 
 
