@@ -15,6 +15,9 @@ _QUIET = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
 }
 """psc shows its own progress. A user who sets one of these gets the library's too."""
+_SPINS_BEFORE_SLEEPING = "10000"
+"""By default, each of torch's OpenMP threads spins 30 times as long while it waits for the others.
+That makes a model ten times slower as soon as another program wants a core."""
 
 
 @click.group(
@@ -35,6 +38,8 @@ def main() -> None:
     """Run `psc`. A fault that the user can mend gets its message, and no traceback."""
     for name, value in _QUIET.items():
         os.environ.setdefault(name, value)
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", _SPINS_BEFORE_SLEEPING)
     logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
     try:
         sys.exit(psc.main(prog_name="psc", standalone_mode=False))
