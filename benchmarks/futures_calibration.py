@@ -116,7 +116,7 @@ def adaptive_draws(generator: Generator, responses: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=400)
+    parser.add_argument("--runs", type=int, default=300)
     runs = parser.parse_args().runs
     generator = np.random.default_rng(0)
     for responses in (12, 30, 150):
