@@ -86,9 +86,7 @@ def judge(
         if groups < evidence.groups and evidence.metric.startswith("auroc"):
             basis += f", since few of its {evidence.groups:,} can be compared with the other class"
         elif groups < evidence.groups and evidence.metric.startswith(("brier", "correlation")):
-            basis += (
-                f", since nearly all of its {evidence.groups:,} have just one outcome"
-            )
+            basis += f", since nearly all of its {evidence.groups:,} have just one outcome"
         reason = (
             f"A verdict needs {MIN_GROUPS} independent groups, and this one would rest on "
             f"{basis}. Use more prompts."
