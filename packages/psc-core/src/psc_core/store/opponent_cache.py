@@ -27,17 +27,9 @@ class OpponentCache:
     """
 
     def __init__(self, studied: Store, kind: str, **settings: Any) -> None:
-        self.studied = studied.with_cut_units()
+        self.studied = studied
         self.kind = kind
-        # A shard that is captured again by a later release may have other rows under the same id.
-        rows = self.studied.rows(["example", "position"]).to_pydict()
-        self._settings = {
-            "opponent": kind,
-            "recipe": RECIPE,
-            "of": studied.id,
-            "rows": digest(rows),
-            **settings,
-        }
+        self._settings = {"opponent": kind, "recipe": RECIPE, "of": studied.id, **settings}
         self.path = studied.path / "opponents" / f"{kind}-{digest(self._settings)}"
 
     @property
@@ -114,3 +106,22 @@ class OpponentCache:
             file = shard_file(self.path, shard, "safetensors")
             note(f"The cache {file} is damaged. Building it again.")
             file.unlink()
+
+
+class OpponentCaches:
+    """The caches for the rows of one view of a store, with some text hidden or none."""
+
+    def __init__(self, studied: Store, hide: str | None) -> None:
+        self.studied = studied
+        self._hide = hide
+        # A shard that is captured again by a later release may have other rows under the same id.
+        self._rows = digest(studied.rows(["example", "position"]).to_pydict())
+
+    def visible(self) -> OpponentCache:
+        return OpponentCache(self.studied, "visible", rows=self._rows, hide=self._hide)
+
+    def untrained(self) -> OpponentCache:
+        return OpponentCache(self.studied, "untrained", rows=self._rows, hide=self._hide)
+
+    def peer(self, identity: str) -> OpponentCache:
+        return OpponentCache(self.studied, "peer", rows=self._rows, peer=identity, hide=self._hide)

@@ -1,6 +1,7 @@
 """A store's opponents: other models' activations on the same text, kept in the store's folder."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -13,7 +14,7 @@ from psc_core.io.provenance import Provenance
 from psc_core.model.spec import ModelSpec
 from psc_core.registry.installed import plugins
 from psc_core.store.manifest import MANIFEST
-from psc_core.store.opponent_cache import RECIPE, OpponentCache
+from psc_core.store.opponent_cache import RECIPE, OpponentCache, OpponentCaches
 from psc_core.store.peer_store import (
     match_examples,
     require_peer_store,
@@ -25,6 +26,8 @@ from psc_core.store.reader import Store
 OpponentRole = Literal["untrained", "peer"]
 HIDDEN_TEXTS = ("system", "reasoning")
 NO_PEER = "none"
+_ROLES: tuple[OpponentRole, ...] = ("untrained", "peer")
+_PEER_LEFT_OUT = "--against none left the peer out. Run it without that to get an answer."
 
 
 class UnavailableError(PscError):
@@ -107,7 +110,7 @@ def describe_opponents(store: Store, against: str | None, hide: str | None) -> d
     else:
         peer = _peer_identity(against)
         is_named = against and against != NO_PEER
-        if is_named and not _peer_cache(store, against, hide).exists:
+        if is_named and not _caches_for(store, hide).peer(peer).exists:
             _capture(store, hide).require_peer(str(against))
     return {"recipe": RECIPE, "peer": peer, "hide": hide}
 
@@ -117,12 +120,16 @@ def has_new_opponent(
 ) -> bool:
     """Return whether one of an earlier table's `missing_opponents` can be had now."""
     missing = earlier.settings.get("missing_opponents", [])
-    if "untrained" in missing and (_can_capture() or _untrained_cache(store, hide).exists):
+    lacks_usual_peer = "peer" in missing and not against
+    if "untrained" not in missing and not lacks_usual_peer:
+        return False
+    caches = _caches_for(store, hide)
+    if "untrained" in missing and (_can_capture() or caches.untrained().exists):
         return True
-    if "peer" not in missing or against:
+    if not lacks_usual_peer:
         return False
     try:
-        if not _peer_cache(store, None, hide).exists:
+        if not caches.peer(_peer_identity(None)).exists:
             _capture(store, hide).require_peer(None)
     except UnavailableError:
         return False
@@ -134,58 +141,76 @@ def open_opponents(
 ) -> Opponents:
     """Return a store's opponents, and capture those that its folder lacks.
 
-    `spec` says where to run them, and where the studied model is if it has moved.
+    The settings must have passed `describe_opponents`. `spec` says where to run the opponents, and
+    where the studied model is if it has moved.
     """
-    describe_opponents(store, against, hide)  # It refuses bad settings before any capture.
-    visible = store.with_cut_units()
-    if hide:
-        cache = OpponentCache(store, "visible", hide=hide)
-        visible = cache.open(lambda cache: _capture(store, hide, spec).write_visible(cache))
-
-    def write_untrained(cache: OpponentCache) -> None:
-        _capture(store, hide, spec).write_untrained(cache, visible)
-
-    def write_peer(cache: OpponentCache) -> None:
-        _capture(store, hide, spec).write_peer(cache, visible, str(against) if against else None)
-
-    by_role: dict[OpponentRole, Opponent] = {}
-    missing: dict[OpponentRole, str] = {}
-    indices = _indices_among_all(store)
+    opener = _Opener(store, hide, spec)
     # The peer comes first, since the user may have named one that is refused.
     if against == NO_PEER:
-        missing["peer"] = "--against none left the peer out. Run it without that to get an answer."
+        opener.missing["peer"] = _PEER_LEFT_OUT
     elif is_store(against):
-        by_role["peer"] = _open_peer_store(store, Store(str(against)), hide, spec)
-        handicap = why_handicapped(visible, store, by_role["peer"].store)
-        if handicap:
-            missing["peer"] = handicap
+        opener.open_peer_store(Store(str(against)))
     else:
+        opener.open_peer_model(against)
+    opener.open_untrained()
+    by_role = {role: opener.by_role[role] for role in _ROLES if role in opener.by_role}
+    return Opponents(visible=opener.visible, by_role=by_role, missing=opener.missing)
+
+
+class _Opener:
+    """Opens one opponent after another, and gathers them or the reasons why they are missing."""
+
+    def __init__(self, store: Store, hide: str | None, spec: ModelSpec) -> None:
+        self.by_role: dict[OpponentRole, Opponent] = {}
+        self.missing: dict[OpponentRole, str] = {}
+        self._store = store
+        self._hide = hide
+        self._new_capture = partial(_capture, store, hide, spec)
+        self._caches = _caches_for(store, hide)
+        self._indices = _indices_among(self._caches.studied, store)
+        self._text = self._caches.studied
+        """The visible text at the rows that the opponents read."""
+        self.visible = store
+        """The visible text at the rows of the store."""
+        if hide:
+            cache = self._caches.visible()
+            self._text = cache.open(lambda cache: self._new_capture().write_visible(cache))
+            reads_more_rows = len(self._indices) < len(self._text.rows(["row"]))
+            self.visible = Store(self._text.path) if reads_more_rows else self._text
+
+    def open_peer_store(self, peer: Store) -> None:
+        peer = peer.with_cut_units()
+        self.by_role["peer"] = _opponent(peer, match_examples(self._store, peer))
+        if self._hide:
+            self._new_capture().require_unread(peer)
+        handicap = why_handicapped(self._text, self._store, peer)
+        if handicap:
+            self.missing["peer"] = handicap
+
+    def open_peer_model(self, name: str | None) -> None:
+        """Open a model's activations. Only the usual peer, which has no name, may be missing."""
+        cache = self._caches.peer(_peer_identity(name))
         try:
-            captured = _peer_cache(store, against, hide).open(write_peer)
-            by_role["peer"] = _opponent(captured, indices)
+            peer = cache.open(lambda cache: self._new_capture().write_peer(cache, self._text, name))
         except UnavailableError as error:
-            if against:
+            if name:
                 raise
-            missing["peer"] = _in_one_line(error)
-    try:
-        captured = _untrained_cache(store, hide).open(write_untrained)
-        by_role = {"untrained": _opponent(captured, indices), **by_role}
-    except UnavailableError as error:
-        missing["untrained"] = _in_one_line(error)
+            self.missing["peer"] = _in_one_line(error)
+        else:
+            self.by_role["peer"] = _opponent(peer, self._indices)
 
-    if not hide:
-        visible = store
-    elif len(indices) < len(visible.rows(["row"])):  # The caller's view has no cut units.
-        visible = Store(visible.path)
-    return Opponents(visible=visible, by_role=by_role, missing=missing)
+    def open_untrained(self) -> None:
+        cache = self._caches.untrained()
+        try:
+            model = cache.open(lambda cache: self._new_capture().write_untrained(cache, self._text))
+        except UnavailableError as error:
+            self.missing["untrained"] = _in_one_line(error)
+        else:
+            self.by_role["untrained"] = _opponent(model, self._indices)
 
 
-def _open_peer_store(store: Store, peer: Store, hide: str | None, spec: ModelSpec) -> Opponent:
-    peer = peer.with_cut_units()
-    indices = match_examples(store, peer)
-    if hide:
-        _capture(store, hide, spec).require_unread(peer)
-    return _opponent(peer, indices)
+def _caches_for(store: Store, hide: str | None) -> OpponentCaches:
+    return OpponentCaches(store.with_cut_units(), hide)
 
 
 def _opponent(captured: Store, indices: np.ndarray) -> Opponent:
@@ -195,14 +220,14 @@ def _opponent(captured: Store, indices: np.ndarray) -> Opponent:
     )
 
 
-def _indices_among_all(store: Store) -> np.ndarray:
-    """Return the index of each of a view's rows among the rows that include the cut units."""
+def _indices_among(wider: Store, store: Store) -> np.ndarray:
+    """Return the index of each of a view's rows among those of a wider view of the same store."""
 
     def places(view: Store) -> np.ndarray:
         table = view.rows(["shard", "row"])
         return (table["shard"].to_numpy().astype(np.int64) << 32) + table["row"].to_numpy()
 
-    return np.flatnonzero(np.isin(places(store.with_cut_units()), places(store)))
+    return np.flatnonzero(np.isin(places(wider), places(store)))
 
 
 def _require_known(hide: str | None) -> None:
@@ -225,14 +250,6 @@ def _peer_identity(against: str | None) -> str:
     if against != NO_PEER and Path(against).is_dir():
         return f"the folder {file_digest(Path(against))}"
     return str(against)
-
-
-def _peer_cache(store: Store, against: str | None, hide: str | None) -> OpponentCache:
-    return OpponentCache(store, "peer", peer=_peer_identity(against), hide=hide)
-
-
-def _untrained_cache(store: Store, hide: str | None) -> OpponentCache:
-    return OpponentCache(store, "untrained", hide=hide)
 
 
 def _can_capture() -> bool:
