@@ -165,6 +165,20 @@ def test_a_copied_store_serves_both_views_without_any_model(copied, without_psc_
         np.testing.assert_array_equal(activations(without, role), expected)
 
 
+def test_cut_units_that_would_take_much_reading_are_read_only_once_they_are_needed(tmp_path, llama):
+    completion = "The tide is in. " * 5 + "\n\nAnd then"
+    rows = [{"prompt": f"Go {n}", "completion": completion, "finished": False} for n in range(3)]
+    store = capture(tmp_path, llama, rows)
+    first = internal.open_opponents(store, None, None, HERE)
+    with_cut = internal.open_opponents(store.with_cut_units(), None, None, HERE)
+    later = internal.open_opponents(store, None, None, HERE)
+    for role in ("untrained", "peer"):
+        assert len(first.by_role[role].store.rows(["row"])) == 3
+        assert len(with_cut.by_role[role].store.rows(["row"])) == 6
+        assert later.by_role[role].store.path == with_cut.by_role[role].store.path
+        np.testing.assert_allclose(activations(first, role), activations(later, role), atol=1e-4)
+
+
 def test_capture_accepts_a_store_that_has_opponents(captured, llama):
     assert psc_capture.capture(captured.path.parent / "corpus.jsonl", llama, captured.path)
     assert len(list(captured.path.glob("opponents/*"))) == 2

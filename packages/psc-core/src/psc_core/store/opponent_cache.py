@@ -18,6 +18,8 @@ from psc_core.store.writer import StoreOutput
 
 RECIPE = 1
 """It is raised whenever the same store would get other opponents, which outdates the old ones."""
+_MIN_SAVING = 0.25
+"""Cut units are left unread only if that saves this share of the tokens."""
 
 
 class OpponentCache:
@@ -125,3 +127,23 @@ class OpponentCaches:
 
     def peer(self, identity: str) -> OpponentCache:
         return OpponentCache(self.studied, "peer", rows=self._rows, peer=identity, hide=self._hide)
+
+
+def caches_for(store: Store, hide: str | None) -> OpponentCaches:
+    """Return the caches that serve a view of a store.
+
+    Those with the cut units serve either view, so they are preferred. A view without cut units gets
+    its own only if they spare much reading, since a later forecast must then read everything again.
+    """
+    with_cut_units = OpponentCaches(store.with_cut_units(), hide)
+    is_worth_it = _tokens_read(store) < (1 - _MIN_SAVING) * _tokens_read(with_cut_units.studied)
+    if is_worth_it and not with_cut_units.untrained().exists:
+        return OpponentCaches(store, hide)
+    return with_cut_units
+
+
+def _tokens_read(store: Store) -> int:
+    """Return how many tokens lie before the last boundaries of a view's documents."""
+    rows = store.rows(["document", "position"])
+    last_boundaries = rows.group_by("document").aggregate([("position", "max")])
+    return sum(last_boundaries["position_max"].to_pylist())

@@ -14,7 +14,7 @@ from psc_core.io.provenance import Provenance
 from psc_core.model.spec import ModelSpec
 from psc_core.registry.installed import plugins
 from psc_core.store.manifest import MANIFEST
-from psc_core.store.opponent_cache import RECIPE, OpponentCache, OpponentCaches
+from psc_core.store.opponent_cache import RECIPE, OpponentCache, caches_for
 from psc_core.store.peer_store import (
     match_examples,
     require_peer_store,
@@ -42,7 +42,7 @@ class Opponent:
     """The model's name, or for the untrained one a few words on what it is."""
     parameters: int | None
     store: Store
-    """Its sites are named as in any store. It includes the boundaries of cut units."""
+    """Its sites are named as in any store. It may include the boundaries of cut units."""
     indices: np.ndarray
     """For each row of the studied store, the index of that boundary in `store`, or -1."""
 
@@ -110,7 +110,7 @@ def describe_opponents(store: Store, against: str | None, hide: str | None) -> d
     else:
         peer = _peer_identity(against)
         is_named = against and against != NO_PEER
-        if is_named and not _caches_for(store, hide).peer(peer).exists:
+        if is_named and not caches_for(store, hide).peer(peer).exists:
             _capture(store, hide).require_peer(str(against))
     return {"recipe": RECIPE, "peer": peer, "hide": hide}
 
@@ -123,7 +123,7 @@ def has_new_opponent(
     lacks_usual_peer = "peer" in missing and not against
     if "untrained" not in missing and not lacks_usual_peer:
         return False
-    caches = _caches_for(store, hide)
+    caches = caches_for(store, hide)
     if "untrained" in missing and (_can_capture() or caches.untrained().exists):
         return True
     if not lacks_usual_peer:
@@ -166,7 +166,7 @@ class _Opener:
         self._store = store
         self._hide = hide
         self._new_capture = partial(_capture, store, hide, spec)
-        self._caches = _caches_for(store, hide)
+        self._caches = caches_for(store, hide)
         self._indices = _indices_among(self._caches.studied, store)
         self._text = self._caches.studied
         """The visible text at the rows that the opponents read."""
@@ -207,10 +207,6 @@ class _Opener:
             self.missing["untrained"] = _in_one_line(error)
         else:
             self.by_role["untrained"] = _opponent(model, self._indices)
-
-
-def _caches_for(store: Store, hide: str | None) -> OpponentCaches:
-    return OpponentCaches(store.with_cut_units(), hide)
 
 
 def _opponent(captured: Store, indices: np.ndarray) -> Opponent:
