@@ -11,8 +11,9 @@ import torch
 import transformers
 
 import psc_capture
-from psc_core import Store, internal, kit, load_model
+from psc_core import Store, internal, kit, load_forecast, load_model
 from psc_maps.forecasts.futures import forcing
+from psc_maps.forecasts.futures.classes import OWN_ANSWER
 from psc_maps.forecasts.futures.entropy import read_entropies
 from psc_maps.forecasts.futures.features import entropy_features, forced_features
 from psc_maps.forecasts.futures.forcing import AnswerEnds, forcing_text
@@ -101,6 +102,24 @@ def test_a_forecast_goes_on_without_a_lost_model_and_is_fitted_again_once_it_is_
     (tmp_path / "away").rename(model)
     psc(*command)
     assert {"forced", "entropy"} < set(pd.read_parquet("out/forecasts.parquet")["reader"])
+
+
+def test_open_answers_of_real_rollouts_are_counted_as_the_responses_own_or_not(
+    psc, llama, tmp_path
+):
+    store = capture(tmp_path, llama, [f"Let me add.\n\nThe answer is {n}." for n in range(12)])
+    rows = [
+        {"example": example.id, "text": f"The answer is {int(example.document) + step}.0"}
+        for number, example in enumerate(examples_of(store))
+        for step in [0] * (1 + number % 3) + [100]
+    ]
+    Path("rollouts.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    psc("resample", store, "--outcome", "answer", "--rollouts", "rollouts.jsonl", "-o", "futures")
+    psc("forecast", store, "--futures", "futures", "-o", "out", *LIGHT)
+    table = pd.read_parquet("out/forecasts.parquet").query("reader == 'forced'")
+    assert np.stack(table["class_counts"]).tolist() == [[1, 1], [1, 2], [1, 3]] * 8
+    assert load_forecast("out").header.classes[1] == OWN_ANSWER
+    assert pd.read_parquet("out/forced.parquet")["actual"].tolist()[:4] == ["0", "0", "1", "1"]
 
 
 @pytest.mark.parametrize("layers", [None, "0"])
