@@ -18,7 +18,7 @@ _RECENT_BOUNDARIES = 3
 def entropy_features(entropies: pd.DataFrame) -> pd.DataFrame:
     """Return the entropy and its history, plainly and on a logarithmic scale."""
     entropy = entropies["entropy"]
-    features = {}
+    features: dict[str, pd.Series] = {}
     for scale, values in {"plain": entropy, "log": np.log(entropy + _LEAST_ENTROPY)}.items():
         by_document = values.groupby(entropies["document"])
         features |= {

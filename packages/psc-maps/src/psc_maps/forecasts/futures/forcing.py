@@ -12,6 +12,7 @@ from psc_core import (
     LanguageModel,
     Request,
     Sampling,
+    Store,
     internal,
     kit,
 )
@@ -28,14 +29,14 @@ _SENTENCE = re.compile(r"\S.*(?:\n|[.!?]\s)")
 
 
 def force_answers(
-    settings: FitForecast, source: LabelledStore, model: LanguageModel, has_logits: bool
+    settings: FitForecast, store: Store, model: LanguageModel, has_logits: bool
 ) -> None:
     """Write what forced.parquet still lacks. Only a model that `has_logits` gives confidences."""
     futures = settings.rollouts
     recorded = {
         "target": futures.outcome,
         "outcome": futures.outcome,
-        "store": source.store.origin,
+        "store": store.origin,
         "futures": futures.digest,
         "cue": settings.cue,
     }
@@ -44,7 +45,7 @@ def force_answers(
         settings.forced_file, internal.FORCED_SCHEMA, provenance, _DOCUMENTS_PER_PART
     )
     if not output.whole:
-        work = _Forcing(settings, source, model, has_logits)
+        work = _Forcing(settings, store, model, has_logits)
         documents = work.boundaries["document"].nunique()
         internal.run_parts("forcing answers", work, work.documents(), documents, output)
 
@@ -86,15 +87,16 @@ class _Forcing:
     """Turns some documents into rows of the table, one for each resampled boundary."""
 
     def __init__(
-        self, settings: FitForecast, source: LabelledStore, model: LanguageModel, has_logits: bool
+        self, settings: FitForecast, store: Store, model: LanguageModel, has_logits: bool
     ) -> None:
         futures = settings.rollouts
         self._cue = settings.cue
         self._has_logits = has_logits
-        self._source = source
+        # The rollouts were graded by the store's own labels, so --labels has no say here.
+        self._source = LabelledStore(store, None)
         self._model = model
         self._outcome = NamedOutcome(futures.outcome)
-        division = source.store.division
+        division = store.division
         self._rollout_futures = RolloutFutures(model, division)
         self._context = model.render(Document(prompt="a"), division.markers).context
         self.boundaries = read_boundaries(futures)

@@ -74,7 +74,7 @@ def read_model_outputs(settings: FitForecast, question: Question) -> ModelOutput
         documents = set(read_boundaries(settings.rollouts)["document"])
         outputs.entropy = entropy_features(read_entropies(question.store, documents, model))
     if outputs.is_forceable:
-        force_answers(settings, question.source, model, has_logits=not without_logits)
+        force_answers(settings, question.store, model, has_logits=not without_logits)
         outputs.forced = _read_forced(settings, question, outputs.is_graded)
     return outputs
 

@@ -39,7 +39,7 @@ def read_futures_question(settings: FitForecast) -> Question:
     distributions = count_classes(futures, examples, settings.positive)
 
     is_resampled = boundaries["written"].notna().to_numpy()
-    has_rollouts = distributions.counts.any(1)
+    has_rollouts = distributions.counts.sum(1) > 0
     remarks = [*source.remarks, *distributions.classes.remarks]
     remarks += left_out(~has_rollouts[is_resampled], "have no rollout")
     is_held_out = [False] * len(examples)
