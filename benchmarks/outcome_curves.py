@@ -145,8 +145,9 @@ def synthetic_figures(
                 "large ones": is_effect_held[is_large],
                 # A flag is false if nothing changed, or if the change went the other way.
                 "false": (change * effects.effect <= 0)[flags],
+                "flagged": flags,
                 "power": flags[is_large],
-                "any flag": significant_effects([effects])[0].any(),
+                "any, alone": significant_effects([effects])[0].any(),
             }
         )
     return means(parts)
@@ -170,8 +171,8 @@ def show(title: str, rows: dict[str, pd.Series]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("draws")
-    parser.add_argument("--shuffles", type=int, default=4, help="other orders of the samples")
-    parser.add_argument("--responses", type=int, default=200, help="of each synthetic shape")
+    parser.add_argument("--shuffles", type=int, default=3, help="other orders of the samples")
+    parser.add_argument("--responses", type=int, default=150, help="of each synthetic shape")
     options = parser.parse_args()
 
     traces, outcomes = read_traces(options.draws)

@@ -19,6 +19,10 @@ def flat(rng: np.random.Generator) -> np.ndarray:
     return np.tile(rng.dirichlet(np.ones(3)), (LENGTH, 1))
 
 
+def flat_and_sparse(rng: np.random.Generator) -> np.ndarray:
+    return np.tile(rng.dirichlet(np.full(10, 0.2)), (10, 1))
+
+
 def steps(rng: np.random.Generator) -> np.ndarray:
     levels = rng.dirichlet(np.ones(3), LENGTH + 1)
     return levels[np.cumsum(rng.random(LENGTH) < 0.08)]
@@ -64,6 +68,7 @@ def long_tail(rng: np.random.Generator) -> np.ndarray:
 
 SHAPES: dict[str, Callable[[np.random.Generator], np.ndarray]] = {
     "flat": flat,
+    "flat, 10 outcomes": flat_and_sparse,
     "steps": steps,
     "one step of 0.25": small_step,
     "drift": drift,

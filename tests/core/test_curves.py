@@ -156,6 +156,13 @@ def test_nothing_is_flagged_on_flat_curves_under_adaptive_draws():
     assert np.mean([significant_effects([response])[0].any() for response in effects]) <= 0.05
 
 
+def test_a_rare_answer_that_turns_up_twice_is_no_effect():
+    counts = np.zeros((12, 13))
+    counts[:, 0] = 8
+    counts[np.arange(12), np.arange(1, 13)] = 2
+    assert not np.any(significant_effects([unit_effects(counts)]))
+
+
 def test_a_jump_is_flagged_at_its_own_unit():
     rng = np.random.default_rng(0)
     truth = two_outcomes([0.2] * 4 + [0.7] * 4)

@@ -122,12 +122,15 @@ def _quantile_of_change(
 def _bayes_factors(beliefs: Beliefs) -> np.ndarray:
     """Return how much likelier the counts are if a step leads to an unrelated probability.
 
-    With the beliefs a and b from the two sides, the likelihood of one shared probability over that
-    of two independent ones is the sum of a b / prior.
+    A side's belief over the prior is the likelihood of its counts. That of two independent
+    probabilities is set against that of one shared probability.
     """
-    before = normalized(beliefs.from_earlier * beliefs.likelihood)[:-1]
-    after = normalized(beliefs.from_later * beliefs.likelihood)[1:]
-    return 1 / ((before * after / beliefs.prior).sum(axis=-1) + 1e-100)
+    before = normalized(beliefs.from_earlier * beliefs.likelihood)[:-1] / beliefs.prior
+    after = normalized(beliefs.from_later * beliefs.likelihood)[1:] / beliefs.prior
+    # The prior of many outcomes expects exact zeros, and would take a rare answer that turns up
+    # twice for a change. That of two outcomes does not.
+    prior = beliefs.grid.sparse_prior(2)
+    return (before @ prior) * (after @ prior) / ((before * after) @ prior + 1e-100)
 
 
 def _odds_of_final_change(beliefs: Beliefs, certain: np.ndarray) -> np.ndarray:
