@@ -1,12 +1,11 @@
 """Grades an answer that is a number or a formula: finds the response's result, and compares it."""
 
-import unicodedata
-from decimal import Decimal
 from typing import NamedTuple
 
 import regex
 
 from psc_maps.outcomes.grading import math_process
+from psc_maps.outcomes.grading.latex import FUNCTION, as_latex, for_math_verify, squeezed
 from psc_maps.outcomes.grading.numbers import (
     DIGITS,
     IN_WORDS,
@@ -20,9 +19,8 @@ from psc_maps.outcomes.grading.statements import Statement, statements, without_
 _ENDING = 4000
 """The characters at the end of a response in which an unmarked result is sought."""
 
-_FUNCTION = r"(?:sqrt|pi|sin|cos|tan|cot|sec|csc|log|ln|exp|inf|infinity)"
 _PROSE = regex.compile(
-    rf"(?<![\\\p{{Latin}}])(?!{_FUNCTION}(?!\p{{Latin}}))\p{{Latin}}{{3,}}"
+    rf"(?<![\\\p{{Latin}}])(?!{FUNCTION}(?!\p{{Latin}}))\p{{Latin}}{{3,}}"
     r"|(?<![\\\w])(?:[Ii][fnst]|[Ss]o|[Ww]e|[Hh]e|[Aa][nst]|[Oo][fnr]|[Tt]o|b[ey]|up)(?![\w^])"
     r"|[^\P{L}\p{Latin}\p{Greek}]+"
 )
@@ -64,18 +62,6 @@ _CONFIDENCE = regex.compile(r"^\W*confidence\b.*", regex.I | regex.M)
 _CHOICE_WITH_VALUE = regex.compile(r"\([A-E]\)(?:\s|\\ )+(?P<value>[^-+*/^].*|-\d.*)")
 _NUMBER_WORD = regex.compile(rf"(?<![\w-])(?!one\b(?! hundred| thousand))(?>{IN_WORDS})(?![\w-])")
 """The word "one" is more often a pronoun."""
-_UNIT_AS_TEXT = regex.compile(
-    r"(?<=[\d})]|\\pi|\\circ|\\Omega|\d[a-zA-Z]{2,3}|(?<![\\a-zA-Z])[a-zA-Z])"
-    r"(?:(?:\\[,; ]|[ ~/]|\\cdot){0,4}\\(?:text|mbox|mathrm) ?\{"
-    rf"(?![^{{}}]*(?:\b(?:or|and|not|per ?cent)\b|{SCALE})| ?[ei]\}})"
-    r"(?:[\p{L} ./-]{1,40}(?:\^[23])?| ?\([\w ]{1,40}\))\}(?:\^(?:\d|\{-?\d\}))?){1,4}"
-    r"(?= *(?:[}$,.\n]|\\[)\]]|\Z))"
-)
-"""A unit in LaTeX. Once its markup is gone, the N of 12 N could be a variable."""
-_PLAIN_UNIT = regex.compile(
-    rf"(?<=[\d}})]|\\pi) +(?!{_FUNCTION}\b)(?:m|[ckm]m|kg|ft|in|(?:square |cubic )?[a-z]{{3,}})"
-    r"(?:\^\{?[23]\}?)?$"
-)
 _POINT_OR_ALGEBRA = regex.compile(
     r"\A[([][^()[\]]+, ?[^()[\]]+[)\]]\Z"
     r"|(?<![\\a-zA-Z]|\d )[a-z](?:\^| [-+] |[-+]\d)|[\d)] ?[-+] ?\d*[a-z](?![a-zA-Z])"
@@ -84,18 +70,6 @@ ASSIGNED = regex.compile(r"(?:\A|,|\band\b|\bor\b)\s*([a-zA-Z])\s*=")
 """The variable before a value, in a list such as `x = 1, y = 2`."""
 _ANY_NUMBER = "0"
 _ANY_FORMULA = "x"
-_REPEATING_DECIMAL = regex.compile(r"(\d*)\.(\d{0,20})\\(?:overline|bar)\{(\d{1,20})\}")
-_SIGNS = {
-    "\u03c0": r"\pi ",
-    "\u00d7": r"\times ",
-    "\u221e": r"\infty ",
-    "\u2248": r"\approx ",
-    "\u2264": r"\le ",
-    "\u2265": r"\ge ",
-    "\u222a": r"\cup ",
-    "\u00b1": r"\pm ",
-    "\u00b0": r"^\circ ",
-}
 
 
 class _Candidate(NamedTuple):
@@ -112,8 +86,8 @@ def is_formula(text: str) -> bool:
 
 def is_right(gold: str, response: str) -> bool:
     """Return whether the response's result equals the gold, which is a number or LaTeX."""
-    gold = _as_latex(gold)
-    result = _result(_as_latex(response), gold)
+    gold = as_latex(gold)
+    result = _result(as_latex(response), gold)
     if result is None:
         return False
     # "1/3 \approx 0.33" states its result in two ways.
@@ -126,7 +100,7 @@ def likely_result(response: str) -> str | None:
 
     It is a number, unless that is only a piece of a point or a formula that the response ends in.
     """
-    latex = _as_latex(response)
+    latex = as_latex(response)
     number = _result(latex, _ANY_NUMBER)
     formula = _result(latex, _ANY_FORMULA)
     if formula is None:
@@ -145,38 +119,6 @@ def _is_unworked(formula: str, response: str) -> bool:
     if any(formula in statement.text for statement in statements(response)):
         return False
     return not (_POINT_OR_ALGEBRA.search(formula) or "\\pi" in formula)
-
-
-def _as_latex(text: str) -> str:
-    text = regex.sub(r"<<[^<>\n]*>>", "", text)  # GSM8K's calls of a calculator.
-    text = regex.sub(r"(?<=\\\\)\[[\d.]+(?:pt|ex|em|mm)\]", "", text)  # A gap between rows.
-    text = regex.sub(r"(?<=\d)\^\{?\\(?:text|mathrm)\{(?:st|nd|rd|th)\}\}?", "th", text)
-    text = text.replace(r"\degree", r"^\circ").replace(r"\varnothing", r"\emptyset")
-    text = regex.sub(r"(?<=\d) ?per ?cent\b", "%", text)
-    text = _REPEATING_DECIMAL.sub(_as_fraction, text)
-    text = _UNIT_AS_TEXT.sub("", text)
-    text = regex.sub(r"(?<!(?:\d|plus or) )\b(?:minus|negative) (?=\d)", "-", text)
-    text = regex.sub(r"\u221a(\d+|\([^()]*\))", r"\\sqrt{\1}", text)
-    text = regex.sub(
-        r"[\u207b\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+",
-        lambda power: "^{" + unicodedata.normalize("NFKC", power[0]).replace("\u2212", "-") + "}",
-        text,
-    )
-    text = regex.sub(
-        r"[\u00bc-\u00be\u2150-\u215e]",
-        lambda sign: (
-            r"\frac{" + unicodedata.normalize("NFKC", sign[0]).replace("\u2044", "}{") + "}"
-        ),
-        text,
-    )
-    return text.translate(str.maketrans(_SIGNS))
-
-
-def _as_fraction(decimal: regex.Match[str]) -> str:
-    whole, fixed, period = decimal.groups()
-    numerator = int(whole + fixed + period) - int(whole + fixed or "0")
-    denominator = "9" * len(period) + "0" * len(fixed)
-    return rf"\frac{{{numerator}}}{{{denominator}}}"
 
 
 def _result(response: str, gold: str) -> str | None:
@@ -327,20 +269,3 @@ def _are_equal(gold: str, result: str) -> bool:
 
 def _right_side(equation: str) -> str:
     return regex.split(r"(?<![<>!])=", equation)[-1]
-
-
-def squeezed(latex: str) -> str:
-    """Return LaTeX without markup, and without spaces except between digits."""
-    return regex.sub(r"(?<!\d)\s+|\s+(?!\d)", "", without_markup(latex))
-
-
-def for_math_verify(latex: str, values: list[Decimal]) -> str:
-    """Return a result as math-verify can parse it, given its `number_values`."""
-    if len(values) == 1:
-        return f"{values[0]:f}"
-    latex = _PLAIN_UNIT.sub("", latex)
-    # These commas part thousands, and not the items of a list.
-    latex = regex.sub(r"(?<=\d)\{,\}(?=\d{3})|(?<=(?<!\\)\{-?[\d,]+),(?=\d{3}[\d,]*\})", "", latex)
-    latex = regex.sub(r"(?<![\\a-zA-Z])(sqrt|pi|sin|cos|tan|log|ln)(?![a-zA-Z])", r"\\\1", latex)
-    latex = regex.sub(r"(?<=\d) (\d+)/(\d+)", r"\\frac{\1}{\2}", latex)  # As in "2 1/2".
-    return regex.sub(r"(?<!\\)\$", "", latex).replace("**", "^")

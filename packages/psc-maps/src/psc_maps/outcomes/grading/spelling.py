@@ -9,6 +9,7 @@ import regex
 
 from psc_maps.outcomes.grading import math_process, mathematics, words
 from psc_maps.outcomes.grading.gold import DATE_TIME_OR_SCORE
+from psc_maps.outcomes.grading.latex import for_math_verify, squeezed
 from psc_maps.outcomes.grading.numbers import SCALES, digits_and_base, number_values
 from psc_maps.outcomes.grading.statements import without_markup
 
@@ -45,11 +46,11 @@ def spell_mathematics(result: str) -> str:
         return f"{spell_mathematics(percentage[1])}%"
 
     try:
-        members = math_process.simplest_form(mathematics.for_math_verify(result, []))
+        members = math_process.simplest_form(for_math_verify(result, []))
     except math_process.UndecidedError:
         members = None
     if not members:
-        return mathematics.squeezed(result)
+        return squeezed(result)
     return _spell_set(_spell_plain(member) or member for member in members)
 
 
