@@ -102,6 +102,7 @@ def test_outcomes_without_a_store_get_curves_and_a_report(psc):
         ({"example": "d0:4", "text": "a"}, "row 2: .* no boundary 4. Its boundaries are 0 to 3"),
         ({"example": "d0", "text": "a"}, "row 2: the example 'd0' is not of the form"),
         ({"example": "d0:0", "outcome": None}, "row 2, column 'outcome' is empty"),
+        ({"example": "d0:0", "text": "", "outcome": ""}, "row 2, column 'outcome' is empty"),
         ({"example": "d0:0", "outcome": "maybe"}, "row 2: .* true or false, not 'maybe'"),
         ({"example": "d0:0", "text": "a", "sample": 0}, "row 2: sample 0 of d0:0 is in row 1"),
         ({"example": "d0:0", "text": "a", "finished": "perhaps"}, "row 2, column 'finished'"),

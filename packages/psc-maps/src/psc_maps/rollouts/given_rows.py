@@ -132,7 +132,7 @@ def _checked(row: internal.Row, path: Path, number: int) -> GivenRollout:
         cells["finished"] = False
     elif "finished" in row and row["finished"] is None:
         raise PscError(f"{path}, row {number}, column 'finished' is empty.")
-    if "text" in row and row["text"] is None and row.get("outcome") is None:
+    if "text" in row and row["text"] is None and "outcome" not in row:
         cells["text"] = ""  # The model ended at once.
     rollout = internal.check_row(GivenRollout, cells, path, number)
     if rollout.text is None and rollout.outcome is None and rollout.finished:

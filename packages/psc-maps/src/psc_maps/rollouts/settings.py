@@ -36,8 +36,9 @@ class Resample(kit.Serving, kit.Settings):
     samples: Annotated[_Samples | None, Flag(metavar="N")] = None
     """Draw exactly this many rollouts at each boundary."""
     precision: Annotated[float | None, Gt(0), Lt(1), Flag(metavar="E")] = None
-    """Draw where a response's curve is least sure, until its probabilities are off by about this
-    much. This is what happens without --samples."""
+    """Draw where a curve is least sure, until its expected error is at most this: the
+    total-variation distance, averaged over the response's boundaries. Without --samples, the
+    default is 0.06."""
     limit: Annotated[kit.Count | None, Flag(metavar="DOCUMENTS")] = None
     """Take only this many documents, from the first. With --screen, it counts the kept ones."""
     split: Annotated[str, Flag(choices=("all", "train", "validation", "test"))] = "all"
