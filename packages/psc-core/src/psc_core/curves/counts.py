@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..base.errors import PscError
+from psc_core.base.errors import PscError
 
 
 def as_counts(counts: ArrayLike) -> np.ndarray:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..base.errors import PscError
-from .counts import as_counts, check_outcome
-from .grid import diffusion, normalized
-from .smoother import Beliefs, smooth
+from psc_core.base.errors import PscError
+from psc_core.curves.counts import as_counts, check_outcome
+from psc_core.curves.grid import diffusion, normalized
+from psc_core.curves.smoother import Beliefs, smooth
 
 TAIL = 0.025
 """The probability beyond each end of an interval."""

@@ -11,10 +11,10 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..base.errors import PscError
-from .counts import as_counts
-from .curve import best_estimate
-from .smoother import smooth
+from psc_core.base.errors import PscError
+from psc_core.curves.counts import as_counts
+from psc_core.curves.curve import best_estimate
+from psc_core.curves.smoother import smooth
 
 DEFAULT_PRECISION = 0.06
 MOST_DRAWS = 200

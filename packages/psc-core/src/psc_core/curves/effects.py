@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .counts import as_counts, check_outcome
-from .curve import TAIL, cautious_posterior, curve_of
-from .grid import Grid, normalized
-from .smoother import Beliefs, smooth
+from psc_core.curves.counts import as_counts, check_outcome
+from psc_core.curves.curve import TAIL, cautious_posterior, curve_of
+from psc_core.curves.grid import Grid, normalized
+from psc_core.curves.smoother import Beliefs, smooth
 
 FALSE_DISCOVERY_RATE = 0.05
 LEAST_FINAL_EFFECT = 0.05

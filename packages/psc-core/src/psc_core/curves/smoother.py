@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .grid import Grid, diffusion, normalized
+from psc_core.curves.grid import Grid, diffusion, normalized
 
 
 class Regime(NamedTuple):
