@@ -13,7 +13,17 @@ from psc_eval import query
 from support.manual import ROOT, blocks, commands, pages
 from support.tables import rows_of
 
-PAGES_IN_ORDER = "commands", "evaluation", "maps", "sql", "method", "report", "probes", "forecasts"
+PAGES_IN_ORDER = [
+    "commands",
+    "evaluation",
+    "maps",
+    "sql",
+    "method",
+    "report",
+    "probes",
+    "forecasts",
+    "futures",
+]
 SMALL_PROBE = ["--keep-all", "--limit", "2", "--samples", "1", "-s", "bleu", "--form", "named"]
 
 
