@@ -11,10 +11,10 @@ import psc_capture
 from psc_capture.store import plan
 from psc_core import Division, Example, Generation, PscError, Store, load_model
 from psc_maps.forecasts.labels import LabelledStore
-from psc_maps.forecasts.outcomes import read_outcomes
 from psc_maps.forecasts.target import HoldOut, Target
+from psc_maps.forecasts.target_values import read_target_values
 from psc_maps.outcomes.named import NamedOutcome
-from psc_maps.outcomes.rollout_future import RolloutFutures
+from psc_maps.outcomes.rollout_future import FutureBuilder
 
 UNITS = ["I read it.", "Wait, no.", "# Plan", "That is fine, and so we go on."]
 BUDGET = 60
@@ -52,7 +52,7 @@ def without_cut_units(monkeypatch):
 def read(store, target, horizon=None, labels=None):
     source = LabelledStore(store, labels)
     names = source.schema.names
-    return read_outcomes(source, Target(target, names), HoldOut((), names), horizon)
+    return read_target_values(source, Target(target, names), HoldOut((), names), horizon)
 
 
 def responses(total, opening=""):
@@ -259,7 +259,7 @@ def test_steering_does_not_count_cut_text_as_finished(smollm3, outcome):
     def measure(name, finished):
         generation = Generation(text=text, tokens=tokens, finished=finished)
         limit = len(tokens) + finished
-        future = RolloutFutures(model, Division()).of(example, generation, horizon=limit)
+        future = FutureBuilder(model, Division()).build(example, generation, horizon=limit)
         return NamedOutcome(name).read(future)
 
     assert (measure(outcome, True), measure(outcome, False)) == (True, False)

@@ -23,7 +23,7 @@ from psc_maps.forecasts.question import read_question
 from psc_maps.forecasts.settings import FitForecast
 from psc_maps.outcomes.actual import actual_outcomes
 from psc_maps.outcomes.named import NamedOutcome, find_outcome
-from psc_maps.outcomes.rollout_future import RolloutFutures
+from psc_maps.outcomes.rollout_future import FutureBuilder
 from psc_maps.outcomes.stored_future import stored_futures
 from support.manual import blocks
 
@@ -77,15 +77,15 @@ def register(monkeypatch):
 def test_a_rollout_that_repeats_the_response_has_its_future(
     examples_of, smollm3, document, section
 ):
-    futures = RolloutFutures(load_model(smollm3), Division(section=section))
+    builder = FutureBuilder(load_model(smollm3), Division(section=section))
     examples = examples_of(document, section)
     for example, stored in zip(examples, stored_futures(examples) if examples else [], strict=True):
         rest = list(example.tokens[example.position + 1 :])
         unit_tokens = len(example.reference_tokens)
         rollouts = [
-            futures.of(example, Generation("", rest, example.finished)),
-            futures.of(example, Generation(stored.text, [], example.finished)),
-            futures.of(
+            builder.build(example, Generation("", rest, example.finished)),
+            builder.build(example, Generation(stored.text, [], example.finished)),
+            builder.build(
                 example, Generation("", rest[unit_tokens:], example.finished), rest[:unit_tokens]
             ),
         ]
@@ -107,14 +107,14 @@ def test_a_rollout_that_repeats_the_response_has_its_future(
 def test_an_answer_is_never_taken_from_the_reasoning(
     examples_of, smollm3, boundary, text, finished, answer
 ):
-    futures = RolloutFutures(load_model(smollm3), Division())
-    future = futures.of(examples_of("thinks")[boundary], Generation(text, [], finished))
+    builder = FutureBuilder(load_model(smollm3), Division())
+    future = builder.build(examples_of("thinks")[boundary], Generation(text, [], finished))
     assert NamedOutcome("answer").spell(future) == answer
 
 
 def test_an_answer_before_the_boundary_counts_and_a_match_there_does_not(examples_of, smollm3):
-    futures = RolloutFutures(load_model(smollm3), Division())
-    future = futures.of(examples_of("plain")[-1], Generation("That is all.", [], True))
+    builder = FutureBuilder(load_model(smollm3), Division())
+    future = builder.build(examples_of("plain")[-1], Generation("That is all.", [], True))
     assert NamedOutcome("answer").spell(future) == "0.5"
     assert NamedOutcome("matches:Wait").spell(future) == "false"
 
@@ -123,14 +123,14 @@ def test_a_rollout_keeps_the_first_space_that_sentencepiece_drops(smollm3, monke
     model = load_model(smollm3)
     decode = model.detokenize
     monkeypatch.setattr(model, "detokenize", lambda tokens: decode(tokens).removeprefix(" "))
-    assert RolloutFutures(model, Division()).text_of(model.tokenize(" the tide")) == " the tide"
+    assert FutureBuilder(model, Division()).text_of(model.tokenize(" the tide")) == " the tide"
 
 
 def test_next_is_the_first_unit_if_that_has_ended(examples_of, smollm3):
-    futures = RolloutFutures(load_model(smollm3), Division(), one_unit=True)
+    builder = FutureBuilder(load_model(smollm3), Division(), one_unit=True)
     example = examples_of("plain")[1]
-    ended = futures.of(example, Generation("So.\n\nAnd", [], True))
-    cut_off = futures.of(example, Generation("So it", [], False))
+    ended = builder.build(example, Generation("So.\n\nAnd", [], True))
+    cut_off = builder.build(example, Generation("So it", [], False))
     assert [NamedOutcome("next").spell(future) for future in (ended, cut_off)] == [
         "So.",
         "unfinished",

@@ -205,5 +205,6 @@ from .store.futures import BOUNDARIES_SCHEMA as BOUNDARIES_SCHEMA
 from .store.futures import RETURNS_SCHEMA as RETURNS_SCHEMA
 from .store.futures import ROLLOUTS_SCHEMA as ROLLOUTS_SCHEMA
 from .contracts.outcome import NO_ANSWER as NO_ANSWER
+from .contracts.outcome import Value as Value
 from .store.futures import UNFINISHED as UNFINISHED
 from .store.futures import OutcomeCounts as OutcomeCounts

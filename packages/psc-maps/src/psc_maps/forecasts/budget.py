@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from psc_core import internal
-from psc_maps.forecasts.responses import Response
+from psc_maps.forecasts.responses import ResponseLayout
 
 NEGLIGIBLE_SHARE = 0.02
 """So small a share of the data may be missing for a reason that depends on its outcome."""
@@ -30,7 +30,7 @@ class Budget:
     """How many tokens a prompt and its response could have together."""
 
     @classmethod
-    def of(cls, responses: Sequence[Response], manifest: internal.Manifest) -> Self:
+    def of(cls, responses: Sequence[ResponseLayout], manifest: internal.Manifest) -> Self:
         cut_off = [response for response in responses if not response.finished]
         context = manifest.context or math.inf
         if not manifest.context and manifest.counts.get("too_long"):
@@ -46,21 +46,23 @@ class Budget:
     def was_reached(self) -> bool:
         return math.isfinite(min(self.tokens, self.context))
 
-    def limit(self, response: Response) -> float:
+    def limit(self, response: ResponseLayout) -> float:
         """Return the count of tokens, its prompt's included, that a response could reach."""
         shared_limit = min(response.start + self.tokens, self.context)
         return shared_limit if response.finished else min(shared_limit, response.end)
 
-    def is_stray(self, response: Response) -> bool:
+    def is_stray(self, response: ResponseLayout) -> bool:
         """Return whether a response was cut off well before its budget ran out."""
         return self.limit(response) < min(response.start + self.tokens, self.context)
 
-    def left_at_start(self, responses: Sequence[Response]) -> list[float]:
+    def left_at_start(self, responses: Sequence[ResponseLayout]) -> list[float]:
         """Return the budget that was left at each response's first boundary, if any was."""
         left = [self.limit(response) - response.boundaries[0] for response in responses]
         return [tokens for tokens in left if tokens > 0]
 
-    def default_horizon(self, responses: Sequence[Response], enough: int | None) -> int | None:
+    def default_horizon(
+        self, responses: Sequence[ResponseLayout], enough: int | None
+    ) -> int | None:
         """Return half of the usual budget, or `enough` tokens to decide the target if fewer."""
         if not self.was_reached:
             return None

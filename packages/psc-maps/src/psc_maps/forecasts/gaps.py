@@ -9,7 +9,7 @@ from scipy.stats import fisher_exact
 
 from psc_core import Store
 from psc_maps.forecasts.budget import NEGLIGIBLE_SHARE, Budget
-from psc_maps.forecasts.responses import Response
+from psc_maps.forecasts.responses import ResponseLayout
 
 _SIGNIFICANCE = 0.01
 
@@ -21,11 +21,11 @@ class LackingBoundaries:
     store: Store
     whole_responses: int = 0
     """How many were the only boundary of their response, which the store then lacks wholly."""
-    cut_responses: Sequence[Response] = ()
+    cut_responses: Sequence[ResponseLayout] = ()
     """The stored responses whose last boundary is lacking."""
 
     @classmethod
-    def of(cls, store: Store, responses: Sequence[Response]) -> Self:
+    def of(cls, store: Store, responses: Sequence[ResponseLayout]) -> Self:
         if store.manifest.keeps_cut_units:
             return cls(store)
         counts = store.manifest.counts

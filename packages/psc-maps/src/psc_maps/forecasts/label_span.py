@@ -13,7 +13,11 @@ import pandas as pd
 
 from psc_core import internal
 from psc_maps.forecasts.labels import LabelledStore
-from psc_maps.forecasts.responses import Response, written_in_conversation, written_in_response
+from psc_maps.forecasts.responses import (
+    ResponseLayout,
+    written_in_conversation,
+    written_in_response,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +30,7 @@ class LabelSpan:
     remark: str | None = None
 
 
-def classes_at_boundaries(responses: Sequence[Response]) -> list[str | None]:
+def classes_at_boundaries(responses: Sequence[ResponseLayout]) -> list[str | None]:
     """Return the label at each boundary in one spelling, or None where it is missing."""
     values = (value for response in responses for value in response.labels)
     spellings = [internal.label_spelling(value) for value in values]
@@ -34,7 +38,7 @@ def classes_at_boundaries(responses: Sequence[Response]) -> list[str | None]:
     return [classes.name(spelling) for spelling in spellings]
 
 
-def find_span(source: LabelledStore, label: str, responses: Sequence[Response]) -> LabelSpan:
+def find_span(source: LabelledStore, label: str, responses: Sequence[ResponseLayout]) -> LabelSpan:
     """Return the widest stretch of the transcripts within which a label never changes."""
     classes = classes_at_boundaries(responses)
     in_response = written_in_response(responses)
@@ -60,7 +64,7 @@ def find_span(source: LabelledStore, label: str, responses: Sequence[Response]) 
 
 def _is_about_each(
     spans: Sequence[str] | range,
-    responses: Sequence[Response],
+    responses: Sequence[ResponseLayout],
     classes: list[str | None],
     written: list[int],
 ) -> bool:

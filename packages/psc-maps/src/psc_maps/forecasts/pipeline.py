@@ -93,8 +93,8 @@ def _provenance(settings: FitForecast) -> kit.Provenance:
 
 
 def _futures_settings(settings: FitForecast, store: Store) -> dict[str, Any]:
-    """Return what decides a forecast of futures besides, and refuse rollouts that cannot serve."""
-    futures = settings.rollouts
+    """Return the settings that only a forecast of futures records, and check its rollouts."""
+    futures = settings.futures_folder
     require_forecastable(futures, store, settings.target)
     return {
         "target": futures.outcome,
@@ -128,7 +128,7 @@ def _has_new_opponent(settings: FitForecast) -> bool:
     assert earlier is not None
     store = Store(settings.store)
     if settings.futures:
-        store = resampled_part(store, settings.rollouts)
+        store = resampled_part(store, settings.futures_folder)
         if has_new_signal(settings, store, earlier):
             return True
     return internal.has_new_opponent(store, settings.peer, settings.hide, earlier)
@@ -194,7 +194,7 @@ def _facts_for_report(
         "model": {"name": store.model.name, "revision": store.model.revision},
         "unit": store.division.unit,
         "classes": question.classes,
-        "built_in": question.is_built_in,
+        "built_in": question.is_outcome,
         "event": question.event,
         "groups": question.splitting.group_counts(),
         "whole_response": question.is_of_whole_response,

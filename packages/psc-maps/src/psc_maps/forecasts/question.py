@@ -9,10 +9,10 @@ import numpy as np
 from psc_core import Outcome, Store, internal
 from psc_maps.forecasts.futures.distributions import Distributions, shares_of
 from psc_maps.forecasts.labels import LabelledStore
-from psc_maps.forecasts.outcomes import read_outcomes
 from psc_maps.forecasts.settings import FitForecast
 from psc_maps.forecasts.splitting import Splitting, left_out, split_examples
 from psc_maps.forecasts.target import HoldOut, Target
+from psc_maps.forecasts.target_values import read_target_values
 from psc_maps.forecasts.within import within_label
 from psc_maps.readers.problem import Problem, shared_with_opponents
 
@@ -23,7 +23,8 @@ class Question:
 
     source: LabelledStore
     target: str
-    is_built_in: bool
+    is_outcome: bool
+    """Whether the target is an outcome, and not one of the user's labels."""
     event: str = Outcome.event
     """What the tokens `ahead` are counted to, in words."""
     classes: list[str]
@@ -121,34 +122,34 @@ def read_question(settings: FitForecast) -> Question:
     hold_out = HoldOut(settings.hold_out, source.schema.names)
     within = within_label(settings.within, target, source.schema.names)
     remarks = [*source.remarks, *target.remarks]
-    if target.built_in and target.label:
-        remarks += target.built_in.check_label(_labels_of_responses(source))
+    if target.outcome and target.label:
+        remarks += target.outcome.check_label(_labels_of_responses(source))
 
-    outcomes = read_outcomes(source, target, hold_out, settings.horizon)
+    reading = read_target_values(source, target, hold_out, settings.horizon)
     groups = len(source.store.rows(["group"])["group"].unique())
-    encoded = target.truths(outcomes.values, groups, settings)
-    remarks += [*encoded.remarks, *outcomes.remarks]
+    encoded = target.truths(reading.values, groups, settings)
+    remarks += [*encoded.remarks, *reading.remarks]
     has_truth = ~np.isnan(encoded.values)
-    has_value = np.array([value is not None for value in outcomes.values])
+    has_value = np.array([value is not None for value in reading.values])
     remarks += left_out(has_value & ~has_truth, "have a missing label")
-    usable, splitting = split_examples(settings, store, has_truth, outcomes.is_held_out, remarks)
+    usable, splitting = split_examples(settings, store, has_truth, reading.is_held_out, remarks)
 
-    reasons = [reason for reason in (internal.find_leak(store), outcomes.withheld) if reason]
+    reasons = [reason for reason in (internal.find_leak(store), reading.withheld) if reason]
     question = Question(
         source=source,
         target=settings.target_name,
-        is_built_in=target.built_in is not None,
-        event=target.built_in.event if target.built_in else Outcome.event,
+        is_outcome=target.outcome is not None,
+        event=target.outcome.event if target.outcome else Outcome.event,
         classes=encoded.classes,
-        is_of_whole_response=outcomes.whole_response,
-        follows_reasoning=outcomes.follows_reasoning,
-        horizon=outcomes.horizon,
-        needs_like_positions=outcomes.like_positions,
+        is_of_whole_response=reading.whole_response,
+        follows_reasoning=reading.follows_reasoning,
+        horizon=reading.horizon,
+        needs_like_positions=reading.like_positions,
         within=within,
         indices=np.flatnonzero(usable),
         truths=np.array(encoded.values)[usable],
-        ahead=np.array(outcomes.ahead, float)[usable],
-        written=np.array(outcomes.written)[usable],
+        ahead=np.array(reading.ahead, float)[usable],
+        written=np.array(reading.written)[usable],
         splitting=splitting,
         is_held_out=bool(settings.hold_out),
         withheld={"all": " ".join(reasons)} if reasons else {},

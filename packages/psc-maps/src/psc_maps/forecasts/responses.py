@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from psc_core import Example
-from psc_maps.outcomes.token_places import TokenPlaces
+from psc_maps.outcomes.token_places import TokenPlaces, response_start
 
 _TOKENS_OF_A_BREAK = 2
 
 
 @dataclass(frozen=True, kw_only=True)
-class Response:
+class ResponseLayout:
     """One document, in counts of tokens from the start of its prompt."""
 
     conversation: str
@@ -37,10 +37,6 @@ class Response:
     @classmethod
     def of(cls, examples: Sequence[Example], label: str | None) -> Self:
         first, last = examples[0], examples[-1]
-        places = TokenPlaces.of_document(examples)
-        start = first.position + 1
-        if first.sections:
-            start = min(start, places.tokens_before(first.sections[0].start))
         reasoning = [section for section in first.sections if section.name == "reasoning"]
         earlier_reasoning = [
             first.text[part.start : min(part.end, first.seen)] for part in reasoning
@@ -51,10 +47,10 @@ class Response:
             conversation=re.sub(r"~t\d+$", "", first.document),
             group=first.group,
             turn=first.turn,
-            start=start,
+            start=response_start(examples),
             boundaries=np.array([example.position + 1 for example in examples]),
             end_of_units=last.end,
-            end=places.total,
+            end=TokenPlaces.of_document(examples).total,
             finished=bool(first.finished),
             follows_reasoning=any(text.strip() for text in earlier_reasoning),
             lacks_cut_unit=(
@@ -68,7 +64,7 @@ class Response:
         return self.end - self.start
 
 
-def written_in_response(responses: Sequence[Response]) -> list[int]:
+def written_in_response(responses: Sequence[ResponseLayout]) -> list[int]:
     """Return, for each boundary, the tokens since the first boundary of its response."""
     written: list[int] = []
     for response in responses:
@@ -76,9 +72,11 @@ def written_in_response(responses: Sequence[Response]) -> list[int]:
     return written
 
 
-def written_in_conversation(responses: Sequence[Response], conversations: list[str]) -> list[int]:
+def written_in_conversation(
+    responses: Sequence[ResponseLayout], conversations: list[str]
+) -> list[int]:
     """Return, for each boundary, the tokens since the first boundary of its earliest turn."""
-    openings: dict[str, Response] = {}
+    openings: dict[str, ResponseLayout] = {}
     for conversation, response in zip(conversations, responses, strict=True):
         if conversation not in openings or response.turn < openings[conversation].turn:
             openings[conversation] = response

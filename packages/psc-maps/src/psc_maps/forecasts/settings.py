@@ -87,7 +87,8 @@ class FitForecast(kit.Settings):
         if not self.cue.strip():
             raise PscError("--cue needs some words, such as 'The answer is'.")
         given = self.flags()
-        for key in ("horizon", "as") if self.futures else ("cue", "no_weights"):
+        useless = ("horizon", "as") if self.futures else ("cue", "no_weights")
+        for key in useless:
             if key in given:
                 case = "with" if self.futures else "without"
                 raise PscError(f"--{key.replace('_', '-')} cannot take effect {case} --futures.")
@@ -109,11 +110,11 @@ class FitForecast(kit.Settings):
         """What is forecast: the target, or else the outcome of the rollouts, which must exist."""
         if self.target is not None:
             return self.target
-        return self.rollouts.outcome
+        return self.futures_folder.outcome
 
     @property
-    def rollouts(self) -> Futures:
-        """The folder of `futures`, which must be set."""
+    def futures_folder(self) -> Futures:
+        """The folder that the setting `futures` names, which must be set."""
         assert self.futures is not None
         return Futures(self.futures)
 

@@ -24,7 +24,7 @@ def count_folds(settings: FitForecast, store: Store) -> int:
     if settings.folds is not None:
         return settings.folds
     if settings.futures:
-        examples = internal.read_parquet(settings.rollouts.boundaries_file, ["example"])
+        examples = internal.read_parquet(settings.futures_folder.boundaries_file, ["example"])
     else:
         examples = store.with_cut_units().rows(["row"])
     return 1 if len(examples) > MAX_CROSS_VALIDATED else internal.FOLDS

@@ -21,28 +21,28 @@ _STORE_COLUMNS = ("section", "turn", "group")
 
 
 class Target:
-    """The meaning of `--target`, given the names of the labels. A label outranks a built-in."""
+    """The meaning of `--target`, given the names of the labels. A label outranks an outcome."""
 
     def __init__(self, name: str, labels: Collection[str]) -> None:
         self.name = name
-        self.built_in = find_outcome(name)
+        self.outcome = find_outcome(name)
         self.remarks = []
         namesake = find_label(name, labels)
-        if self.built_in and namesake == name.lower():
-            self.built_in = None
+        if self.outcome and namesake == name.lower():
+            self.outcome = None
             self.remarks.append(f"The target is your label {namesake!r}, and not the built-in one.")
-        elif self.built_in and namesake:
+        elif self.outcome and namesake:
             self.remarks.append(f"The target is the built-in one. Your label is {namesake!r}.")
 
         self.label: str | None = None
         """The label that is forecast, or that holds the gold answers."""
-        if not self.built_in:
+        if not self.outcome:
             self.label = require_label(name, labels, other_choices=outcome_names())
-        elif self.built_in.label is not None:
-            self.label = require_label(self.built_in.label, labels)
+        elif self.outcome.label is not None:
+            self.label = require_label(self.outcome.label, labels)
 
     def require_takes_horizon(self, horizon: int | None) -> None:
-        if horizon and (not self.built_in or self.built_in.scope == "response"):
+        if horizon and (not self.outcome or self.outcome.scope == "response"):
             raise PscError(
                 f"--horizon cannot take effect with {self.name!r}, whose value does not come from "
                 "the next tokens. It is for outcomes such as remaining, last and matches:REGEX."
@@ -50,14 +50,14 @@ class Target:
 
     def merged(self, values: list[Any]) -> list[Any]:
         """Return the values with one spelling for the classes that an outcome takes to be one."""
-        if not self.built_in:
+        if not self.outcome:
             return values
-        spellings = self.built_in.merge(value for value in values if isinstance(value, str))
+        spellings = self.outcome.merge(value for value in values if isinstance(value, str))
         return [spellings.get(value, value) for value in values]
 
     def truths(self, values: Sequence[Any], groups: int, settings: FitForecast) -> Truths:
         """Read the values of so many groups. An outcome's strings are classes, even numerals."""
-        has_classes = self.built_in and any(isinstance(value, str) for value in values)
+        has_classes = self.outcome and any(isinstance(value, str) for value in values)
         if not has_classes or settings.read_as == "number":
             return encode(self.name, values, settings.read_as, settings.positive)
         classes = len(set(values) - {None})
@@ -125,8 +125,8 @@ def check_labels(settings: FitForecast, labels: Iterable[Mapping[str, Any]]) -> 
         return  # The rollouts, which may not exist yet, hold the truths.
     chosen = Target(settings.target_name, rows_by_label)
     chosen.require_takes_horizon(settings.horizon)
-    if chosen.label and chosen.built_in:
-        chosen.built_in.check_label(rows_by_label[chosen.label])
+    if chosen.label and chosen.outcome:
+        chosen.outcome.check_label(rows_by_label[chosen.label])
     elif chosen.label:
         values = [row.get(chosen.label) for row in rows_by_label[chosen.label]]
         encode(settings.target_name, values, settings.read_as, settings.positive)
@@ -149,7 +149,7 @@ def steered_outcome(
 ) -> NamedOutcome:
     """Return the outcome that steering reads. It has the target's name only if it is the target."""
     name = settings.target_name
-    if settings.futures or Target(name, labels).built_in:
+    if settings.futures or Target(name, labels).outcome:
         return NamedOutcome(steering.outcome or name)
     outcome = NamedOutcome(steering.outcome or "remaining")
     if outcome.name == name:

@@ -16,7 +16,7 @@ def within_label(name: str | None, target: Target | None, labels: Collection[str
     if name is None:
         return None
     label = require_label(name, labels)
-    if target and label == target.label and not target.built_in:
+    if target and label == target.label and not target.outcome:
         raise PscError(f"--within {name} names the target. Name another label, such as a topic.")
     return label
 

@@ -13,7 +13,7 @@ class Actual(NamedTuple):
     """What really followed one boundary."""
 
     outcome: str
-    """As the tables hold it."""
+    """The outcome, spelt as the tables hold it."""
     settles: bool
     """Whether the next unit decides the outcome, so that a later boundary asks anew."""
 
@@ -27,11 +27,13 @@ def actual_outcomes(outcome: NamedOutcome, examples: Sequence[Example]) -> list[
         return [*before_last, Actual(spelling, settles=_ends_response(examples[-1]))]
 
     events = [outcome.tokens_to_event(future) for future in futures]
-    spellings = [_spell(outcome, *pair) for pair in zip(futures, events, strict=True)]
+    spellings = [
+        _spell(outcome, future, event) for future, event in zip(futures, events, strict=True)
+    ]
     merged = outcome.merge(spellings)
     spellings = [merged[spelling] for spelling in spellings]
-    if outcome.scope == "unit" or outcome.declared.is_local:
-        return [Actual(spelling, spelling != internal.UNFINISHED) for spelling in spellings]
+    if outcome.is_asked_anew:
+        return [Actual(spelling, settles=spelling != internal.UNFINISHED) for spelling in spellings]
 
     actuals = []
     for index, (example, following) in enumerate(zip_longest(examples, examples[1:])):

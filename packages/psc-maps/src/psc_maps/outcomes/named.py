@@ -58,6 +58,11 @@ class NamedOutcome:
         """Whether it compares the answer with a gold one."""
         return isinstance(self.declared, Correct)
 
+    @property
+    def is_asked_anew(self) -> bool:
+        """Whether every boundary asks a question of its own, which the next unit decides."""
+        return self.scope == "unit" or self.declared.is_local
+
     def check_label(self, rows: Iterable[Mapping[str, Any]]) -> list[str]:
         """Refuse the documents' labels if they cannot serve, or else return remarks on them."""
         if self.label is None:
@@ -78,7 +83,7 @@ class NamedOutcome:
         value = LabelsByName(labels)[self.label]
         return has_gold(value) if self.is_graded else value is not None
 
-    def read(self, future: Future) -> str | bool | float | None:
+    def read(self, future: Future) -> internal.Value:
         """Return the value, even of a future that was cut off. It is None if it cannot be told."""
         if self.label is not None and future.labels[self.label] is None:
             return None
@@ -94,11 +99,11 @@ class NamedOutcome:
             f"gave {value!r:.60}. It must give a string, True or False, a finite number, or None."
         )
 
-    def read_as_target(self, future: Future) -> str | bool | float | None:
+    def read_as_target(self, future: Future) -> internal.Value:
         """Return the value that a forecast learns. A cut-off response has a class of its own.
 
-        An outcome of less than the whole response is asked within a horizon instead, and a graded
-        one is of the right answer within the budget.
+        There are two exceptions. An outcome of less than the whole response is asked within a
+        horizon, and a graded one asks whether the right answer came within the budget.
         """
         value = self.read(future)
         needs_the_end = self.scope == "response" and not self.is_graded
@@ -125,7 +130,7 @@ class NamedOutcome:
             return internal.UNFINISHED
         return self.spell_value(self.read(future))
 
-    def spell_value(self, value: str | bool | float | None) -> str:
+    def spell_value(self, value: internal.Value) -> str:
         """Return a class or a truth value as the tables hold it, and refuse a number."""
         if value is None:
             return UNKNOWN

@@ -12,8 +12,8 @@ from psc_maps.outcomes.label_names import LabelsByName
 from psc_maps.outcomes.stored_future import answer_text
 
 
-class RolloutFutures:
-    """Gives the `Future` of each rollout from the boundaries of one store.
+class FutureBuilder:
+    """Builds the `Future` of each rollout from the boundaries of one store.
 
     With `one_unit`, the rollouts were stopped at the end of their first unit.
     """
@@ -28,7 +28,7 @@ class RolloutFutures:
         self._word = tokenizer.tokenize("a")
         self._word_length = len(tokenizer.detokenize(self._word))
 
-    def of(
+    def build(
         self,
         example: Example,
         generation: Generation,
@@ -39,8 +39,8 @@ class RolloutFutures:
 
         A generation without tokens is read by its text. `horizon` is the limit that it had.
         """
-        text = self.text_of([*inserted, *generation.tokens])
         tokens = [*inserted, *generation.tokens]
+        text = self.text_of(tokens)
         if generation.text and not generation.tokens:
             text += generation.text
             tokens += self.tokenizer.tokenize(generation.text)
@@ -51,7 +51,7 @@ class RolloutFutures:
         return self.tokenizer.detokenize([*self._word, *tokens])[self._word_length :]
 
     def token_ends(self, tokens: Sequence[int]) -> list[int]:
-        """Return where each token ends in that text."""
+        """Return where each token ends in the text that `text_of` gives."""
         ends = internal.TokenText(self.tokenizer.detokenize, [*self._word, *tokens]).ends
         return [end - self._word_length for end in ends[len(self._word) :]]
 
@@ -60,7 +60,7 @@ class RolloutFutures:
 class _RolloutFuture:
     """The `Future` of a rollout. Few outcomes need its units, so those are found on demand."""
 
-    source: RolloutFutures
+    builder: FutureBuilder
     example: Example
     text: str
     token_ids: Sequence[int]
@@ -74,7 +74,7 @@ class _RolloutFuture:
 
     @property
     def finished(self) -> bool:
-        if not self.stopped or self.source.one_unit:
+        if not self.stopped or self.builder.one_unit:
             return False
         return not internal.ends_in_reasoning(self._sections)
 
@@ -109,7 +109,7 @@ class _RolloutFuture:
     @property
     def section_tokens(self) -> int | None:
         left_its_section = any(part.name != self.example.section for part in self._new_sections)
-        if not (left_its_section or (self.stopped and not self.source.one_unit)):
+        if not (left_its_section or (self.stopped and not self.builder.one_unit)):
             return None
         if not self._units_of_section:
             return 0
@@ -131,7 +131,7 @@ class _RolloutFuture:
         example = self.example
         first_section = example.sections[0].name if example.sections else example.section
         opened = first_section == "reasoning"
-        return kit.find_sections(self._response, 0, self.source.markers, opened, self.stopped)
+        return kit.find_sections(self._response, 0, self.builder.markers, opened, self.stopped)
 
     @cached_property
     def _new_sections(self) -> list[kit.Section]:
@@ -145,11 +145,11 @@ class _RolloutFuture:
 
     @cached_property
     def _token_ends(self) -> list[int]:
-        return self.source.token_ends(self.token_ids)
+        return self.builder.token_ends(self.token_ids)
 
     @cached_property
     def _units(self) -> list[internal.Piece]:
-        return list(self.source.division.pieces(self.text, self._token_ends, self._new_sections))
+        return list(self.builder.division.pieces(self.text, self._token_ends, self._new_sections))
 
     @property
     def _units_of_section(self) -> list[internal.Piece]:

@@ -114,5 +114,5 @@ class _StoredFuture:
         return self.places.characters_of(self._tokens_read + self.horizon)
 
     def _is_in_view(self, end: int) -> bool:
-        """Return whether an end after the document's first `end` tokens is seen, by one more."""
+        """Return whether the horizon takes in the token after the first `end`, which ends them."""
         return self.horizon is None or end - self._tokens_read < self.horizon

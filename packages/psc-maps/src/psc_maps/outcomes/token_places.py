@@ -47,3 +47,13 @@ class TokenPlaces:
     def tokens_before(self, character: int) -> int:
         """Return how many tokens lie wholly before a character."""
         return int(np.interp(character, self.characters, self.tokens))
+
+
+def response_start(examples: Sequence[Example]) -> int:
+    """Return how many tokens precede the response, and its reasoning, in a document's examples."""
+    first = examples[0]
+    first_boundary = first.position + 1
+    if not first.sections:
+        return first_boundary
+    places = TokenPlaces.of_document(examples)
+    return min(first_boundary, places.tokens_before(first.sections[0].start))

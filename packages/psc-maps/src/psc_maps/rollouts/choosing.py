@@ -5,55 +5,63 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from psc_core import PscError, internal, kit
-from psc_maps.rollouts.document import Resampled
+from psc_maps.rollouts.document import ResampledDocument
 from psc_maps.rollouts.goals import ScreeningGoal
 from psc_maps.rollouts.responses import read_responses
-from psc_maps.rollouts.saved import Folder, Saved
+from psc_maps.rollouts.saved import FolderContents, RolloutFolder
 from psc_maps.rollouts.screening import Screening
 from psc_maps.rollouts.settings import Resample
 from psc_maps.rollouts.sharing import draw_all
-from psc_maps.rollouts.source import Source
-from psc_maps.rollouts.worker import Worker
+from psc_maps.rollouts.source import ResampleSource
+from psc_maps.rollouts.worker import RolloutWorker
 
 _SCREENED_TOGETHER = 256
 """The fewest rollouts that screening draws in one go."""
 
 
-class Choice(NamedTuple):
+class DocumentChoice(NamedTuple):
+    """The ids of the documents that are chosen so far."""
+
     chosen: list[str]
     unscreened: list[str]
     """The documents that may yet be screened, since too few are chosen so far."""
 
 
 @dataclass(frozen=True)
-class Chooser:
-    stage: Resample
-    source: Source
+class DocumentChooser:
+    """Chooses the documents of a stage, and reads them with their saved rollouts."""
 
-    def documents(self, names: Collection[str], saved: Saved) -> Iterator[Resampled]:
+    stage: Resample
+    source: ResampleSource
+
+    def documents(
+        self, names: Collection[str], saved: FolderContents
+    ) -> Iterator[ResampledDocument]:
         """Yield the named documents with their saved rollouts, in the store's order."""
         for response in read_responses(self.source.store, set(names)):
-            yield Resampled.of(response, saved)
+            yield ResampledDocument.of(response, saved)
 
-    def so_far(self, saved: Saved) -> Choice:
+    def so_far(self, saved: FolderContents) -> DocumentChoice:
         """Return the choice as far as the saved rollouts decide it."""
         candidates = self.source.documents
         if not self.stage.screen:
-            return Choice(candidates[: self.stage.limit], [])
+            return DocumentChoice(candidates[: self.stage.limit], [])
         screening = self._screened_so_far(saved)
         has_enough = len(screening.kept) == self.stage.limit
-        return Choice(screening.kept, [] if has_enough else candidates[screening.screened :])
+        return DocumentChoice(
+            screening.kept, [] if has_enough else candidates[screening.screened :]
+        )
 
-    def choose(self, worker: Worker) -> list[str]:
+    def choose(self, worker: RolloutWorker) -> list[str]:
         """Return the chosen documents, after any screening that this takes."""
         if not self.stage.screen:
             return self.source.documents[: self.stage.limit]
-        folder = Folder(self.stage.output)
+        folder = RolloutFolder(self.stage.output)
         goal = ScreeningGoal(self.stage.screen)
         # All the shards of a job must keep the same documents, so one of them screens.
         with internal.lock(folder.choices_file):
             while True:
-                saved = Saved(folder)
+                saved = FolderContents(folder)
                 kept, unscreened = self.so_far(saved)
                 if not unscreened:
                     break
@@ -67,8 +75,8 @@ class Chooser:
         kit.note(str(screening))
         return kept
 
-    def screening_of(self, reported: Collection[str], saved: Saved) -> Screening:
-        """Return the screening that kept the reported documents, without any that went further."""
+    def screening_of(self, reported: Collection[str], saved: FolderContents) -> Screening:
+        """Return the screening up to the last reported document, or all of it if it ran out."""
         screening = self._new_screening()
         ran_out = len(reported) < self._wanted
         for document in self.documents(saved.documents, saved):
@@ -84,7 +92,7 @@ class Chooser:
     def _new_screening(self) -> Screening:
         return Screening(self.source.outcome, self.stage.screen or 0, self.stage.screen_share)
 
-    def _screened_so_far(self, saved: Saved) -> Screening:
+    def _screened_so_far(self, saved: FolderContents) -> Screening:
         """Judge documents in order, until enough are kept or one lacks its rollouts."""
         screening = self._new_screening()
         for document in self.documents(self.source.documents, saved):

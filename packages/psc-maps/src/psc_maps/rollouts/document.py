@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -10,38 +11,37 @@ from psc_core import internal
 from psc_maps.outcomes.actual import Actual, actual_outcomes
 from psc_maps.outcomes.named import NamedOutcome
 from psc_maps.rollouts.responses import Response
-from psc_maps.rollouts.saved import PLAIN, Key, Rollouts, Saved, SavedRollout
+from psc_maps.rollouts.saved import PLAIN, FolderContents, RolloutKey, RolloutsByKey, SavedRollout
 
 
 @dataclass
-class Resampled:
+class ResampledDocument:
     """A response and its rollouts. It can be pickled, to be sent to a worker."""
 
     response: Response
-    rollouts: Rollouts
-    reported: list[int]
+    rollouts: RolloutsByKey
+    reported_counts: list[int]
     """How many plain rollouts each boundary has in the folder's finished table."""
-    in_tables: frozenset[Key]
+    in_tables: frozenset[RolloutKey]
     """The rollouts that the folder's finished tables hold."""
     _actuals: list[Actual] = field(default_factory=list)
 
     @classmethod
-    def of(cls, response: Response, saved: Saved) -> Self:
+    def of(cls, response: Response, saved: FolderContents) -> Self:
         in_tables = saved.in_tables(response.id)
-        reported = []
+        reported_counts = []
         for example in response.examples:
             count = 0
-            while Key(example.id, PLAIN, count) in in_tables:
+            while RolloutKey(example.id, PLAIN, count) in in_tables:
                 count += 1
-            reported.append(count)
-        return cls(
-            response, saved.in_parts(response.id) | in_tables, reported, frozenset(in_tables)
-        )
+            reported_counts.append(count)
+        rollouts = saved.in_parts(response.id) | in_tables
+        return cls(response, rollouts, reported_counts, frozenset(in_tables))
 
-    def key(self, boundary: int, condition: str, sample: int) -> Key:
-        return Key(self.response.examples[boundary].id, condition, sample)
+    def key(self, boundary: int, condition: str, sample: int) -> RolloutKey:
+        return RolloutKey(self.response.examples[boundary].id, condition, sample)
 
-    def first(self, boundary: int, condition: str, count: int) -> list[SavedRollout]:
+    def first_rollouts(self, boundary: int, condition: str, count: int) -> list[SavedRollout]:
         """Return those of a boundary's first `count` rollouts that have been drawn."""
         keys = [self.key(boundary, condition, sample) for sample in range(count)]
         return [self.rollouts[key] for key in keys if key in self.rollouts]
@@ -61,8 +61,10 @@ class Resampled:
 
     def counts(self, outcome: NamedOutcome, samples: Sequence[int]) -> internal.OutcomeCounts:
         """Count the outcomes of so many plain rollouts at each boundary."""
-        by_boundary = [self.first(index, PLAIN, count) for index, count in enumerate(samples)]
-        spellings = self.spellings(outcome, [rollout for at in by_boundary for rollout in at])
+        by_boundary = [
+            self.first_rollouts(index, PLAIN, count) for index, count in enumerate(samples)
+        ]
+        spellings = self.spellings(outcome, list(chain.from_iterable(by_boundary)))
         outcomes = sorted(set(spellings.values()))
         column_of = {name: column for column, name in enumerate(outcomes)}
         counts = np.zeros((len(samples), len(outcomes)), np.int64)

@@ -13,7 +13,7 @@ from psc_core import (
     Transplant,
     kit,
 )
-from psc_maps.outcomes.rollout_future import RolloutFutures
+from psc_maps.outcomes.rollout_future import FutureBuilder
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,10 @@ def draw_rollouts(
     sampling: Sampling,
     horizon: int | None = None,
 ) -> list[Rollout]:
-    """Return a rollout for each draw, from one call of the model. `horizon` is their futures'."""
+    """Return a rollout for each draw, from one call of the model.
+
+    `horizon` is how many tokens each rollout's future has in view.
+    """
     requests = [
         Request(
             [*draw.example.seen_tokens, *draw.inserted],
@@ -65,11 +68,11 @@ def draw_rollouts(
         )
         for draw in draws
     ]
-    futures = RolloutFutures(model, division, one_unit=sampling.one_paragraph)
+    builder = FutureBuilder(model, division, one_unit=sampling.one_paragraph)
     rollouts = []
     for draw, generation in zip(draws, model.generate(requests, sampling), strict=True):
-        future = futures.of(draw.example, generation, draw.inserted, horizon)
-        inserted = futures.text_of(draw.inserted) if draw.inserted else ""
+        future = builder.build(draw.example, generation, draw.inserted, horizon)
+        inserted = builder.text_of(draw.inserted) if draw.inserted else ""
         text = future.text[len(inserted) :]
         rollouts.append(Rollout(generation.tokens, text, inserted, generation.finished, future))
     return rollouts

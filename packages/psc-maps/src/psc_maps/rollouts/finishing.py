@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from psc_core import internal, kit
 from psc_maps.outcomes.named import UNKNOWN
-from psc_maps.rollouts.choosing import Chooser
-from psc_maps.rollouts.document import Resampled
-from psc_maps.rollouts.meaning import Meaning
+from psc_maps.rollouts.choosing import DocumentChooser
+from psc_maps.rollouts.document import ResampledDocument
+from psc_maps.rollouts.meaning import MeaningComparer
 from psc_maps.rollouts.returns import returns_of
-from psc_maps.rollouts.saved import PERTURBED, REPLACEMENT, REPORTED, Folder, Saved
-from psc_maps.rollouts.tables import Tables, merge_spellings, write
-from psc_maps.rollouts.worker import Worker
+from psc_maps.rollouts.saved import PERTURBED, REPLACEMENT, REPORTED, FolderContents, RolloutFolder
+from psc_maps.rollouts.tables import FolderTables, merge_spellings, write_table_file
+from psc_maps.rollouts.worker import RolloutWorker
 
 
 @dataclass
@@ -25,7 +25,7 @@ class _Tally:
     perturbed: set[str] = field(default_factory=set)
     unknown: int = 0
 
-    def add(self, document: Resampled) -> None:
+    def add(self, document: ResampledDocument) -> None:
         for rollout in document.rollouts.values():
             if rollout.condition == REPLACEMENT:
                 self.perturbable.add(rollout.example)
@@ -47,15 +47,20 @@ class _Tally:
 
 
 def finish_folder(
-    chooser: Chooser, worker: Worker, meaning: Meaning | None, chosen: Collection[str], saved: Saved
+    chooser: DocumentChooser,
+    worker: RolloutWorker,
+    meaning: MeaningComparer | None,
+    chosen: Collection[str],
+    saved: FolderContents,
 ) -> None:
     """Report the chosen documents beside those that the folder has reported before.
 
-    returns.parquet is written if `meaning` is given. An earlier one stays true as it is.
+    returns.parquet is written if `meaning` is given. Otherwise an earlier one is kept, since
+    its rows still hold.
     """
-    folder = Folder(worker.stage.output)
+    folder = RolloutFolder(worker.stage.output)
     reported = saved.reported_documents.union(chosen)
-    tables = Tables.of(chooser.source.store)
+    tables = FolderTables.of(chooser.source.store)
     tally = _Tally()
     returns = []
     for document in chooser.documents(saved.documents, saved):
@@ -84,14 +89,14 @@ def finish_folder(
     provenance = kit.Provenance(format="rollouts", settings=settings)
 
     if meaning:
-        write(folder.futures.returns_file, returns, internal.RETURNS_SCHEMA, provenance)
+        write_table_file(folder.futures.returns_file, returns, internal.RETURNS_SCHEMA, provenance)
     elif not tally.perturbed:
         folder.futures.returns_file.unlink(missing_ok=True)
     tables.write(folder, provenance)
 
 
-def _observed_in(folder: Folder) -> dict[str, Any]:
-    """Return the settings that only the rollouts which they have shaped record."""
+def _observed_in(folder: RolloutFolder) -> dict[str, Any]:
+    """Return the precision and the encoder, which only files that depend on them record."""
     observed = {"dtype": None, "meaning": None}
     for earlier in folder.provenances():
         for name in observed:

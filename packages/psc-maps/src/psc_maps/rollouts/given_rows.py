@@ -20,10 +20,10 @@ _Index = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class GivenRollout(internal.Record):
-    """A row of such a table."""
+    """One row of an imported table of rollouts."""
 
     number: int
-    """The row's own, for messages."""
+    """The row's number in its file, for messages."""
     document: str
     boundary: _Index
     text: internal.Text | None = None

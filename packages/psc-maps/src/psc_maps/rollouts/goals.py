@@ -12,9 +12,16 @@ import numpy as np
 
 from psc_core import PscError, Store, internal
 from psc_maps.outcomes.named import NamedOutcome
-from psc_maps.rollouts.document import Resampled
-from psc_maps.rollouts.meaning import Meaning
-from psc_maps.rollouts.saved import PERTURBED, PLAIN, REPLACEMENT, SCREENING, Key, SavedRollout
+from psc_maps.rollouts.document import ResampledDocument
+from psc_maps.rollouts.meaning import MeaningComparer
+from psc_maps.rollouts.saved import (
+    PERTURBED,
+    PLAIN,
+    REPLACEMENT,
+    SCREENING,
+    RolloutKey,
+    SavedRollout,
+)
 from psc_maps.rollouts.settings import Resample
 
 REPLACEMENTS = 8
@@ -23,17 +30,17 @@ _SAMPLES_OF_NEXT = 8
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedRollout:
     """A rollout that a goal asks for."""
 
-    document: Resampled
+    document: ResampledDocument
     boundary: int
     condition: str
     sample: int
     inserted: Sequence[int] = ()
 
     @property
-    def key(self) -> Key:
+    def key(self) -> RolloutKey:
         return self.document.key(self.boundary, self.condition, self.sample)
 
     @property
@@ -42,11 +49,15 @@ class Wanted:
 
 
 class Goal(Protocol):
-    def rounds(self, document: Resampled, outcome: NamedOutcome) -> Iterator[list[Wanted]]:
+    """Says which rollouts a document should have."""
+
+    def rounds(
+        self, document: ResampledDocument, outcome: NamedOutcome
+    ) -> Iterator[list[WantedRollout]]:
         """Yield the rollouts of each round. They must be in `document` before the next round."""
 
 
-def is_met(goal: Goal, document: Resampled, outcome: NamedOutcome) -> bool:
+def is_met(goal: Goal, document: ResampledDocument, outcome: NamedOutcome) -> bool:
     rounds = goal.rounds(document, outcome)
     return not any(wanted.is_missing for of_round in rounds for wanted in of_round)
 
@@ -57,8 +68,10 @@ class ScreeningGoal:
 
     samples: int
 
-    def rounds(self, document: Resampled, outcome: NamedOutcome) -> Iterator[list[Wanted]]:
-        yield [Wanted(document, 0, SCREENING, sample) for sample in range(self.samples)]
+    def rounds(
+        self, document: ResampledDocument, outcome: NamedOutcome
+    ) -> Iterator[list[WantedRollout]]:
+        yield [WantedRollout(document, 0, SCREENING, sample) for sample in range(self.samples)]
 
 
 @dataclass(frozen=True)
@@ -70,24 +83,32 @@ class CurveGoal:
     precision: float | None
     """If it is given, more are drawn until the curve is this precise."""
     perturbed_samples: int
-    meaning: Meaning | None
+    meaning: MeaningComparer | None
+    """Tells which replacements are unlike the true unit. None unless units are perturbed."""
 
     @classmethod
     def of(cls, stage: Resample, store: Store) -> Self:
         samples = stage.samples
         if stage.outcome == "next" and not samples:
             samples = _SAMPLES_OF_NEXT
-        precision = None if samples else stage.precision or internal.DEFAULT_PRECISION
-        meaning = Meaning.of(stage, store) if stage.perturb else None
-        return cls(samples or stage.perturbed_samples, precision, stage.perturbed_samples, meaning)
+        precision = None
+        if not samples:
+            precision = stage.precision or internal.DEFAULT_PRECISION
+            samples = stage.perturbed_samples  # They are compared with as many plain rollouts.
+        meaning = MeaningComparer.of(stage, store) if stage.perturb else None
+        return cls(samples, precision, stage.perturbed_samples, meaning)
 
-    def rounds(self, document: Resampled, outcome: NamedOutcome) -> Iterator[list[Wanted]]:
+    def rounds(
+        self, document: ResampledDocument, outcome: NamedOutcome
+    ) -> Iterator[list[WantedRollout]]:
         yield from self._plain_rounds(document, outcome)
         if self.meaning:
             yield from self._perturbed_rounds(document, outcome, self.meaning)
 
-    def _plain_rounds(self, document: Resampled, outcome: NamedOutcome) -> Iterator[list[Wanted]]:
-        drawn = np.array(document.reported)
+    def _plain_rounds(
+        self, document: ResampledDocument, outcome: NamedOutcome
+    ) -> Iterator[list[WantedRollout]]:
+        drawn = np.array(document.reported_counts)
         more = np.maximum(self.samples - drawn, 0)
         while True:
             if self.precision:
@@ -97,7 +118,7 @@ class CurveGoal:
             if not more.any():
                 return
             yield [
-                Wanted(document, boundary, PLAIN, sample)
+                WantedRollout(document, boundary, PLAIN, sample)
                 for boundary, start in enumerate(drawn.tolist())
                 for sample in range(start, start + int(more[boundary]))
             ]
@@ -105,16 +126,17 @@ class CurveGoal:
             more = np.zeros_like(drawn)
 
     def _perturbed_rounds(
-        self, document: Resampled, outcome: NamedOutcome, meaning: Meaning
-    ) -> Iterator[list[Wanted]]:
-        """Replacements are rollouts of their own, which end with their first unit.
+        self, document: ResampledDocument, outcome: NamedOutcome, meaning: MeaningComparer
+    ) -> Iterator[list[WantedRollout]]:
+        """Yield a round of replacement units, and then the rollouts that go on from unlike ones.
 
-        So none is chosen by its outcome. And the plain rollouts that the perturbed ones are
-        compared with have no say in which boundaries get perturbed.
+        Replacements are drawn apart from the plain rollouts, and end with their first unit. So none
+        is chosen by its outcome, and the plain rollouts, which the perturbed ones are compared
+        with, have no say in which boundaries get perturbed.
         """
         boundaries = document.perturbable(outcome)
         yield [
-            Wanted(document, boundary, REPLACEMENT, sample)
+            WantedRollout(document, boundary, REPLACEMENT, sample)
             for boundary in boundaries
             for sample in range(REPLACEMENTS)
         ]
@@ -122,18 +144,18 @@ class CurveGoal:
         for boundary, unlike in _unlike_units(document, boundaries, meaning).items():
             for sample in range(self.perturbed_samples):
                 inserted = unlike[sample % len(unlike)].tokens or ()
-                wanted.append(Wanted(document, boundary, PERTURBED, sample, inserted))
+                wanted.append(WantedRollout(document, boundary, PERTURBED, sample, inserted))
         yield wanted
 
 
 def _unlike_units(
-    document: Resampled, boundaries: list[int], meaning: Meaning
+    document: ResampledDocument, boundaries: list[int], meaning: MeaningComparer
 ) -> dict[int, list[SavedRollout]]:
     """Return, for each boundary that has any, the replacements that are unlike its true unit."""
     candidates = [
         (boundary, rollout)
         for boundary in boundaries
-        for rollout in document.first(boundary, REPLACEMENT, REPLACEMENTS)
+        for rollout in document.first_rollouts(boundary, REPLACEMENT, REPLACEMENTS)
         if rollout.finished
     ]
     examples = document.response.examples
@@ -149,7 +171,7 @@ def check_outcome(stage: Resample, outcome: NamedOutcome) -> None:
     """Raise if the settings ask for something that this outcome does not have."""
     if stage.outcome == "next" and stage.precision:
         raise PscError("The outcome next has no curve for --precision. Use --samples.")
-    if stage.perturb and (outcome.scope == "unit" or outcome.declared.is_local):
+    if stage.perturb and outcome.is_asked_anew:
         raise PscError(
             f"--perturb asks what comes back after a unit, and the outcome {stage.outcome} is "
             "decided by that unit. Choose one such as answer."

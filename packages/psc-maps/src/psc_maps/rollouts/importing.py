@@ -9,14 +9,14 @@ import pyarrow as pa
 from psc_core import Example, Generation, PscError, Subject, internal, kit
 from psc_maps.outcomes.grading.final_answer import final_answer
 from psc_maps.outcomes.named import find_outcome
-from psc_maps.outcomes.rollout_future import RolloutFutures
-from psc_maps.rollouts.document import Resampled
+from psc_maps.outcomes.rollout_future import FutureBuilder
+from psc_maps.rollouts.document import ResampledDocument
 from psc_maps.rollouts.given_rows import GivenRollout, GivenTable, read_given
 from psc_maps.rollouts.responses import Response, read_responses
-from psc_maps.rollouts.saved import PLAIN, Folder, SavedRollout, as_table
+from psc_maps.rollouts.saved import PLAIN, RolloutFolder, SavedRollout, rollouts_table
 from psc_maps.rollouts.settings import Resample
-from psc_maps.rollouts.source import Source
-from psc_maps.rollouts.tables import Tables, merge_spellings
+from psc_maps.rollouts.source import ResampleSource
+from psc_maps.rollouts.tables import FolderTables, merge_spellings
 
 _TRUTH_VALUES = {
     "true": "true",
@@ -28,14 +28,14 @@ _TRUTH_VALUES = {
 }
 
 
-class Importing:
+class RolloutImport:
     """The import of a stage's table. It refuses a folder that holds other rollouts."""
 
     def __init__(self, stage: Resample) -> None:
         stage.check_import()
         self._stage = stage
-        self._folder = Folder(stage.output)
-        self._source = Source(stage) if stage.rollouts else None
+        self._folder = RolloutFolder(stage.output)
+        self._source = ResampleSource(stage) if stage.rollouts else None
         self._path = Path(stage.rollouts or stage.store)
         if not self._path.is_file():
             raise PscError(f"{self._path} is not a file. --rollouts names a table.")
@@ -55,7 +55,7 @@ class Importing:
             return True
         table = read_given(self._path)
         if self._source:
-            tables = _JoinedToStore(self._stage, self._source, table).tables()
+            tables = _ImportForStore(self._stage, self._source, table).tables()
         else:
             tables = _tables_without_store(table)
         for remark in table.remarks:
@@ -71,22 +71,22 @@ class Importing:
         return True
 
 
-class _JoinedToStore:
+class _ImportForStore:
     """Reads a table's rollouts as futures of a store's boundaries."""
 
-    def __init__(self, stage: Resample, source: Source, table: GivenTable) -> None:
+    def __init__(self, stage: Resample, source: ResampleSource, table: GivenTable) -> None:
         self._stage = stage
         self._source = source
         self._outcome = source.outcome
         self._table = table
 
     @cached_property
-    def _futures(self) -> RolloutFutures:
-        """It opens the model's tokeniser, and none of its weights."""
+    def _builder(self) -> FutureBuilder:
+        """The builder of futures, which opens the model's tokeniser and none of its weights."""
         subject = Subject.of(self._source.store, self._stage.model)
-        return RolloutFutures(subject.model, subject.division, self._outcome.scope == "unit")
+        return FutureBuilder(subject.model, subject.division, self._outcome.scope == "unit")
 
-    def tables(self) -> Tables:
+    def tables(self) -> FolderTables:
         table = self._table
         store = self._source.store
         known = set(self._source.documents)
@@ -99,15 +99,15 @@ class _JoinedToStore:
                     f"{store.path} has no document {name!r}{with_label}. Its documents are such "
                     f"as {self._source.documents[0]!r}.",
                 )
-        tables = Tables.of(store)
-        meets_actual = False
+        tables = FolderTables.of(store)
+        any_has_actual = False
         for response in read_responses(store, table.documents):
             document = self._document(response)
             merge_spellings(document, self._outcome)
             tables.add_reported(document, self._outcome)
             actuals = {actual.outcome for actual in document.actuals(self._outcome)}
-            meets_actual |= any(row.outcome in actuals for row in document.rollouts.values())
-        if not meets_actual and self._outcome.name != "next":
+            any_has_actual |= any(row.outcome in actuals for row in document.rollouts.values())
+        if not any_has_actual and self._outcome.name != "next":
             table.remarks.append(
                 f"No rollout of {table.path.name} has the outcome of its own response. If the "
                 "table spells outcomes in another way than psc, give the rollouts' text alone."
@@ -115,8 +115,8 @@ class _JoinedToStore:
         table.remarks += self._outcome.remarks()
         return tables
 
-    def _document(self, response: Response) -> Resampled:
-        document = Resampled(response, {}, [], frozenset())
+    def _document(self, response: Response) -> ResampledDocument:
+        document = ResampledDocument(response, {}, [], frozenset())
         for boundary, rollouts in self._table.documents[response.id].items():
             if boundary >= len(response.examples):
                 raise self._table.fault(
@@ -131,10 +131,10 @@ class _JoinedToStore:
 
     def _read(self, example: Example, given: GivenRollout, sample: int) -> SavedRollout:
         if given.outcome is not None or given.text is None:
-            return _saved(given, sample, given.text, self._given_outcome(example, given))
-        future = self._futures.of(example, Generation(given.text, [], given.finished))
+            return _saved_rollout(given, sample, given.text, self._given_outcome(example, given))
+        future = self._builder.build(example, Generation(given.text, [], given.finished))
         text = future.unit if self._outcome.scope == "unit" else given.text
-        return _saved(given, sample, text, self._outcome.spell(future))
+        return _saved_rollout(given, sample, text, self._outcome.spell(future))
 
     def _given_outcome(self, example: Example, given: GivenRollout) -> str:
         """Return the table's own outcome, in the spelling that psc gives the true response's."""
@@ -153,7 +153,9 @@ class _JoinedToStore:
         return spelling
 
 
-def _saved(given: GivenRollout, sample: int, text: str | None, outcome: str) -> SavedRollout:
+def _saved_rollout(
+    given: GivenRollout, sample: int, text: str | None, outcome: str
+) -> SavedRollout:
     return SavedRollout(
         example=given.example,
         document=given.document,
@@ -177,9 +179,9 @@ def _settings_without_store(stage: Resample) -> dict[str, Any]:
     }
 
 
-def _tables_without_store(table: GivenTable) -> Tables:
+def _tables_without_store(table: GivenTable) -> FolderTables:
     """Return the tables of rollouts whose boundaries are known only from their own rows."""
-    tables = Tables(pa.schema([*internal.BOUNDARIES_SCHEMA, *internal.PLACE_IN_TEXT]))
+    tables = FolderTables(pa.schema([*internal.BOUNDARIES_SCHEMA, *internal.PLACE_IN_TEXT]))
     for boundaries in table.documents.values():
         rows = []
         rollouts = []
@@ -193,9 +195,9 @@ def _tables_without_store(table: GivenTable) -> Tables:
                         "it has no outcome, and psc reads one from a text only beside its store. "
                         f"Use `psc resample STORE --rollouts {table.path}`.",
                     )
-                rollouts.append(_saved(given, sample, given.text, outcome))
+                rollouts.append(_saved_rollout(given, sample, given.text, outcome))
         tables.boundaries.append(pa.Table.from_pylist(rows, tables.schema))
-        tables.rollouts.append(as_table(rollouts))
+        tables.rollouts.append(rollouts_table(rollouts))
     return tables
 
 

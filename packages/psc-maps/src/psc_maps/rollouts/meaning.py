@@ -32,7 +32,7 @@ class Likeness:
 
 
 @dataclass(frozen=True)
-class Meaning:
+class MeaningComparer:
     """Compares units. An encoder barely tells "= 42" from "= 43", so numbers must agree too."""
 
     encoder: str

@@ -3,15 +3,15 @@
 from typing import Any
 
 from psc_core import internal, kit
-from psc_maps.rollouts.choosing import Chooser
+from psc_maps.rollouts.choosing import DocumentChooser
 from psc_maps.rollouts.finishing import finish_folder
 from psc_maps.rollouts.goals import CurveGoal, ScreeningGoal, is_met
-from psc_maps.rollouts.responses import CorpusSampling
-from psc_maps.rollouts.saved import Folder, Saved
+from psc_maps.rollouts.sampling import CorpusSampling
+from psc_maps.rollouts.saved import FolderContents, RolloutFolder
 from psc_maps.rollouts.settings import Resample
 from psc_maps.rollouts.sharing import draw_all
-from psc_maps.rollouts.source import Source
-from psc_maps.rollouts.worker import Worker
+from psc_maps.rollouts.source import ResampleSource
+from psc_maps.rollouts.worker import RolloutWorker
 
 
 class Resampling:
@@ -19,9 +19,10 @@ class Resampling:
 
     def __init__(self, stage: Resample) -> None:
         self.stage = stage
-        self.folder = Folder(stage.output)
-        self.source = source = Source(stage)
-        self.chooser = Chooser(stage, source)
+        self.folder = RolloutFolder(stage.output)
+        source = ResampleSource(stage)
+        self.source = source
+        self.chooser = DocumentChooser(stage, source)
         self.goal = CurveGoal.of(stage, source.store)
         sampling = CorpusSampling.of(source.store, stage.given_sampling, stage.max_new_tokens)
         self.sampling = sampling
@@ -38,7 +39,7 @@ class Resampling:
         }
         self.provenance = kit.Provenance(format="rollouts", settings=settings)
         self.folder.require_same(self.provenance)
-        self.worker = Worker(stage, sampling, self.provenance)
+        self.worker = RolloutWorker(stage, sampling, self.provenance)
 
     @property
     def _request(self) -> dict[str, Any]:
@@ -54,11 +55,11 @@ class Resampling:
     def work_left(self) -> str:
         if self.folder.damaged_files():
             return "one of its files is cut short or damaged"
-        if self._was_asked_before():
+        if self._is_finished_for_request():
             return ""
         if self.goal.meaning or self.folder.parts():
             return "its rollouts are not finished"
-        saved = Saved(self.folder)
+        saved = FolderContents(self.folder)
         chosen, unscreened = self.chooser.so_far(saved)
         if unscreened or not self._are_reported(chosen, saved):
             return "it lacks some of its rollouts"
@@ -79,18 +80,19 @@ class Resampling:
         chosen = self.chooser.choose(self.worker)
         index, count = self.stage.workers.shard
         share = chosen[index % count :: count]
-        saved = Saved(self.folder)
+        saved = FolderContents(self.folder)
         cost = self.worker.costs.of(self.goal, self.chooser.documents(share, saved))
         if self.stage.screen or count > 1:
             kit.note(f"This run takes {len(share):,} documents, and {cost}.")
         draw_all("rollouts", self.worker, self.goal, self.chooser.documents(share, saved), cost)
 
         with internal.lock(self.folder.futures.rollouts_file):
-            saved = Saved(self.folder)
+            saved = FolderContents(self.folder)
             if count > 1 and not self._are_drawn(chosen, saved):
                 kit.note(f"Shard {index}/{count} is done. Other shards have yet to finish.")
                 return False
-            if not self._was_asked_before():  # Another process may have finished it meanwhile.
+            # Another process may have finished the folder meanwhile.
+            if not self._is_finished_for_request():
                 finish_folder(self.chooser, self.worker, self.goal.meaning, chosen, saved)
             self.folder.drop_joined()
         return True
@@ -99,7 +101,7 @@ class Resampling:
         """Say how many tokens the missing rollouts will take, and what that rests on."""
         for remark in (*self.source.remarks, *self.sampling.assumed):
             kit.note(f"Warning: {remark}")
-        saved = Saved(self.folder)
+        saved = FolderContents(self.folder)
         chosen, unscreened = self.chooser.so_far(saved)
         costs = self.worker.costs
         if unscreened and self.stage.screen:
@@ -117,7 +119,7 @@ class Resampling:
             aim = f"a precision of {self.goal.precision:g}"
         kit.note(f"Resampling {documents}, for {aim}, will take {cost}.")
 
-    def _was_asked_before(self) -> bool:
+    def _is_finished_for_request(self) -> bool:
         """Return whether the folder was last finished for just this request."""
         futures = self.folder.futures
         files = [futures.rollouts_file, futures.boundaries_file]
@@ -131,12 +133,12 @@ class Resampling:
                 return False
         return True
 
-    def _are_reported(self, chosen: list[str], saved: Saved) -> bool:
+    def _are_reported(self, chosen: list[str], saved: FolderContents) -> bool:
         if not saved.reported_documents.issuperset(chosen):
             return False
         return self.folder.futures.boundaries_file.exists() and self._are_drawn(chosen, saved)
 
-    def _are_drawn(self, chosen: list[str], saved: Saved) -> bool:
+    def _are_drawn(self, chosen: list[str], saved: FolderContents) -> bool:
         outcome = self.worker.outcome
         documents = self.chooser.documents(chosen, saved)
         return all(is_met(self.goal, document, outcome) for document in documents)

@@ -4,25 +4,28 @@ from dataclasses import dataclass
 
 from psc_core import internal
 from psc_maps.outcomes.named import UNKNOWN, NamedOutcome
-from psc_maps.rollouts.document import Resampled
-from psc_maps.rollouts.meaning import Meaning
+from psc_maps.rollouts.document import ResampledDocument
+from psc_maps.rollouts.meaning import MeaningComparer
 from psc_maps.rollouts.saved import PERTURBED, PLAIN, SavedRollout
 from psc_maps.rollouts.units import RolloutUnits
 
 
 @dataclass(frozen=True)
-class _Compared:
+class _ComparedRollout:
     """A rollout in the comparison at one boundary."""
 
     boundary: int
     condition: str
     rollout: SavedRollout
     units: list[str]
-    """Those after the unit that was inserted, kept or drawn anew."""
+    """The rollout's units after the one that was inserted, kept or drawn anew."""
 
 
 def returns_of(
-    document: Resampled, outcome: NamedOutcome, units: RolloutUnits, meaning: Meaning
+    document: ResampledDocument,
+    outcome: NamedOutcome,
+    units: RolloutUnits,
+    meaning: MeaningComparer,
 ) -> list[internal.Row]:
     """Return a document's rows of returns.parquet. Its outcomes must have one spelling each."""
     examples = document.response.examples
@@ -39,7 +42,7 @@ def returns_of(
 
     rows = []
     for entry in compared:
-        of_units = [next(likenesses) for _ in entry.units]
+        of_its_units = [next(likenesses) for _ in entry.units]
         actual = actuals[entry.boundary].outcome
         is_known = actual not in (internal.UNFINISHED, UNKNOWN)
         rows.append(
@@ -48,14 +51,16 @@ def returns_of(
                 "condition": entry.condition,
                 "sample": entry.rollout.sample,
                 "outcome_returns": entry.rollout.outcome == actual if is_known else None,
-                "similarity": max((likeness.cosine for likeness in of_units), default=None),
-                "content_returns": any(likeness.is_same for likeness in of_units),
+                "similarity": max((likeness.cosine for likeness in of_its_units), default=None),
+                "content_returns": any(likeness.is_same for likeness in of_its_units),
             }
         )
     return rows
 
 
-def _compared_at(document: Resampled, boundary: int, units: RolloutUnits) -> list[_Compared]:
+def _compared_at(
+    document: ResampledDocument, boundary: int, units: RolloutUnits
+) -> list[_ComparedRollout]:
     """Return as many rollouts of each condition as the boundary has perturbed ones.
 
     The plain ones are the first, since whether later ones were drawn may depend on their outcomes.
@@ -71,9 +76,9 @@ def _compared_at(document: Resampled, boundary: int, units: RolloutUnits) -> lis
     compared = []
     for condition, (start, drawn_as) in sources.items():
         example = document.response.examples[start]
-        for rollout in document.first(start, drawn_as, count):
+        for rollout in document.first_rollouts(start, drawn_as, count):
             texts = units.texts(example, rollout.tokens or [], rollout.inserted or "")
             if condition == "resampled":
                 texts = texts[1:]
-            compared.append(_Compared(boundary, condition, rollout, texts))
+            compared.append(_ComparedRollout(boundary, condition, rollout, texts))
     return compared

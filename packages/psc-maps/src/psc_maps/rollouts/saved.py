@@ -27,7 +27,7 @@ IDENTITY = (
 _KNOWN_LATER = ("dtype", "meaning")
 
 
-class Key(NamedTuple):
+class RolloutKey(NamedTuple):
     """Names a rollout."""
 
     example: str
@@ -50,18 +50,18 @@ class SavedRollout:
     inserted: str | None = None
 
     @property
-    def key(self) -> Key:
-        return Key(self.example, self.condition, self.sample)
+    def key(self) -> RolloutKey:
+        return RolloutKey(self.example, self.condition, self.sample)
 
 
-Rollouts = dict[Key, SavedRollout]
+RolloutsByKey = dict[RolloutKey, SavedRollout]
 
 
-def as_table(rollouts: Iterable[SavedRollout]) -> pa.Table:
+def rollouts_table(rollouts: Iterable[SavedRollout]) -> pa.Table:
     return pa.Table.from_pylist([vars(rollout) for rollout in rollouts], internal.ROLLOUTS_SCHEMA)
 
 
-class Folder:
+class RolloutFolder:
     """The output of `psc resample`, which several processes may add parts to at once."""
 
     def __init__(self, path: kit.Location) -> None:
@@ -94,7 +94,7 @@ class Folder:
 
     def require_own(self) -> None:
         """Raise if the folder holds something, and nothing that `psc resample` wrote."""
-        list(self.provenances())
+        list(self.provenances())  # It raises on a table that psc did not write.
         if self.files() or self.parts_folder.is_dir():
             return
         entries = [
@@ -118,7 +118,7 @@ class Folder:
             earlier = next(self.provenances(), None)
             if earlier:
                 _identity(earlier).require_same(_identity(provenance), self.path)
-            kit.write_table(file, [as_table(rollouts)], internal.ROLLOUTS_SCHEMA, provenance)
+            kit.write_table(file, [rollouts_table(rollouts)], internal.ROLLOUTS_SCHEMA, provenance)
 
     def damaged_files(self) -> list[Path]:
         return [file for file in self.files() if _is_damaged(file)]
@@ -132,10 +132,10 @@ class Folder:
 
     def drop_joined(self) -> None:
         """Remove from the parts the rollouts that the finished tables hold."""
-        joined: set[Key] = set()
+        joined: set[RolloutKey] = set()
         for file in (self.futures.rollouts_file, self.choices_file):
             if file.exists() and self.parts():
-                joined.update(_keys_of(internal.read_parquet(file, Key._fields)))
+                joined.update(_keys_of(internal.read_parquet(file, RolloutKey._fields)))
         for file in self.parts():
             table = internal.read_parquet(file)
             is_new = [key not in joined for key in _keys_of(table)]
@@ -156,8 +156,8 @@ def _is_damaged(file: Path) -> bool:
         return False
 
 
-def _keys_of(table: pa.Table) -> list[Key]:
-    return [Key(**row) for row in table.select(Key._fields).to_pylist()]
+def _keys_of(table: pa.Table) -> list[RolloutKey]:
+    return [RolloutKey(**row) for row in table.select(RolloutKey._fields).to_pylist()]
 
 
 def _identity(provenance: kit.Provenance) -> kit.Provenance:
@@ -165,10 +165,10 @@ def _identity(provenance: kit.Provenance) -> kit.Provenance:
     return kit.Provenance(format="rollouts", settings=settings, observed=_KNOWN_LATER)
 
 
-class Saved:
+class FolderContents:
     """What a folder held at one moment, by document."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: RolloutFolder) -> None:
         self._tables: dict[str, list[pa.Table]] = defaultdict(list)
         self._parts: dict[str, list[pa.Table]] = defaultdict(list)
         self.reported_documents: set[str] = set()
@@ -188,11 +188,11 @@ class Saved:
     def documents(self) -> set[str]:
         return {*self._tables, *self._parts}
 
-    def in_tables(self, document: str) -> Rollouts:
+    def in_tables(self, document: str) -> RolloutsByKey:
         """Return a document's rollouts in the finished tables."""
         return _rollouts_of(self._tables.get(document, []))
 
-    def in_parts(self, document: str) -> Rollouts:
+    def in_parts(self, document: str) -> RolloutsByKey:
         """Return a document's rollouts that have yet to join those tables."""
         return _rollouts_of(self._parts.get(document, []))
 
@@ -207,6 +207,6 @@ def _read_by_document(file: Path, tables: dict[str, list[pa.Table]]) -> None:
         start += length
 
 
-def _rollouts_of(tables: list[pa.Table]) -> Rollouts:
+def _rollouts_of(tables: list[pa.Table]) -> RolloutsByKey:
     rollouts = [SavedRollout(**row) for table in tables for row in table.to_pylist()]
     return {rollout.key: rollout for rollout in rollouts}

@@ -7,7 +7,7 @@ from typing import Any
 
 from psc_core import internal
 from psc_maps.outcomes.named import NamedOutcome
-from psc_maps.rollouts.document import Resampled
+from psc_maps.rollouts.document import ResampledDocument
 from psc_maps.rollouts.saved import SCREENING
 
 _SHOWN_OUTCOMES = 8
@@ -25,9 +25,9 @@ class Screening:
     tokens: int = 0
     counts: Counter[str] = field(default_factory=Counter)
 
-    def add(self, document: Resampled) -> bool:
+    def add(self, document: ResampledDocument) -> bool:
         """Judge a document. Returns False, and leaves it out, if it lacks any of its rollouts."""
-        rollouts = document.first(0, SCREENING, self.samples)
+        rollouts = document.first_rollouts(0, SCREENING, self.samples)
         if len(rollouts) < self.samples:
             return False
         spellings = document.spellings(self.outcome, rollouts)

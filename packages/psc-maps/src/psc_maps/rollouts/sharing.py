@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from psc_core import internal, kit
 from psc_maps.rollouts.costs import Cost
-from psc_maps.rollouts.document import Resampled
+from psc_maps.rollouts.document import ResampledDocument
 from psc_maps.rollouts.goals import CurveGoal, ScreeningGoal
-from psc_maps.rollouts.worker import Worker
+from psc_maps.rollouts.worker import RolloutWorker
 
 # The documents of a group share their calls. Smaller groups keep more of a cluster at work.
 _GROUP_BOUNDARIES = 1024
@@ -17,9 +17,9 @@ _GROUP_BOUNDARIES_ON_RAY = 128
 
 def draw_all(
     label: str,
-    worker: Worker,
+    worker: RolloutWorker,
     goal: CurveGoal | ScreeningGoal,
-    documents: Iterable[Resampled],
+    documents: Iterable[ResampledDocument],
     cost: Cost,
 ) -> None:
     """Bring documents to a goal, in this process or on Ray. `cost` is what that should take."""
@@ -38,13 +38,13 @@ def draw_all(
             return
         for group, rollouts in groups:
             share = _ShareOfBar(bar, rollouts)
-            worker.reach(goal, group, share.step)
+            worker.draw_until_met(goal, group, share.step)
             bar.advance(share.left)
 
 
-def _groups(documents: Iterable[Resampled], size: int) -> Iterator[list[Resampled]]:
+def _groups(documents: Iterable[ResampledDocument], size: int) -> Iterator[list[ResampledDocument]]:
     """Yield runs of documents that have about `size` boundaries together."""
-    group: list[Resampled] = []
+    group: list[ResampledDocument] = []
     boundaries = 0
     for document in documents:
         group.append(document)
@@ -61,11 +61,11 @@ def _groups(documents: Iterable[Resampled], size: int) -> Iterator[list[Resample
 class _Task:
     """The work on one group of documents, for a Ray worker."""
 
-    worker: Worker
+    worker: RolloutWorker
     goal: CurveGoal | ScreeningGoal
 
-    def __call__(self, group: list[Resampled], rollouts: int) -> int:
-        self.worker.reach(self.goal, group)
+    def __call__(self, group: list[ResampledDocument], rollouts: int) -> int:
+        self.worker.draw_until_met(self.goal, group)
         return rollouts
 
 

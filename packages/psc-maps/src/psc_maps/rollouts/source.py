@@ -10,13 +10,14 @@ from psc_maps.rollouts.responses import read_responses
 from psc_maps.rollouts.settings import Resample
 
 
-class Source:
+class ResampleSource:
     """A stage's store and its outcome, checked against each other."""
 
     def __init__(self, stage: Resample) -> None:
-        self.store = store = Store(stage.store)
+        store = Store(stage.store)
+        self.store = store
         self.outcome = NamedOutcome(stage.outcome)
-        if "probe" in store.manifest.settings:
+        if store.is_of_probe:
             raise PscError(f"{store.path} is a probe's store, whose texts no model wrote on from.")
         rows = store.with_cut_units().rows(["document", *store.labels.names], split=stage.split)
         labels = {row["document"]: row for row in rows.to_pylist()}

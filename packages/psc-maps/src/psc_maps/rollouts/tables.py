@@ -8,14 +8,18 @@ import pyarrow as pa
 
 from psc_core import Store, internal, kit
 from psc_maps.outcomes.named import NamedOutcome
-from psc_maps.rollouts.document import Resampled
-from psc_maps.rollouts.saved import PLAIN, REPORTED, Folder, SavedRollout, as_table
+from psc_maps.rollouts.document import ResampledDocument
+from psc_maps.rollouts.saved import PLAIN, REPORTED, RolloutFolder, SavedRollout, rollouts_table
 
+_EXAMPLE_COLUMNS = (
+    *("example", "document", "group", "paragraph", "section", "turn"),
+    *("prompt", "reference"),
+)
 _RESERVED_COLUMNS = {*internal.BOUNDARIES_SCHEMA.names, *internal.PLACE_IN_TEXT.names, "run"}
 _ROWS_IN_A_GROUP = 20_000
 
 
-def merge_spellings(document: Resampled, outcome: NamedOutcome) -> None:
+def merge_spellings(document: ResampledDocument, outcome: NamedOutcome) -> None:
     """Give the equivalent outcomes among a document's reported rollouts one spelling."""
     rollouts = _in_order(document, REPORTED)
     # A spelling that the finished table has already stays as it is.
@@ -28,7 +32,7 @@ def merge_spellings(document: Resampled, outcome: NamedOutcome) -> None:
             document.rollouts[rollout.key] = replace(rollout, outcome=merged)
 
 
-def _in_order(document: Resampled, conditions: Iterable[str]) -> list[SavedRollout]:
+def _in_order(document: ResampledDocument, conditions: Iterable[str]) -> list[SavedRollout]:
     place = {example.id: index for index, example in enumerate(document.response.examples)}
     rollouts = [row for row in document.rollouts.values() if row.condition in conditions]
     return sorted(
@@ -38,34 +42,33 @@ def _in_order(document: Resampled, conditions: Iterable[str]) -> list[SavedRollo
 
 
 @dataclass
-class Tables:
+class FolderTables:
     """The rows of a folder's tables, as they are gathered document by document."""
 
     schema: pa.Schema
-    """That of boundaries.parquet, which has the store's labels too."""
+    """The schema of boundaries.parquet, which has the store's labels too."""
     label_columns: dict[str, str] = field(default_factory=dict)
     boundaries: list[pa.Table] = field(default_factory=list)
     rollouts: list[pa.Table] = field(default_factory=list)
     choices: list[pa.Table] = field(default_factory=list)
 
     @classmethod
-    def of(cls, store: Store) -> "Tables":
+    def of(cls, store: Store) -> "FolderTables":
         renamed = internal.renamed_labels(store.labels.names, _RESERVED_COLUMNS)
         columns = {name: renamed.get(name, name) for name in store.labels.names}
         labels = [label.with_name(columns[label.name]) for label in store.labels]
         schema = pa.schema([*internal.BOUNDARIES_SCHEMA, *labels, *internal.PLACE_IN_TEXT])
         return cls(schema, columns)
 
-    def add_reported(self, document: Resampled, outcome: NamedOutcome) -> None:
+    def add_reported(self, document: ResampledDocument, outcome: NamedOutcome) -> None:
         """Add a document's boundaries, and its plain and perturbed rollouts."""
         response = document.response
         rows = []
         for index, actual in enumerate(document.actuals(outcome)):
             example = response.examples[index]
-            place = ("example", "document", "group", "paragraph", "section", "turn")
             rows.append(
                 {
-                    **{column: example[column] for column in (*place, "prompt", "reference")},
+                    **{column: example[column] for column in _EXAMPLE_COLUMNS},
                     "written": response.written(index),
                     "remaining": response.remaining(index),
                     "actual": actual.outcome,
@@ -75,24 +78,24 @@ class Tables:
                 }
             )
         self.boundaries.append(pa.Table.from_pylist(rows, self.schema))
-        self.rollouts.append(as_table(_in_order(document, REPORTED)))
+        self.rollouts.append(rollouts_table(_in_order(document, REPORTED)))
 
-    def add_choices(self, document: Resampled) -> None:
+    def add_choices(self, document: ResampledDocument) -> None:
         """Add a document's rollouts that only served to screen it, or to perturb it."""
         conditions = {key.condition for key in document.rollouts} - set(REPORTED)
         if conditions:
-            self.choices.append(as_table(_in_order(document, conditions)))
+            self.choices.append(rollouts_table(_in_order(document, conditions)))
 
-    def write(self, folder: Folder, provenance: kit.Provenance) -> None:
+    def write(self, folder: RolloutFolder, provenance: kit.Provenance) -> None:
         """Write the tables. The rollouts come last, since they say that the folder is finished."""
         schema = internal.ROLLOUTS_SCHEMA
         if self.choices:
-            write(folder.choices_file, self.choices, schema, provenance)
-        write(folder.futures.boundaries_file, self.boundaries, self.schema, provenance)
-        write(folder.futures.rollouts_file, self.rollouts, schema, provenance)
+            write_table_file(folder.choices_file, self.choices, schema, provenance)
+        write_table_file(folder.futures.boundaries_file, self.boundaries, self.schema, provenance)
+        write_table_file(folder.futures.rollouts_file, self.rollouts, schema, provenance)
 
 
-def write(
+def write_table_file(
     file: Path, pieces: Sequence[pa.Table], schema: pa.Schema, provenance: kit.Provenance
 ) -> None:
     """Write one of the folder's tables, whose format has its file's name."""

@@ -12,13 +12,13 @@ import torch
 
 from psc_core import LanguageModel, Sampling, Store, Subject, internal, kit
 from psc_maps.outcomes.named import NamedOutcome
-from psc_maps.outcomes.rollout_future import RolloutFutures
-from psc_maps.rollouts.costs import Costs
-from psc_maps.rollouts.document import Resampled
+from psc_maps.outcomes.rollout_future import FutureBuilder
+from psc_maps.rollouts.costs import CostEstimator
+from psc_maps.rollouts.document import ResampledDocument
 from psc_maps.rollouts.drawing import Draw, Rollout, draw_rollouts, rollout_seed
-from psc_maps.rollouts.goals import Goal, Wanted
-from psc_maps.rollouts.responses import CorpusSampling
-from psc_maps.rollouts.saved import PERTURBED, REPLACEMENT, Folder, SavedRollout
+from psc_maps.rollouts.goals import Goal, WantedRollout
+from psc_maps.rollouts.sampling import CorpusSampling
+from psc_maps.rollouts.saved import PERTURBED, REPLACEMENT, RolloutFolder, SavedRollout
 from psc_maps.rollouts.settings import Resample
 from psc_maps.rollouts.units import RolloutUnits
 
@@ -36,7 +36,7 @@ Step = Callable[[int], AbstractContextManager[Any]]
 
 
 @dataclass(frozen=True)
-class Worker:
+class RolloutWorker:
     """Draws a stage's rollouts, here or on Ray."""
 
     stage: Resample
@@ -52,12 +52,12 @@ class Worker:
         return NamedOutcome(self.stage.outcome)
 
     @cached_property
-    def costs(self) -> Costs:
-        return Costs(self.sampling, self.outcome)
+    def costs(self) -> CostEstimator:
+        return CostEstimator(self.sampling, self.outcome)
 
     @cached_property
     def units(self) -> RolloutUnits:
-        return RolloutUnits(RolloutFutures(self._model, self._subject.division))
+        return RolloutUnits(FutureBuilder(self._model, self._subject.division))
 
     @cached_property
     def _subject(self) -> Subject:
@@ -70,11 +70,13 @@ class Worker:
     @cached_property
     def _checked_provenance(self) -> kit.Provenance:
         """The provenance with the model's precision, which must be that of earlier rollouts."""
-        provenance = _with(self.provenance, dtype=self._model.info.dtype)
-        Folder(self.stage.output).require_same(provenance)
+        provenance = _with_settings(self.provenance, dtype=self._model.info.dtype)
+        RolloutFolder(self.stage.output).require_same(provenance)
         return provenance
 
-    def reach(self, goal: Goal, documents: Sequence[Resampled], step: Step = nullcontext) -> None:
+    def draw_until_met(
+        self, goal: Goal, documents: Sequence[ResampledDocument], step: Step = nullcontext
+    ) -> None:
         """Draw, round by round, what the documents lack of a goal."""
         all_rounds = [goal.rounds(document, self.outcome) for document in documents]
         for rounds in zip_longest(*all_rounds, fillvalue=()):
@@ -85,10 +87,10 @@ class Worker:
                     with step(len(missing)):
                         self._draw_and_save(missing)
 
-    def _calls(self, of_round: list[Wanted]) -> Iterator[list[Wanted]]:
+    def _calls(self, of_round: list[WantedRollout]) -> Iterator[list[WantedRollout]]:
         """Cut what a round lacks into even calls, each of rollouts that stop by one rule."""
 
-        def stops_at_unit(wanted: Wanted) -> bool:
+        def stops_at_unit(wanted: WantedRollout) -> bool:
             return self.costs.stops_at_unit(wanted.condition)
 
         # What the finished table holds is left out first, and what parts hold only afterwards,
@@ -116,10 +118,10 @@ class Worker:
             tokens *= min(1, _SMALL_MODEL / parameters)
         return min(max(round(tokens / tokens_of_a_row), _FEWEST_CALL_ROWS), _MOST_CALL_ROWS)
 
-    def _draw_and_save(self, call: list[Wanted]) -> None:
+    def _draw_and_save(self, call: list[WantedRollout]) -> None:
         provenance = self._checked_provenance
         if not any(wanted.condition == PERTURBED for wanted in call):
-            provenance = _with(provenance, meaning=None)
+            provenance = _with_settings(provenance, meaning=None)
         draws = [self._draw_of(wanted) for wanted in call]
         sampling = Sampling(
             max_new_tokens=max(draw.max_new_tokens or 1 for draw in draws),
@@ -128,11 +130,11 @@ class Worker:
         )
         rollouts = draw_rollouts(self._model, self._subject.division, draws, sampling)
         rows = [self._row(wanted, rollout) for wanted, rollout in zip(call, rollouts, strict=True)]
-        Folder(self.stage.output).add(rows, provenance)
+        RolloutFolder(self.stage.output).add(rows, provenance)
         for wanted, row in zip(call, rows, strict=True):
             wanted.document.rollouts[row.key] = row
 
-    def _draw_of(self, wanted: Wanted) -> Draw:
+    def _draw_of(self, wanted: WantedRollout) -> Draw:
         response = wanted.document.response
         return Draw(
             response.examples[wanted.boundary],
@@ -141,7 +143,7 @@ class Worker:
             wanted.inserted,
         )
 
-    def _row(self, wanted: Wanted, rollout: Rollout) -> SavedRollout:
+    def _row(self, wanted: WantedRollout, rollout: Rollout) -> SavedRollout:
         response = wanted.document.response
         example = response.examples[wanted.boundary]
         row = SavedRollout(
@@ -170,5 +172,5 @@ class Worker:
         return replace(row, tokens=replacement.tokens, text=replacement.unit, finished=room > 0)
 
 
-def _with(provenance: kit.Provenance, **settings: Any) -> kit.Provenance:
+def _with_settings(provenance: kit.Provenance, **settings: Any) -> kit.Provenance:
     return provenance.model_copy(update={"settings": provenance.settings | settings})

@@ -26,7 +26,7 @@ class ForecastPlan(kit.Plan[FitForecast, Forecast]):
     def result_tables(self) -> list[Path]:
         tables = [table for table in self.settings.tables() if table.exists()]
         if self.settings.futures:
-            tables += self.settings.rollouts.tables()
+            tables += self.settings.futures_folder.tables()
         return tables
 
     def check(self) -> None:

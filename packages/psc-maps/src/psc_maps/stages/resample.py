@@ -7,9 +7,9 @@ from typing import Any
 from psc_core import Futures, internal, kit
 from psc_maps.outcomes.named import NamedOutcome
 from psc_maps.rollouts.goals import check_outcome
-from psc_maps.rollouts.importing import Importing
+from psc_maps.rollouts.importing import RolloutImport
 from psc_maps.rollouts.pipeline import Resampling
-from psc_maps.rollouts.saved import Folder
+from psc_maps.rollouts.saved import RolloutFolder
 from psc_maps.rollouts.settings import Resample
 
 
@@ -66,16 +66,16 @@ class ResamplePlan(kit.Plan[Resample, Futures]):
         return self._job().work_left()
 
     def require_own(self) -> None:
-        Folder(self.settings.output).require_own()
+        RolloutFolder(self.settings.output).require_own()
 
     @property
     def _has_no_store(self) -> bool:
         """Whether a table of outcomes stands in the store's place."""
         return Path(self.settings.store).is_file()
 
-    def _job(self) -> Importing | Resampling:
+    def _job(self) -> RolloutImport | Resampling:
         if self.settings.rollouts or self._has_no_store:
-            return Importing(self.settings)
+            return RolloutImport(self.settings)
         return Resampling(self.settings)
 
 

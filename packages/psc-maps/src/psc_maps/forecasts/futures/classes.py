@@ -15,7 +15,7 @@ OWN_ANSWER = "the response's own answer"
 _MIN_SHARE = 0.05
 """An outcome of fewer rollouts is pooled with others."""
 _MIN_COVERAGE = 0.75
-"""Answers are open unless those that many groups share are given so often."""
+"""Answers are open unless this share of them are common ones, which many groups give."""
 _MOST_LISTED = 6
 
 
@@ -56,9 +56,11 @@ def choose_classes(target: str, rollouts: pd.DataFrame, positive: str | None) ->
         names = ["another answer", OWN_ANSWER]
         return OutcomeClasses(names, None, _remarks_on_open_answers(shares))
 
-    kept = {*shares.index[:2], *shares.index[shares >= _MIN_SHARE]}
+    kept = set(shares.index[shares >= _MIN_SHARE])
     if {"true", "false"} <= set(outcomes):
-        kept = {"true", "false", *shares.index[shares >= _MIN_SHARE]}
+        kept.update(["true", "false"])
+    else:
+        kept.update(shares.index[:2])
     if len(kept) == 2:
         chosen = max(kept, key=lambda name: (name not in NON_ANSWERS, name))
         return _one_against_the_rest(chosen, shares)

@@ -19,7 +19,7 @@ class Distributions:
     classes: OutcomeClasses
     counts: np.ndarray
     first_counts: np.ndarray
-    """Those of the first rollouts, of which every boundary got as many, whatever they showed."""
+    """The counts of only the first few rollouts, which every boundary got whatever they showed."""
 
     def limited_to(self, is_kept: np.ndarray) -> "Distributions":
         return replace(self, counts=self.counts[is_kept], first_counts=self.first_counts[is_kept])

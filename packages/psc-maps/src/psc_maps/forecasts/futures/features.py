@@ -37,8 +37,9 @@ def forced_features(
 ) -> pd.DataFrame:
     """Return the forced outcome's class, its confidence, and how steady the answer has been.
 
-    `members` are the outcomes of each class, or None if the answers are open. Their class would
-    then tell the response's own answer. Of the forced `answers` it matters only which are equal.
+    `members` are the outcomes of each class. They are None if the answers are open, where a forced
+    answer's class would give away the response's own answer. The forced `answers` are only
+    compared with each other.
     """
     documents = forced["document"]
     confidence = forced["confidence"].astype(float).fillna(0)

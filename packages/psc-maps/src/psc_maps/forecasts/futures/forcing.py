@@ -21,7 +21,7 @@ from psc_maps.forecasts.futures.entropy import last_site, next_token_distributio
 from psc_maps.forecasts.labels import LabelledStore
 from psc_maps.forecasts.settings import FitForecast
 from psc_maps.outcomes.named import NamedOutcome
-from psc_maps.outcomes.rollout_future import RolloutFutures
+from psc_maps.outcomes.rollout_future import FutureBuilder
 
 _MAX_ANSWER_TOKENS = 32
 _DOCUMENTS_PER_PART = 16
@@ -32,7 +32,7 @@ def force_answers(
     settings: FitForecast, store: Store, model: LanguageModel, has_logits: bool
 ) -> None:
     """Write what forced.parquet still lacks. Only a model that `has_logits` gives confidences."""
-    futures = settings.rollouts
+    futures = settings.futures_folder
     recorded = {
         "target": futures.outcome,
         "outcome": futures.outcome,
@@ -76,7 +76,9 @@ class AnswerEnds:
 
 
 @dataclass(frozen=True)
-class _Answer:
+class _ForcedAnswer:
+    """What the model wrote after the cue at one boundary."""
+
     cue: list[int]
     """The tokens that were put after the boundary, with any markers."""
     generation: Generation
@@ -84,12 +86,12 @@ class _Answer:
 
 
 class _Forcing:
-    """Turns some documents into rows of the table, one for each resampled boundary."""
+    """Turns some documents into rows of forced.parquet, one for each resampled boundary."""
 
     def __init__(
         self, settings: FitForecast, store: Store, model: LanguageModel, has_logits: bool
     ) -> None:
-        futures = settings.rollouts
+        futures = settings.futures_folder
         self._cue = settings.cue
         self._has_logits = has_logits
         # The rollouts were graded by the store's own labels, so --labels has no say here.
@@ -97,7 +99,7 @@ class _Forcing:
         self._model = model
         self._outcome = NamedOutcome(futures.outcome)
         division = store.division
-        self._rollout_futures = RolloutFutures(model, division)
+        self._builder = FutureBuilder(model, division)
         self._context = model.render(Document(prompt="a"), division.markers).context
         self.boundaries = read_boundaries(futures)
         self._spellings_by_document = read_rollouts(futures).groupby("document")["outcome"].unique()
@@ -119,12 +121,12 @@ class _Forcing:
             rows += rows_of_document
         return rows
 
-    def _answer(self, examples: Sequence[Example]) -> dict[str, _Answer]:
+    def _answer(self, examples: Sequence[Example]) -> dict[str, _ForcedAnswer]:
         """Return the forced answer of each example whose context has room for the cue."""
         cues = {}
         requests = []
         for example in examples:
-            text = forcing_text(example, self._rollout_futures.markers, self._cue)
+            text = forcing_text(example, self._builder.markers, self._cue)
             cue = self._model.tokenize(text)
             if example.position + 1 + len(cue) <= self._context:
                 cues[example.id] = cue
@@ -139,15 +141,15 @@ class _Forcing:
         confidences: list[float | None] = [None] * len(requests)
         if self._has_logits:
             confidences = _confidences(self._model, requests, generations, AnswerEnds(self._cue))
-        answers = map(_Answer, cues.values(), generations, confidences)
+        answers = map(_ForcedAnswer, cues.values(), generations, confidences)
         return dict(zip(cues, answers, strict=True))
 
-    def _row(self, example: Example, answer: _Answer | None) -> internal.Row:
+    def _row(self, example: Example, answer: _ForcedAnswer | None) -> internal.Row:
         boundary = self.boundaries.loc[example.id].to_dict()
         row = {**boundary, "target": self._outcome.name, "example": example.id}
         if answer is None:
             return row | {"cost": 0, "text": "", "outcome": None}
-        future = self._rollout_futures.of(example, answer.generation, answer.cue)
+        future = self._builder.build(example, answer.generation, answer.cue)
         return row | {
             "cost": future.tokens,
             "text": future.text,
@@ -184,9 +186,9 @@ def _confidences(
         positions.append(range(last_of_cue, last_of_cue + len(answer)))
 
     streams = model.streams(sequences, positions, [last_site(model)])[:, 0]
-    next_tokens = next_token_distributions(model, streams)
+    distributions = next_token_distributions(model, streams)
     confidences: list[float | None] = []
     for answer in answers:
-        log_probability = sum(next(next_tokens)[token] for token in answer)
+        log_probability = sum(next(distributions)[token] for token in answer)
         confidences.append(math.exp(log_probability) if answer else None)
     return confidences

@@ -71,7 +71,7 @@ def read_model_outputs(settings: FitForecast, question: Question) -> ModelOutput
     if without_logits:
         outputs.leave_out(["entropy"], without_logits)
     else:
-        documents = set(read_boundaries(settings.rollouts)["document"])
+        documents = set(read_boundaries(settings.futures_folder)["document"])
         outputs.entropy = entropy_features(read_entropies(question.store, documents, model))
     if outputs.is_forceable:
         force_answers(settings, question.store, model, has_logits=not without_logits)

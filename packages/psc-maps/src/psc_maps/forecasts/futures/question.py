@@ -29,7 +29,7 @@ def resampled_part(store: Store, futures: Futures) -> Store:
 
 def read_futures_question(settings: FitForecast) -> Question:
     """Count the rollouts at the store's boundaries, and refuse counts that are too scant."""
-    futures = settings.rollouts
+    futures = settings.futures_folder
     store = resampled_part(Store(settings.store), futures)
     source = LabelledStore(store, settings.labels)
     hold_out = HoldOut(settings.hold_out, source.schema.names)
@@ -55,7 +55,7 @@ def read_futures_question(settings: FitForecast) -> Question:
     question = Question(
         source=source,
         target=futures.outcome,
-        is_built_in=True,
+        is_outcome=True,
         classes=distributions.classes.names,
         within=within,
         indices=np.flatnonzero(usable),

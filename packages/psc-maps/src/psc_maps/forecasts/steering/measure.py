@@ -13,7 +13,7 @@ from psc_maps.forecasts.target import steered_outcome
 from psc_maps.outcomes.actual import actual_outcomes
 from psc_maps.outcomes.named import NamedOutcome
 from psc_maps.outcomes.stored_future import stored_futures
-from psc_maps.rollouts.responses import CorpusSampling
+from psc_maps.rollouts.sampling import CorpusSampling
 
 _USUAL_HORIZON = 256
 
@@ -38,11 +38,13 @@ class Measure:
         header = forecast.header
         if outcome.name == header.target:
             wanted = header.classes[1] if header.classes else None
-            return cls(outcome, True, settings.futures is not None, wanted)
+            of_futures = settings.futures is not None
+            return cls(outcome, is_target=True, of_futures=of_futures, wanted=wanted)
         value = _first_value(outcome, source)
         if isinstance(value, str):
-            return cls(outcome, False, True, OWN_ANSWER)
-        return cls(outcome, False, False, "true" if isinstance(value, bool) else None)
+            return cls(outcome, is_target=False, of_futures=True, wanted=OWN_ANSWER)
+        wanted = "true" if isinstance(value, bool) else None
+        return cls(outcome, is_target=False, of_futures=False, wanted=wanted)
 
     @property
     def has_horizon(self) -> bool:
@@ -94,13 +96,17 @@ def sampling_of_rollouts(
     store = Store(settings.store)
     limit = steering.max_new_tokens
     if limit is None and measure.has_horizon:
-        limit = (measure.is_target and forecast.header.horizon) or _USUAL_HORIZON
-    drawn = settings.rollouts.provenance.settings if settings.futures else {}
-    if drawn.get("sampling"):
-        limit = limit or drawn["max_new_tokens"]
-        budget = None if limit else drawn["budget"]
-        assumed = tuple(drawn["assumed"])
-        sampling = CorpusSampling(drawn["sampling"], budget, limit, store.manifest.context, assumed)
+        limit = _USUAL_HORIZON
+        if measure.is_target and forecast.header.horizon:
+            limit = forecast.header.horizon
+    recorded = settings.futures_folder.provenance.settings if settings.futures else {}
+    if recorded.get("sampling"):
+        limit = limit or recorded["max_new_tokens"]
+        budget = None if limit else recorded["budget"]
+        assumed = tuple(recorded["assumed"])
+        sampling = CorpusSampling(
+            recorded["sampling"], budget, limit, store.manifest.context, assumed
+        )
     else:
         is_unknown = store.manifest.sampling is None and steering.temperature is not None
         given = {"temperature": steering.temperature} if is_unknown else {}

@@ -13,7 +13,7 @@ from psc_maps.forecasts.steering.measure import Measure
 from psc_maps.forecasts.steering.roles import random_pushes
 from psc_maps.forecasts.steering.settings import Steering
 from psc_maps.rollouts.drawing import Draw, draw_rollouts, rollout_seed
-from psc_maps.rollouts.responses import CorpusSampling
+from psc_maps.rollouts.sampling import CorpusSampling
 
 SCHEMA = pa.schema(
     {
@@ -53,7 +53,7 @@ class _Push:
 
 @dataclass(frozen=True)
 class SteeringTest:
-    """Turns some boundaries into rows of the table, one for each direction and rollout."""
+    """Turns some boundaries into rows of steering.parquet, one for each direction and rollout."""
 
     settings: FitForecast
     steering: Steering

@@ -12,7 +12,7 @@ from psc_maps.forecasts.budget import Budget
 from psc_maps.forecasts.gaps import LackingBoundaries, missing_when_cut_off
 from psc_maps.forecasts.label_span import LabelSpan, classes_at_boundaries, find_span
 from psc_maps.forecasts.labels import LabelledStore
-from psc_maps.forecasts.responses import Response, written_in_response
+from psc_maps.forecasts.responses import ResponseLayout, written_in_response
 from psc_maps.forecasts.target import HoldOut, Target
 from psc_maps.outcomes.stored_future import stored_futures
 
@@ -20,7 +20,7 @@ _LARGER_BUDGET = "generate with a larger --max-new-tokens"
 
 
 @dataclass(kw_only=True)
-class Outcomes:
+class TargetValues:
     """What a forecast is to learn. Each list has an entry for each row of the store."""
 
     values: list[Any] = field(default_factory=list)
@@ -44,21 +44,23 @@ class Outcomes:
     """Why no verdict may be given, and what to do."""
 
 
-def read_outcomes(
+def read_target_values(
     source: LabelledStore, target: Target, hold_out: HoldOut, horizon: int | None
-) -> Outcomes:
+) -> TargetValues:
     """Read the target at each row of a store, which should be the one `with_cut_units`."""
     target.require_takes_horizon(horizon)
-    return _Reading(source, target, horizon).outcomes(hold_out)
+    return _TargetReader(source, target, horizon).read(hold_out)
 
 
-class _Reading:
+class _TargetReader:
     """One target on one store. Which boundaries are used is settled before any is measured."""
 
     def __init__(self, source: LabelledStore, target: Target, horizon: int | None) -> None:
         self._source = source
         self._target = target
-        self._responses = [Response.of(examples, target.label) for examples in source.documents()]
+        self._responses = [
+            ResponseLayout.of(examples, target.label) for examples in source.documents()
+        ]
         self._budget = Budget.of(self._responses, source.store.manifest)
         self._span = self._find_span()
         self._whole_response = self._span.is_of_whole_response
@@ -67,7 +69,7 @@ class _Reading:
         self._require_a_boundary()
 
     def _find_span(self) -> LabelSpan:
-        outcome = self._target.built_in
+        outcome = self._target.outcome
         if not outcome:
             return find_span(self._source, str(self._target.label), self._responses)
         written = written_in_response(self._responses)
@@ -76,8 +78,8 @@ class _Reading:
     def _default_horizon(self) -> int | None:
         if self._whole_response:
             return None
-        if self._target.built_in:
-            enough = self._target.built_in.declared.decided_within
+        if self._target.outcome:
+            enough = self._target.outcome.declared.decided_within
             return self._budget.default_horizon(self._responses, enough)
         # A label of single units is seldom made for the cut ones, and those are the longer ones.
         # So it is used only where nearly any unit would have had room.
@@ -86,10 +88,10 @@ class _Reading:
         long_unit = int(np.quantile(lengths, 0.99)) + 1
         return self._budget.default_horizon(self._responses, long_unit)
 
-    def _usable(self, response: Response) -> np.ndarray:
+    def _usable(self, response: ResponseLayout) -> np.ndarray:
         if self._horizon:
             return self._budget.limit(response) - response.boundaries >= self._horizon
-        is_known = response.finished or self._whole_response or not self._target.built_in
+        is_known = response.finished or self._whole_response or not self._target.outcome
         return np.full(len(response.boundaries), is_known)
 
     def _require_a_boundary(self) -> None:
@@ -101,10 +103,9 @@ class _Reading:
                 f"Use a smaller --horizon, or {_LARGER_BUDGET}."
             )
 
-    def outcomes(self, hold_out: HoldOut) -> Outcomes:
-        built_in = self._target.built_in
-        horizon = self._horizon if built_in else None
-        outcomes = Outcomes(
+    def read(self, hold_out: HoldOut) -> TargetValues:
+        horizon = self._horizon if self._target.outcome else None
+        reading = TargetValues(
             written=self._span.written,
             whole_response=self._whole_response,
             follows_reasoning=any(response.follows_reasoning for response in self._responses),
@@ -113,34 +114,33 @@ class _Reading:
         )
         with kit.progress("reading the target", len(self._is_used)) as bar:
             for examples in self._source.documents():
-                for example, future in zip(
-                    examples, stored_futures(examples, horizon), strict=True
-                ):
-                    is_used = self._is_used[len(outcomes.values)]
+                futures = stored_futures(examples, horizon)
+                for example, future in zip(examples, futures, strict=True):
+                    is_used = self._is_used[len(reading.values)]
                     value, ahead = self._measure(example, future) if is_used else (None, None)
-                    outcomes.values.append(value)
-                    outcomes.ahead.append(ahead)
-                    outcomes.is_held_out.append(hold_out.includes(example))
+                    reading.values.append(value)
+                    reading.ahead.append(ahead)
+                    reading.is_held_out.append(hold_out.includes(example))
                 bar.advance(len(examples))
-        hold_out.require_met(len(outcomes.values))
-        outcomes.values = self._target.merged(outcomes.values)
-        self._require_two_values(outcomes)
+        hold_out.require_met(len(reading.values))
+        reading.values = self._target.merged(reading.values)
+        self._require_two_values(reading)
 
         lacking = LackingBoundaries.of(self._source.store, self._responses)
-        outcomes.remarks = [*self._remarks(outcomes), *lacking.remarks()]
-        outcomes.withheld = self._withheld_for_boundaries(lacking) or self._withheld_for_gaps(
-            outcomes
-        )
-        return outcomes
+        reading.remarks = [*self._remarks(reading), *lacking.remarks()]
+        reading.withheld = self._withheld_for_boundaries(lacking)
+        if not reading.withheld:
+            reading.withheld = self._withheld_for_gaps(reading)
+        return reading
 
     def _nears_with_position(self) -> bool:
-        outcome = self._target.built_in
+        outcome = self._target.outcome
         if not outcome or outcome.scope != "rest" or outcome.declared.decided_within:
             return False
         return outcome.declared.nears_with_position
 
     def _measure(self, example: Example, future: Future) -> tuple[Any, float | None]:
-        outcome = self._target.built_in
+        outcome = self._target.outcome
         if outcome:
             value = outcome.read_as_target(future)
             return value, None if value is None else outcome.tokens_to_event(future)
@@ -149,12 +149,12 @@ class _Reading:
         value = example.labels[str(self._target.label)]
         return value, future.tokens if has_event else None
 
-    def _require_two_values(self, outcomes: Outcomes) -> None:
-        if not outcomes.horizon or len(set(outcomes.values) - {None}) > 1:
+    def _require_two_values(self, reading: TargetValues) -> None:
+        if not reading.horizon or len(set(reading.values) - {None}) > 1:
             return
-        value = next((value for value in outcomes.values if value is not None), None)
+        value = next((value for value in reading.values if value is not None), None)
         fault = (
-            f"Within {outcomes.horizon:,} tokens, {self._target.name!r} is {value} at all the "
+            f"Within {reading.horizon:,} tokens, {self._target.name!r} is {value} at all the "
             f"{self._is_used.sum():,} boundaries that can be used, so there is nothing to forecast."
         )
         if not self._budget.was_reached:
@@ -168,37 +168,37 @@ class _Reading:
         where = f", at {self._budget.describe()}" if self._budget.was_reached else ""
         return f"{cut_off:,} of the {len(self._responses):,} responses were cut off{where}."
 
-    def _remarks(self, outcomes: Outcomes) -> Iterator[str]:
+    def _remarks(self, reading: TargetValues) -> Iterator[str]:
         if not all(response.finished for response in self._responses):
             yield self._cut_off_sentence()
             if self._whole_response:
-                yield self._how_cut_off_responses_count(outcomes)
+                yield self._how_cut_off_responses_count(reading)
         if self._span.remark:
             yield self._span.remark
-        if outcomes.horizon:
-            yield f"The target is asked within {outcomes.horizon:,} tokens."
-        if self._target.built_in:
-            yield from self._target.built_in.remarks()
-        for reason, count in Counter(self._reasons_left_out(outcomes)).items():
-            yield f"{count:,} of {len(outcomes.values):,} examples {reason}, and are left out."
+        if reading.horizon:
+            yield f"The target is asked within {reading.horizon:,} tokens."
+        if self._target.outcome:
+            yield from self._target.outcome.remarks()
+        for reason, count in Counter(self._reasons_left_out(reading)).items():
+            yield f"{count:,} of {len(reading.values):,} examples {reason}, and are left out."
 
         unreached = self._source.store.manifest.counts.get("cut_before_any_boundary")
         if unreached:
             yield f"{unreached:,} more responses were cut off before their first boundary."
-        if self._whole_response and outcomes.follows_reasoning:
+        if self._whole_response and reading.follows_reasoning:
             yield (
                 "The first boundary comes after the reasoning, which may have settled the target. "
                 "To forecast from before it, capture with --section all."
             )
 
-    def _how_cut_off_responses_count(self, outcomes: Outcomes) -> str:
-        if not self._target.built_in:
+    def _how_cut_off_responses_count(self, reading: TargetValues) -> str:
+        if not self._target.outcome:
             return "Those that have a label stay in, with all their boundaries."
-        if not self._target.built_in.is_graded:
-            is_a_class = internal.UNFINISHED in outcomes.values
+        if not self._target.outcome.is_graded:
+            is_a_class = internal.UNFINISHED in reading.values
             return f"They {'form the class unfinished' if is_a_class else 'are read as they are'}."
         grades = Counter(
-            outcomes.values[row]
+            reading.values[row]
             for row, response in zip(self._first_rows(), self._responses, strict=True)
             if not response.finished
         )
@@ -211,9 +211,9 @@ class _Reading:
         sizes = np.array([len(response.boundaries) for response in self._responses])
         return np.cumsum(sizes) - sizes
 
-    def _reasons_left_out(self, outcomes: Outcomes) -> Iterator[str]:
+    def _reasons_left_out(self, reading: TargetValues) -> Iterator[str]:
         responses = (response for response in self._responses for _ in response.boundaries)
-        for response, is_used, value in zip(responses, self._is_used, outcomes.values, strict=True):
+        for response, is_used, value in zip(responses, self._is_used, reading.values, strict=True):
             if is_used:
                 if value is None:
                     yield "have a missing label"
@@ -228,11 +228,11 @@ class _Reading:
         count = lacking.within(self._budget, self._horizon)
         return lacking.reason_to_withhold(count, int(self._is_used.sum()))
 
-    def _withheld_for_gaps(self, outcomes: Outcomes) -> str | None:
-        outcome = self._target.built_in
+    def _withheld_for_gaps(self, reading: TargetValues) -> str | None:
+        outcome = self._target.outcome
         if outcome and outcome.is_graded:
             return None
-        values = outcomes.values if outcome else classes_at_boundaries(self._responses)
+        values = reading.values if outcome else classes_at_boundaries(self._responses)
         is_missing = np.array([value is None for value in values])
         if self._whole_response:
             is_missing = is_missing[self._first_rows()]
