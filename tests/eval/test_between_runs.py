@@ -125,7 +125,7 @@ def test_cheat_tokens_beyond_the_largest_cheat_are_given_as_a_bound(db, tmp_path
 def test_a_run_of_another_unit_is_not_compared(db, tmp_path):
     said = sized(db, tmp_path, ("small", 1e8, 2, 10, "line"), ("large", 3e9, 7, 10, "sentence"))
     assert "larger model" not in said
-    assert "another scorer: `large`" in said
+    assert "other references: `large`" in said
 
 
 @pytest.mark.figures
