@@ -311,3 +311,9 @@ def test_scores_against_rollouts_come_with_the_commands_that_make_them(tmp_path,
         "psc resample STORE --outcome next --samples 2 -o futures",
         "psc eval p.jsonl --db results.duckdb --run default --futures futures -s length",
     ]
+
+
+def test_a_response_that_was_cut_off_is_not_marked_as_committed(tmp_path):
+    futures = write_futures(tmp_path, [jump(1, 1, 0, 3)], outcomes=("true", "unfinished"))
+    picture = evaluated(futures).picture()
+    assert [row["commitment"] for row in picture.data] == [False] * 3

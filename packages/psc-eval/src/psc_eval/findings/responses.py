@@ -12,7 +12,7 @@ from psc_core.internal import BOUNDARIES_SCHEMA, NO_ANSWER, UNFINISHED, Row
 from psc_eval.database.queries import fetch
 from psc_eval.findings.run_results import RunResults, RunSource
 
-TELLING_LENGTHS = (5, 20)
+TELLING_LENGTHS = (4, 20)
 """The fewest and the most units of a response that reads well as a figure."""
 
 _OF_DOCUMENTS = "run = $run AND document IN (SELECT unnest($documents))"
@@ -166,6 +166,8 @@ class Responses:
                     _boundary(row, probabilities[example], effects[example], forecast)
                 )
             commitment = commitments.get(document, {})
+            if commitment.get("outcome") == UNFINISHED:  # It had no outcome to commit to.
+                commitment = {}
             responses[document] = Response(
                 document=document,
                 prompt=rows[0]["prompt"],
