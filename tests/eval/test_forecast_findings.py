@@ -60,7 +60,7 @@ def test_to_beat_only_the_untrained_model_is_not_to_add_to_the_text(evaluated, c
 
 def test_the_words_say_when_even_a_perfect_reader_could_not_win(evaluated, db, coins):
     evaluated(example_rows(coins), readers(coins, coins))
-    assert said(db).count("is already perfect, so no gain could have been shown") == 1
+    assert said(db).count("already has the best possible score, so no gain") == 1
 
 
 def test_the_reasons_in_the_header_withhold_their_questions(evaluated, coins, noise):

@@ -35,8 +35,8 @@ def test_the_views_hold_the_rollouts_and_what_they_show(tmp_path, db):
     assert list(curves["probability"]) == pytest.approx(expected.ravel())
 
     effects = query(db, "FROM unit_effects WHERE significant AND outcome = 'true' ORDER BY example")
-    assert list(effects["example"]) == ["d0:2", "d1:4"]
-    assert list(effects["effect"]) == pytest.approx([0.8, 0.45], abs=0.1)
+    assert list(effects["example"]) == ["d0:2"]
+    assert list(effects["effect"]) == pytest.approx([0.8], abs=0.1)
 
     first, second = query(db, "FROM commitments ORDER BY document").itertuples()
     assert (first.example, first.outcome, first.units, first.progress) == ("d0:3", "true", 3, 0.5)
@@ -58,13 +58,28 @@ def test_nothing_is_pooled_across_the_unit_that_settles_an_outcome(tmp_path, db)
     evaluate(write_futures_rows(tmp_path / "f", boundaries, rollouts).path, db)
 
     effects = query(db, "FROM unit_effects")
-    assert len(effects) == 8
+    assert set(effects["example"]) == {"d:0", "d:2"}
     assert effects["effect"].abs().max() < 0.05
     assert not effects["significant"].any()
     assert query(db, "SELECT example, outcome FROM commitments").values.tolist() == [
         ["d:0", "true"]
     ]
     assert set(query(db, "FROM boundaries")["topic"]) == {"tides"}
+
+
+@pytest.mark.parametrize(("limit", "flagged"), [(None, ["d0:2", "d1:2"]), (35, ["d1:2"])])
+def test_coming_within_reach_of_a_rollouts_own_limit_is_no_effect(tmp_path, db, limit, flagged):
+    responses = [jump(1, 0, at=3, boundaries=6), jump(0, 1, at=3, boundaries=6)]
+    futures = write_futures(tmp_path / "f", responses, ("7", "unfinished"), max_new_tokens=limit)
+    evaluate(futures.path, db)
+    effects = query(db, "SELECT DISTINCT example FROM unit_effects WHERE significant ORDER BY 1")
+    assert list(effects["example"]) == flagged
+
+
+def test_responses_of_one_unit_have_curves_and_no_effects(tmp_path, db):
+    evaluate(write_futures(tmp_path / "f", [jump(0.5, 0.5, 0, 1)] * 3).path, db)
+    assert len(query(db, "FROM outcome_curves")) == 6
+    assert query(db, "FROM unit_effects").empty
 
 
 def test_more_rollouts_update_a_run_and_are_never_doubled(tmp_path, db):

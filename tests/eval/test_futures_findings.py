@@ -7,6 +7,7 @@ from scipy import stats
 from psc_eval import evaluate, query
 from psc_eval.findings.futures import FuturesFindings, Screening, Size
 from psc_eval.findings.run_results import RunResults
+from psc_eval.report.chapters import futures_answers
 from support.futures_tables import (
     boundary_rows,
     jump,
@@ -35,7 +36,7 @@ def test_the_summary_says_when_responses_commit(tmp_path, db):
     assert (point.ci_low, point.ci_high) == pytest.approx(student, abs=0.03)
     assert findings.committed_from_start.value == findings.never_committed.value == 0.25
     assert [share.value for share in findings.committed_by] == [0.25] * 5 + [0.75] * 6
-    assert findings.units_with_effect.value == pytest.approx(15 / 80, abs=2 / 80)
+    assert findings.units_with_effect.value == pytest.approx(10 / 60, abs=1 / 60)
     assert findings.size == Size(20, 80, 4800, 0, 20 * 60 * (40 + 30 + 20 + 10))
     assert findings.screening == Screening(50, 20, 999, {"true": 0.6})
     assert findings.steering is None
@@ -57,6 +58,34 @@ def test_cut_off_rollouts_and_assumed_sampling_are_warned_of(tmp_path, db):
     assert (findings.commitment_point.n, findings.commitment_point.left_out) == (1, 1)
     assert remark in findings.results.warnings
     assert any("were cut off" in warning for warning in findings.results.warnings)
+
+
+def test_rollouts_that_are_all_cut_off_show_no_commitment_and_no_effect(tmp_path, db):
+    boundaries = [row for number in range(8) for row in boundary_rows(f"d{number}", 3, "true")]
+    rollouts = [rollout_row(row, sample, "unfinished") for row in boundaries for sample in range(9)]
+    findings = findings_of(write_futures_rows(tmp_path / "f", boundaries, rollouts), db)
+    assert findings.commitment_point is None
+    assert futures_answers.commitment(findings).startswith("This run cannot say")
+    assert findings.units_with_effect.value == 0
+
+
+@pytest.mark.parametrize(("samples", "is_said"), [(2, True), (30, False)])
+def test_a_response_that_is_open_for_want_of_rollouts_is_pointed_out(
+    tmp_path, db, samples, is_said
+):
+    futures = write_futures(tmp_path / "f", [jump(0, 1, 3, 4)] * 3, samples=samples)
+    findings = findings_of(futures, db)
+    assert findings.never_committed.value == is_said
+    assert ("In 3 such responses" in futures_answers.commitment(findings)) == is_said
+
+
+@pytest.mark.parametrize(("temperature", "cause"), [(0, "temperature 0"), (0.6, "seed")])
+def test_rollouts_that_are_copies_are_warned_of(tmp_path, db, temperature, cause):
+    sampling = {"temperature": temperature}
+    futures = write_futures(tmp_path / "f", [jump(0, 1, 2, 4)], sampling=sampling)
+    [warning] = findings_of(futures, db).results.warnings
+    assert warning.startswith("At 4 of 4 boundaries, all rollouts have the same text.")
+    assert cause in warning
 
 
 def write_perturbed(folder, probability, outcome_returns, content_returns):

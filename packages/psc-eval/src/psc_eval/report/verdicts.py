@@ -35,7 +35,10 @@ def could_have_shown(finding: Finding, metric_name: str) -> str:
     if finding.evidence.is_out_of_reach:
         headroom = finding.evidence.headroom or 0
         if headroom < _PERFECT_WITHIN:
-            return f"`{finding.control}` is already perfect, so no gain could have been shown."
+            return (
+                f"`{finding.control}` already has the best possible score, so no gain could have "
+                "been shown."
+            )
         return (
             f"`{finding.control}` leaves only {short(headroom)} in {metric_name} to gain, which is "
             f"too little to show reliably with {groups}."

@@ -11,9 +11,16 @@ from psc_eval.database.connection import Connection
 from psc_eval.statistics.bootstrap import Bootstrap
 from psc_eval.statistics.comparison import Comparison, Metric
 from psc_eval.statistics.estimate import Estimate
-from psc_eval.statistics.outcome_curves import CurveTables, fetch_counts, outcome_of
+from psc_eval.statistics.outcome_curves import (
+    CurveTables,
+    fetch_counts,
+    has_moving_limit,
+    outcome_of,
+)
 
 RETURN_METRICS = ("outcome_returns", "content_returns")
+_MOSTLY_CUT_OFF = 0.5
+"""With more of their rollouts cut off, responses are not said to commit early or late."""
 _STEPS_OF_THE_WAY = 10
 _BOUNDARIES = """
     WITH drawn AS (
@@ -35,6 +42,8 @@ class RunFutures:
 
     outcome: str | None
     """None if the run has no rollouts."""
+    has_moving_limit: bool
+    """Whether `--max-new-tokens` gave each rollout as many tokens."""
     counts: list[OutcomeCounts]
     boundaries: pd.DataFrame
     """By example, with its numbers of plain `rollouts` and of `unfinished` ones."""
@@ -54,6 +63,7 @@ class _Share(Metric):
 def fetch_futures(connection: Connection, run: str) -> RunFutures:
     return RunFutures(
         outcome=outcome_of(connection, run),
+        has_moving_limit=has_moving_limit(connection, run),
         counts=fetch_counts(connection, run),
         boundaries=connection.execute(_BOUNDARIES, {"run": run}).df().set_index("example"),
         returns=connection.execute(_RETURNS, [run]).df(),
@@ -86,7 +96,8 @@ def _unfinished(boundaries: pd.DataFrame) -> Iterator[Estimate]:
 def _commitments(boundaries: pd.DataFrame, commitments: pd.DataFrame) -> Iterator[Estimate]:
     """Yield when the responses commit. One that was cut off had no outcome to commit to."""
     known = commitments[_is_known(commitments["outcome"])]
-    if known.empty:
+    drawn = boundaries[boundaries["document"].isin(known["document"])]
+    if known.empty or (drawn["unfinished"] / drawn["rollouts"]).mean() > _MOSTLY_CUT_OFF:
         return
     groups = boundaries.groupby("document")["group"].first()[known["document"]]
     bootstrap = Bootstrap(groups.to_numpy())

@@ -1,14 +1,14 @@
 """Each response's outcome curve, the effects of its units, and its commitment point."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 
 from psc_core import internal, outcome_curve
-from psc_core.internal import OutcomeCounts, Row, UnitEffects
+from psc_core.internal import UNFINISHED, OutcomeCounts, Row, UnitEffects
 from psc_eval.database.connection import Connection
 from psc_eval.database.next_units import NEXT_UNIT
 
@@ -25,6 +25,8 @@ _COMMITMENTS = pa.schema(
     dict.fromkeys(("document", "example", "outcome"), pa.string())
     | {"units": pa.int32(), "progress": pa.float64()}
 )
+_NEGLIGIBLE_FALL = 0.05
+"""By how much the probability of being cut off may fall at a unit that is still tested."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,16 @@ def outcome_of(connection: Connection, run: str) -> str | None:
         "SELECT name FROM _sources WHERE run = ? AND kind = 'rollouts'", [run]
     ).fetchall()
     return names[0][0] if names else None
+
+
+def has_moving_limit(connection: Connection, run: str) -> bool:
+    """Return whether each rollout had as many tokens, so that later ones could get further."""
+    [(limit,)] = connection.execute(
+        """SELECT max(settings ->> 'max_new_tokens') FROM _sources
+        WHERE run = ? AND kind = 'rollouts'""",
+        [run],
+    ).fetchall()
+    return limit is not None
 
 
 def fetch_counts(connection: Connection, run: str) -> list[OutcomeCounts]:
@@ -64,7 +76,7 @@ def fetch_counts(connection: Connection, run: str) -> list[OutcomeCounts]:
     return documents
 
 
-def curve_tables(documents: list[OutcomeCounts]) -> CurveTables | None:
+def curve_tables(documents: list[OutcomeCounts], moving_limit: bool) -> CurveTables | None:
     if not documents:
         return None
     curves, commitments = [], []
@@ -86,15 +98,18 @@ def curve_tables(documents: list[OutcomeCounts]) -> CurveTables | None:
                 commitments.append(_commitment(document, curve.probability))
     return CurveTables(
         curves=pa.concat_tables(curves).combine_chunks(),
-        effects=pa.concat_tables(_effect_tables(documents)).combine_chunks(),
+        effects=pa.concat_tables(_effect_tables(documents, moving_limit)).combine_chunks(),
         commitments=pa.Table.from_pylist(commitments, _COMMITMENTS),
     )
 
 
-def _effect_tables(documents: list[OutcomeCounts]) -> Iterator[pa.Table]:
-    """Yield the effects in each stretch, with false discoveries controlled over all of them."""
+def _effect_tables(documents: list[OutcomeCounts], moving_limit: bool) -> Iterator[pa.Table]:
+    """Yield the effects in each stretch, with false discoveries controlled over all of them.
+
+    A stretch's last unit has none, since no rollouts follow it that ask the same question.
+    """
     stretches = [stretch for document in documents for stretch in document.stretches()]
-    effects = [_effects(stretch) for stretch in stretches]
+    effects = [_effects(stretch, moving_limit) for stretch in stretches]
     flags = internal.significant_effects(effects)
     for stretch, of_units, significant in zip(stretches, effects, flags, strict=True):
         yield _long_table(
@@ -106,12 +121,13 @@ def _effect_tables(documents: list[OutcomeCounts]) -> Iterator[pa.Table]:
         )
 
 
-def _effects(stretch: OutcomeCounts) -> UnitEffects:
-    last = stretch.boundaries[-1]
-    final = None
-    if last["settles"] and last["actual"] is not None:
-        final = stretch.outcomes.index(last["actual"])
-    return internal.unit_effects(stretch.counts, final)
+def _effects(stretch: OutcomeCounts, moving_limit: bool) -> UnitEffects:
+    effects = internal.unit_effects(stretch.counts)
+    if not moving_limit or UNFINISHED not in stretch.outcomes:
+        return effects
+    # Any unit brings the end within the limit's reach, whatever it says, so that is not tested.
+    falls = effects.effect[:, stretch.outcomes.index(UNFINISHED)] < -_NEGLIGIBLE_FALL
+    return replace(effects, evidence=np.where(falls[:, None], np.nan, effects.evidence))
 
 
 def _commitment(document: OutcomeCounts, probability: np.ndarray) -> Row:

@@ -47,7 +47,7 @@ def compute_statistics(db: Path, run: str) -> RunStatistics:
         partners = fetch_partners(connection, run)
         warnings = warnings_of(connection, run)
 
-    curves = curve_tables(futures.counts)
+    curves = curve_tables(futures.counts, futures.has_moving_limit)
     estimates = [
         *decoder_estimates(scores),
         *map_estimates(losses),

@@ -7,9 +7,12 @@ from psc_eval.database.connection import Connection
 from psc_eval.database.next_units import CEILING
 from psc_eval.database.pending_scores import NO_VALUE
 from psc_eval.statistics.flaws import find_flaws
+from psc_eval.statistics.outcome_curves import has_moving_limit
 
 _MANY_UNUSABLE = 0.1
 """The share of rollouts that may be cut off, or left out, before it is worth a warning."""
+_FEW_VARYING = 0.1
+"""A model that samples writes several texts from a greater share of the boundaries than this."""
 
 
 def warnings_of(connection: Connection, run: str) -> list[str]:
@@ -19,6 +22,7 @@ def warnings_of(connection: Connection, run: str) -> list[str]:
     warnings += _fitted_to_scorer(connection, run)
     warnings += _remarks_on_rollouts(connection, run)
     warnings += _unfinished_rollouts(connection, run)
+    warnings += _identical_rollouts(connection, run)
     warnings += _left_out_of_next_units(connection, run)
     return list(dict.fromkeys(warnings))
 
@@ -74,11 +78,43 @@ def _unfinished_rollouts(connection: Connection, run: str) -> Iterator[str]:
     [(unfinished, rollouts)] = connection.execute(
         "SELECT count(*) FILTER (NOT finished), count(*) FROM _rollouts WHERE run = ?", [run]
     ).fetchall()
-    if unfinished > _MANY_UNUSABLE * rollouts:
+    if unfinished <= _MANY_UNUSABLE * rollouts:
+        return
+    yield (
+        f"{unfinished:,} of {rollouts:,} rollouts ({unfinished / rollouts:.0%}) were cut off, so "
+        "their outcome is unknown. Resample into another folder with a larger --max-new-tokens."
+    )
+    if has_moving_limit(connection, run):
         yield (
-            f"{unfinished:,} of {rollouts:,} rollouts ({unfinished / rollouts:.0%}) were cut off, "
-            "so their outcome is unknown. Resample with a larger --max-new-tokens."
+            "Under --max-new-tokens, later rollouts finish more often just because less is left to "
+            "write. So commitment looks late, a forecast gains from knowing the position, and a "
+            "unit after which fewer are cut off is not tested for an effect."
         )
+
+
+def _identical_rollouts(connection: Connection, run: str) -> Iterator[str]:
+    """Yield a warning if the rollouts of a boundary are copies, which count as separate draws."""
+    [(identical, boundaries, temperature)] = connection.execute(
+        """WITH drawn AS (
+            SELECT min(text) = max(text) AS is_identical FROM _rollouts
+            WHERE run = $run AND condition = 'plain' AND text <> ''
+            GROUP BY example HAVING count(*) > 1
+        )
+        SELECT count(*) FILTER (is_identical), count(*), (
+            SELECT max((settings ->> '$.sampling.temperature')::DOUBLE) FROM _sources
+            WHERE run = $run AND kind = 'rollouts'
+        ) FROM drawn""",
+        {"run": run},
+    ).fetchall()
+    if boundaries - identical >= _FEW_VARYING * boundaries:
+        return
+    cause = "Check that the sampling leaves a choice, and that a server heeds each request's seed."
+    if temperature == 0:
+        cause = "At temperature 0 there is only one future, so sample the corpus above that."
+    yield (
+        f"At {identical:,} of {boundaries:,} boundaries, all rollouts have the same text. Copies "
+        f"are not separate draws, so intervals and effects cannot be trusted. {cause}"
+    )
 
 
 def _left_out_of_next_units(connection: Connection, run: str) -> Iterator[str]:

@@ -413,7 +413,7 @@ FROM _rollouts;
 CREATE OR REPLACE VIEW outcome_curves AS
 SELECT document, example, outcome, n, count, probability, ci_low, ci_high, run FROM _outcome_curves;
 
--- How the unit after a boundary changed an outcome's probability. `significant` allows 5% false discoveries.
+-- How the unit after a boundary changed an outcome's probability, unless it `settles` it. `significant` allows 5% false discoveries.
 CREATE OR REPLACE VIEW unit_effects AS
 SELECT example, outcome, effect, ci_low, ci_high, significant, document, run FROM _unit_effects;
 

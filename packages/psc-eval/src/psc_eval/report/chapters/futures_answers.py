@@ -1,6 +1,6 @@
 """What a run's rollouts show, in words. Each answer is empty if the run has nothing on it."""
 
-from psc_core.internal import COMMITTED
+from psc_core.internal import COMMITTED, UNFINISHED
 from psc_eval.database.queries import fetch
 from psc_eval.findings.futures import FuturesFindings
 from psc_eval.report.wording import counted, sentences
@@ -15,12 +15,20 @@ _OUTCOMES = {
 }
 _STEERING = {"explicit": "Explicit.", "implicit": "Implicit.", "neither": "Neither is shown."}
 _UNITS_WITH_EFFECT = """
-    SELECT count(*) AS units, count(*) FILTER (settles) AS settling,
-        count(DISTINCT document) AS documents
-    FROM _futures
-    WHERE run = $run AND example IN (
-        SELECT example FROM unit_effects WHERE run = $run AND significant
-    )"""
+    SELECT count(DISTINCT example) AS units, count(DISTINCT document) AS documents
+    FROM unit_effects WHERE run = $run AND significant"""
+_OPEN_THOUGH_UNANIMOUS = """
+    WITH last_boundaries AS (
+        SELECT run, example, actual AS outcome FROM _futures
+        WHERE run = $run AND actual <> $unfinished
+            AND document IN (SELECT document FROM commitments WHERE run = $run AND example IS NULL)
+        QUALIFY row_number() OVER (
+            PARTITION BY document ORDER BY if(settles, "row", NULL) NULLS LAST, "row" DESC
+        ) = 1
+    )
+    SELECT count(*) AS responses
+    FROM last_boundaries JOIN outcome_curves USING (run, example, outcome)
+    WHERE count = n AND n > 0"""
 _NEXT_UNITS = """
     SELECT avg(units) AS units, avg(rollouts) AS rollouts FROM (
         SELECT count(DISTINCT outcome) AS units, count(*) AS rollouts FROM _rollouts
@@ -32,7 +40,10 @@ def commitment(findings: FuturesFindings) -> str:
     point = findings.commitment_point
     from_start, never = findings.committed_from_start, findings.never_committed
     if point is None or from_start is None or never is None:
-        return "This run cannot say, since it has no finished response whose own outcome is known."
+        return (
+            "This run cannot say. That takes finished responses whose own outcome is known, and "
+            "most of whose rollouts finish too."
+        )
     noun = findings.results.noun
     parts = [
         f"On average a response commits {_percent(point.value)} of the way through its tokens "
@@ -42,6 +53,7 @@ def commitment(findings: FuturesFindings) -> str:
         f"Before their first {noun}, {_share(from_start)} of the responses have committed.",
         f"At their last boundary, {_share(never)} are still open, and these count as committing "
         "at their end.",
+        _too_few_rollouts(findings),
     ]
     if not findings.settings.get("whole_response"):
         parts.append(f"A response is taken to end with the first {noun} that settles this outcome.")
@@ -53,28 +65,35 @@ def commitment(findings: FuturesFindings) -> str:
     return sentences(parts)
 
 
+def _too_few_rollouts(findings: FuturesFindings) -> str:
+    """Say how many responses count as open only because a few rollouts prove little."""
+    results = findings.results
+    parameters = {"run": results.run, "unfinished": UNFINISHED}
+    [unanimous] = fetch(results.db, _OPEN_THOUGH_UNANIMOUS, parameters)
+    if not unanimous["responses"]:
+        return ""
+    return (
+        f"In {counted(unanimous['responses'], 'such response')}, all the rollouts of that boundary "
+        "agree and are merely too few, so more of them may put the commitment earlier."
+    )
+
+
 def effects(findings: FuturesFindings) -> str:
     share, results = findings.units_with_effect, findings.results
     if share is None:
         return ""
     [flagged] = fetch(results.db, _UNITS_WITH_EFFECT, {"run": results.run})
-    tested = counted(share.n, results.noun)
+    tested = f"the {counted(share.n, results.noun)} with rollouts before and after"
     if not flagged["units"]:
         return (
             f"Of {tested}, none significantly changed the probability of an outcome. More rollouts "
             "would find smaller effects."
         )
-    parts = [
+    return (
         f"Of {tested}, {flagged['units']:,} significantly changed the probability of an outcome, "
-        f"in {counted(flagged['documents'], 'response')}. That is {_share(share)}."
-    ]
-    if flagged["settling"]:
-        parts.append(
-            f"The count includes {counted(flagged['settling'], results.noun)} that settled the "
-            "outcome outright, as the last of a response does."
-        )
-    parts.append("False discoveries are held to 5%, and more rollouts would find smaller effects.")
-    return sentences(parts)
+        f"in {counted(flagged['documents'], 'response')}. That is {_share(share)}. False "
+        "discoveries are held to 5%, and more rollouts would find smaller effects."
+    )
 
 
 def returns(findings: FuturesFindings) -> str:
