@@ -103,7 +103,7 @@ def test_the_chapter_says_when_responses_commit_and_how_many_units_have_an_effec
     said = repr(answers)
     assert f"commits {(0 + 3 / 6 + 5 / 6) / 3:.0%} of the way through its tokens (95% " in said
     assert "Before their first sentence, 33% (95% interval" in said
-    assert "Of 18 sentences, 2 significantly changed the probability" in said
+    assert "Of the 15 sentences with rollouts before and after, 2 significantly changed" in said
     assert "1,800 times from 18 boundaries of 3 responses" in said
     assert [row[0] for row in answers.table("effects").rows] == ["jumps", "late"]
 
@@ -181,7 +181,7 @@ def test_the_papers_figure_is_of_the_clearest_effect_and_comes_with_its_numbers(
     assert set(data["document"]) == {"jumps"}
     own = data[data["actual"]]
     assert list(own["probability"]) == pytest.approx([0.2, 0.2, 0.2, 1, 1, 1], abs=0.04)
-    assert list(own["significant"]) == [False, False, True, False, False, False]
+    assert list(own["significant"].dropna()) == [False, False, True, False, False]
     assert list(own["commitment"]) == [False, False, False, True, False, False]
     committed = pd.read_csv(figures / "default-commitment.csv").set_index("progress")["committed"]
     assert list(committed[[0, 0.4, 0.5, 0.9]]) == pytest.approx([1 / 3, 1 / 3, 2 / 3, 1])

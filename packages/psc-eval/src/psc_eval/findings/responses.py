@@ -37,7 +37,7 @@ _TELLING = """
     ORDER BY document NOT IN (SELECT document FROM _forecasts WHERE run = $run),
         count(*) FILTER (actual IN ($unfinished, $no_answer)) > 0,
         count(*) NOT BETWEEN $fewest AND $most,
-        max(ci_low) FILTER (settles IS NOT true) DESC NULLS LAST, document
+        max(ci_low) DESC NULLS LAST, document
     LIMIT 1"""
 
 
@@ -135,9 +135,9 @@ class Responses:
     def telling(self) -> str | None:
         """The response in which a unit most clearly raised the probability of the real outcome.
 
-        That goes by the lower end of the effect's interval, and leaves out a unit that settles the
-        outcome. Before that, it prefers responses with a forecast, then those that are finished
-        with an answer, and then those of `TELLING_LENGTHS`.
+        That goes by the lower end of the effect's interval. Before that, it prefers responses with
+        a forecast, then those that are finished with an answer, and then those of
+        `TELLING_LENGTHS`.
         """
         fewest, most = TELLING_LENGTHS
         limits = {"unfinished": UNFINISHED, "no_answer": NO_ANSWER, "fewest": fewest, "most": most}

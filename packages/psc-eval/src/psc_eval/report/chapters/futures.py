@@ -21,7 +21,7 @@ from psc_eval.statistics.outcome_curves import NEXT_UNIT
 _LARGEST_EFFECTS = """
     SELECT effects.document, reference, outcome, effect, ci_low, ci_high
     FROM unit_effects effects JOIN _futures USING (run, example)
-    WHERE run = ? AND significant AND outcome = actual AND settles IS NOT true
+    WHERE run = ? AND significant AND outcome = actual
     ORDER BY abs(effect) DESC, example LIMIT 5"""
 _RETURNING = {"outcome_returns": "the outcome", "content_returns": "the content"}
 _PARTS = {"all": "at all boundaries", "open": "where the outcome was still open"}
@@ -84,8 +84,7 @@ class FuturesChapter(Chapter):
         ]
         remark = (
             f"The change that a {noun} made to the probability of its response's own outcome. "
-            f"Those that settle it outright are left out. {INTERVALS} The largest of many effects "
-            "tend to be overestimated."
+            f"{INTERVALS} The largest of many effects tend to be overestimated."
         )
         columns = ["response", noun, "outcome", "effect"]
         return Table("effects", "The largest significant effects", remark, columns, rows)
