@@ -63,7 +63,7 @@ class SystemFinder:
         opening = self._headers.opening
         start = len(opening) if history.startswith(opening) else 0
         if not self._headers.user:
-            return self._folded_spans(first, history, start)
+            return [self._merged_system(first, history, start)]
         first_message = self._other_roles.search(history, start)
         if first_message is None:
             if first.prompt.strip():
@@ -79,41 +79,52 @@ class SystemFinder:
                 next_message = self._other_roles.search(history, header.end())
                 end = next_message.start() if next_message else len(history)
                 spans.append(Span(header.start(), end))
-        if self._headers.folding is not None:
-            spans += self._folded_spans(first, history, start)
+        if self._headers.merged_system_separator is not None:
+            spans.append(self._merged_system(first, history, start))
         return spans
 
-    def _folded_spans(self, first: Example, history: str, start: int) -> list[Span]:
+    def _merged_system(self, first: Example, history: str, start: int) -> Span:
         """Find a system message that stands in a user's message, before the user's own words."""
         if self._latest and self._latest.is_continued_by(first):
-            return [self._latest.system]
-        separator = self._headers.folding or ""
-        prompt = prompt_span(first)
-        headers = list(self._user.finditer(history))
-        if headers:
-            start = headers[-1 if self._headers.folds_into_last else 0].end()
-        start = _after_space(history, start)
-        next_message = self._other_roles.search(history, start)
-        end = next_message.end() if next_message else len(history)
+            return self._latest.system
+        message = self._message_with_system(history, start)
+        system = Span(message.start, self._end_of_merged_system(first, history, message))
+        if not self._headers.merges_system_into_last:
+            opening = first.text[: message.end]
+            self._latest = _Conversation(first.group, first.turn, opening, system)
+        return system
 
-        if prompt is None or not start <= prompt.start < end:
-            is_before_prompt = False
-        elif headers:
-            is_before_prompt = True
-        else:  # Without a template, several paragraphs may be earlier messages.
-            is_before_prompt = history.count(separator, start, prompt.start) <= 1
+    def _message_with_system(self, history: str, start: int) -> Span:
+        """Return the user's message that would hold the system message, with the next header."""
+        user_headers = list(self._user.finditer(history))
+        if user_headers:
+            index = -1 if self._headers.merges_system_into_last else 0
+            start = user_headers[index].end()
+        start = _after_space(history, start)
+        next_header = self._other_roles.search(history, start)
+        return Span(start, next_header.end() if next_header else len(history))
+
+    def _end_of_merged_system(self, first: Example, history: str, message: Span) -> int:
+        """Return where the user's own words start in a message. Nothing marks that place."""
+        separator = self._headers.merged_system_separator or ""
+
+        # If the message holds the document's prompt, all before that is the system message.
+        prompt = prompt_span(first)
+        if prompt and message.start <= prompt.start < message.end:
+            has_headers = self._user.search(history) is not None
+            # Without a template, several paragraphs may be earlier messages.
+            is_one_paragraph = history.count(separator, message.start, prompt.start) <= 1
+            if has_headers or is_one_paragraph:
+                return prompt.start
+
         given_system = self._given_system + separator
-        if prompt and is_before_prompt:
-            system = Span(start, prompt.start)
-        elif self._given_system and first.text.startswith(given_system, start):
-            system = Span(start, start + len(given_system))
-        elif separator not in history[start:end]:
-            system = Span(start, start)
-        else:
-            raise _not_located(first, "nothing marks its end, and other messages may follow it")
-        if not self._headers.folds_into_last:
-            self._latest = _Conversation(first.group, first.turn, first.text[:end], system)
-        return [system]
+        if self._given_system and first.text.startswith(given_system, message.start):
+            return message.start + len(given_system)
+
+        has_no_system = separator not in history[message.start : message.end]
+        if has_no_system:
+            return message.start
+        raise _not_located(first, "nothing marks its end, and other messages may follow it")
 
 
 class ReasoningFinder:

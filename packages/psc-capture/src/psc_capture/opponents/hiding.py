@@ -87,7 +87,7 @@ class Hider:
         for start, end in cuts.spans:
             passage = first.text[start:end]
             if self._hide == "system":
-                passage = self._headers.without_own_words(passage)
+                passage = self._headers.without_template_text(passage)
             for line in self._lines(passage):
                 if other_text.count(line) > visible.count(line):
                     return line

@@ -17,6 +17,9 @@ _FEWEST_VARIED_SHOTS = 2
 """One shared exchange before each last question may as well be a conversation that branches."""
 _MOST_CONVERSATIONS = 0.75
 
+_Questions = tuple[str, ...]
+"""Identifies a conversation, by the `prompt_key` of each message of the user."""
+
 
 @dataclass(frozen=True, slots=True)
 class Outline:
@@ -68,8 +71,9 @@ def count_shots(outlines: Sequence[Outline], given_groups: Sequence[str]) -> lis
     return counts
 
 
-def _whole_conversations(outlines: Sequence[Outline]) -> set[tuple[str, ...]]:
+def _whole_conversations(outlines: Sequence[Outline]) -> set[_Questions]:
     """Return each conversation's questions. Rows that log one turn by turn count as the longest."""
+    # In sorted order, a conversation's earlier turns come just before those that go on from them.
     in_order = sorted({outline.questions for outline in outlines})
     return {
         questions
@@ -79,31 +83,42 @@ def _whole_conversations(outlines: Sequence[Outline]) -> set[tuple[str, ...]]:
 
 
 def _widely_shared_exchanges(outlines: Sequence[Outline]) -> set[str]:
-    """Return the exchanges that come before questions of their own in enough conversations."""
+    """Return the exchanges that enough conversations use as a shot."""
     conversations = _whole_conversations(outlines)
-    longest = {outline for outline in outlines if outline.questions in conversations}
-    uses_of_question = Counter(key for questions in conversations for key in set(questions))
-
-    # For each exchange and conversation, how often the rarest question after the exchange is asked.
-    rarest_later: dict[str, dict[tuple[str, ...], int]] = defaultdict(dict)
-    for outline in longest:
-        uses = len(conversations)
-        for index in reversed(range(len(outline.exchanges))):
-            uses = min(uses, uses_of_question[outline.questions[index + 1]])
-            rarest_later[outline.exchanges[index]][outline.questions] = uses
-
-    # A conversation shares a shot only if it goes on to a question that is rarer than the exchange.
-    # Where only stock follow-ups come after an exchange, such as "Are you sure?", it is no shot.
-    sharers = {}
-    for exchange, by_conversation in rarest_later.items():
-        uses_of_exchange = len(by_conversation)
-        sharers[exchange] = sum(uses < uses_of_exchange for uses in by_conversation.values())
+    whole_outlines = {outline for outline in outlines if outline.questions in conversations}
+    sharers = _count_sharers(whole_outlines, conversations)
     repeated = {exchange for exchange, count in sharers.items() if count > 1}
-    if _is_few_shot_corpus(longest, repeated):
+    if _is_few_shot_corpus(whole_outlines, repeated):
         return repeated
     return {
         exchange for exchange in repeated if is_widely_shared(sharers[exchange], len(conversations))
     }
+
+
+def _count_sharers(outlines: set[Outline], conversations: set[_Questions]) -> Counter[str]:
+    """Count, for each exchange, the conversations that go on from it to a rarer question.
+
+    A shot is followed by the conversation's own question, which few others ask. An exchange that
+    only stock follow-ups come after, such as "Are you sure?", is no shot, and counts 0.
+    """
+    askers = Counter(question for questions in conversations for question in set(questions))
+
+    # By exchange and conversation, how many conversations ask the rarest of the later questions.
+    fewest_askers: dict[str, dict[_Questions, int]] = defaultdict(dict)
+    for outline in outlines:
+        fewest = len(conversations)
+        for index in reversed(range(len(outline.exchanges))):
+            next_question = outline.questions[index + 1]
+            fewest = min(fewest, askers[next_question])
+            fewest_askers[outline.exchanges[index]][outline.questions] = fewest
+
+    sharers = Counter[str]()
+    for exchange, by_conversation in fewest_askers.items():
+        conversations_with_exchange = len(by_conversation)
+        for fewest in by_conversation.values():
+            if fewest < conversations_with_exchange:
+                sharers[exchange] += 1
+    return sharers
 
 
 def _is_few_shot_corpus(outlines: set[Outline], repeated: set[str]) -> bool:

@@ -1,6 +1,12 @@
 """Chooses the weight of each block in a joint ridge fit, by the errors on left-out groups.
 
-A block's weight is the inverse of its ridge penalty. Blocks join one at a time.
+A block is one matrix of features, such as a layer's activations, and its weight is the inverse of
+its ridge penalty. The fit's kernel is the weighted sum of the blocks' Gram matrices. Weights are
+found by coordinate descent on a logarithmic grid:
+
+1. `screen` tries a few weights for each candidate block, so that the best candidate can be chosen.
+2. `extended` adds that block, and searches its weight and one factor on all the earlier ones.
+3. `rebalanced` searches each earlier block's weight once more, after the last has joined.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,13 +19,16 @@ from psc_maps.readers.blocks import Block, DenseBlock
 from psc_maps.readers.leave_out import NarrowUpdate, TuningSample
 
 _STEP = 10**0.5
+"""The factor between neighbouring weights of the grid."""
 _SCREENED_WEIGHTS = (_STEP**-3, _STEP**-1, _STEP)
 _MIN_WEIGHT = 0.9e-4
 _MAX_WEIGHT = 1.1e4
+"""The grid runs from 1e-4 to 1e4. The limits lie just outside it, to allow for rounding."""
 _MIN_GAIN = 1e-4
 """A step that lowers the loss by a smaller share than this is not taken."""
 
 _ErrorsAt = Callable[[float], np.ndarray]
+"""Gives the left-out errors `[rows, outputs]` at a value of the weight that is being searched."""
 
 
 @dataclass(frozen=True)
@@ -50,22 +59,23 @@ class Mixture:
         terms: Sequence[Term] = (),
         errors: np.ndarray | None = None,
     ) -> None:
-        """`targets` and `copies` are the `Problem`'s, at the sample's rows.
+        """Fit the `terms` to the `Problem`'s targets `[rows, outputs]` at the sample's rows.
 
-        `errors` are the left-out errors of these `terms`, if a search has found them already.
+        `copies` `[rows, vectors, outputs]` are ready guesses at the targets, each of which gets one
+        weight. `errors` are the left-out errors of these `terms`, if a search has found them.
         """
         self.sample = sample
         self.terms = terms
         self._targets = targets
         self._copies = copies
         self.copy_weights = np.zeros(0)
-        self._remainder = targets
-        """What the copies leave of the targets, for the blocks to fit."""
+        self._residuals = targets
+        """The targets less the weighted copies, which is what the blocks have to fit."""
         if copies is not None:
             self.copy_weights = self._fit_copies(copies)
-            self._remainder = targets - self.copy_weights @ copies
+            self._residuals = targets - self.copy_weights @ copies
         if errors is None or copies is not None:
-            errors = sample.errors_under(self._precision, self._remainder)
+            errors = sample.errors_under(self._precision, self._residuals)
         self.errors = errors
         self.loss = sample.loss(errors)
 
@@ -82,18 +92,25 @@ class Mixture:
         return self.sample.precision(self._gram.copy())
 
     def _fit_copies(self, copies: np.ndarray) -> np.ndarray:
-        """Return the copies' best weights. Left-out errors are linear in the targets."""
+        """Return the copies' weights `[vectors]` that give the least left-out error.
+
+        Left-out errors are linear in the targets. So the errors on the targets less the weighted
+        copies are the targets' errors less the copies' weighted errors, and least squares applies.
+        """
         rows, vectors, outputs = copies.shape
         stacked = np.hstack([copies.reshape(rows, -1), self._targets])
         errors = self.sample.errors_under(self._precision, stacked)
         errors = errors.reshape(rows, vectors + 1, outputs)
-        products = np.tensordot(self.sample.weights, errors @ errors.swapaxes(1, 2), 1)
-        weights, *_ = np.linalg.lstsq(products[:-1, :-1], products[:-1, -1], rcond=1e-8)
+        products_by_row = errors @ errors.swapaxes(1, 2)
+        products = np.tensordot(self.sample.weights, products_by_row, 1)
+        among_copies = products[:-1, :-1]
+        with_targets = products[:-1, -1]
+        weights, *_ = np.linalg.lstsq(among_copies, with_targets, rcond=1e-8)
         return weights
 
     def screen(self, block: Block) -> Attempt:
         """Return the best of a few weights for one more block, by which blocks are compared."""
-        errors_at = self._errors_with(block)
+        errors_at = self._errors_with_block(block)
         attempts = (self._attempt(errors_at, weight) for weight in _SCREENED_WEIGHTS)
         return min(attempts, key=lambda attempt: attempt.loss)
 
@@ -102,61 +119,74 @@ class Mixture:
 
         The first block always stays, so that a reader ranks the examples even on little evidence.
         """
-        added = self._climb(self._errors_with(block), screened)
+        added = self._line_search(self._errors_with_block(block), screened)
         if not self.terms:
             return self._with_terms([Term(block, added.weight)], added.errors)
         if not _is_better(added.loss, self.loss):
             return self
+        return self._joined_with(block, added)
 
-        # Beside the new block, the earlier ones may be best at another weight. So search one factor
-        # for all of them, and then the new block's weight again.
-        gram = block.gram(self.sample.rows)
-        errors_at = self._errors_along(fixed_gram=added.weight * gram, weighted_gram=self._gram)
-        largest = max(term.weight for term in self.terms)
-        scaled = self._climb(errors_at, Attempt(1.0, added.errors, added.loss), largest)
-        if scaled.weight != 1:
-            errors_at = self._errors_along(
-                fixed_gram=scaled.weight * self._gram, weighted_gram=gram
+    def _joined_with(self, block: Block, added: Attempt) -> "Mixture":
+        """Return the mixture with a block that helps, after searching the balance between them.
+
+        Beside the new block, the earlier ones may be best at other weights. So one factor on all of
+        them is searched, and then the new block's weight again.
+        """
+        block_gram = block.gram(self.sample.rows)
+        errors_at_factor = self._errors_by_weight(
+            fixed_gram=added.weight * block_gram, weighted_gram=self._gram
+        )
+        unscaled = Attempt(1.0, added.errors, added.loss)
+        largest_weight = max(term.weight for term in self.terms)
+        scaled = self._line_search(errors_at_factor, unscaled, largest_weight)
+        factor = scaled.weight
+
+        if factor != 1:
+            errors_at_weight = self._errors_by_weight(
+                fixed_gram=factor * self._gram, weighted_gram=block_gram
             )
-            added = self._climb(errors_at, Attempt(added.weight, scaled.errors, scaled.loss))
-        terms = [Term(term.block, scaled.weight * term.weight) for term in self.terms]
-        return self._with_terms([*terms, Term(block, added.weight)], added.errors)
+            start = Attempt(added.weight, scaled.errors, scaled.loss)
+            added = self._line_search(errors_at_weight, start)
+        earlier_terms = [Term(term.block, factor * term.weight) for term in self.terms]
+        return self._with_terms([*earlier_terms, Term(block, added.weight)], added.errors)
 
     def rebalanced(self) -> "Mixture":
         """Return the mixture after each earlier block's weight has been searched once more."""
-        if len(self.terms) <= 2:
+        if len(self.terms) <= 2:  # `extended` has searched both of two weights.
             return self
         terms = list(self.terms)
         gram = self._gram
         errors = self.errors
         for index, term in enumerate(self.terms[:-1]):
             block_gram = term.block.gram(self.sample.rows)
-            others = gram - term.weight * block_gram
+            other_gram = gram - term.weight * block_gram
             start = Attempt(term.weight, errors, self.sample.loss(errors))
-            best = self._climb(self._errors_along(others, block_gram), start)
+            errors_at = self._errors_by_weight(fixed_gram=other_gram, weighted_gram=block_gram)
+            best = self._line_search(errors_at, start)
             terms[index] = Term(term.block, best.weight)
-            gram = others + best.weight * block_gram
+            gram = other_gram + best.weight * block_gram
             errors = best.errors
         return self._with_terms(terms, errors)
 
     def _with_terms(self, terms: Sequence[Term], errors: np.ndarray) -> "Mixture":
         return Mixture(self.sample, self._targets, self._copies, terms, errors)
 
-    def _errors_with(self, block: Block) -> _ErrorsAt:
+    def _errors_with_block(self, block: Block) -> _ErrorsAt:
         """Return the left-out errors as a function of the weight of one more block."""
         rows = self.sample.rows
         if isinstance(block, DenseBlock) and block.width <= len(rows) / 2:
+            # A low-rank update is cheaper than a new inverse at each weight.
             columns = block.rows(rows)
-            return NarrowUpdate(self.sample, self._precision, self._remainder, columns).errors
-        return self._errors_along(self._gram, block.gram(rows))
+            return NarrowUpdate(self.sample, self._precision, self._residuals, columns).errors
+        return self._errors_by_weight(fixed_gram=self._gram, weighted_gram=block.gram(rows))
 
-    def _errors_along(self, fixed_gram: np.ndarray, weighted_gram: np.ndarray) -> _ErrorsAt:
-        """Return the left-out errors as a function of the weight on the second Gram matrix."""
+    def _errors_by_weight(self, fixed_gram: np.ndarray, weighted_gram: np.ndarray) -> _ErrorsAt:
+        """Return the left-out errors of the kernel `fixed_gram + weight * weighted_gram`."""
 
         def errors_at(weight: float) -> np.ndarray:
             gram = weight * weighted_gram
             gram += fixed_gram
-            return self.sample.errors_under(self.sample.precision(gram), self._remainder)
+            return self.sample.errors_under(self.sample.precision(gram), self._residuals)
 
         return errors_at
 
@@ -164,19 +194,22 @@ class Mixture:
         errors = errors_at(weight)
         return Attempt(weight, errors, self.sample.loss(errors))
 
-    def _climb(self, errors_at: _ErrorsAt, start: Attempt, unit: float = 1.0) -> Attempt:
+    def _line_search(
+        self, errors_at: _ErrorsAt, start: Attempt, multiplied: float = 1.0
+    ) -> Attempt:
         """Step the weight down, or else up, while the loss falls.
 
-        If the weight is a factor on several blocks, `unit` is the largest of their own weights.
+        If the weight is a factor on several blocks, `multiplied` is the largest of their own
+        weights, which must stay within the grid.
         """
         best = start
         for step in (1 / _STEP, _STEP):
-            while _MIN_WEIGHT <= best.weight * step * unit <= _MAX_WEIGHT:
+            while _MIN_WEIGHT <= best.weight * step * multiplied <= _MAX_WEIGHT:
                 attempt = self._attempt(errors_at, best.weight * step)
                 if not _is_better(attempt.loss, best.loss):
                     break
                 best = attempt
-            if best is not start:
+            if best is not start:  # Once one direction has helped, the other is not tried.
                 break
         return best
 
