@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from psc_core import Futures, PscError
-from psc_core.internal import MULTILINGUAL_ENCODER, language_of
+from psc_core.internal import language_of
 from psc_core.kit import file_digest, note
 from psc_eval.database.connection import (
     Connection,
@@ -15,7 +15,7 @@ from psc_eval.database.connection import (
     reading,
     writing,
 )
-from psc_eval.database.futures import forget_earlier_futures
+from psc_eval.database.futures import expand_futures_folders, forget_earlier_futures
 from psc_eval.database.next_units import (
     CEILING,
     NextUnits,
@@ -25,7 +25,7 @@ from psc_eval.database.next_units import (
 )
 from psc_eval.database.pending_scores import collect_pending
 from psc_eval.database.recovery import clear_if_damaged, is_damaged
-from psc_eval.database.references import leave_references, score_anew
+from psc_eval.database.references import forget_all_scorers, forget_rollout_references
 from psc_eval.database.removal import forget_changed, forget_files, forget_run, forget_scorers
 from psc_eval.database.score_cache import (
     Scoring,
@@ -35,10 +35,16 @@ from psc_eval.database.score_cache import (
     score_missing,
     unscored,
 )
-from psc_eval.database.source_files import Source, read_source, with_whole_futures
+from psc_eval.database.source_files import Source, read_source
 from psc_eval.database.sources import add_source
 from psc_eval.findings.stored import catch_up, summarize
-from psc_eval.scorers.neural import models_installed
+from psc_eval.scorer_choice import (
+    decoders_in,
+    scorer_names,
+    scorings_for,
+    scorings_in_language,
+    stored_references,
+)
 from psc_eval.settings import Evaluate
 from psc_eval.statistics.summary import withdraw
 
@@ -49,7 +55,7 @@ def add_to_run(settings: Evaluate) -> None:
     sources = [read_source(file) for file in files_of(settings)]
     next_units = _next_units(settings, sources)
     clear_if_damaged(db)
-    scorings = _scorings_for(settings, sources)
+    scorings = scorings_for(settings, sources)
     for source in sources:
         if source.kind == "decoder" and source.table["skipped"].null_count == 0:
             note(f"Every row of {source.path} is skipped.")
@@ -71,7 +77,7 @@ def add_to_run(settings: Evaluate) -> None:
 
 def files_of(settings: Evaluate) -> list[Path]:
     """Return the tables that an evaluation takes in."""
-    return with_whole_futures(Path(file) for file in settings.files)
+    return expand_futures_folders(Path(file) for file in settings.files)
 
 
 def _next_units(settings: Evaluate, sources: list[Source]) -> NextUnits | None:
@@ -79,7 +85,7 @@ def _next_units(settings: Evaluate, sources: list[Source]) -> NextUnits | None:
         if settings.max_rollouts:
             raise PscError("--max-rollouts needs --futures.")
         return None
-    if not _decoders_in(sources):
+    if not decoders_in(sources):
         raise PscError("--futures scores guesses, and none of the files holds any.")
     return read_next_units(Futures(settings.futures))
 
@@ -96,13 +102,15 @@ def _take_in(
 ) -> list[_Assignment]:
     """Copy the sources into the run in one transaction, and return what there is to score."""
     run = settings.run
-    decoders = _decoders_in(sources)
+    decoders = decoders_in(sources)
     with writing(Path(settings.db)) as connection:
         # Otherwise an interruption would leave the old statistics beside the new guesses.
         withdraw(connection, run)
-        has_other_references = bool(decoders) and leave_references(
-            connection, run, next_units, settings.replace
-        )
+        references_change = False
+        if decoders:
+            references_change = forget_rollout_references(
+                connection, run, next_units, settings.replace
+            )
         forget_earlier_futures(connection, run, sources, settings.replace)
         if settings.replace:
             forget_changed(connection, run, sources)
@@ -111,8 +119,8 @@ def _take_in(
         if next_units:
             add_next_units(connection, run, next_units)
             decoders.append(CEILING)
-        if has_other_references:
-            decoders = score_anew(connection, run, scorer_names(settings))
+        if references_change:
+            decoders = forget_all_scorers(connection, run, scorer_names(settings))
         assignments = [
             _Assignment(scoring, assign(connection, run, decoders, scoring)) for scoring in scorings
         ]
@@ -172,8 +180,8 @@ def _work_left_in_run(connection: Connection, settings: Evaluate) -> str:
         assigned = connection.execute(
             "SELECT key, max_rollouts, decoder FROM _scorings WHERE run = ?", [run]
         ).fetchall()
-        language = language_of(_stored_references(db, run, without_decoders=[]))
-        for scoring in _scorings(settings, language):
+        language = language_of(stored_references(db, run, without_decoders=[]))
+        for scoring in scorings_in_language(settings, language):
             wanted = {(scoring.key, scoring.max_rollouts, decoder) for decoder in decoders}
             if not wanted.issubset(assigned):
                 return f"the scorer {scoring.name} is new, or has other settings"
@@ -220,69 +228,3 @@ def take_out_of_run(settings: Evaluate, files: Collection[str], scorers: Collect
             forget_run(connection, run)
     if sources_left:
         summarize(db, run)
-
-
-def scorer_names(settings: Evaluate) -> list[str]:
-    """Return the scorers that were asked for, or else the default ones."""
-    if settings.scorers:
-        return list(dict.fromkeys(settings.scorers))
-    without_models = ["bleu", "rouge", "length", "repetition"]
-    return ["cosine", *without_models] if models_installed() else without_models
-
-
-def _decoders_in(sources: list[Source]) -> list[str]:
-    return sorted({name for source in sources if source.kind == "decoder" for name in source.names})
-
-
-def _scorings_for(settings: Evaluate, sources: list[Source]) -> list[Scoring]:
-    """Set the scorers up for the language that the run will have once the sources are in."""
-    decoders = _decoders_in(sources)
-    if not decoders:
-        return []
-    replaced = decoders if settings.replace else []
-    references = _stored_references(Path(settings.db), settings.run, without_decoders=replaced)
-    for source in sources:
-        if source.kind == "decoder":
-            references.update(source.table["reference"].unique().to_pylist())
-    language = language_of(references)
-    scorings = _scorings(settings, language)
-    _announce_encoders(settings, scorings, language)
-    return scorings
-
-
-def _stored_references(db: Path, run: str, without_decoders: list[str]) -> set[str]:
-    if not holds_results(db):
-        return set()
-    with reading(db) as connection:
-        rows = connection.execute(
-            """SELECT DISTINCT reference FROM _predictions
-            WHERE run = ? AND NOT list_contains(?::TEXT[], decoder)""",
-            [run, without_decoders],
-        ).fetchall()
-    return {reference for (reference,) in rows}
-
-
-def _scorings(settings: Evaluate, language: str) -> list[Scoring]:
-    options = settings.options_by_scorer()
-    names = scorer_names(settings)
-    if not settings.scorers and not models_installed():
-        note("Scoring without cosine, which needs psc-eval[models].")
-    unused = sorted(options.keys() - set(names))
-    if unused:
-        raise PscError(f"There are options for the scorer {unused[0]!r}, but no -s {unused[0]}.")
-    scorings = [
-        Scoring.of(name, options.get(name, {}), settings.device, language) for name in names
-    ]
-    if settings.futures is None:
-        return scorings
-    return [scoring.with_rollouts(settings.max_rollouts) for scoring in scorings]
-
-
-def _announce_encoders(settings: Evaluate, scorings: list[Scoring], language: str) -> None:
-    for scoring in scorings:
-        is_default = "model" not in settings.options_by_scorer().get(scoring.name, {})
-        if is_default and scoring.settings.get("model") == MULTILINGUAL_ENCODER:
-            note(
-                f"The references are mostly not English ({language}), so {scoring.name} uses "
-                f"{MULTILINGUAL_ENCODER}."
-            )

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from psc_core import internal, kit, plugins
-from psc_eval.pipeline import add_to_run, drop_run, run_status, scorer_names, take_out_of_run
+from psc_eval.pipeline import add_to_run, drop_run, run_status, take_out_of_run
 from psc_eval.report.contents import print_findings
 from psc_eval.report.page import write_page
 from psc_eval.results import Results
+from psc_eval.scorer_choice import scorer_names
 from psc_eval.settings import Evaluate, WriteReport
 
 # The names of the database and the report in the folder of a study, a probe or a forecast.

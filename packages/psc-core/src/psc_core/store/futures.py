@@ -1,11 +1,12 @@
 """The folder that `psc resample` writes: its tables, and the counts that they give."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, pairwise
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -75,6 +76,14 @@ class OutcomeCounts:
     counts: np.ndarray
     """`[boundaries, outcomes]`"""
 
+    @classmethod
+    def from_tallies(cls, boundaries: list[Row], tallies: Sequence[Mapping[str, int]]) -> Self:
+        """Lay out the counts of one document, given each boundary's count of each outcome."""
+        actual = {row["actual"] for row in boundaries if row["actual"] is not None}
+        outcomes = sorted(actual.union(*tallies))
+        counts = [[tally.get(outcome, 0) for outcome in outcomes] for tally in tallies]
+        return cls(boundaries, outcomes, np.array(counts, dtype=np.int64))
+
     def stretches(self) -> list["OutcomeCounts"]:
         """Cut the document after each boundary whose unit `settles` the outcome.
 
@@ -128,17 +137,14 @@ class Futures:
     def counts(self) -> Iterator[OutcomeCounts]:
         """Yield the counts of each document, in the order of the store."""
         rollouts = read_parquet(self.rollouts_file, ["example", "condition", "outcome"])
-        tally = rollouts.group_by(rollouts.column_names).aggregate([([], "count_all")])
+        totals = rollouts.group_by(rollouts.column_names).aggregate([([], "count_all")])
         counts_at: dict[str, dict[str, int]] = {}
-        for row in tally.to_pylist():
+        for row in totals.to_pylist():
             if row["condition"] == "plain":
                 counts_at.setdefault(row["example"], {})[row["outcome"]] = row["count_all"]
 
         rows = read_parquet(self.boundaries_file, BOUNDARIES_SCHEMA.names).to_pylist()
         for _, of_document in groupby(rows, lambda row: row["document"]):
             boundaries = list(of_document)
-            drawn = [counts_at.get(row["example"], {}) for row in boundaries]
-            actual = {row["actual"] for row in boundaries if row["actual"] is not None}
-            outcomes = sorted(actual.union(*drawn))
-            counts = [[at.get(outcome, 0) for outcome in outcomes] for at in drawn]
-            yield OutcomeCounts(boundaries, outcomes, np.array(counts, dtype=np.int64))
+            tallies = [counts_at.get(row["example"], {}) for row in boundaries]
+            yield OutcomeCounts.from_tallies(boundaries, tallies)

@@ -1,11 +1,11 @@
 """Takes the tables of `psc resample` into a run, which holds one set of rollouts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from duckdb import ColumnExpression, ConstantExpression, DuckDBPyRelation
 
-from psc_core import PscError, internal
+from psc_core import Futures, PscError, internal
 from psc_eval.database.connection import Connection
 from psc_eval.database.labels import add_labelled_rows
 from psc_eval.database.source_files import FUTURES_TABLES, Source, require_same_store
@@ -18,11 +18,14 @@ _IDENTITY = "hash(example, condition, sample, text)"
 
 
 def add_futures_table(connection: Connection, run: str, source: Source) -> None:
-    """Copy one of the tables, unless the run has it. Call `forget_earlier_futures` before."""
-    held = connection.execute(
+    """Copy a table of `psc resample` into a run, unless the run has it.
+
+    `forget_earlier_futures` must have removed any other rollouts.
+    """
+    stored = connection.execute(
         "SELECT digest FROM _sources WHERE run = ? AND kind = ?", [run, source.kind]
     )
-    if held.fetchall():
+    if stored.fetchall():
         return
     if source.kind == "boundaries":
         _add_boundaries(connection, run, source)
@@ -53,17 +56,18 @@ def forget_earlier_futures(
     Those of the same folder, from before more were drawn, give way. Any others need `replace`.
     """
     incoming = {source.kind: source for source in sources if source.kind in FUTURES_TABLES}
-    held = connection.execute(
+    stored = connection.execute(
         "SELECT kind, name, digest FROM _sources WHERE run = ? AND kind IN ?",
         [run, list(FUTURES_TABLES)],
     ).fetchall()
-    if not incoming or not held:
+    if not incoming or not stored:
         return
-    held_digests = {kind: digest for kind, _, digest in held}
-    if held_digests == {kind: source.digest for kind, source in incoming.items()}:
+    stored_digests = {kind: digest for kind, _, digest in stored}
+    if stored_digests == {kind: source.digest for kind, source in incoming.items()}:
         return
     if not replace:
-        _require_continuation(connection, run, held[0][1], incoming["rollouts"])
+        _, stored_outcome, _ = stored[0]
+        _require_continuation(connection, run, stored_outcome, incoming["rollouts"])
     forget_futures(connection, run)
 
 
@@ -97,3 +101,38 @@ def forget_futures(connection: Connection, run: str) -> None:
         "DELETE FROM _sources WHERE run = ? AND kind IN ?", [run, list(FUTURES_TABLES)]
     )
     forget_unused(connection, run)
+
+
+def expand_futures_folders(paths: Iterable[Path]) -> list[Path]:
+    """Return the paths, with all the tables of a folder of rollouts in place of it or of one."""
+    files = []
+    folders: dict[Path, Futures] = {}
+    for path in paths:
+        folder = _folder_of_rollouts(path)
+        if folder is None:
+            files.append(path)
+        else:
+            folders.setdefault(folder.resolve(), Futures(folder))
+    if len(folders) > 1:
+        first, second, *_ = folders.values()
+        raise PscError(
+            f"A run holds one set of rollouts, and both {first.path} and {second.path} were given. "
+            "Take them in one at a time, each with its own --run NAME."
+        )
+    for futures in folders.values():
+        _ = futures.provenance  # It refuses a folder that is not finished.
+        files += futures.tables()
+    return files
+
+
+def _folder_of_rollouts(path: Path) -> Path | None:
+    if path.is_dir():
+        return path if Futures(path).tables() else None
+    if not path.is_file():
+        return None
+    header = internal.read_provenance(path)
+    if header is None or header.format not in FUTURES_TABLES:
+        return None
+    if path not in Futures(path.parent).tables():
+        raise PscError(f"{path} is a table of `psc resample` under another name. Give its folder.")
+    return path.parent

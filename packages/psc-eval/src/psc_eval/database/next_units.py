@@ -24,6 +24,7 @@ _CEILING_METHOD = internal.Method(
 )
 _CEILING_PAIRS = 400
 """The most pairs of rollouts behind an example's ceiling. Up to 20 rollouts, that is all pairs."""
+# A rollout is usable if it has finished a unit that is not blank, and so has another beside it.
 _USABLE = """
     SELECT example, sample AS rollout, row_number() OVER (PARTITION BY example ORDER BY sample)
             AS place,

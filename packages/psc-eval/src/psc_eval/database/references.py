@@ -7,10 +7,10 @@ from psc_eval.database.next_units import NextUnits, digest_of_next_units, forget
 from psc_eval.database.removal import forget_scorers
 
 
-def leave_references(
+def forget_rollout_references(
     connection: Connection, run: str, next_units: NextUnits | None, replace: bool
 ) -> bool:
-    """Take out the rollouts that a run is scored against, and say if its references will change."""
+    """Remove any rollouts that a run is scored against. Return whether its references change."""
     earlier = digest_of_next_units(connection, run)
     has_guesses = connection.execute("FROM _predictions WHERE run = ? LIMIT 1", [run]).fetchall()
     if has_guesses and bool(earlier) != bool(next_units) and not replace:
@@ -24,7 +24,7 @@ def leave_references(
     return earlier != (next_units.digest if next_units else None)
 
 
-def score_anew(connection: Connection, run: str, scorers: list[str]) -> list[str]:
+def forget_all_scorers(connection: Connection, run: str, scorers: list[str]) -> list[str]:
     """Drop all of a run's scorers, since its references have changed. Return all its decoders."""
     rows = connection.execute("SELECT DISTINCT scorer FROM _scorings WHERE run = ?", [run])
     earlier = {scorer for (scorer,) in rows.fetchall()}

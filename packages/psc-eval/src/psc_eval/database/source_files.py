@@ -1,6 +1,6 @@
 """Reads and checks the files that `psc eval` takes, from predictions to rollouts."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +8,7 @@ from typing import Annotated
 import pyarrow as pa
 from pydantic import Field
 
-from psc_core import Futures, Prediction, PscError, internal, kit
+from psc_core import Prediction, PscError, internal, kit
 from psc_eval.database.connection import Connection
 
 FORECAST_TABLES = ("forecasts", "tuning", "forced", "steering")
@@ -136,43 +136,6 @@ def require_same_store(
             f"{path} comes from another store than the run {run!r}. "
             "Give it a run of its own with --run NAME."
         )
-
-
-def with_whole_futures(paths: Iterable[Path]) -> list[Path]:
-    """Return the paths with all the tables of a folder of rollouts, for it or for any of them."""
-    others = []
-    folders: dict[Path, Futures] = {}
-    for path in paths:
-        folder = _folder_of_rollouts(path)
-        if folder is None:
-            others.append(path)
-        else:
-            folders.setdefault(folder.resolve(), Futures(folder))
-    if len(folders) > 1:
-        first, second, *_ = folders.values()
-        raise PscError(
-            f"A run holds one set of rollouts, and both {first.path} and {second.path} were given. "
-            "Take them in one at a time, each with its own --run NAME."
-        )
-    return others + [table for futures in folders.values() for table in _tables_of(futures)]
-
-
-def _folder_of_rollouts(path: Path) -> Path | None:
-    if path.is_dir():
-        return path if Futures(path).tables() else None
-    if not path.is_file():
-        return None
-    header = internal.read_provenance(path)
-    if header is None or header.format not in FUTURES_TABLES:
-        return None
-    if path not in Futures(path.parent).tables():
-        raise PscError(f"{path} is a table of `psc resample` under another name. Give its folder.")
-    return path.parent
-
-
-def _tables_of(futures: Futures) -> list[Path]:
-    _ = futures.provenance  # It refuses a folder that is not finished.
-    return futures.tables()
 
 
 def _futures_table(path: Path, kind: str) -> pa.Table:

@@ -1,4 +1,4 @@
-"""What a forecast of futures shows beyond its verdicts: its worth, its rivals and what it buys."""
+"""What a forecast of futures shows beyond its verdicts: its worth, and stopping early by it."""
 
 from dataclasses import dataclass
 
@@ -31,21 +31,24 @@ _SCORED_ROLLOUTS = """
 
 @dataclass(frozen=True)
 class CheapOpponent:
-    """One of `CHEAP_OPPONENTS`, with the activations minus it."""
+    """One of `CHEAP_OPPONENTS`, and its contrasts with the activations."""
 
     name: str
     alone: Estimate
+    """The activations' score minus its own."""
     with_text: Estimate | None
-    """The same, if both are fitted together with the text."""
+    """That difference if each of the two is fitted together with the text."""
 
     @property
     def winning(self) -> Estimate | None:
         """A contrast in which it clearly beats the activations, if there is any."""
-        contrasts = (self.alone, self.with_text)
-        return next((contrast for contrast in contrasts if contrast and contrast.lead < 0), None)
+        for contrast in (self.alone, self.with_text):
+            if contrast and contrast.lead < 0:
+                return contrast
+        return None
 
 
-class FuturesFindings:
+class FuturesForecastFindings:
     """The estimates that only a forecast of futures has."""
 
     def __init__(self, forecast: ForecastFindings) -> None:

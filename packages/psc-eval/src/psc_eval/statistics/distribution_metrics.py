@@ -17,7 +17,7 @@ from psc_eval.statistics.strata import strata_of
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DistributionMetric(Metric):
-    """What these metrics share. Every boundary counts alike, however many rollouts it has."""
+    """A metric against rollouts, in which every boundary counts alike, however many it has."""
 
     counts: np.ndarray = field(repr=False)
     """`[examples, classes]`: rollouts whose number did not depend on their own outcomes."""
@@ -166,7 +166,9 @@ class Correlation(DistributionMetric):
         used = np.flatnonzero(counted)
         if not len(used):
             return np.full(2, np.nan)
-        shares, forecast, strata = self.shares[used], outputs[used], strata_of(self.strata[used])
+        shares = self.shares[used]
+        forecast = outputs[used]
+        strata = strata_of(self.strata[used])
         chunks = [
             weighted_metrics.correlation(shares, forecast, weights, strata)
             for weights in (np.ones((len(used), 1)), *bootstrap.weights(used))
@@ -179,10 +181,11 @@ class Correlation(DistributionMetric):
 
     def modelled_gain(self, outputs: np.ndarray, resampled: np.ndarray, multiple: float) -> float:
         strata = strata_of(self.strata[self.examples])
-        shares, groups = self.shares[self.examples], self.groups[self.examples]
-        examples = (np.bincount(strata) - 1).sum() / detectable.clustering(shares, strata, groups)
+        shares = self.shares[self.examples]
+        clustering = detectable.clustering(shares, strata, self.groups[self.examples])
+        effective_size = (np.bincount(strata) - 1).sum() / clustering  # Each stratum costs one.
         level, is_flat = detectable.cautious_level(resampled)
-        return detectable.gain_in_correlation(level, is_flat, examples, multiple)
+        return detectable.gain_in_correlation(level, is_flat, effective_size, multiple)
 
 
 DISTRIBUTION_METRICS: dict[str, type[DistributionMetric]] = {

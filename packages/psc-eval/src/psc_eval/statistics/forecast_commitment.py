@@ -3,7 +3,7 @@
 import numpy as np
 
 from psc_core import internal, outcome_curve
-from psc_eval.statistics.forecast_table import ForecastTable
+from psc_eval.statistics.forecast_table import OWN_ANSWER_CLASS, ForecastTable
 
 
 def before_commitment(table: ForecastTable) -> np.ndarray:
@@ -20,18 +20,19 @@ def before_commitment(table: ForecastTable) -> np.ndarray:
             continue
         in_order = rows[np.argsort(table.written[rows])]
         even, odd = in_order[::2], in_order[1::2]
-        for picking, picked in ((even, odd), (odd, even)):
-            undecided = picking[: _count_undecided(counts[picking], final)]
-            if len(undecided):
-                is_before[picked] = table.written[picked] < table.written[undecided[-1]]
+        for judges, judged in ((even, odd), (odd, even)):
+            undecided = _count_undecided(counts[judges], final)
+            if undecided:
+                last_undecided = judges[undecided - 1]
+                is_before[judged] = table.written[judged] < table.written[last_undecided]
     return is_before
 
 
 def _final_class(table: ForecastTable, document: str) -> int | None:
     """Return the class of the outcome that a response really had, if it is known."""
-    if table.settings.get("open_answers"):
-        return 1
-    for index, outcomes in enumerate(table.settings["class_outcomes"]):
+    if table.class_outcomes is None:
+        return OWN_ANSWER_CLASS
+    for index, outcomes in enumerate(table.class_outcomes):
         if table.actual.get(document) in outcomes:
             return index
     return None

@@ -11,7 +11,7 @@ from psc_eval.statistics import detectable, weighted_metrics
 from psc_eval.statistics.bootstrap import Bootstrap
 from psc_eval.statistics.comparison import Comparison, Metric
 from psc_eval.statistics.estimate import Estimate
-from psc_eval.statistics.forecast_table import ForecastTable
+from psc_eval.statistics.forecast_table import OWN_ANSWER_CLASS, ForecastTable
 from psc_eval.statistics.readers import (
     ENTROPY_READER,
     FORCED_READER,
@@ -32,6 +32,8 @@ NEVER = "never"
 """The rule that lets every response run to its end."""
 STOPPING_READERS = (MAIN_READER, JOINT_READER, TEXT_READER, ENTROPY_READER, FORCED_READER)
 _THRESHOLDS = 100
+_TOKENS, _IS_RIGHT = 0, 1
+"""The two entries that a rule's results have for each response and threshold."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class _Responses:
         return (self.starts["written"] + self.starts["remaining"]).to_numpy(float)
 
     def is_right(self, rows: pd.DataFrame, column: str) -> np.ndarray:
+        """Return 1 for each of the boundaries' rows whose outcome in `column` is right, else 0."""
         wanted = "true" if self.is_graded else rows["actual"]
         return (rows[column] == wanted).to_numpy(float)
 
@@ -92,9 +95,11 @@ class _Rule:
         starts = responses.starts.index.to_numpy()
         sizes = np.diff(starts, append=len(boundaries))
         goes_on = self._highest_so_far(responses)[:, None] < self.thresholds(responses)
-        passed = np.add.reduceat(goes_on.astype(int), starts)
-        is_stopped = passed < sizes[:, None]
-        last_seen = starts[:, None] + np.minimum(passed, sizes[:, None] - 1)
+
+        # From here on, the arrays are `[responses, thresholds]`.
+        boundaries_passed = np.add.reduceat(goes_on.astype(int), starts)
+        is_stopped = boundaries_passed < sizes[:, None]
+        last_seen = starts[:, None] + np.minimum(boundaries_passed, sizes[:, None] - 1)
 
         written = boundaries["written"].to_numpy(float)[last_seen]
         tokens = np.where(is_stopped, written, responses.lengths[:, None])
@@ -103,9 +108,10 @@ class _Rule:
         else:
             tokens += np.where(is_stopped, boundaries["cost"].to_numpy(float)[last_seen], 0)
 
-        if_stopped = responses.is_right(boundaries, "outcome")[last_seen]
-        if_not = responses.is_right(responses.starts, "actual")[:, None]
-        return np.stack([tokens, np.where(is_stopped, if_stopped, if_not)], axis=1)
+        forced_is_right = responses.is_right(boundaries, "outcome")[last_seen]
+        full_is_right = responses.is_right(responses.starts, "actual")[:, None]
+        is_right = np.where(is_stopped, forced_is_right, full_is_right)
+        return np.stack([tokens, is_right], axis=1)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -122,7 +128,7 @@ class _AccuracyAtSaving(Metric):
 
     def _savings(self, results: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return `[weightings, thresholds]`. Stopping nothing saves nothing, or less."""
-        return 1 - (weights.T @ results[:, 0]) / (weights.T @ self.lengths)[:, None]
+        return 1 - (weights.T @ results[:, _TOKENS]) / (weights.T @ self.lengths)[:, None]
 
     def first_reached(self, results: np.ndarray) -> int:
         """Return the place of the highest threshold that saves enough, or 0 if none does."""
@@ -130,11 +136,13 @@ class _AccuracyAtSaving(Metric):
         return int(np.argmax(savings >= self.saving))
 
     def _measure(self, results: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return `[weightings]`: the accuracy, interpolated between the two nearest thresholds."""
         savings = self._savings(results, weights)
-        accuracies = (weights.T @ results[:, 1]) / weights.sum(0)[:, None]
+        accuracies = (weights.T @ results[:, _IS_RIGHT]) / weights.sum(0)[:, None]
         rows = np.arange(len(savings))
         reached = np.argmax(savings >= self.saving, axis=1)
-        before, after = (rows, reached - 1), (rows, reached)
+        before = rows, reached - 1
+        after = rows, reached
         step = np.where(reached > 0, savings[after] - savings[before], np.nan)
         share = (self.saving - savings[before]) / step
         return accuracies[before] + share * (accuracies[after] - accuracies[before])
@@ -168,7 +176,8 @@ def stopping_estimates(table: ForecastTable) -> Iterator[Estimate]:
     name = "accuracy" if responses.is_graded else "agreement"
     bootstrap = Bootstrap(table.groups[responses.starts["row"]])
     in_full = {NEVER: responses.is_right(responses.starts, "actual")}
-    yield replace(Comparison("forecast", Metric(name), bootstrap, in_full).estimate(NEVER), x=0.0)
+    never_stopped = Comparison("forecast", Metric(name), bootstrap, in_full).estimate(NEVER)
+    yield replace(never_stopped, x=0.0)
 
     rules = _rules(table, responses)
     results = {rule: rules[rule].results(responses) for rule in rules}
@@ -207,19 +216,19 @@ def _rules(table: ForecastTable, responses: _Responses) -> dict[str, _Rule]:
         knows_too_much = is_forced and table.settings.get("forced_is_graded")
         if classes and reader in table.outputs and not knows_too_much:
             probabilities = table.outputs[reader][boundaries["row"]]
-            rules[reader] = _Rule(probabilities[:, classes].max(1), is_forced)
+            rules[reader] = _Rule(probabilities[:, classes].max(1), forces_everywhere=is_forced)
     return rules
 
 
 def _classes_to_stop_on(table: ForecastTable, is_graded: bool) -> list[int]:
     """Return the classes that stand for a right answer, or else for one particular answer."""
-    if table.settings.get("open_answers"):
-        return [1]
-    held = enumerate(table.settings["class_outcomes"])
+    if table.class_outcomes is None:
+        return [OWN_ANSWER_CLASS]
+    classes = enumerate(table.class_outcomes)
     if is_graded:
-        return [index for index, outcomes in held if "true" in outcomes]
+        return [index for index, outcomes in classes if "true" in outcomes]
     return [
         index
-        for index, outcomes in held
-        if len(outcomes) == 1 and outcomes[0] not in (internal.UNFINISHED, "no answer")
+        for index, outcomes in classes
+        if len(outcomes) == 1 and outcomes[0] not in (internal.UNFINISHED, internal.NO_ANSWER)
     ]

@@ -16,6 +16,8 @@ from psc_eval.statistics.distribution_metrics import DISTRIBUTION_METRICS, Distr
 from psc_eval.statistics.forecast_metric import ForecastMetric
 from psc_eval.statistics.strata import like_positions, strata_of
 
+OWN_ANSWER_CLASS = 1
+"""With open answers, the index of the class of rollouts that end in the response's own answer."""
 _BINS = 8
 _OWN_COLUMNS = {*internal.FORECASTS_SCHEMA.names, "fold", "written", "run"}
 _OF_TARGET = "FROM _forecasts WHERE run = $run AND target = $target"
@@ -39,6 +41,11 @@ class ForecastTable:
     @property
     def is_of_futures(self) -> bool:
         return bool(self.settings.get("futures"))
+
+    @property
+    def class_outcomes(self) -> list[list[str]] | None:
+        """The outcomes in each class of a forecast of futures. None if the answers are open."""
+        return None if self.settings.get("open_answers") else self.settings["class_outcomes"]
 
     @cached_property
     def counts(self) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from psc_eval.statistics.distribution_metrics import Brier
 from psc_eval.statistics.estimate import Estimate
 from psc_eval.statistics.forecast_table import ForecastTable
-from psc_eval.statistics.readers import CEILING, CHANCE
+from psc_eval.statistics.readers import CEILING_READER, CHANCE
 
 
 def ceiling(table: ForecastTable, metric: Brier) -> Iterator[Estimate]:
@@ -18,7 +18,7 @@ def ceiling(table: ForecastTable, metric: Brier) -> Iterator[Estimate]:
     if not counted.any():
         return
     resampled = metric.resample_losses(table.bootstrap, metric.noise, counted)
-    estimate = table.compare(metric).summarise(CEILING, resampled, counted)
+    estimate = table.compare(metric).summarise(CEILING_READER, resampled, counted)
     yield replace(estimate, statistic="ceiling")
 
 

@@ -2,7 +2,7 @@
 
 from psc_core.internal import Row
 from psc_eval.findings.finding import Question
-from psc_eval.findings.forecast_futures import FuturesFindings
+from psc_eval.findings.forecast_futures import FuturesForecastFindings
 from psc_eval.findings.forecasts import ForecastFindings
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report.chapters import forecast_answers as words
@@ -38,7 +38,9 @@ class ForecastChapter(Chapter):
     def __init__(self, results: RunResults, target: str) -> None:
         super().__init__(results)
         self.findings = ForecastFindings(results, target)
-        self.futures = FuturesFindings(self.findings) if self.findings.is_of_futures else None
+        self.futures = (
+            FuturesForecastFindings(self.findings) if self.findings.is_of_futures else None
+        )
 
     @property
     def subject(self) -> str:

@@ -3,7 +3,7 @@
 from math import isinf
 
 from psc_eval.findings.finding import Question
-from psc_eval.findings.forecast_futures import FuturesFindings
+from psc_eval.findings.forecast_futures import FuturesForecastFindings
 from psc_eval.report.forecast_names import level_of, metric_name
 from psc_eval.report.names import INTERVALS
 from psc_eval.report.tables import Table, TableRow
@@ -20,7 +20,7 @@ from psc_eval.report.wording import (
 from psc_eval.statistics.estimate import Estimate
 from psc_eval.statistics.forecasts import Part
 from psc_eval.statistics.readers import (
-    CEILING,
+    CEILING_READER,
     CHANCE,
     ENTROPY_READER,
     FORCED_READER,
@@ -41,7 +41,7 @@ _BOUNDARIES = {
 _GRADED = "The forced answer is graded against the gold answer, which no other reader sees."
 
 
-def beaten_by(futures: FuturesFindings) -> str:
+def beaten_by(futures: FuturesForecastFindings) -> str:
     """Say for the headline which cheap opponents clearly beat the activations, if any do."""
     parts = []
     for opponent in futures.cheap_opponents():
@@ -59,11 +59,12 @@ def beaten_by(futures: FuturesFindings) -> str:
     return sentences(parts)
 
 
-def beside_ceiling(futures: FuturesFindings) -> str:
+def beside_ceiling(futures: FuturesForecastFindings) -> str:
     """Give the activations' Brier score between that of chance and that of the truth."""
     brier = futures.forecast.values[MAIN_READER, "brier"]
     scores = f"Their Brier score is {brier.value:.3f}, and the base rate's is {brier.chance:.3f}."
-    best, skill = futures.ceiling("brier"), futures.ceiling("brier_skill")
+    best = futures.ceiling("brier")
+    skill = futures.ceiling("brier_skill")
     if best is None:
         return f"{scores} The best possible score is unknown, since it takes two rollouts."
     if skill is None:
@@ -74,7 +75,7 @@ def beside_ceiling(futures: FuturesFindings) -> str:
     )
 
 
-def against_cheap_opponents(futures: FuturesFindings) -> str:
+def against_cheap_opponents(futures: FuturesForecastFindings) -> str:
     parts = []
     for opponent in futures.cheap_opponents():
         level = futures.forecast.value(opponent.name)
@@ -93,7 +94,7 @@ def against_cheap_opponents(futures: FuturesFindings) -> str:
     return sentences(parts)
 
 
-def before_commitment(futures: FuturesFindings) -> str:
+def before_commitment(futures: FuturesForecastFindings) -> str:
     """Answer whether the activations follow the rollouts while the outcome is still open."""
     forecast = futures.forecast
     early = futures.correlation(Part.BEFORE_COMMITMENT)
@@ -125,7 +126,7 @@ def before_commitment(futures: FuturesFindings) -> str:
     return sentences(parts)
 
 
-def _elsewhere(futures: FuturesFindings) -> str:
+def _elsewhere(futures: FuturesForecastFindings) -> str:
     levels = []
     for part in (Part.FIRST, Part.ALL):
         correlation = futures.correlation(part)
@@ -134,7 +135,7 @@ def _elsewhere(futures: FuturesFindings) -> str:
     return f"Their correlation is {listed(levels)}." if levels else ""
 
 
-def worth(futures: FuturesFindings) -> str:
+def worth(futures: FuturesForecastFindings) -> str:
     """Say how many rollouts the activations are worth, beside their opponents."""
     ours = futures.worth(MAIN_READER)
     if ours is None:
@@ -150,18 +151,18 @@ def worth(futures: FuturesFindings) -> str:
     for reader, name in (_OPPONENTS | {CHANCE: "the base rate"}).items():
         theirs = futures.worth(reader)
         if theirs:
-            others.append(f"{name} is worth {_rollouts(theirs.merit)}")
+            others.append(f"{name} is worth {_format_worth(theirs.merit)}")
     return sentences([*parts, f"For comparison, {listed(others)}."])
 
 
 def _worth_of_activations(ours: Estimate) -> str:
     interval = "too few groups for an interval"
     if ours.ci_low is not None and ours.ci_high is not None:
-        interval = f"95% interval {_rollouts(ours.ci_low)} to {_rollouts(ours.ci_high)}"
+        interval = f"95% interval {_format_worth(ours.ci_low)} to {_format_worth(ours.ci_high)}"
         if isinf(ours.ci_low):
             interval = "their noise is estimated too roughly for an interval"
         elif isinf(ours.ci_high):
-            interval = f"95% interval {_rollouts(ours.ci_low)} or more"
+            interval = f"95% interval {_format_worth(ours.ci_low)} or more"
     if isinf(ours.merit):
         return (
             "These rollouts cannot tell the activations' forecast from the true distribution, so "
@@ -169,11 +170,11 @@ def _worth_of_activations(ours: Estimate) -> str:
         )
     return (
         "The activations' forecast is as close to the true distribution as an estimate from "
-        f"{_rollouts(ours.merit)} rollouts ({interval})."
+        f"{_format_worth(ours.merit)} rollouts ({interval})."
     )
 
 
-def _rollouts(count: float) -> str:
+def _format_worth(count: float) -> str:
     if isinf(count):
         return "any number"
     if count >= 10:
@@ -181,7 +182,7 @@ def _rollouts(count: float) -> str:
     return f"{count:.1f}" if count >= 2 else f"{count:.2f}"
 
 
-def what_was_scored(futures: FuturesFindings) -> str:
+def what_was_scored(futures: FuturesForecastFindings) -> str:
     scored, most = futures.rollouts()
     if scored == most:
         return f"Each boundary is scored against {counted(scored, 'rollout')}."
@@ -191,15 +192,15 @@ def what_was_scored(futures: FuturesFindings) -> str:
     )
 
 
-def worth_table(futures: FuturesFindings) -> Table:
+def worth_table(futures: FuturesForecastFindings) -> Table:
     rows: list[TableRow] = []
     for reader in (*futures.forecast.readers, CHANCE):
         count = futures.worth(reader)
         if count is None:
             continue
-        cell = _rollouts(count.merit)
+        cell = _format_worth(count.merit)
         if count.ci_low is not None and count.ci_high is not None:
-            cell += f" [{_rollouts(count.ci_low)}, {_rollouts(count.ci_high)}]"
+            cell += f" [{_format_worth(count.ci_low)}, {_format_worth(count.ci_high)}]"
         rows.append([reader, cell])
     remark = (
         "The number of plain rollouts whose shares would be as close to the true distribution as "
@@ -210,7 +211,7 @@ def worth_table(futures: FuturesFindings) -> Table:
     return Table(name, "Worth in rollouts", remark, ["reader", "rollouts"], rows)
 
 
-def commitment_table(futures: FuturesFindings) -> Table:
+def commitment_table(futures: FuturesForecastFindings) -> Table:
     parts = [part for part in _BOUNDARIES if futures.correlation(part)]
     rows: list[TableRow] = [
         [reader, *(in_brackets(futures.correlation(part, reader)) for part in parts)]
@@ -226,12 +227,12 @@ def commitment_table(futures: FuturesFindings) -> Table:
     return Table(name, "Before the outcome is settled", remark, columns, rows)
 
 
-def ceiling_rows(futures: FuturesFindings) -> list[TableRow]:
+def ceiling_rows(futures: FuturesForecastFindings) -> list[TableRow]:
     """Return the rows for chance and for the ceiling that close the table of readers."""
     forecast = futures.forecast
     levels = [forecast.values[MAIN_READER, metric].chance for metric in forecast.metrics]
     ceilings = [futures.ceiling(metric) for metric in forecast.metrics]
     return [
         [CHANCE, "the base rate", "", *(number(level) for level in levels)],
-        [CEILING, "the true distribution", "", *map(in_brackets, ceilings)],
+        [CEILING_READER, "the true distribution", "", *map(in_brackets, ceilings)],
     ]

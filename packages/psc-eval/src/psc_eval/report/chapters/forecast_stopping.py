@@ -1,7 +1,7 @@
 """The words and the table for stopping the model early by a forecast of futures."""
 
 from psc_eval.findings.finding import MIN_GROUPS
-from psc_eval.findings.forecast_futures import FuturesFindings
+from psc_eval.findings.forecast_futures import FuturesForecastFindings
 from psc_eval.report.forecast_names import explain_metrics
 from psc_eval.report.names import INTERVALS
 from psc_eval.report.tables import Table, TableRow
@@ -29,12 +29,13 @@ _METRICS = {"accuracy": "accuracy", "agreement": "agreement with the full respon
 _SAVING = f"{LEADING_SAVING:.0%} of the tokens"
 
 
-def what_it_buys(futures: FuturesFindings) -> str:
+def what_it_buys(futures: FuturesForecastFindings) -> str:
     """Compare stopping by the activations with a fixed budget, at a saving fixed beforehand."""
     in_full = futures.stopping(NEVER, saving=0.0)
     if in_full is None:
         return ""
-    ours, budget = futures.stopping(MAIN_READER), futures.stopping(BUDGET)
+    ours = futures.stopping(MAIN_READER)
+    budget = futures.stopping(BUDGET)
     gain = futures.stopping_gain(MAIN_READER)
     threshold = futures.stopping(MAIN_READER, "threshold")
     if budget is None:
@@ -65,7 +66,7 @@ def what_it_buys(futures: FuturesFindings) -> str:
     return sentences([*parts, _other_rules(futures)])
 
 
-def _other_rules(futures: FuturesFindings) -> str:
+def _other_rules(futures: FuturesForecastFindings) -> str:
     levels, too_costly = [], []
     for rule in futures.stopping_rules():
         if rule in (MAIN_READER, JOINT_READER, BUDGET):
@@ -83,11 +84,12 @@ def _other_rules(futures: FuturesFindings) -> str:
     return sentences(parts)
 
 
-def stopping_table(futures: FuturesFindings) -> Table:
+def stopping_table(futures: FuturesForecastFindings) -> Table:
     rows: list[TableRow] = []
     metric = "accuracy"
     for rule in futures.stopping_rules():
-        accuracy, threshold = futures.stopping(rule), futures.stopping(rule, "threshold")
+        accuracy = futures.stopping(rule)
+        threshold = futures.stopping(rule, "threshold")
         if accuracy is None or threshold is None:
             continue
         metric = accuracy.metric

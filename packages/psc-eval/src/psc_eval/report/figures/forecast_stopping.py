@@ -5,7 +5,7 @@ from operator import itemgetter
 
 from matplotlib.ticker import PercentFormatter
 
-from psc_eval.findings.forecast_futures import FuturesFindings
+from psc_eval.findings.forecast_futures import FuturesForecastFindings
 from psc_eval.findings.forecasts import ForecastFindings
 from psc_eval.report.figures.figure import ReportFigure, canvas, columns
 from psc_eval.report.figures.forecast_styles import (
@@ -19,7 +19,7 @@ from psc_eval.statistics.readers import MAIN_READER
 
 
 def stopping_figure(findings: ForecastFindings) -> Iterator[ReportFigure]:
-    futures = FuturesFindings(findings)
+    futures = FuturesForecastFindings(findings)
     rules, in_full = futures.stopping_rules(), futures.stopping(NEVER, saving=0.0)
     if not rules or in_full is None:
         return

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from psc_core.internal import Row
-from psc_eval.findings.forecast_futures import FuturesFindings
+from psc_eval.findings.forecast_futures import FuturesForecastFindings
 from psc_eval.findings.forecasts import ForecastFindings
 from psc_eval.report.figures.figure import (
     Dot,
@@ -28,7 +28,7 @@ from psc_eval.report.figures.forecast_styles import (
 )
 from psc_eval.report.forecast_names import explain_metrics, metric_name, tokens_of
 from psc_eval.statistics.forecasts import Part
-from psc_eval.statistics.readers import CEILING, MAIN_READER, TEXT_READER
+from psc_eval.statistics.readers import CEILING_READER, MAIN_READER, TEXT_READER
 
 
 def forecast_figures(findings: ForecastFindings, subject: str) -> Iterator[ReportFigure]:
@@ -62,7 +62,7 @@ def _readers(findings: ForecastFindings, subject: str) -> Iterator[ReportFigure]
         f"How well each reader forecasts {subject} at {rows[0]['n']:,} {boundaries}, "
         f"with 95% intervals. The dotted line is chance. {explain_metrics(metric)}"
     )
-    ceiling = FuturesFindings(findings).ceiling(metric)
+    ceiling = FuturesForecastFindings(findings).ceiling(metric)
     if ceiling:
         figure.axes[0].axvline(ceiling.merit, **CEILING_STYLE)
         caption += " The dashed line is the ceiling that the rollouts' noise sets."
@@ -83,7 +83,7 @@ def _stretches(findings: ForecastFindings, part: Part) -> Figure:
     # The stretches and their chance are the same for every reader.
     chance = [stretch.chance for stretch in stretches]
     axes.plot(np.array(chance, float), ":", color="black", linewidth=1)
-    ceilings = findings.stretches(part, CEILING, statistic="ceiling")
+    ceilings = findings.stretches(part, CEILING_READER, statistic="ceiling")
     if len(ceilings) == len(stretches):
         axes.plot(np.array([ceiling.value for ceiling in ceilings], float), **CEILING_STYLE)
     axes.set_xticks(range(len(stretches)), [tokens_of(stretch, "\u2013") for stretch in stretches])
