@@ -1,4 +1,4 @@
-"""Attention of many queries to one set of keys, and the joining of two such sets."""
+"""Attention of many queries to one set of keys, and the merging of two such sets."""
 
 from __future__ import annotations
 
@@ -30,9 +30,9 @@ Attention = Callable[[int, torch.Tensor, torch.Tensor, torch.Tensor, Scoring], t
 """Takes a layer's number and its new queries, keys and values, each `[tokens, heads, width]`. It
 caches the keys and values, and returns attention's output in that shape."""
 
-Attended = tuple[torch.Tensor, torch.Tensor]
-"""The output `[queries, heads, width]` over one set of keys, and the logarithm `[queries, heads]`
-of its softmax's denominator."""
+PartialAttention = tuple[torch.Tensor, torch.Tensor]
+"""The output `[queries, heads, width]` over one set of keys, and the log-sum-exp
+`[queries, heads]` of its scores, by which it is merged with that over another set."""
 
 
 def score_mask(
@@ -53,7 +53,7 @@ def attend(
     values: torch.Tensor,
     mask: torch.Tensor,
     scoring: Scoring,
-) -> Attended:
+) -> PartialAttention:
     """Attend, in one product for each key head, to keys and values `[keys, key heads, width]`."""
     count, heads, _ = queries.shape
     key_heads = keys.shape[1]
@@ -62,7 +62,7 @@ def attend(
     keys, values = keys.transpose(0, 1), values.transpose(0, 1)
     if _suits_cpu_kernel(keys, values, scoring):
         # torch's public function calls this too, but does not return the denominator.
-        output, log_total = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+        output, logsumexp = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
             grouped[:, None],
             keys[:, None],
             values[:, None],
@@ -75,9 +75,9 @@ def attend(
             scores = (grouped.to(dtype) * scoring.scale) @ keys.to(dtype).mT
             return scores.view(heads, count, -1)
 
-        weights, log_total = softmax_of(multiply, values, mask, scoring)
+        weights, logsumexp = masked_softmax(multiply, values, mask, scoring)
         output = weights.view(key_heads, -1, weights.shape[-1]) @ values
-    return output.reshape(heads, count, -1).transpose(0, 1), log_total.reshape(heads, count).T
+    return output.reshape(heads, count, -1).transpose(0, 1), logsumexp.reshape(heads, count).T
 
 
 def _suits_cpu_kernel(keys: torch.Tensor, values: torch.Tensor, scoring: Scoring) -> bool:
@@ -91,13 +91,13 @@ def _products_are_faster_in_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
 
 
-def softmax_of(
+def masked_softmax(
     multiply: Callable[[torch.dtype], torch.Tensor],
     values: torch.Tensor,
     mask: torch.Tensor,
     scoring: Scoring,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The weights for `values`, and the logarithm of their denominator.
+    """Return the attention weights for `values`, and the log-sum-exp of the scores.
 
     `multiply` gives the scaled scores in a precision. That is float32, except that a CPU keeps to
     bfloat16 for as long as the scores are small enough to be rounded.
@@ -113,30 +113,33 @@ def softmax_of(
     scores = masked_scores(torch.bfloat16 if may_round else torch.float32)
     largest = scores.amax(-1)
     if may_round:
-        of_seen_keys = largest.masked_fill(largest < _HIDDEN / 2, 0)
-        if of_seen_keys.abs().max() > _LARGEST_ROUNDED_SCORE:
+        # A query that sees no key has only hidden scores, whose rounding does not matter.
+        largest_visible = largest.masked_fill(largest < _HIDDEN / 2, 0)
+        if largest_visible.abs().max() > _LARGEST_ROUNDED_SCORE:
             scores = masked_scores(torch.float32)
             largest = scores.amax(-1)
     weights = scores.softmax(-1)
-    log_total = largest.float() - weights.amax(-1).float().log()
-    return weights.to(values.dtype), log_total
+    # The largest weight is exp(largest - logsumexp), which spares a second pass of exponentials.
+    logsumexp = largest.float() - weights.amax(-1).float().log()
+    return weights.to(values.dtype), logsumexp
 
 
-def with_sinks(attended: Attended, scoring: Scoring) -> torch.Tensor:
+def with_sinks(attended: PartialAttention, scoring: Scoring) -> torch.Tensor:
     """The output over all of a query's keys, less the share that the layer's sinks take."""
-    output, log_total = attended
+    output, logsumexp = attended
     if scoring.sinks is None:
         return output
-    share = (log_total - scoring.sinks.float()).sigmoid()
+    share = (logsumexp - scoring.sinks.float()).sigmoid()
     return output * share[..., None].to(output.dtype)
 
 
-def join(first: Attended, second: Attended) -> Attended:
-    """What one softmax over both sets of keys gives."""
-    (first_output, first_total), (second_output, second_total) = first, second
-    second_share = (second_total - first_total).sigmoid()[..., None]
+def merge_partials(first: PartialAttention, second: PartialAttention) -> PartialAttention:
+    """Return what one softmax over both sets of keys gives."""
+    first_output, first_logsumexp = first
+    second_output, second_logsumexp = second
+    second_share = (second_logsumexp - first_logsumexp).sigmoid()[..., None]
     output = torch.lerp(first_output.float(), second_output.float(), second_share)
-    return output.to(first_output.dtype), torch.logaddexp(first_total, second_total)
+    return output.to(first_output.dtype), torch.logaddexp(first_logsumexp, second_logsumexp)
 
 
 def attend_to_all(
@@ -146,7 +149,7 @@ def attend_to_all(
     mask: torch.Tensor,
     scoring: Scoring,
 ) -> torch.Tensor:
-    """The output where these are all the keys that the queries see, by a GPU's kernel if it can."""
+    """Return attention's output over keys that are all that the queries see."""
     if queries.device.type == "cpu" or scoring.softcap or scoring.sinks is not None:
         return with_sinks(attend(queries, keys, values, mask, scoring), scoring)
     # With a mask, the fused kernels take no grouped heads. So each key head is a batch of its own.

@@ -17,14 +17,14 @@ _GROWTH = 1.25
 
 
 class PromptCache:
-    """Has one column for a token, however many prompts have it. It grows when it has to.
+    """The prefix cache: one column for a token, however many prompts have it. It grows as needed.
 
-    A text is known by its columns, which need not be adjacent.
+    A prompt is known by its columns, which need not be adjacent.
     """
 
     def __init__(self) -> None:
         self.positions = torch.zeros(0, dtype=torch.long)
-        """The position, within its text, of the token in each column."""
+        """The position, within its prompt, of the token in each column."""
         self.layers: list[list[torch.Tensor]] = []
         """Each layer's keys and values, `[columns, key heads, width]`, once any have come."""
 
@@ -32,10 +32,10 @@ class PromptCache:
     def size(self) -> int:
         return len(self.positions)
 
-    def free_columns(self, count: int, texts_in_use: list[torch.Tensor]) -> torch.Tensor:
-        """At least `count` columns, in ascending order, that none of these texts has."""
+    def free_columns(self, count: int, columns_in_use: list[torch.Tensor]) -> torch.Tensor:
+        """Return at least `count` columns, in ascending order, that are not in use."""
         is_free = torch.ones(self.size, dtype=torch.bool)
-        for columns in texts_in_use:
+        for columns in columns_in_use:
             is_free[columns] = False
         free = is_free.nonzero()[:, 0]
         if len(free) >= count:
@@ -47,10 +47,10 @@ class PromptCache:
             layer[:] = [_lengthened(buffer, size) for buffer in layer]
         return torch.cat([free, added])
 
-    def membership(self, texts: list[torch.Tensor]) -> torch.Tensor:
-        """`[texts, columns]`: whether each text has each column."""
-        has_column = torch.zeros(len(texts), self.size, dtype=torch.bool)
-        for row, columns in zip(has_column, texts, strict=True):
+    def membership(self, prompt_columns: list[torch.Tensor]) -> torch.Tensor:
+        """`[prompts, columns]`: whether each prompt has each column."""
+        has_column = torch.zeros(len(prompt_columns), self.size, dtype=torch.bool)
+        for row, columns in zip(has_column, prompt_columns, strict=True):
             row.index_fill_(0, columns, True)
         return has_column
 
@@ -73,19 +73,25 @@ def whole_pages(tokens: int) -> int:
 
 
 class RowCache:
-    """Room for so many `tokens`. On a CPU, a page takes no memory until it is first used."""
+    """The paged cache of what only one row sees, with room for so many `tokens`.
+
+    On a CPU, a page takes no memory until it is first used.
+    """
 
     def __init__(self, tokens: int) -> None:
         self._capacity = 1 + whole_pages(tokens) // PAGE
         self._pages_used = 1
-        self._returned: list[int] = []
+        self._free_pages: list[int] = []
         self.layers: list[tuple[torch.Tensor, torch.Tensor]] = []
         """Each layer's keys `[pages, key heads, width, PAGE]` and values `[pages, key heads, PAGE,
         width]`."""
 
     def take_pages(self, count: int) -> list[int]:
-        pages = [self._returned.pop() for _ in range(min(count, len(self._returned)))]
-        start, end = self._pages_used, self._pages_used + count - len(pages)
+        """Return pages that rows have given back, and then as many unused ones as it takes."""
+        reused = min(count, len(self._free_pages))
+        pages = [self._free_pages.pop() for _ in range(reused)]
+        start = self._pages_used
+        end = start + count - reused
         if end > start:
             for keys, values in self.layers:
                 keys[start:end].zero_()
@@ -94,23 +100,27 @@ class RowCache:
         return [*pages, *range(start, end)]
 
     def give_back(self, pages: list[int]) -> None:
-        self._returned += pages
+        self._free_pages += pages
 
-    def copy_from(self, prompt_cache: PromptCache, texts: list[torch.Tensor]) -> list[list[int]]:
-        """Copy each text's columns into new pages, and return those."""
+    def copy_from(
+        self, prompt_cache: PromptCache, prompt_columns: list[torch.Tensor]
+    ) -> list[list[int]]:
+        """Copy each prompt's columns into new pages, and return each prompt's pages."""
         if not self.layers:
             self.layers = [self._allocate(*layer) for layer in prompt_cache.layers]
-        padded = [_fill_last_page(columns) for columns in texts]
+        padded = [_fill_last_page(columns) for columns in prompt_columns]
         columns = torch.cat(padded)
         pages = torch.tensor(self.take_pages(len(columns) // PAGE))
         for (keys, values), prefilled in zip(self.layers, prompt_cache.layers, strict=True):
-            sources, targets = upload(columns, keys.device), upload(pages, keys.device)
+            sources = upload(columns, keys.device)
+            targets = upload(pages, keys.device)
             new_keys, new_values = (
                 states.index_select(0, sources).unflatten(0, (-1, PAGE)) for states in prefilled
             )
             keys.index_copy_(0, targets, new_keys.permute(0, 2, 3, 1))
             values.index_copy_(0, targets, new_values.transpose(1, 2))
-        return [part.tolist() for part in pages.split([len(text) // PAGE for text in padded])]
+        page_counts = [len(of_prompt) // PAGE for of_prompt in padded]
+        return [of_prompt.tolist() for of_prompt in pages.split(page_counts)]
 
     def _allocate(
         self, keys: torch.Tensor, values: torch.Tensor
@@ -126,4 +136,5 @@ class RowCache:
 
 def _fill_last_page(columns: torch.Tensor) -> torch.Tensor:
     """The columns, with the last repeated up to the end of a page. The repeats are masked."""
-    return torch.cat([columns, columns[-1:].expand(whole_pages(len(columns)) - len(columns))])
+    missing = whole_pages(len(columns)) - len(columns)
+    return torch.cat([columns, columns[-1:].expand(missing)])

@@ -1,7 +1,7 @@
 """One step, in which every row reads one token. It is a function of a few tensors and the caches.
 
-A row's query meets the shared text together with its neighbours', and its own pages alone. One
-softmax runs over both.
+A row attends to its shared prefix in one product with its neighbours, and to its own pages alone.
+The two results are merged, as if one softmax had run over both.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from psc_capture.engine.attention import Scoring, attend, join, with_sinks
+from psc_capture.engine.attention import Scoring, attend, merge_partials, with_sinks
 from psc_capture.engine.caches import PromptCache, RowCache
 from psc_capture.engine.network import Network, Pass
 from psc_capture.engine.paged_attention import PagedAttention
@@ -34,7 +34,7 @@ class Step(NamedTuple):
 def run_step(
     network: Network, prompt_cache: PromptCache, row_cache: RowCache, step: Step
 ) -> torch.Tensor:
-    """`[rows, vocabulary]`"""
+    """Return the logits `[rows, vocabulary]` after each row's new token."""
     attention = DecodeAttention(step, prompt_cache, row_cache)
     all_rows = torch.arange(len(step.tokens), device=step.tokens.device)
     return network.logits(Pass(step.tokens, step.positions, attention, patches={}, wanted=all_rows))
@@ -57,14 +57,17 @@ class DecodeAttention:
         values: torch.Tensor,
         scoring: Scoring,
     ) -> torch.Tensor:
-        kind = keys.device, scoring.window
-        if kind not in self._paged:
+        device_and_window = keys.device, scoring.window
+        if device_and_window not in self._paged:
             pages, lengths = upload_all([self._step.pages, self._step.lengths], keys.device)
-            self._paged[kind] = PagedAttention(self._row_cache, pages, lengths, scoring.window)
-        attended = self._paged[kind](layer, queries, keys, values, scoring)
+            self._paged[device_and_window] = PagedAttention(
+                self._row_cache, pages, lengths, scoring.window
+            )
+        attended = self._paged[device_and_window](layer, queries, keys, values, scoring)
         if self._step.tiles:
             tiles = self._tiles.operands(layer, queries, scoring.window)
             of_tiles = [attend(*operands, scoring) for operands in tiles]
-            outputs, log_totals = zip(*of_tiles, strict=True)
-            attended = join(attended, (torch.cat(outputs), torch.cat(log_totals)))
+            outputs, logsumexps = zip(*of_tiles, strict=True)
+            of_prefix = torch.cat(outputs), torch.cat(logsumexps)
+            attended = merge_partials(attended, of_prefix)
         return with_sinks(attended, scoring)

@@ -51,15 +51,24 @@ def generate(
             from psc_capture.engine.scheduler import write_fast
 
             network = open_network(settings["network"], model, layout)
-            limits = settings["slots"], settings["cache_tokens"], settings["pass_tokens"]
-            write_fast(network, sequences, writer.append_tokens, *limits)
+            write_fast(
+                network,
+                sequences,
+                writer.append_tokens,
+                slots=settings["slots"],
+                cache_tokens=settings["cache_tokens"],
+                pass_tokens=settings["pass_tokens"],
+            )
         else:
             _write_plain(model, layout, sequences, writer)
     return [sequence.output() for sequence in sequences]
 
 
 def _write_plain(model: Any, layout: Layout, sequences: list[Sequence], writer: _Writer) -> None:
-    """transformers keeps a finished row in the batch, and what it goes on to write is not read."""
+    """Write the sequences through transformers' `generate`.
+
+    That keeps a finished row in the batch, and what the row goes on to write is not read.
+    """
 
     def choose(logits: torch.Tensor) -> list[int] | None:
         running = [sequence for sequence in sequences if not sequence.is_finished]

@@ -20,13 +20,16 @@ class Pass(NamedTuple):
     positions: torch.Tensor
     attention: Attention
     patches: Patches
-    """In these, each token is a row of one column."""
+    """The transplants, in which each token counts as a text of its own, of length 1."""
     wanted: torch.Tensor
     """The indices of the tokens whose results are asked for."""
 
 
 class Network(ABC):
-    """Runs a pass through a model's layers."""
+    """Runs a pass through a model's layers.
+
+    Sites are numbered: 0 is the embedding, 2n + 1 follows layer n's attention, and 2n + 2 its MLP.
+    """
 
     device: torch.device
     """Where its inputs belong."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch.nn.functional import embedding_bag, pad
 
-from psc_capture.engine.attention import Attended, Scoring, score_mask, softmax_of
+from psc_capture.engine.attention import PartialAttention, Scoring, masked_softmax, score_mask
 from psc_capture.engine.caches import PAGE, RowCache
 
 _PAGE_SUMS_DEVICE = "cpu"
@@ -15,7 +15,7 @@ _PAGE_SUMS_DEVICE = "cpu"
 
 
 class PagedAttention:
-    """Serves one step, whose rows have these `pages`, and `lengths` tokens in them before it."""
+    """The attention of one step to the rows' `pages`, which hold `lengths` tokens before it."""
 
     def __init__(
         self, cache: RowCache, pages: torch.Tensor, lengths: torch.Tensor, window: int | None
@@ -26,8 +26,9 @@ class PagedAttention:
         columns = torch.arange(pages.shape[1] * PAGE, device=lengths.device)
         self._mask = score_mask(columns <= lengths[:, None], lengths, columns, window)[:, None]
         self._products = _PageProducts(pages)
-        takes_sums = lengths.device.type == _PAGE_SUMS_DEVICE
-        self._reader = _PageSums(pages, lengths) if takes_sums else self._products
+        self._reader: _PageProducts | _PageSums = self._products
+        if lengths.device.type == _PAGE_SUMS_DEVICE:
+            self._reader = _PageSums(pages, lengths)
 
     def __call__(
         self,
@@ -36,7 +37,7 @@ class PagedAttention:
         keys: torch.Tensor,
         values: torch.Tensor,
         scoring: Scoring,
-    ) -> Attended:
+    ) -> PartialAttention:
         """Store each row's new key and value, and attend to all that its pages hold."""
         key_pages, value_pages = self._cache.layers[layer]
         key_pages[self._written_pages, :, :, self._written_offsets] = keys
@@ -47,8 +48,8 @@ class PagedAttention:
             reader = self._reader if dtype == keys.dtype else self._products
             return reader.scores(queries.to(dtype) * scoring.scale, key_pages)
 
-        weights, log_total = softmax_of(multiply, values, self._mask, scoring)
-        return self._reader.weighted_values(weights, value_pages), log_total
+        weights, logsumexp = masked_softmax(multiply, values, self._mask, scoring)
+        return self._reader.weighted_values(weights, value_pages), logsumexp
 
 
 class _PageProducts:
@@ -71,7 +72,7 @@ class _PageProducts:
 
 
 class _Bags(NamedTuple):
-    """The arguments for some weighted sums of a table's rows."""
+    """The arguments of `embedding_bag`, for some weighted sums of a table's rows."""
 
     table_rows: torch.Tensor
     offsets: torch.Tensor
@@ -123,7 +124,10 @@ class _PageSums:
         return sums.view(rows, heads, -1)
 
     def _blocks_read(self, heads: int, key_heads: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """A mask `[queries, pages]`, and the block of each pair in it: a key head of a page."""
+        """Return whether each query reads each page, `[queries, pages]`, and the blocks so read.
+
+        A query is one head of one row. A block is one key head of one page, numbered in the cache.
+        """
         key_head = torch.arange(heads) // (heads // key_heads)
         blocks = self._pages[:, None] * key_heads + key_head[:, None]
         is_read = self._is_used.repeat_interleave(heads, 0)
@@ -131,10 +135,12 @@ class _PageSums:
 
 
 def _rows_of(blocks: torch.Tensor, size: int) -> torch.Tensor:
+    """Return the table's rows that some blocks of `size` rows hold, end to end."""
     return (blocks.int()[:, None] * size + torch.arange(size, dtype=torch.int32)).flatten()
 
 
 def _starts(sizes: torch.Tensor) -> torch.Tensor:
+    """Return where each of some runs starts, if they are laid end to end."""
     return pad(sizes.cumsum(0)[:-1], (1, 0)).int()
 
 

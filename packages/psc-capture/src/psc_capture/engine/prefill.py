@@ -21,9 +21,9 @@ from psc_capture.tracing.tensors import upload, upload_all
 
 
 class _Token(NamedTuple):
-    """A token that has to be read. `text` is the number of its entry among those at hand."""
+    """A token that has to be read. `prompt` is the number of its entry among those at hand."""
 
-    text: int
+    prompt: int
     position: int
     id: int
     transplants: list[Transplant]
@@ -38,10 +38,10 @@ class Prefiller:
         self._pass_tokens = pass_tokens
         self._device = device
         self._latest_columns = torch.zeros(0, dtype=torch.long)
-        """Those of the latest entry, which the next one may reuse."""
+        """The columns of the latest entry, which the next one may reuse."""
 
     def groups(self, entries: list[Entry]) -> Iterator[list[Entry]]:
-        """Runs of entries that fill a pass. What a run does not share can then be let go."""
+        """Yield runs of entries that fill a pass. What a run does not share can then be freed."""
         group: list[Entry] = []
         tokens = 0
         for entry in entries:
@@ -53,29 +53,31 @@ class Prefiller:
         if group:
             yield group
 
-    def place(self, entries: list[Entry], texts_in_use: list[torch.Tensor]) -> list[torch.Tensor]:
-        """The columns of each entry's text. Any that `texts_in_use` lack may be overwritten."""
+    def place(self, entries: list[Entry], columns_in_use: list[torch.Tensor]) -> list[torch.Tensor]:
+        """Give each entry its columns. Any but `columns_in_use` may be overwritten."""
         count = sum(entry.new_tokens for entry in entries)
-        free = self.cache.free_columns(count, [*texts_in_use, self._latest_columns])
+        free = self.cache.free_columns(count, [*columns_in_use, self._latest_columns])
         # Shared tokens fill the cache from its start, so that no others come between them.
         low, high = 0, len(free)
-        texts = []
+        prompt_columns = []
         for entry in entries:
-            staying = max(0, entry.shared - entry.reused)
-            leaving = entry.new_tokens - staying
+            shared_count = max(0, entry.shared - entry.reused)
+            unshared_count = entry.new_tokens - shared_count
             reused = self._latest_columns[: entry.reused]
-            columns = torch.cat([reused, free[low : low + staying], free[high - leaving : high]])
-            low += staying
-            high -= leaving
+            shared = free[low : low + shared_count]
+            unshared = free[high - unshared_count : high]
+            columns = torch.cat([reused, shared, unshared])
+            low += shared_count
+            high -= unshared_count
             self.cache.positions[columns] = torch.arange(len(columns))
             self._latest_columns = columns
-            texts.append(columns)
-        return texts
+            prompt_columns.append(columns)
+        return prompt_columns
 
     def read(
         self,
         entries: list[Entry],
-        texts: list[torch.Tensor],
+        prompt_columns: list[torch.Tensor],
         wanted: list[set[int]],
         run: Callable[[Pass], torch.Tensor],
     ) -> torch.Tensor:
@@ -84,13 +86,12 @@ class Prefiller:
         Returns what `run` gives for each entry's `wanted` positions, in ascending order.
         """
         tokens = list(_new_tokens(entries, wanted))
-        columns = torch.cat(
-            [text[entry.reused :] for entry, text in zip(entries, texts, strict=True)]
-        )
+        placed = zip(entries, prompt_columns, strict=True)
+        columns = torch.cat([of_prompt[entry.reused :] for entry, of_prompt in placed])
         passes = max(1, round(len(tokens) / self._pass_tokens))
         cuts = [len(tokens) * number // passes for number in range(passes + 1)]
         results = [
-            self._run_pass(tokens[start:end], columns[start:end], texts, run)
+            self._run_pass(tokens[start:end], columns[start:end], prompt_columns, run)
             for start, end in pairwise(cuts)
         ]
         return torch.cat(results)
@@ -99,7 +100,7 @@ class Prefiller:
         self,
         tokens: list[_Token],
         columns: torch.Tensor,
-        texts: list[torch.Tensor],
+        prompt_columns: list[torch.Tensor],
         run: Callable[[Pass], torch.Tensor],
     ) -> torch.Tensor:
         wanted = [index for index, token in enumerate(tokens) if token.is_wanted]
@@ -109,24 +110,25 @@ class Prefiller:
             torch.tensor(wanted or [0]),  # Not every kind of linear layer takes no rows.
         ]
         ids, positions, wanted_rows = upload_all(inputs, self._device)
-        text_of_query = [token.text for token in tokens]
+        prompt_of_query = [token.prompt for token in tokens]
         lengths = [token.position + 1 for token in tokens]
-        tiles = plan_tiles(self.cache, texts, text_of_query, lengths, self._device)
+        tiles = plan_tiles(self.cache, prompt_columns, prompt_of_query, lengths, self._device)
         attention = PrefillAttention(self.cache, columns, TileReader(self.cache, tiles, positions))
         patches = gather_patches([token.transplants for token in tokens])
-        return run(Pass(ids, positions, attention, patches, wanted_rows))[: len(wanted)]
+        results = run(Pass(ids, positions, attention, patches, wanted_rows))
+        return results[: len(wanted)]
 
 
 def _new_tokens(entries: list[Entry], wanted: list[set[int]]) -> Iterator[_Token]:
-    for text, entry in enumerate(entries):
+    for prompt, entry in enumerate(entries):
         ids = entry.prompt["tokens"]
-        # To a network, each token is a row of one column.
+        # To a network, each token is a text of its own, in which it has the position 0.
         transplants: dict[int, list[Transplant]] = {}
         for transplant in entry.prompt["transplants"]:
             transplants.setdefault(transplant["position"], []).append({**transplant, "position": 0})
         for position in range(entry.reused, len(ids)):
-            is_wanted = position in wanted[text]
-            yield _Token(text, position, ids[position], transplants.get(position, []), is_wanted)
+            is_wanted = position in wanted[prompt]
+            yield _Token(prompt, position, ids[position], transplants.get(position, []), is_wanted)
 
 
 class PrefillAttention:

@@ -32,7 +32,7 @@ def read_by_prefill(
     streams: dict[tuple[int, int], torch.Tensor] = {}
     with torch.no_grad():
         for group in prefiller.groups(entries):
-            columns = prefiller.place(group, texts_in_use=[])
+            columns = prefiller.place(group, columns_in_use=[])
             wanted = [set(positions[entry.index]) for entry in group]
             rows = prefiller.read(group, columns, wanted, partial(network.streams, sites=sites))
             places = [

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
 from typing import Any
 
 import torch
@@ -77,18 +78,21 @@ class Runner:
         self._drop_finished_rows()
         logits = []
         for group in self._prefiller.groups(entries):
-            texts = self._prefiller.place(group, [row.shared_columns for row in self._rows])
+            prompt_columns = self._prefiller.place(
+                group, [row.shared_columns for row in self._rows]
+            )
             wanted = [{last_position(entry.prompt)} for entry in group]
-            logits.append(self._prefiller.read(group, texts, wanted, self._network.logits))
-            self._add_rows(group, texts)
+            logits.append(self._prefiller.read(group, prompt_columns, wanted, self._network.logits))
+            self._add_rows(group, prompt_columns)
         return torch.cat(logits)
 
-    def _add_rows(self, entries: list[Entry], texts: list[torch.Tensor]) -> None:
-        """Move what each text does not share into pages of its own."""
-        unshared = [text[entry.shared :] for entry, text in zip(entries, texts, strict=True)]
+    def _add_rows(self, entries: list[Entry], prompt_columns: list[torch.Tensor]) -> None:
+        """Make a row of each entry, and move what it does not share into pages of its own."""
+        placed = list(zip(entries, prompt_columns, strict=True))
+        unshared = [columns[entry.shared :] for entry, columns in placed]
         pages_of_rows = self._row_cache.copy_from(self.prompt_cache, unshared)
-        for entry, text, pages in zip(entries, texts, pages_of_rows, strict=True):
-            self._rows.append(_Row(text[: entry.shared], pages, len(text) - entry.shared))
+        for (entry, columns), pages in zip(placed, pages_of_rows, strict=True):
+            self._rows.append(_Row(columns[: entry.shared], pages, len(columns) - entry.shared))
 
     def decode(self, tokens: list[int]) -> torch.Tensor:
         """Give each running row a token. Returns `[rows, vocabulary]` logits for the next."""
@@ -98,7 +102,8 @@ class Runner:
             row.pages.append(page)
         for row, token in zip(running, tokens, strict=True):
             row.token = token
-        logits = (self._recorder or self._run_step)(self._plan_step())
+        step = self._plan_step()
+        logits = self._recorder(step) if self._recorder else self._run_step(step)
         for row in running:
             row.length += 1
         if len(running) == len(self._rows):
@@ -112,7 +117,7 @@ class Runner:
             self._tiles = self._plan_tiles()
         width = max(len(row.pages) for row in rows)
         if self._keeps_shapes:
-            width += -width % _PAGES_AT_A_TIME
+            width = ceil(width / _PAGES_AT_A_TIME) * _PAGES_AT_A_TIME
         inputs = [
             torch.tensor([row.token for row in rows]),
             torch.tensor([len(row.shared_columns) + row.length for row in rows]),
@@ -123,19 +128,24 @@ class Runner:
         return Step(tokens, positions, lengths, pages, self._tiles)
 
     def _plan_tiles(self) -> list[Tile]:
-        texts = [row.shared_columns for row in self._rows]
-        lengths = [len(text) for text in texts]
+        prompt_columns = [row.shared_columns for row in self._rows]
+        lengths = [len(columns) for columns in prompt_columns]
         if not any(lengths):
             return []
-        text_of_query = list(range(len(texts)))
-        return plan_tiles(self.prompt_cache, texts, text_of_query, lengths, self._network.device)
+        prompt_of_query = list(range(len(prompt_columns)))
+        return plan_tiles(
+            self.prompt_cache, prompt_columns, prompt_of_query, lengths, self._network.device
+        )
 
     def retire(self, finished: list[int]) -> None:
         """End the rows that have these places among the running ones."""
         running = self._running
-        for row in (running[place] for place in finished):
+        for place in finished:
+            row = running[place]
             self._row_cache.give_back(row.pages)
-            row.pages, row.length, row.is_running = [], 0, False
+            row.pages = []
+            row.length = 0
+            row.is_running = False
         least_share = _LEAST_RUNNING_SHARE if self._keeps_shapes else 1
         if len(running) - len(finished) < least_share * len(self._rows):
             self._drop_finished_rows()

@@ -82,7 +82,7 @@ class Scheduler:
         return max(largest[0], min(sum(largest), self._cache_tokens))
 
     def admit(self) -> list[Entry]:
-        """Make the batch's last rows of the entries that may start now, and return those."""
+        """Add the entries that may start now to the end of the batch, and return them."""
         waiting = len(self._entries) - self._next_entry
         if self._is_full or not waiting:
             return []
@@ -90,7 +90,8 @@ class Scheduler:
         free_slots = self._slots - len(self._rows)
         candidates = range(self._next_entry, self._next_entry + min(waiting, free_slots))
         count = self._count_that_fit([*self._rows, *candidates]) - len(self._rows)
-        if count < min(waiting, max(1, len(self._rows) // _REFILL_SHARE)):
+        worth_a_prefill = max(1, len(self._rows) // _REFILL_SHARE)
+        if count < min(waiting, worth_a_prefill):
             return []
         admitted = candidates[:count]
         self._rows += admitted
@@ -111,6 +112,7 @@ class Scheduler:
         return len(rows)
 
     def _shared_by_both(self, earlier: int, later: int) -> int:
+        """Return how many tokens two entries both keep in the prompt cache."""
         in_common = min(entry.reused for entry in self._entries[earlier + 1 : later + 1])
         return min(in_common, self._entries[earlier].shared, self._entries[later].shared)
 

@@ -1,7 +1,7 @@
 """Attention to the prompt cache, in tiles: runs of queries that meet their keys in one product.
 
 A tile takes every column that any of its queries sees, and masks the rest. So the samples of one
-text read its keys together, and a long prompt is cut along the diagonal of its causal mask.
+prompt read its keys together, and a long prompt is cut along the diagonal of its causal mask.
 """
 
 from __future__ import annotations
@@ -24,6 +24,8 @@ _COLUMN_COST = 4
 
 
 class Tile(NamedTuple):
+    """A run of queries, and the columns of the prompt cache that any of them sees."""
+
     queries: slice
     columns: torch.Tensor | slice
     key_positions: torch.Tensor
@@ -33,41 +35,48 @@ class Tile(NamedTuple):
 
 def plan_tiles(
     cache: PromptCache,
-    texts: list[torch.Tensor],
-    text_of_query: list[int],
+    prompt_columns: list[torch.Tensor],
+    prompt_of_query: list[int],
     lengths: list[int],
     device: torch.device,
 ) -> list[Tile]:
-    """Tiles for queries that each see the first `lengths` columns of one of the `texts`.
+    """Return tiles for queries that each see the first `lengths` columns of one prompt.
 
-    The queries are in the order of their texts, and within a text in that of their lengths.
+    The queries are in the order of their prompts, and within a prompt in that of their lengths.
     """
     tile_cost = _CPU_TILE_COST if device.type == "cpu" else _GPU_TILE_COST
-    starts = _tile_starts(lengths, _new_columns(texts, text_of_query, lengths), tile_cost)
+    starts = _tile_starts(
+        lengths, _new_columns(prompt_columns, prompt_of_query, lengths), tile_cost
+    )
     tiles = []
     for start, end in pairwise([*starts, len(lengths)]):
-        first, last = text_of_query[start], text_of_query[end - 1]
-        has_column = cache.membership([*texts[first:last], texts[last][: lengths[end - 1]]])
+        first = prompt_of_query[start]
+        last = prompt_of_query[end - 1]
+        seen_of_last = prompt_columns[last][: lengths[end - 1]]
+        has_column = cache.membership([*prompt_columns[first:last], seen_of_last])
         columns = has_column.any(0).nonzero()[:, 0]
         if len(columns) == 0:  # A product needs a column, even if it is masked.
             columns = torch.tensor([0])
         key_positions = cache.positions[columns]
-        is_in_text = has_column[:, columns][torch.tensor(text_of_query[start:end]) - first]
-        visible = is_in_text & (key_positions < torch.tensor(lengths[start:end])[:, None])
+        prompts = torch.tensor(prompt_of_query[start:end]) - first
+        is_in_prompt = has_column[:, columns][prompts]
+        is_written = key_positions < torch.tensor(lengths[start:end])[:, None]
+        visible = is_in_prompt & is_written
         tiles.append(Tile(slice(start, end), _slice_if_adjacent(columns), key_positions, visible))
     return upload_all(tiles, device)
 
 
 def _new_columns(
-    texts: list[torch.Tensor], text_of_query: list[int], lengths: list[int]
+    prompt_columns: list[torch.Tensor], prompt_of_query: list[int], lengths: list[int]
 ) -> list[int]:
     """For each query, how many columns it sees that the query before does not."""
     counts = [lengths[0]]
     for query in range(1, len(lengths)):
         in_common = min(lengths[query - 1], lengths[query])
-        before, text = texts[text_of_query[query - 1]], texts[text_of_query[query]]
-        if before is not text:
-            in_common = int((before[:in_common] == text[:in_common]).sum())
+        previous = prompt_columns[prompt_of_query[query - 1]]
+        current = prompt_columns[prompt_of_query[query]]
+        if previous is not current:
+            in_common = int((previous[:in_common] == current[:in_common]).sum())
         counts.append(lengths[query] - in_common)
     return counts
 
@@ -87,7 +96,7 @@ def _tile_starts(lengths: list[int], new_columns: list[int], tile_cost: int) -> 
 
 
 def _slice_if_adjacent(columns: torch.Tensor) -> torch.Tensor | slice:
-    """A slice of the cache needs no copy."""
+    """Return adjacent columns as a slice, which reads the cache without a copy."""
     start, end = int(columns[0]), int(columns[-1]) + 1
     return slice(start, end) if end - start == len(columns) else columns
 
@@ -105,11 +114,11 @@ class TileReader:
         self, layer: int, queries: torch.Tensor, window: int | None
     ) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]]:
         """Each tile's queries, keys, values and mask."""
-        kind = queries.device, window
-        if kind not in self._masked:
-            self._masked[kind] = list(self._with_masks(*kind))
+        device_and_window = queries.device, window
+        if device_and_window not in self._masked:
+            self._masked[device_and_window] = list(self._with_masks(queries.device, window))
         keys, values = self._cache.layers[layer]
-        for tile, mask in self._masked[kind]:
+        for tile, mask in self._masked[device_and_window]:
             columns = tile.columns
             yield queries[tile.queries], _select(keys, columns), _select(values, columns), mask
 
@@ -123,7 +132,7 @@ class TileReader:
 
 
 def _select(buffer: torch.Tensor, columns: torch.Tensor | slice) -> torch.Tensor:
-    """`index_select` copies whole rows, and is several times as fast as indexing by a tensor."""
+    """Return some columns of a buffer. `index_select` is several times as fast as indexing."""
     if isinstance(columns, slice):
         return buffer[columns]
     return buffer.index_select(0, columns)

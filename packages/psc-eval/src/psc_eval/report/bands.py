@@ -29,6 +29,8 @@ _TALLY = """
 
 @dataclass(frozen=True)
 class Band:
+    """One coloured band, whose width is an outcome's probability."""
+
     name: str
     color: str
     outcome: str | None = None
@@ -81,24 +83,21 @@ class Palette:
         return self._names.get(outcome, outcome)
 
     def bands(self, response: Response) -> "Bands":
-        peaks: dict[str, float] = {}
-        for boundary in response.boundaries:
-            for outcome, probability in boundary.probabilities.items():
-                peaks[outcome] = max(peaks.get(outcome, 0), probability.value)
+        """Return a response's bands: its real outcomes, their rivals, and then the remainder."""
+        peaks = _peak_probabilities(response)
         leading = list(dict.fromkeys(_first_outcomes(response)))
         rivals = sorted(peaks.keys() - leading, key=lambda outcome: (-peaks[outcome], outcome))
         colors = self._shared_colors
         if not colors:
-            common = [outcome for outcome in rivals if peaks[outcome] >= _RARE]
-            answers = [outcome for outcome in leading + common if outcome not in _FIXED_BANDS]
-            # The first colour always means the response's own answer, even where it gave none.
-            skipped = 1 if leading and leading[0] in _FIXED_BANDS else 0
-            colors = dict(zip(answers, _COLORS[skipped : _RIVALS + 1], strict=False))
-        bands = [
-            _FIXED_BANDS.get(outcome)
-            or Band(self.name(outcome), colors.get(outcome, _SPARE_COLOR), outcome)
-            for outcome in leading
-        ]
+            common_rivals = [outcome for outcome in rivals if peaks[outcome] >= _RARE]
+            colors = _colors_of_open_answers(leading, common_rivals)
+
+        bands = []
+        for outcome in leading:
+            if outcome in _FIXED_BANDS:
+                bands.append(_FIXED_BANDS[outcome])
+            else:
+                bands.append(Band(self.name(outcome), colors.get(outcome, _SPARE_COLOR), outcome))
         for outcome, color in colors.items():
             if outcome in rivals:
                 bands.append(Band(self.name(outcome), color, outcome))
@@ -106,6 +105,24 @@ class Palette:
             bands.append(_OTHER)
         bands += [band for outcome, band in _FIXED_BANDS.items() if outcome in rivals]
         return Bands(response, bands, self)
+
+
+def _peak_probabilities(response: Response) -> dict[str, float]:
+    """Return the highest probability that each outcome has at any boundary."""
+    peaks: dict[str, float] = {}
+    for boundary in response.boundaries:
+        for outcome, probability in boundary.probabilities.items():
+            peaks[outcome] = max(peaks.get(outcome, 0), probability.value)
+    return peaks
+
+
+def _colors_of_open_answers(leading: list[str], rivals: list[str]) -> dict[str, str]:
+    answers = [outcome for outcome in leading + rivals if outcome not in _FIXED_BANDS]
+    colors = _COLORS[: _RIVALS + 1]
+    # The first colour always means the response's own answer, even where it gave none.
+    if leading and leading[0] in _FIXED_BANDS:
+        colors = colors[1:]
+    return dict(zip(answers, colors, strict=False))
 
 
 def _shared_colors(results: RunResults) -> dict[str, str]:
@@ -130,7 +147,8 @@ def _first_outcomes(response: Response) -> list[str]:
         return []
     last = [boundary for boundary in response.boundaries if boundary.probabilities][-1]
     likeliest = next(iter(last.probabilities))
-    return [likeliest if at.actual is None else at.actual for at in response.boundaries]
+    actuals = [boundary.actual for boundary in response.boundaries]
+    return [likeliest if actual is None else actual for actual in actuals]
 
 
 class Bands:
@@ -152,7 +170,9 @@ class Bands:
     @property
     def forecast_of(self) -> str | None:
         """What the forecast is the probability of, if the response has one."""
-        forecasts = [at.forecast for at in self.response.boundaries if at.forecast]
+        forecasts = [
+            boundary.forecast for boundary in self.response.boundaries if boundary.forecast
+        ]
         if not forecasts:
             return None
         outcomes = forecasts[0].outcomes
@@ -173,10 +193,8 @@ class Bands:
     def _stack(self, boundary: Boundary, following: Boundary | None, first: str) -> Stack:
         # A forecast of several outcomes together is to be read against the edge after them all.
         forecast = boundary.forecast.outcomes if boundary.forecast else []
-        order = sorted(
-            range(len(self.all)),
-            key=lambda at: (self.all[at].outcome != first, self.all[at].outcome not in forecast),
-        )
+        ranks = [(band.outcome != first, band.outcome not in forecast) for band in self.all]
+        order = sorted(range(len(ranks)), key=ranks.__getitem__)
         top = self._level(boundary, order, first)
         if boundary.settles:
             return Stack(order, top, Level([1.0] * len(order), 1.0, 1.0))

@@ -118,7 +118,9 @@ class ResponseDrawing:
                 for index, row in run:
                     self._draw_unit(index, row)
                 continue
-            top, bottom = run[0][1].top, run[-1][1].bottom
+            rows = [row for _, row in run]
+            top = rows[0].top
+            bottom = rows[-1].bottom
             self._page.hlines(top, _MARGIN, _BANDS_LEFT, _RULE, linewidth=0.5)
             text = f"\u2026 {counted(len(run), self._noun)} \u2026"
             self._write(_TEXT_LEFT, (top + bottom) / 2, text, color=QUIET, style="italic", size=7)
