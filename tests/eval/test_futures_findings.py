@@ -56,6 +56,7 @@ def test_cut_off_rollouts_and_assumed_sampling_are_warned_of(tmp_path, db):
 
     assert findings.unfinished.value == pytest.approx(0.65, abs=0.1)
     assert (findings.commitment_point.n, findings.commitment_point.left_out) == (1, 1)
+    assert query(db, "FROM commitments WHERE outcome = 'unfinished'")["example"].isna().all()
     assert remark in findings.results.warnings
     assert any("were cut off" in warning for warning in findings.results.warnings)
 

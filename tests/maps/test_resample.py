@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 import duckdb
 import numpy as np
@@ -312,6 +313,32 @@ def test_perturbing_tells_a_model_that_comes_back_from_one_that_goes_on(
     boundary = stubborn.examples(0)[1].seen_tokens
     assert prompt[: len(boundary)] == boundary
     assert script.tokenizer.decode(prompt[len(boundary) :]) == "The die shows 2.\n\n"
+
+
+def test_a_unit_that_holds_the_match_is_perturbed_whatever_its_length(throws, encoder, tmp_path):
+    settings = {"samples": 30, "limit": 1, "perturb": True, "encoder": encoder}
+    resample(throws, tmp_path / "long", "matches:shows 1", **settings)
+    outcomes, _ = rates(tmp_path / "long", "d0:1")
+    assert outcomes == {"perturbed": 0, "kept": 1, "resampled": pytest.approx(0.5, abs=0.25)}
+
+    resample(throws, tmp_path / "short", max_new_tokens=3, **settings)
+    perturbed = table(tmp_path / "short").query("condition == 'perturbed'")
+    assert set(perturbed.inserted) == {"The die shows 2.\n\n"}
+    assert set(perturbed.tokens.map(len)) == {3}
+
+
+def test_a_backend_that_ignores_a_requests_limit_is_held_to_it(
+    throws, tmp_path, script, monkeypatch
+):
+    def generate(_, requests, sampling):
+        unlimited = [replace(request, max_new_tokens=None) for request in requests]
+        return script(unlimited, replace(sampling, max_new_tokens=999))
+
+    monkeypatch.setattr(NnsightGenerator, "generate", generate)
+    resample(throws, tmp_path, samples=2, limit=1, max_new_tokens=20)
+    drawn = table(tmp_path)
+    assert drawn.tokens.map(len).max() == 20
+    assert list(drawn.outcome == "unfinished") == list(drawn.example != "d0:3")
 
 
 def test_perturbing_can_be_added_to_a_finished_folder(throws, encoder, tmp_path, script):

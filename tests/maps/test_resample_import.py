@@ -1,5 +1,7 @@
 """Rollouts that were made elsewhere come in as a table."""
 
+from pathlib import Path
+
 import duckdb
 import pandas as pd
 import pytest
@@ -93,6 +95,19 @@ def test_outcomes_without_a_store_get_curves_and_a_report(psc):
         query = "SELECT probability FROM outcome_curves WHERE outcome = 'A' ORDER BY example"
         curve = database.sql(query).df().probability
     assert list(curve) == pytest.approx([0.5] * 3 + [1] * 3, abs=0.1)
+
+
+def test_a_table_with_the_true_outcomes_gets_commitments_by_units(psc):
+    rows = [
+        {"document": "q", "boundary": boundary, "outcome": outcome, "actual": "A"}
+        for boundary in range(4)
+        for outcome in ("AB" * 20 if boundary < 3 else "A" * 40)
+    ]
+    write_jsonl(Path("draws.jsonl"), rows)
+    result = psc("resample", "draws.jsonl", "--outcome", "answer", "-o", "out")
+    assert "75% of the way through its passages" in " ".join(result.out.split())
+    with duckdb.connect("out/results.duckdb", read_only=True) as database:
+        assert database.sql("SELECT example FROM commitments").fetchall() == [("q:3",)]
 
 
 @pytest.mark.parametrize(

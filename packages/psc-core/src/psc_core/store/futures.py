@@ -20,6 +20,10 @@ from psc_core.io.table_writer import read_provenance
 
 UNFINISHED = "unfinished"
 """The outcome of a rollout, or of a response, that was cut off."""
+UNREADABLE = "unreadable"
+"""The outcome of a finished one whose value cannot be told, as when grading takes too long."""
+NOT_KNOWN = (UNFINISHED, UNREADABLE)
+"""What stands in the place of an outcome, and so is nothing to commit to or to come back to."""
 
 ROLLOUTS_SCHEMA = pa.schema(
     {

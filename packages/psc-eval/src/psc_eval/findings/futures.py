@@ -44,7 +44,7 @@ class Screening:
 
 
 @dataclass(frozen=True)
-class Steering:
+class PerturbationVerdict:
     """Whether a perturbed model still heads for the same output, or goes down another path."""
 
     kind: Literal["explicit", "implicit", "neither"]
@@ -91,6 +91,11 @@ class FuturesFindings:
         return self._estimate("commitment_point")
 
     @property
+    def progress_counts(self) -> str:
+        """What the way through a response is counted in. Only a store tells its tokens."""
+        return "tokens" if self.settings.get("store") else f"{self.results.noun}s"
+
+    @property
     def committed_from_start(self) -> Estimate | None:
         return self._estimate("committed_from_start")
 
@@ -124,7 +129,7 @@ class FuturesFindings:
         return self._estimate(metric, method="perturbed", other=other, part=part)
 
     @property
-    def steering(self) -> Steering | None:
+    def steering(self) -> PerturbationVerdict | None:
         """Judge the open boundaries alone, since an outcome that is settled comes back anyway.
 
         An outcome that holds shows little by itself, because most units decide nothing. So the
@@ -136,7 +141,7 @@ class FuturesFindings:
         content = _ends(self.return_rate("content_returns", "perturbed", "open"))
         above_chance = _ends(self.return_difference("content_returns", "kept", "open"))
         if outcome is None or content is None or above_chance is None:
-            return Steering(
+            return PerturbationVerdict(
                 "neither",
                 "Too few responses were perturbed while their outcome was still open, and an "
                 "outcome that is settled comes back anyway.",
@@ -160,7 +165,7 @@ class FuturesFindings:
             of_outcome = "comes back clearly less often than with the true unit"
         else:
             of_outcome = "does not come back clearly less often than with the true unit"
-        return Steering(
+        return PerturbationVerdict(
             kind, f"Where the outcome was still open, it {of_outcome}, and {of_content}."
         )
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from psc_core.internal import COMMITTED, UNFINISHED, Row
+from psc_core.internal import COMMITTED, UNFINISHED, UNREADABLE, Row
 from psc_eval.findings.responses import Boundary, Response, Responses
 from psc_eval.report.bands import Bands, Level, Palette, Stack
 from psc_eval.report.environment import as_json
@@ -240,7 +240,7 @@ class FuturesViewer:
 def _why_uncommitted(response: Response) -> str:
     if response.commitment is not None:
         return ""
-    if not response.has_curves or response.boundaries[0].actual is None:
+    if not response.has_curves or response.boundaries[0].actual in (None, UNREADABLE):
         return "Without rollouts and the response's own outcome, there is no commitment point."
     if response.boundaries[0].actual == UNFINISHED:
         return "It was cut off, so it has no outcome to commit to."

@@ -52,7 +52,7 @@ class _Responses:
         is_graded = table.target.startswith("correct:")
         is_used = rows >= 0
         if not is_graded:  # A response that was cut off has no answer to agree with.
-            is_used &= (forced["actual"] != internal.UNFINISHED).to_numpy()
+            is_used &= ~forced["actual"].isin(internal.NOT_KNOWN).to_numpy()
         boundaries = forced.assign(row=rows)[is_used].sort_values(["document", "written"])
         return cls(boundaries.reset_index(drop=True), is_graded)
 
@@ -230,5 +230,5 @@ def _classes_to_stop_on(table: ForecastTable, is_graded: bool) -> list[int]:
     return [
         index
         for index, outcomes in classes
-        if len(outcomes) == 1 and outcomes[0] not in (internal.UNFINISHED, internal.NO_ANSWER)
+        if len(outcomes) == 1 and outcomes[0] not in (*internal.NOT_KNOWN, internal.NO_ANSWER)
     ]

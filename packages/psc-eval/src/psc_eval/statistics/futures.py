@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from psc_core.internal import COMMITTED, UNFINISHED, OutcomeCounts
+from psc_core.internal import COMMITTED, NOT_KNOWN, OutcomeCounts
 from psc_eval.database.connection import Connection
 from psc_eval.statistics.bootstrap import Bootstrap
 from psc_eval.statistics.comparison import Comparison, Metric
@@ -117,7 +117,7 @@ def _commitments(boundaries: pd.DataFrame, commitments: pd.DataFrame) -> Iterato
 
 
 def _is_known(outcomes: pd.Series) -> pd.Series:
-    return outcomes.notna() & (outcomes != UNFINISHED)
+    return outcomes.notna() & ~outcomes.isin(NOT_KNOWN)
 
 
 def _effects(boundaries: pd.DataFrame, effects: pd.DataFrame) -> Iterator[Estimate]:

@@ -19,7 +19,7 @@ _COUNTED_BOUNDARIES = """
     ), drawn AS (
         SELECT example, list((outcome, count)) AS counts FROM tallies GROUP BY example
     )
-    SELECT example, document, turn, written, remaining, actual, settles, counts
+    SELECT example, document, written, remaining, actual, settles, counts
     FROM _futures LEFT JOIN drawn USING (example) WHERE run = $run ORDER BY "row" """
 _COMMITMENTS = pa.schema(
     dict.fromkeys(("document", "example", "outcome"), pa.string())
@@ -69,10 +69,7 @@ def fetch_counts(connection: Connection, run: str) -> list[OutcomeCounts]:
         drawn = [dict(row.pop("counts") or ()) for row in boundaries]
         if not any(drawn):
             continue
-        actual = {row["actual"] for row in boundaries if row["actual"] is not None}
-        outcomes = sorted(actual.union(*drawn))
-        counts = [[tally.get(outcome, 0) for outcome in outcomes] for tally in drawn]
-        documents.append(OutcomeCounts(boundaries, outcomes, np.array(counts, dtype=np.int64)))
+        documents.append(OutcomeCounts.from_tallies(boundaries, drawn))
     return documents
 
 
@@ -135,23 +132,29 @@ def _commitment(document: OutcomeCounts, probability: np.ndarray) -> Row:
     units = len(probability)
     last = document.boundaries[units - 1]
     row = {"document": last["document"], "outcome": last["actual"]}
-    if last["actual"] is None:
+    if last["actual"] in (None, *internal.NOT_KNOWN):
         return row
     point = internal.commitment_point(probability, document.outcomes.index(last["actual"]))
     if point is None:
         return row
-    boundary = document.boundaries[point]
-    progress = boundary["written"] / max(_tokens_to_end(document, units), 1)
-    return row | {"example": boundary["example"], "units": point, "progress": progress}
+    example = document.boundaries[point]["example"]
+    return row | {"example": example, "units": point, "progress": _progress(document, point, units)}
 
 
-def _tokens_to_end(document: OutcomeCounts, units: int) -> int:
-    """Return how many tokens the response had when its first stretch, of so many units, ended."""
-    last = document.boundaries[units - 1]
-    later = document.boundaries[units:]
-    if later and later[0]["turn"] == last["turn"]:
-        return later[0]["written"]
-    return last["written"] + last["remaining"]
+def _progress(document: OutcomeCounts, point: int, units: int) -> float:
+    """Return the share of the first stretch, of so many units, that comes before a boundary.
+
+    It is a share of the tokens. Without a store their number is unknown, so it is of the units.
+    """
+    boundaries = document.boundaries
+    last = boundaries[units - 1]
+    if last["remaining"] is None:
+        return point / units
+    if units < len(boundaries):
+        tokens = boundaries[units]["written"]
+    else:
+        tokens = last["written"] + last["remaining"]
+    return boundaries[point]["written"] / max(tokens, 1)
 
 
 def _long_table(stretch: OutcomeCounts, **columns: np.ndarray) -> pa.Table:

@@ -13,8 +13,6 @@ from psc_maps.outcomes.answers import Correct
 from psc_maps.outcomes.grading.grader import check_gold, has_gold
 from psc_maps.outcomes.label_names import LabelsByName
 
-UNKNOWN = "unknown"
-"""The outcome of a finished rollout whose value cannot be told, as when grading takes too long."""
 _SCOPES = ("unit", "rest", "response")
 
 
@@ -133,7 +131,7 @@ class NamedOutcome:
     def spell_value(self, value: internal.Value) -> str:
         """Return a class or a truth value as the tables hold it, and refuse a number."""
         if value is None:
-            return UNKNOWN
+            return internal.UNREADABLE
         if isinstance(value, bool):
             return "true" if value else "false"
         if isinstance(value, str):
@@ -152,7 +150,7 @@ class NamedOutcome:
         classes: list[str] = []
         for spelling in distinct:
             merged[spelling] = spelling
-            if spelling in (internal.UNFINISHED, UNKNOWN):
+            if spelling in internal.NOT_KNOWN:
                 continue
             # Only a class's first member is asked, so near matches cannot form a chain.
             with self._failing_clearly():

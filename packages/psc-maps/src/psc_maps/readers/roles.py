@@ -83,7 +83,7 @@ def describe_readers(
         roles[signal.role] = ReaderRole(signal.reads, alone)
         joined = Method(
             role=signal.role,
-            description=f"reads, in one fit, the text and {signal.description}",
+            description=f"reads the text and {signal.description}, in one fit",
             family=family,
             controls=Controlled(name="both"),
         )

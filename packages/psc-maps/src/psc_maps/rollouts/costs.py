@@ -60,7 +60,7 @@ class CostEstimator:
                 continue
             cost += self._of_plain(goal, document)
             if goal.meaning:
-                boundaries = document.perturbable(self.outcome)
+                boundaries = document.perturbable
                 cost += self._of_missing(REPLACEMENTS, REPLACEMENT, document, boundaries)
                 cost += self._of_missing(goal.perturbed_samples, PERTURBED, document, boundaries)
         return cost

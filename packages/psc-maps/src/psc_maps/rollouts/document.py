@@ -74,10 +74,7 @@ class ResampledDocument:
         rows = [{"settles": actual.settles} for actual in self.actuals(outcome)]
         return internal.OutcomeCounts(rows, outcomes, counts)
 
-    def perturbable(self, outcome: NamedOutcome) -> list[int]:
-        """Return the boundaries whose unit leaves the outcome open, and has a boundary after it.
-
-        Only there can rollouts that keep the true unit be compared with those that do not.
-        """
-        actuals = self.actuals(outcome)[:-1]
-        return [boundary for boundary, actual in enumerate(actuals) if not actual.settles]
+    @property
+    def perturbable(self) -> range:
+        """All the boundaries but the last, after whose true unit there are no rollouts."""
+        return range(len(self.response.examples) - 1)

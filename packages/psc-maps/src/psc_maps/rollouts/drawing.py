@@ -7,6 +7,7 @@ from psc_core import (
     Division,
     Example,
     Future,
+    Generation,
     LanguageModel,
     Request,
     Sampling,
@@ -70,9 +71,19 @@ def draw_rollouts(
     ]
     builder = FutureBuilder(model, division, one_unit=sampling.one_paragraph)
     rollouts = []
-    for draw, generation in zip(draws, model.generate(requests, sampling), strict=True):
+    generations = model.generate(requests, sampling)
+    for draw, request, written in zip(draws, requests, generations, strict=True):
+        generation = _within_limit(written, request.token_limit(sampling), model)
         future = builder.build(draw.example, generation, draw.inserted, horizon)
         inserted = builder.text_of(draw.inserted) if draw.inserted else ""
         text = future.text[len(inserted) :]
         rollouts.append(Rollout(generation.tokens, text, inserted, generation.finished, future))
     return rollouts
+
+
+def _within_limit(generation: Generation, limit: int, model: LanguageModel) -> Generation:
+    """Cut a generation off at its request's own limit, which a plugin's backend may not heed."""
+    if len(generation.tokens) <= limit:
+        return generation
+    tokens = generation.tokens[:limit]
+    return Generation(model.detokenize(tokens), tokens, finished=False)

@@ -7,7 +7,6 @@ from typing import Any
 import pyarrow as pa
 
 from psc_core import internal, kit
-from psc_maps.outcomes.named import UNKNOWN
 from psc_maps.rollouts.choosing import DocumentChooser
 from psc_maps.rollouts.document import ResampledDocument
 from psc_maps.rollouts.meaning import MeaningComparer
@@ -23,7 +22,7 @@ class _Tally:
 
     perturbable: set[str] = field(default_factory=set)
     perturbed: set[str] = field(default_factory=set)
-    unknown: int = 0
+    unreadable: int = 0
 
     def add(self, document: ResampledDocument) -> None:
         for rollout in document.rollouts.values():
@@ -31,8 +30,8 @@ class _Tally:
                 self.perturbable.add(rollout.example)
             if rollout.condition == PERTURBED:
                 self.perturbed.add(rollout.example)
-            if rollout.condition in REPORTED and rollout.outcome == UNKNOWN:
-                self.unknown += 1
+            if rollout.condition in REPORTED and rollout.outcome == internal.UNREADABLE:
+                self.unreadable += 1
 
     def remarks(self) -> list[str]:
         remarks = []
@@ -41,8 +40,8 @@ class _Tally:
                 f"{len(self.perturbed):,} of {len(self.perturbable):,} boundaries were perturbed. "
                 "At the others, the model wrote no whole unit that was unlike the true one."
             )
-        if self.unknown:
-            remarks.append(f"The outcome of {self.unknown:,} rollouts is {UNKNOWN}.")
+        if self.unreadable:
+            remarks.append(f"The outcome of {self.unreadable:,} rollouts is {internal.UNREADABLE}.")
         return remarks
 
 

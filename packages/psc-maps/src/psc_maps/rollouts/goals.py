@@ -103,7 +103,7 @@ class CurveGoal:
     ) -> Iterator[list[WantedRollout]]:
         yield from self._plain_rounds(document, outcome)
         if self.meaning:
-            yield from self._perturbed_rounds(document, outcome, self.meaning)
+            yield from self._perturbed_rounds(document, self.meaning)
 
     def _plain_rounds(
         self, document: ResampledDocument, outcome: NamedOutcome
@@ -126,7 +126,7 @@ class CurveGoal:
             more = np.zeros_like(drawn)
 
     def _perturbed_rounds(
-        self, document: ResampledDocument, outcome: NamedOutcome, meaning: MeaningComparer
+        self, document: ResampledDocument, meaning: MeaningComparer
     ) -> Iterator[list[WantedRollout]]:
         """Yield a round of replacement units, and then the rollouts that go on from unlike ones.
 
@@ -134,7 +134,7 @@ class CurveGoal:
         is chosen by its outcome, and the plain rollouts, which the perturbed ones are compared
         with, have no say in which boundaries get perturbed.
         """
-        boundaries = document.perturbable(outcome)
+        boundaries = document.perturbable
         yield [
             WantedRollout(document, boundary, REPLACEMENT, sample)
             for boundary in boundaries
@@ -149,7 +149,7 @@ class CurveGoal:
 
 
 def _unlike_units(
-    document: ResampledDocument, boundaries: list[int], meaning: MeaningComparer
+    document: ResampledDocument, boundaries: range, meaning: MeaningComparer
 ) -> dict[int, list[SavedRollout]]:
     """Return, for each boundary that has any, the replacements that are unlike its true unit."""
     candidates = [

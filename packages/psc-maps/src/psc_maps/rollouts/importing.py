@@ -142,7 +142,7 @@ class _ImportForStore:
             return internal.UNFINISHED
         if self._outcome.name == "answer" and given.outcome != internal.NO_ANSWER:
             return final_answer(f"The answer is {given.outcome}", example.prompt)
-        if self._outcome.name.partition(":")[0] not in ("correct", "matches", "last"):
+        if not self._source.has_truth_values:
             return given.outcome
         spelling = _TRUTH_VALUES.get(given.outcome.lower())
         if spelling is None:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from psc_core import internal
-from psc_maps.outcomes.named import UNKNOWN, NamedOutcome
+from psc_core import Generation, internal
+from psc_maps.outcomes.named import NamedOutcome
 from psc_maps.rollouts.document import ResampledDocument
 from psc_maps.rollouts.meaning import MeaningComparer
 from psc_maps.rollouts.saved import PERTURBED, PLAIN, SavedRollout
@@ -32,7 +32,7 @@ def returns_of(
     actuals = document.actuals(outcome)
     compared = [
         entry
-        for boundary in document.perturbable(outcome)
+        for boundary in document.perturbable
         for entry in _compared_at(document, boundary, units)
     ]
     pairs = [
@@ -44,18 +44,31 @@ def returns_of(
     for entry in compared:
         of_its_units = [next(likenesses) for _ in entry.units]
         actual = actuals[entry.boundary].outcome
-        is_known = actual not in (internal.UNFINISHED, UNKNOWN)
+        reached = entry.rollout.outcome
+        if entry.condition == "kept" and actuals[entry.boundary].settles:
+            spelling = _outcome_with_true_unit(document, entry, outcome, units)
+            reached = outcome.merge([actual, spelling])[spelling]
         rows.append(
             {
                 "example": examples[entry.boundary].id,
                 "condition": entry.condition,
                 "sample": entry.rollout.sample,
-                "outcome_returns": entry.rollout.outcome == actual if is_known else None,
+                "outcome_returns": None if actual in internal.NOT_KNOWN else reached == actual,
                 "similarity": max((likeness.cosine for likeness in of_its_units), default=None),
                 "content_returns": any(likeness.is_same for likeness in of_its_units),
             }
         )
     return rows
+
+
+def _outcome_with_true_unit(
+    document: ResampledDocument, kept: _ComparedRollout, outcome: NamedOutcome, units: RolloutUnits
+) -> str:
+    """Read a rollout of the next boundary from before the true unit, which may hold a match."""
+    example, following = document.response.examples[kept.boundary : kept.boundary + 2]
+    true_unit = following.seen_tokens[len(example.seen_tokens) :]
+    generation = Generation("", kept.rollout.tokens or [], kept.rollout.finished)
+    return outcome.spell(units.builder.build(example, generation, true_unit))
 
 
 def _compared_at(

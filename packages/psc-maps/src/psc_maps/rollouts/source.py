@@ -9,6 +9,8 @@ from psc_maps.outcomes.stored_future import stored_futures
 from psc_maps.rollouts.responses import read_responses
 from psc_maps.rollouts.settings import Resample
 
+_TRIED_DOCUMENTS = 20
+
 
 class ResampleSource:
     """A stage's store and its outcome, checked against each other."""
@@ -33,13 +35,19 @@ class ResampleSource:
                 f"{len(labels) - len(self.documents):,} of {len(labels):,} documents lack the "
                 f"label {self.outcome.label}, and are left out."
             )
-        self._refuse_numbers()
+        value = self._first_value()
+        self.outcome.spell_value(value)  # This refuses a number.
+        self.has_truth_values = isinstance(value, bool) or self.outcome.is_graded
 
-    def _refuse_numbers(self) -> None:
-        for response in read_responses(self.store, self.documents[:1]):
+    def _first_value(self) -> str | bool | float | None:
+        """Return the first value that the outcome has in the store, which shows its type."""
+        for response in read_responses(self.store, set(self.documents[:_TRIED_DOCUMENTS])):
             # Within a horizon, even a response that was cut off has a value.
             future = next(stored_futures(response.examples, horizon=response.length + 1))
-            self.outcome.spell_value(self.outcome.read(future))
+            value = self.outcome.read(future)
+            if value is not None:
+                return value
+        return None
 
     @cached_property
     def settings(self) -> dict[str, Any]:

@@ -30,6 +30,8 @@ _SMALL_MODEL = 200_000_000
 """On a CPU, a model with more parameters gets fewer tokens in a call."""
 _SERVER_TURNS = 8
 """How many rollouts a call has for each request that the server gets at one time."""
+_LONGEST_REPLACEMENT = 4
+"""Under --max-new-tokens, a replacement may be so many times as long as the true unit."""
 
 Step = Callable[[int], AbstractContextManager[Any]]
 """Wraps the drawing of so many rollouts, to show progress."""
@@ -136,12 +138,12 @@ class RolloutWorker:
 
     def _draw_of(self, wanted: WantedRollout) -> Draw:
         response = wanted.document.response
-        return Draw(
-            response.examples[wanted.boundary],
-            rollout_seed(self.stage.seed, *wanted.key),
-            self.sampling.limit_at(response, wanted.boundary, len(wanted.inserted)),
-            wanted.inserted,
-        )
+        example = response.examples[wanted.boundary]
+        limit = self.sampling.limit_at(response, wanted.boundary, len(wanted.inserted))
+        if wanted.condition == REPLACEMENT and self.sampling.limit:
+            # That limit is for what follows the unit, and would let only short ones replace it.
+            limit = max(limit, _LONGEST_REPLACEMENT * (example.end - example.position))
+        return Draw(example, rollout_seed(self.stage.seed, *wanted.key), limit, wanted.inserted)
 
     def _row(self, wanted: WantedRollout, rollout: Rollout) -> SavedRollout:
         response = wanted.document.response

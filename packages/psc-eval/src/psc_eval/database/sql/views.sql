@@ -417,7 +417,7 @@ SELECT document, example, outcome, n, count, probability, ci_low, ci_high, run F
 CREATE OR REPLACE VIEW unit_effects AS
 SELECT example, outcome, effect, ci_low, ci_high, significant, document, run FROM _unit_effects;
 
--- The boundary from which a response's outcome stays at 0.9, after so many `units` and that share of its tokens. NULL if none.
+-- The boundary from which a response's outcome stays at 0.9, after so many `units` and that share of its tokens. NULL if none, or if it was cut off.
 CREATE OR REPLACE VIEW commitments AS
 SELECT document, example, outcome, units, progress, run FROM _commitments;
 

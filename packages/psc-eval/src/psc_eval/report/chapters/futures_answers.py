@@ -1,6 +1,6 @@
 """What a run's rollouts show, in words. Each answer is empty if the run has nothing on it."""
 
-from psc_core.internal import COMMITTED, UNFINISHED
+from psc_core.internal import COMMITTED, NOT_KNOWN
 from psc_eval.database.queries import fetch
 from psc_eval.findings.futures import FuturesFindings
 from psc_eval.report.wording import counted, sentences
@@ -20,7 +20,7 @@ _UNITS_WITH_EFFECT = """
 _OPEN_THOUGH_UNANIMOUS = """
     WITH last_boundaries AS (
         SELECT run, example, actual AS outcome FROM _futures
-        WHERE run = $run AND actual <> $unfinished
+        WHERE run = $run AND NOT list_contains($not_known, actual)
             AND document IN (SELECT document FROM commitments WHERE run = $run AND example IS NULL)
         QUALIFY row_number() OVER (
             PARTITION BY document ORDER BY if(settles, "row", NULL) NULLS LAST, "row" DESC
@@ -46,8 +46,8 @@ def commitment(findings: FuturesFindings) -> str:
         )
     noun = findings.results.noun
     parts = [
-        f"On average a response commits {_percent(point.value)} of the way through its tokens "
-        f"({_interval(point)}, {counted(point.n, 'response')}).",
+        f"On average a response commits {_percent(point.value)} of the way through its "
+        f"{findings.progress_counts} ({_interval(point)}, {counted(point.n, 'response')}).",
         f"That is the boundary from which its outcome stays at a probability of {COMMITTED} or "
         "above.",
         f"Before their first {noun}, {_share(from_start)} of the responses have committed.",
@@ -59,7 +59,7 @@ def commitment(findings: FuturesFindings) -> str:
         parts.append(f"A response is taken to end with the first {noun} that settles this outcome.")
     if point.left_out:
         left_out = counted(point.left_out, "response")
-        parts.append(f"This leaves out {left_out} whose outcome is unfinished or unknown.")
+        parts.append(f"This leaves out {left_out} whose outcome is unfinished or not known.")
     if point.groups < FEW_GROUPS:
         parts.append(f"This is a small sample, of {counted(point.groups, 'prompt')}.")
     return sentences(parts)
@@ -68,7 +68,7 @@ def commitment(findings: FuturesFindings) -> str:
 def _too_few_rollouts(findings: FuturesFindings) -> str:
     """Say how many responses count as open only because a few rollouts prove little."""
     results = findings.results
-    parameters = {"run": results.run, "unfinished": UNFINISHED}
+    parameters = {"run": results.run, "not_known": list(NOT_KNOWN)}
     [unanimous] = fetch(results.db, _OPEN_THOUGH_UNANIMOUS, parameters)
     if not unanimous["responses"]:
         return ""

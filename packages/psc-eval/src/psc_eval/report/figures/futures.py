@@ -39,7 +39,8 @@ def _commitment_figure(chapter: FuturesChapter) -> ReportFigure:
     axes.fill_between(progress, low, high, color=style["color"], alpha=0.16, linewidth=0)
     axes.plot(progress, share, markersize=3, clip_on=False, **style)
     axes.set(xlim=(0, 1), ylim=(0, 1))
-    axes.set(xlabel="way through the response, in tokens", ylabel="responses that have committed")
+    axes.set_xlabel(f"way through the response, in {chapter.findings.progress_counts}")
+    axes.set_ylabel("responses that have committed")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     caption = (

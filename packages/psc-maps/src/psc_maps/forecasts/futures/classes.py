@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from psc_core import PscError, internal, kit
-from psc_maps.outcomes.named import UNKNOWN
 
-NON_ANSWERS = (internal.NO_ANSWER, internal.UNFINISHED, UNKNOWN)
+NON_ANSWERS = (internal.NO_ANSWER, *internal.NOT_KNOWN)
 OWN_ANSWER = "the response's own answer"
 """The class that is forecast if the answers are open."""
 _MIN_SHARE = 0.05
