@@ -89,6 +89,15 @@ def test_rollouts_that_are_copies_are_warned_of(tmp_path, db, temperature, cause
     assert cause in warning
 
 
+def test_cut_off_rollouts_are_not_counted_as_a_next_unit(tmp_path, db):
+    [boundary] = boundary_rows("d", 1, "a")
+    outcomes = ["a", "a", "b", "unfinished"]
+    rollouts = [rollout_row(boundary, *numbered) for numbered in enumerate(outcomes)]
+    futures = write_futures_rows(tmp_path / "f", [boundary], rollouts, outcome="next")
+    said = futures_answers.next_units(findings_of(futures, db))
+    assert "3.0 finished rollouts, which hold 2.0 different" in said
+
+
 def write_perturbed(folder, probability, outcome_returns, content_returns):
     """Each pair has the share under `perturbed` and under `kept`, at every boundary."""
     generator = np.random.default_rng(0)

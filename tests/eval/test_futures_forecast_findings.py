@@ -60,6 +60,13 @@ def test_the_report_says_what_a_forecast_of_futures_knows_is_worth_and_buys(
     assert "Worth in rollouts" in (tmp_path / "report.html").read_text()
 
 
+def test_knowing_early_only_what_the_text_tells_is_no_plain_yes(tmp_path, db, generator, simulated):
+    forecast = hedged(simulated.chances, 0.6)
+    outputs = readers(forecast, forecast)
+    evaluate(simulated.write(tmp_path, outputs, simulated.forced(generator)), db)
+    assert "before the model committed? Yes, but not clearly more than other readers" in said(db)
+
+
 def test_a_forecast_of_the_position_alone_does_not_know_before_the_commitment(
     tmp_path, db, generator
 ):

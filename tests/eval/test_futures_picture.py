@@ -255,7 +255,7 @@ def test_the_units_that_could_have_followed_stand_beside_the_true_one(tmp_path, 
     rollouts = [rollout_row(boundary, sample, text, text=text) for sample, text in enumerate(units)]
     results = evaluated(write_futures_rows(tmp_path, [boundary], rollouts, outcome="next"))
     page = opened(reported(results))
-    assert "8.0 rollouts, which hold 3.0 different sentences" in page.inner_text(".lead")
+    assert "8.0 finished rollouts, which hold 3.0 different sentences" in page.inner_text(".lead")
     assert page.locator(".alternatives .text").all_inner_texts() == ["Gulls.", "Terns.", HOSTILE]
     assert page.locator(".alternatives .about").all_inner_texts() == ["5 times", "2 times", ""]
     assert page.locator(".bands").count() == 0

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 
 from psc_eval.database.connection import Connection
-from psc_eval.database.next_units import CEILING
+from psc_eval.database.next_units import CEILING, NEXT_UNIT
 from psc_eval.database.pending_scores import NO_VALUE
 from psc_eval.statistics.flaws import find_flaws
-from psc_eval.statistics.outcome_curves import has_moving_limit
+from psc_eval.statistics.outcome_curves import has_moving_limit, outcome_of
 
 _MANY_UNUSABLE = 0.1
 """The share of rollouts that may be cut off, or left out, before it is worth a warning."""
@@ -84,7 +84,7 @@ def _unfinished_rollouts(connection: Connection, run: str) -> Iterator[str]:
         f"{unfinished:,} of {rollouts:,} rollouts ({unfinished / rollouts:.0%}) were cut off, so "
         "their outcome is unknown. Resample into another folder with a larger --max-new-tokens."
     )
-    if has_moving_limit(connection, run):
+    if has_moving_limit(connection, run) and outcome_of(connection, run) != NEXT_UNIT:
         yield (
             "Under --max-new-tokens, later rollouts finish more often just because less is left to "
             "write. So commitment looks late, a forecast gains from knowing the position, and a "

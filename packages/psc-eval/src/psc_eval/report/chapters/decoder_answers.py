@@ -101,6 +101,8 @@ def _against_rollouts(findings: DecoderFindings) -> str:
             parts.append(
                 f"`{best}` is {BETTER[contrast.lead]} than that {evidence(contrast, noun)}."
             )
+            if contrast.lead > 0:
+                parts.append(f"A guess of the likeliest {noun} can beat a sampled one.")
     if findings.contest.means:
         parts.append(f"The contest still goes by the true {noun}.")
     return sentences(parts)

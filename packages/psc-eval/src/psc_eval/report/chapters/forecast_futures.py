@@ -2,7 +2,7 @@
 
 from math import isinf
 
-from psc_eval.findings.finding import Question
+from psc_eval.findings.finding import Question, Verdict
 from psc_eval.findings.forecast_futures import FuturesForecastFindings
 from psc_eval.report.forecast_names import level_of, metric_name
 from psc_eval.report.names import INTERVALS
@@ -104,8 +104,16 @@ def before_commitment(futures: FuturesForecastFindings) -> str:
         opening = "This run cannot say, since too few boundaries come before a commitment point."
         return sentences([opening, _elsewhere(futures)])
 
+    questions = (Question.BEYOND_TEXT, Question.BEYOND_PEER)
+    gains = [gain for question in questions for gain in forecast.gains(question, early)]
+    gain = min(gains, key=lambda gain: (gain.lead, gain.merit), default=None)
+    finding = futures.follows_rollouts(early)
+    opening = verdict_in_words(finding)
+    if finding.verdict == Verdict.YES and (gain is None or gain.lead <= 0):
+        opening = "Yes, but not clearly more than other readers of the text."
+
     parts = [
-        verdict_in_words(futures.follows_rollouts(early)),
+        opening,
         f"At {early.n:,} boundaries of {counted(early.groups, 'group')} that come before the "
         "commitment point, the correlation of the activations' forecast with the rollouts is "
         f"{with_interval(early)}.",
@@ -114,10 +122,7 @@ def before_commitment(futures: FuturesForecastFindings) -> str:
     text = futures.correlation(Part.BEFORE_COMMITMENT, TEXT_READER)
     if text:
         parts.append(f"Before the commitment point, the text alone reaches {level_of(text)}.")
-    questions = (Question.BEYOND_TEXT, Question.BEYOND_PEER)
-    gains = [gain for question in questions for gain in forecast.gains(question, early)]
-    if gains:
-        gain = min(gains, key=lambda gain: (gain.lead, gain.merit))
+    if gain:
         parts.append(
             f"There, the text with the activations is {BETTER[gain.lead]} than its best opponent, "
             f"`{gain.other}`: {with_interval(gain)}."

@@ -32,7 +32,7 @@ _OPEN_THOUGH_UNANIMOUS = """
 _NEXT_UNITS = """
     SELECT avg(units) AS units, avg(rollouts) AS rollouts FROM (
         SELECT count(DISTINCT outcome) AS units, count(*) AS rollouts FROM _rollouts
-        WHERE run = ? AND condition = 'plain' GROUP BY example
+        WHERE run = ? AND condition = 'plain' AND finished GROUP BY example
     )"""
 
 
@@ -144,9 +144,9 @@ def next_units(findings: FuturesFindings) -> str:
     results = findings.results
     [mean] = fetch(results.db, _NEXT_UNITS, [results.run])
     if mean["units"] is None:
-        return "This run has no plain rollouts."
+        return "This run has no plain rollouts that finished."
     return (
-        f"On average a boundary has {mean['rollouts']:.1f} rollouts, which hold "
+        f"On average a boundary has {mean['rollouts']:.1f} finished rollouts, which hold "
         f"{mean['units']:.1f} different {results.noun}s. The report shows them beside the true "
         "one, and `psc eval --futures` scores a decoder's guesses against them."
     )
