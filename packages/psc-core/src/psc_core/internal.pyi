@@ -195,6 +195,7 @@ from .io.files import lock as lock
 from .io.files import require_space as require_space
 from .io.files import write_text as write_text
 from .stages.parts import chunked as chunked
+from .stages.parts import chunked_by_weight as chunked_by_weight
 from .stages.parts import parts_left as parts_left
 from .stages.parts import run_parts as run_parts
 from .stages.ray_cluster import run_on_ray as run_on_ray

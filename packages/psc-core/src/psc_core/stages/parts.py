@@ -44,6 +44,23 @@ def chunked(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield chunk
 
 
+def chunked_by_weight(
+    items: Iterable[T], weight_of: Callable[[T], int], enough: int
+) -> Iterator[list[T]]:
+    """Yield runs of items, each of which ends once their weights add up to `enough`."""
+    chunk: list[T] = []
+    weight = 0
+    for item in items:
+        chunk.append(item)
+        weight += weight_of(item)
+        if weight >= enough:
+            yield chunk
+            chunk = []
+            weight = 0
+    if chunk:
+        yield chunk
+
+
 def cut(items: Iterable[T], sizes: Iterable[int]) -> Iterator[list[T]]:
     """Yield the items in lists of these sizes."""
     iterator = iter(items)

@@ -12,7 +12,7 @@ from psc_core.internal import BOUNDARIES_SCHEMA, NO_ANSWER, UNFINISHED, Row
 from psc_eval.database.queries import fetch
 from psc_eval.findings.run_results import RunResults, RunSource
 
-TELLING_LENGTHS = (4, 20)
+FEATURED_LENGTHS = (4, 20)
 """The fewest and the most units of a response that reads well as a figure."""
 
 _OF_DOCUMENTS = "run = $run AND document IN (SELECT unnest($documents))"
@@ -26,7 +26,7 @@ _DOCUMENTS = """
     SELECT document, count(*) AS units FROM _futures
     WHERE run = $run AND document IN (SELECT document FROM _rollouts WHERE run = $run)
     GROUP BY document ORDER BY md5(document)"""
-_TELLING = """
+_FEATURED = """
     WITH effects AS (
         SELECT example, max(ci_low) AS ci_low FROM unit_effects JOIN _futures USING (run, example)
         WHERE run = $run AND outcome = coalesce(actual, outcome) GROUP BY example
@@ -42,7 +42,7 @@ _TELLING = """
 
 
 @dataclass(frozen=True)
-class Bounded:
+class WithInterval:
     """A probability or an effect, with its 95% interval."""
 
     value: float
@@ -51,7 +51,7 @@ class Bounded:
 
 
 @dataclass(frozen=True)
-class Effect(Bounded):
+class Effect(WithInterval):
     """What a unit did to the probability of one outcome."""
 
     outcome: str
@@ -59,7 +59,7 @@ class Effect(Bounded):
 
 
 @dataclass(frozen=True)
-class Forecast:
+class BoundaryForecast:
     """The readers' probabilities, at one boundary, of the class that holds the real outcome."""
 
     outcomes: list[str]
@@ -79,11 +79,11 @@ class Boundary:
     settles: bool
     rollouts: int
     """How many plain ones the probabilities rest on."""
-    probabilities: dict[str, Bounded]
+    probabilities: dict[str, WithInterval]
     """By outcome, the likeliest first. The outcome `next` has none."""
     effects: list[Effect]
     """The largest first."""
-    forecast: Forecast | None
+    forecast: BoundaryForecast | None
 
     @property
     def main_effects(self) -> list[Effect]:
@@ -97,7 +97,9 @@ class Boundary:
 
 
 @dataclass(frozen=True)
-class Response:
+class ResampledResponse:
+    """One response, with what is known at each of its boundaries."""
+
     document: str
     prompt: str | None
     boundaries: list[Boundary]
@@ -111,7 +113,7 @@ class Response:
         return any(boundary.probabilities for boundary in self.boundaries)
 
 
-class Responses:
+class ResampledResponses:
     """The responses of a run that have rollouts."""
 
     def __init__(self, results: RunResults) -> None:
@@ -132,22 +134,22 @@ class Responses:
         return None
 
     @cached_property
-    def telling(self) -> str | None:
+    def featured(self) -> str | None:
         """The response in which a unit most clearly raised the probability of the real outcome.
 
         That goes by the lower end of the effect's interval. Before that, it prefers responses with
         a forecast, then those that are finished with an answer, and then those of
-        `TELLING_LENGTHS`.
+        `FEATURED_LENGTHS`.
         """
-        fewest, most = TELLING_LENGTHS
+        fewest, most = FEATURED_LENGTHS
         limits = {"unfinished": UNFINISHED, "no_answer": NO_ANSWER, "fewest": fewest, "most": most}
-        rows = fetch(self.results.db, _TELLING, {"run": self.results.run} | limits)
+        rows = fetch(self.results.db, _FEATURED, {"run": self.results.run} | limits)
         return rows[0]["document"] if rows else None
 
     def has_curve(self, document: str) -> bool:
         return bool(self._fetch(_COMMITMENTS, [document]))
 
-    def load(self, documents: Sequence[str]) -> list[Response]:
+    def load(self, documents: Sequence[str]) -> list[ResampledResponse]:
         """Return some of the responses, in the order given."""
         probabilities = self._by_example(_CURVES, documents)
         effects = self._by_example(_EFFECTS, documents)
@@ -168,7 +170,7 @@ class Responses:
             commitment = commitments.get(document, {})
             if commitment.get("outcome") == UNFINISHED:  # It had no outcome to commit to.
                 commitment = {}
-            responses[document] = Response(
+            responses[document] = ResampledResponse(
                 document=document,
                 prompt=rows[0]["prompt"],
                 boundaries=boundaries,
@@ -189,7 +191,7 @@ class Responses:
             rows_of_example[row["example"]].append(row)
         return rows_of_example
 
-    def _forecast_at(self, actual: str | None, rows: list[Row]) -> Forecast | None:
+    def _forecast_at(self, actual: str | None, rows: list[Row]) -> BoundaryForecast | None:
         if not rows or actual is None or self.forecast is None:
             return None
         settings = self.forecast.settings
@@ -198,13 +200,13 @@ class Responses:
         for index, outcomes in enumerate(classes):
             if actual in outcomes:
                 by_reader = {row["reader"]: row["class_probabilities"][index] for row in rows}
-                return Forecast(outcomes, by_reader)
+                return BoundaryForecast(outcomes, by_reader)
         return None
 
 
-def no_such_response(document: str | None, responses: Sequence[Responses]) -> PscError:
+def no_such_response(document: str | None, responses: Sequence[ResampledResponses]) -> PscError:
     """Return the error for a document that none of these runs has outcome curves of."""
-    known = [of_run.telling for of_run in responses if of_run.telling]
+    known = [of_run.featured for of_run in responses if of_run.featured]
     if not known:
         return PscError(
             "These results have no outcome curves to draw. `psc resample` makes them, with any "
@@ -217,7 +219,7 @@ def no_such_response(document: str | None, responses: Sequence[Responses]) -> Ps
 
 
 def _boundary(
-    row: Row, curve: list[Row], effects: list[Row], forecast: Forecast | None
+    row: Row, curve: list[Row], effects: list[Row], forecast: BoundaryForecast | None
 ) -> Boundary:
     labels = {name: value for name, value in row.items() if name not in BOUNDARIES_SCHEMA.names}
     return Boundary(
@@ -229,7 +231,7 @@ def _boundary(
         settles=bool(row["settles"]) and row["actual"] is not None,
         rollouts=curve[0]["n"] if curve else 0,
         probabilities={
-            point["outcome"]: Bounded(point["probability"], point["ci_low"], point["ci_high"])
+            point["outcome"]: WithInterval(point["probability"], point["ci_low"], point["ci_high"])
             for point in curve
         },
         effects=[

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from psc_core.internal import NO_ANSWER, UNFINISHED
 from psc_eval.database.queries import fetch
-from psc_eval.findings.responses import Boundary, Response
+from psc_eval.findings.responses import Boundary, ResampledResponse
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report.wording import listed
 
@@ -82,7 +82,7 @@ class Palette:
     def name(self, outcome: str) -> str:
         return self._names.get(outcome, outcome)
 
-    def bands(self, response: Response) -> "Bands":
+    def bands(self, response: ResampledResponse) -> "Bands":
         """Return a response's bands: its real outcomes, their rivals, and then the remainder."""
         peaks = _peak_probabilities(response)
         leading = list(dict.fromkeys(_first_outcomes(response)))
@@ -107,7 +107,7 @@ class Palette:
         return Bands(response, bands, self)
 
 
-def _peak_probabilities(response: Response) -> dict[str, float]:
+def _peak_probabilities(response: ResampledResponse) -> dict[str, float]:
     """Return the highest probability that each outcome has at any boundary."""
     peaks: dict[str, float] = {}
     for boundary in response.boundaries:
@@ -138,7 +138,7 @@ def _shared_colors(results: RunResults) -> dict[str, str]:
     return dict(zip(sorted(common), _COLORS, strict=False))
 
 
-def _first_outcomes(response: Response) -> list[str]:
+def _first_outcomes(response: ResampledResponse) -> list[str]:
     """Return the outcome of the first band at each boundary, or nothing without curves.
 
     It is the real outcome, or if that is unknown the likeliest at the response's end.
@@ -154,7 +154,7 @@ def _first_outcomes(response: Response) -> list[str]:
 class Bands:
     """The bands of one response."""
 
-    def __init__(self, response: Response, bands: list[Band], palette: Palette) -> None:
+    def __init__(self, response: ResampledResponse, bands: list[Band], palette: Palette) -> None:
         self.response = response
         self.all = bands
         self.palette = palette

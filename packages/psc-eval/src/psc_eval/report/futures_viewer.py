@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from psc_core.internal import COMMITTED, UNFINISHED, UNREADABLE, Row
-from psc_eval.findings.responses import Boundary, Response, Responses
+from psc_core.internal import COMMITTED, UNFINISHED, UNREADABLE, Row, chunked_by_weight
+from psc_eval.findings.responses import Boundary, ResampledResponse, ResampledResponses
 from psc_eval.report.bands import Bands, Level, Palette, Stack
 from psc_eval.report.environment import as_json
 from psc_eval.report.excerpts import LABEL_LENGTH, UNIT_LENGTH, ShownUnit, Transcripts, shorten
-from psc_eval.report.rollout_sample import Rollout, RolloutSample, Tally
+from psc_eval.report.rollout_sample import RolloutSample, ShownRollout, Tally
 from psc_eval.statistics.readers import MAIN_READER
 
 _UNITS_AT_ONCE = 500
@@ -28,7 +28,7 @@ class FuturesViewer:
     """Fits responses, and a sample of their rollouts, into about `budget` bytes."""
 
     def __init__(
-        self, responses: Responses, palette: Palette, documents: Sequence[str], budget: int
+        self, responses: ResampledResponses, palette: Palette, documents: Sequence[str], budget: int
     ) -> None:
         """`documents` are those to show, as far as they fit."""
         self._responses = responses
@@ -38,7 +38,7 @@ class FuturesViewer:
         self._budget = budget
         units = sum(responses.lengths[document] for document in documents)
         self._rollout_bytes = max(budget // max(units, 1) - _UNIT_BYTES, _LEAST_ROLLOUT_BYTES)
-        self._has_curves = responses.telling is not None
+        self._has_curves = responses.featured is not None
         self._readers = self._described_readers()
         self._rollouts_left_out = False
 
@@ -86,26 +86,17 @@ class FuturesViewer:
         return documents
 
     def _all_documents(self) -> Iterator[Row]:
-        for names in self._batches():
+        """Yield the documents. They are read a few at a time, since the later may not fit."""
+        lengths = self._responses.lengths
+        for names in chunked_by_weight(self._documents, lengths.__getitem__, _UNITS_AT_ONCE):
             transcripts = Transcripts(self._results, names)
             sample = RolloutSample(self._results, names, self._rollout_bytes, self._rollout_length)
             for response in self._responses.load(names):
                 yield self._document(response, transcripts, sample)
 
-    def _batches(self) -> Iterator[list[str]]:
-        """Yield the documents a few at a time, so that little is read beyond what fits."""
-        batch: list[str] = []
-        units = 0
-        for document in self._documents:
-            batch.append(document)
-            units += self._responses.lengths[document]
-            if units >= _UNITS_AT_ONCE:
-                yield batch
-                batch, units = [], 0
-        if batch:
-            yield batch
-
-    def _document(self, response: Response, transcripts: Transcripts, sample: RolloutSample) -> Row:
+    def _document(
+        self, response: ResampledResponse, transcripts: Transcripts, sample: RolloutSample
+    ) -> Row:
         bands = self._palette.bands(response)
         units = []
         for index, stack in enumerate(bands.stacks()):
@@ -122,7 +113,7 @@ class FuturesViewer:
                 boundary.example, boundary.paragraph, boundary.reference, labels, extras
             )
             units.append(unit)
-        effects = [effect for at in response.boundaries for effect in at.main_effects]
+        effects = [effect for boundary in response.boundaries for effect in boundary.main_effects]
         return {
             "id": shorten(response.document, LABEL_LENGTH),
             "pieces": list(transcripts.pieces(response.document, response.prompt, units)),
@@ -222,7 +213,7 @@ class FuturesViewer:
             "rollouts": shown,
         }
 
-    def _rollout(self, rollout: Rollout, bands: Bands) -> Row:
+    def _rollout(self, rollout: ShownRollout, bands: Bands) -> Row:
         entry: Row = {"text": shorten(rollout.text, self._rollout_length)}
         if self._has_curves:
             entry["outcome"] = self._name(rollout.outcome)
@@ -237,7 +228,7 @@ class FuturesViewer:
         return entry
 
 
-def _why_uncommitted(response: Response) -> str:
+def _why_uncommitted(response: ResampledResponse) -> str:
     if response.commitment is not None:
         return ""
     if not response.has_curves or response.boundaries[0].actual in (None, UNREADABLE):

@@ -48,7 +48,9 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Rollout:
+class ShownRollout:
+    """A rollout whose text goes into the page."""
+
     condition: str
     outcome: str
     inserted: str | None
@@ -64,15 +66,14 @@ class RolloutSample:
     def __init__(
         self, results: RunResults, documents: Sequence[str], characters: int, length: int
     ) -> None:
-        """A boundary's texts have about so many `characters`, if each is cut to `length`."""
+        """Sample about so many `characters` at each boundary, if each text is cut to `length`."""
         chosen = {"run": results.run, "documents": list(documents)}
         self.tallies: dict[str, list[Tally]] = defaultdict(list)
         for row in fetch(results.db, _TALLIES, chosen):
             example = row.pop("example")
             self.tallies[example].append(Tally(**row))
-        self.rollouts: dict[str, list[Rollout]] = defaultdict(list)
-        for row in fetch(
-            results.db, _SAMPLE, chosen | {"characters": characters, "length": length}
-        ):
+        self.rollouts: dict[str, list[ShownRollout]] = defaultdict(list)
+        limits = {"characters": characters, "length": length}
+        for row in fetch(results.db, _SAMPLE, chosen | limits):
             example = row.pop("example")
-            self.rollouts[example].append(Rollout(**row))
+            self.rollouts[example].append(ShownRollout(**row))

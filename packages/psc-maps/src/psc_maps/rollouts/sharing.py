@@ -44,17 +44,9 @@ def draw_all(
 
 def _groups(documents: Iterable[ResampledDocument], size: int) -> Iterator[list[ResampledDocument]]:
     """Yield runs of documents that have about `size` boundaries together."""
-    group: list[ResampledDocument] = []
-    boundaries = 0
-    for document in documents:
-        group.append(document)
-        boundaries += len(document.response.examples)
-        if boundaries >= size:
-            yield group
-            group = []
-            boundaries = 0
-    if group:
-        yield group
+    return internal.chunked_by_weight(
+        documents, lambda document: len(document.response.examples), size
+    )
 
 
 @dataclass(frozen=True)

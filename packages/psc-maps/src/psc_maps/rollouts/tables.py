@@ -1,6 +1,6 @@
 """Joins a folder's rollouts into its finished tables."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -100,18 +100,5 @@ def write_table_file(
 ) -> None:
     """Write one of the folder's tables, whose format has its file's name."""
     provenance = provenance.model_copy(update={"format": file.stem})
-    kit.write_table(file, _row_groups(pieces), schema, provenance)
-
-
-def _row_groups(pieces: Sequence[pa.Table]) -> Iterator[pa.Table]:
-    group: list[pa.Table] = []
-    rows = 0
-    for piece in pieces:
-        group.append(piece)
-        rows += len(piece)
-        if rows >= _ROWS_IN_A_GROUP:
-            yield pa.concat_tables(group)
-            group = []
-            rows = 0
-    if group:
-        yield pa.concat_tables(group)
+    row_groups = map(pa.concat_tables, internal.chunked_by_weight(pieces, len, _ROWS_IN_A_GROUP))
+    kit.write_table(file, row_groups, schema, provenance)

@@ -6,7 +6,7 @@ from functools import cached_property
 from psc_core.internal import COMMITTED, Row
 from psc_eval.database.queries import fetch
 from psc_eval.findings.futures import FuturesFindings
-from psc_eval.findings.responses import Responses
+from psc_eval.findings.responses import ResampledResponses
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report.bands import Palette
 from psc_eval.report.chapters import futures_answers as words
@@ -29,16 +29,16 @@ _PARTS = {"all": "at all boundaries", "open": "where the outcome was still open"
 
 class FuturesChapter(Chapter):
     def __init__(self, results: RunResults, document: str | None = None) -> None:
-        """`document` names the response to draw, in place of the most telling one."""
+        """`document` names the response to draw, in place of the one that psc would feature."""
         super().__init__(results)
         self.findings = FuturesFindings(results)
-        self.responses = Responses(results)
+        self.responses = ResampledResponses(results)
         self.document = document if document and self.responses.has_curve(document) else None
 
     @property
     def featured(self) -> str | None:
         """The response that is drawn as a figure. The outcome `next` has none."""
-        return self.document or self.responses.telling
+        return self.document or self.responses.featured
 
     @cached_property
     def palette(self) -> Palette:

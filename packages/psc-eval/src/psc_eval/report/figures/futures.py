@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from matplotlib.ticker import PercentFormatter
 
 from psc_core.internal import COMMITTED, Row
-from psc_eval.findings.responses import TELLING_LENGTHS, Response
+from psc_eval.findings.responses import FEATURED_LENGTHS, ResampledResponse
 from psc_eval.report.bands import Bands
 from psc_eval.report.chapters.futures import FuturesChapter
 from psc_eval.report.figures.figure import ReportFigure, canvas, columns, label, series_style
@@ -25,13 +25,13 @@ def _commitment_figure(chapter: FuturesChapter) -> ReportFigure:
     estimates = chapter.findings.committed_by
     rows = [
         {
-            "progress": at.x,
-            "committed": at.value,
-            "ci_low": at.ci_low,
-            "ci_high": at.ci_high,
-            "n": at.n,
+            "progress": estimate.x,
+            "committed": estimate.value,
+            "ci_low": estimate.ci_low,
+            "ci_high": estimate.ci_high,
+            "n": estimate.n,
         }
-        for at in estimates
+        for estimate in estimates
     ]
     progress, share, low, high = columns(rows, "progress", "committed", "ci_low", "ci_high")
     figure, [axes] = canvas(2.2)
@@ -81,7 +81,7 @@ def _caption(chapter: FuturesChapter, bands: Bands) -> str:
             "activations, by a reader that was not fitted on this response."
         )
     if chapter.document is None:
-        fewest, most = TELLING_LENGTHS
+        fewest, most = FEATURED_LENGTHS
         parts.append(
             f"It is not a typical response, but the one in which a {noun} before the last most "
             f"clearly raised the probability of the real outcome. Responses of {fewest} to {most} "
@@ -90,7 +90,7 @@ def _caption(chapter: FuturesChapter, bands: Bands) -> str:
     return sentences(parts)
 
 
-def _rows(response: Response) -> Iterator[Row]:
+def _rows(response: ResampledResponse) -> Iterator[Row]:
     """Yield a row for each boundary and outcome. Rare outcomes are not folded together here."""
     for index, boundary in enumerate(response.boundaries):
         effects = {effect.outcome: effect for effect in boundary.effects}

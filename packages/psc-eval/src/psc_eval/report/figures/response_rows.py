@@ -7,7 +7,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
 from psc_core.kit import printable
-from psc_eval.findings.responses import Response
+from psc_eval.findings.responses import ResampledResponse
 
 TEXT_SIZE = 7.5
 LINE_HEIGHT = 0.13
@@ -38,7 +38,7 @@ class UnitRow:
         return (self.top + self.bottom) / 2
 
 
-def unit_rows(response: Response, text_width: float) -> list[UnitRow]:
+def unit_rows(response: ResampledResponse, text_width: float) -> list[UnitRow]:
     """Return a row for each unit, measured down from the first boundary."""
     count = len(response.boundaries)
     with_text = _units_with_text(response)
@@ -60,7 +60,7 @@ def unit_rows(response: Response, text_width: float) -> list[UnitRow]:
     return rows
 
 
-def _units_with_text(response: Response) -> set[int]:
+def _units_with_text(response: ResampledResponse) -> set[int]:
     """Return all units, or of a long response the ends, the commitment and the largest effects."""
     boundaries = response.boundaries
     if len(boundaries) <= _MOST_WITH_TEXT:
