@@ -82,9 +82,9 @@ def test_any_table_gives_distributions_within_their_intervals(counts):
     assert curve.probability.sum(axis=1) == pytest.approx(1)
     ordered = np.stack([0 * curve.low, curve.low, curve.probability, curve.high, curve.high**0])
     assert (np.diff(ordered, axis=0) >= 0).all()
-    effects = unit_effects(counts, final=0)
+    effects = unit_effects(counts)
     assert ((effects.low <= effects.effect) & (effects.effect <= effects.high)).all()
-    assert significant_effects([effects])[0].shape == np.shape(counts)
+    assert significant_effects([effects])[0].shape == np.asarray(counts)[1:].shape
 
 
 def test_draws_that_all_agree_leave_room_for_another_outcome():
@@ -181,24 +181,8 @@ def test_an_effect_of_many_draws_gets_about_the_normal_interval():
     assert estimates == pytest.approx([0.5 - margin, 0.5, 0.5 + margin], abs=0.006)
 
 
-def test_the_final_outcome_gives_the_last_unit_an_effect_and_changes_no_other():
-    counts = [[20, 20, 0]] * 3
-    effects = unit_effects(counts, final=1)
-    assert effects.effect[-1] == pytest.approx([-0.5, 0.5, 0], abs=0.01)
-    assert np.array_equal(effects.effect[:-1], unit_effects(counts).effect)
-    assert np.argwhere(significant_effects([effects])[0]).tolist() == [[2, 0], [2, 1]]
-
-
-def test_the_last_unit_of_a_settled_response_is_not_flagged():
-    assert not significant_effects([unit_effects([[0, 50], [0, 50], [1, 49]], final=1)])[0].any()
-
-
-def test_a_final_outcome_that_no_rollout_had_is_flagged():
-    assert significant_effects([unit_effects([[30, 0], [30, 0]], final=1)])[0][-1].all()
-
-
 def test_responses_without_steps_have_no_effects():
-    responses = [unit_effects([[3, 1]]), unit_effects(np.zeros((0, 2)), final=0)]
+    responses = [unit_effects([[3, 1]]), unit_effects(np.zeros((0, 2)))]
     assert [flags.shape for flags in significant_effects(responses)] == [(0, 2), (0, 2)]
     assert significant_effects([]) == []
 
@@ -213,8 +197,6 @@ def test_commitment_is_where_the_final_outcome_stays_likely(probability, point):
 
 @pytest.mark.parametrize("final", [2, -1, "A"])
 def test_a_final_outcome_must_be_a_column(final):
-    with pytest.raises(PscError, match="index of its column"):
-        unit_effects([[1, 1]], final)
     with pytest.raises(PscError, match="index of its column"):
         commitment_point([[0.5, 0.5]], final)
 

@@ -6,14 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psc_core.curves.counts import as_counts, check_outcome
+from psc_core.curves.counts import as_counts
 from psc_core.curves.curve import TAIL, cautious_posterior, curve_of
 from psc_core.curves.grid import Grid, normalized
 from psc_core.curves.smoother import Beliefs, smooth
 
 FALSE_DISCOVERY_RATE = 0.05
-LEAST_FINAL_EFFECT = 0.05
-"""The size below which the effect of the unit that settles a response counts as none."""
 _SAFETY = 2
 """How many times more often than the model expects a flag may be false. No prior fits every run."""
 _MOST_DOUBT = 0.15
@@ -35,24 +33,19 @@ class UnitEffects:
     high: np.ndarray
     """The upper ends."""
     evidence: np.ndarray
-    """The Bayes factor for a change against none. In a final row, the posterior odds of one."""
-    is_final: np.ndarray
-    """Whether the step leads to the response's real outcome, and not to a boundary."""
+    """The Bayes factor for a change against none."""
 
 
-def unit_effects(counts: ArrayLike, final: int | None = None) -> UnitEffects:
+def unit_effects(counts: ArrayLike) -> UnitEffects:
     """Estimate the change in each outcome's probability from each boundary to the next.
 
     Row i is the effect of the unit that starts at boundary i. The last unit has no boundary after
-    it, so it gets a row only if `final` gives the column of the response's real outcome. That is a
-    certain point: it is not pooled with the boundaries, and it leaves the other rows as they are.
+    it, and so no row.
     """
     table = as_counts(counts)
-    if final is not None:
-        check_outcome(final, table.shape[1])
     if table.size == 0:
-        empty = table[1:] if final is None else table
-        return UnitEffects(empty, empty, empty, empty, empty.astype(bool))
+        empty = table[1:]
+        return UnitEffects(empty, empty, empty, empty)
     beliefs = smooth(table)
     curve = curve_of(table, beliefs)
     effect = np.diff(curve.probability, axis=0)
@@ -62,19 +55,9 @@ def unit_effects(counts: ArrayLike, final: int | None = None) -> UnitEffects:
     after = cautious_posterior(beliefs, beliefs.from_later)[1:]
     low = np.minimum(_quantile_of_change(beliefs.grid, before, after, TAIL), effect)
     high = np.maximum(_quantile_of_change(beliefs.grid, before, after, 1 - TAIL), effect)
-    evidence = _bayes_factors(beliefs)
-
-    if final is not None:
-        certain = np.arange(table.shape[1]) == final
-        effect = np.vstack([effect, certain - curve.probability[-1]])
-        low = np.vstack([low, certain - curve.high[-1]])
-        high = np.vstack([high, certain - curve.low[-1]])
-        evidence = np.vstack([evidence, _odds_of_final_change(beliefs, certain)])
-    is_final = np.zeros(effect.shape, dtype=bool)
-    is_final[len(table) - 1 :] = True
     # An outcome that never occurred has no effects to test.
-    occurred = table.any(axis=0) | (is_final & (effect > 0))
-    return UnitEffects(effect, low, high, np.where(occurred, evidence, np.nan), is_final)
+    evidence = np.where(table.any(axis=0), _bayes_factors(beliefs), np.nan)
+    return UnitEffects(effect, low, high, evidence)
 
 
 def significant_effects(responses: Sequence[UnitEffects]) -> list[np.ndarray]:
@@ -86,19 +69,16 @@ def significant_effects(responses: Sequence[UnitEffects]) -> list[np.ndarray]:
     if not responses:
         return []
     evidence = np.concatenate([effects.evidence.ravel() for effects in responses])
-    is_final = np.concatenate([effects.is_final.ravel() for effects in responses])
     excludes_zero = np.concatenate(
         [((effects.low > 0) | (effects.high < 0)).ravel() for effects in responses]
     )
     is_tested = ~np.isnan(evidence)
-    share = _share_of_changes(evidence[is_tested & ~is_final])
-    odds = np.where(is_final, evidence, evidence * share / (1 - share))
+    share = _share_of_changes(evidence[is_tested])
+    odds = evidence * share / (1 - share)
 
-    # Final effects are often sure, and would otherwise buy room for false ones among the rest.
     significant = np.zeros(len(evidence), dtype=bool)
-    for family in (is_final, ~is_final):
-        candidates = family & is_tested & excludes_zero
-        significant[candidates] = _discoveries(1 / (1 + odds[candidates]))
+    candidates = is_tested & excludes_zero
+    significant[candidates] = _discoveries(1 / (1 + odds[candidates]))
 
     ends = np.cumsum([effects.effect.size for effects in responses])
     return [
@@ -131,15 +111,6 @@ def _bayes_factors(beliefs: Beliefs) -> np.ndarray:
     # twice for a change. That of two outcomes does not.
     prior = beliefs.grid.sparse_prior(2)
     return (before @ prior) * (after @ prior) / ((before * after) @ prior + 1e-100)
-
-
-def _odds_of_final_change(beliefs: Beliefs, certain: np.ndarray) -> np.ndarray:
-    """Return the odds that each probability at the last boundary is still far from its end."""
-    posterior = beliefs.posterior()[-1]
-    limits = np.where(certain, 1 - LEAST_FINAL_EFFECT, LEAST_FINAL_EFFECT)
-    below = np.clip(beliefs.grid.mass_below(posterior, limits[:, None])[:, 0], 0, 1)
-    changed = np.where(certain, below, 1 - below)
-    return changed / (1 - changed + 1e-100)
 
 
 def _share_of_changes(bayes_factors: np.ndarray) -> float:
