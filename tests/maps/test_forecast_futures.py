@@ -67,6 +67,9 @@ def test_the_activations_learn_a_distribution_that_the_text_does_not_hold(psc, l
     assert "The class 'not true' holds 'false'" in ran.err
     assert "'unfinished' 1." in ran.err
     assert "not compared with `entropy`" in ran.err
+    of_rollouts = "When does the model settle"
+    assert of_rollouts not in ran.out
+    assert of_rollouts in Path("out/report.html").read_text()
 
     table = pd.read_parquet("out/forecasts.parquet").query("reader == 'both'").set_index("example")
     rollouts = pd.read_parquet(futures.rollouts_file)

@@ -60,12 +60,17 @@ def _has_maps_or_nothing(run: RunResults) -> bool:
 
 
 def print_findings(db: Path, run: str | None, brief: bool) -> None:
-    """Print the chapters. In brief, a comparison of runs stands for all of them."""
+    """Print the chapters. In brief, a comparison of runs stands for all of them.
+
+    A forecast of futures is then also printed without its rollouts, as `psc resample` gave those.
+    """
     runs = find_runs(db, run)
     with kept_open(db):
         chapters = chapters_of(runs)
         if brief and chapters and isinstance(chapters[0], RunsChapter):
             chapters = chapters[:1]
+        elif brief and any(isinstance(chapter, ForecastChapter) for chapter in chapters):
+            chapters = [chapter for chapter in chapters if not isinstance(chapter, FuturesChapter)]
         for place, chapter in enumerate(chapters):
             if place > 0:
                 print()

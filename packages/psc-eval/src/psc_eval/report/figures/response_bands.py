@@ -89,7 +89,8 @@ class BandsPanel:
             name = label(band.name, 20)
             if (right - left) * BANDS_WIDTH > 1.2 * width_of(name) + 0.05:
                 style: Row = {"ha": "center", "va": "center", "size": TEXT_SIZE, "weight": "bold"}
-                self._axes.text((left + right) / 2, height, name, zorder=7, **style)
+                backing = {"facecolor": band.color, "edgecolor": "none", "pad": 1}
+                self._axes.text((left + right) / 2, height, name, zorder=7, bbox=backing, **style)
 
     def _draw_forecast(self) -> None:
         """Join the forecasts of neighbouring boundaries, unless an outcome is settled between."""
