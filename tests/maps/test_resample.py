@@ -12,7 +12,7 @@ from transformers import AutoTokenizer
 
 from psc_capture.backends.generator import NnsightGenerator
 from psc_core import Futures, PscError, Workers, internal
-from psc_maps.rollouts.meaning import numbers_in
+from psc_maps.rollouts.meaning import MeaningComparer, numbers_in
 from psc_maps.rollouts.settings import Resample
 from psc_maps.stages.resample import ResamplePlan
 from support import dice
@@ -366,3 +366,13 @@ def test_perturbing_can_be_added_to_a_finished_folder(throws, encoder, tmp_path,
 )
 def test_units_agree_in_their_numbers_only_if_the_values_do(first, second, agree):
     assert (numbers_in(first) == numbers_in(second)) == agree
+
+
+def test_one_calculation_means_the_same_in_any_wording(encoder):
+    pairs = [
+        ("So the total is 3 * 6 = 18.", "Tom bought 6 x 3 = 18 pens."),
+        ("So the total is 3 * 6 = 18.", "So the total is 3 * 6 = 19."),
+        ("Tom has 3 pens.", "Mia lost 3 boxes."),
+    ]
+    likenesses = MeaningComparer(str(encoder), 0.9999, "cpu").compare(pairs)
+    assert [likeness.is_same for likeness in likenesses] == [True, False, False]

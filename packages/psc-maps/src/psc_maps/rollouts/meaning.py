@@ -15,6 +15,7 @@ from psc_maps.rollouts.settings import Resample
 
 _NUMBER = re.compile(r"(?:(?<![\w)])-)?\d+(?:,\d{3}(?!\d))*(?:\.\d+)?")
 _NUMBER_OF_AN_ITEM = re.compile(r"^[\s#*]*(?:step\s*\d+\b|\d+[.)](?=[\s*]+\S))", re.IGNORECASE)
+_NUMBERS_OF_A_CALCULATION = 3
 
 
 def numbers_in(unit: str) -> set[Decimal]:
@@ -33,7 +34,10 @@ class Likeness:
 
 @dataclass(frozen=True)
 class MeaningComparer:
-    """Compares units. An encoder barely tells "= 42" from "= 43", so numbers must agree too."""
+    """Compares units by their numbers first, and then by a sentence encoder.
+
+    An encoder barely tells "= 42" from "= 43", yet it parts two wordings of one calculation.
+    """
 
     encoder: str
     threshold: float
@@ -63,6 +67,8 @@ class MeaningComparer:
         likenesses = []
         for first, second in pairs:
             cosine = 1.0 if first == second else float(np.dot(vectors[first], vectors[second]))
-            is_same = cosine >= self.threshold and numbers[first] == numbers[second]
+            is_calculation = len(numbers[first]) >= _NUMBERS_OF_A_CALCULATION
+            is_close = is_calculation or cosine >= self.threshold
+            is_same = numbers[first] == numbers[second] and is_close
             likenesses.append(Likeness(cosine, is_same))
         return likenesses

@@ -56,7 +56,8 @@ class Resample(kit.Serving, kit.Settings):
     perturb_samples: Annotated[_Samples | None, Flag(metavar="N")] = None
     """Draw this many perturbed rollouts at a boundary. The default is --samples, or else 4."""
     same_meaning: Annotated[float, Gt(0), Le(1), Flag(metavar="COSINE")] = 0.8
-    """Two units mean the same if they hold the same numbers, and have at least this cosine."""
+    """Two units mean the same if they hold the same numbers, and have at least this cosine. With
+    three numbers or more, the numbers alone decide."""
     encoder: str | None = None
     """Take that cosine with this sentence encoder. The default suits the store's language."""
     rollouts: Annotated[kit.Location | None, Flag(metavar="TABLE")] = None
