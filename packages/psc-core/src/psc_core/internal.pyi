@@ -208,6 +208,7 @@ from .store.futures import ROLLOUTS_SCHEMA as ROLLOUTS_SCHEMA
 from .contracts.outcome import NO_ANSWER as NO_ANSWER
 from .contracts.outcome import Value as Value
 from .store.futures import NOT_KNOWN as NOT_KNOWN
+from .store.futures import NEXT_UNIT as NEXT_UNIT
 from .store.futures import UNFINISHED as UNFINISHED
 from .store.futures import UNREADABLE as UNREADABLE
 from .store.futures import OutcomeCounts as OutcomeCounts

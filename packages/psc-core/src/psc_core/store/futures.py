@@ -24,6 +24,8 @@ UNREADABLE = "unreadable"
 """The outcome of a finished one whose value cannot be told, as when grading takes too long."""
 NOT_KNOWN = (UNFINISHED, UNREADABLE)
 """What stands in the place of an outcome, and so is nothing to commit to or to come back to."""
+NEXT_UNIT = "next"
+"""The `--outcome` that is the text of the next unit, and so has no classes and no curve."""
 
 ROLLOUTS_SCHEMA = pa.schema(
     {

@@ -13,8 +13,6 @@ from psc_eval.database.methods import refresh_methods
 from psc_eval.database.source_files import Source, require_same_store
 from psc_eval.database.sources import record_source
 
-NEXT_UNIT = "next"
-"""The outcome that is the text of the next unit."""
 CEILING = "another-rollout"
 """The decoder whose guess is a rollout. views.sql knows it by this name too."""
 
@@ -63,7 +61,7 @@ class NextUnits:
 
 
 def read_next_units(futures: Futures) -> NextUnits:
-    if futures.outcome != NEXT_UNIT:
+    if futures.outcome != internal.NEXT_UNIT:
         raise PscError(
             f"{futures.path} holds rollouts of the outcome {futures.outcome}. To score guesses "
             "against rollouts, make them with `psc resample --outcome next`."

@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from psc_core import internal, outcome_curve
-from psc_core.internal import UNFINISHED, OutcomeCounts, Row, UnitEffects
+from psc_core.internal import NEXT_UNIT, UNFINISHED, OutcomeCounts, Row, UnitEffects
 from psc_eval.database.connection import Connection
-from psc_eval.database.next_units import NEXT_UNIT
 
 _COUNTED_BOUNDARIES = """
     WITH tallies AS (

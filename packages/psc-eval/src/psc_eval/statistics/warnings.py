@@ -3,8 +3,9 @@
 import json
 from collections.abc import Iterator
 
+from psc_core.internal import NEXT_UNIT
 from psc_eval.database.connection import Connection
-from psc_eval.database.next_units import CEILING, NEXT_UNIT
+from psc_eval.database.next_units import CEILING
 from psc_eval.database.pending_scores import NO_VALUE
 from psc_eval.statistics.flaws import find_flaws
 from psc_eval.statistics.outcome_curves import has_moving_limit, outcome_of

@@ -89,7 +89,7 @@ class CurveGoal:
     @classmethod
     def of(cls, stage: Resample, store: Store) -> Self:
         samples = stage.samples
-        if stage.outcome == "next" and not samples:
+        if stage.outcome == internal.NEXT_UNIT and not samples:
             samples = _SAMPLES_OF_NEXT
         precision = None
         if not samples:
@@ -169,7 +169,7 @@ def _unlike_units(
 
 def check_outcome(stage: Resample, outcome: NamedOutcome) -> None:
     """Raise if the settings ask for something that this outcome does not have."""
-    if stage.outcome == "next" and stage.precision:
+    if stage.outcome == internal.NEXT_UNIT and stage.precision:
         raise PscError("The outcome next has no curve for --precision. Use --samples.")
     if stage.perturb and outcome.is_asked_anew:
         raise PscError(

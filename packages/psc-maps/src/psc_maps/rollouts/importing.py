@@ -107,7 +107,7 @@ class _ImportForStore:
             tables.add_reported(document, self._outcome)
             actuals = {actual.outcome for actual in document.actuals(self._outcome)}
             any_has_actual |= any(row.outcome in actuals for row in document.rollouts.values())
-        if not any_has_actual and self._outcome.name != "next":
+        if not any_has_actual and self._outcome.name != internal.NEXT_UNIT:
             table.remarks.append(
                 f"No rollout of {table.path.name} has the outcome of its own response. If the "
                 "table spells outcomes in another way than psc, give the rollouts' text alone."

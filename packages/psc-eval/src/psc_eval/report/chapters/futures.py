@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from psc_core.internal import COMMITTED, Row
+from psc_core.internal import COMMITTED, NEXT_UNIT, Row
 from psc_eval.database.queries import fetch
 from psc_eval.findings.futures import FuturesFindings
 from psc_eval.findings.responses import ResampledResponses
@@ -16,7 +16,6 @@ from psc_eval.report.futures_viewer import FuturesViewer
 from psc_eval.report.names import INTERVALS
 from psc_eval.report.tables import Table, TableRow
 from psc_eval.report.wording import in_brackets
-from psc_eval.statistics.outcome_curves import NEXT_UNIT
 
 _LARGEST_EFFECTS = """
     SELECT effects.document, reference, outcome, effect, ci_low, ci_high

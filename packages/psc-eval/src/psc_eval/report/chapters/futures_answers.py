@@ -1,11 +1,10 @@
 """What a run's rollouts show, in words. Each answer is empty if the run has nothing on it."""
 
-from psc_core.internal import COMMITTED, NOT_KNOWN
+from psc_core.internal import COMMITTED, NEXT_UNIT, NOT_KNOWN
 from psc_eval.database.queries import fetch
 from psc_eval.findings.futures import FuturesFindings
 from psc_eval.report.wording import counted, sentences
 from psc_eval.statistics.estimate import FEW_GROUPS, Estimate
-from psc_eval.statistics.outcome_curves import NEXT_UNIT
 
 _OUTCOMES = {
     "answer": "A rollout's outcome is the answer that it ends in.",

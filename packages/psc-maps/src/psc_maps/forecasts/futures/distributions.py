@@ -43,7 +43,7 @@ def require_forecastable(futures: Futures, store: Store, target: str | None) -> 
             f"The rollouts in {futures.path} have the outcome {futures.outcome!r}, and not "
             f"{target!r}. With --futures, leave --target out."
         )
-    if futures.outcome == "next":
+    if futures.outcome == internal.NEXT_UNIT:
         raise PscError(
             f"The rollouts in {futures.path} are texts of the next unit, which have no classes to "
             "forecast. They are for `psc eval --futures`. Resample with another --outcome."
