@@ -27,12 +27,3 @@ def as_counts(counts: ArrayLike) -> np.ndarray:
             ". Give whole numbers of rollouts, 0 or more, and not their shares."
         )
     return table.round()
-
-
-def check_outcome(final: int, outcomes: int) -> None:
-    """Refuse a final outcome that is not the index of a column."""
-    if not isinstance(final, int | np.integer) or not 0 <= final < outcomes:
-        raise PscError(
-            f"The final outcome is {final!r}. Give the index of its column, from 0 to "
-            f"{outcomes - 1}, and add a column for it if no rollout had it."
-        )

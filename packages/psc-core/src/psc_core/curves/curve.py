@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psc_core.base.errors import PscError
-from psc_core.curves.counts import as_counts, check_outcome
+from psc_core.curves.counts import as_counts
 from psc_core.curves.grid import diffusion, normalized
 from psc_core.curves.smoother import Beliefs, smooth
 
@@ -100,7 +100,12 @@ def commitment_point(probability: ArrayLike, final: int) -> int | None:
             f"The probabilities have the shape {list(table.shape)}. Give them as "
             "[boundaries, outcomes]."
         )
-    check_outcome(final, table.shape[1])
+    outcomes = table.shape[1]
+    if not isinstance(final, int | np.integer) or not 0 <= final < outcomes:
+        raise PscError(
+            f"The final outcome is {final!r}. Give the index of its column, from 0 to "
+            f"{outcomes - 1}, and add a column for it if no rollout had it."
+        )
     unsettled = np.flatnonzero(~(table[:, final] >= COMMITTED))
     point = int(unsettled[-1]) + 1 if len(unsettled) else 0
     return point if point < len(table) else None

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psc_core.curves.counts import as_counts
-from psc_core.curves.curve import TAIL, cautious_posterior, curve_of
+from psc_core.curves.curve import TAIL, OutcomeCurve, cautious_posterior, curve_of
 from psc_core.curves.grid import Grid, normalized
 from psc_core.curves.smoother import Beliefs, smooth
 
@@ -34,6 +34,8 @@ class UnitEffects:
     """The upper ends."""
     evidence: np.ndarray
     """The Bayes factor for a change against none."""
+    curve: OutcomeCurve
+    """The curve whose steps they are, which has one more row."""
 
 
 def unit_effects(counts: ArrayLike) -> UnitEffects:
@@ -45,7 +47,7 @@ def unit_effects(counts: ArrayLike) -> UnitEffects:
     table = as_counts(counts)
     if table.size == 0:
         empty = table[1:]
-        return UnitEffects(empty, empty, empty, empty)
+        return UnitEffects(empty, empty, empty, empty, OutcomeCurve(table, table, table))
     beliefs = smooth(table)
     curve = curve_of(table, beliefs)
     effect = np.diff(curve.probability, axis=0)
@@ -57,7 +59,7 @@ def unit_effects(counts: ArrayLike) -> UnitEffects:
     high = np.maximum(_quantile_of_change(beliefs.grid, before, after, 1 - TAIL), effect)
     # An outcome that never occurred has no effects to test.
     evidence = np.where(table.any(axis=0), _bayes_factors(beliefs), np.nan)
-    return UnitEffects(effect, low, high, evidence)
+    return UnitEffects(effect, low, high, evidence, curve)
 
 
 def significant_effects(responses: Sequence[UnitEffects]) -> list[np.ndarray]:

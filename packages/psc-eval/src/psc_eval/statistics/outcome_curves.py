@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from psc_core import internal, outcome_curve
+from psc_core import internal
 from psc_core.internal import NEXT_UNIT, UNFINISHED, OutcomeCounts, Row, UnitEffects
 from psc_eval.database.connection import Connection
 
@@ -75,10 +75,13 @@ def fetch_counts(connection: Connection, run: str) -> list[OutcomeCounts]:
 def curve_tables(documents: list[OutcomeCounts], moving_limit: bool) -> CurveTables | None:
     if not documents:
         return None
-    curves, commitments = [], []
+    stretches, effects, curves, commitments = [], [], [], []
     for document in documents:
         for number, stretch in enumerate(document.stretches()):
-            curve = outcome_curve(stretch.counts)
+            of_units = _effects(stretch, moving_limit)
+            stretches.append(stretch)
+            effects.append(of_units)
+            curve = of_units.curve
             draws = np.broadcast_to(stretch.counts.sum(axis=1, keepdims=True), stretch.counts.shape)
             curves.append(
                 _long_table(
@@ -94,18 +97,18 @@ def curve_tables(documents: list[OutcomeCounts], moving_limit: bool) -> CurveTab
                 commitments.append(_commitment(document, curve.probability))
     return CurveTables(
         curves=pa.concat_tables(curves).combine_chunks(),
-        effects=pa.concat_tables(_effect_tables(documents, moving_limit)).combine_chunks(),
+        effects=pa.concat_tables(_effect_tables(stretches, effects)).combine_chunks(),
         commitments=pa.Table.from_pylist(commitments, _COMMITMENTS),
     )
 
 
-def _effect_tables(documents: list[OutcomeCounts], moving_limit: bool) -> Iterator[pa.Table]:
+def _effect_tables(
+    stretches: list[OutcomeCounts], effects: list[UnitEffects]
+) -> Iterator[pa.Table]:
     """Yield the effects in each stretch, with false discoveries controlled over all of them.
 
     A stretch's last unit has none, since no rollouts follow it that ask the same question.
     """
-    stretches = [stretch for document in documents for stretch in document.stretches()]
-    effects = [_effects(stretch, moving_limit) for stretch in stretches]
     flags = internal.significant_effects(effects)
     for stretch, of_units, significant in zip(stretches, effects, flags, strict=True):
         yield _long_table(

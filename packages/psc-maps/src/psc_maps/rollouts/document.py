@@ -1,11 +1,10 @@
 """One response with the rollouts that it has so far, and what they count up to."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Self
-
-import numpy as np
 
 from psc_core import internal
 from psc_maps.outcomes.actual import Actual, actual_outcomes
@@ -65,14 +64,15 @@ class ResampledDocument:
             self.first_rollouts(index, PLAIN, count) for index, count in enumerate(samples)
         ]
         spellings = self.spellings(outcome, list(chain.from_iterable(by_boundary)))
-        outcomes = sorted(set(spellings.values()))
-        column_of = {name: column for column, name in enumerate(outcomes)}
-        counts = np.zeros((len(samples), len(outcomes)), np.int64)
-        for boundary, rollouts in enumerate(by_boundary):
-            for rollout in rollouts:
-                counts[boundary, column_of[spellings[rollout.outcome or ""]]] += 1
-        rows = [{"settles": actual.settles} for actual in self.actuals(outcome)]
-        return internal.OutcomeCounts(rows, outcomes, counts)
+        tallies = [
+            Counter(spellings[rollout.outcome or ""] for rollout in rollouts)
+            for rollouts in by_boundary
+        ]
+        rows = [
+            {"actual": spellings[actual.outcome], "settles": actual.settles}
+            for actual in self.actuals(outcome)
+        ]
+        return internal.OutcomeCounts.from_tallies(rows, tallies)
 
     @property
     def perturbable(self) -> range:
