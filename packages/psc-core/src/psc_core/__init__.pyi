@@ -56,6 +56,7 @@ from .store.futures import Futures as Futures
 from .store.predictions import Prediction as Prediction
 from .store.predictions import read_predictions as read_predictions
 from .store.reader import Store as Store
+from .store.scan import Scan as Scan
 from .testing.conformance import check_decoder as check_decoder
 from .text.division import Division as Division
 from .text.unit import Unit as Unit

@@ -212,3 +212,9 @@ from .store.futures import NEXT_UNIT as NEXT_UNIT
 from .store.futures import UNFINISHED as UNFINISHED
 from .store.futures import UNREADABLE as UNREADABLE
 from .store.futures import OutcomeCounts as OutcomeCounts
+
+# Scans
+from .store.scan import SCAN_FILE as SCAN_FILE
+from .store.scan import SCAN_SCHEMA as SCAN_SCHEMA
+from .store.scan import ScanHeader as ScanHeader
+from .store.scan import read_scan_header as read_scan_header

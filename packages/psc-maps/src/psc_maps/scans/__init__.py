@@ -1,0 +1,1 @@
+"""`psc scan`: a saved forecast, applied to new transcripts."""
