@@ -115,8 +115,11 @@ from .io.table_reader import check_row as check_row
 from .store.forecast import FORCED_SCHEMA as FORCED_SCHEMA
 from .store.forecast import FORECAST_FILE as FORECAST_FILE
 from .store.forecast import FORECASTS_SCHEMA as FORECASTS_SCHEMA
+from .store.forecast import Alarm as Alarm
+from .store.forecast import Follower as Follower
 from .store.forecast import ForecastHeader as ForecastHeader
 from .store.forecast import probabilities as probabilities
+from .store.pooling import Pooling as Pooling
 from .io.methods import Controlled as Controlled
 from .io.methods import Method as Method
 from .io.digests import digest_all as digest_all

@@ -3,11 +3,11 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-from pydantic import computed_field
+from pydantic import BaseModel, computed_field
 
 from psc_core.base.errors import PscError, damaged
 from psc_core.base.notebook import Displayed
@@ -15,6 +15,7 @@ from psc_core.model.protocol import ModelInfo
 from psc_core.model.request import Floats
 from psc_core.store.checkpoints import CheckpointHeader, read_checkpoint, write_checkpoint
 from psc_core.store.old_formats import upgrade_forecast_header
+from psc_core.store.pooling import Pooling
 from psc_core.text.division import Division
 
 FORECAST_FILE = "forecast.safetensors"
@@ -37,6 +38,12 @@ FORECASTS_SCHEMA = pa.schema(
         "forecast_class": pa.string(),
         "fold": pa.int32(),
         "written": pa.int32(),
+        # Only a forecast with a threshold has these five.
+        "unpooled": pa.float64(),  # The reading of this boundary alone.
+        "pooling": pa.string(),  # What this reader chose in this fold's training groups.
+        "alarm_threshold": pa.float64(),  # Likewise. A forecast above it is an alarm.
+        "alarm_span": pa.string(),  # The response or conversation that alarms are counted by.
+        "tokens_left": pa.int32(),  # From the boundary to the end of that span.
         # A forecast of futures alone has these three, in the order of the header's `classes`.
         "class_probabilities": pa.list_(pa.float64()),
         "class_counts": pa.list_(pa.int32()),  # Of the boundary's plain rollouts.
@@ -65,6 +72,19 @@ Value = float | dict[str, float]
 """A number, the probability of the second of two classes, or that of each of several."""
 
 
+class Alarm(BaseModel):
+    """The threshold above which a forecast raises an alarm, and what it rests on."""
+
+    threshold: float
+    """A probability."""
+    false_alarms: float
+    """The rate that it can promise: the one that was asked, or more if negatives were too few."""
+    negatives: int
+    """How many negative responses or conversations it was set on."""
+    boundaries: float
+    """How many boundaries those had on average. Longer ones have more chances of an alarm."""
+
+
 class ForecastHeader(CheckpointHeader):
     """What a forecast records beyond any checkpoint. It has one site."""
 
@@ -80,11 +100,22 @@ class ForecastHeader(CheckpointHeader):
     """Empty for a number. Of two, the second is the one whose probability is given."""
     spread: float
     """The root mean square distance of the training streams from their mean, at the site."""
+    is_outcome: bool | None = None
+    """Whether the target is an outcome, and not a label. An older forecast does not say."""
+    pooling: Pooling = Pooling()
+    monitored: Literal["response", "conversation"] | None = None
+    """What false alarms are counted by, if the forecast has an `alarm`."""
+    alarm: Alarm | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def site(self) -> str:
         return self.sites[0]
+
+    @property
+    def false_alarms(self) -> float | None:
+        """The share of negative responses or conversations that the threshold may flag."""
+        return self.alarm.false_alarms if self.alarm else None
 
     @property
     def target_in_words(self) -> str:
@@ -119,6 +150,15 @@ class Forecast(Displayed):
     weights: np.ndarray
     """`[d_model, outputs]`, with one output unless there are more than two classes."""
     bias: np.ndarray
+    query: np.ndarray | None = None
+    """`[d_model + 1]`, with a bias last: how telling a boundary is, if attention pools them."""
+    trained_on: frozenset[str] = frozenset()
+    """The `prompt_key` of each prompt that it has learnt from. An older forecast has none."""
+
+    @property
+    def threshold(self) -> float | None:
+        """A response is flagged once a value of `follow` is above this, if there is one."""
+        return self.header.alarm.threshold if self.header.alarm else None
 
     def facts(self) -> dict[str, str]:
         header = self.header
@@ -128,21 +168,41 @@ class Forecast(Displayed):
             gives = f"the probability of {header.classes[1]}"
         else:
             gives = "a number"
-        return {
+        facts = {
             "target": header.target_in_words,
             "gives": gives,
             "model": header.model.name,
             "reads": f"the stream at {header.site}, before each {header.division.noun}",
             "section": header.division.section,
         }
+        if header.alarm:
+            facts["pooling"] = header.pooling.name
+            facts["threshold"] = (
+                f"{header.alarm.threshold:.3g}, for false alarms in "
+                f"{100 * header.alarm.false_alarms:.2g}% of {header.monitored}s"
+            )
+        return facts
 
     def read(self, streams: Floats) -> list[Value]:
-        """Forecast from `[examples, d_model]` streams, taken at `header.site` at boundaries."""
+        """Read each of `[examples, d_model]` streams by itself. They are of `header.site`."""
         classes = self.header.classes
         rows = probabilities(streams @ self.weights + self.bias, len(classes)).tolist()
         if self.header.is_multiclass:
             return [dict(zip(classes, row, strict=True)) for row in rows]
         return [row[0] for row in rows]
+
+    def follow(self, streams: Floats) -> list[Value]:
+        """Forecast at each boundary of one response, from all its `[boundaries, d_model]` so far.
+
+        The streams must start at the response's first boundary, and stand in their order.
+        """
+        return Follower(self).extend(streams)
+
+    def is_alarm(self, value: Value) -> bool | None:
+        """Return whether a value of `follow` is above the threshold, or None if there is none."""
+        if self.threshold is None or isinstance(value, dict):
+            return None
+        return value > self.threshold
 
     def describe(self, value: Value) -> str:
         """Put a value that `read` gave into a few words."""
@@ -177,7 +237,32 @@ class Forecast(Displayed):
 
     def save(self, folder: Path) -> None:
         tensors = {"weights": self.weights, "bias": self.bias}
-        write_checkpoint(folder / FORECAST_FILE, self.header, tensors)
+        if self.query is not None:
+            tensors["query"] = self.query
+        write_checkpoint(folder / FORECAST_FILE, self.header, tensors, self.trained_on)
+
+
+class Follower:
+    """Follows one response as its boundaries come. It keeps two numbers of each."""
+
+    def __init__(self, forecast: Forecast) -> None:
+        self._forecast = forecast
+        self._logits = np.zeros(0)
+        self._relevance = np.zeros(0)
+
+    def extend(self, streams: Floats) -> list[Value]:
+        """Return the forecasts at the next boundaries, given their `[boundaries, d_model]`."""
+        forecast = self._forecast
+        pooling = forecast.header.pooling
+        if pooling.name == "last":
+            return forecast.read(streams)
+        earlier = len(self._logits)
+        self._logits = np.append(self._logits, streams @ forecast.weights + forecast.bias)
+        if forecast.query is not None:
+            relevance = streams @ forecast.query[:-1] + forecast.query[-1]
+            self._relevance = np.append(self._relevance, relevance)
+        pooled = pooling.apply(self._logits, np.arange(len(self._logits)), self._relevance)
+        return probabilities(pooled[earlier:], 2).tolist()
 
 
 def load_forecast(path: str | os.PathLike[str]) -> Forecast:
@@ -187,6 +272,9 @@ def load_forecast(path: str | os.PathLike[str]) -> Forecast:
     header, tensors = checkpoint.header, checkpoint.tensors
     outputs = len(header.classes) if header.is_multiclass else 1
     expected_shapes = {"weights": (header.model.d_model, outputs), "bias": (outputs,)}
+    if header.pooling.name == "attention":
+        expected_shapes["query"] = (header.model.d_model + 1,)
     if {name: tensor.shape for name, tensor in tensors.items()} != expected_shapes:
         raise damaged(file, "its tensors do not fit its header")
-    return Forecast(header, tensors["weights"], tensors["bias"])
+    query = tensors.get("query")
+    return Forecast(header, tensors["weights"], tensors["bias"], query, checkpoint.trained_on)

@@ -19,6 +19,7 @@ _EXAMPLE_COLUMNS = ("example", "document", "group", "paragraph", "section", "pro
 _RESERVED_COLUMNS = {*internal.FORECASTS_SCHEMA.names, *internal.PLACE_IN_TEXT.names, "run"}
 """The names that a label cannot have in the table of forecasts."""
 _FUTURES_COLUMNS = ("class_probabilities", "class_counts", "first_counts")
+_ALARM_COLUMNS = ("unpooled", "pooling", "alarm_threshold", "alarm_span", "tokens_left")
 _Columns = dict[str, Any]
 
 
@@ -36,7 +37,7 @@ def write_forecasts(
         | _columns_of(labels)
         | _truth_columns(question)
     )
-    absent = () if question.distributions else _FUTURES_COLUMNS
+    absent = _ALARM_COLUMNS if question.distributions else (*_ALARM_COLUMNS, *_FUTURES_COLUMNS)
     fields = [field for field in internal.FORECASTS_SCHEMA if field.name not in absent]
     schema = pa.schema([*fields, *labels.schema, *places.schema])
 
