@@ -221,3 +221,4 @@ from .store.scan import SCAN_FILE as SCAN_FILE
 from .store.scan import SCAN_SCHEMA as SCAN_SCHEMA
 from .store.scan import ScanHeader as ScanHeader
 from .store.scan import read_scan_header as read_scan_header
+from .model.responses import tokenize_response as tokenize_response

@@ -20,8 +20,9 @@ from psc_core import (
     Request,
     Sampling,
     Server,
+    Tracer,
 )
-from psc_core.kit import Floats
+from psc_core.kit import Floats, site_index
 
 
 class NnsightModel(RuntimeModel):
@@ -66,6 +67,11 @@ class NnsightModel(RuntimeModel):
         sites: Sequence[str] | None = None,
     ) -> Floats:
         return self._tracer.streams(sequences, positions, sites)
+
+    def tracer_up_to(self, site: str) -> Tracer:
+        depth = max(1, (site_index(site) + 1) // 2)
+        runtime = self.runtime.limited_to(depth)
+        return self if runtime is self.runtime else NnsightTracer(runtime)
 
     def unembed(self, vectors: Floats) -> Floats:
         return self._tracer.unembed(vectors)

@@ -1,6 +1,8 @@
 """What the tracer and the generator share: one model, opened on first use, here or on NDIF."""
 
+import copy
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -10,6 +12,7 @@ from psc_capture.backends.ndif import Host, NotDeployedError
 from psc_capture.backends.structure import Structure
 from psc_capture.model import generation_config
 from psc_capture.model.files import ModelFiles
+from psc_capture.model.first_layers import first_layers
 from psc_capture.model.weights import OpenedModel, open_model
 from psc_capture.text.tokenizer import Tokenization
 from psc_capture.tracing import prompts
@@ -71,6 +74,17 @@ class Runtime:
     @cached_property
     def opened(self) -> OpenedModel:
         return open_model(self.files, self._prepare)
+
+    def limited_to(self, depth: int) -> "Runtime":
+        """A runtime that loads only the first `depth` layers, where that saves loading the rest."""
+        is_open = "opened" in vars(self)
+        files = None if is_open else first_layers(self.files, depth)
+        if files is None:
+            return self
+        limited = copy.copy(self)
+        limited.files = files
+        limited.info = replace(self.info, layers=depth)
+        return limited
 
     @property
     def envoy(self) -> Any:

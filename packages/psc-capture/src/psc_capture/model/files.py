@@ -25,6 +25,9 @@ _NO_CONTEXT_LIMIT = 2**31
 class ModelFiles:
     """The model that a spec names. It may be a PEFT `adapter` on a `base`."""
 
+    lacks_layers = False
+    """Whether `config` describes only the first layers of the saved model."""
+
     def __init__(self, spec: ModelSpec) -> None:
         spec.require_compatible()
         self.spec = spec

@@ -3,7 +3,8 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,6 +16,7 @@ from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
+    logging,
 )
 
 from psc_capture.model import placement
@@ -131,7 +133,9 @@ def local_envoy(module: Any) -> Any:
 def _load(files: ModelFiles, placing: dict[str, Any]) -> Any:
     """The model from transformers, without its adapter."""
     options = {"dtype": getattr(torch, files.dtype), **placing, **files.base.pin}
-    with files.base.without_adapter() as name:
+    if files.lacks_layers:
+        options["config"] = files.config
+    with _without_warnings(files.lacks_layers), files.base.without_adapter() as name:
         try:
             return pretrained(_auto_class(files), name, **options)
         except PscError as error:
@@ -141,6 +145,18 @@ def _load(files: ModelFiles, placing: dict[str, Any]) -> Any:
         options["config"] = files.text_config
         options["key_mapping"] = {r"^model\.language_model": "model"}
         return pretrained(AutoModelForCausalLM, name, **options)
+
+
+@contextmanager
+def _without_warnings(is_silenced: bool) -> Iterator[None]:
+    """Keep transformers from listing each weight that was left out on purpose."""
+    verbosity = logging.get_verbosity()
+    if is_silenced:
+        logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
 
 
 def _auto_class(files: ModelFiles) -> Any:

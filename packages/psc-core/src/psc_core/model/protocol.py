@@ -64,6 +64,10 @@ class LanguageModel(Tokenizer, Tracer, Generator):
     def require_vocabulary(self, tokens: Collection[int]) -> None:
         """Refuse tokens that the model has no embedding for, if the backend can tell."""
 
+    def tracer_up_to(self, site: str) -> Tracer:
+        """A tracer for `streams` up to this site. A backend may leave the later layers unloaded."""
+        return self
+
     def with_adapter(self, rank: int, seed: int = 0) -> "Adapted":
         """A copy with a new LoRA adapter on its linear layers, if the backend can train one."""
         raise PscError(f"The backend {type(self).__name__} has no adapters. Use -O rank=0.")
