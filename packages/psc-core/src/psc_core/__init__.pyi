@@ -58,5 +58,6 @@ from .store.predictions import read_predictions as read_predictions
 from .store.reader import Store as Store
 from .store.scan import Scan as Scan
 from .testing.conformance import check_decoder as check_decoder
+from .text.calls import ToolCall as ToolCall
 from .text.division import Division as Division
 from .text.unit import Unit as Unit

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, NonNegativeInt, SkipValidation
 
 from psc_core.corpus.messages import Message
+from psc_core.corpus.tool_calls import Call, read_tool_calls
 from psc_core.io.json_rows import parse_json
 from psc_core.io.table_reader import Record, Text
 
@@ -16,7 +17,7 @@ _ALWAYS_IN_CONTENT = (
     *("id", "prompt", "completion", "finished", "templated"),
     *("prompt_ids", "completion_ids"),
 )
-_IN_CONTENT_IF_SET = ("reasoning", "system", "history", "template_options")
+_IN_CONTENT_IF_SET = ("reasoning", "system", "history", "template_options", "tool_calls")
 
 
 class Document(Record):
@@ -36,6 +37,8 @@ class Document(Record):
     completion_ids: _Tokens | None = None
     reasoning: Text = ""
     """The thinking before `completion`, where it does not stand inside it between markers."""
+    tool_calls: Annotated[list[Call], BeforeValidator(read_tool_calls)] = []
+    """The calls that follow `completion`, in OpenAI's shape, with their arguments as objects."""
     system: Text = ""
     """The system message, unless `history` has one."""
     history: SkipValidation[list[Message] | None] = None

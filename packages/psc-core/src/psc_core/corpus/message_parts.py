@@ -1,11 +1,10 @@
 """The parts of a message's content, as OpenAI, Anthropic, Gemini and Inspect write them."""
 
 import json
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from psc_core.io.json_rows import parse_json
+from psc_core.corpus.tool_calls import tool_call
 
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _REASONING_TYPES = (
@@ -121,24 +120,8 @@ def reasoning_text(value: Any) -> str:
     return ""
 
 
-def tool_call(call_id: Any, name: Any, arguments: Any) -> dict[str, Any]:
-    """A call in the shape that chat templates take."""
-    if not isinstance(name, str):
-        raise ValueError("has a tool call without a name")
-    function = {"name": name, "arguments": parse_arguments(arguments or {})}
-    return without_nulls({"id": call_id, "type": "function", "function": function})
-
-
 def tool_result(call_id: Any, output: Any) -> dict[str, Any]:
     return without_nulls({"role": "tool", "tool_call_id": call_id, "content": plain_text(output)})
-
-
-def parse_arguments(arguments: Any) -> Any:
-    """OpenAI's API spells a call's arguments as JSON, and templates expect their values."""
-    if isinstance(arguments, str):
-        with suppress(ValueError):
-            return parse_json(arguments)
-    return arguments
 
 
 def as_json(value: Any) -> str:

@@ -7,12 +7,11 @@ from psc_core.corpus.message_parts import (
     Content,
     as_json,
     key_names,
-    parse_arguments,
     read_content,
     reasoning_text,
-    tool_call,
     without_nulls,
 )
+from psc_core.corpus.tool_calls import read_tool_calls, tool_call
 
 Message = dict[str, Any]
 """`role` and `content`, perhaps `reasoning_content`, and whatever else the message came with."""
@@ -145,24 +144,12 @@ def _pop_reasoning(fields: dict[str, Any], content: Content) -> None:
 
 
 def _pop_tool_calls(fields: dict[str, Any], content: Content) -> None:
-    calls = parse_arguments(fields.get("tool_calls") or [])
-    if not isinstance(calls, list):
-        raise ValueError("has `tool_calls` that are not a list")
+    calls = read_tool_calls(fields.get("tool_calls"))
     if calls:
-        content.tool_calls = [_read_tool_call(call) for call in calls]
+        content.tool_calls = calls
     elif isinstance(fields.get("function_call"), dict):
         function = fields.pop("function_call")
         content.tool_calls.append(tool_call(None, function.get("name"), function.get("arguments")))
-
-
-def _read_tool_call(call: Any) -> Any:
-    function = call.get("function") if isinstance(call, dict) else None
-    if isinstance(function, str):  # Inspect has the name there, and the arguments beside it.
-        return tool_call(call.get("id"), function, call.get("arguments"))
-    if isinstance(function, dict) and "arguments" in function:
-        arguments = parse_arguments(function["arguments"])
-        return call | {"function": function | {"arguments": arguments}}
-    return call
 
 
 def _refuse_media(fields: dict[str, Any]) -> None:

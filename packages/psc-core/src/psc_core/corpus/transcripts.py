@@ -6,11 +6,11 @@ from psc_core.corpus.finish_reasons import is_cut_off
 from psc_core.corpus.message_parts import (
     as_json,
     reasoning_text,
-    tool_call,
     tool_result,
     without_nulls,
 )
 from psc_core.corpus.messages import Message, is_analysis, is_finished, read_message, unwrapped
+from psc_core.corpus.tool_calls import tool_call
 from psc_core.io.json_rows import parse_json
 from psc_core.io.table_reader import MAX_CHARACTERS
 

@@ -42,8 +42,8 @@ class Response:
         self._seed = seed
         self._prompt = model.tokenize_prompt(document)
         self._prompt_text = model.detokenize(self._prompt)
-        markers = model.render(document, division.markers).markers
-        self._draft = Draft(self._prompt_text, division, markers)
+        rendering = model.render(document, division.markers)
+        self._draft = Draft(self._prompt_text, division, rendering.markers, rendering.call_format)
         self._written = TokenText(model.detokenize)
         self._handed_out = 0
         """The characters up to the end of the last unit that `next_unit` returned."""
@@ -57,7 +57,8 @@ class Response:
         written = self._written
         # After a break the next unit must follow, unless a marker may come first.
         unit_must_follow = not self._draft.markers and self._draft.division.section != "reasoning"
-        is_at_break = self._upcoming_unit() is None and written.text == written.complete_text
+        has_begun = bool(written.text[self._handed_out :].strip())
+        is_at_break = not has_begun and written.text == written.complete_text
         if unit_must_follow and is_at_break and not self._is_over:
             text = self._prompt_text + written.text
             return LiveBoundary(self._prompt + written.tokens, text, "answer")

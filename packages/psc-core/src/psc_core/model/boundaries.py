@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from psc_core.text.calls import CallFormat, ToolCall
 from psc_core.text.division import Division, Piece
 from psc_core.text.draft import tokens_before
 from psc_core.text.markers import Markers
@@ -26,6 +27,10 @@ class Rendering:
     """The markers of its reasoning, if the model or the user has any."""
     remarks: Sequence[str] = ()
     """Notes for the user, each of which completes "3 of the documents ..."."""
+    calls: Sequence[ToolCall] = ()
+    """Where the response's tool calls lie in `text`."""
+    call_format: CallFormat | None = None
+    """How the model writes tool calls, if its template has a way."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,10 @@ class TokenizedDocument:
     """For each token, how many characters of `text` have been read with it."""
     context: int | None = field(default=None, compare=False)
     """The most tokens that the model takes."""
+    calls: Sequence[ToolCall] = ()
+    """Where the response's tool calls lie in `text`."""
+    call_format: CallFormat | None = field(default=None, compare=False)
+    """How the model writes tool calls, if its template has a way."""
 
     @property
     def ends_in_reasoning(self) -> bool:
@@ -75,7 +84,7 @@ class TokenizedDocument:
 def find_boundaries(rendering: Rendering, division: Division, finished: bool) -> TokenizedDocument:
     """Divide a rendered document into units. If it is not `finished`, the last may be cut off."""
     text, ends = rendering.text, rendering.ends
-    units = list(division.pieces(text, ends, rendering.sections))
+    units = list(division.pieces(text, ends, rendering.sections, rendering.calls))
     was_cut_off = not finished or ends_in_reasoning(rendering.sections)
     cut_short = []
     if was_cut_off and units and not units[-1].whole:
@@ -108,6 +117,8 @@ def find_boundaries(rendering: Rendering, division: Division, finished: bool) ->
         cut_unit=_cut_boundary(rendering, [*too_long, *cut_short], boundaries),
         token_ends=ends[: rendering.context],
         context=rendering.context,
+        calls=rendering.calls,
+        call_format=rendering.call_format,
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from psc_core.base.errors import PscError
+from psc_core.model.chat_templates import template_name
 from psc_core.model.generator import Generator
 from psc_core.model.request import Floats
 from psc_core.model.server import Server
@@ -26,9 +27,11 @@ class ModelInfo:
     """A hash of every byte of a folder's weights, of which `revision` reads a sample."""
     files: str | None = None
     """A hash of a folder's configuration, tokeniser and chat template."""
+    chat_template: str | None = None
+    """The text of the chat template, if it is not the model's own."""
 
     def require_same(self, other: "ModelInfo", mine: str, theirs: str) -> None:
-        """Refuse to mix activations of different weights. Precision and location may differ.
+        """Refuse to mix activations of other weights or templates. Precision and place may differ.
 
         `mine` and `theirs` say in the message where the two models come from.
         """
@@ -43,6 +46,18 @@ class ModelInfo:
                 f"{other.name} ({their_version:.12}). One model's activations mean nothing to "
                 "another."
             )
+        if self.chat_template != other.chat_template:
+            raise PscError(
+                f"{mine} was made with {self._template_name}, but {theirs} with "
+                f"{other._template_name}. The model reads other tokens under another template, so "
+                "give both the same --chat-template."
+            )
+
+    @property
+    def _template_name(self) -> str:
+        if self.chat_template is None:
+            return "the model's own chat template"
+        return f"the chat template {template_name(self.chat_template)}"
 
 
 class LanguageModel(Tokenizer, Tracer, Generator):

@@ -20,6 +20,9 @@ class ModelSpec(Settings):
     """Use this model: a name on the Hugging Face hub, or a folder."""
     revision: str | None = None
     """Take the model at this branch, tag or commit of the hub."""
+    chat_template: Annotated[str | None, Flag(metavar="NAME|FILE")] = None
+    """Use this chat template in place of the model's own: a Jinja file, another of the tokeniser's,
+    such as tool_use, or smollm2-tools or smollm3-tools. Later commands take it from the store."""
     dtype: Annotated[str, Flag(choices=("auto", "float32", "bfloat16", "float16"))] = "auto"
     """Run the model in this precision. With auto it is the model's own, if the hardware computes in
     that."""
@@ -55,6 +58,10 @@ class ModelSpec(Settings):
             spec.require_compatible()
             spec._require_effective()
         return spec
+
+    def with_template(self, recorded: str | None) -> "ModelSpec":
+        """The spec with the template that a `ModelInfo` has recorded, unless it names one."""
+        return replace(self, chat_template=self.chat_template or recorded)
 
     def require_compatible(self) -> None:
         """Raise if `max_memory` contradicts another setting."""

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 from psc_core.corpus.document import Document
 from psc_core.model.boundaries import TokenizedDocument
+from psc_core.text.calls import ToolCall
 from psc_core.text.sections import Section
 
 
@@ -20,8 +21,8 @@ class ProbeTarget(TypedDict):
 class Example(Mapping[str, Any]):
     """One boundary of a document, with the unit that follows it.
 
-    The examples of a document share its `tokens`, `text`, `sections` and `labels`. An example is
-    also a row of its store, so `example["split"]` gives a field by the name of its column.
+    The examples of a document share its `tokens`, `text`, `sections`, `calls` and `labels`. An
+    example is also a row of its store, so `example["split"]` gives a field by its column's name.
     """
 
     id: str
@@ -49,6 +50,8 @@ class Example(Mapping[str, Any]):
     """How many characters of `text` come before the boundary."""
     sections: Sequence[Section] = ()
     """Where the response's reasoning and answer lie in `text`."""
+    calls: Sequence[ToolCall] = ()
+    """Where the response's tool calls lie in `text`, if its store has a `call_format`."""
     token_ends: Sequence[int] = field(default=(), compare=False, repr=False)
     """For each token, how many characters of `text` have been read with it. A store may lack it."""
     prompt: str
@@ -124,6 +127,7 @@ def examples_of(
             text=tokenized.text or "",
             seen=boundary.seen,
             sections=tokenized.sections,
+            calls=tokenized.calls,
             token_ends=tokenized.token_ends,
             prompt=document.prompt,
             previous=previous,

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from psc_core.io.provenance import Provenance
 from psc_core.model.protocol import ModelInfo
+from psc_core.text.calls import CallFormat
 
 MANIFEST = "manifest.json"
 
@@ -39,5 +40,7 @@ class Manifest(Provenance):
     """The temperature, top-k and so on that wrote the responses, if their corpus records them."""
     context: int | None = None
     """The most tokens that the model takes."""
+    call_format: CallFormat | None = None
+    """How the model writes tool calls. Without it, no example says whether it has any."""
     random_control: bool = False
     """Whether a probe pushed these activations in random directions, as its control."""

@@ -22,6 +22,7 @@ from psc_core.io.table_reader import Row
 from psc_core.io.tensors import shard_file
 from psc_core.model.boundaries import Boundary
 from psc_core.store.example import Example
+from psc_core.text.calls import ToolCall
 from psc_core.text.sections import Section
 
 PLACE_IN_CORPUS = pa.schema({"section": pa.string(), "turn": pa.int32(), "group": pa.string()})
@@ -51,14 +52,13 @@ COLUMNS = pa.schema(
 _EXAMPLE_COLUMNS = [column for column in COLUMNS if column.name not in ("prompt", "tokens")]
 _EXAMPLES = pa.schema([*_EXAMPLE_COLUMNS, ("seen", pa.int32()), ("source", pa.int32())])
 _DOCUMENTS = pa.schema([*map(COLUMNS.field, ("document", "prompt", "tokens")), ("text", "string")])
-_SECTIONS = pa.field(
-    "section_spans",
-    pa.list_(pa.struct({"name": pa.string(), "start": pa.int32(), "end": pa.int32()})),
-)
+_SPANS = pa.list_(pa.struct({"name": pa.string(), "start": pa.int32(), "end": pa.int32()}))
+_SECTIONS = pa.field("section_spans", _SPANS)
+_CALLS = pa.field("call_spans", _SPANS)
 _TOKEN_LENGTHS = pa.field("token_lengths", pa.list_(pa.int32()))
 CUT_UNIT = "cut_unit"
 _CUT_EXAMPLE = pa.field(CUT_UNIT, pa.struct(_EXAMPLES))
-_OPTIONAL = (_SECTIONS, _TOKEN_LENGTHS, _CUT_EXAMPLE)
+_OPTIONAL = (_SECTIONS, _CALLS, _TOKEN_LENGTHS, _CUT_EXAMPLE)
 """The columns of documents that a store may lack, or have a label in place of."""
 
 
@@ -192,6 +192,7 @@ class Shards:
         labels = {name: document[name] for name in self.labels}
         optional = {name: value for name, value in document.items() if name not in labels}
         sections = [Section(**span) for span in optional.get(_SECTIONS.name) or ()]
+        calls = tuple(ToolCall(**span) for span in optional.get(_CALLS.name) or ())
         token_ends = array("i", accumulate(optional.get(_TOKEN_LENGTHS.name) or ()))
         examples = []
         for record in records:
@@ -203,6 +204,7 @@ class Shards:
                 tokens=document["tokens"],
                 text=document["text"] or "",
                 sections=sections,
+                calls=calls,
                 token_ends=token_ends,
                 labels=labels,
                 **record,
@@ -248,6 +250,7 @@ def _document_record(example: Example) -> Row:
         "tokens": example.tokens,
         "text": example.text or None,
         _SECTIONS.name: [section._asdict() for section in example.sections],
+        _CALLS.name: [call._asdict() for call in example.calls],
         _TOKEN_LENGTHS.name: [end - start for start, end in pairwise([0, *example.token_ends])],
         **example.labels,
     }

@@ -2,12 +2,13 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
 from psc_core.registry.recipes import Recipe
+from psc_core.text.calls import CallFormat, ToolCall, find_layout
 from psc_core.text.markers import Markers
 from psc_core.text.sections import Section, find_sections
 from psc_core.text.unit import Unit
@@ -45,21 +46,48 @@ class Division:
         return Markers.parse(self.markers) if self.markers else usual
 
     def pieces(
-        self, text: str, ends: Sequence[int], sections: Sequence[Section]
+        self,
+        text: str,
+        ends: Sequence[int],
+        sections: Sequence[Section],
+        calls: Sequence[ToolCall] = (),
     ) -> Iterator[Piece]:
         """The units of the chosen section. Together they hold each of its characters once."""
         for section in sections:
             if self.section in (section.name, "all"):
-                yield from self._cut(text, ends, section, closed=section is not sections[-1])
+                closed = section is not sections[-1]
+                yield from self._cut_around_calls(text, ends, section, calls, closed)
 
-    def first(self, text: str, ends: Sequence[int], markers: Markers) -> Piece | None:
+    def first(
+        self,
+        text: str,
+        ends: Sequence[int],
+        markers: Markers,
+        call_format: CallFormat | None = None,
+    ) -> Piece | None:
         """The first unit of a guess, in whichever section."""
-        sections = find_sections(text, 0, self.markers_or(markers))
-        for section in sections:
-            pieces = self._cut(text, ends, section, closed=section is not sections[-1])
-            if pieces:
-                return pieces[0]
-        return None
+        markers = self.markers_or(markers)
+        sections, calls = find_layout(text, find_sections(text, 0, markers), markers, call_format)
+        return next(replace(self, section="all").pieces(text, ends, sections, calls), None)
+
+    def _cut_around_calls(
+        self,
+        text: str,
+        ends: Sequence[int],
+        section: Section,
+        calls: Sequence[ToolCall],
+        closed: bool,
+    ) -> Iterator[Piece]:
+        """The units of one section: each call, and those of the words between the calls."""
+        position = section.start
+        for call in calls:
+            if self.splitter.breaks_at_calls and section.start <= call.start < section.end:
+                words = Section(section.name, position, call.start)
+                yield from self._cut(text, ends, words, closed=True)
+                is_followed = bool(text[call.end : section.end].strip())
+                yield Piece(section.name, call.start, call.end, closed or is_followed)
+                position = call.end
+        yield from self._cut(text, ends, section._replace(start=position), closed)
 
     def _cut(self, text: str, ends: Sequence[int], section: Section, closed: bool) -> list[Piece]:
         """The units of one section. If that is `closed`, its last unit is whole too."""

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from psc_core.text.calls import CallFormat, find_layout
 from psc_core.text.division import Division, Piece
 from psc_core.text.markers import Markers
 from psc_core.text.sections import find_sections
@@ -18,15 +19,20 @@ class Draft:
     division: Division
     markers: Markers | None
     """The markers around the model's reasoning, if it has any."""
+    call_format: CallFormat | None = None
+    """How the model writes tool calls, if its template has a way."""
 
     def pieces(self, text: str, ends: Sequence[int], over: bool = False) -> Iterator[Piece]:
         """The units of `text`, whose tokens end at `ends`. Unless it is `over`, more may follow."""
         if self.markers and not over:
             text = _without_begun_marker(text, self.markers)
         markers = self.markers or Markers()
+        if self.call_format and not over and self.division.splitter.breaks_at_calls:
+            text = self.call_format.without_begun_call(text, markers)
         in_reasoning = markers.are_open_after(self.opening)
         sections = find_sections(text, 0, markers, in_reasoning, over)
-        return self.division.pieces(text, ends, sections)
+        sections, calls = find_layout(text, sections, markers, self.call_format, over)
+        return self.division.pieces(text, ends, sections, calls)
 
 
 def _without_begun_marker(text: str, markers: Markers) -> str:

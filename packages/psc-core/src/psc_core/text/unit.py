@@ -11,6 +11,8 @@ class Unit(ABC):
     """What stands before a unit in running text. The carrier ends with it."""
     stripped: bool = True
     """Whether the white space around a unit belongs to neither it nor its neighbour."""
+    breaks_at_calls: bool = True
+    """Whether a tool call is one whole unit. Otherwise `cuts` gets it as part of the text."""
 
     @abstractmethod
     def cuts(self, text: str, token_ends: Sequence[int]) -> Iterable[int]:

@@ -60,6 +60,7 @@ class Turn(Unit):
     """A whole section of a response."""
 
     separator = "\n\n"
+    breaks_at_calls = False
 
     def cuts(self, text: str, token_ends: Sequence[int]) -> Iterable[int]:
         return ()
@@ -69,6 +70,7 @@ class Tokens(Unit):
     """A fixed number of tokens."""
 
     stripped = False
+    breaks_at_calls = False
 
     def __init__(self, count: Annotated[int, Gt(0)]) -> None:
         self.count = count
