@@ -10,7 +10,10 @@ _COMMIT_LENGTH = 40
 
 def model_settings(info: ModelInfo) -> dict[str, Any]:
     """What an output records of its model among its settings."""
-    return {"name": info.name, "revision": info.revision, "dtype": info.dtype}
+    settings = {"name": info.name, "revision": info.revision, "dtype": info.dtype}
+    if info.chat_template:
+        settings["chat_template"] = info.chat_template
+    return settings
 
 
 def model_content(info: ModelInfo) -> dict[str, Any]:
@@ -19,7 +22,8 @@ def model_content(info: ModelInfo) -> dict[str, Any]:
 
 
 def pinned(spec: ModelSpec, info: ModelInfo) -> ModelSpec:
-    """The spec with its dtype and commit fixed, so that every worker loads the same model."""
+    """The spec with its dtype, commit and template fixed, so that all workers load one model."""
+    spec = replace(spec, chat_template=info.chat_template)
     if spec.remote:
         return spec
     # An adapter's revision is a digest of its own and its base's, which the hub does not know.

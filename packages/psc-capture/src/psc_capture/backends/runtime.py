@@ -58,6 +58,7 @@ class Runtime:
             dtype=dtype,
             weights=self.files.weights_hash(),
             files=self.files.other_files_hash(),
+            chat_template=self.files.chat_template,
         )
 
     @cached_property

@@ -11,7 +11,7 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer,
 from psc_capture.model import placement
 from psc_capture.model.source import ADAPTER_CONFIG, OTHER_FILES, WEIGHTS, Source
 from psc_core import ModelSpec, PscError
-from psc_core.internal import has_bfloat16, loading
+from psc_core.internal import has_bfloat16, loading, template_text
 from psc_core.kit import digest, find_device, unknown
 
 if TYPE_CHECKING:
@@ -100,7 +100,22 @@ class ModelFiles:
         return next((source for source in self._sources if source.file(file)), self.base)
 
     def tokenizer(self) -> Any:
-        """The model's tokeniser, as transformers loads it."""
+        """The model's tokeniser as transformers loads it, with the spec's chat template."""
+        tokenizer = self._saved_tokenizer()
+        if self.chat_template:
+            tokenizer.chat_template = self.chat_template
+        return tokenizer
+
+    @cached_property
+    def chat_template(self) -> str | None:
+        """The text of the template that the spec names. None if that is the model's own."""
+        if not self.spec.chat_template:
+            return None
+        named = named_templates(self._saved_tokenizer())
+        text = template_text(self.spec.chat_template, named)
+        return None if text == named.get("default") else text
+
+    def _saved_tokenizer(self) -> Any:
         with loading(self.name):
             source = self._source_of("tokenizer_config.json")
             tokenizer = AutoTokenizer.from_pretrained(source.name, **source.pin)
@@ -151,6 +166,14 @@ class ModelFiles:
             return text_dtype if loads_text_alone else whole_dtype
         with loading(self.name):
             return whole_dtype or text_dtype or self.base.saved_dtype()
+
+
+def named_templates(tokenizer: Any) -> dict[str, str]:
+    """A tokeniser's chat templates by name. The usual one is `default`."""
+    saved = tokenizer.chat_template
+    if isinstance(saved, dict):
+        return saved
+    return {"default": saved} if saved else {}
 
 
 def stream_width(text_config: Any) -> int:

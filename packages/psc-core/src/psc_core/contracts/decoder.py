@@ -59,7 +59,7 @@ class Subject:
         def training_paragraphs() -> list[str]:
             return store.rows(["reference"], split="train")["reference"].to_pylist()
 
-        spec = ModelSpec.of(spec, store.model.name)
+        spec = ModelSpec.of(spec, store.model.name).with_template(store.model.chat_template)
         return cls(
             store.model,
             store.sites,

@@ -1,11 +1,13 @@
 """Opens the studied model through the backend that its spec names."""
 
 import gc
+import os
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from psc_core.model.chat_templates import is_template_text
 from psc_core.model.protocol import LanguageModel
 from psc_core.model.spec import ModelSpec
 from psc_core.registry.installed import plugins
@@ -20,7 +22,7 @@ def load_model(model: str | ModelSpec, **settings: Any) -> LanguageModel:
         spec = ModelSpec.of(ModelSpec(name=model, **settings))
     else:
         spec = replace(model, **settings)
-    return _load(spec, _folder_state(spec.name))
+    return _load(spec, _folder_state(spec.name) + _template_state(spec.chat_template))
 
 
 def _folder_state(name: str) -> _FolderState:
@@ -28,6 +30,16 @@ def _folder_state(name: str) -> _FolderState:
     if not name or not Path(name).is_dir():
         return ()
     files = sorted(file for file in Path(name).iterdir() if file.suffix in _MODEL_SUFFIXES)
+    return _state_of(files)
+
+
+def _template_state(choice: str | None) -> _FolderState:
+    if not choice or is_template_text(choice) or not os.path.isfile(choice):
+        return ()
+    return _state_of([Path(choice)])
+
+
+def _state_of(files: list[Path]) -> _FolderState:
     return tuple((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import regex
@@ -140,7 +141,7 @@ class CallFormat:
         self, text: str, sections: Sequence[Section], markers: Markers
     ) -> Layout:
         layout = Layout(list(sections[:1]), [])
-        for before, section in zip(sections, sections[1:], strict=False):
+        for before, section in pairwise(sections):
             header = text[before.end : section.start].removeprefix(markers.close)
             name = self._name_in_header(header)
             if name:
@@ -158,7 +159,7 @@ class CallFormat:
             head = _head_pattern(self, self.opening).match(header)
             return head["name"] if head else ""
         recipient = _RECIPIENT.search(header)
-        is_whole = header.endswith(tuple(TAG.findall(self.after_name)[-1:] + [">"]))
+        is_whole = header.endswith(">")
         if not recipient or recipient[1] in self.recipients or not is_whole:
             return ""
         return recipient[1].removeprefix(self.opening.rpartition("to=")[2])
