@@ -145,6 +145,7 @@ from .store.writer import require_store_or_nothing as require_store_or_nothing
 from .io.table_writer import earlier_provenance as earlier_provenance
 from .io.parquet import parquet_batches as parquet_batches
 from .io.parquet import read_parquet as read_parquet
+from .io.parquet import reading_parquet as reading_parquet
 from .io.table_writer import table_files as table_files
 from .io.parquet import write_parquet as write_parquet
 from .io.damage import is_damaged_parquet as is_damaged_parquet

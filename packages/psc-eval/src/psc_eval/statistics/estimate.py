@@ -6,7 +6,7 @@ from typing import Literal
 FEW_EXAMPLES = 100
 FEW_GROUPS = 30
 
-Kind = Literal["decoder", "map", "contest", "forecast", "steering", "futures"]
+Kind = Literal["decoder", "map", "contest", "forecast", "steering", "futures", "monitor", "scan"]
 Statistic = Literal[
     "mean",
     "best",
