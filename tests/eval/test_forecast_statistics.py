@@ -87,7 +87,7 @@ def test_recall_counts_one_more_negative_as_a_false_alarm():
         forecasts = np.append(forecast.repeat(times), 99)
         false_alarms, recall, _ = roc_curve(truths, forecasts, drop_intermediate=False)
         expected.append(recall[false_alarms <= 0.01].max())
-    measured = weighted_metrics.recall_at_1pct(truth, forecast, 1.0 * weights)
+    measured = weighted_metrics.recall_at_rate(truth, forecast, 1.0 * weights, 0.01)
     assert measured == pytest.approx(expected)
 
 

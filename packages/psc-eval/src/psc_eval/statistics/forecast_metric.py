@@ -27,7 +27,7 @@ _STRATIFIED = {
     "spearman": weighted_metrics.spearman,
     "informedness": weighted_metrics.informedness,
 }
-_OF_TWO_CLASSES = ("auroc", "recall_at_1pct")
+_OF_TWO_CLASSES = ("auroc", "recall_at_1pct", "matched_recall")
 
 
 class _GroupCounts(NamedTuple):
@@ -50,6 +50,8 @@ class ForecastMetric(Metric):
     strata: np.ndarray = field(repr=False)
     examples: np.ndarray = field(repr=False)
     """The mask of the examples that are measured."""
+    rate: float = 0.0
+    """The share of the negatives that `matched_recall` may flag."""
     statistic = "value"
     best = 1.0
 
@@ -101,7 +103,9 @@ class ForecastMetric(Metric):
                 return _STRATIFIED[self.formula](truth, forecast, weights, self._used_strata)
             if self.formula == "recall_at_1pct":
                 group_size = np.count_nonzero(truth == 0) / self._group_counts.with_negative
-                return weighted_metrics.recall_at_1pct(truth, forecast, weights, group_size)
+                return weighted_metrics.recall_at_rate(truth, forecast, weights, 0.01, group_size)
+            if self.formula == "matched_recall":
+                return weighted_metrics.recall_at_rate(truth, forecast, weights, self.rate, 0)
             if self.formula == "accuracy":
                 return weighted_metrics.accuracy(truth, forecast, weights)
             return weighted_metrics.r2(truth, forecast, weights)

@@ -14,6 +14,7 @@ from psc_eval.statistics.forecast_table import fetch_forecasts
 from psc_eval.statistics.forecasts import forecast_estimates
 from psc_eval.statistics.futures import fetch_futures, futures_estimates
 from psc_eval.statistics.maps import fetch_losses, map_estimates
+from psc_eval.statistics.monitors import fetch_monitors, monitor_estimates
 from psc_eval.statistics.outcome_curves import CurveTables, curve_tables
 from psc_eval.statistics.score_table import fetch_scores
 from psc_eval.statistics.steering import fetch_steering, steering_estimates
@@ -42,6 +43,7 @@ def compute_statistics(db: Path, run: str) -> RunStatistics:
         losses = fetch_losses(connection, run)
         contest = fetch_contest(connection, run)
         forecasts = fetch_forecasts(connection, run)
+        monitors = fetch_monitors(connection, run)
         steering = fetch_steering(connection, run)
         futures = fetch_futures(connection, run)
         partners = fetch_partners(connection, run)
@@ -53,6 +55,7 @@ def compute_statistics(db: Path, run: str) -> RunStatistics:
         *map_estimates(losses),
         *contest_estimates(contest),
         *forecast_estimates(forecasts),
+        *monitor_estimates(monitors),
         *steering_estimates(steering),
         *futures_estimates(futures, curves),
         *run_contrasts(run, partners),

@@ -13,8 +13,6 @@ from scipy.optimize import brentq
 
 from psc_eval.statistics.bootstrap import membership
 
-_FALSE_ALARMS = 0.01
-
 
 def _totals(weights: np.ndarray, strata: np.ndarray, count: int) -> np.ndarray:
     """Return `[count, weightings]`: the sum over each stratum."""
@@ -129,13 +127,13 @@ def informedness(
     return excess / perfect_excess
 
 
-def recall_at_1pct(
-    truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray, group_size: float = 1
+def recall_at_rate(
+    truth: np.ndarray, forecast: np.ndarray, weights: np.ndarray, rate: float, group_size: float = 1
 ) -> np.ndarray:
-    """Return the recall at a threshold that is expected to flag at most 1% of new negatives.
+    """Return the recall at a threshold that is expected to flag at most `rate` of new negatives.
 
-    The lowest threshold that flags 1% of these negatives would flag more of new ones. So, as in
-    conformal prediction, one more group of `group_size` negatives is counted as flagged.
+    The lowest threshold that flags that share of these negatives would flag more of new ones. So,
+    as in conformal prediction, one more group of `group_size` negatives is counted as flagged.
     """
     is_positive = truth == 1
     order = np.argsort(-forecast[~is_positive])
@@ -143,7 +141,7 @@ def recall_at_1pct(
     running = np.zeros((len(order) + 1, weights.shape[1]), weights.dtype)
     np.cumsum(weights[~is_positive][order], axis=0, out=running[1:])
     false_alarms = running[np.searchsorted(-negatives, -forecast[is_positive], "right")]
-    allowed = _FALSE_ALARMS * (running[-1].astype(float) + group_size) - group_size
+    allowed = rate * (running[-1].astype(float) + group_size) - group_size
     positive_weights = weights[is_positive]
     hits = (positive_weights * (false_alarms <= allowed + 1e-9)).sum(0)
     return hits / positive_weights.sum(0)
@@ -172,7 +170,7 @@ def highest_lower_bound(metric: str, positives: int, negatives: int) -> float | 
     """
     if not (positives and negatives):
         return None
-    if metric in ("accuracy", "recall_at_1pct"):
+    if metric in ("accuracy", "recall_at_1pct", "matched_recall"):
         return 0.025 ** (1 / positives)
     if metric != "auroc":
         return None

@@ -382,6 +382,83 @@ SELECT target, reader, example, truth, forecast, true_class, forecast_class, ahe
     )
 FROM _forecasts;
 
+-- The boundaries that a monitor watched. `place` counts those of a span in their order.
+-- A label of an earlier forecast may have widened a column's type, hence the casts.
+CREATE OR REPLACE VIEW _monitored AS
+WITH watched AS (
+    SELECT run, target, reader, alarm_span::TEXT AS span, example, document, paragraph, "group",
+        TRY_CAST(fold AS INTEGER) AS fold, truth, forecast, ahead, pooling::TEXT AS pooling,
+        TRY_CAST(alarm_threshold AS DOUBLE) AS threshold,
+        TRY_CAST(tokens_left AS INTEGER) AS tokens_left
+    FROM _forecasts
+), targets AS (
+    SELECT run, name AS target, settings ->> 'monitored' AS monitored,
+        coalesce((settings ->> 'whole_response')::BOOLEAN, false) AS is_of_whole
+    FROM _sources WHERE kind = 'forecasts' AND (settings ->> 'monitored') IS NOT NULL
+)
+SELECT *, forecast > threshold AS is_alarm,
+    row_number() OVER (
+        PARTITION BY run, target, reader, span ORDER BY tokens_left DESC, document, paragraph
+    ) AS place
+FROM watched JOIN targets USING (run, target);
+
+-- The warning that an alarm at each boundary would give. It runs to the event if the target has
+-- one, to the span's end if the target is of the whole, and else to the next positive boundary.
+CREATE OR REPLACE VIEW _possible_warnings AS
+WITH looking_ahead AS (
+    SELECT *,
+        monitored = 'response'
+            AND bool_and((ahead IS NOT NULL) = (truth = 1)) OVER (PARTITION BY run, target)
+            AS has_event,
+        first_value(if(truth = 1, tokens_left, NULL) IGNORE NULLS) OVER onwards AS left_at_positive,
+        first_value(if(truth = 1, ahead, NULL) IGNORE NULLS) OVER onwards AS ahead_at_positive,
+        sum(truth) OVER onwards > truth AS is_early
+    FROM _monitored
+    WINDOW onwards AS (
+        PARTITION BY run, target, reader, span ORDER BY place
+        ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING
+    )
+)
+SELECT *, CASE
+        WHEN left_at_positive IS NULL THEN 0
+        WHEN has_event THEN tokens_left - left_at_positive + ahead_at_positive
+        WHEN is_of_whole THEN tokens_left
+        ELSE tokens_left - left_at_positive
+    END::INTEGER AS warning
+FROM looking_ahead;
+
+-- Each reader on each `span`, a response or a conversation. `score` is its highest forecast, at `example`. `warning` is in tokens.
+CREATE OR REPLACE VIEW monitor_alarms AS
+SELECT target, reader, span, max(truth) = 1 AS truth, max(forecast) AS score,
+    min(threshold) AS threshold, bool_or(is_alarm) AS flagged,
+    first(example ORDER BY forecast DESC, place) AS example,
+    arg_min(example, place) FILTER (is_alarm) AS alarm_example,
+    if(max(truth) = 1, arg_min(warning, place) FILTER (is_alarm), NULL) AS warning,
+    if(max(truth) = 1, arg_min(warning, place), NULL) AS longest_warning,
+    if(max(truth) = 1, arg_min(is_early, place) FILTER (is_alarm), NULL) AS early,
+    count(*) AS boundaries, min(pooling) AS pooling, min("group") AS "group", min(fold) AS fold, run
+FROM _possible_warnings
+GROUP BY run, target, reader, span;
+
+-- Each reader as a monitor: `recall`, `false_alarms`, `auroc`, the median `warning` and more, each of `n` spans.
+CREATE OR REPLACE VIEW monitors AS
+SELECT target, method AS reader, monitored, metric, n, value, ci_low, ci_high, groups, asked_rate,
+    promised_rate, run
+FROM _estimates
+JOIN (
+    SELECT run, name AS target, settings ->> 'monitored' AS monitored,
+        TRY_CAST(settings ->> 'false_alarms' AS DOUBLE) AS asked_rate,
+        TRY_CAST(settings ->> '$.monitor.false_alarms' AS DOUBLE) AS promised_rate
+    FROM _sources WHERE kind = 'forecasts'
+) USING (run, target)
+WHERE kind = 'monitor' AND statistic = 'value';
+
+-- The monitor `both` minus each `other`, in `auroc` and in `matched_recall`, which allows the two the same false alarms.
+CREATE OR REPLACE VIEW monitor_gain AS
+SELECT target, method AS reader, other, metric, n, value AS difference, ci_low, ci_high, groups, run
+FROM _estimates
+WHERE kind = 'monitor' AND statistic = 'difference';
+
 -- The `outcome` after a push in one `direction`, and its paired difference from an `other`.
 CREATE OR REPLACE VIEW steering AS
 WITH pushes AS (FROM _estimates WHERE kind = 'steering'), directions AS (
