@@ -227,7 +227,7 @@ def test_recall_needs_hundreds_of_negative_groups(evaluated, db, noise, negative
     evaluated(example_rows(truth, boundaries=2), {"activations": truth + noise(size=800)})
     assert ("recall_at_1pct" in set(query(db, "FROM forecasts")["metric"])) == has_recall
     [table] = ForecastChapter(RunResults(db, "default"), "wrong").tables()
-    assert ("There is no recall" in table.remark) != has_recall
+    assert "recall" not in table.markdown().lower()
 
 
 def test_two_forecasts_are_paired_unless_their_truths_differ(evaluated, db, coins, noise):

@@ -23,6 +23,7 @@ CONTEST_COLUMNS = frozenset(
 )
 """The columns of a contest that are no labels."""
 
+_MONITOR_COLUMNS = {"unpooled", "pooling", "alarm_threshold", "alarm_span", "tokens_left"}
 _ROWS_AT_ONCE = 16384
 _GUESSES = pa.schema([*internal.PREDICTIONS_SCHEMA, ("kind", pa.string()), *internal.PLACE_IN_TEXT])
 _LOSSES = pa.schema(
@@ -122,6 +123,12 @@ class _LabelCollector:
         ]
         schema = pa.schema([*keys, *internal.PLACE_IN_CORPUS, *self._labels.schema])
         return pa.Table.from_pylist(rows, schema)
+
+
+def forecast_columns(settings: internal.Row) -> set[str]:
+    """Return a forecast's columns that are no labels. Only a monitored one has those of alarms."""
+    columns = set(internal.FORECASTS_SCHEMA.names)
+    return columns if settings.get("monitored") else columns - _MONITOR_COLUMNS
 
 
 def require_same_store(

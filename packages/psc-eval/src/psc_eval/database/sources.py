@@ -13,6 +13,7 @@ from psc_eval.database.source_files import (
     CONTEST_COLUMNS,
     FUTURES_TABLES,
     Source,
+    forecast_columns,
     require_same_store,
 )
 from psc_eval.database.transcripts import add_transcripts, split_text_off
@@ -197,7 +198,7 @@ def _add_forecast(connection: Connection, run: str, source: Source) -> None:
         return
     labels = []
     if source.kind == "forecasts":
-        not_labels = {*internal.FORECASTS_SCHEMA.names, *internal.PLACE_IN_TEXT.names}
+        not_labels = {*forecast_columns(source.settings), *internal.PLACE_IN_TEXT.names}
         labels = [name for name in source.table.column_names if name not in not_labels]
     add_labelled_rows(connection, f"_{source.kind}", "incoming", run, labels, source.path)
 

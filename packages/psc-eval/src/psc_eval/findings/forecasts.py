@@ -67,7 +67,10 @@ class ForecastFindings:
         self.classes: list[str] = self.settings["classes"]
         self.within: str | None = self.settings.get("within")
         self.is_of_futures = bool(self.settings.get("futures"))
+        self.is_monitored = bool(self.settings.get("monitored"))
         values = self.estimates(statistic="value", part=None)
+        # That recall counts single boundaries, and would be mistaken for a monitor's.
+        values = [value for value in values if value.metric != "recall_at_1pct"]
         self.values = {(value.method, value.metric): value for value in values}
         """Each reader's leading results, by reader and metric."""
         self.plain_metric = leading_formula(self.settings, is_within=False)

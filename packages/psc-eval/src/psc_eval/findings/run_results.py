@@ -147,6 +147,10 @@ class RunResults:
         with reading(self.db) as connection:
             return find_flaws(connection, self.run)
 
+    def is_flaw(self, warning: str) -> bool:
+        """Return whether a warning is one that withholds verdicts."""
+        return any(flaw.reason == warning for flaw in self._flaws)
+
     def flaws_of(self, kind: str, *names: str) -> list[str]:
         """Return why it is unfair to compare these sources of one kind. Mostly, nothing is."""
         return list(dict.fromkeys(flaw.reason for flaw in self._flaws if flaw.spoils(kind, names)))

@@ -1,6 +1,7 @@
 """The text of a viewer: where a document's units stand in it, and what is cut to fit the page."""
 
 from collections.abc import Iterator, Sequence
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from psc_core.internal import Row
@@ -34,12 +35,24 @@ class Transcripts:
         boundaries = fetch(results.db, "FROM _boundaries WHERE run = ?", [results.run])
         self._starts = {row["example"]: row["seen"] for row in boundaries}
 
-    def pieces(self, document: str, prompt: str | None, units: list[ShownUnit]) -> Iterator[Row]:
-        """Yield a document's units, which have `labels`, and between them the rest of its text."""
+    def pieces(
+        self,
+        document: str,
+        prompt: str | None,
+        units: list[ShownUnit],
+        earlier_turn: str | None = None,
+    ) -> Iterator[Row]:
+        """Yield a document's units, which have `labels`, and between them the rest of its text.
+
+        What it repeats of the document `earlier_turn` is left out.
+        """
         if document not in self._texts and prompt:
             yield {"text": shorten(prompt, _CONTEXT_LENGTH)}
         text = self._texts.get(document) or ""
         cursor = 0
+        if earlier_turn in self._texts:
+            before_units = text[: self._starts.get(units[0].example, 0)]
+            cursor = _repeated_length(before_units, self._texts[earlier_turn])
         next_paragraph = 0
         for unit in units:
             start = text.find(unit.reference, max(cursor, self._starts.get(unit.example, 0)))
@@ -59,6 +72,14 @@ class Transcripts:
                 **unit.extras,
             }
         yield from _context(text[cursor:])
+
+
+def _repeated_length(text: str, earlier: str) -> int:
+    """Return how many characters of a text's start repeat an earlier text."""
+    if text.startswith(earlier):
+        return len(earlier)
+    # A template may write an earlier turn anew, such as without its reasoning.
+    return commonprefix([text, earlier]).rfind("\n") + 1
 
 
 def _context(text: str) -> Iterator[Row]:

@@ -1,5 +1,6 @@
 """What the report calls a forecast's metrics and stretches, and how it explains them."""
 
+from math import floor, log10
 from typing import NamedTuple
 
 from psc_eval.report.wording import short
@@ -14,9 +15,6 @@ class _Words(NamedTuple):
 _METRICS = {
     "auroc": _Words(
         "AUROC", "AUROC is how often a positive example gets a higher forecast than a negative one."
-    ),
-    "recall_at_1pct": _Words(
-        "recall at 1%", "Recall at 1% is the share of positives found with 1% false alarms."
     ),
     "accuracy": _Words("accuracy", "Accuracy is how often the likeliest class is the true one."),
     "informedness": _Words(
@@ -66,6 +64,35 @@ def explain_metrics(*metrics: str) -> str:
 def level_of(estimate: Estimate) -> str:
     """Format a result without its interval. One that is next to 0 is given as 0."""
     return short(round(estimate.merit, 3) or 0.0)
+
+
+def percent(share: float | None, sign: str = "") -> str:
+    """Format a share, such as `62%` or `1.3%`. Only 0 and 1 themselves become 0% and 100%."""
+    if share is None:
+        return "-"
+    gap = round(100 * min(abs(share), abs(1 - abs(share))), 9)
+    decimals = 0
+    if 0 < gap < 10:
+        decimals = max(1, -floor(log10(gap)))
+    digits = f"{100 * share:{sign}.{decimals}f}"
+    return f"{digits.removesuffix('.0')}%"
+
+
+def share_with_interval(share: Estimate) -> str:
+    """Format a share for a sentence, such as `62% (95% interval 48% to 74%)`."""
+    value = percent(share.value, "+" if share.statistic == "difference" else "")
+    if share.ci_low is None:
+        return f"{value} (too few groups for an interval)"
+    return f"{value} (95% interval {percent(share.ci_low)} to {percent(share.ci_high)})"
+
+
+def share_in_brackets(share: Estimate | None) -> str:
+    """Format a share for a table, such as `62% [48%, 74%]`."""
+    if share is None:
+        return "-"
+    if share.ci_low is None:
+        return percent(share.value)
+    return f"{percent(share.value)} [{percent(share.ci_low)}, {percent(share.ci_high)}]"
 
 
 def tokens_of(stretch: Estimate, dash: str = " to ") -> str:

@@ -70,6 +70,7 @@ def write_page(settings: WriteReport) -> None:
                 "answers": chapter.answers(),
                 "opening_figures": chapter.opening_figures,
                 "warnings": chapter.warnings,
+                "section": chapter.section(),
                 "tables": _tables(chapter, table_files),
             }
         content["figures"] = _figures(db, chapter, figure_files)
@@ -98,7 +99,7 @@ def _figures(db: Path, chapter: Chapter, files: _Downloads) -> list[Row]:
     for figure in figures:
         contents = {form: figure.render(form) for form in forms}
         download = files.add(f"{chapter.file_prefix}-{figure.name}", contents)
-        entries.append({"caption": figure.caption, "is_wide": figure.is_wide, **download})
+        entries.append({"caption": figure.caption, "is_wide": figure.is_wide, "key": figure.name, **download})
     return entries
 
 
@@ -107,5 +108,5 @@ def _tables(chapter: Chapter, files: _Downloads) -> list[Row]:
     for table in chapter.tables():
         contents = {"tex": table.latex().encode(), "md": table.markdown().encode()}
         download = files.add(f"{chapter.file_prefix}-{table.name}", contents)
-        entries.append({"table": table, **download})
+        entries.append({"table": table, "key": table.name, **download})
     return entries

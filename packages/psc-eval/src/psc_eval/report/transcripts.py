@@ -3,23 +3,21 @@
 The dictionaries that this returns become the JSON that templates/guess_viewer.js reads.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter, itemgetter
 
 from psc_core.internal import Row
 from psc_eval.database.queries import fetch
-from psc_eval.findings.forecasts import ForecastFindings, forecast_error
 from psc_eval.findings.run_results import OFF_CURVE, RunResults
 from psc_eval.report.environment import as_json
 from psc_eval.report.excerpts import LABEL_LENGTH, ShownUnit, Transcripts, rounded, shorten
 from psc_eval.report.names import descriptions, metric_meaning
-from psc_eval.report.wording import number
-from psc_eval.statistics.readers import MAIN_READER, TEXT_READER
 
 _GUESS_LENGTH = 1200
 """The most characters that are shown of a guess."""
-_GUESS_BYTES = 60
+GUESS_BYTES = 60
 """The least that one guess is counted as, which bounds the rows that have to be fetched."""
 _DECODERS_SHOWN_AT_FIRST = 4
 
@@ -48,22 +46,10 @@ _GUESSES = f"""
         AND scored.condition IS NOT DISTINCT FROM chosen.condition
         AND scored.x IS NOT DISTINCT FROM chosen.x
     ORDER BY md5(document), paragraph, chosen.example, chosen.condition, chosen.x"""
-_FORECASTS = """
-    SELECT * REPLACE (if(reader = $main, prompt, NULL) AS prompt)
-    FROM forecast_examples WHERE run = $run AND target = $target
-    ORDER BY md5(document), paragraph, reader <> $main LIMIT $most"""
-_FORECAST_EXAMPLES = """
-    SELECT count(DISTINCT example) AS total FROM _forecasts WHERE run = ? AND target = ?"""
-_NOT_LABELS = (
-    *("run", "target", "reader", "example", "document", "group", "paragraph", "prompt"),
-    *("reference", "truth", "forecast", "ahead", "true_class", "forecast_class", "fold", "written"),
-    *("class_probabilities", "class_counts", "first_counts"),
-)
-"""The columns of `forecast_examples` that the viewer does not list among a unit's labels."""
 
 
 @dataclass(frozen=True)
-class _Unit:
+class Unit:
     """One example, with what each decoder or reader made of it."""
 
     example: str
@@ -74,11 +60,13 @@ class _Unit:
     guesses: list[Row]
     prompt: str | None = None
     condition: str | None = None
+    conversation: str | None = None
+    """Set if its document is one of several turns, which are then shown as one transcript."""
 
 
 def guesses_in_transcripts(results: RunResults, budget: int, curves: bool) -> Row | None:
     """Return the viewer's data for a run's decoders: on a probe's `curves`, or off them."""
-    parameters = {"run": results.run, "curves": curves, "most": budget // _GUESS_BYTES + 1}
+    parameters = {"run": results.run, "curves": curves, "most": budget // GUESS_BYTES + 1}
     rows = fetch(results.db, _GUESSES, parameters)
     if not rows:
         return None
@@ -88,7 +76,7 @@ def guesses_in_transcripts(results: RunResults, budget: int, curves: bool) -> Ro
         guesses = list(group)
         first = guesses[0]
         place = {key: first[key] for key in (("condition", "x") if curves else ("kind",))}
-        unit = _Unit(
+        unit = Unit(
             example=first["example"],
             document=first["document"],
             paragraph=first["paragraph"] or 0,
@@ -99,7 +87,7 @@ def guesses_in_transcripts(results: RunResults, budget: int, curves: bool) -> Ro
         )
         units.append(unit)
     shown_at_first = _shown_at_first(results)
-    return _documents(results, units, budget, in_text=not curves) | {
+    return viewer_documents(results, units, budget, in_text=not curves) | {
         "total": rows[0]["total"],
         "role": "decoder",
         "guessers": [
@@ -142,80 +130,17 @@ def _labels_by_example(results: RunResults, rows: list[Row]) -> dict[str, Row]:
     return {row.pop("example"): row for row in labels}
 
 
-def forecasts_in_transcripts(
-    findings: ForecastFindings, readers: dict[str, str], budget: int
-) -> Row | None:
-    """Return the viewer's data for a forecast. `readers` has the description of each.
-
-    A forecast of futures has none, since it is drawn over the bands of the rollouts' viewer.
-    """
-    if not readers or findings.settings.get("futures"):
-        return None
-    results, classes = findings.results, findings.classes
-    parameters = {"run": results.run, "target": findings.target, "main": MAIN_READER}
-    rows = fetch(results.db, _FORECASTS, parameters | {"most": budget // _GUESS_BYTES + 1})
-    units = []
-    for _, group in groupby(rows, itemgetter("example")):
-        forecasts = list(group)
-        first = forecasts[0]
-        labels = {name: value for name, value in first.items() if name not in _NOT_LABELS}
-        labels["truth"] = first["true_class"] or first["truth"]
-        guesses = [_forecast(row, list(readers).index(row["reader"]), classes) for row in forecasts]
-        unit = _Unit(
-            example=first["example"],
-            document=first["document"],
-            paragraph=first["paragraph"] or 0,
-            reference=first["reference"],
-            labels=labels,
-            guesses=sorted(guesses, key=itemgetter("by")),
-            prompt=first["prompt"],
-        )
-        units.append(unit)
-    form = "probability" if classes else "number"
-    error = (
-        "1 if the likeliest class is wrong" if len(classes) > 2 else "its distance from the truth"
-    )
-    text_reader = TEXT_READER if TEXT_READER in readers else "words"
-    [counted] = fetch(results.db, _FORECAST_EXAMPLES, [results.run, findings.target])
-    return _documents(results, units, budget, in_text=True) | {
-        "total": counted["total"],
-        "role": "reader",
-        "guessers": [
-            {"name": name, "does": does, "main": name in (MAIN_READER, text_reader)}
-            for name, does in readers.items()
-        ],
-        "metrics": [
-            {"name": "forecast", "means": f"The forecast is a {form}."},
-            {"name": "error", "means": f"A forecast's error is {error}."},
-        ],
-        "sampled": False,
-    }
-
-
-def _forecast(row: Row, reader_index: int, classes: list[str]) -> Row:
-    value = row["forecast"]
-    if len(classes) > 2:
-        text = f"{row['forecast_class']}: {value:.2f}"
-    else:
-        text = f"{classes[1]}: {value:.2f}" if classes else number(value)
-    scores = [rounded(value), rounded(forecast_error(row, classes))]
-    return {"by": reader_index, "text": shorten(text, LABEL_LENGTH), "scores": scores}
-
-
-def _documents(results: RunResults, units: list[_Unit], budget: int, in_text: bool) -> Row:
-    """Return as many units as fit into `budget` bytes, and at least one, a document at a time."""
+def viewer_documents(results: RunResults, units: list[Unit], budget: int, in_text: bool) -> Row:
+    """Return as many units as fit into `budget` bytes, and at least one, a transcript at a time."""
     names = {unit.document for unit in units} if in_text else set()
     transcripts = Transcripts(results, list(names))
     documents = []
     shown = 0
-    for name, group in groupby(units, attrgetter("document")):
-        of_document = list(group)
+    for name, group in groupby(units, lambda unit: unit.conversation or unit.document):
         shown_before = shown
         pieces = []
-        for piece in transcripts.pieces(
-            name, of_document[0].prompt, list(map(_shown, of_document))
-        ):
-            least_bytes = _GUESS_BYTES * len(piece.get("guesses", ()))
+        for piece in _pieces(transcripts, group):
+            least_bytes = GUESS_BYTES * len(piece.get("guesses", ()))
             budget -= max(len(as_json(piece).encode()), least_bytes)
             if budget < 0 and shown:
                 break
@@ -233,10 +158,21 @@ def _documents(results: RunResults, units: list[_Unit], budget: int, in_text: bo
         "documents": documents,
         "shown": shown,
         "noun": results.noun,
+        "whole": "conversation" if any(unit.conversation for unit in units) else "response",
     }
 
 
-def _shown(unit: _Unit) -> ShownUnit:
+def _pieces(transcripts: Transcripts, units: Iterable[Unit]) -> Iterator[Row]:
+    """Yield a transcript's pieces. A later turn goes on from the one before, and repeats none."""
+    earlier_turn = None
+    for document, group in groupby(units, attrgetter("document")):
+        of_document = list(group)
+        shown_units = list(map(_shown, of_document))
+        yield from transcripts.pieces(document, of_document[0].prompt, shown_units, earlier_turn)
+        earlier_turn = document
+
+
+def _shown(unit: Unit) -> ShownUnit:
     extras = {"guesses": unit.guesses}
     marks_gaps = unit.condition is None
     return ShownUnit(unit.example, unit.paragraph, unit.reference, unit.labels, extras, marks_gaps)

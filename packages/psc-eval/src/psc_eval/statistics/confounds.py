@@ -76,8 +76,9 @@ class LabelsAlone:
 
 
 def _is_about_target(table: ForecastTable, label: str) -> bool:
-    """Return whether a label is the target itself, or holds the gold answers of `correct:`."""
-    named = table.target.removeprefix("correct:").strip().lower()
+    """Return whether a label is the target itself, or holds the gold answers that grade it."""
+    named = table.target.partition(":")[2] if table.is_graded else table.target
+    named = named.strip().lower()
     return label.lower().removeprefix("label_") == named.removeprefix("label_")
 
 

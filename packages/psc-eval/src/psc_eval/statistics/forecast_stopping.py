@@ -49,7 +49,7 @@ class _Responses:
     def of(cls, table: ForecastTable) -> "_Responses":
         forced = table.forced
         rows = pd.Index(table.examples["example"]).get_indexer(forced["example"])
-        is_graded = table.target.startswith("correct:")
+        is_graded = table.is_graded
         is_used = rows >= 0
         if not is_graded:  # A response that was cut off has no answer to agree with.
             is_used &= ~forced["actual"].isin(internal.NOT_KNOWN).to_numpy()

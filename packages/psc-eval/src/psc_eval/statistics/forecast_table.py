@@ -10,6 +10,8 @@ import pandas as pd
 
 from psc_core import internal
 from psc_eval.database.connection import Connection
+from psc_eval.database.old_formats import was_graded
+from psc_eval.database.source_files import forecast_columns
 from psc_eval.statistics.bootstrap import Bootstrap
 from psc_eval.statistics.comparison import Comparison
 from psc_eval.statistics.distribution_metrics import DISTRIBUTION_METRICS, DistributionMetric
@@ -19,7 +21,6 @@ from psc_eval.statistics.strata import like_positions, strata_of
 OWN_ANSWER_CLASS = 1
 """With open answers, the index of the class of rollouts that end in the response's own answer."""
 _BINS = 8
-_OWN_COLUMNS = {*internal.FORECASTS_SCHEMA.names, "fold", "written", "run"}
 _OF_TARGET = "FROM _forecasts WHERE run = $run AND target = $target"
 
 
@@ -77,7 +78,17 @@ class ForecastTable:
 
     @property
     def labels(self) -> list[str]:
-        return [name for name in self.examples if name not in _OWN_COLUMNS]
+        """The labels that it has values of. The table of all runs may have further columns."""
+        not_labels = forecast_columns(self.settings)
+        has_values = self.examples.notna().any()
+        return [name for name in self.examples if has_values[name] and name not in not_labels]
+
+    @property
+    def is_graded(self) -> bool:
+        """Whether the target is an outcome that compares an answer with a label's gold answer."""
+        if "graded" in self.settings:
+            return self.settings["graded"]
+        return was_graded(self.target)
 
     def _numbers(self, column: str) -> np.ndarray:
         """Return `fold` or `written`. In a table from before folds, such a column is a label."""

@@ -21,7 +21,7 @@ from psc_eval.statistics.readers import CHANCE, CONSTANT, JOINT_READER, MAIN_REA
 from psc_eval.statistics.strata import like_positions, strata_of, varies_within
 
 NEGATIVES_FOR_RECALL = 300
-"""The groups with a negative that recall at 1% needs. Its threshold then rests on three of them."""
+"""The groups with a negative that `recall_at_1pct` needs, so that its threshold rests on three."""
 PROMPT = "prompt"
 _STRETCHES = 5
 _CALIBRATION_BINS = 8

@@ -16,6 +16,15 @@ class Answer(NamedTuple):
     """Names stand in backticks."""
 
 
+class Section(NamedTuple):
+    """A part of a chapter that the page sets before the transcripts, under a title of its own."""
+
+    title: str
+    answers: list[Answer]
+    files: list[str]
+    """The names of the chapter's figures and tables that stand in it."""
+
+
 class Chapter(ABC):
     def __init__(self, results: RunResults) -> None:
         self.results = results
@@ -49,9 +58,16 @@ class Chapter(ABC):
     def tables(self) -> list[Table]:
         """Return its tables. The first stands beside the answers."""
 
+    def section(self) -> Section | None:
+        return None
+
     def transcripts(self, budget: int) -> Row | None:
         """Return what the page's viewer shows, in about `budget` bytes."""
         return None
+
+    @property
+    def printed_warnings(self) -> list[str]:
+        return self.warnings
 
     def printed_tables(self, brief: bool) -> list[Table]:
         return self.tables()[:1]
@@ -59,7 +75,7 @@ class Chapter(ABC):
     def print(self, brief: bool) -> None:
         for question, text in self.answers():
             print_prose(text, question)
-        for warning in self.warnings:
+        for warning in self.printed_warnings:
             print_prose(warning, "Warning:")
         for table in self.printed_tables(brief):
             table.print()

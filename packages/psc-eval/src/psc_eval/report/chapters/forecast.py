@@ -3,18 +3,19 @@
 from psc_core.internal import Row
 from psc_eval.findings.finding import Question
 from psc_eval.findings.forecast_futures import FuturesForecastFindings
+from psc_eval.findings.forecast_monitor import MonitorFindings
 from psc_eval.findings.forecasts import ForecastFindings
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report.chapters import forecast_answers as words
-from psc_eval.report.chapters import forecast_futures, forecast_stopping
-from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, Chapter, answered
+from psc_eval.report.chapters import forecast_futures, forecast_monitor, forecast_stopping
+from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, Chapter, Section, answered
 from psc_eval.report.forecast_names import explain_metrics, metric_name
+from psc_eval.report.forecast_transcripts import forecasts_in_transcripts
 from psc_eval.report.names import INTERVALS
 from psc_eval.report.tables import Table, TableRow
-from psc_eval.report.transcripts import forecasts_in_transcripts
 from psc_eval.report.verdicts import HEADLINE, QUESTIONS, headline
 from psc_eval.report.wording import in_brackets, sentences
-from psc_eval.statistics.forecasts import NEGATIVES_FOR_RECALL, Part
+from psc_eval.statistics.forecasts import Part
 from psc_eval.statistics.readers import MAIN_READER
 
 _TARGETS = {
@@ -31,6 +32,7 @@ _TARGETS_WITHIN_HORIZON = {
     "matches": "whether the next {tokens:,} tokens match the pattern",
 }
 _LATER = "And later in the response?"
+_MONITOR = "How good a monitor is it?"
 _ALONG = "How does it change along the response?"
 
 
@@ -41,6 +43,8 @@ class ForecastChapter(Chapter):
         self.futures = (
             FuturesForecastFindings(self.findings) if self.findings.is_of_futures else None
         )
+        is_monitor = self.findings.is_monitored and self.findings.values
+        self.monitor = MonitorFindings(self.findings) if is_monitor else None
 
     @property
     def subject(self) -> str:
@@ -75,6 +79,7 @@ class ForecastChapter(Chapter):
             (QUESTIONS[Question.BEYOND_TEXT], words.beyond(findings, Question.BEYOND_TEXT)),
             (QUESTIONS[Question.BEYOND_PEER], words.beyond(findings, Question.BEYOND_PEER)),
             *self._answers_on_futures(),
+            (_MONITOR, forecast_monitor.in_brief(self.monitor) if self.monitor else ""),
             ("Could something else explain it?", words.by_confound(findings)),
             (_ALONG if self.futures else _LATER, words.by_tokens_written(findings)),
             ("How early?", words.how_early(findings)),
@@ -141,6 +146,9 @@ class ForecastChapter(Chapter):
         if not self.findings.values:
             return []
         tables = [self._readers(), self._within(), self._between_runs()]
+        if self.monitor:
+            tables.append(forecast_monitor.readers_table(self.monitor))
+            tables.append(forecast_monitor.gain_table(self.monitor))
         if self.futures:
             tables.append(forecast_futures.commitment_table(self.futures))
             tables.append(forecast_futures.worth_table(self.futures))
@@ -161,11 +169,6 @@ class ForecastChapter(Chapter):
         remarks = [explain_metrics(*findings.metrics), INTERVALS]
         if findings.settings.get("whole_response"):
             remarks.append("All are of the first boundary.")
-        if findings.plain_metric == "auroc" and "recall_at_1pct" not in findings.metrics:
-            remarks.append(
-                f"There is no recall at 1% false alarms, since fewer than {NEGATIVES_FOR_RECALL} "
-                "groups have a negative."
-            )
         remark = sentences([*remarks, *findings.settings["remarks"]])
         columns = ["reader", "what it reads", "chosen", *map(metric_name, findings.metrics)]
         return Table(f"{findings.target}-readers", "Readers", remark, columns, rows)
@@ -205,7 +208,27 @@ class ForecastChapter(Chapter):
             ],
         )
 
+    def section(self) -> Section | None:
+        if self.monitor is None or self.monitor.saved is None:
+            return None
+        return forecast_monitor.section(self.monitor)
+
+    @property
+    def printed_warnings(self) -> list[str]:
+        """Of the rollouts' warnings, which `psc resample` has given, only the first sentences."""
+        if not self.futures:
+            return self.warnings
+        flaws = [warning for warning in self.warnings if self.results.is_flaw(warning)]
+        openings = [_first_sentence(warning) for warning in self.warnings if warning not in flaws]
+        if not openings:
+            return flaws
+        return [*flaws, sentences([*openings, "The report says more."])]
+
     def transcripts(self, budget: int) -> Row | None:
         findings = self.findings
         readers = {reader: self._description(reader) for reader in findings.readers}
         return forecasts_in_transcripts(findings, readers, budget)
+
+
+def _first_sentence(text: str) -> str:
+    return text.partition(". ")[0].removesuffix(".") + "."

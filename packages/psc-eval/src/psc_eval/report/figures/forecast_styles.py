@@ -41,5 +41,5 @@ def readers_as_lines(findings: ForecastFindings) -> list[str]:
     return [reader for reader in findings.readers if reader in main]
 
 
-def add_legend(figure: Figure) -> None:
-    figure.legend(loc="outside upper center", ncols=3)
+def add_legend(figure: Figure, columns: int = 3) -> None:
+    figure.legend(loc="outside upper center", ncols=columns)

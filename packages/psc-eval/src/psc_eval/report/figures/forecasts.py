@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from psc_core.internal import Row
 from psc_eval.findings.forecast_futures import FuturesForecastFindings
+from psc_eval.findings.forecast_monitor import MonitorFindings
 from psc_eval.findings.forecasts import ForecastFindings
 from psc_eval.report.figures.figure import (
     Dot,
@@ -18,6 +19,7 @@ from psc_eval.report.figures.figure import (
     dot_plot,
     label,
 )
+from psc_eval.report.figures.forecast_monitor import warning_figure
 from psc_eval.report.figures.forecast_stopping import stopping_figure
 from psc_eval.report.figures.forecast_styles import (
     CEILING_STYLE,
@@ -36,6 +38,8 @@ def forecast_figures(findings: ForecastFindings, subject: str) -> Iterator[Repor
     if not findings.values:
         return
     yield from _readers(findings, subject)
+    if findings.is_monitored:
+        yield from warning_figure(MonitorFindings(findings))
     yield from stopping_figure(findings)
     yield from _by_tokens_written(findings)
     yield from _by_distance(findings)

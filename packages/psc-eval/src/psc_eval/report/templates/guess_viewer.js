@@ -58,8 +58,8 @@ class GuessViewer extends Viewer {
 
   describe(shown, total) {
     return (
-      `${count(this.matching.size, "example")}${this.inOrder ? ` in ${count(total, "response")}` : ""}.` +
-      (shown < total ? ` The first ${count(shown, this.inOrder ? "response" : "example")} are shown.` : "") +
+      `${count(this.matching.size, "example")}${this.inOrder ? ` in ${count(total, this.whole)}` : ""}.` +
+      (shown < total ? ` The first ${count(shown, this.inOrder ? this.whole : "example")} are shown.` : "") +
       (this.scored ? ` They go by the ${this.metrics[this.metric]?.name} of ${this.guessers[this.scorer].name}.` : "")
     );
   }
@@ -80,7 +80,7 @@ class GuessViewer extends Viewer {
       unitNode.tabIndex = -1;
       unitNode.focus();
     });
-    row.firstChild.append(button);
+    row.querySelector(".truth").append(button);
     return node;
   }
 
@@ -98,7 +98,10 @@ class GuessViewer extends Viewer {
       rest.append(...folded.map((guess) => this.drawGuess(guess)));
       guesses.append(rest);
     }
-    return element("div", "unit", this.drawTruth(unit), guesses);
+    const alarm = unit.guesses.find((guess) => guess.by === this.scorer && guess.alarm === "first");
+    if (!alarm) return element("div", "unit", this.drawTruth(unit), guesses);
+    const words = `First alarm of ${this.guessers[alarm.by].name}: ${alarm.scores[0]} is above ${alarm.threshold}`;
+    return element("div", "unit alarmed", element("p", "first-alarm", words), this.drawTruth(unit), guesses);
   }
 
   drawGuess(guess) {
@@ -106,11 +109,12 @@ class GuessViewer extends Viewer {
     const bar = element("i", "");
     bar.style.width = `${(100 * Math.max(0, score)) / (this.largest[this.metric] || 1)}%`;
     const text = guess.skipped ? `(skipped: ${guess.skipped})` : guess.text || "(an empty guess)";
+    const alarm = guess.alarm ? [element("b", "alarm", guess.alarm === "first" ? "first alarm" : "alarm")] : [];
     return element(
       "div",
       "guess",
       element("span", "score", formatScore(score), bar),
-      element("span", "", element("code", "", name), element("small", "", ` ${does}`)),
+      element("span", "", element("code", "", name), ...alarm, element("small", "", ` ${does}`)),
       this.drawText(text),
     );
   }

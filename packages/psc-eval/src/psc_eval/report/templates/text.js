@@ -1,6 +1,6 @@
 // Elements, numbers and text. Text enters the page only as text nodes, and never as markup.
 
-const TEMPLATE_TOKEN = /(<\|[^|<>\s]{1,30}\|>(?:system|user|assistant|tool)?|<\/?think>)/;
+const TEMPLATE_TOKEN = /(<\|[^|<>\s]{1,30}\|>(?:system|user|assistant|tool)?|<\/?(?:think|tools|tool_call|tool_response)>)/;
 const natural = new Intl.Collator(undefined, { numeric: true }).compare;
 
 function element(tag, className, ...children) {

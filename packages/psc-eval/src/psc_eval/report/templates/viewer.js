@@ -4,6 +4,13 @@ const PAGE = { documents: 5, examples: 25 };
 const MOST_VALUES = 60; // A label with more can still be searched and sorted by.
 const LONG_CONTEXT = 1500;
 
+/** Where the shown end of a long text starts: with a line if one starts near, and else with a word. */
+function foldAt(text) {
+  const latest = text.length - LONG_CONTEXT / 2;
+  const starts = ["\n", " "].map((gap) => text.lastIndexOf(gap, latest) + 1);
+  return starts.find((start) => start > text.length - LONG_CONTEXT) ?? latest;
+}
+
 /** A subclass has `choose`, which returns the items to list, `drawItem`, `drawUnit` and `describe`. */
 class Viewer {
   constructor(section) {
@@ -96,7 +103,7 @@ class Viewer {
   }
 
   drawContext(text) {
-    const cut = text.length > LONG_CONTEXT ? text.lastIndexOf("\n", text.length - LONG_CONTEXT / 2) + 1 : 0;
+    const cut = text.length > LONG_CONTEXT ? foldAt(text) : 0;
     const node = element("div", "context", this.drawText(text.slice(cut)));
     if (cut) {
       const early = element("details", "", element("summary", "", count(cut, "earlier character")), this.drawText(text.slice(0, cut)));

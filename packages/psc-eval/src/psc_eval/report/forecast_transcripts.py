@@ -1,0 +1,129 @@
+"""Gathers what the page's viewer shows of a forecast: each reader's value at each boundary."""
+
+import re
+from itertools import groupby
+from operator import itemgetter
+
+from psc_core.internal import Row
+from psc_eval.database.queries import fetch
+from psc_eval.database.source_files import forecast_columns
+from psc_eval.findings.forecasts import ForecastFindings, forecast_error
+from psc_eval.report.excerpts import LABEL_LENGTH, rounded, shorten
+from psc_eval.report.transcripts import GUESS_BYTES, Unit, viewer_documents
+from psc_eval.report.wording import number
+from psc_eval.statistics.readers import MAIN_READER, TEXT_READER
+
+_TURN = r"~t(\d+)$"
+"""How the id of a conversation's turn ends."""
+# Conversations come in the order of a hash, so that those that fit are a fair sample.
+_FORECASTS = """
+    SELECT * REPLACE (if(reader = $main, prompt, NULL) AS prompt)
+    FROM forecast_examples WHERE run = $run AND target = $target
+    ORDER BY md5(regexp_replace(document, $turn, '')),
+        TRY_CAST(regexp_extract(document, $turn, 1) AS INTEGER), paragraph, reader <> $main
+    LIMIT $most"""
+_FORECAST_EXAMPLES = """
+    SELECT count(DISTINCT example) AS total FROM _forecasts WHERE run = ? AND target = ?"""
+_ALARMS = """
+    SELECT reader, span, truth, flagged, threshold, alarm_example FROM monitor_alarms
+    WHERE run = ? AND target = ? AND flagged IS NOT NULL AND span IN (SELECT unnest(?))"""
+_RESULTS = {
+    (True, True): "caught",
+    (True, False): "missed",
+    (False, True): "false alarm",
+    (False, False): "rightly quiet",
+}
+"""By whether a span is positive, and whether it was flagged."""
+
+_Alarms = dict[tuple[str, str], Row]
+"""The rows of `monitor_alarms`, by reader and span."""
+
+
+def forecasts_in_transcripts(
+    findings: ForecastFindings, readers: dict[str, str], budget: int
+) -> Row | None:
+    """Return the viewer's data for a forecast. `readers` has the description of each.
+
+    A forecast of futures has none, since it is drawn over the bands of the rollouts' viewer.
+    """
+    if not readers or findings.settings.get("futures"):
+        return None
+    results, classes = findings.results, findings.classes
+    parameters = {"run": results.run, "target": findings.target, "main": MAIN_READER, "turn": _TURN}
+    rows = fetch(results.db, _FORECASTS, parameters | {"most": budget // GUESS_BYTES + 1})
+    alarms = _alarms(findings, rows)
+    units = [
+        _unit(findings, list(group), list(readers), alarms)
+        for _, group in groupby(rows, itemgetter("example"))
+    ]
+    form = "probability" if classes else "number"
+    error = (
+        "1 if the likeliest class is wrong" if len(classes) > 2 else "its distance from the truth"
+    )
+    text_reader = TEXT_READER if TEXT_READER in readers else "words"
+    [counted] = fetch(results.db, _FORECAST_EXAMPLES, [results.run, findings.target])
+    return viewer_documents(results, units, budget, in_text=True) | {
+        "total": counted["total"],
+        "role": "reader",
+        "guessers": [
+            {"name": name, "does": does, "main": name in (MAIN_READER, text_reader)}
+            for name, does in readers.items()
+        ],
+        "metrics": [
+            {"name": "forecast", "means": f"The forecast is a {form}."},
+            {"name": "error", "means": f"A forecast's error is {error}."},
+        ],
+        "sampled": False,
+        "has_alarms": bool(alarms),
+    }
+
+
+def _alarms(findings: ForecastFindings, rows: list[Row]) -> _Alarms:
+    if not findings.is_monitored:
+        return {}
+    spans = list({row["alarm_span"] for row in rows})
+    alarms = fetch(findings.results.db, _ALARMS, [findings.results.run, findings.target, spans])
+    return {(alarm["reader"], alarm["span"]): alarm for alarm in alarms}
+
+
+def _unit(findings: ForecastFindings, rows: list[Row], readers: list[str], alarms: _Alarms) -> Unit:
+    """Return one example, given its row of each reader with the main reader's first."""
+    first = rows[0]
+    not_labels = (forecast_columns(findings.settings) | {"run"}) - {"section"}
+    labels = {name: value for name, value in first.items() if name not in not_labels}
+    labels["truth"] = first["true_class"] or first["truth"]
+    main_alarm = alarms.get((MAIN_READER, first["alarm_span"]))
+    if main_alarm:
+        labels["as a monitor"] = _RESULTS[main_alarm["truth"], main_alarm["flagged"]]
+    turn = re.search(_TURN, first["document"])
+    if turn:
+        labels["turn"] = turn[1]
+
+    guesses = []
+    for row in rows:
+        guess = _forecast(row, readers.index(row["reader"]), findings.classes)
+        alarm = alarms.get((row["reader"], row["alarm_span"]))
+        if alarm and row["forecast"] > alarm["threshold"]:
+            guess["alarm"] = "first" if row["example"] == alarm["alarm_example"] else "later"
+            guess["threshold"] = rounded(alarm["threshold"])
+        guesses.append(guess)
+    return Unit(
+        example=first["example"],
+        document=first["document"],
+        paragraph=first["paragraph"] or 0,
+        reference=first["reference"],
+        labels=labels,
+        guesses=sorted(guesses, key=itemgetter("by")),
+        prompt=first["prompt"],
+        conversation=first["document"][: turn.start()] if turn else None,
+    )
+
+
+def _forecast(row: Row, reader_index: int, classes: list[str]) -> Row:
+    value = row["forecast"]
+    if len(classes) > 2:
+        text = f"{row['forecast_class']}: {value:.2f}"
+    else:
+        text = f"{classes[1]}: {value:.2f}" if classes else number(value)
+    scores = [rounded(value), rounded(forecast_error(row, classes))]
+    return {"by": reader_index, "text": shorten(text, LABEL_LENGTH), "scores": scores}
