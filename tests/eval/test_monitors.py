@@ -163,6 +163,7 @@ def test_a_conversation_is_one_span_and_its_responses_are_counted_too(episodes):
     assert results["value"]["warning"] == 90
 
 
+@pytest.mark.figures
 def test_an_episode_is_one_transcript_with_its_first_alarm_marked(episodes, opened, tmp_path):
     write_report(episodes, tmp_path / "report.html")
     page = opened(tmp_path / "report.html")

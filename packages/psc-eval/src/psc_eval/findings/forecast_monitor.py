@@ -99,7 +99,9 @@ class MonitorFindings:
 
     def warnings(self) -> pd.DataFrame:
         """Return `reader`, `warning` and `longest_warning` for each positive span."""
-        rows = pd.DataFrame(self._fetch(_WARNINGS), columns=["reader", "warning", "longest_warning"])
+        rows = pd.DataFrame(
+            self._fetch(_WARNINGS), columns=["reader", "warning", "longest_warning"]
+        )
         return rows.astype({"warning": float, "longest_warning": float})
 
     def _fetch(self, sql: str) -> list[Row]:

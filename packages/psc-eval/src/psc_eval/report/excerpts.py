@@ -1,7 +1,6 @@
 """The text of a viewer: where a document's units stand in it, and what is cut to fit the page."""
 
 from collections.abc import Iterator, Sequence
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from psc_core.internal import Row
@@ -79,7 +78,12 @@ def _repeated_length(text: str, earlier: str) -> int:
     if text.startswith(earlier):
         return len(earlier)
     # A template may write an earlier turn anew, such as without its reasoning.
-    return commonprefix([text, earlier]).rfind("\n") + 1
+    length = 0
+    for line in text.splitlines(keepends=True):
+        if not earlier.startswith(line, length):
+            break
+        length += len(line)
+    return length
 
 
 def _context(text: str) -> Iterator[Row]:

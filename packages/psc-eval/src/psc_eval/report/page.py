@@ -99,7 +99,9 @@ def _figures(db: Path, chapter: Chapter, files: _Downloads) -> list[Row]:
     for figure in figures:
         contents = {form: figure.render(form) for form in forms}
         download = files.add(f"{chapter.file_prefix}-{figure.name}", contents)
-        entries.append({"caption": figure.caption, "is_wide": figure.is_wide, "key": figure.name, **download})
+        entries.append(
+            {"caption": figure.caption, "is_wide": figure.is_wide, "key": figure.name, **download}
+        )
     return entries
 
 

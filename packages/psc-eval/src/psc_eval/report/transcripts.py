@@ -98,6 +98,7 @@ def guesses_in_transcripts(results: RunResults, budget: int, curves: bool) -> Ro
             {"name": metric, "means": metric_meaning(results, metric)} for metric in results.metrics
         ],
         "sampled": rows[0]["sampled"],
+        "has_alarms": False,
     }
 
 

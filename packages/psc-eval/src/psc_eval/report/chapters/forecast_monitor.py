@@ -118,7 +118,9 @@ def section(monitor: MonitorFindings) -> Section:
 
 def _what_counts(monitor: MonitorFindings) -> str:
     span = monitor.span
-    parts = [f"A {span} is flagged if the forecast is above the threshold at any of its boundaries."]
+    parts = [
+        f"A {span} is flagged if the forecast is above the threshold at any of its boundaries."
+    ]
     if not monitor.forecast.settings.get("whole_response"):
         parts.append("It is positive if any of them is, so an alarm may also come too late.")
     parts.append(f"No {span} has helped to choose its own pooling or threshold.")

@@ -14,7 +14,7 @@ from psc_eval.report.forecast_names import percent
 from psc_eval.statistics.readers import CEILING_READER, JOINT_READER, MAIN_READER, TEXT_READER
 
 _SHOWN_QUANTILE = 0.95
-"""The axis ends at this quantile of the longest warnings, so that one long span does not fill it."""
+"""The axis ends at this quantile of the longest warnings, so that no long span fills it."""
 
 
 def warning_figure(monitor: MonitorFindings) -> Iterator[ReportFigure]:
