@@ -183,10 +183,12 @@ def test_an_old_peer_that_lacks_the_units_beyond_its_context_withholds_the_verdi
 
 def test_the_first_boundaries_carry_half_of_the_weight_for_a_whole_response(tmp_path):
     store = labelled_store(tmp_path / "store", groups=12, units=5)
-    question = read_question(FitForecast(store, "hidden", "out"))
-    weights = question.problem().weights
+    settings = FitForecast(store, "hidden", "out")
+    question = read_question(settings)
+    weights = question.problem(settings).weights
     assert weights[question.written == 0].sum() == pytest.approx(weights.sum() / 2)
-    assert np.ptp(read_question(FitForecast(store, "last", "out")).problem().weights) == 0
+    settings = FitForecast(store, "last", "out")
+    assert np.ptp(read_question(settings).problem(settings).weights) == 0
 
 
 def test_a_large_store_gets_a_single_split_unless_folds_are_asked_for(labelled, monkeypatch):

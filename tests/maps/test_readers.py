@@ -49,8 +49,7 @@ def tuned(problem, *matrices):
 
 def out_of_fold(problem, *matrices):
     folds, mixtures = tuned(problem, *matrices)
-    scores, _ = folds.score(iter(mixtures))
-    return scores
+    return folds.score(iter(mixtures)).scores
 
 
 def side_by_side(terms):
@@ -171,7 +170,7 @@ def test_a_wide_copy_is_learnt_from_few_examples():
     problem = problem_of(targets, copies=copies)
     folds, mixtures = tuned(problem, copies.reshape(50, -1))
     assert mixtures[0].copy_weights == pytest.approx([0, 0.7], abs=0.01)
-    scores, _ = folds.score(iter(mixtures))
+    scores = folds.score(iter(mixtures)).scores
     assert np.mean(np.square(scores - targets)) < 0.011
 
 

@@ -36,6 +36,9 @@ class Reading:
     """How many tokens of the response come before the unit."""
     section: str
     forecast: float | dict[str, float]
+    """It draws on the response's earlier boundaries too, if the forecast pools them."""
+    flagged: bool | None = None
+    """Whether the forecast is above its threshold. None if it has no threshold."""
 
 
 @dataclass
@@ -44,6 +47,7 @@ class _Response:
 
     draft: internal.Draft
     written: internal.TokenText
+    follower: internal.Follower
     is_over: bool = False
 
 
@@ -51,7 +55,8 @@ class Monitor:
     """Reads a forecast at each boundary of transformers' `generate`, as a stopping criterion.
 
     Open it around one `generate`, and pass it among the `stopping_criteria`. It reads the passes
-    that generating makes anyway. A unit shows by its first character that it has begun, so a
+    that generating makes anyway. A row is stopped above `stop_above`, and with `stop_on_alarm`
+    above the forecast's own threshold. A unit shows by its first character that it has begun, so a
     stopped row holds that too. `name` is the model as psc knows it, by default where it was loaded
     from. Without it, a model from the hub must have the weights of the forecast's commit.
     """
@@ -63,15 +68,23 @@ class Monitor:
         tokenizer: Any,
         *,
         stop_above: float | None = None,
+        stop_on_alarm: bool = False,
         name: str | ModelSpec | None = None,
     ) -> None:
         self._forecast = forecast if isinstance(forecast, Forecast) else load_forecast(forecast)
         self._tokenizer = tokenizer
         self._stop_above = stop_above
+        self._stop_on_alarm = stop_on_alarm
+        if stop_on_alarm:
+            self._forecast.require_threshold()
         header = self._forecast.header
-        studied = load_model(name or _spec_of(model))
+        self.chat_template = header.model.chat_template
+        """The template to render prompts with. None stands for the tokeniser's own."""
+        studied = load_model(
+            ModelSpec.of(name or _spec_of(model)).with_template(self.chat_template)
+        )
         self._forecast.require_use(studied.info, header.division, stop_above)
-        self._markers = studied.render(Document(prompt="."), header.division.markers).markers
+        self._rendering = studied.render(Document(prompt="."), header.division.markers)
         blocks = find_blocks(model, header.model.layers)
         if blocks is None:
             raise PscError(f"This model does not have the forecast's {header.model.layers} layers.")
@@ -86,7 +99,7 @@ class Monitor:
         self.readings: list[list[Reading]] = []
         """For each row of the batch, its boundaries so far."""
         self.stopped: list[bool] = []
-        """For each row, whether its last reading passed `stop_above`."""
+        """For each row, whether its last reading has stopped it."""
         self._responses: list[_Response] = []
         self._streams: list[torch.Tensor] = []
         """For each pass, `[rows, d_model]` at its last token."""
@@ -144,10 +157,13 @@ class Monitor:
 
     def _begin(self, prompts: list[list[int]]) -> None:
         self._streams = self._streams[-1:]  # A prompt may be read in several passes.
+        division = self._forecast.header.division
+        markers, call_format = self._rendering.markers, self._rendering.call_format
         for prompt in prompts:
             prompt_tail = self._tokenizer.decode(prompt[-_PROMPT_TAIL:])
-            draft = internal.Draft(prompt_tail, self._forecast.header.division, self._markers)
-            self._responses.append(_Response(draft, internal.TokenText(self._detokenize)))
+            draft = internal.Draft(prompt_tail, division, markers, call_format)
+            written = internal.TokenText(self._detokenize)
+            self._responses.append(_Response(draft, written, internal.Follower(self._forecast)))
             self.readings.append([])
             self.stopped.append(False)
 
@@ -160,9 +176,10 @@ class Monitor:
         units = list(response.draft.pieces(response.written.complete_text, ends))
         for unit in units[len(readings) :]:
             written = internal.tokens_before(unit, ends)
-            [value] = self._forecast.read(self._streams[written][row, None].float().numpy())
-            readings.append(Reading(written, unit.section, value))
-            if self._passes_limit(value):
+            [value] = response.follower.extend(self._streams[written][row, None].float().numpy())
+            flagged = self._forecast.is_alarm(value)
+            readings.append(Reading(written, unit.section, value, flagged))
+            if self._passes_limit(value) or (self._stop_on_alarm and flagged):
                 self.stopped[row] = True
                 break
 

@@ -130,6 +130,7 @@ from .store.forecast import Follower as Follower
 from .store.forecast import ForecastHeader as ForecastHeader
 from .store.forecast import probabilities as probabilities
 from .store.pooling import Pooling as Pooling
+from .store.pooling import PoolingName as PoolingName
 from .io.methods import Controlled as Controlled
 from .io.methods import Method as Method
 from .io.digests import digest_all as digest_all

@@ -1,6 +1,7 @@
 """Watches a model write: at each boundary a guess, and then the unit itself."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,7 +25,8 @@ from psc_core.model.sites import site_index
 from psc_core.model.spec import ModelSpec
 from psc_core.model.tracer import Tracer
 from psc_core.registry.recipes import Recipe
-from psc_core.store.forecast import Forecast, Value, load_forecast
+from psc_core.store.forecast import Follower, Forecast, Value, load_forecast
+from psc_core.text.division import Division
 from psc_core.text.languages import language_of
 
 
@@ -44,13 +46,16 @@ class Glimpse(Displayed):
         section: str,
         forecast: Value | None,
         stopped: bool,
+        flagged: bool | None = None,
     ) -> None:
         self.guess = guess
         self.section = section
         self.forecast = forecast
         """A number, a probability, or a probability for each class. None without a forecast."""
+        self.flagged = flagged
+        """Whether the forecast is above its threshold. None if it has no threshold."""
         self.stopped = stopped
-        """Whether the forecast passed `stop_above`, so that this unit is never written."""
+        """Whether `stop_above` or `stop_on_alarm` keeps this unit from being written."""
         self._write = write
         self._scorer = scorer
         self._unit = Generation("", [], finished=True) if stopped else None
@@ -60,6 +65,8 @@ class Glimpse(Displayed):
         facts = {"section": self.section, "guess": self.guess}
         if self.forecast is not None:
             facts["forecast"] = _format_forecast(self.forecast)
+        if self.flagged:
+            facts["forecast"] += " (above the threshold)"
         if self.stopped:
             facts["wrote"] = "(stopped)"
         elif self._unit is None:
@@ -106,11 +113,12 @@ def glimpses(stage: Peek) -> Iterator[Glimpse]:
     spec = ModelSpec.of(stage.model)
     recipe = None if stage.decoder == "none" else decoder_recipe(stage.decoder, stage.options)
     forecast = load_forecast(stage.forecast) if stage.forecast else None
+    _require_way_to_stop(stage, forecast)
+    if forecast:
+        spec = spec.with_template(forecast.header.model.chat_template)
     model = load_model(spec)
     if forecast:
         forecast.require_use(model.info, stage.division, stage.stop_above)
-    elif stage.stop_above is not None:
-        raise PscError("--stop-above needs a --forecast to compare with.")
     scorer = None
     if recipe and stage.scorer and stage.scorer != "none":
         scorer = _build_scorer(stage.scorer, stage.prompt, spec.device)
@@ -122,30 +130,54 @@ def glimpses(stage: Peek) -> Iterator[Glimpse]:
 
     document = stage.prompted(Document(prompt=stage.prompt))
     sampling = Sampling(max_new_tokens=stage.max_new_tokens, temperature=stage.temperature)
-    response = Response(model, document, stage.division, sampling, stage.seed)
-    boundary = response.next_boundary()
-    if boundary is None:
-        section = stage.division.section
-        note(f"The response has no {section}. Try --section all, or more --max-new-tokens.")
+    response = Response(model, document, _division_followed(stage, forecast), sampling, stage.seed)
+    follower = Follower(forecast) if forecast else None
     previous = stage.prompt
-    while boundary:
+    has_yielded = False
+    for boundary in iter(response.next_boundary, None):
         streams = _BoundaryStreams(model, boundary.tokens, sites)
+        value = flagged = None
+        if forecast and follower:
+            [value] = follower.extend(streams.at([forecast.header.site])[:, 0])
+            flagged = forecast.is_alarm(value)
+        stopped = _is_above(value, stage.stop_above) or bool(stage.stop_on_alarm and flagged)
+        if stage.section not in (boundary.section, "all"):
+            if stage.section == "reasoning":
+                break
+            if not stopped:
+                response.next_unit()
+                continue
         guess = ""
         if decoder:
             context = Context(boundary.tokens, stage.prompt, previous, boundary.text)
             seed = derive_seed(stage.seed, len(boundary.tokens), "guess")
             decoded = guess_live(decoder, context, seed, streams.at)
             guess = "" if isinstance(decoded, Skip) else decoded
-        value = None
-        if forecast:
-            [value] = forecast.read(streams.at([forecast.header.site])[:, 0])
-        stopped = _is_above(value, stage.stop_above)
-        glimpse = Glimpse(guess, response.next_unit, scorer, boundary.section, value, stopped)
+        section = boundary.section
+        glimpse = Glimpse(guess, response.next_unit, scorer, section, value, stopped, flagged)
+        has_yielded = True
         yield glimpse
         if stopped:
             return
         previous = glimpse.paragraph
-        boundary = response.next_boundary()
+    if not has_yielded:
+        note(f"The response has no {stage.section}. Try --section all, or more --max-new-tokens.")
+
+
+def _require_way_to_stop(stage: Peek, forecast: Forecast | None) -> None:
+    if forecast is None and stage.stop_above is not None:
+        raise PscError("--stop-above needs a --forecast to compare with.")
+    if stage.stop_on_alarm:
+        if forecast is None:
+            raise PscError("--stop-on-alarm needs a --forecast, whose threshold it stops at.")
+        forecast.require_threshold()
+
+
+def _division_followed(stage: Peek, forecast: Forecast | None) -> Division:
+    """The boundaries to read. Pooling and alarms need all of the forecast's, shown or not."""
+    if forecast and (forecast.header.pooling.name != "last" or stage.stop_on_alarm):
+        return replace(stage.division, section=forecast.header.division.section)
+    return stage.division
 
 
 def _sites_read(decoder: Decoder | None, forecast: Forecast | None, subject: Subject) -> list[str]:

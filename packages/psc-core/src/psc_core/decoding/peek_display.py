@@ -27,10 +27,14 @@ def print_glimpses(glimpses: Iterable[Glimpse], settings: Peek) -> None:
             click.secho(f"In the {section}:\n", bold=True)
         if forecast and glimpse.forecast is not None:
             print_line("forecast", forecast.describe(glimpse.forecast), "yellow")
+        if forecast and glimpse.flagged:
+            print_line("alarm", f"The threshold is {forecast.threshold:.3g}.", "red")
         if settings.decoder != "none":
             print_line("guess", glimpse.guess, "cyan")
         if glimpse.stopped:
-            print_line("stopped", f"The forecast is above {settings.stop_above:g}.", "red")
+            is_for_alarm = settings.stop_on_alarm and glimpse.flagged
+            limit = "its threshold" if is_for_alarm else f"{settings.stop_above:g}"
+            print_line("stopped", f"The forecast is above {limit}.", "red")
             continue
         print_line("wrote", glimpse.paragraph or "(the response ended)")
         if glimpse.cut:

@@ -115,4 +115,6 @@ class Peek(Prompting, Dividing, Settings):
     """Also show this forecast at each boundary: a folder that `psc forecast` wrote."""
     stop_above: Annotated[float | None, Flag(metavar="P")] = None
     """Stop before the first unit at whose boundary the forecast is above this."""
+    stop_on_alarm: bool = False
+    """Stop before the first unit at whose boundary the forecast is above its own threshold."""
     seed: Seed = 0

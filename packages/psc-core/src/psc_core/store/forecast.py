@@ -235,6 +235,18 @@ class Forecast(Displayed):
         if header.classes and not 0 <= stop_above <= 1:
             raise PscError(f"--stop-above is a probability, from 0 to 1, and not {stop_above:g}.")
 
+    def require_threshold(self) -> None:
+        """Refuse to stop on an alarm if there can be none."""
+        if self.threshold is not None:
+            return
+        reason = "Only a forecast of two classes has one, and none of --futures does"
+        if len(self.header.classes) == 2 and self.header.is_outcome is None:
+            reason = "It is of an earlier release, so run `psc forecast` again"
+        raise PscError(
+            f"The forecast has no threshold to stop at. {reason}.\n"
+            "--stop-above takes a limit of your own."
+        )
+
     def save(self, folder: Path) -> None:
         tensors = {"weights": self.weights, "bias": self.bias}
         if self.query is not None:

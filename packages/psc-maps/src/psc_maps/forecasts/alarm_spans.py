@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from psc_maps.forecasts.responses import ResponseLayout
+from psc_maps.forecasts.responses import ResponseLayout, written_in_response
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,21 +22,27 @@ class AlarmSpans:
     tokens_left: np.ndarray
 
     @classmethod
-    def of(
-        cls,
-        responses: Sequence[ResponseLayout],
-        documents: Sequence[str],
-        conversations: Sequence[str] | None,
-    ) -> Self:
-        """Lay out the responses, given their ids, and their conversations if those are spans."""
-        names = documents if conversations is None else conversations
+    def of(cls, responses: Sequence[ResponseLayout], written: list[int]) -> Self:
+        """Lay out a store's responses. `written` counts from the start of what the target is of."""
+        is_of_conversation = written != written_in_response(responses)
+        names = [response.document for response in responses]
+        if is_of_conversation:
+            names = [response.conversation for response in responses]
+            if len(set(names)) == len(names):
+                # The rows that log a conversation turn by turn share only their group.
+                names = [response.group for response in responses]
         sizes = [len(response.boundaries) for response in responses]
         return cls(
-            monitored="response" if conversations is None else "conversation",
+            monitored="conversation" if is_of_conversation else "response",
             responses=np.repeat(np.arange(len(responses)), sizes),
             names=np.repeat(np.array(names, object), sizes),
             tokens_left=np.concatenate(tokens_left(responses, names)),
         )
+
+    @property
+    def places(self) -> np.ndarray:
+        """For each boundary, how many of the same response come before it."""
+        return np.arange(len(self.responses)) - np.searchsorted(self.responses, self.responses)
 
     def limited_to(self, is_kept: np.ndarray) -> Self:
         return replace(

@@ -21,6 +21,7 @@ from psc_maps.forecasts.splitting import count_folds
 from psc_maps.forecasts.steering import run as steering
 from psc_maps.forecasts.tables import label_column, write_forecasts, write_tuning
 from psc_maps.forecasts.target import reading_rules
+from psc_maps.forecasts.training_keys import training_keys
 from psc_maps.readers.examples import sites_to_try
 from psc_maps.readers.fitting import fit_readers, require_valid
 from psc_maps.readers.folds import LinearProbe
@@ -110,7 +111,11 @@ def _is_fitted(settings: FitForecast, provenance: kit.Provenance) -> bool:
     folder = Path(settings.output)
     if not (folder / internal.FORECAST_FILE).exists():
         return False
-    load_forecast(folder).header.require_same(provenance, folder)
+    header = load_forecast(folder).header
+    header.require_same(provenance, folder)
+    predates_thresholds = header.is_outcome is None
+    if predates_thresholds and len(header.classes) == 2 and not settings.futures:
+        return False
     tables = [settings.forecasts_file, settings.tuning_file]
     try:
         earlier = internal.earlier_provenance(settings.forecasts_file)
@@ -150,7 +155,7 @@ def _fit(settings: FitForecast, provenance: kit.Provenance) -> None:
     spec = ModelSpec.of(settings.model)
     opponents = internal.open_opponents(store, settings.peer, settings.hide, spec)
     question = question.shared_with(opponents)
-    problem = question.problem()
+    problem = question.problem(settings)
     signals = outputs.signals(question)
     fits = fit_readers(
         store,
@@ -162,16 +167,37 @@ def _fit(settings: FitForecast, provenance: kit.Provenance) -> None:
         device=spec.device,
     )
 
+    assert fits.probe is not None
+    forecast = _as_forecast(fits.probe, question, problem.indices[problem.learnable], provenance)
+    if question.spans:
+        _note_missed_rate(forecast.header, settings.false_alarms, question.spans.monitored)
+
     recorded = provenance.settings | _facts_for_report(question, opponents, outputs)
+    recorded["monitor"] = _describe_monitor(forecast.header)
     methods = {name: reader.method for name, reader in fits.readers.items()}
     forecasts_header = kit.Provenance(format="forecasts", settings=recorded, methods=methods)
     write_forecasts(settings.forecasts_file, question, fits.readers, forecasts_header)
     tuning_header = kit.Provenance(format="tuning", settings=recorded)
     write_tuning(settings.tuning_file, question.target, fits.trials, tuning_header)
-    assert fits.probe is not None
-    forecast = _as_forecast(fits.probe, question, problem.indices[problem.learnable], provenance)
     # The checkpoint comes last, since it marks the fit as finished.
     forecast.save(Path(settings.output))
+
+
+def _note_missed_rate(header: internal.ForecastHeader, asked: float, span: str) -> None:
+    if header.alarm is None:
+        kit.note(f"Every {span} has a positive boundary, so no threshold can be set for alarms.")
+    elif header.alarm.false_alarms > asked:
+        kit.note(
+            f"The threshold is the highest score of {header.alarm.negatives:,} negative {span}s. "
+            f"So few can promise {100 * header.alarm.false_alarms:.3g}% of false alarms, and not "
+            f"{100 * asked:.3g}%."
+        )
+
+
+def _describe_monitor(header: internal.ForecastHeader) -> dict[str, Any] | None:
+    if header.alarm is None:
+        return None
+    return {"pooling": header.pooling.name, **header.alarm.model_dump()}
 
 
 def _build_readers(settings: FitForecast, question: Question) -> dict[str, Reader]:
@@ -195,6 +221,8 @@ def _facts_for_report(
         "unit": store.division.unit,
         "classes": question.classes,
         "built_in": question.is_outcome,
+        "graded": question.is_graded,
+        "monitored": question.spans.monitored if question.spans else None,
         "event": question.event,
         "groups": question.splitting.group_counts(),
         "whole_response": question.is_of_whole_response,
@@ -233,5 +261,10 @@ def _as_forecast(
         horizon=question.horizon,
         classes=question.classes,
         spread=float(np.sqrt(streams.var(0, dtype=float).sum())),
+        is_outcome=question.is_outcome,
+        pooling=probe.pooling,
+        monitored=question.spans.monitored if question.spans and probe.alarm else None,
+        alarm=probe.alarm,
     )
-    return Forecast(header, probe.weights, probe.bias)
+    keys = training_keys(store, trained_on)
+    return Forecast(header, probe.weights, probe.bias, probe.query, keys)

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from psc_core import Outcome, Store, internal
+from psc_core import Outcome, PscError, Store, internal
+from psc_maps.forecasts.alarm_spans import AlarmSpans
 from psc_maps.forecasts.futures.distributions import Distributions, shares_of
 from psc_maps.forecasts.labels import LabelledStore
-from psc_maps.forecasts.settings import FitForecast
+from psc_maps.forecasts.responses import ResponseLayout
+from psc_maps.forecasts.settings import ALARM_SETTINGS, POOLINGS, FitForecast
 from psc_maps.forecasts.splitting import Splitting, left_out, split_examples
 from psc_maps.forecasts.target import HoldOut, Target
-from psc_maps.forecasts.target_values import read_target_values
+from psc_maps.forecasts.target_values import TargetValues, read_target_values
 from psc_maps.forecasts.within import within_label
-from psc_maps.readers.problem import Problem, shared_with_opponents
+from psc_maps.readers.problem import Monitoring, Problem, shared_with_opponents
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +27,8 @@ class Question:
     target: str
     is_outcome: bool
     """Whether the target is an outcome, and not one of the user's labels."""
+    is_graded: bool = False
+    """Whether it is an outcome that compares the response with a gold answer."""
     event: str = Outcome.event
     """What the tokens `ahead` are counted to, in words."""
     classes: list[str]
@@ -45,6 +49,8 @@ class Question:
     """Set if the forecast is of futures."""
     ahead: np.ndarray
     written: np.ndarray
+    spans: AlarmSpans | None = None
+    """Set if the forecast gets a threshold, as one of two classes does unless it is of futures."""
     splitting: Splitting
     is_held_out: bool
     withheld: dict[str, str]
@@ -73,6 +79,7 @@ class Question:
             distributions=self.distributions and self.distributions.limited_to(kept),
             ahead=self.ahead[kept],
             written=self.written[kept],
+            spans=self.spans and self.spans.limited_to(kept),
             splitting=self.splitting.limited_to(kept),
             remarks=[*self.remarks, *left_out(is_dropped, "are not in the peer's store")],
             withheld=withheld,
@@ -88,7 +95,7 @@ class Question:
         else:
             self.splitting.require_two_values(self.target, self.truths, self.classes, self.remarks)
 
-    def problem(self) -> Problem:
+    def problem(self, settings: FitForecast) -> Problem:
         targets = self.truths[:, None]
         unbiased_shares = None
         if self.distributions:
@@ -111,6 +118,19 @@ class Question:
             classes=len(self.classes),
             unbiased_shares=unbiased_shares,
             is_held_out=self.is_held_out,
+            monitoring=self._monitoring(settings),
+        )
+
+    def _monitoring(self, settings: FitForecast) -> Monitoring | None:
+        if self.spans is None:
+            return None
+        places = self.spans.places
+        poolings: tuple[str, ...] = (settings.pooling,)
+        if settings.pooling == "auto":
+            poolings = POOLINGS if self.is_of_whole_response and places.any() else ("last",)
+        _, spans = np.unique(self.spans.names, return_inverse=True)
+        return Monitoring(
+            places=places, spans=spans, poolings=poolings, false_alarms=settings.false_alarms
         )
 
 
@@ -134,11 +154,14 @@ def read_question(settings: FitForecast) -> Question:
     remarks += left_out(has_value & ~has_truth, "have a missing label")
     usable, splitting = split_examples(settings, store, has_truth, reading.is_held_out, remarks)
 
+    spans = _alarm_spans(settings, source, reading, encoded.classes)
+
     reasons = [reason for reason in (internal.find_leak(store), reading.withheld) if reason]
     question = Question(
         source=source,
         target=settings.target_name,
         is_outcome=target.outcome is not None,
+        is_graded=bool(target.outcome and target.outcome.is_graded),
         event=target.outcome.event if target.outcome else Outcome.event,
         classes=encoded.classes,
         is_of_whole_response=reading.whole_response,
@@ -150,6 +173,7 @@ def read_question(settings: FitForecast) -> Question:
         truths=np.array(encoded.values)[usable],
         ahead=np.array(reading.ahead, float)[usable],
         written=np.array(reading.written)[usable],
+        spans=spans and spans.limited_to(usable),
         splitting=splitting,
         is_held_out=bool(settings.hold_out),
         withheld={"all": " ".join(reasons)} if reasons else {},
@@ -158,6 +182,27 @@ def read_question(settings: FitForecast) -> Question:
     question.require_answerable()
     question.remarks.extend(splitting.untrained_classes(question.truths, question.classes))
     return question
+
+
+def _alarm_spans(
+    settings: FitForecast, source: LabelledStore, reading: TargetValues, classes: list[str]
+) -> AlarmSpans | None:
+    """Return the spans of all the store's rows, and refuse settings that the target rules out."""
+    target = settings.target_name
+    if len(classes) != 2:
+        given = [key for key in ALARM_SETTINGS if key in settings.flags()]
+        if not given:
+            return None
+        form = f"has {len(classes)}. Choose one with --positive" if classes else "is a number"
+        flag = given[0].replace("_", "-")
+        raise PscError(f"--{flag} needs a target of two classes, and {target!r} {form}.")
+    if settings.pooling not in ("auto", "last") and not reading.whole_response:
+        raise PscError(
+            f"--pooling needs a target that has one value for a whole response, and {target!r} "
+            "can change from one boundary to the next."
+        )
+    responses = [ResponseLayout.of(examples, None) for examples in source.documents()]
+    return AlarmSpans.of(responses, reading.written)
 
 
 def _labels_of_responses(source: LabelledStore) -> Iterator[Mapping[str, Any]]:

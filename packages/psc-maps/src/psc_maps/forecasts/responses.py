@@ -17,6 +17,7 @@ _TOKENS_OF_A_BREAK = 2
 class ResponseLayout:
     """One document, in counts of tokens from the start of its prompt."""
 
+    document: str
     conversation: str
     group: str
     turn: int
@@ -44,6 +45,7 @@ class ResponseLayout:
         ends_in_its_section = not first.sections or first.sections[-1].name == last.section
         has_more_text = len(last.tokens) - last.end > _TOKENS_OF_A_BREAK
         return cls(
+            document=first.document,
             conversation=re.sub(r"~t\d+$", "", first.document),
             group=first.group,
             turn=first.turn,

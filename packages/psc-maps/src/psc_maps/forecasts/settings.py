@@ -4,16 +4,19 @@ import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
-from annotated_types import Ge, Le
+from annotated_types import Ge, Gt, Le, Lt
 
-from psc_core import Flag, Futures, PscError, kit
+from psc_core import Flag, Futures, PscError, internal, kit
 from psc_maps.forecasts.steering.settings import Steering
 from psc_maps.outcomes.named import find_outcome
 from psc_maps.readers.choice import reader_recipes
 
 DEFAULT_CUE = "The final answer is \\boxed{"
+POOLINGS: tuple[str, ...] = get_args(internal.PoolingName)
+ALARM_SETTINGS = ("false_alarms", "pooling")
+"""These need a target of two classes. They change neither a forecast's layer nor its weights."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,12 @@ class FitForecast(kit.Settings):
     horizon: Annotated[kit.Count | None, Flag(metavar="TOKENS")] = None
     """Ask a built-in target within this many tokens. If responses were cut off, the default is half
     of their token budget."""
+    false_alarms: Annotated[float, Gt(0), Lt(1), Flag(metavar="RATE")] = 0.01
+    """For a target of two classes, set the threshold so that this share of the negative responses
+    raises an alarm."""
+    pooling: Annotated[str, Flag(choices=("auto", *POOLINGS))] = "auto"
+    """For two classes of a whole response, pool its boundaries so far in this way. With auto, each
+    fit chooses on its left-out groups."""
     folds: Annotated[int | None, Ge(1), Le(20), Flag(metavar="K")] = None
     """Cross-validate by group with this many folds. With 1, test on the store's test split. The
     default is 5, or 1 for a store of more than 20,000 examples."""
@@ -87,7 +96,7 @@ class FitForecast(kit.Settings):
         if not self.cue.strip():
             raise PscError("--cue needs some words, such as 'The answer is'.")
         given = self.flags()
-        useless = ("horizon", "as") if self.futures else ("cue", "no_weights")
+        useless = ("horizon", "as", *ALARM_SETTINGS) if self.futures else ("cue", "no_weights")
         for key in useless:
             if key in given:
                 case = "with" if self.futures else "without"

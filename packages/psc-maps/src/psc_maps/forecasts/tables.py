@@ -37,7 +37,11 @@ def write_forecasts(
         | _columns_of(labels)
         | _truth_columns(question)
     )
-    absent = _ALARM_COLUMNS if question.distributions else (*_ALARM_COLUMNS, *_FUTURES_COLUMNS)
+    absent: list[str] = []
+    if not question.distributions:
+        absent += _FUTURES_COLUMNS
+    if not question.spans:
+        absent += _ALARM_COLUMNS
     fields = [field for field in internal.FORECASTS_SCHEMA if field.name not in absent]
     schema = pa.schema([*fields, *labels.schema, *places.schema])
 
@@ -100,6 +104,9 @@ def _truth_columns(question: Question) -> _Columns:
         "fold": splitting.folds[is_scored] if splitting.count > 1 else [None] * len(truths),
         "written": question.written[is_scored],
     }
+    if question.spans:
+        columns["alarm_span"] = question.spans.names[is_scored]
+        columns["tokens_left"] = question.spans.tokens_left[is_scored]
     if question.distributions is None:
         return columns | {"true_class": _class_names(question, truths)}
     counts = question.distributions.counts[is_scored]
@@ -111,10 +118,17 @@ def _truth_columns(question: Question) -> _Columns:
 
 
 def _forecast_columns(question: Question, reader: FittedReader) -> _Columns:
-    logits = reader.scores[question.splitting.is_scored]
-    values = internal.probabilities(logits, len(question.classes))
+    is_scored = question.splitting.is_scored
+    values = internal.probabilities(reader.scores[is_scored], len(question.classes))
+    columns: _Columns = {}
+    if reader.monitors:
+        thresholds = reader.monitors.thresholds[is_scored]
+        columns["unpooled"] = values[:, 0]
+        columns["pooling"] = reader.monitors.poolings[is_scored]
+        columns["alarm_threshold"] = pa.array(thresholds, from_pandas=True)
+        values = internal.probabilities(reader.monitors.logits[is_scored, None], 2)
     likeliest = values.argmax(1) if len(question.classes) > 2 else values[:, 0] > 0.5
-    columns = {"forecast": values.max(1), "forecast_class": _class_names(question, likeliest)}
+    columns |= {"forecast": values.max(1), "forecast_class": _class_names(question, likeliest)}
     if question.distributions:
         of_all_classes = values if len(question.classes) > 2 else np.hstack([1 - values, values])
         columns["class_probabilities"] = of_all_classes.tolist()

@@ -4,13 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from psc_core import PscError, Reader, Store, internal, kit
 from psc_maps.readers.blocks import Block, block_of
 from psc_maps.readers.examples import StoreExamples
-from psc_maps.readers.folds import Candidate, FoldFitter, LinearProbe, Trial
+from psc_maps.readers.folds import Candidate, FoldFitter, LinearProbe, OutOfFold, Trial
 from psc_maps.readers.leave_out import MAX_TUNING_EXAMPLES
 from psc_maps.readers.problem import Problem
 from psc_maps.readers.roles import DERIVED_READERS, Signal, describe_readers
@@ -18,18 +17,10 @@ from psc_maps.readers.search import Mixture
 from psc_maps.readers.tokens import Tokens
 
 _SOURCES = {"activations", "context"}
-_ScoresAndChoices = tuple[np.ndarray, list[str]]
 
 
 @dataclass(frozen=True)
-class FittedReader:
-    scores: np.ndarray
-    """`[examples, outputs]`, each from a fit that never saw its group. NaN if it is never scored.
-
-    For classes they are calibrated logits.
-    """
-    choices: list[str]
-    """The features that each fold chose."""
+class FittedReader(OutOfFold):
     reads: str
     """What the reader was given, as the column `reads` has it."""
     method: internal.Method
@@ -81,8 +72,8 @@ def fit_readers(
 
     described = describe_readers(readers, opponents, signals, family)
     fitted = {
-        name: FittedReader(scores, choices, *described[name])
-        for name, (scores, choices) in scored.items()
+        name: FittedReader(result.scores, result.choices, result.monitors, *described[name])
+        for name, result in scored.items()
     }
     return Fits(fitted, fitter.trials, probe)
 
@@ -94,10 +85,10 @@ def _fit_in_turn(
     opponents: internal.Opponents,
     signals: Sequence[Signal],
     alone: bool,
-) -> tuple[dict[str, _ScoresAndChoices], LinearProbe | None]:
+) -> tuple[dict[str, OutOfFold], LinearProbe | None]:
     """Fit the readers by themselves, then the text, and then the text with each model."""
     blanks = [training.blank for training in fitter.training_sets]
-    scored: dict[str, _ScoresAndChoices] = {}
+    scored: dict[str, OutOfFold] = {}
 
     def fit(name: str, bases: Sequence[Mixture], candidates: Iterable[Candidate]) -> Mixture | None:
         """Score a reader's folds, and return its mixture for everything."""

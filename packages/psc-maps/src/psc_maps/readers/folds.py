@@ -1,15 +1,16 @@
 """Tunes a reader inside every training set, and scores each fold with the fit that left it out."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from psc_core import PscError
+from psc_core import PscError, internal
 from psc_maps.readers.blocks import Block, DenseBlock
+from psc_maps.readers.monitoring import FittedMonitor, fit_monitor
 from psc_maps.readers.problem import NEVER_SCORED, Problem
 from psc_maps.readers.search import Attempt, Mixture
-from psc_maps.readers.training import TrainingSet
+from psc_maps.readers.training import Refit, TrainingSet
 
 Candidate = Callable[[], Block]
 """One of the blocks among which a reader chooses. A layer is read again, to spare the memory."""
@@ -36,6 +37,37 @@ class LinearProbe:
     site: str
     weights: np.ndarray
     bias: np.ndarray
+    pooling: internal.Pooling = field(default_factory=internal.Pooling)
+    alarm: internal.Alarm | None = None
+    query: np.ndarray | None = None
+    """`[d_model + 1]`, as a `Forecast` has it."""
+
+
+class FoldMonitors:
+    """For each scored example, what the monitor of its fold has chosen and forecasts."""
+
+    def __init__(self, examples: int) -> None:
+        self.logits = np.full(examples, np.nan)
+        self.poolings = np.full(examples, None, object)
+        self.thresholds = np.full(examples, np.nan)
+
+    def record(self, is_scored: np.ndarray, monitor: FittedMonitor) -> None:
+        self.logits[is_scored] = monitor.logits[is_scored]
+        self.poolings[is_scored] = monitor.pooling.name
+        if monitor.alarm:
+            self.thresholds[is_scored] = monitor.alarm.threshold
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """A reader's results for each example, from a fit that never saw the example's group."""
+
+    scores: np.ndarray
+    """`[examples, outputs]`, NaN if it is never scored. For classes they are calibrated logits."""
+    choices: list[str]
+    """The features that each fold chose."""
+    monitors: FoldMonitors | None
+    """Set if the problem asks for monitoring."""
 
 
 class FoldFitter:
@@ -104,17 +136,22 @@ class FoldFitter:
         loss = self._everything.blank.sample.loss(errors)
         return Trial(reader, features, penalty, loss, metric, value, chosen)
 
-    def score(self, mixtures: Iterator[Mixture]) -> tuple[np.ndarray, list[str]]:
-        """Take a mixture for each fold, and return the out-of-fold scores and the blocks' names."""
-        scores = np.full(self._problem.targets.shape, np.nan)
+    def score(self, mixtures: Iterator[Mixture]) -> OutOfFold:
+        """Take a mixture for each fold, and score that fold with it."""
+        problem = self._problem
+        scores = np.full(problem.targets.shape, np.nan)
         choices = []
+        monitors = FoldMonitors(len(scores)) if problem.monitoring else None
         for training in self.training_sets[: self._fold_count]:
             mixture = next(mixtures)
             is_scored = ~training.is_training
-            scores[is_scored] = training.refit(mixture).scores[is_scored]
+            refit = training.refit(mixture)
+            scores[is_scored] = refit.scores[is_scored]
             choices.append("+".join(term.block.name for term in mixture.terms))
-            del mixture
-        return scores, choices
+            if monitors:
+                monitors.record(is_scored, fit_monitor(problem, refit))
+            del mixture, refit
+        return OutOfFold(scores, choices, monitors)
 
     def probe(self, mixture: Mixture) -> LinearProbe:
         """Return the fit of one layer on everything, for the streams as a store holds them."""
@@ -123,8 +160,18 @@ class FoldFitter:
         assert self._everything is not None
         assert isinstance(block, DenseBlock)
         refit = self._everything.refit(mixture)
-        [coefficients] = refit.solver.coefficients()
-        coefficients = refit.slope * coefficients.astype(float)
-        weights = block.scale[:, None] * coefficients
-        bias = (refit.scores - block.times(coefficients)).mean(0) - block.mean @ weights
-        return LinearProbe(block.name, weights, bias)
+        probe = LinearProbe(block.name, *_on_streams(refit, block))
+        if not self._problem.monitoring:
+            return probe
+        monitor = fit_monitor(self._problem, refit)
+        query = np.append(*_on_streams(monitor.query, block)) if monitor.query else None
+        return replace(probe, pooling=monitor.pooling, alarm=monitor.alarm, query=query)
+
+
+def _on_streams(refit: Refit, block: DenseBlock) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights and the bias that give a fit's scores from the block's raw features."""
+    [coefficients] = refit.solver.coefficients()
+    coefficients = refit.slope * coefficients.astype(float)
+    weights = block.scale[:, None] * coefficients
+    bias = (refit.scores - block.times(coefficients)).mean(0) - block.mean @ weights
+    return weights, bias

@@ -23,7 +23,7 @@ class TuningSample:
             rows, groups = rows[drawn], groups[drawn]
         self.rows = rows
         self.weights = weights / weights.mean()
-        self.members = _members_by_size(groups)
+        self.members = members_by_size(groups)
         """For each size of group, the places in `rows` of its members, `[groups, size]`."""
 
     def precision(self, gram: np.ndarray) -> np.ndarray:
@@ -88,7 +88,8 @@ class NarrowUpdate:
         return self._sample.errors(group_parts, products)
 
 
-def _members_by_size(groups: np.ndarray) -> list[np.ndarray]:
+def members_by_size(groups: np.ndarray) -> list[np.ndarray]:
+    """Return, for each size of group, the places of the members, `[groups, size]`."""
     _, group_of_row, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     by_group = np.argsort(group_of_row, kind="stable")
     size_of_row = sizes[group_of_row[by_group]]

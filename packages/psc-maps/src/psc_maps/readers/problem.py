@@ -11,6 +11,19 @@ NEVER_SCORED = -1
 
 
 @dataclass(frozen=True, kw_only=True)
+class Monitoring:
+    """Asks for a pooling and a threshold. Each array has an entry for each example."""
+
+    places: np.ndarray
+    """How many examples of the same response come before it."""
+    spans: np.ndarray
+    """The number of the response or conversation that its alarms are counted by."""
+    poolings: tuple[str, ...]
+    """Those to choose from."""
+    false_alarms: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Problem:
     """Some examples of a store with their targets. Each array has a row for each example."""
 
@@ -35,6 +48,7 @@ class Problem:
     """
     is_held_out: bool = False
     """Whether the scored examples are kept from everything, even statistics that need no label."""
+    monitoring: Monitoring | None = None
 
     @property
     def learnable(self) -> np.ndarray:

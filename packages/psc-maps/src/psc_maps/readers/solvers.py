@@ -4,19 +4,65 @@ Both minimise the weighted squared error plus, for each block, its squared coeff
 weight. The bias is free. An example whose weight is zero is predicted, but not learnt from.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from copy import copy
+from typing import Self
 
 import numpy as np
 import torch
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import cho_solve, cholesky, lapack
 
+from psc_core import internal
 from psc_maps.readers.blocks import MAX_GRAM_EXAMPLES
+from psc_maps.readers.leave_out import members_by_size
 from psc_maps.readers.search import Term
 from psc_maps.ridge.conjugate_gradients import conjugate_gradient_steps
 
 _MAX_STEPS = 300
 _TOLERANCE = 1e-4
 """Conjugate gradients stop once the residual is this much shorter than XᵀY."""
+
+
+class _DualSystem:
+    """The factor of K + W⁻¹ on the examples that have a weight. See `leave_out` for the terms."""
+
+    def __init__(self, gram: np.ndarray, weights: np.ndarray) -> None:
+        self.weights = weights.copy()
+        self.rows = np.flatnonzero(weights)
+        system = gram.take(self.rows, axis=0).take(self.rows, axis=1)
+        system[np.diag_indices_from(system)] += 1 / weights[self.rows]
+        self._factor = cholesky(system.T, overwrite_a=True, check_finite=False)
+        self._of_ones = self._divided(np.ones((len(self.rows), 1)))
+        self._group_inverses: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def _divided(self, values: np.ndarray) -> np.ndarray:
+        return cho_solve((self._factor, False), values, check_finite=False)
+
+    def solve(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return PY at the `rows`, and the bias."""
+        of_targets = self._divided(targets[self.rows])
+        bias = of_targets.sum(0) / self._of_ones.sum()
+        return of_targets - self._of_ones * bias, bias
+
+    def left_out_errors(self, targets: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Return the errors at the `rows`. The `groups` must be the same in each call."""
+        if not self._group_inverses:
+            self._group_inverses = list(self._invert_group_parts(groups))
+        products, _ = self.solve(targets)
+        errors = np.empty_like(products)
+        for members, inverses in self._group_inverses:
+            errors[members] = inverses @ products[members]
+        return errors
+
+    def _invert_group_parts(self, groups: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the members of the groups of each size, with the inverse of each one's P_gg."""
+        # The factor's inverse gives these parts for half the work of the system's inverse.
+        root, _ = lapack.dtrtri(self._factor)
+        for members in members_by_size(groups[self.rows]):
+            parts = np.stack([root[group] @ root[group].T for group in members])
+            sums = self._of_ones[members]
+            parts -= sums @ sums.swapaxes(1, 2) / self._of_ones.sum()
+            yield members, np.linalg.inv(parts)
 
 
 class ExactSolver:
@@ -29,19 +75,34 @@ class ExactSolver:
         for term in terms:
             self._gram += term.weight * term.block.whole_gram
         self._dual = np.zeros_like(targets)
+        self._system: _DualSystem | None = None
+
+    def with_targets(self, targets: np.ndarray) -> Self:
+        """Return a solver for other targets, which shares the work that does not depend on them."""
+        solver = copy(self)
+        solver._targets = targets
+        return solver
+
+    def _system_for(self, weights: np.ndarray) -> _DualSystem:
+        if self._system is None or not np.array_equal(weights, self._system.weights):
+            self._system = None  # Two at once would double the memory.
+            self._system = _DualSystem(self._gram, weights)
+        return self._system
 
     def fit(self, weights: np.ndarray) -> np.ndarray:
         """Return the predictions for all the examples, `[examples, outputs]`."""
-        rows = np.flatnonzero(weights)
-        system = self._gram.take(rows, axis=0).take(rows, axis=1)
-        system[np.diag_indices_from(system)] += 1 / weights[rows]
-        factor = cho_factor(system.T, overwrite_a=True, check_finite=False)
-        of_targets = cho_solve(factor, self._targets[rows], check_finite=False)
-        of_ones = cho_solve(factor, np.ones((len(rows), 1)), check_finite=False)
-        bias = of_targets.sum(0) / of_ones.sum()
+        system = self._system_for(weights)
         self._dual = np.zeros_like(self._targets)
-        self._dual[rows] = of_targets - of_ones * bias
+        self._dual[system.rows], bias = system.solve(self._targets)
         return self._gram @ self._dual + bias
+
+    def left_out(self, weights: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Predict each example that has a weight by the fit without its group. The rest are NaN."""
+        system = self._system_for(weights)
+        predictions = np.full(self._targets.shape, np.nan)
+        errors = system.left_out_errors(self._targets, groups)
+        predictions[system.rows] = self._targets[system.rows] - errors
+        return predictions
 
     def coefficients(self) -> list[np.ndarray]:
         """Return the last fit's `[width, outputs]` for each block."""
@@ -58,14 +119,40 @@ class IterativeSolver:
         # Each block is scaled by the root of its weight, which leaves one penalty of 1 for all.
         self._solution = torch.zeros(self._ends[-1], targets.shape[1], dtype=torch.double)
 
+    def with_targets(self, targets: np.ndarray) -> Self:
+        return type(self)(self._terms, targets)
+
     def fit(self, weights: np.ndarray) -> np.ndarray:
         """Return the predictions for all the examples, `[examples, outputs]`."""
+        return self._fit_columns(weights[:, None])
+
+    def left_out(self, weights: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Predict each example that has a weight by a fit without its group. The rest are NaN.
+
+        The groups are dealt into folds, whose fits are the columns of one solution. So the targets
+        must have one output.
+        """
+        rows = np.flatnonzero(weights)
+        _, folds = np.unique(internal.folds_of_examples(groups[rows]), return_inverse=True)
+        inner_weights = np.tile(weights[:, None], folds.max() + 1)
+        inner_weights[rows, folds] = 0
+        # Fewer examples give ridge's scores less spread, and so too low a threshold for the fit on
+        # all. Under a strong penalty, the root of the ratio gives their noise the same size.
+        inner_weights *= np.sqrt(weights.sum() / inner_weights.sum(0))
+        solver = self.with_targets(np.tile(self._targets, folds.max() + 1))
+        predictions = np.full(self._targets.shape, np.nan)
+        predictions[rows, 0] = solver._fit_columns(inner_weights)[rows, folds]
+        return predictions
+
+    def _fit_columns(self, weights: np.ndarray) -> np.ndarray:
+        """Fit with `[examples, outputs]` weights, or with `[examples, 1]` for all the outputs."""
+        shares = weights / weights.sum(0)
 
         def mean(values: np.ndarray) -> np.ndarray:
-            return weights @ values / weights.sum()
+            return np.einsum("ij,ij->j", shares, values)
 
         def correlate(values: np.ndarray) -> torch.Tensor:
-            return self._transposed_times(weights[:, None] * (values - mean(values)))
+            return self._transposed_times(weights * (values - mean(values)))
 
         def gram_times(solution: torch.Tensor) -> torch.Tensor:
             return correlate(self._times(solution))

@@ -26,7 +26,11 @@ class Refit:
     """`[examples, outputs]` for all the problem's examples. For classes they are logits."""
     slope: float
     """The factor by which calibration has scaled the solver's predictions."""
+    offset: float | np.ndarray
+    """What it has added to them."""
     solver: Solver
+    weights: np.ndarray
+    """Each example's weight in the fit, which is zero outside the training set."""
 
 
 class TrainingSet:
@@ -74,7 +78,8 @@ class TrainingSet:
             unseen_scores = predictions + copied[rows]
         truths = problem.targets if problem.unbiased_shares is None else problem.unbiased_shares
         slope, offset = calibrate(unseen_scores, truths[rows], weights[rows], problem.classes)
-        return Refit(slope * (solver.fit(weights) + copied) + offset, slope, solver)
+        scores = slope * (solver.fit(weights) + copied) + offset
+        return Refit(scores, slope, offset, solver, weights)
 
     @cached_property
     def _validation_rows(self) -> np.ndarray:

@@ -13,6 +13,7 @@ from psc_maps.forecasts.settings import FitForecast
 from psc_maps.forecasts.splitting import left_out, split_examples
 from psc_maps.forecasts.target import HoldOut
 from psc_maps.forecasts.within import within_label
+from psc_maps.outcomes.named import find_outcome
 
 _MAX_SHARE_OF_VIEW = 0.5
 """If more of a store was resampled, the opponents read all of it, which serves other runs too."""
@@ -52,10 +53,12 @@ def read_futures_question(settings: FitForecast) -> Question:
     distributions = distributions.limited_to(usable)
     shares = shares_of(distributions.counts)
     leak = internal.find_leak(store)
+    outcome = find_outcome(futures.outcome)
     question = Question(
         source=source,
         target=futures.outcome,
         is_outcome=True,
+        is_graded=bool(outcome and outcome.is_graded),
         classes=distributions.classes.names,
         within=within,
         indices=np.flatnonzero(usable),

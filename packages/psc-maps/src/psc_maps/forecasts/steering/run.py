@@ -5,7 +5,7 @@ from functools import partial
 
 from psc_core import Forecast, PscError, Store, Subject, internal, kit
 from psc_maps.forecasts.labels import LabelledStore
-from psc_maps.forecasts.settings import FitForecast
+from psc_maps.forecasts.settings import ALARM_SETTINGS, FitForecast
 from psc_maps.forecasts.steering.measure import Measure, sampling_of_rollouts
 from psc_maps.forecasts.steering.pushes import SCHEMA, SteeredBoundary, SteeringTest
 from psc_maps.forecasts.steering.roles import describe_pushes
@@ -67,9 +67,15 @@ def _source(settings: FitForecast) -> LabelledStore:
     return LabelledStore(Store(settings.store).with_cut_units(), settings.labels)
 
 
+def _digest_of(forecast: Forecast) -> str:
+    """Return a hash of the settings that decide a forecast's direction."""
+    settings = forecast.header.settings
+    return kit.digest({key: settings[key] for key in settings if key not in ALARM_SETTINGS})
+
+
 def _refuse_table_of_other_forecast(settings: FitForecast, forecast: Forecast) -> None:
     earlier = internal.earlier_provenance(settings.steering_file)
-    if earlier and earlier.settings["forecast"] != kit.digest(forecast.header.settings):
+    if earlier and earlier.settings["forecast"] != _digest_of(forecast):
         raise PscError(f"{settings.steering_file} is of another forecast. Delete it.")
 
 
@@ -96,7 +102,7 @@ def _output(test: SteeringTest) -> internal.TableOutput:
         "assumed": test.sampling.assumed,
         "seed": settings.seed,
         "store": store.origin,
-        "forecast": kit.digest(header.settings),
+        "forecast": _digest_of(test.forecast),
         "site": header.site,
         "dtype": Subject.of(store, settings.model).model.info.dtype,
     }
