@@ -1,0 +1,141 @@
+"""The transcripts of a corpus, which the model reads up to the forecast's layer."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from psc_core import (
+    Document,
+    Forecast,
+    LanguageModel,
+    ModelSpec,
+    TokenizedDocument,
+    Tracer,
+    internal,
+    kit,
+)
+from psc_maps.scans.scoring import Response
+from psc_maps.scans.settings import ScanTranscripts
+from psc_maps.scans.source import PartReader
+from psc_maps.scans.store_source import PASSES_CONTEXT
+
+_PART_ROWS = 256
+_PART_CHARACTERS = 2**22
+"""A part ends once it has this much text, since each turn holds all the turns before it."""
+
+
+class DocumentReader:
+    """Reads conversations as `psc capture` does, with the forecast's model, template and unit."""
+
+    def __init__(self, forecast: Forecast, model: ModelSpec | str | None) -> None:
+        self._header = forecast.header
+        self._given_model = model
+        self.remarks = Counter[str]()
+        """How many of the documents so far each of the tokeniser's remarks was made of."""
+
+    @cached_property
+    def model(self) -> LanguageModel:
+        """The forecast's model, which is refused if it is another. It has loaded no weights."""
+        return internal.model_of_forecast(self._header, self._given_model)
+
+    @cached_property
+    def _tracer(self) -> Tracer:
+        return self.model.tracer_up_to(self._header.site)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker opens a model of its own."""
+        opened = ("model", "_tracer")
+        return {name: value for name, value in vars(self).items() if name not in opened}
+
+    def responses(self, items: Sequence[Sequence[Document]]) -> list[Response]:
+        return [self._response(document) for row in items for document in row]
+
+    def _response(self, document: Document) -> Response:
+        tokenized = internal.tokenize_response(self.model, document, self._header.division)
+        self.remarks.update(tokenized.remarks)
+        examples = list(internal.examples_of(document, tokenized, "test", with_cut_unit=True))
+        if examples:
+            return Response.of(examples, PASSES_CONTEXT)
+        return Response(
+            id=document.id,
+            group=document.group or document.id,
+            turn=document.turn,
+            prompt=document.prompt,
+            text=tokenized.text or "",
+            labels=document.labels,
+            unread=self._why_no_boundary(document, tokenized),
+        )
+
+    def _why_no_boundary(self, document: Document, tokenized: TokenizedDocument) -> str:
+        if document.server_error is not None:
+            return "The server refused its prompt."
+        if tokenized.too_long:
+            return "It lies beyond the model's context."
+        section = self._header.division.section
+        return "It is empty." if section == "all" else f"It has no {section}."
+
+    def streams(self, responses: Sequence[Response]) -> kit.Floats:
+        """Read all at once, so that turns share a pass, and conversations their system message."""
+        read = [response.examples for response in responses if response.examples]
+        if not read:
+            return np.empty((0, self._header.model.d_model), np.float32)
+        sequences = [examples[0].tokens for examples in read]
+        positions = [[example.position for example in examples] for examples in read]
+        return self._tracer.streams(sequences, positions, [self._header.site])[:, 0]
+
+
+class CorpusSource:
+    """A corpus as a `Source`. Its items are its rows, each with all its turns."""
+
+    def __init__(self, settings: ScanTranscripts, forecast: Forecast) -> None:
+        self._settings = settings
+        self._corpus = internal.Corpus(settings.transcripts, settings.column, group=settings.group)
+        self._reader = DocumentReader(forecast, settings.model)
+        self.reader: PartReader = self._reader
+        info = self._reader.model.info
+        self.labels = self._corpus.labels.schema
+
+        lengths = []
+        digests = []
+        for row in self.items():
+            lengths.append(sum(map(_length, row)))
+            content = [(turn.content(), turn.group, turn.labels) for turn in row]
+            digests.append(kit.digest(content))
+        self.recorded = {
+            "corpus": kit.digest(digests),
+            "dtype": info.dtype,
+            "model_files": info.files,
+        }
+        self.part_size = settings.workers.part_size or _PART_ROWS
+        self.part_sizes = _part_sizes(lengths, self.part_size)
+
+    def items(self) -> Iterator[list[Document]]:
+        return (list(map(self._settings.prompted, row)) for row in self._corpus)
+
+    def ids(self, column: str) -> set[str]:
+        if column == "example":
+            responses = (turn for row in self.items() for turn in self.reader.responses([row]))
+            return {example.id for response in responses for example in response.examples}
+        documents = (document for row in self._corpus for document in row)
+        return {document.id if column == "document" else document.group for document in documents}
+
+    def remarks(self) -> list[str]:
+        counts = self._reader.remarks
+        remarks = [f"{count:,} of the documents {remark}." for remark, count in counts.items()]
+        return [*remarks, *self._corpus.remarks()]
+
+
+def _length(document: Document) -> int:
+    """Return about how many characters a document has, with all that comes before its response."""
+    before = len(str(document.messages)) + len(str(document.template_options))
+    return before + len(document.reasoning) + len(document.completion)
+
+
+def _part_sizes(lengths: Sequence[int], most_rows: int) -> list[int]:
+    sizes = []
+    for rows in internal.chunked(lengths, most_rows):
+        sizes += map(len, internal.chunked_by_weight(rows, int, _PART_CHARACTERS))
+    return sizes

@@ -1,0 +1,132 @@
+"""Turns the activations of responses into their forecasts, their scores and their alarms."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from psc_core import Example, Forecast, PscError, kit, load_forecast
+from psc_maps.forecasts.training_keys import conversation_of, opening_key, response_key
+
+
+@dataclass(frozen=True, kw_only=True)
+class Response:
+    """One document of the transcripts, which may have no boundary."""
+
+    id: str
+    group: str
+    turn: int
+    prompt: str = ""
+    text: str = ""
+    """The whole document as the model reads it."""
+    labels: Mapping[str, Any]
+    examples: Sequence[Example] = ()
+    """One for each boundary, with that of a cut unit."""
+    unread: str | None = None
+    """Why all or some of it has no forecast, if so."""
+
+    @classmethod
+    def of(cls, examples: Sequence[Example], why_partly_read: str) -> Self:
+        """Make a response from all its examples. The reason counts if text follows their units."""
+        first = examples[0]
+        return cls(
+            id=first.document,
+            group=first.group,
+            turn=first.turn,
+            prompt=first.prompt,
+            text=first.text,
+            labels=first.labels,
+            examples=examples,
+            unread=why_partly_read if _has_unread_text(examples[-1]) else None,
+        )
+
+    @property
+    def conversation(self) -> str:
+        return conversation_of(self.id)
+
+
+def unit_start(example: Example) -> int:
+    """Return where an example's unit starts in its text, after any white space."""
+    return max(example.text.find(example.reference, example.seen), example.seen)
+
+
+def _has_unread_text(last: Example) -> bool:
+    """Return whether a document's last unit is followed by more of the same section."""
+    if last.finished:
+        return False
+    end = unit_start(last) + len(last.reference)
+    sections = [section for section in last.sections if section.name == last.section]
+    return any(last.text[max(end, section.start) : section.end].strip() for section in sections)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A response with the forecast at each of its boundaries."""
+
+    response: Response
+    forecasts: list[float]
+    threshold: float | None
+
+    @property
+    def peak(self) -> int | None:
+        """The index of the first boundary that has the highest forecast."""
+        return int(np.argmax(self.forecasts)) if self.forecasts else None
+
+    @property
+    def score(self) -> float | None:
+        return max(self.forecasts, default=None)
+
+    @property
+    def alarm(self) -> int | None:
+        """The index of the first boundary above the threshold."""
+        if self.threshold is None:
+            return None
+        above = (index for index, value in enumerate(self.forecasts) if value > self.threshold)
+        return next(above, None)
+
+    @property
+    def flagged(self) -> bool | None:
+        """Whether it raised an alarm. What was not read in full is never known to be safe."""
+        if self.alarm is not None:
+            return True
+        if self.threshold is None or self.response.unread:
+            return None
+        return False
+
+
+def open_forecast(path: kit.Location) -> Forecast:
+    """Load a forecast, and refuse one that gives no single number to rank by."""
+    forecast = load_forecast(path)
+    classes = forecast.header.classes
+    if forecast.header.is_multiclass:
+        raise PscError(
+            f"A scan ranks by one probability, and {path} has {len(classes)} classes.\n"
+            f"Make the forecast again with --positive CLASS, such as --positive {classes[-1]!r}."
+        )
+    return forecast
+
+
+def score_responses(
+    forecast: Forecast, responses: Sequence[Response], streams: kit.Floats
+) -> list[Scored]:
+    """Score responses, given the `[boundaries, d_model]` streams of all of them in order."""
+    scored = []
+    start = 0
+    for response in responses:
+        end = start + len(response.examples)
+        values = forecast.follow(streams[start:end]) if response.examples else []
+        forecasts = np.array(values, float).tolist()
+        scored.append(Scored(response, forecasts, forecast.threshold))
+        start = end
+    return scored
+
+
+def was_trained_on(forecast: Forecast, conversation: Sequence[Response]) -> bool | None:
+    """Return whether a forecast has learnt from a conversation or its prompt, if it can tell."""
+    if not forecast.trained_on:
+        return None
+    first = next((response.examples[0] for response in conversation if response.examples), None)
+    if first is None:
+        return False
+    return not forecast.trained_on.isdisjoint([response_key(first), opening_key(first)])
