@@ -42,6 +42,7 @@ from .io.hub import loading as loading
 # Other plugins
 from .registry.installed import KINDS as KINDS
 from .model.loading import unload_model as unload_model
+from .model.loading import load_recorded_model as load_recorded_model
 from .registry.recipes import fit_parameters as fit_parameters
 from .registry.recipes import first_option as first_option
 from .registry.recipes import usage_of as usage_of

@@ -9,3 +9,4 @@ from .stages.contest import contest as contest
 from .stages.fit_map import fit_map as fit_map
 from .stages.forecast import forecast as forecast
 from .stages.resample import resample as resample
+from .stages.scan import scan as scan

@@ -18,6 +18,12 @@ def register_stages(register: Register) -> None:
         plan="psc_maps.stages.forecast:ForecastPlan",
     )
     register(
+        "scan",
+        "Rank new transcripts by a saved forecast.",
+        "psc_maps.scans.settings:ScanTranscripts",
+        plan="psc_maps.stages.scan:ScanPlan",
+    )
+    register(
         "resample",
         "Map where each response could have gone, by rollouts.",
         "psc_maps.rollouts.settings:Resample",

@@ -93,9 +93,12 @@ def _locate_paths(study: Study, source: StudyFolder) -> Study:
 
 
 def _locate_stage(stage: str, table: Table, study: Study, source: StudyFolder) -> Table:
-    """Return a table with its paths spelt in full, unless its `futures` names one of the stages."""
+    """Return a table with its paths spelt in full, but for those that name one of the stages."""
     located = source.locate(stage, table)
     label = study.futures_stage(table)
     if label:
         located["futures"] = label
+    forecast = table.get("forecast")
+    if isinstance(forecast, str) and forecast in study.stages:
+        located["forecast"] = forecast
     return located

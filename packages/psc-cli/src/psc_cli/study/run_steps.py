@@ -180,6 +180,17 @@ class Run:
             raise PscError(f'futures = "{label}" must name a stage `resample`, or its folder.')
         return table | {"futures": self._folders.run / label}
 
+    def _with_forecast(self, table: Table, earlier: Mapping[str, Step]) -> Table:
+        """Return a table with the folder of the stage that its `forecast` names, if it does."""
+        label = table.get("forecast")
+        if not isinstance(label, str) or label not in self.study.stages:
+            return table
+        if label not in earlier or earlier[label].name != "forecast":
+            raise PscError(
+                f'forecast = "{label}" must name a stage `forecast` that stands above, or a folder.'
+            )
+        return table | {"forecast": self._folders.run / label}
+
     def _further_steps(self, database: Path) -> dict[str, Step]:
         """Return the steps of `[stages]` by label. Each gets the study's values that it takes."""
         offered = self._store_flags() | {
@@ -190,7 +201,7 @@ class Run:
         }
         steps = {}
         for label, table in self.study.stages.items():
-            flags = self._with_futures(table)
+            flags = self._with_forecast(self._with_futures(table), steps)
             stage = flags.pop("stage", label)
             offered["output"] = self._folders.run / label
             settings_class = plugins().find("stage", stage).load()

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ from psc_core.base.errors import PscError
 from psc_core.contracts.batch import Batch
 from psc_core.contracts.lessons import Lessons
 from psc_core.model.carriers import following
-from psc_core.model.loading import load_model
+from psc_core.model.loading import load_recorded_model
 from psc_core.model.protocol import LanguageModel, ModelInfo
 from psc_core.model.server import Server
 from psc_core.model.spec import ModelSpec
@@ -74,13 +74,7 @@ class Subject:
     @cached_property
     def model(self) -> LanguageModel:
         """The studied model, opened when it is first asked for."""
-        spec = self.spec
-        model = load_model(spec)
-        # The hub may have moved on since. NDIF serves only the revision that it has deployed.
-        if model.info.revision != self.info.revision and not (spec.revision or spec.remote):
-            pinned = self.info.revision if spec.name == self.info.name else None
-            model = load_model(replace(spec, revision=pinned))
-        self.info.require_same(model.info, "The store", "--model")
+        model = load_recorded_model(self.info, self.spec, "The store")
         if self.server:
             model = model.on_server(self.server)
         return following(model, self.division)

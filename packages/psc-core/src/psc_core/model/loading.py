@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from psc_core.model.chat_templates import is_template_text
-from psc_core.model.protocol import LanguageModel
+from psc_core.model.protocol import LanguageModel, ModelInfo
 from psc_core.model.spec import ModelSpec
 from psc_core.registry.installed import plugins
 
@@ -23,6 +23,17 @@ def load_model(model: str | ModelSpec, **settings: Any) -> LanguageModel:
     else:
         spec = replace(model, **settings)
     return _load(spec, _folder_state(spec.name) + _template_state(spec.chat_template))
+
+
+def load_recorded_model(recorded: ModelInfo, spec: ModelSpec, holder: str) -> LanguageModel:
+    """Open the model that an output has recorded, and refuse another. `holder` names the output."""
+    model = load_model(spec)
+    # The hub may have moved on since. NDIF serves only the revision that it has deployed.
+    if model.info.revision != recorded.revision and not (spec.revision or spec.remote):
+        is_on_hub = spec.name == recorded.name and not Path(spec.name).is_dir()
+        model = load_model(replace(spec, revision=recorded.revision if is_on_hub else None))
+    recorded.require_same(model.info, holder, "--model")
+    return model
 
 
 def _folder_state(name: str) -> _FolderState:

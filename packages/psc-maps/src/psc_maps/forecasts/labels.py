@@ -1,9 +1,11 @@
 """A user's labels, joined from their table to a store's examples."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -42,18 +44,21 @@ def _classes_of(labels: internal.Row) -> list[str]:
 
 
 class LabelTable:
-    """The file of `--labels`, joined to a store."""
+    """The file of `--labels`, joined to a store or a corpus at `source`.
 
-    def __init__(self, path: Path, store: Store) -> None:
+    `ids_of` gives the ids that the source has in the column `example`, `document` or `group`.
+    """
+
+    def __init__(self, path: Path, ids_of: Callable[[str], set[str]], source: kit.Location) -> None:
         self.key, self.schema, self._rows = read_label_rows(path)
         self._column = _KEY_COLUMNS[self.key]
-        self._stored_ids = set(store.rows([self._column])[self._column].to_pylist())
+        self._stored_ids = ids_of(self._column)
         matched = len(self._rows.keys() & set(map(self._row_name, self._stored_ids)))
         if not matched:
             raise PscError(
                 f"None of the {len(self._rows):,} rows of {path} matches one of the "
-                f"{len(self._stored_ids):,} {self._column}s of {store.path}. Its {self.key} is "
-                f"such as {next(iter(self._rows))!r}, and the store's such as "
+                f"{len(self._stored_ids):,} {self._column}s of {source}. Its {self.key} is "
+                f"such as {next(iter(self._rows))!r}, and theirs such as "
                 f"{min(self._stored_ids)!r}."
             )
         self.remarks = []
@@ -76,10 +81,14 @@ class LabelTable:
             name, _, _ = name.rpartition("~")
         return stored_id if name in self._stored_ids else name
 
-    def labels_of(self, example: Example) -> internal.Row:
+    def labels_of(self, example: Mapping[str, Any]) -> internal.Row:
         """Return the example's labels, which are all None if the table has no row for it."""
         name = self._row_name(example[self._column])
         return self._rows.get(name) or dict.fromkeys(self.schema.names)
+
+
+def stored_ids(store: Store, column: str) -> set[str]:
+    return set(store.rows([column])[column].to_pylist())
 
 
 class LabelledStore:
@@ -87,7 +96,9 @@ class LabelledStore:
 
     def __init__(self, store: Store, labels_file: kit.Location | None) -> None:
         self.store = store
-        self._table = LabelTable(Path(labels_file), store) if labels_file else None
+        self._table = None
+        if labels_file:
+            self._table = LabelTable(Path(labels_file), partial(stored_ids, store), store.path)
         fields = {field.name: field for field in store.labels}
         self.remarks: list[str] = []
         if self._table:

@@ -1,7 +1,7 @@
 """The transcripts of a corpus, which the model reads up to the forecast's layer."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from psc_core import (
     internal,
     kit,
 )
+from psc_maps.scans.same_model import model_of_forecast
 from psc_maps.scans.scoring import Response
 from psc_maps.scans.settings import ScanTranscripts
 from psc_maps.scans.source import PartReader
@@ -33,13 +34,11 @@ class DocumentReader:
     def __init__(self, forecast: Forecast, model: ModelSpec | str | None) -> None:
         self._header = forecast.header
         self._given_model = model
-        self.remarks = Counter[str]()
-        """How many of the documents so far each of the tokeniser's remarks was made of."""
 
     @cached_property
     def model(self) -> LanguageModel:
         """The forecast's model, which is refused if it is another. It has loaded no weights."""
-        return internal.model_of_forecast(self._header, self._given_model)
+        return model_of_forecast(self._header.model, self._given_model)
 
     @cached_property
     def _tracer(self) -> Tracer:
@@ -55,10 +54,9 @@ class DocumentReader:
 
     def _response(self, document: Document) -> Response:
         tokenized = internal.tokenize_response(self.model, document, self._header.division)
-        self.remarks.update(tokenized.remarks)
         examples = list(internal.examples_of(document, tokenized, "test", with_cut_unit=True))
         if examples:
-            return Response.of(examples, PASSES_CONTEXT)
+            return replace(Response.of(examples, PASSES_CONTEXT), remarks=tokenized.remarks)
         return Response(
             id=document.id,
             group=document.group or document.id,
@@ -104,11 +102,7 @@ class CorpusSource:
             lengths.append(sum(map(_length, row)))
             content = [(turn.content(), turn.group, turn.labels) for turn in row]
             digests.append(kit.digest(content))
-        self.recorded = {
-            "corpus": kit.digest(digests),
-            "dtype": info.dtype,
-            "model_files": info.files,
-        }
+        self.recorded = {"corpus": kit.digest(digests), "dtype": info.dtype}
         self.part_size = settings.workers.part_size or _PART_ROWS
         self.part_sizes = _part_sizes(lengths, self.part_size)
 
@@ -123,9 +117,7 @@ class CorpusSource:
         return {document.id if column == "document" else document.group for document in documents}
 
     def remarks(self) -> list[str]:
-        counts = self._reader.remarks
-        remarks = [f"{count:,} of the documents {remark}." for remark, count in counts.items()]
-        return [*remarks, *self._corpus.remarks()]
+        return self._corpus.remarks()
 
 
 def _length(document: Document) -> int:

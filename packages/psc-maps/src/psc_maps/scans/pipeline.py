@@ -130,12 +130,14 @@ class ScanJob:
         boundaries = 0
         spans = set()
         reasons = Counter[str]()
+        remarks = Counter[str]()
         unknown_values = Counter[str]()
         for response in self._all_responses():
             documents += 1
             boundaries += len(response.examples)
             is_one_span = self._header.monitored == "conversation"
             spans.add(response.conversation if is_one_span else response.id)
+            remarks.update(response.remarks)
             unknown_values.update(self._truths.unknown_values(response))
             if response.unread:
                 reasons[response.unread] += 1
@@ -148,6 +150,7 @@ class ScanJob:
         kit.note(f"Scanning {documents:,} responses, at {boundaries:,} boundaries.")
         return [
             *self._source.remarks(),
+            *(f"{count:,} of the documents {remark}." for remark, count in remarks.items()),
             *self._remarks_on_labels(),
             *self._truths.remarks(unknown_values),
             *self._remarks_on_length(boundaries / len(spans)),

@@ -25,6 +25,8 @@ class Response:
     """One for each boundary, with that of a cut unit."""
     unread: str | None = None
     """Why all or some of it has no forecast, if so."""
+    remarks: Sequence[str] = ()
+    """The tokeniser's notes, each of which completes "3 of the documents ..."."""
 
     @classmethod
     def of(cls, examples: Sequence[Example], why_partly_read: str) -> Self:

@@ -36,4 +36,4 @@ class Source(Protocol):
         """Return the ids of the `document`s, the `group`s or the `example`s."""
 
     def remarks(self) -> list[str]:
-        """Return what the user should know of the transcripts, once they have all been read."""
+        """Return what the user should know of the transcripts as a whole."""

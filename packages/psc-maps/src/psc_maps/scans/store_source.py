@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from psc_core import Forecast, ModelSpec, PscError, Store, kit, load_model
+from psc_core import Forecast, ModelSpec, PscError, Store, kit
+from psc_maps.forecasts.labels import stored_ids
+from psc_maps.scans.same_model import model_of_forecast, require_same_model
 from psc_maps.scans.scoring import Response
 from psc_maps.scans.settings import ScanTranscripts
 from psc_maps.scans.source import PartReader
@@ -40,8 +42,8 @@ class StoreSource:
         _require_no_corpus_settings(settings)
         _require_same_reading(store, forecast)
         spec = ModelSpec.of(settings.model)
-        if spec.name:
-            forecast.header.model.require_same(load_model(spec).info, "The forecast", "--model")
+        if spec.name or spec.revision or spec.chat_template:
+            model_of_forecast(forecast.header.model, spec)  # It is not needed, but may be another.
         self._store = store
         self.reader: PartReader = _ShardReader(store, forecast.header.site)
         self.labels = store.labels
@@ -53,7 +55,7 @@ class StoreSource:
         return self._store.shards
 
     def ids(self, column: str) -> set[str]:
-        return set(self._store.rows([column])[column].to_pylist())
+        return stored_ids(self._store, column)
 
     def remarks(self) -> list[str]:
         absent = self._store.manifest.counts.get("documents", 0) - len(self.ids("document"))
@@ -79,7 +81,7 @@ def _require_same_reading(store: Store, forecast: Forecast) -> None:
     header = forecast.header
     if store.is_of_probe:
         raise PscError(f"{store.path} is a probe's store. Use one that `psc capture` wrote.")
-    header.model.require_same(store.model, "The forecast", str(store.path))
+    require_same_model(header.model, store.model, str(store.path))
     fitted, stored = header.division, store.division
     # A score is the highest over all of a response's boundaries, so a part of them will not do.
     if (fitted.unit, fitted.section) != (stored.unit, stored.section):
