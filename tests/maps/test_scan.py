@@ -315,11 +315,11 @@ def test_a_study_scans_with_its_own_forecast_and_knows_what_that_has_seen(psc, l
 
 
 def test_a_forecast_of_the_last_release_gives_a_ranking_without_flags():
-    release = Path(__file__).parents[1] / "releases" / "2"
-    scan = psc_maps.scan(release / "learned" / "forecast", release / "store", "out")
+    release = Path(__file__).parents[1] / "releases" / "2" / "learned"
+    scan = psc_maps.scan(release / "forecast", release / "store", "out")
     table = scan.rows().to_pandas()
     store = Store(release / "store").with_cut_units()
-    old = load_forecast(release / "learned" / "forecast")
+    old = load_forecast(release / "forecast")
     values = pd.Series(old.read(store.activations(old.header.site)))
     expected = values.groupby(store.frame()["document"]).max().sort_values(ascending=False)
     assert table["document"].tolist() == expected.index.tolist()

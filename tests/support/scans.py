@@ -12,7 +12,7 @@ from psc_core.store.pooling import Pooling
 from support import tiny
 
 WEIGHTS = np.random.default_rng(0).normal(size=(32, 1)).astype(np.float32) / 8
-THRESHOLD = 0.6
+THRESHOLD = 0.7
 
 
 def save_forecast(folder, model, threshold=THRESHOLD, pooling="last", trained_on=(), **changes):

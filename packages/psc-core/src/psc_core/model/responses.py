@@ -1,5 +1,8 @@
 """The tokens and boundaries of a corpus's document, which may hold no response."""
 
+from dataclasses import dataclass
+from typing import Self
+
 from psc_core.corpus.document import Document
 from psc_core.model.boundaries import TokenizedDocument
 from psc_core.model.tokenizer import Tokenizer
@@ -15,3 +18,26 @@ def tokenize_response(
     if document.server_error is not None:
         return TokenizedDocument([], [], remarks=[_REFUSED])
     return tokenizer.tokenize_document(document, division)
+
+
+@dataclass(frozen=True)
+class UnreadDocument:
+    """A document that has no boundary, and so no example in a store."""
+
+    id: str
+    group: str
+    turn: int
+    reason: str
+    """A whole sentence."""
+
+    @classmethod
+    def of(cls, document: Document, tokenized: TokenizedDocument, division: Division) -> Self:
+        if document.server_error is not None:
+            reason = "The server refused its prompt."
+        elif tokenized.too_long:
+            reason = "It lies beyond the model's context."
+        elif division.section == "all":
+            reason = "It is empty."
+        else:
+            reason = f"It has no {division.section}."
+        return cls(document.id, document.group or document.id, document.turn, reason)

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from psc_core.io.provenance import Provenance
 from psc_core.model.protocol import ModelInfo
+from psc_core.model.responses import UnreadDocument
 from psc_core.text.calls import CallFormat
 
 MANIFEST = "manifest.json"
@@ -26,6 +27,8 @@ class Manifest(Provenance):
     shards: int
     counts: dict[str, int] = {}
     """Among others, how many units were `cut` by the token limit, or `too_long` for the context."""
+    unread: list[UnreadDocument] = Field(default=[], exclude_if=lambda unread: not unread)
+    """The documents that have no boundary. A store of an earlier release only counts them."""
     tensors: str = "."
     """The folder of the safetensors files, from this one. Another store's, if it shares them."""
     labels: list[str] = []

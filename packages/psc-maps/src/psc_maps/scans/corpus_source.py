@@ -12,16 +12,14 @@ from psc_core import (
     Forecast,
     LanguageModel,
     ModelSpec,
-    TokenizedDocument,
     Tracer,
     internal,
     kit,
 )
 from psc_maps.scans.same_model import model_of_forecast
-from psc_maps.scans.scoring import Response
+from psc_maps.scans.scoring import PASSES_CONTEXT, Response
 from psc_maps.scans.settings import ScanTranscripts
 from psc_maps.scans.source import PartReader
-from psc_maps.scans.store_source import PASSES_CONTEXT
 
 _PART_ROWS = 256
 _PART_CHARACTERS = 2**22
@@ -57,23 +55,9 @@ class DocumentReader:
         examples = list(internal.examples_of(document, tokenized, "test", with_cut_unit=True))
         if examples:
             return replace(Response.of(examples, PASSES_CONTEXT), remarks=tokenized.remarks)
-        return Response(
-            id=document.id,
-            group=document.group or document.id,
-            turn=document.turn,
-            prompt=document.prompt,
-            text=tokenized.text or "",
-            labels=document.labels,
-            unread=self._why_no_boundary(document, tokenized),
-        )
-
-    def _why_no_boundary(self, document: Document, tokenized: TokenizedDocument) -> str:
-        if document.server_error is not None:
-            return "The server refused its prompt."
-        if tokenized.too_long:
-            return "It lies beyond the model's context."
-        section = self._header.division.section
-        return "It is empty." if section == "all" else f"It has no {section}."
+        unread = internal.UnreadDocument.of(document, tokenized, self._header.division)
+        response = Response.without_boundary(unread, document.labels)
+        return replace(response, prompt=document.prompt, text=tokenized.text or "")
 
     def streams(self, responses: Sequence[Response]) -> kit.Floats:
         """Read all at once, so that turns share a pass, and conversations their system message."""

@@ -6,8 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from psc_core import Example, Forecast, PscError, kit, load_forecast
+from psc_core import Example, Forecast, PscError, internal, kit, load_forecast
 from psc_maps.forecasts.training_keys import conversation_of, opening_key, response_key
+
+PASSES_CONTEXT = "It passes the end of the model's context."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,12 @@ class Response:
             labels=first.labels,
             examples=examples,
             unread=why_partly_read if _has_unread_text(examples[-1]) else None,
+        )
+
+    @classmethod
+    def without_boundary(cls, unread: internal.UnreadDocument, labels: Mapping[str, Any]) -> Self:
+        return cls(
+            id=unread.id, group=unread.group, turn=unread.turn, labels=labels, unread=unread.reason
         )
 
     @property

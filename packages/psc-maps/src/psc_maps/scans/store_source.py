@@ -1,37 +1,62 @@
 """The transcripts of a store, whose activations are read from the disk."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from itertools import groupby
+from operator import attrgetter
 
-from psc_core import Forecast, ModelSpec, PscError, Store, kit
+import numpy as np
+
+from psc_core import Forecast, ModelSpec, PscError, Store, internal, kit
 from psc_maps.forecasts.labels import stored_ids
+from psc_maps.forecasts.training_keys import conversation_of
 from psc_maps.scans.same_model import model_of_forecast, require_same_model
-from psc_maps.scans.scoring import Response
+from psc_maps.scans.scoring import PASSES_CONTEXT, Response
 from psc_maps.scans.settings import ScanTranscripts
 from psc_maps.scans.source import PartReader
 
 _CORPUS_SETTINGS = ("column", "group", "system", "template_option", "part_size")
-PASSES_CONTEXT = "It passes the end of the model's context."
 _LACKS_BOUNDARY = "It was cut off, and the store lacks its last boundary."
 
 
-@dataclass(frozen=True)
 class _ShardReader:
-    store: Store
-    site: str
+    """Reads a store's shards, each with the turns of its conversations that have no boundary."""
+
+    def __init__(self, store: Store, site: str) -> None:
+        self._store = store
+        self._site = site
+        self._unread_turns: dict[str, list[internal.UnreadDocument]] = {}
+        for document in store.manifest.unread:
+            self._unread_turns.setdefault(conversation_of(document.id), []).append(document)
+        stored = set(map(conversation_of, stored_ids(store, "document")))
+        self._wholly_unread = [name for name in self._unread_turns if name not in stored]
+        """The conversations that no shard holds. They go with the last."""
 
     def responses(self, items: Sequence[int]) -> list[Response]:
-        reason = PASSES_CONTEXT if self.store.manifest.keeps_cut_units else _LACKS_BOUNDARY
         responses = []
         for shard in items:
-            for _, examples in groupby(self.store.examples(shard), lambda row: row.document):
-                responses.append(Response.of(list(examples), reason))
+            for name, turns in groupby(self._stored(shard), attrgetter("conversation")):
+                responses += self._with_unread_turns(name, list(turns))
+            if shard == self._store.shards[-1]:
+                for name in self._wholly_unread:
+                    responses += self._with_unread_turns(name, [])
         return responses
+
+    def _stored(self, shard: int) -> Iterator[Response]:
+        reason = PASSES_CONTEXT if self._store.manifest.keeps_cut_units else _LACKS_BOUNDARY
+        for _, examples in groupby(self._store.examples(shard), attrgetter("document")):
+            yield Response.of(list(examples), reason)
+
+    def _with_unread_turns(self, conversation: str, turns: list[Response]) -> list[Response]:
+        labels = turns[0].labels if turns else {}
+        documents = self._unread_turns.get(conversation, [])
+        unread = [Response.without_boundary(document, labels) for document in documents]
+        return sorted([*turns, *unread], key=attrgetter("turn"))
 
     def streams(self, responses: Sequence[Response]) -> kit.Floats:
         examples = [example for response in responses for example in response.examples]
-        return self.store.activations_of(examples, [self.site])[:, 0]
+        if not examples:
+            return np.empty((0, self._store.model.d_model), np.float32)
+        return self._store.activations_of(examples, [self._site])[:, 0]
 
 
 class StoreSource:
@@ -55,7 +80,13 @@ class StoreSource:
         return self._store.shards
 
     def ids(self, column: str) -> set[str]:
-        return stored_ids(self._store, column)
+        ids = stored_ids(self._store, column)
+        if column != "example":
+            unread = self._store.manifest.unread
+            ids.update(
+                document.id if column == "document" else document.group for document in unread
+            )
+        return ids
 
     def remarks(self) -> list[str]:
         absent = self._store.manifest.counts.get("documents", 0) - len(self.ids("document"))
