@@ -17,6 +17,8 @@ from .contracts.scorer import Score as Score
 from .contracts.scorer import Scorer as Scorer
 from .corpus.document import Document as Document
 from .corpus.groups import split_of as split_of
+from .corpus.importer import Importer as Importer
+from .corpus.importer import Source as Source
 from .corpus.reader import read_corpus as read_corpus
 from .curves.curve import OutcomeCurve as OutcomeCurve
 from .curves.curve import outcome_curve as outcome_curve

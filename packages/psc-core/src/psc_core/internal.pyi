@@ -93,6 +93,10 @@ from .text.languages import language_of as language_of
 # Users' tables
 from .corpus.reader import CORPUS_SCHEMA as CORPUS_SCHEMA
 from .corpus.reader import Corpus as Corpus
+from .corpus.reader import documents_of_row as documents_of_row
+from .corpus.importers.inspect_transcript import has_response as has_response
+from .corpus.importers.inspect_transcript import inspect_row as inspect_row
+from .corpus.writers import other_writer_remarks as other_writer_remarks
 from .corpus.grouping import GroupColumn as GroupColumn
 from .corpus.groups import SPLITS as SPLITS
 from .corpus.groups import find_groups as find_groups

@@ -111,6 +111,9 @@ from .io.digests import derive_seed as derive_seed
 # Reads any table that psc reads, row by row.
 from .io.table_reader import read_rows as read_rows
 
+# Gives an importer's labels plain names, of which none is a column that psc reads.
+from .corpus.importer import as_labels as as_labels
+
 # Writes a table whole or not at all, with its provenance.
 from .io.table_writer import write_table as write_table
 

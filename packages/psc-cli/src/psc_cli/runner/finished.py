@@ -66,6 +66,8 @@ def record_if_finished(
     # Asking the steps may have loaded further plugins, such as a decoder's.
     if not all_current or _has_outside_plugin(consulted):
         return
+    if any(entry.kind == "remote" for entry in consulted):
+        return  # Only a download would tell whether that data has changed.
     dependencies = sorted((entry for entry in consulted if entry.kind != "plugin"), key=str)
     with redirect_stdout(StringIO()) as output:
         show_results(results)

@@ -99,7 +99,7 @@ def _count_prompts(run: Run) -> int:
     elif study.prompts:
         limits.append(sum(1 for _ in internal.Corpus(study.prompts, column, prompts=True)))
     elif study.chunks:
-        limits.append(sum(1 for _ in internal.read_items(Path(study.chunks), column)))
+        limits.append(sum(1 for _ in internal.read_items(study.chunks, column)))
     return min(limits, default=0)
 
 

@@ -187,7 +187,7 @@ def _locate_text_and_model(table: Table, folder: StudyFolder) -> None:
     """Make the paths of the text and the model start from the file's folder, in place."""
     for key in SOURCES:
         text = table.get(key)
-        if isinstance(text, str) and text not in BUILT_IN:
+        if isinstance(text, str) and text not in BUILT_IN and "://" not in text:
             table[key] = str(folder.join(text))
     model = table.get("model")
     if isinstance(model, str) and folder.names_path("model", model):

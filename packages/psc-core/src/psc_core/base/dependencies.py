@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
 
-Kind = Literal["path", "plugin", "hub"]
+Kind = Literal["path", "plugin", "hub", "remote"]
 
 
 class Dependency(NamedTuple):
-    """A file or folder, a plugin, or a file of a model on the hub."""
+    """A file or folder, a plugin, a file of a model on the hub, or remote data that may change."""
 
     kind: Kind
     name: str

@@ -4,6 +4,7 @@ import json
 import shlex
 import sys
 from importlib.metadata import distribution
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,6 +17,12 @@ def not_installed(what: str, requirement: str) -> PscError:
         f"{what} needs {requirement}, which is not installed. Run:\n"
         + shlex.join(_install_command(requirement))
     )
+
+
+def require_extra(module: str, what: str, requirement: str) -> None:
+    """Raise `not_installed` unless the module is there, which the requirement's extra brings."""
+    if find_spec(module) is None:
+        raise not_installed(what, requirement)
 
 
 def _install_command(requirement: str) -> list[str]:

@@ -11,15 +11,21 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from psc_core.base.errors import PscError
+from psc_core.corpus.column_advice import column_advice, text_advice
+from psc_core.corpus.columns import MODEL_COLUMN, PSC_COLUMNS, REASONING_COLUMNS, TextColumns
 from psc_core.corpus.document import Document
 from psc_core.corpus.finish_reasons import FINISH_FIELDS
 from psc_core.corpus.grouping import GroupColumn, Membership, RowKeys, group_rows
 from psc_core.corpus.labels import RESULT_COLUMNS, Labels
 from psc_core.corpus.messages import REASONING_FIELDS
-from psc_core.corpus.rows import PSC_COLUMNS, RowReader
+from psc_core.corpus.rows import row_documents
 from psc_core.corpus.shots import Outline
+from psc_core.corpus.sources import SourceReader
+from psc_core.corpus.writers import other_writer_remarks
 from psc_core.io.digests import digest
-from psc_core.io.table_reader import Record, Row, Text, check_row, read_rows
+from psc_core.io.table_reader import Record, Row, Text, check_fields
+from psc_core.io.table_writer import read_provenance
+from psc_core.io.text_rows import MissingColumnsError, missing_columns
 
 CORPUS_SCHEMA = pa.schema(
     {
@@ -42,14 +48,16 @@ class Item(Record):
 
 def read_items(path: str | PathLike[str], column: str) -> Iterator[Item]:
     """The texts in one column of a table, with their ids."""
-    path = Path(path)
     column = column.strip().lower()
-    ids = _Ids(path)
-    for number, row in read_rows(path, [column]):
-        if row[column] is None:
-            raise PscError(f"{path}, row {number}, column {column!r} is empty.")
-        item = check_row(Item, {"id": row.get("id"), "text": row[column]}, path, number)
-        yield Item(id=ids.assign(item.id, number, item.text), text=item.text)
+    ids = _Ids()
+    try:
+        for _, where, row in SourceReader(path, column, prompts=True).rows([[column]]):
+            if row[column] is None:
+                raise PscError(f"{where}, column {column!r} is empty.")
+            item = check_fields(Item, {"id": row.get("id"), "text": row[column]}, where)
+            yield Item(id=ids.assign(item.id, where, item.text), text=item.text)
+    except MissingColumnsError as error:
+        raise PscError(f"{error}\n{text_advice(error.row)}") from None
 
 
 def read_corpus(path: str | PathLike[str], column: str = "prompt") -> Iterator[Document]:
@@ -67,7 +75,7 @@ class _ParsedRow(NamedTuple):
 
 
 class Corpus:
-    """A user's table, as a list of documents for each row. It is read anew on every pass.
+    """A user's table, logs or data set, as a list of documents for each row, in flat memory.
 
     With `prompts`, a row is one document whose response has yet to be written. `group` names a
     column that says which rows belong together. A few-shot example's response is no document.
@@ -82,17 +90,21 @@ class Corpus:
         group: str | None = None,
         stored_labels: Collection[str] = (),
     ) -> None:
+        self._columns = TextColumns.named(column, prompts)
+        self._source = SourceReader(path, self._columns.prompt, prompts)
+        self.name = self._source.name
+        """The file, folder or address, as the user spelt it."""
         self.path = Path(path)
-        self._group_column = GroupColumn(group, self.path) if group else None
+        self._group_column = GroupColumn(group, self.name) if group else None
         self._prompts = prompts
-        self._reader = RowReader(self.path, column.strip().lower(), prompts)
-        columns = {self._reader.column, *PSC_COLUMNS}
+        self._rows_by_writer = Counter[str]()
+        columns = {self._columns.prompt, *PSC_COLUMNS}
         if prompts:
             # Under its own name, such a label would pass for a fact about the new response.
             taken = {*columns, "prompt", *REASONING_FIELDS, *FINISH_FIELDS}
             self._labels = Labels(self.path, columns - {"completion"}, taken)
         else:
-            columns |= {"reasoning", "reasoning_content"}
+            columns.update(REASONING_COLUMNS)
             self._labels = Labels(self.path, columns, RESULT_COLUMNS - set(stored_labels))
 
     @cached_property
@@ -101,6 +113,8 @@ class Corpus:
         rows = []
         for row in self._parsed_rows(shots=repeat(0)):
             self._labels.learn(row.cells)
+            if isinstance(row.cells.get(MODEL_COLUMN), str):
+                self._rows_by_writer[row.cells[MODEL_COLUMN]] += 1
             if self._group_column:
                 self._group_column.read(row.cells, row.number)
             last = row.documents[-1]
@@ -120,6 +134,22 @@ class Corpus:
     def labels(self) -> Labels:
         _ = self._memberships  # The first pass learns them.
         return self._labels
+
+    def cautions(self, reader: str) -> list[str]:
+        """What bears on every result when the model `reader` reads these rows.
+
+        That is whether another model wrote them, and what their importer has left out.
+        """
+        total = len(self._memberships)
+        writer = self._recorded_writer()
+        writers = {writer: total} if writer else self._rows_by_writer
+        return [*other_writer_remarks(writers, total, reader), *self._source.source.remarks]
+
+    def _recorded_writer(self) -> str | None:
+        """The model with which `psc generate` wrote the table. A label may be of its prompts."""
+        provenance = read_provenance(self.path) if self.path.is_file() else None
+        model = provenance.settings.get("model") if provenance else None
+        return model.get("name") if isinstance(model, dict) else None
 
     def remarks(self) -> list[str]:
         """What the user should know of how the rows were grouped."""
@@ -154,51 +184,69 @@ class Corpus:
 
     def _parsed_rows(self, shots: Iterable[int]) -> Iterator[_ParsedRow]:
         """Each row's documents, without as many of its first responses as it has `shots`."""
-        ids = _Ids(self.path)
-        rows = read_rows(self.path, *self._reader.layouts)
-        for (number, raw_cells), shot_count in zip(rows, shots, strict=False):
-            cells = self._reader.with_psc_names(raw_cells)
-            try:
-                documents = self._reader.documents(cells, number)
-            except ValueError as error:
-                raise PscError(f"{self.path}, row {number}: {error}.") from None
-            if shot_count:
-                documents = [
-                    document.model_copy(update={"turn": document.turn - shot_count})
-                    for document in documents
-                    if document.turn >= shot_count
-                ]
-            last = documents[-1]
-            row_id = ids.assign(last.id, number, *self._naming_content(last))
-            if len(documents) == 1:
-                yield _ParsedRow(number, cells, documents, [row_id])
-            else:
-                turn_ids = [f"{row_id}~t{document.turn}" for document in documents]
-                turn_ids = [ids.assign(name, number) for name in turn_ids]
-                yield _ParsedRow(number, cells, documents, turn_ids)
+        ids = _Ids()
+        layouts = [*self._columns.layouts, *self._source.imported_layouts]
+        try:
+            for row, shot_count in zip(self._source.rows(layouts), shots, strict=False):
+                try:
+                    cells = self._in_psc_layout(row.cells)
+                    documents = row_documents(cells, self._columns, row.where, shot_count)
+                except ValueError as error:
+                    raise PscError(f"{row.where}: {error}.") from None
+                names = ids.of_row(documents, row.where, self._prompts)
+                yield _ParsedRow(row.number, cells, documents, names)
+        except MissingColumnsError as error:
+            raise PscError(f"{error}\n{column_advice(error.row, self._columns)}") from None
 
-    def _naming_content(self, document: Document) -> list[Any]:
-        """What a row without an id is named after, given its last document."""
-        content: list[Any] = [document.prompt]
-        if not self._prompts:
-            content.append(document.completion)
-        if document.history:
-            content.append(document.history)
-        return content
+    def _in_psc_layout(self, cells: Row) -> Row:
+        row = self._columns.with_psc_names(self._source.converted(cells))
+        has_plain_text = self._columns.prompt in row and (self._prompts or "completion" in row)
+        # A row whose cell of messages is empty has the right column, and gets another error.
+        has_empty_cell = any(cells.get(name, "") is None for name in ("messages", "conversations"))
+        if row["messages"] is None and not has_plain_text and not has_empty_cell:
+            raise missing_columns(self.name, self._columns.layouts, list(cells), cells)
+        return row
+
+
+def documents_of_row(row: Row) -> list[Document]:
+    """The documents of one row in psc's layout, with their ids, but without group or labels."""
+    columns = TextColumns.named("prompt", prompts=False)
+    where = f"The row {row.get('id', '')}".strip()
+    try:
+        documents = row_documents(columns.with_psc_names(row), columns, where)
+    except ValueError as error:
+        raise PscError(f"{where}: {error}.") from None
+    ids = _Ids().of_row(documents, where, prompts=False)
+    return [
+        document.model_copy(update={"id": document_id})
+        for document, document_id in zip(documents, ids, strict=True)
+    ]
 
 
 class _Ids:
     """Keeps given ids distinct, and names the other rows after their content."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self) -> None:
         self._seen: Counter[str] = Counter()
 
-    def assign(self, given: str, number: int, *content: Any) -> str:
+    def of_row(self, documents: list[Document], where: str, prompts: bool) -> list[str]:
+        """The id of each of a row's documents. If there are several, each has its turn."""
+        last = documents[-1]
+        content: list[Any] = [last.prompt]
+        if not prompts:
+            content.append(last.completion)
+        if last.history:
+            content.append(last.history)
+        row_id = self.assign(last.id, where, *content)
+        if len(documents) == 1:
+            return [row_id]
+        return [self.assign(f"{row_id}~t{document.turn}", where) for document in documents]
+
+    def assign(self, given: str, where: str, *content: Any) -> str:
         name = given or digest(*content)[:12]
         self._seen[name] += 1
         if self._seen[name] == 1:
             return name
         if given:
-            raise PscError(f"{self._path}, row {number}: an earlier row has the id {given!r} too.")
+            raise PscError(f"{where}: an earlier row has the id {given!r} too.")
         return f"{name}~{self._seen[name]}"

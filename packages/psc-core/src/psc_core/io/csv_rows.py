@@ -117,7 +117,8 @@ def _find_header(path: Path, first_lines: list[str], layouts: Layouts) -> _Heade
     texts = [line.strip() for line in first_lines if line.strip()]
     if not texts:
         raise PscError(f"{path} has no rows.")
-    raise missing_columns(path, layouts, [texts[0][:200]])
+    names = [name.strip('" ').lower() for name in re.split(f"[{_DELIMITERS}]", texts[0])]
+    raise missing_columns(path, layouts, [texts[0][:200]], dict.fromkeys(names))
 
 
 def _as_header(index: int, line: str, layouts: Layouts) -> _Header | None:

@@ -1,6 +1,6 @@
 """Reads and writes Parquet files, with checksums, so that damage is never read as values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -55,23 +55,49 @@ def reading_parquet(path: Path) -> Iterator[pq.ParquetFile]:
         raise damaged(path, error) from error
 
 
-def parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
+def parquet_rows(path: Path, unpadded: Collection[str]) -> Iterator[dict[str, Any]]:
     """The rows of a user's file, in flat memory."""
     with pq.ParquetFile(path, page_checksum_verification=True) as file:
         count = 0
         for batch in file.iter_batches(256, use_threads=False):
             count += len(batch)
-            yield from python_rows(batch)
+            yield from python_rows(batch, unpadded)
         if count != file.metadata.num_rows:
             raise ValueError(f"it holds {count} of its {file.metadata.num_rows} rows.")
 
 
-def python_rows(table: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
-    """A table's rows as dictionaries. A cell of a JSON column becomes the value that it spells."""
-    json_columns = [field.name for field in table.schema if isinstance(field.type, pa.JsonType)]
+def python_rows(
+    table: pa.Table | pa.RecordBatch, unpadded: Collection[str] = ()
+) -> list[dict[str, Any]]:
+    """A table's rows as dictionaries. A cell of a JSON column becomes the value that it spells.
+
+    Arrow gives every object in a column the keys of all the others, with nulls. The objects in the
+    `unpadded` columns, named in lower case, lose those keys.
+    """
     rows = table.to_pylist(maps_as_pydicts="strict")
-    for row in rows:
-        for name in json_columns:
-            if row[name]:
-                row[name] = parse_json(row[name])
+    for field in table.schema:
+        if isinstance(field.type, pa.JsonType) or field.name.strip().lower() in unpadded:
+            for row in rows:
+                row[field.name] = _without_padding(row[field.name], field.type)
     return rows
+
+
+def _without_padding(value: Any, kind: pa.DataType, depth: int = 0) -> Any:
+    """A value without the null fields of its structs. A null in a list, a map or JSON stays."""
+    if not value:
+        return value
+    if isinstance(kind, pa.JsonType):
+        return parse_json(value)
+    if pa.types.is_struct(kind):
+        # A message's own null content says that it is empty, and not that its text is elsewhere.
+        kept = ("content", "value") if depth == 0 else ()
+        return {
+            name: _without_padding(inner, kind.field(name).type, depth + 1)
+            for name, inner in value.items()
+            if inner is not None or name in kept
+        }
+    if pa.types.is_map(kind):
+        return {key: _without_padding(value[key], kind.item_type, depth + 1) for key in value}
+    if isinstance(value, list) and hasattr(kind, "value_type"):
+        return [_without_padding(item, kind.value_type, depth) for item in value]
+    return value

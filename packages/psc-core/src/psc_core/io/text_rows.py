@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from psc_core.base.errors import PscError
 
@@ -23,7 +23,19 @@ def bounded_lines(path: Path, file: IO[str]) -> Iterator[str]:
         yield line
 
 
-def missing_columns(where: object, layouts: Layouts, present: list[str]) -> PscError:
+class MissingColumnsError(PscError):
+    """A table lacks a column. A caller that has a flag for it can add which one to give."""
+
+    row: dict[str, Any]
+    """The row that lacks it, under lower-case names. In CSV, it has None for each name."""
+
+
+def missing_columns(
+    where: object, layouts: Layouts, present: list[str], row: dict[str, Any]
+) -> MissingColumnsError:
     needed = ", ".join(map(repr, layouts[0]))
     noun = "column" if len(layouts[0]) == 1 else "columns"
-    return PscError(f"{where} needs the {noun} {needed}, but has: {', '.join(present)[:300]}.")
+    names = ", ".join(present)[:300]
+    error = MissingColumnsError(f"{where} needs the {noun} {needed}, but has: {names}.")
+    error.row = row
+    return error

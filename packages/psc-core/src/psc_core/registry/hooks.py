@@ -71,6 +71,11 @@ def register_units(register: Register) -> None:
 
 
 @hookspec
+def register_importers(register: Register) -> None:
+    """Add formats of prompts and corpora. The factory takes nothing, and returns an `Importer`."""
+
+
+@hookspec
 def register_models(register: Register) -> None:
     """Add ways to run a model. The factory takes a `ModelSpec` and returns a `LanguageModel`."""
 

@@ -23,9 +23,10 @@ KINDS = (
     "reader",
     "outcome",
     "unit",
+    "importer",
     "model",
 )
-"""The kinds of thing that a user chooses by name."""
+"""The kinds of thing that `psc plugins` lists."""
 _HOOKED_KINDS = (*KINDS, "follow_up", "opponent")
 
 # Where the built-in names come from, so that a missing one gets the line that installs it.

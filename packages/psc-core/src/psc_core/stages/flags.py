@@ -15,6 +15,15 @@ COMMANDS_FILE = "psc-commands.txt"
 _SHORT_FLAGS = {"output": "-o", "model": "-m", "decoder": "-d", "scorer": "-s", "option": "-O"}
 
 
+class _PathOrAddress(click.Path):
+    """A path, or an address such as hf://datasets/OWNER/NAME, whose slashes `Path` would merge."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if "://" in str(value):
+            return value
+        return Path(str(super().convert(value, param, ctx)))
+
+
 def parameters_of(settings_class: type, many: Collection[str] = ()) -> dict[str, click.Parameter]:
     """Return a Click parameter for each setting, by key. The keys in `many` may be repeated."""
     return {
@@ -59,7 +68,7 @@ def _click_type(setting: Setting) -> Any:
     if setting.flag.choices:
         return click.Choice(setting.flag.choices)
     if setting.is_path:
-        return click.Path(path_type=Path)
+        return _PathOrAddress()
     scalar = next((part for part in setting.parts if part in (bool, int, float, str)), str)
     minimum: Any = next((part.ge for part in setting.parts if isinstance(part, Ge)), None)
     if minimum is None:

@@ -1,4 +1,4 @@
-"""The built-in units, registered as any plugin's are."""
+"""The built-in units and importers, registered as any plugin's are."""
 
 from psc_core.registry.hooks import Register, hookimpl
 
@@ -13,3 +13,13 @@ def register_units(register: Register) -> None:
         ("tokens", "So many tokens, as in tokens:16.", "units:Tokens"),
     ):
         register(name, help, f"psc_core.text.{factory}")
+
+
+@hookimpl
+def register_importers(register: Register) -> None:
+    for name, help, factory in (
+        ("inspect", "Inspect's logs, as .eval or JSON.", "inspect_logs:InspectLogs"),
+        ("sharegpt", "Messages with `from` and `value`.", "sharegpt:ShareGpt"),
+        ("parascopes", "The tables that the ParaScopes authors publish.", "parascopes:ParaScopes"),
+    ):
+        register(name, help, f"psc_core.corpus.importers.{factory}")
