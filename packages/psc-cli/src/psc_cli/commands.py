@@ -59,7 +59,7 @@ steer = partial(_probe_command, "steer")
 
 @click.command("plugins")
 def list_plugins() -> None:
-    """List what is installed: stages, commands, decoders, scorers, units, importers and the rest."""
+    """List what is installed: stages, commands, decoders, scorers, importers and the rest."""
     registry = plugins()
     formatter = click.HelpFormatter(max_width=110)
     stage_names = {entry.name for entry in registry.of_kind("stage")}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from psc_core.corpus.finish_reasons import FINISH_FIELDS
+from psc_core.corpus.tool_calls import parse_arguments
 from psc_core.corpus.transcripts import as_entries, read_entries, read_messages
 from psc_core.io.table_reader import Row
 
@@ -22,12 +23,12 @@ MODEL_COLUMN = "model"
 """The label that says which model wrote a row's responses."""
 RESERVED_COLUMNS = frozenset(
     {*PSC_COLUMNS, *REASONING_COLUMNS, *FINISH_FIELDS, MODEL_COLUMN}
-    | {"prompt", "conversations", "split_text"}
+    | {"prompt", "conversations", "split_text", "functions"}
 )
 """The names that mean something to psc or to a built-in importer."""
 NESTED_COLUMNS = frozenset(
     {"prompt", "completion", "messages", "conversations", *CONVERSATION_OR_LABEL}
-    | {"tools", "tool_calls", "template_options", "turn_inputs"}
+    | {"tools", "functions", "tool_calls", "template_options", "turn_inputs"}
 )
 """The columns whose objects reach the chat template."""
 
@@ -71,6 +72,9 @@ class TextColumns:
         row = dict(row)
         if self.completion and self.completion in row:
             row["completion"] = row.pop(self.completion)
+        _sort_out_tools(row)
+        if self.completion and row.get("tool_calls"):
+            row.setdefault("completion", None)
         column = self._column_of_messages(row)
         entries = None
         if column == "prompt":
@@ -131,6 +135,15 @@ def _is_object_list(cell: Any) -> bool:
 def _ends_with_assistant(entries: list[dict[str, Any]]) -> bool:
     messages = read_messages(entries, cut_off=True)
     return bool(messages) and messages[-1]["role"] == "assistant"
+
+
+def _sort_out_tools(row: Row) -> None:
+    """Take OpenAI's older `functions` for the tools, and a count of calls for a label."""
+    if row.get("tools") is None and is_or_spells_object_list(row.get("functions")):
+        row["tools"] = row.pop("functions")
+    calls = row.get("tool_calls")
+    if calls is not None and not isinstance(parse_arguments(calls), list | dict):
+        row["label_tool_calls"] = row.pop("tool_calls")
 
 
 def _rename_gemini_system(row: Row) -> None:

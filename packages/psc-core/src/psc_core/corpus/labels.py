@@ -16,7 +16,7 @@ RESULT_COLUMNS = frozenset(
     finished x targets shard row section turn group seen source decoder text sample skipped
     condition method reads shuffle kind run metric value scorer error best samples failed map loss
     cosine rank candidates seen_characters document_text section_spans
-    server_error cut_unit token_lengths fold""".split()  # noqa: SIM905
+    server_error cut_unit token_lengths fold call_spans""".split()  # noqa: SIM905
 )
 """The names that stores, predictions and views use themselves."""
 

@@ -187,7 +187,8 @@ class Corpus:
         ids = _Ids()
         layouts = [*self._columns.layouts, *self._source.imported_layouts]
         try:
-            for row, shot_count in zip(self._source.rows(layouts), shots, strict=False):
+            rows = self._source.repeatable_rows(layouts)
+            for row, shot_count in zip(rows, shots, strict=False):
                 try:
                     cells = self._in_psc_layout(row.cells)
                     documents = row_documents(cells, self._columns, row.where, shot_count)

@@ -43,14 +43,14 @@ def row_documents(row: Row, columns: TextColumns, where: str, shots: int = 0) ->
     if is_prompt and (ends_with_response or not messages):
         raise ValueError("the messages of a prompt must end with one of the user or a tool")
     was_answered = any(row.get(name) is not None for name in ("completion", "finished"))
-    response_is_in_column = was_answered and "completion" in row and not ends_with_response
+    has_response = (was_answered and "completion" in row) or bool(row.get("tool_calls"))
+    response_is_in_column = has_response and not ends_with_response
     if is_prompt or response_is_in_column:
         turn = sum(map(_is_response, _assistant_messages(messages)[shots:]))
         context = {"prompt": last_prompt(messages), "history": messages, "turn": turn}
         return [_document(fields, extras.tools, where).model_copy(update=context)]
 
-    for name in ("completion", "tool_calls"):  # The last message has them.
-        fields.pop(name)
+    del fields["completion"]  # The last message has it.
     return _turns(_document(fields, [], where), messages, extras, shots)
 
 
@@ -104,7 +104,7 @@ def _turns(last: Document, messages: list[Message], extras: _Extras, shots: int)
         raise ValueError(f"`turn_inputs` needs an item for each of the {len(responses)} responses")
     turn_inputs = dict(zip(responses, extras.turn_inputs, strict=False))
 
-    names = {*RESPONSE_COLUMNS, "reasoning"} & Document.model_fields.keys()
+    names = (*RESPONSE_COLUMNS, "reasoning")
     earlier = last.model_copy(update={name: Document.model_fields[name].default for name in names})
     documents: list[Document] = []
     for index in assistants[shots:]:
@@ -122,6 +122,7 @@ def _turns(last: Document, messages: list[Message], extras: _Extras, shots: int)
             "turn": len(documents),
             "completion": message["content"],
             "reasoning": message.get("reasoning_content", columns.reasoning),
+            "tool_calls": message.get("tool_calls") or columns.tool_calls,
             "finished": columns.finished and is_finished(message),
         }
         documents.append(_with_tools(columns.model_copy(update=response), tools))

@@ -77,22 +77,24 @@ class SourceReader:
         return cells
 
     def rows(self, layouts: Layouts) -> Iterator[SourceRow]:
-        """Yield each row that is not empty. It must have the columns of one of the layouts.
+        """Return the rows that are not empty. Each must have the columns of one of the layouts."""
+        if self._file_importer is None:
+            return self._table_rows(layouts)
+        return self._imported_rows(self._file_importer, layouts)
 
-        An importer is asked once, and its rows are kept on disk for the later passes. Logs are slow
-        to parse, and that of a running evaluation changes between two passes.
+    def repeatable_rows(self, layouts: Layouts) -> Iterator[SourceRow]:
+        """Return `rows`, of which an importer's are kept on disk for the later passes.
+
+        Logs are slow to parse, and that of a running evaluation changes between two passes.
         """
         if self._file_importer is None:
-            yield from self._table_rows(layouts)
-        elif self._imported is not None:
-            yield from self._imported
-        else:
-            self.source.remarks.clear()
+            return self.rows(layouts)
+        if self._imported is None:
             spool = Spool[SourceRow]()
-            for row in self._imported_rows(self._file_importer, layouts):
+            for row in self.rows(layouts):
                 spool.append(row)
-                yield row
             self._imported = spool
+        return iter(self._imported)
 
     def _imported_rows(self, importer: Importer, layouts: Layouts) -> Iterator[SourceRow]:
         try:

@@ -21,7 +21,7 @@ _HUB_PATH = re.compile(
 
 
 def is_hub_path(name: str) -> bool:
-    """Return whether a name is an `hf://` path, even if `pathlib` has dropped one of its slashes."""
+    """Return whether a name is an `hf://` path, even if `pathlib` has dropped a slash."""
     return name.startswith("hf:/")
 
 

@@ -19,6 +19,9 @@ def register_units(register: Register) -> None:
 def register_importers(register: Register) -> None:
     for name, help, factory in (
         ("inspect", "Inspect's logs, as .eval or JSON.", "inspect_logs:InspectLogs"),
+        ("lm-eval", "lm-evaluation-harness's sample files.", "lm_eval_samples:LmEvalSamples"),
+        ("openai-batch", "A batch's input with its output.", "openai_batch:OpenAiBatch"),
+        ("datasets", "Data sets by hf:// path, or saved by `datasets`.", "hf_datasets:Datasets"),
         ("sharegpt", "Messages with `from` and `value`.", "sharegpt:ShareGpt"),
         ("parascopes", "The tables that the ParaScopes authors publish.", "parascopes:ParaScopes"),
     ):

@@ -22,6 +22,7 @@ _JSON_LOG = re.compile(rb'\s*\{\s*"version"\s*:\s*\d+\s*,\s*"status"\s*:\s*"\w+"
 _GRADES = {"C": 1, "P": 0.5, "I": 0, "N": 0}
 """Correct, partial, incorrect and no answer, as Inspect's metrics count them."""
 _SAMPLES_AT_ONCE = 32
+_ERROR_LENGTH = 300
 _COUNTED = {
     "unanswered": "are left out, since the model wrote nothing in them",
     "invalidated": "are left out, since they have been invalidated",
@@ -156,7 +157,7 @@ def _samples(logs: list[_Log], total: int) -> Iterator[tuple[_Log, Any]]:
     """Yield each log's samples, of which only a few are in memory unless the log is JSON."""
     from inspect_ai.log import read_eval_log_samples_by_id
 
-    with progress("reading Inspect's samples", total) as advance:
+    with progress("reading Inspect's samples", total) as bar:
         for log in logs:
             for start in range(0, len(log.keys), _SAMPLES_AT_ONCE):
                 keys = log.keys[start : start + _SAMPLES_AT_ONCE]
@@ -165,7 +166,7 @@ def _samples(logs: list[_Log], total: int) -> Iterator[tuple[_Log, Any]]:
                         log.path, keys, concurrency=1, resolve_attachments="core"
                     )
                 yield from ((log, sample) for sample in samples)
-                advance(len(keys))
+                bar.advance(len(keys))
 
 
 def _input_text(sample: Any) -> str | list[str]:
@@ -179,9 +180,8 @@ def _oddities(sample: Any) -> Iterator[str]:
         yield "error"
     if sample.limit:
         yield "limit"
-    results = [message for message in sample.messages if message.role == "tool"]
     calls = [message.tool_calls or [] for message in sample.messages if message.role == "assistant"]
-    if results and any(call.parse_error for turn in calls for call in turn):
+    if any(call.parse_error for turn in calls for call in turn):
         yield "unparsed"
 
 
@@ -193,7 +193,9 @@ def _with_model_settings(row: Row, spec: Any) -> Row:
     row[MODEL_COLUMN] = spec.model_args.get("model_path") or spec.model
     thinking = spec.model_args.get("enable_thinking")
     if thinking is not None:
-        row["template_options"] = {"enable_thinking": thinking} | (row.get("template_options") or {})
+        row["template_options"] = {"enable_thinking": thinking} | (
+            row.get("template_options") or {}
+        )
     return row
 
 
@@ -202,7 +204,7 @@ def _ending(sample: Any) -> Row:
         "epoch": sample.epoch,
         "hit_limit": sample.limit is not None,
         "limit": sample.limit.type if sample.limit else None,
-        "sample_error": first_line(Exception(sample.error.message)) if sample.error else None,
+        "sample_error": sample.error.message[:_ERROR_LENGTH] if sample.error else None,
     }
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from psc_core.corpus.columns import MODEL_COLUMN
 from psc_core.corpus.finish_reasons import is_cut_off
-from psc_core.corpus.message_parts import tool_call
 from psc_core.corpus.messages import Message
+from psc_core.corpus.tool_calls import tool_call
 from psc_core.io.table_reader import Row
 
 _GIVEN = {"generated": False}

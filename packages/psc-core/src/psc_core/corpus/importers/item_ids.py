@@ -19,7 +19,8 @@ class ItemIds:
 
     def stem(self, task: str, item: str | int, content: Any) -> str:
         """Return the part of an id that names the item, whose input is `content`."""
-        name = f"{task}/{item}".replace("~", "%7E")
+        name = f"{task}/{item}" if task else str(item)
+        name = name.replace("~", "%7E")
         inputs = self._inputs[name]
         key = digest(content)
         if key not in inputs:

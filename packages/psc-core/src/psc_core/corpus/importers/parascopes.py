@@ -1,7 +1,7 @@
 """The layout in which the ParaScopes authors publish: the templated prompt, then each paragraph."""
 
 from psc_core.corpus.importer import Importer, Source
-from psc_core.corpus.message_parts import parse_arguments
+from psc_core.corpus.tool_calls import parse_arguments
 from psc_core.io.table_reader import Row
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from psc_core.corpus.columns import is_or_spells_object_list
 from psc_core.corpus.importer import Importer, Source
-from psc_core.corpus.message_parts import parse_arguments, tool_call
+from psc_core.corpus.tool_calls import parse_arguments, tool_call
 from psc_core.corpus.transcripts import read_entries
 from psc_core.io.table_reader import Row
 
