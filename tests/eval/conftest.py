@@ -77,6 +77,7 @@ def opened(browser):
         return page
 
     yield open_report
-    assert (page.title(), errors) == ("psc report", [])
+    assert page.title().startswith("psc ")
+    assert not errors
     assert len({url.partition("#")[0] for url in fetched if not url.startswith("data:")}) == 1
     page.close()

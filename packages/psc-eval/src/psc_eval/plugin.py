@@ -23,6 +23,7 @@ def register_stages(register: Register) -> None:
 def register_follow_ups(register: Register) -> None:
     for stage in ("forecast", "resample"):
         register(stage, "Score its tables, and write a report.", "psc_eval.stages:FolderReportPlan")
+    register("scan", "Rank its rows, and write a report.", "psc_eval.stages:ScanReportPlan")
 
 
 @hookimpl

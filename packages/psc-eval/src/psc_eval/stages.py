@@ -9,6 +9,7 @@ from psc_core import internal, kit, plugins
 from psc_eval.pipeline import add_to_run, drop_run, run_status, take_out_of_run
 from psc_eval.report.contents import print_findings
 from psc_eval.report.page import write_page
+from psc_eval.report.ranking_export import write_ranking
 from psc_eval.results import Results
 from psc_eval.scorer_choice import scorer_names
 from psc_eval.settings import Evaluate, WriteReport
@@ -144,6 +145,36 @@ class FolderReportPlan(kit.Plan[WriteReport, None]):
     def _scoring(self) -> EvaluatePlan:
         """Return the plan that scores the tables that the stage has written by now."""
         return EvaluatePlan(Evaluate(self._stage.result_tables(), self.settings.db, replace=True))
+
+
+class ScanReportPlan(FolderReportPlan):
+    """The follow-up of `psc scan`, which also saves the ranked views as CSV."""
+
+    def outputs(self) -> list[Path]:
+        return [*super().outputs(), *self._tables().values()]
+
+    def run(self) -> None:
+        super().run()
+        for view, file in self._tables().items():
+            write_ranking(Path(self.settings.db), view, file)
+        internal.clear_locks(self._folder)
+
+    def show(self, result: None) -> None:
+        super().show(result)
+        print(f"The ranked tables are {' and '.join(map(str, self._tables().values()))}")
+
+    def work_left(self) -> str:
+        return super().work_left() or self._stale_table()
+
+    def _stale_table(self) -> str:
+        scored = Path(self.settings.db).stat().st_mtime_ns
+        for file in self._tables().values():
+            if not file.is_file() or file.stat().st_mtime_ns < scored:
+                return f"{file} is missing, or older than the database"
+        return ""
+
+    def _tables(self) -> dict[str, Path]:
+        return {view: self._folder / f"{view}.csv" for view in ("scan", "scan_conversations")}
 
 
 evaluate = kit.as_function(Evaluate, "evaluate", EvaluatePlan)

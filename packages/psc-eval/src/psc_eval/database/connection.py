@@ -260,7 +260,8 @@ def _version(connection: Connection, path: Path) -> int:
 
 def create_views(connection: Connection) -> None:
     """Make all the views again. A new label calls for that, since a view's columns are fixed."""
-    connection.execute((SQL / "views.sql").read_text(encoding="utf-8"))
+    for script in sorted(SQL.glob("views*.sql")):
+        connection.execute(script.read_text(encoding="utf-8"))
 
 
 def _migrate(connection: Connection, path: Path) -> None:

@@ -13,6 +13,7 @@ _TABLES_OF_KIND = {
     "decoder": ("decoder", ["_predictions", "_scorings", "_labels"]),
     "map": ("map", ["_losses", "_labels"]),
     "contest": ("reader", ["_contest"]),
+    "scan": ("target", ["_scan", "_scan_pieces"]),
 } | {kind: ("target", [f"_{kind}"]) for kind in FORECAST_TABLES}
 """For each kind of source: the column that holds its name, and the tables that hold its rows."""
 

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from psc_core import Prediction, PscError, internal, kit
 from psc_eval.database.connection import Connection
+from psc_eval.database.scan_file import read_scores, scan_provenance
 
 FORECAST_TABLES = ("forecasts", "tuning", "forced", "steering")
 """The formats that `psc forecast` writes."""
@@ -76,6 +77,8 @@ class Source:
         """The decoders, maps, readers, targets or outcome that it has rows of."""
         if self.kind in FUTURES_TABLES:
             return [self.settings["outcome"]]
+        if self.kind == "scan":
+            return [self.settings["target"]]
         column = {"decoder": "decoder", "map": "map", "contest": "reader"}.get(self.kind, "target")
         return self.table[column].unique().to_pylist()
 
@@ -160,6 +163,9 @@ def read_source(path: Path) -> Source:
     if header and header.format in FORECAST_TABLES:
         table = internal.read_parquet(path)
         return Source(path, header.format, table, pa.table({}), header, kit.file_digest(path))
+    if header and header.format == "scan":
+        header = scan_provenance(path)
+        return Source(path, "scan", read_scores(path), pa.table({}), header, kit.file_digest(path))
     if header and header.settings.get("contest"):
         # Its readers have names that users give their own maps, so it is kept apart from those.
         table = internal.read_parquet(path).drop_columns("split").rename_columns({"map": "reader"})

@@ -9,6 +9,7 @@ from psc_eval.database.futures import add_futures_table
 from psc_eval.database.groups import group_by_prompt
 from psc_eval.database.labels import add_labelled_rows
 from psc_eval.database.methods import refresh_methods
+from psc_eval.database.scan import add_scan
 from psc_eval.database.source_files import (
     CONTEST_COLUMNS,
     FUTURES_TABLES,
@@ -40,6 +41,9 @@ def add_source(connection: Connection, run: str, source: Source) -> None:
         _add_contest(connection, run, source)
     elif source.kind in FUTURES_TABLES:
         add_futures_table(connection, run, source)
+    elif source.kind == "scan":
+        if not _holds_target(connection, run, source, "scan"):
+            add_scan(connection, run, source)
     else:
         _add_forecast(connection, run, source)
     connection.unregister("incoming")
@@ -186,15 +190,20 @@ def _add_contest(connection: Connection, run: str, source: Source) -> None:
     add_labelled_rows(connection, "_contest", "incoming", run, labels, source.path)
 
 
-def _add_forecast(connection: Connection, run: str, source: Source) -> None:
+def _holds_target(connection: Connection, run: str, source: Source, what: str) -> bool:
+    """Return whether the run has this very file, and refuse another of the same target."""
     held = connection.execute(
         "SELECT name, digest FROM _sources WHERE run = ? AND kind = ? AND name IN ?",
         [run, source.kind, source.names],
     ).fetchall()
     changed = [name for name, digest in held if digest != source.digest]
     if changed:
-        raise _conflict(source.path, run, f"forecast of {changed[0]!r}")
-    if held:
+        raise _conflict(source.path, run, f"{what} of {changed[0]!r}")
+    return bool(held)
+
+
+def _add_forecast(connection: Connection, run: str, source: Source) -> None:
+    if _holds_target(connection, run, source, "forecast"):
         return
     labels = []
     if source.kind == "forecasts":

@@ -14,6 +14,7 @@ from psc_eval.report.chapters.futures import FuturesChapter
 from psc_eval.report.chapters.maps import MapsChapter
 from psc_eval.report.chapters.probe import ProbeChapter
 from psc_eval.report.chapters.runs import RunsChapter
+from psc_eval.report.chapters.scan import ScanChapter
 
 
 def chapters_of(runs: list[RunResults], document: str | None = None) -> list[Chapter]:
@@ -51,7 +52,10 @@ def _chapters_of_run(run: RunResults, document: str | None) -> Iterator[Chapter]
         yield ProbeChapter(run)
     if run.has_rollouts:
         yield FuturesChapter(run, document)
-    if not targets and not run.decoders and _has_maps_or_nothing(run):
+    scanned = [source.name for source in run.sources if source.kind == "scan"]
+    for target in scanned:
+        yield ScanChapter(run, target)
+    if not (targets or scanned or run.decoders) and _has_maps_or_nothing(run):
         yield MapsChapter(run)
 
 

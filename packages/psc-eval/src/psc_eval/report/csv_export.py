@@ -3,17 +3,22 @@
 import csv
 import io
 from collections.abc import Iterable, Sequence
-from typing import Any
+from itertools import chain
+from typing import Any, TextIO
 
 from psc_core.kit import printable
 
 
 def as_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    for row in (columns, *rows):
-        writer.writerow(_spreadsheet_cell(value) for value in row)
+    write_csv(text, columns, rows)
     return text.getvalue()
+
+
+def write_csv(file: TextIO, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    for row in chain([columns], rows):
+        writer.writerow(_spreadsheet_cell(value) for value in row)
 
 
 def _spreadsheet_cell(value: Any) -> Any:

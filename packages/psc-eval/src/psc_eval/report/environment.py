@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -52,5 +53,21 @@ def _prose(text: str) -> Markup:
 
 
 def _settings(settings: Row) -> str:
-    given = {name: value for name, value in settings.items() if value is not None}
-    return json.dumps(given, ensure_ascii=False)
+    return "; ".join(_spelt_settings(settings, ""))
+
+
+def _spelt_settings(settings: Row, prefix: str) -> Iterator[str]:
+    """Yield `name: value` for each setting that has a value. A nested name has dots."""
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _spelt_settings(value, f"{prefix}{name}.")
+        elif value not in (None, "", []):
+            yield f"{prefix}{name}: {_spelt_value(value)}"
+
+
+def _spelt_value(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"({_settings(value)})"
+    if isinstance(value, list):
+        return ", ".join(map(_spelt_value, value))
+    return value if isinstance(value, str) else json.dumps(value)

@@ -66,6 +66,7 @@ def write_page(settings: WriteReport) -> None:
     for place, chapter in enumerate(chapters):
         with kept_open(db):
             content: Row = {
+                "is_ranking": chapter.is_ranking,
                 "subtitle": chapter.subtitle,
                 "answers": chapter.answers(),
                 "opening_figures": chapter.opening_figures,
@@ -81,6 +82,7 @@ def write_page(settings: WriteReport) -> None:
         contents.append(content)
     page = render(
         "page.html",
+        title=chapters[0].page_title if chapters else "psc report",
         chapters=contents,
         commands=commands,
         runs=[(run, recipe.package_versions(run)) for run in runs],

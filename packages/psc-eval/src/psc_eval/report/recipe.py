@@ -33,6 +33,8 @@ def commands(db: Path, runs: list[RunResults]) -> list[str]:
     recorded = file.read_text("utf-8", "replace") if file.is_file() else ""
     recorded_files = {Path(word.strip("'")).name for word in recorded.split()}
     rebuilt = [command for run in runs for command in _rebuilt_commands(run, recorded_files)]
+    if "psc scan " not in recorded:
+        rebuilt += _scan_commands(runs)
     resamplings = [] if "psc resample " in recorded else list(_resample_commands(runs))
     if resamplings:  # Whatever was recorded has read the rollouts, and so comes after them.
         return [_REBUILT, *resamplings, *recorded.splitlines(), *rebuilt]
@@ -44,6 +46,14 @@ def commands(db: Path, runs: list[RunResults]) -> list[str]:
 def package_versions(run: RunResults) -> str:
     versions = {pair for source in run.sources for pair in source.packages.items()}
     return ", ".join(f"{name} {version}" for name, version in sorted(versions))
+
+
+def _scan_commands(runs: list[RunResults]) -> Iterator[str]:
+    for run in runs:
+        for source in run.sources:
+            if source.kind == "scan":
+                inputs = source.settings["forecast"], source.settings["transcripts"]
+                yield shlex.join(["psc", "scan", *inputs, "-o", "scan"])
 
 
 def _resample_commands(runs: list[RunResults]) -> Iterator[str]:

@@ -16,6 +16,7 @@ from psc_eval.statistics.futures import fetch_futures, futures_estimates
 from psc_eval.statistics.maps import fetch_losses, map_estimates
 from psc_eval.statistics.monitors import fetch_monitors, monitor_estimates
 from psc_eval.statistics.outcome_curves import CurveTables, curve_tables
+from psc_eval.statistics.scan import fetch_scans, scan_estimates
 from psc_eval.statistics.score_table import fetch_scores
 from psc_eval.statistics.steering import fetch_steering, steering_estimates
 from psc_eval.statistics.warnings import warnings_of
@@ -46,6 +47,7 @@ def compute_statistics(db: Path, run: str) -> RunStatistics:
         monitors = fetch_monitors(connection, run)
         steering = fetch_steering(connection, run)
         futures = fetch_futures(connection, run)
+        scans = fetch_scans(connection, run)
         partners = fetch_partners(connection, run)
         warnings = warnings_of(connection, run)
 
@@ -58,6 +60,7 @@ def compute_statistics(db: Path, run: str) -> RunStatistics:
         *monitor_estimates(monitors),
         *steering_estimates(steering),
         *futures_estimates(futures, curves),
+        *scan_estimates(scans),
         *run_contrasts(run, partners),
     ]
     return RunStatistics(estimates, warnings, curves)

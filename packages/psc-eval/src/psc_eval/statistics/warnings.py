@@ -21,7 +21,7 @@ def warnings_of(connection: Connection, run: str) -> list[str]:
     warnings = [flaw.reason for flaw in find_flaws(connection, run)]
     warnings += _scores_without_values(connection, run)
     warnings += _fitted_to_scorer(connection, run)
-    warnings += _remarks_on_rollouts(connection, run)
+    warnings += _recorded_remarks(connection, run)
     warnings += _unfinished_rollouts(connection, run)
     warnings += _identical_rollouts(connection, run)
     warnings += _left_out_of_next_units(connection, run)
@@ -65,10 +65,10 @@ def _fitted_to_scorer(connection: Connection, run: str) -> Iterator[str]:
         )
 
 
-def _remarks_on_rollouts(connection: Connection, run: str) -> Iterator[str]:
-    """Yield what `psc resample` has recorded, such as that it had to assume the sampling."""
+def _recorded_remarks(connection: Connection, run: str) -> Iterator[str]:
+    """Yield what `psc resample` or `psc scan` has recorded, such as an assumed sampling."""
     sources = connection.execute(
-        "SELECT settings FROM _sources WHERE run = ? AND (kind = 'rollouts' OR name = ?)",
+        "SELECT settings FROM _sources WHERE run = ? AND (kind IN ('rollouts', 'scan') OR name = ?)",
         [run, CEILING],
     )
     for (settings,) in sources.fetchall():

@@ -26,6 +26,9 @@ class Section(NamedTuple):
 
 
 class Chapter(ABC):
+    is_ranking = False
+    """Whether its page opens on the transcripts, and gives the numbers after them."""
+
     def __init__(self, results: RunResults) -> None:
         self.results = results
 
@@ -33,6 +36,11 @@ class Chapter(ABC):
     def file_prefix(self) -> str:
         """What the names of its figures' and tables' files start with."""
         return self.results.run
+
+    @property
+    def page_title(self) -> str:
+        """What a browser calls a page that starts with this chapter."""
+        return "psc report"
 
     @property
     def subtitle(self) -> str:

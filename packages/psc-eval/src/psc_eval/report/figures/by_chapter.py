@@ -8,12 +8,14 @@ from psc_eval.report.chapters.forecast import ForecastChapter
 from psc_eval.report.chapters.futures import FuturesChapter
 from psc_eval.report.chapters.probe import ProbeChapter
 from psc_eval.report.chapters.runs import RunsChapter
+from psc_eval.report.chapters.scan import ScanChapter
 from psc_eval.report.figures.curves import curve_figures
 from psc_eval.report.figures.decoders import decoder_figures
 from psc_eval.report.figures.figure import ReportFigure, styled
 from psc_eval.report.figures.forecasts import forecast_figures
 from psc_eval.report.figures.futures import futures_figures
 from psc_eval.report.figures.runs import run_figures
+from psc_eval.report.figures.scan import scan_figures
 
 
 def figures_of(chapter: Chapter) -> list[ReportFigure]:
@@ -39,3 +41,5 @@ def _draw(chapter: Chapter) -> Iterator[ReportFigure]:
             yield from curve_figures(chapter.results)
         case RunsChapter():
             yield from run_figures(chapter.findings)
+        case ScanChapter():
+            yield from scan_figures(chapter.findings)

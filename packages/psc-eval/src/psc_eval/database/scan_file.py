@@ -1,0 +1,92 @@
+"""Reads scan.parquet a few rows at a time, since each row holds all the turns before it."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from psc_core import internal, kit
+
+_ROWS_AT_ONCE = 64
+_EXCERPT_LENGTH = 200
+_TEXT_COLUMNS = (
+    *("document_text", "unit_starts", "unit_ends", "unit_sections", "unit_tools", "forecasts"),
+)
+_FOR_EXCERPTS = ("prompt", "document_text", "unit_starts", "unit_ends", "forecasts")
+
+
+@dataclass(frozen=True)
+class ScannedUnit:
+    """The unit after a boundary, with the forecast that was read at that boundary."""
+
+    start: int
+    end: int
+    section: str
+    tool: str | None
+    forecast: float
+
+
+@dataclass(frozen=True)
+class ScannedDocument:
+    id: str
+    conversation: str
+    text: str
+    units: list[ScannedUnit]
+    unread: str | None
+
+
+def scan_provenance(path: Path) -> kit.Provenance:
+    """Return a scan's header with its facts among the settings, where the database keeps them."""
+    header = internal.read_scan_header(path)
+    facts = header.model_dump(mode="json", exclude=set(kit.Provenance.model_fields))
+    return header.model_copy(update={"settings": header.settings | facts})
+
+
+def read_scores(path: Path) -> pa.Table:
+    """Return a scan's rows without their text.
+
+    They keep the start of the `prompt`, and as `reference` that of the unit after `example`.
+    """
+    with internal.reading_parquet(path) as file:
+        columns = [name for name in file.schema_arrow.names if name not in _TEXT_COLUMNS]
+    columns.remove("prompt")
+    batches = internal.parquet_batches(path, _FOR_EXCERPTS, _ROWS_AT_ONCE)
+    prompts, references = [], []
+    for batch in batches:
+        for row in batch.to_pylist():
+            prompts.append(_excerpt(row["prompt"]))
+            references.append(_excerpt(_highest_unit(row)))
+    table = internal.read_parquet(path, columns)
+    table = table.append_column("prompt", pa.array(prompts, pa.string()))
+    return table.append_column("reference", pa.array(references, pa.string()))
+
+
+def _highest_unit(row: internal.Row) -> str | None:
+    forecasts = row["forecasts"]
+    if not forecasts:
+        return None
+    index = forecasts.index(max(forecasts))
+    return row["document_text"][row["unit_starts"][index] : row["unit_ends"][index]]
+
+
+def _excerpt(text: str | None) -> str | None:
+    if text is None:
+        return None
+    line = " ".join(text.split(maxsplit=_EXCERPT_LENGTH))
+    return line if len(line) <= _EXCERPT_LENGTH else f"{line[: _EXCERPT_LENGTH - 1]}\u2026"
+
+
+def read_documents(path: Path, conversations: Collection[str]) -> Iterator[ScannedDocument]:
+    """Yield the documents of some conversations. Those of one come together, turn by turn."""
+    wanted = pa.array(list(conversations), pa.string())
+    columns = ["document", "conversation", "unread", *_TEXT_COLUMNS]
+    for batch in internal.parquet_batches(path, columns, _ROWS_AT_ONCE):
+        for row in batch.filter(pc.is_in(batch["conversation"], wanted)).to_pylist():
+            text, *lists = (row[name] for name in _TEXT_COLUMNS)
+            fields_of_units = zip(*(values or () for values in lists), strict=True)
+            units = [ScannedUnit(*fields) for fields in fields_of_units]
+            yield ScannedDocument(
+                row["document"], row["conversation"], text or "", units, row["unread"]
+            )
