@@ -160,7 +160,8 @@ def sql_page() -> Iterator[str]:
         for script in sorted(SQL.glob("*.sql")):  # The migrations, and then the views.
             connection.execute(script.read_text())
         yield from table_head("View", "Rows", "Other columns")
-        for comment, view in COMMENTED_VIEW.findall((SQL / "views.sql").read_text()):
+        views = "".join(script.read_text() for script in sorted(SQL.glob("views*.sql")))
+        for comment, view in COMMENTED_VIEW.findall(views):
             columns = [column for column in connection.table(view).columns if column != "run"]
             yield table_row(f"`{view}`", comment, ", ".join(columns))
 

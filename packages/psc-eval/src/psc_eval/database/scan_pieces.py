@@ -3,8 +3,8 @@
 Each document's text holds all the turns before it, which must not be shown again.
 """
 
-import os
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -44,7 +44,7 @@ class _Turn:
         """Return where the text starts that the turn before has not shown."""
         if previous is None:
             return 0
-        shared = len(os.path.commonprefix([previous.document.text, self.document.text]))
+        shared = _shared_length(previous.document.text, self.document.text)
         # A template may write an earlier turn in another way, such as without its reasoning.
         is_rewritten = shared < previous.last_unit_end
         if is_rewritten and len(self.messages) > len(previous.messages):
@@ -61,7 +61,7 @@ class _Turn:
             yield Piece(
                 document.id,
                 "assistant",
-                document.text[unit.start : unit.end].strip(),
+                document.text[unit.start : unit.end].strip("\n"),
                 example=f"{document.id}:{index}",
                 forecast=unit.forecast,
                 section=unit.section,
@@ -74,6 +74,12 @@ class _Turn:
         text = without_frame(self.document.text[start:end])
         if not _ONLY_REASONING_MARKERS.fullmatch(text):
             yield Piece(self.document.id, role, text)
+
+
+def _shared_length(earlier: str, text: str) -> int:
+    """Return how many characters two texts have in common at their start."""
+    lengths = range(1, len(earlier) + 1)
+    return bisect_left(lengths, True, key=lambda length: not text.startswith(earlier[:length]))
 
 
 def pieces_of(documents: Iterable[ScannedDocument]) -> Iterator[Piece]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from psc_core.internal import Row
 from psc_eval.database.queries import fetch
+from psc_eval.database.scan import CONVERSATIONS_WITH_TEXT
 from psc_eval.findings.run_results import RunResults
 from psc_eval.statistics.estimate import Estimate
 from psc_eval.statistics.scan import JUDGED, VIEW_OF_SPAN
@@ -16,12 +17,10 @@ from psc_eval.statistics.scan import JUDGED, VIEW_OF_SPAN
 class SpanCounts:
     """How many of a scan's responses, or of its conversations, are of each kind."""
 
-    total: int
     scored: int
     flagged: int
     labelled: int
     """Those that have both a score and a truth."""
-    trained_on: int
     judged: int
     """The labelled ones that the forecast was not trained on."""
     positives: int
@@ -37,6 +36,15 @@ class DocumentCounts:
     unscored: int
     """Those that could not be read at all."""
     partly_read: int
+
+
+@dataclass(frozen=True)
+class ScannedConversation:
+    summary: Row
+    """Its row of the view `scan_conversations`."""
+    documents: list[Row]
+    pieces: list[Row]
+    """Its messages and units in order, as rows of `_scan_pieces`."""
 
 
 class ScanFindings:
@@ -68,10 +76,8 @@ class ScanFindings:
     @cached_property
     def spans(self) -> SpanCounts:
         [counts] = self.rows(
-            f"""SELECT count(*) AS total, count(score) AS scored,
-                count(*) FILTER (flagged) AS flagged,
+            f"""SELECT count(score) AS scored, count(*) FILTER (flagged) AS flagged,
                 count(score) FILTER (truth IS NOT NULL) AS labelled,
-                count(score) FILTER (was_trained_on) AS trained_on,
                 count(*) FILTER ({JUDGED}) AS judged,
                 count(*) FILTER ({JUDGED} AND truth = 1) AS positives,
                 count(*) FILTER ({JUDGED} AND truth = 1 AND flagged) AS caught,
@@ -107,6 +113,19 @@ class ScanFindings:
     def highest(self, most: int) -> list[Row]:
         """Return the first rows of the view `scan_conversations`."""
         return self.rows("FROM scan_conversations", f"rank <= {most:d}", "ORDER BY rank")
+
+    def conversations_with_text(self) -> list[ScannedConversation]:
+        """Return the conversations whose text the database has kept, the highest score first."""
+        conversations = {
+            row["conversation"]: ScannedConversation(row, [], [])
+            for row in self.highest(CONVERSATIONS_WITH_TEXT)
+        }
+        with_text = "FROM _scan SEMI JOIN _scan_pieces USING (run, target, conversation)"
+        for row in self.rows(with_text, rest="ORDER BY turn"):
+            conversations[row["conversation"]].documents.append(row)
+        for row in self.rows("FROM _scan_pieces", rest="ORDER BY place"):
+            conversations[row["conversation"]].pieces.append(row)
+        return list(conversations.values())
 
     def unread(self, most: int) -> list[Row]:
         """Return some documents that were not read to their end, those without a score first."""

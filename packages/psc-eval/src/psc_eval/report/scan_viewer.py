@@ -4,9 +4,8 @@ The dictionaries that this returns become the JSON that templates/scan_viewer.js
 """
 
 from psc_core.internal import Row
-from psc_eval.database.queries import fetch
-from psc_eval.database.scan import CONVERSATIONS_WITH_TEXT, SCAN_COLUMNS
-from psc_eval.findings.scan import ScanFindings
+from psc_eval.database.scan import SCAN_COLUMNS
+from psc_eval.findings.scan import ScanFindings, ScannedConversation
 from psc_eval.report.environment import as_json
 from psc_eval.report.excerpts import LABEL_LENGTH, UNIT_LENGTH, shorten
 from psc_eval.report.scan_names import label_text, score_text
@@ -14,7 +13,6 @@ from psc_eval.report.scan_names import label_text, score_text
 _MESSAGE_LENGTH = 8000
 _LARGEST_SHARE = 0.1
 """How much of the page's bytes one conversation may take."""
-_OF_CONVERSATION = "WHERE run = ? AND target = ? AND conversation = ?"
 
 
 def scan_in_transcripts(findings: ScanFindings, budget: int) -> Row | None:
@@ -22,7 +20,7 @@ def scan_in_transcripts(findings: ScanFindings, budget: int) -> Row | None:
     most_bytes = int(_LARGEST_SHARE * budget)
     transcripts: list[Row] = []
     system_messages: dict[str, int] = {}
-    for conversation in findings.highest(CONVERSATIONS_WITH_TEXT):
+    for conversation in findings.conversations_with_text():
         transcript = _transcript(findings, conversation, most_bytes)
         # Most transcripts share one long system message, which the page holds once.
         for piece in transcript["pieces"]:
@@ -61,13 +59,11 @@ def _name_of_truth(findings: ScanFindings) -> str:
     return shorten(findings.settings["label"] or findings.target, LABEL_LENGTH)
 
 
-def _transcript(findings: ScanFindings, conversation: Row, most_bytes: int) -> Row:
-    db = findings.results.db
-    key = [findings.results.run, findings.target, conversation["conversation"]]
-    documents = fetch(db, f"FROM _scan {_OF_CONVERSATION} ORDER BY turn", key)
+def _transcript(findings: ScanFindings, scanned: ScannedConversation, most_bytes: int) -> Row:
+    conversation, documents = scanned.summary, scanned.documents
     turn_of_document = {row["document"]: turn for turn, row in enumerate(documents)}
     pieces = []
-    for row in fetch(db, f"FROM _scan_pieces {_OF_CONVERSATION} ORDER BY place", key):
+    for row in scanned.pieces:
         piece = _piece(row, conversation, findings.threshold)
         pieces.append(piece | {"turn": turn_of_document[row["document"]]})
     turns = [{"labels": _labels(findings, row)} for row in documents]

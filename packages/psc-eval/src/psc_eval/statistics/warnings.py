@@ -68,7 +68,8 @@ def _fitted_to_scorer(connection: Connection, run: str) -> Iterator[str]:
 def _recorded_remarks(connection: Connection, run: str) -> Iterator[str]:
     """Yield what `psc resample` or `psc scan` has recorded, such as an assumed sampling."""
     sources = connection.execute(
-        "SELECT settings FROM _sources WHERE run = ? AND (kind IN ('rollouts', 'scan') OR name = ?)",
+        """SELECT settings FROM _sources
+        WHERE run = ? AND (kind IN ('rollouts', 'scan') OR name = ?)""",
         [run, CEILING],
     )
     for (settings,) in sources.fetchall():

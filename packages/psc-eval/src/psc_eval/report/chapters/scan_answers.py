@@ -49,7 +49,7 @@ def flagged(findings: ScanFindings) -> str:
     spans = findings.spans
     scored = counted(spans.scored, f"scored {findings.span}")
     if not spans.scored:
-        return f"None of the {counted(spans.total, findings.span)} has a score."
+        return f"No {findings.span} has a score."
     if findings.threshold is None:
         return f"The forecast has no threshold, so it only ranks the {scored}."
     sentence = f"It flags {spans.flagged:,} of {scored}"
