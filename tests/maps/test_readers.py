@@ -236,7 +236,9 @@ def test_the_tokens_are_the_tf_idf_of_all_that_are_visible_and_of_the_latest():
     documents = np.random.default_rng(0).integers(30, size=(4, 40)).tolist()
     texts = [tokens[:length] for tokens in documents for length in (5, 25, 40)]
     examples = SimpleNamespace(
-        contexts=lambda: (Context(tokens, "", "") for tokens in texts), training=np.ones(12, bool)
+        contexts=lambda: (Context(tokens, "", "") for tokens in texts),
+        training=np.ones(12, bool),
+        places=lambda: {"turn": np.zeros(12)},
     )
     [(_, matrix)] = Tokens().features(examples)
     reference = TfidfVectorizer(analyzer=list, sublinear_tf=True, min_df=2)
@@ -265,6 +267,8 @@ def test_words_can_tell_texts_apart_by_their_case_and_their_last_space():
     def contexts():
         return (Context([1], "p", "x", text) for text in ["Stop. ", "STOP. ", "Stop.\t"] * 4)
 
-    examples = SimpleNamespace(contexts=contexts, training=np.ones(12, bool))
+    examples = SimpleNamespace(
+        contexts=contexts, training=np.ones(12, bool), places=lambda: {"turn": np.zeros(12)}
+    )
     [(_, matrix)] = words.Words().features(examples)
     assert np.linalg.matrix_rank(matrix @ np.eye(matrix.shape[1])) == 3

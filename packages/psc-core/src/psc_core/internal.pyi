@@ -240,3 +240,4 @@ from .store.scan import ScanHeader as ScanHeader
 from .store.scan import read_scan_header as read_scan_header
 from .model.responses import tokenize_response as tokenize_response
 from .model.responses import UnreadDocument as UnreadDocument
+from .text.overlap import shared_length as shared_length

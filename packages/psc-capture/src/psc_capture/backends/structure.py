@@ -116,9 +116,9 @@ class Structure:
 
     @property
     def reading_network(self) -> NetworkName | None:
-        """What reads the stream, if not a trace. A GPU keeps to that, and its own causal kernel."""
+        """What can read the stream without running a shared opening twice, if anything can."""
         networks = self._candidate_networks()
-        if not networks or self._module.device.type != "cpu":
+        if not networks:
             return None
         network = self._checked_reading_network
         return network if network in networks else None

@@ -1,6 +1,8 @@
 """psc-core's `Tracer`, on nnsight. It cuts the work into batches for the passes of `tracing`."""
 
 from collections.abc import Sequence
+from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,10 @@ import torch
 
 from psc_capture.backends.batches import MAX_ROWS, Batcher
 from psc_capture.backends.runtime import OVERFLOW_ADVICE, Runtime
+from psc_capture.engine.network import NetworkName
 from psc_capture.engine.reading import read_by_prefill
 from psc_capture.tracing import losses, passes
-from psc_capture.tracing.prefixes import covering_texts
+from psc_capture.tracing.prefixes import common_length, covering_texts
 from psc_capture.tracing.prompts import before_last_token
 from psc_core import PscError, Request, Tracer, all_sites, block_sites
 from psc_core.internal import report_progress
@@ -19,7 +22,11 @@ from psc_core.kit import Floats, site_index, unknown
 _RESULT_BYTES = 2**28
 """About the most that one request to NDIF brings back."""
 _PASSES_AT_ONCE = 8
-"""The engine is given so many passes' worth of texts at once, and reads their opening once."""
+"""The engine is given so many passes' worth of new tokens at once, or as many times the opening
+that it then has to read again."""
+_GPU_SAVING = 3
+"""A trace has a GPU's own causal kernel, so the engine reads there only if it runs a third as many
+tokens."""
 
 
 class _Reading:
@@ -27,9 +34,15 @@ class _Reading:
 
     def __init__(self, tokens: list[int]) -> None:
         self.tokens = tokens
+        self.reused = 0
+        """How many of its first tokens the text before it in sorted order has too."""
         self.positions: list[int] = []
         self.result_rows: list[int] = []
         """Where the stream at each position belongs in the result."""
+
+    @property
+    def new_tokens(self) -> int:
+        return len(self.tokens) - self.reused
 
 
 class NnsightTracer(Tracer):
@@ -57,12 +70,12 @@ class NnsightTracer(Tracer):
         readings = _plan_readings(sequences, positions)
         for reading in readings:
             runtime.require_fit(len(reading.tokens))
-            runtime.require_embedded(reading.tokens)
+            runtime.require_embedded(reading.tokens[reading.reused :])
         row_shape = (len(site_indices), runtime.info.d_model)
         row_count = sum(len(reading.positions) for reading in readings)
         result = np.empty((row_count, *row_shape), np.float32)
         layout = runtime.structure.layout
-        network = runtime.structure.reading_network
+        network = self._network_for(readings)
 
         def read(batch: list[int]) -> torch.Tensor:
             texts = [readings[index].tokens for index in batch]
@@ -75,14 +88,29 @@ class NnsightTracer(Tracer):
         costs = [self._cost(reading, row_bytes=result[:1].nbytes) for reading in readings]
         total_tokens = sum(len(reading.tokens) for reading in readings)
         tokens_read = 0
-        budget = runtime.pass_tokens * (_PASSES_AT_ONCE if network else 1)
-        batches = self._reading_batches.run(read, range(len(readings)), costs, budget)
+        if network:
+            calls = _engine_calls(readings, runtime.pass_tokens)
+            no_limit = len(costs) * max(costs)
+            batches = self._reading_batches.run(read, range(len(costs)), costs, no_limit, calls)
+        else:
+            longest_first = sorted(range(len(costs)), key=lambda row: -len(readings[row].tokens))
+            batches = self._reading_batches.run(read, longest_first, costs, runtime.pass_tokens)
         for batch, streams in batches:
             rows = [row for index in batch for row in readings[index].result_rows]
             result[rows] = _checked(streams, (len(rows), *row_shape))
             tokens_read += sum(len(readings[index].tokens) for index in batch)
             report_progress(tokens_read / total_tokens)
         return result
+
+    def _network_for(self, readings: list[_Reading]) -> NetworkName | None:
+        """What reads these texts, if not a trace."""
+        if not readings:
+            return None
+        all_tokens = sum(len(reading.tokens) for reading in readings)
+        new_tokens = sum(reading.new_tokens for reading in readings)
+        if self._runtime.module.device.type != "cpu" and all_tokens < _GPU_SAVING * new_tokens:
+            return None
+        return self._runtime.structure.reading_network
 
     def _site_indices(self, sites: Sequence[str] | None) -> list[int]:
         absent = set(sites or ()) - set(self.sites)
@@ -151,7 +179,7 @@ class NnsightTracer(Tracer):
 def _plan_readings(
     sequences: Sequence[Sequence[int]], positions: Sequence[Sequence[int]]
 ) -> list[_Reading]:
-    """The fewest and shortest texts that give every position, the longest first.
+    """The fewest and shortest texts that give every position, in sorted order.
 
     What follows a sequence's last position cannot change it, and is left out. A sequence that
     another begins with, such as an earlier turn, is read in that one's pass.
@@ -170,8 +198,23 @@ def _plan_readings(
             reading.positions += wanted
             reading.result_rows += range(next_row, next_row + len(wanted))
             next_row += len(wanted)
-    longest_first = sorted(readings, key=lambda index: (-len(texts[index]), index))
-    return [readings[index] for index in longest_first]
+    in_order = sorted(readings.values(), key=attrgetter("tokens"))
+    for earlier, reading in pairwise(in_order):
+        reading.reused = common_length(earlier.tokens, reading.tokens)
+    return in_order
+
+
+def _engine_calls(readings: list[_Reading], pass_tokens: int) -> list[int]:
+    """For each text, the number of the call of the engine that reads it."""
+    calls = []
+    call = tokens = 0
+    for reading in readings:
+        if tokens >= _PASSES_AT_ONCE * max(pass_tokens, reading.reused):
+            call += 1
+            tokens = 0
+        calls.append(call)
+        tokens += reading.new_tokens
+    return calls
 
 
 def _checked(result: Any, shape: tuple[int, ...]) -> Floats:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from functools import partial
+from itertools import count, pairwise
 from typing import Any
 
 import torch
@@ -10,7 +12,7 @@ import torch
 from psc_capture.engine.network import NetworkName
 from psc_capture.engine.prefill import Prefiller
 from psc_capture.engine.runner import open_network
-from psc_capture.engine.sharing import MIN_SHARED_SCORES, arrange
+from psc_capture.engine.sharing import MIN_SHARED_SCORES, Entry, arrange, reusable_length
 from psc_capture.tracing.layout import Layout
 from psc_capture.tracing.prompts import Prompt
 
@@ -24,23 +26,41 @@ def read_by_prefill(
     name: NetworkName,
     pass_tokens: int,
 ) -> torch.Tensor:
-    """`[positions, sites, d_model]`, as `read_streams` gives it. Each text needs a position."""
+    """`[positions, sites, d_model]`, as `read_streams` gives it."""
     network = open_network(name, model, layout)
     prefiller = Prefiller(pass_tokens, network.device)
     prompts: list[Prompt] = [{"tokens": tokens, "transplants": []} for tokens in texts]
-    entries = arrange(prompts, [min(wanted) for wanted in positions], MIN_SHARED_SCORES)
-    streams: dict[tuple[int, int], torch.Tensor] = {}
+    entries = arrange(prompts, list(map(reusable_length, prompts)), MIN_SHARED_SCORES)
+    rows = _rows_by_entry(entries, positions)
+    streams: dict[int, torch.Tensor] = {}
     with torch.no_grad():
         for group in prefiller.groups(entries):
             columns = prefiller.place(group, columns_in_use=[])
-            wanted = [set(positions[entry.index]) for entry in group]
-            rows = prefiller.read(group, columns, wanted, partial(network.streams, sites=sites))
-            places = [
-                (entry.index, position)
-                for entry, of_entry in zip(group, wanted, strict=True)
-                for position in sorted(of_entry)
+            wanted = [set(rows[entry.index]) for entry in group]
+            read = prefiller.read(group, columns, wanted, partial(network.streams, sites=sites))
+            rows_of_streams = [
+                rows[entry.index][position]
+                for entry in group
+                for position in sorted(rows[entry.index])
             ]
-            streams.update(zip(places, rows.cpu(), strict=True))
-    return torch.stack(
-        [streams[text, position] for text, wanted in enumerate(positions) for position in wanted]
-    )
+            for rows_of_stream, stream in zip(rows_of_streams, read.cpu(), strict=True):
+                streams.update(dict.fromkeys(rows_of_stream, stream))
+    return torch.stack([streams[row] for row in range(len(streams))])
+
+
+def _rows_by_entry(entries: list[Entry], positions: list[list[int]]) -> list[dict[int, list[int]]]:
+    """For each text, the positions that are read in its pass, each with its rows of the result.
+
+    A position among the tokens that a text reuses is read in the earlier text that runs them.
+    """
+    rows: list[dict[int, list[int]]] = []
+    next_row = count()
+    for wanted in positions:
+        rows.append(defaultdict(list))
+        for position in wanted:
+            rows[-1][position].append(next(next_row))
+    for entry, earlier in pairwise(reversed(entries)):
+        reused = [position for position in rows[entry.index] if position < entry.reused]
+        for position in reused:
+            rows[earlier.index][position] += rows[entry.index].pop(position)
+    return rows

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import pairwise
 
+from psc_capture.tracing.prefixes import common_length
 from psc_capture.tracing.prompts import Prompt, last_position
 
 MIN_SHARED_SCORES = 1024
@@ -44,20 +45,13 @@ def arrange(prompts: list[Prompt], reusable: list[int], min_scores: int) -> list
     openings = [prompt["tokens"][:count] for prompt, count in zip(prompts, reusable, strict=True)]
     order = sorted(range(len(prompts)), key=openings.__getitem__)
     overlaps = [
-        _common_length(openings[before], openings[after]) for before, after in pairwise(order)
+        common_length(openings[before], openings[after]) for before, after in pairwise(order)
     ]
     shared = _shared_lengths(overlaps, min_scores)
     return [
         Entry(index, prompts[index], reused, length)
         for index, reused, length in zip(order, [0, *overlaps], shared, strict=True)
     ]
-
-
-def _common_length(first: list[int], second: list[int]) -> int:
-    if second[: len(first)] == first:
-        return len(first)
-    pairs = enumerate(zip(first, second, strict=False))
-    return next(position for position, (left, right) in pairs if left != right)
 
 
 def _shared_lengths(overlaps: list[int], min_scores: int) -> list[int]:

@@ -1,7 +1,7 @@
 """Writes the stores under STORE/opponents, a shard at a time."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -129,8 +129,12 @@ def _vocabulary(store: Store) -> int:
     """One more than the highest token of a store."""
     highest = 0
     for shard in store.shards:
-        tokens = {example.document: example.tokens for example in store.examples(shard)}
-        highest = max([highest, *map(max, tokens.values())])
+        earlier: Sequence[int] = ()
+        for example in store.examples(shard):
+            if example.tokens is not earlier:
+                shared = internal.shared_length(earlier, example.tokens)
+                highest = max([highest, *example.tokens[shared:]])
+                earlier = example.tokens
     return highest + 1
 
 

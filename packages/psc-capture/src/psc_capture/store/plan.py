@@ -28,6 +28,8 @@ from psc_core import (
 
 _SHARD_ROWS = 256
 _SHARD_BYTES = 2**28
+_SHARD_TOKENS = 2**22
+"""A shard's documents are in memory together, and each turn of a conversation has its history."""
 
 
 class StorePlan:
@@ -117,7 +119,8 @@ class StorePlan:
         if self.stage.workers.part_size:
             return self.stage.workers.part_size
         rows_that_fit = _SHARD_BYTES * self.survey.rows // self.total_bytes
-        usual = max(1, min(_SHARD_ROWS, rows_that_fit))
+        rows_of_tokens = _SHARD_TOKENS * self.survey.rows // self.survey.tokens
+        usual = max(1, min(_SHARD_ROWS, rows_that_fit, rows_of_tokens))
         return earlier.settings.get("part_size", usual) if earlier else usual
 
     @cached_property

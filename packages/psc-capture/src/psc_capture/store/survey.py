@@ -38,6 +38,8 @@ class Survey:
         self.fingerprints: set[int] = set()
         """Of the documents that have examples."""
         self.empty_documents = 0
+        self.tokens = 0
+        """Of all documents, although the turns of a conversation share most of theirs."""
         self.context: int | None = None
 
     def add_row(self, tokenizer: Tokenizer, documents: list[Document]) -> None:
@@ -52,6 +54,7 @@ class Survey:
             documents=1, examples=examples, cut=divided.cut, too_long=divided.too_long
         )
         self.counts[split] += examples
+        self.tokens += len(divided.tokens)
         was_cut_off = not document.finished or divided.ends_in_reasoning or divided.too_long
         if divided.cut_unit:
             self.counts["cut_units"] += 1

@@ -1,10 +1,11 @@
 """Tokenises documents one after another, so that a chat's history is tokenised only once."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from dataclasses import dataclass
 from itertools import accumulate
 
 from psc_capture.text.literals import Literals
+from psc_core.internal import shared_length
 
 _WORTH_SHARING = 2000
 """Documents that share fewer characters are tokenised whole."""
@@ -53,7 +54,7 @@ class Encoder:
         """Tokenise only the part in which the text differs from the last. None if that fails."""
         if not text.startswith(last.text[:_WORTH_SHARING]) or len(last.text) < _WORTH_SHARING:
             return None
-        shared = Literals.unguard(text[: _shared_length(last.text, text)])
+        shared = Literals.unguard(text[: shared_length(last.text, text)])
         settled_tokens = bisect_right(last.ends, len(shared.rstrip()) - _MARGIN)
         settled_words = bisect_right(last.word_starts, settled_tokens) - 1
         for overlap in _OVERLAPS:
@@ -84,9 +85,3 @@ class Encoder:
             ends=last.ends[:first_token] + rest_ends,
             word_starts=last.word_starts[:first_word] + rest_word_starts,
         )
-
-
-def _shared_length(first: str, second: str) -> int:
-    """How many characters two texts start with in common."""
-    lengths = range(1, len(first) + 1)
-    return bisect_left(lengths, True, key=lambda length: not second.startswith(first[:length]))

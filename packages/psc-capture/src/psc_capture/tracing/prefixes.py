@@ -14,3 +14,15 @@ def covering_texts(texts: list[list[int]]) -> list[int]:
         if texts[previous][: len(texts[index])] == texts[index]:
             covering[index] = covering[previous]
     return covering
+
+
+def common_length(first: list[int], second: list[int]) -> int:
+    """How many tokens two texts start with in common. Slices compare faster than single tokens."""
+    low, high = 0, min(len(first), len(second))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if first[low:middle] == second[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low

@@ -5,9 +5,8 @@ A document's prompt, tokens and text are stored once, however many examples it h
 in its document's row, so that the table of examples holds only whole units.
 """
 
-from array import array
 from collections.abc import Collection, Iterator, Sequence
-from itertools import accumulate, groupby, pairwise
+from itertools import groupby
 from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +21,7 @@ from psc_core.io.table_reader import Row
 from psc_core.io.tensors import shard_file
 from psc_core.model.boundaries import Boundary
 from psc_core.store.example import Example
+from psc_core.store.token_columns import TokenLists, as_arrays, ends_of, lengths_of
 from psc_core.text.calls import ToolCall
 from psc_core.text.sections import Section
 
@@ -117,24 +117,26 @@ class Shards:
         """The examples of each document, or only of the documents that have one of the `rows`."""
         records = self._read_examples(shard, _EXAMPLES.names).to_pylist()
         documents = self._read_documents(shard)
+        token_lists = TokenLists()
         for source, members in groupby(records, itemgetter("source")):
             document_records = list(members)
             if rows is None or any(record["row"] in rows for record in document_records):
-                [document] = documents.slice(source, 1).to_pylist()
-                yield self._join(document_records, document)
+                document = {name: documents[name][source] for name in documents.column_names}
+                yield self._join(document_records, document, token_lists)
 
     def boundaries(self, shard: int) -> Iterator[StoredBoundaries]:
         """The boundaries of each document. The store's other shards need not exist yet."""
         names = ["position", "end", "reference", "section", "source"]
         records = self._read_examples(shard, names).to_pylist()
-        documents = read_columns(self.documents_file(shard), ["document", "tokens"]).to_pylist()
+        documents = read_columns(self.documents_file(shard), ["document", "tokens"])
+        token_lists = TokenLists()
         for source, members in groupby(records, itemgetter("source")):
             boundaries = [
                 Boundary(record["position"], record["end"], record["reference"], record["section"])
                 for record in members
             ]
-            document = documents[source]
-            yield StoredBoundaries(document["document"], document["tokens"], boundaries)
+            tokens = token_lists.of(documents["tokens"][source])
+            yield StoredBoundaries(documents["document"][source].as_py(), tokens, boundaries)
 
     def prompt_keys(self) -> dict[str, str]:
         """By document, a hash of its prompt. Later turns have none: anyone may say "Go on"."""
@@ -151,12 +153,19 @@ class Shards:
         """Write a shard's tables. The examples come last, so their file marks it as whole."""
         records: list[Row] = []
         documents: list[Row] = []
+        first_examples: list[Example] = []
         # A probe's document has other tokens at each point of its curve.
         for _, members in groupby(examples, attrgetter("document", "prompt", "tokens")):
             document_examples = list(members)
             records += _example_records(document_examples, source=len(documents))
             cut_record = records.pop() if document_examples[-1].cut_unit else None
             documents.append({CUT_UNIT: cut_record} | _document_record(document_examples[0]))
+            first_examples.append(document_examples[0])
+        all_tokens = as_arrays(example.tokens for example in first_examples)
+        all_ends = as_arrays(example.token_ends for example in first_examples)
+        for document, tokens, ends in zip(documents, all_tokens, all_ends, strict=True):
+            document["tokens"] = tokens
+            document.setdefault(_TOKEN_LENGTHS.name, lengths_of(ends))
         optional = [column for column in _OPTIONAL if column.name not in labels.names]
         schema = pa.schema([*_DOCUMENTS, *optional, *labels])
         write_parquet(self.documents_file(shard), pa.Table.from_pylist(documents, schema))
@@ -187,13 +196,16 @@ class Shards:
         names = [*_DOCUMENTS.names, *self.labels, *self._optional_columns(shard)]
         return read_columns(self.documents_file(shard), names)
 
-    def _join(self, records: list[Row], document: Row) -> list[Example]:
-        """The examples of one document, from their rows and the document's row."""
+    def _join(self, records: list[Row], cells: Row, token_lists: TokenLists) -> list[Example]:
+        """The examples of one document, from their rows and the Arrow cells of the document's."""
+        tokens = token_lists.of(cells.pop("tokens"))
+        has_lengths = _TOKEN_LENGTHS.name not in self.labels
+        token_ends = ends_of(cells.pop(_TOKEN_LENGTHS.name, None) if has_lengths else None)
+        document = {name: cell.as_py() for name, cell in cells.items()}
         labels = {name: document[name] for name in self.labels}
         optional = {name: value for name, value in document.items() if name not in labels}
         sections = [Section(**span) for span in optional.get(_SECTIONS.name) or ()]
         calls = tuple(ToolCall(**span) for span in optional.get(_CALLS.name) or ())
-        token_ends = array("i", accumulate(optional.get(_TOKEN_LENGTHS.name) or ()))
         examples = []
         for record in records:
             del record["source"]
@@ -201,7 +213,7 @@ class Shards:
             example = Example(
                 id=example_id,
                 prompt=document["prompt"],
-                tokens=document["tokens"],
+                tokens=tokens,
                 text=document["text"] or "",
                 sections=sections,
                 calls=calls,
@@ -247,11 +259,9 @@ def _document_record(example: Example) -> Row:
     return {
         "document": example.document,
         "prompt": example.prompt,
-        "tokens": example.tokens,
         "text": example.text or None,
         _SECTIONS.name: [section._asdict() for section in example.sections],
         _CALLS.name: [call._asdict() for call in example.calls],
-        _TOKEN_LENGTHS.name: [end - start for start, end in pairwise([0, *example.token_ends])],
         **example.labels,
     }
 

@@ -5,12 +5,14 @@ sentence by sentence, and the vectors are averaged: evenly, and with the most we
 """
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from psc_core import Autoencoder, Context, PscError
+from psc_core.internal import shared_length
 from psc_core.kit import Floats
 from psc_maps.old_formats import OLD_CONTEXT_VECTORS
 
@@ -35,6 +37,37 @@ class VisibleText(NamedTuple):
     @classmethod
     def of(cls, context: Context) -> "VisibleText":
         return cls(context.prompt, context.previous, context.text, len(context.text))
+
+
+class _NewSentences(NamedTuple):
+    """How the sentences of one context differ from those of the context before it."""
+
+    kept: int
+    """How many of the earlier context's finished sentences it starts with."""
+    finished: list[str]
+    unfinished: list[str]
+    """The sentence that the boundary lies in, if any."""
+
+
+class _Sums(NamedTuple):
+    """The sums of some vectors and of their weights: by recency, and even."""
+
+    recent: np.ndarray | float = 0.0
+    recent_weight: float = 0.0
+    whole: np.ndarray | float = 0.0
+    vectors: int = 0
+
+    def plus(self, vector: np.ndarray) -> "_Sums":
+        vector = vector.astype(float)
+        return _Sums(
+            _DECAY * self.recent + vector,
+            _DECAY * self.recent_weight + 1,
+            self.whole + vector,
+            self.vectors + 1,
+        )
+
+    def means(self) -> list[np.ndarray | float]:
+        return [self.recent / self.recent_weight, self.whole / self.vectors]
 
 
 class TextEmbedder:
@@ -62,17 +95,28 @@ class TextEmbedder:
         if vectors == OLD_CONTEXT_VECTORS:
             return self.embed(prompts_and_units).reshape(len(contexts), vectors, -1)
 
+        changes = list(_new_sentences(contexts))
         texts = set(prompts_and_units)
-        for sentences in _visible_sentences(contexts):
-            texts.update(sentences)
+        for change in changes:
+            texts.update(change.finished, change.unfinished)
         self._cut_into_parts(texts)
         self._encode(part for text in texts for part in self._parts[text])
 
-        pooled = {text: np.mean(self._pool([text]), axis=0) for text in set(prompts_and_units)}
+        pooled = {
+            text: np.mean(self._added(_Sums(), [text]).means(), axis=0)
+            for text in set(prompts_and_units)
+        }
         rows = []
-        for context, sentences in zip(contexts, _visible_sentences(contexts), strict=True):
-            recent, whole = self._pool(sentences)
-            rows.append([pooled[context.prompt], pooled[context.previous], recent, whole])
+        after_sentences = [_Sums()]
+        for context, change in zip(contexts, changes, strict=True):
+            del after_sentences[change.kept + 1 :]
+            for sentence in change.finished:
+                after_sentences.append(self._added(after_sentences[-1], [sentence]))
+            sums = self._added(after_sentences[-1], change.unfinished)
+            if not sums.vectors:
+                sums = self._added(sums, [context.previous])
+            row = [pooled[context.prompt], pooled[context.previous], *sums.means()]
+            rows.append(np.array(row, np.float32))
         return np.array(rows, np.float32)
 
     def _encode(self, texts: Iterable[str]) -> None:
@@ -86,11 +130,12 @@ class TextEmbedder:
             )
         self._vectors.update(zip(new_texts, vectors, strict=True))
 
-    def _pool(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Return two means of the vectors of the texts' parts: weighted by recency, and even."""
-        vectors = self.embed([part for text in texts for part in self._parts[text]])
-        weights = _DECAY ** np.arange(len(vectors))[::-1]
-        return weights @ vectors / weights.sum(), vectors.mean(0)
+    def _added(self, sums: _Sums, texts: list[str]) -> _Sums:
+        """Return the sums with the vectors of the texts' parts."""
+        for text in texts:
+            for part in self._parts[text]:
+                sums = sums.plus(self._vectors[part])
+        return sums
 
     def _cut_into_parts(self, texts: set[str]) -> None:
         """Cut each text that is too long for the encoder, and its pieces again, until all fit."""
@@ -120,17 +165,19 @@ def _stripped(sentences: list[str]) -> list[str]:
     return [sentence.strip() for sentence in sentences if sentence.strip()]
 
 
-def _visible_sentences(contexts: Sequence[VisibleText]) -> Iterator[list[str]]:
-    """Yield each context's sentences. Text that the context before it had is not split again."""
-    finished_text = ""
-    finished_sentences: list[str] = []
+def _new_sentences(contexts: Sequence[VisibleText]) -> Iterator[_NewSentences]:
+    """Yield each context's sentences, as far as the context before it did not have them."""
+    earlier_text = ""
+    sentence_ends: list[int] = []
     for context in contexts:
-        if context.seen < len(finished_text) or not context.document.startswith(finished_text):
-            finished_text = ""
-            finished_sentences = []
-        added_text = context.document[len(finished_text) : context.seen]
-        *added_sentences, unfinished = _AFTER_SENTENCE.split(added_text)
-        finished_text = context.document[: context.seen - len(unfinished)]
-        finished_sentences += _stripped(added_sentences)
-        sentences = finished_sentences + _stripped([unfinished])
-        yield sentences or [context.previous]
+        text = context.document[: context.seen]
+        kept = bisect_right(sentence_ends, shared_length(earlier_text, text))
+        del sentence_ends[kept:]
+        end = sentence_ends[-1] if sentence_ends else 0
+        *pieces, unfinished = _AFTER_SENTENCE.split(text[end:])
+        for piece in pieces:
+            end += len(piece)
+            if piece.strip():
+                sentence_ends.append(end)
+        yield _NewSentences(kept, _stripped(pieces), _stripped([unfinished]))
+        earlier_text = text

@@ -18,7 +18,7 @@ class TokenPlaces:
 
     @classmethod
     def exact(cls, token_ends: Sequence[int]) -> Self:
-        return cls(np.arange(len(token_ends) + 1), np.array([0, *token_ends]))
+        return cls(np.arange(len(token_ends) + 1), np.insert(np.asarray(token_ends, int), 0, 0))
 
     @classmethod
     def of_document(cls, examples: Sequence[Example]) -> Self:

@@ -67,12 +67,13 @@ def running_tf_idf(
 ) -> LinearOperator:
     """Return the TF-IDF matrix of texts that grow from row to row.
 
-    `added` counts the terms that each row adds, and `starts_text` marks the rows that begin anew.
+    `added` counts the terms that each row adds, and is negative for those that it takes away.
+    `starts_text` marks the rows that begin anew.
     """
     text_of_row = np.cumsum(starts_text) - 1
     first_rows = np.flatnonzero(starts_text)
     rows_of_texts = _one_hot(text_of_row, len(first_rows))[training].T.tocsr()
-    whole_counts = rows_of_texts @ added[training]
+    whole_counts = rows_of_texts @ added[training].maximum(0)
     terms, idf = _common_terms(whole_counts[np.unique(text_of_row[training])])
 
     # Each entry becomes the change that its row makes to its term's weight.

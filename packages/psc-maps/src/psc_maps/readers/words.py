@@ -9,6 +9,7 @@ import regex
 from scipy.sparse.linalg import LinearOperator
 
 from psc_core import Context, Examples, Reader, internal
+from psc_maps.readers.growing_text import GrowingText, starts_later_turn
 from psc_maps.readers.tf_idf import count_terms, running_tf_idf, side_by_side, tf_idf
 
 _WORD_OR_SIGN = regex.compile(rf"{internal.WORD}|\S|\n", regex.V1)
@@ -37,28 +38,21 @@ class _Texts:
     """Gathers what the reader needs of each context, in one pass and without keeping any."""
 
     def __init__(self) -> None:
-        self.starts_text: list[bool] = []
-        """Whether each context begins anew, and does not continue the one before."""
+        self.visible = GrowingText[str]()
         self.numbers: dict[str, int] = {}
         """Each distinct prompt and unit, with the number that the two lists below know it by."""
         self.prompts: list[int] = []
         self.latest_units: list[int] = []
         self.endings: list[list[str]] = []
 
-    def additions(self, contexts: Iterator[Context]) -> Iterator[str]:
-        """Yield the text that each context adds to the one before, and note the rest of it."""
-        earlier_text = None
-        for context in contexts:
+    def pieces(self, examples: Examples) -> Iterator[str]:
+        """Yield each new piece of the visible text, and note the rest of each context."""
+        rows = zip(examples.contexts(), starts_later_turn(examples), strict=True)
+        for context, is_later_turn in rows:
             self.prompts.append(self._number_of(context.prompt))
             self.latest_units.append(self._number_of(context.previous))
             self.endings.append(_ending_terms(context))
-            if earlier_text is not None and context.text.startswith(earlier_text):
-                self.starts_text.append(False)
-                yield context.text.removeprefix(earlier_text)
-            else:
-                self.starts_text.append(True)
-                yield context.text
-            earlier_text = context.text
+            yield from self.visible.new_pieces(context.text, is_later_turn)
 
     def _number_of(self, text: str) -> int:
         return self.numbers.setdefault(text, len(self.numbers))
@@ -70,12 +64,12 @@ class Words(Reader):
 
     def features(self, examples: Examples) -> Iterator[tuple[str, LinearOperator]]:
         texts = _Texts()
-        added_counts = count_terms(texts.additions(examples.contexts()), terms)
+        added_counts = texts.visible.counts_by_row(count_terms(texts.pieces(examples), terms))
         text_counts = count_terms(texts.numbers, terms)
         ending_counts = count_terms(texts.endings, list)  # Each is a list of terms already.
         training = examples.training
         blocks = [
-            running_tf_idf(added_counts, np.array(texts.starts_text), training),
+            running_tf_idf(added_counts, np.array(texts.visible.starts_text), training),
             tf_idf(text_counts, np.array(texts.prompts), training),
             tf_idf(text_counts, np.array(texts.latest_units), training),
             tf_idf(ending_counts, np.arange(len(texts.endings)), training),
