@@ -38,10 +38,9 @@ WIDTH = 32
 PEER_CONTEXT = 1024
 SELF_CHECK_TOKENS = 64
 TURNS_OF_A_TASK = 5
-WORDS = (
-    "the tide went out and left salt on every rope when a ship came in with fish for market but "
-    "no one saw it move under cold grey light before noon so we wait here to ask what is next"
-).split()
+VOCABULARY = """the tide went out and left salt on every rope when a ship came in with fish for
+market but no one saw it move under cold grey light before noon so we wait here to ask what is"""
+WORDS = VOCABULARY.split()
 TOOLS = [
     {
         "type": "function",
@@ -77,7 +76,7 @@ def episode(draw: random.Random, system: str, turns: int) -> dict[str, Any]:
             response["tool_calls"] = [{"id": "call00001", "type": "function", "function": function}]
             result = {"content": sentences(draw, 6), "tool_call_id": "call00001", "name": name}
             messages.append({"role": "tool", **result})
-    return {"messages": messages, "tools": TOOLS, "failed": draw.random() < 0.5}
+    return {"messages": messages, "tools": TOOLS, "went_wrong": draw.random() < 0.5}
 
 
 class Counts:
@@ -92,7 +91,9 @@ class Counts:
         yield self._sized(
             Literals, "encode", "tokens tokenised", lambda _, encoding: len(encoding.tokens)
         )
-        yield self._sized(words, "terms", "characters cut into words", lambda given, _: len(given[0]))
+        yield self._sized(
+            words, "terms", "characters cut into words", lambda given, _: len(given[0])
+        )
         yield self._named("write_peer", "the peer")
         yield self._named("write_untrained", "the 16 untrained models")
         yield self._counted_passes()
@@ -180,7 +181,9 @@ def main(template: str = "qwen3", episodes: str = "40", turns: str = "30") -> No
 
         steps = {
             "capture": lambda: psc_capture.capture(corpus, str(folder / "model"), store),
-            "forecast": lambda: psc_maps.forecast(store, "failed", output, against=folder / "peer"),
+            "forecast": lambda: psc_maps.forecast(
+                store, "went_wrong", output, against=folder / "peer"
+            ),
         }
         work = {name: run_step(name, step) for name, step in steps.items()}
         tokens, characters = distinct_text(Store(store))

@@ -226,6 +226,7 @@ from .store.futures import BOUNDARIES_SCHEMA as BOUNDARIES_SCHEMA
 from .store.futures import RETURNS_SCHEMA as RETURNS_SCHEMA
 from .store.futures import ROLLOUTS_SCHEMA as ROLLOUTS_SCHEMA
 from .contracts.outcome import NO_ANSWER as NO_ANSWER
+from .contracts.outcome import NO_TOOL as NO_TOOL
 from .contracts.outcome import Value as Value
 from .store.futures import NOT_KNOWN as NOT_KNOWN
 from .store.futures import NEXT_UNIT as NEXT_UNIT

@@ -86,6 +86,8 @@ def register_outcomes(register: Register) -> None:
         ("answer", "The final answer, with equivalent ones put together.", "answers:Answer"),
         ("correct", "correct:LABEL. Whether the answer is the label's.", "answers:Correct"),
         ("matches", "matches:REGEX. Whether the rest matches.", "built_in:Matches"),
+        ("calls", "Whether the rest of the turn calls a tool.", "calls:Calls"),
+        ("tool", "Which tool the turn calls next, or none.", "calls:Tool"),
         ("next", "The text of the next unit.", "built_in:Next"),
         ("kind", "Whether the next unit is the first, a heading or body.", "built_in:Kind"),
         ("last", "Whether the next unit is the last of its section.", "built_in:Last"),

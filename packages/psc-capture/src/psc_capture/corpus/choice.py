@@ -26,6 +26,11 @@ def choose_writer(stage: Generate | WritePrompts, sampling: Sampling) -> Writer:
     sampling = replace(sampling, **distribution)
     server = stage.server
     if server and _choose_endpoint(stage, spec, server) == "chat":
+        if spec.chat_template:
+            raise PscError(
+                "--chat-template cannot take effect where the server gets messages.\n"
+                "Give the server that template, or use --endpoint completions."
+            )
         control = Document(prompt=_CONTROL_PROMPT)
         if isinstance(stage, Generate):
             control = stage.prompted(control)

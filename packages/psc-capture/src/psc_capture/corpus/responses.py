@@ -25,7 +25,9 @@ _CONTEXT_COLUMNS = pa.schema(
     }
 )
 """The columns that a corpus has only if some prompt needs them."""
-_SERVER_COLUMNS = pa.schema({"reasoning": pa.string(), "server_error": pa.string()})
+_SERVER_COLUMNS = pa.schema(
+    {"reasoning": pa.string(), "server_error": pa.string(), "tool_calls": pa.json_()}
+)
 """The columns that a corpus has only if a server wrote it."""
 
 

@@ -39,6 +39,10 @@ class TablePlan(Generic[Item]):
         )
 
 
+class _Output(internal.TableOutput):
+    later_columns = ("tool_calls",)
+
+
 def open_output(
     stage: Generate | WritePrompts,
     format: str,
@@ -59,7 +63,7 @@ def open_output(
     }
     provenance = kit.Provenance.of(stage, resolved, writer.content | observed, format=format)
     part_size = stage.workers.part_size or _PART_SIZE
-    output = internal.TableOutput(Path(stage.output), schema, provenance, part_size, groups)
+    output = _Output(Path(stage.output), schema, provenance, part_size, groups)
     if stage.api_base and not output.whole:
         _require_sampling_was_sent(output.path)
     return output

@@ -1,5 +1,6 @@
 """Who answers a list of prompts, and how they sample: a model that psc runs, or a server."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -33,6 +34,8 @@ class Answer:
     completion: str
     finished: bool
     reasoning: str | None = None
+    tool_calls: str | None = None
+    """As JSON. Only a chat endpoint gives calls apart from the `completion`."""
     prompt_ids: list[int] | None = None
     completion_ids: list[int] | None = None
     server_error: str | None = None
@@ -184,6 +187,8 @@ def _served(generation: ChatGeneration) -> Answer:
     answer = Answer(
         completion=generation.text, reasoning=generation.reasoning, finished=generation.finished
     )
+    if generation.tool_calls:
+        answer = replace(answer, tool_calls=json.dumps(generation.tool_calls, ensure_ascii=False))
     if generation.prompt_tokens and generation.tokens:
         return replace(
             answer, prompt_ids=generation.prompt_tokens, completion_ids=generation.tokens

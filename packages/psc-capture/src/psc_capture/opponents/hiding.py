@@ -118,6 +118,10 @@ class Hider:
             for section in first.sections
         ]
         sections = [section for section in sections if section.start < section.end]
+        calls = [
+            call._replace(start=cuts.moved(call.start), end=cuts.moved(call.end))
+            for call in first.calls
+        ]
         prompt = self._visible_prompt(first, cuts, text)
 
         visible_examples = []
@@ -134,6 +138,7 @@ class Hider:
                     tokens=tokens,
                     token_ends=ends,
                     sections=sections,
+                    calls=calls,
                     prompt=prompt,
                     previous=previous,
                     paragraph=visible_units,

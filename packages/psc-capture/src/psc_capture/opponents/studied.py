@@ -39,7 +39,8 @@ class StudiedModel:
             if not _is_on_hub(name, revision):
                 return None
         try:
-            files = ModelFiles(ModelSpec(name=name, revision=revision, device="cpu"))
+            spec = ModelSpec(name=name, revision=revision, device="cpu")
+            files = ModelFiles(spec.with_template(model.chat_template))
             shape = files.shape
         except PscError:
             if has_moved and self._spec.backend == ModelSpec.backend:

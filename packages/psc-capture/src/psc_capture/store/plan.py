@@ -11,7 +11,7 @@ from rich.filesize import decimal
 
 from psc_capture.backends.identity import model_content, model_settings, pinned
 from psc_capture.settings import Capture
-from psc_capture.store.survey import Survey, fingerprint, tokenized
+from psc_capture.store.survey import Survey, fingerprint
 from psc_core import (
     Division,
     Document,
@@ -92,6 +92,7 @@ class StorePlan:
             max_new_tokens=corpus_settings.get("max_new_tokens"),
             sampling=_recorded_sampling(corpus_settings),
             context=self.survey.context,
+            call_format=self.survey.call_format,
         )
         self.output = internal.StoreOutput(Path(stage.output), manifest, part_size, label_schema)
 
@@ -250,7 +251,7 @@ class _Capture:
         sequences: list[list[int]] = []
         positions: list[list[int]] = []
         for document in (document for row in rows for document in row):
-            divided = tokenized(model, document, self.division)
+            divided = internal.tokenize_response(model, document, self.division)
             split = split_of(document.id if self.split_by_id else document.group, self.held_out)
             of_document = list(internal.examples_of(document, divided, split, self.keeps_cut_units))
             examples += of_document

@@ -4,16 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from psc_core import Boundary, Division, Document, TokenizedDocument, Tokenizer, split_of
+from psc_core.internal import CallFormat, tokenize_response
 
-_REFUSED = "hold no response, because the server refused their prompts"
 _UNCLOSED = "have reasoning that never closes, so they count as cut off"
-
-
-def tokenized(tokenizer: Tokenizer, document: Document, division: Division) -> TokenizedDocument:
-    """A document's tokens and boundaries. One whose prompt a server refused has neither."""
-    if document.server_error is not None:
-        return TokenizedDocument([], [], remarks=[_REFUSED])
-    return tokenizer.tokenize_document(document, division)
 
 
 def fingerprint(document_id: str, tokens: Sequence[int], boundaries: Sequence[Boundary]) -> int:
@@ -41,11 +34,12 @@ class Survey:
         self.tokens = 0
         """Of all documents, although the turns of a conversation share most of theirs."""
         self.context: int | None = None
+        self.call_format: CallFormat | None = None
 
     def add_row(self, tokenizer: Tokenizer, documents: list[Document]) -> None:
         self.rows += 1
         for document in documents:
-            self._add_document(document, tokenized(tokenizer, document, self._division))
+            self._add_document(document, tokenize_response(tokenizer, document, self._division))
 
     def _add_document(self, document: Document, divided: TokenizedDocument) -> None:
         examples = len(divided.boundaries)
@@ -61,6 +55,7 @@ class Survey:
         elif was_cut_off and not examples and document.server_error is None:
             self.counts["cut_before_any_boundary"] += 1
         self.context = divided.context or self.context
+        self.call_format = divided.call_format or self.call_format
         self.group_sizes[document.group] += examples
 
         self.remarks.update(divided.remarks)

@@ -77,6 +77,14 @@ class ChatRenderer:
         return last.text.removesuffix(old_end) + new_end
 
 
+def abridged(messages: list[Message]) -> list[Message]:
+    """A chat's opening and its last two exchanges, which decide how a template goes on from it."""
+    responses = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
+    if len(responses) <= 2:
+        return messages
+    return [*messages[: responses[0]], *messages[responses[-2] :]]
+
+
 def _goes_on_from(last: _Rendered, messages: list[Message], options: Options) -> bool:
     return options == last.options and messages[: len(last.messages)] == last.messages
 

@@ -4,10 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol
 
+from psc_core.text.calls import ToolCall
+
 Value = str | bool | float | None
 """A class, a truth value or a number. None means that it cannot be told."""
 NO_ANSWER = "no answer"
 """The outcome `answer` of a response that ends without giving one."""
+NO_TOOL = "none"
+"""The outcome `tool` where the rest of the response calls none."""
 
 
 class Future(Protocol):
@@ -23,6 +27,10 @@ class Future(Protocol):
     @property
     def answer(self) -> str:
         """The response from its start, before the boundary too, without its reasoning."""
+
+    @property
+    def calls(self) -> Sequence[ToolCall]:
+        """The tool calls whose names are written in `text`, with their places in it."""
 
     @property
     def finished(self) -> bool:
@@ -76,9 +84,13 @@ class Outcome(ABC):
     response, or the whole `response`, so that all the boundaries of a response share one value."""
     label: str | None = None
     """The label that it needs. psc checks it first, and leaves out the documents that lack it."""
+    needs_calls: bool = False
+    """Whether it reads `calls`. psc then refuses a store that does not record them."""
 
     event: str = "the end of the response"
     """What `tokens_to_event` counts to, in words."""
+    is_final_at_event: bool = False
+    """Whether a rollout keeps its value if it is cut off after that event."""
     is_local: bool = False
     """Whether each boundary asks a question of its own, as "is the next unit the last?" does. An
     outcome of the `rest` is otherwise one question until its event, and is then asked again."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +10,20 @@ import numpy as np
 from psc_core.base.errors import PscError
 from psc_core.io.digests import digest
 from psc_core.model.protocol import ModelInfo
+from psc_core.store.example import Example
 from psc_core.store.reader import Store
 
 _NEGLIGIBLE_SHARE = 0.05
 _MARKUP = re.compile(r"<[^<>\s]*>|\[/?[A-Z_]+\]")
+_CALL = "\0"
+"""It stands before the name of each call in a unit that is compared."""
 _ROLES = {"system", "developer", "user", "assistant", "model", "tool"}
 
 
 def is_same_model(first: ModelInfo, second: ModelInfo) -> bool:
     """Return whether two models have the same weights, wherever and however they were run."""
     try:
-        first.require_same(second, "", "")
+        first.require_same(replace(second, chat_template=first.chat_template), "", "")
     except PscError:
         return False
     return True
@@ -84,11 +88,24 @@ class _Boundary(NamedTuple):
 
 
 def _boundaries(store: Store) -> Iterator[_Boundary]:
-    columns = ["example", "prompt", "previous", "reference", "cut_unit"]
     for shard in store.shards:
-        for row in store.rows(columns, shards=[shard]).to_pylist():
-            past = digest(row["example"], row["prompt"], row["previous"])
-            yield _Boundary(past, row["reference"], row["cut_unit"])
+        unit = ""
+        for example in store.examples(shard):
+            follows_call = example.paragraph > 0 and _CALL in unit
+            previous = unit if follows_call else example.previous
+            unit = _unit_in_any_template(example)
+            yield _Boundary(digest(example.id, example.prompt, previous), unit, example.cut_unit)
+
+
+def _unit_in_any_template(example: Example) -> str:
+    """Return an example's unit with only the names of its calls, whose markup is the template's."""
+    start = max(example.text.find(example.reference, example.seen), example.seen)
+    end = start + len(example.reference)
+    calls = [call for call in example.calls if start <= call.start < end]
+    if not calls:
+        return example.reference
+    words = example.text[start : calls[0].start].rstrip()
+    return words + "".join(_CALL + call.name for call in calls)
 
 
 def why_handicapped(visible: Store, studied: Store, peer: Store) -> str | None:

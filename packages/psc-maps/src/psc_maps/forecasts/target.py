@@ -5,11 +5,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from psc_core import Example, PscError, Store, internal, kit
 from psc_maps.forecasts.classes import Truths, encode
 from psc_maps.forecasts.labels import read_label_rows
 from psc_maps.forecasts.settings import FitForecast
 from psc_maps.forecasts.steering.settings import Steering
+from psc_maps.outcomes.calls import Tool
 from psc_maps.outcomes.label_names import find_label, require_label
 from psc_maps.outcomes.named import NamedOutcome, find_outcome, outcome_names
 
@@ -60,6 +63,8 @@ class Target:
         has_classes = self.outcome and any(isinstance(value, str) for value in values)
         if not has_classes or settings.read_as == "number":
             return encode(self.name, values, settings.read_as, settings.positive)
+        if self._names_tools:
+            return encode(self.name, values, "classes", settings.positive or _only_tool(values))
         classes = len(set(values) - {None})
         if not settings.positive and classes > max(_FEW_CLASSES, groups / _GROUPS_PER_CLASS):
             raise PscError(
@@ -68,6 +73,24 @@ class Target:
                 "forecast the --futures that `psc resample` draws."
             )
         return encode(self.name, values, "classes", settings.positive)
+
+    def distances(self, ahead: Sequence[float | None], truths: Truths) -> np.ndarray:
+        """Return the tokens to each example's event. The call of another tool is no event."""
+        distances = np.array(ahead, float)
+        if self._names_tools and len(truths.classes) == 2:
+            distances[np.array(truths.values) != 1] = np.nan
+        return distances
+
+    @property
+    def _names_tools(self) -> bool:
+        """Whether the classes are tools, which all groups share however many there are."""
+        return self.outcome is not None and isinstance(self.outcome.declared, Tool)
+
+
+def _only_tool(values: Iterable[str | None]) -> str | None:
+    """Return the tool that is called, if there is but one. It is then the class to forecast."""
+    tools = set(values) - {None, internal.NO_TOOL}
+    return tools.pop() if len(tools) == 1 else None
 
 
 class HoldOut:

@@ -49,6 +49,8 @@ def read_target_values(
 ) -> TargetValues:
     """Read the target at each row of a store, which should be the one `with_cut_units`."""
     target.require_takes_horizon(horizon)
+    if target.outcome:
+        target.outcome.require_calls(source.store.manifest.call_format, source.store.path)
     return _TargetReader(source, target, horizon).read(hold_out)
 
 

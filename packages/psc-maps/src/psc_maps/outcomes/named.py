@@ -74,6 +74,15 @@ class NamedOutcome:
             )
         return []
 
+    def require_calls(self, call_format: internal.CallFormat | None, source: object) -> None:
+        """Refuse a store or a model that knows no tool calls, if the outcome needs them."""
+        if self.declared.needs_calls and call_format is None:
+            raise PscError(
+                f"{self.name!r} is about tool calls, and {source} does not record any: an earlier "
+                "release made it, or its chat template writes none.\nCapture the corpus into a new "
+                "store, if need be with a --chat-template that writes calls."
+            )
+
     def applies_to(self, labels: Mapping[str, Any]) -> bool:
         """Return whether a document has the label that the outcome needs, if it needs one."""
         if self.label is None:
@@ -120,6 +129,8 @@ class NamedOutcome:
 
     def is_cut_off(self, future: Future) -> bool:
         """Return whether the text that the outcome is about did not reach its end."""
+        if self.declared.is_final_at_event and self.tokens_to_event(future) is not None:
+            return False
         return not (future.unit_ends if self.scope == "unit" else future.finished)
 
     def spell(self, future: Future) -> str:

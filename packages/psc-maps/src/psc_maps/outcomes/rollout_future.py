@@ -7,7 +7,8 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-from psc_core import Division, Document, Example, Future, Generation, Tokenizer, internal, kit
+from psc_core import Division, Document, Example, Generation, Tokenizer, ToolCall, internal, kit
+from psc_maps.outcomes.calls import calls_ahead
 from psc_maps.outcomes.label_names import LabelsByName
 from psc_maps.outcomes.stored_future import answer_text
 
@@ -22,8 +23,9 @@ class FutureBuilder:
         self.tokenizer = tokenizer
         self.division = replace(division, section="all")
         self.one_unit = one_unit
-        template_markers = tokenizer.render(Document(prompt="a"), division.markers).markers
-        self.markers = template_markers or division.markers_or(kit.Markers())
+        rendering = tokenizer.render(Document(prompt="a"), division.markers)
+        self.markers = rendering.markers or division.markers_or(kit.Markers())
+        self.call_format = rendering.call_format
         # SentencePiece drops the space that starts a text, so tokens are decoded after a word.
         self._word = tokenizer.tokenize("a")
         self._word_length = len(tokenizer.detokenize(self._word))
@@ -34,7 +36,7 @@ class FutureBuilder:
         generation: Generation,
         inserted: Sequence[int] = (),
         horizon: int | None = None,
-    ) -> Future:
+    ) -> "RolloutFuture":
         """Return the future in which the `inserted` tokens and then a generation follow a boundary.
 
         A generation without tokens is read by its text. `horizon` is the limit that it had.
@@ -44,7 +46,7 @@ class FutureBuilder:
         if generation.text and not generation.tokens:
             text += generation.text
             tokens += self.tokenizer.tokenize(generation.text)
-        return _RolloutFuture(self, example, text, tokens, generation.finished, horizon)
+        return RolloutFuture(self, example, text, tokens, generation.finished, horizon)
 
     def text_of(self, tokens: Sequence[int]) -> str:
         """Return the text that some tokens add to those before them."""
@@ -57,7 +59,7 @@ class FutureBuilder:
 
 
 @dataclass(frozen=True)
-class _RolloutFuture:
+class RolloutFuture:
     """The `Future` of a rollout. Few outcomes need its units, so those are found on demand."""
 
     builder: FutureBuilder
@@ -67,16 +69,23 @@ class _RolloutFuture:
     stopped: bool
     """Whether it stopped before its token limit."""
     horizon: int | None
+    preceding: str = ""
+    """Text that was inserted at the boundary, and that counts as written before this future."""
 
     @property
     def answer(self) -> str:
-        return answer_text(self._response, self._sections)
+        return answer_text(self._response, self._layout.sections)
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        view = slice(self._boundary, len(self._response))
+        return calls_ahead(self._layout.calls, self._response, view, self.finished)
 
     @property
     def finished(self) -> bool:
         if not self.stopped or self.builder.one_unit:
             return False
-        return not internal.ends_in_reasoning(self._sections)
+        return not internal.ends_in_reasoning(self._layout.sections)
 
     @property
     def prompt(self) -> str:
@@ -88,11 +97,11 @@ class _RolloutFuture:
 
     @property
     def unit(self) -> str:
-        return self.text[self._units[0].start : self._units[0].end] if self._units else ""
+        return self.text[self.units[0].start : self.units[0].end] if self.units else ""
 
     @property
     def unit_ends(self) -> bool:
-        return self.stopped or (bool(self._units) and self._units[0].whole)
+        return self.stopped or (bool(self.units) and self.units[0].whole)
 
     @property
     def index(self) -> int:
@@ -123,23 +132,30 @@ class _RolloutFuture:
         """The whole response, from before any units that the store leaves out."""
         example = self.example
         start = example.sections[0].start if example.sections else example.seen
-        return example.text[start : example.seen] + self.text
+        return example.text[start : example.seen] + self.preceding + self.text
+
+    @property
+    def _boundary(self) -> int:
+        """Where `text` starts in the whole response."""
+        return len(self._response) - len(self.text)
 
     @cached_property
-    def _sections(self) -> list[kit.Section]:
-        """The sections of the whole response, since what is a marker depends on the text before."""
-        example = self.example
+    def _layout(self) -> internal.Layout:
+        """The layout of the whole response, since what is markup depends on the text before."""
+        example, markers = self.example, self.builder.markers
         first_section = example.sections[0].name if example.sections else example.section
         opened = first_section == "reasoning"
-        return kit.find_sections(self._response, 0, self.builder.markers, opened, self.stopped)
+        sections = kit.find_sections(self._response, 0, markers, opened, self.stopped)
+        call_format = self.builder.call_format
+        return internal.find_layout(self._response, sections, markers, call_format, self.stopped)
 
     @cached_property
     def _new_sections(self) -> list[kit.Section]:
-        """The parts of those sections that lie in `text`."""
-        boundary = len(self._response) - len(self.text)
+        """The parts of the response's sections that lie in `text`."""
+        boundary = self._boundary
         return [
             kit.Section(name, max(start - boundary, 0), end - boundary)
-            for name, start, end in self._sections
+            for name, start, end in self._layout.sections
             if end > boundary or start >= boundary
         ]
 
@@ -148,9 +164,17 @@ class _RolloutFuture:
         return self.builder.token_ends(self.token_ids)
 
     @cached_property
-    def _units(self) -> list[internal.Piece]:
-        return list(self.builder.division.pieces(self.text, self._token_ends, self._new_sections))
+    def units(self) -> list[internal.Piece]:
+        """The units of `text`, in all sections, cut as the store cuts its responses."""
+        boundary = self._boundary
+        calls = [
+            ToolCall(name, max(start - boundary, 0), end - boundary)
+            for name, start, end in self._layout.calls
+            if end > boundary
+        ]
+        division = self.builder.division
+        return list(division.pieces(self.text, self._token_ends, self._new_sections, calls))
 
     @property
     def _units_of_section(self) -> list[internal.Piece]:
-        return list(takewhile(lambda unit: unit.section == self.example.section, self._units))
+        return list(takewhile(lambda unit: unit.section == self.example.section, self.units))

@@ -6,7 +6,8 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
-from psc_core import Example, Future, kit
+from psc_core import Example, Future, ToolCall, kit
+from psc_maps.outcomes.calls import calls_ahead
 from psc_maps.outcomes.label_names import LabelsByName
 from psc_maps.outcomes.token_places import TokenPlaces
 
@@ -50,6 +51,11 @@ class _StoredFuture:
     @property
     def answer(self) -> str:
         return answer_text(self.example.text[: self._end], self.example.sections)
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        view = slice(self._start, self._end)
+        return calls_ahead(self.example.calls, self.example.text, view, self.finished)
 
     @property
     def finished(self) -> bool:

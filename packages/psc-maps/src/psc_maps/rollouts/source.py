@@ -21,6 +21,7 @@ class ResampleSource:
         self.outcome = NamedOutcome(stage.outcome)
         if store.is_of_probe:
             raise PscError(f"{store.path} is a probe's store, whose texts no model wrote on from.")
+        self.outcome.require_calls(store.manifest.call_format, store.path)
         rows = store.with_cut_units().rows(["document", *store.labels.names], split=stage.split)
         labels = {row["document"]: row for row in rows.to_pylist()}
         if not labels:

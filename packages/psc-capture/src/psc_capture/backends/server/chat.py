@@ -19,6 +19,7 @@ from psc_core.internal import (
     is_cut_off,
     read_message,
     report_progress,
+    tool_definitions,
     without_api_key,
 )
 from psc_core.kit import Markers, find_sections, note
@@ -30,6 +31,8 @@ class ChatGeneration(Generation):
 
     reasoning: str = ""
     """The reasoning, if the server keeps that apart from the `text`."""
+    tool_calls: list[Row] = field(default_factory=list)
+    """The calls that follow the `text`, as `Document.tool_calls` holds them."""
     prompt_tokens: list[int] = field(default_factory=list)
     refusal: str | None = None
     """Why the server would not take the prompt, if it would not."""
@@ -87,6 +90,8 @@ class ChatGenerator(Generator):
         template_options = dict(conversation.template_options)
         tools = template_options.pop("tools", None)
         needed = connection.needed_parameters(sampling)
+        if tools:
+            needed["Remove the column `tools`"] = ["tools"]
         if template_options:
             needed["Leave --template-option out"] = ["chat_template_kwargs"]
         reply = self._api.complete(
@@ -94,11 +99,11 @@ class ChatGenerator(Generator):
             needed,
             **connection.sampling_parameters(sampling),
             seed=request.seed % connection.SEEDS,
-            tools=tools,
+            tools=tool_definitions(tools) if tools else None,
             chat_template_kwargs=template_options or None,
             return_token_ids=True,
         )
-        return _generation_of(reply)
+        return _generation_of(reply, sampling.max_new_tokens)
 
 
 def _as_sent(message: Row) -> Any:
@@ -111,7 +116,7 @@ def _as_sent(message: Row) -> Any:
     return sent
 
 
-def _generation_of(reply: Any) -> ChatGeneration:
+def _generation_of(reply: Any, token_limit: int) -> ChatGeneration:
     """Read a chat completion. openai's client does not check which fields a reply has."""
     choices = getattr(reply, "choices", None)
     if not choices or choices[0].message is None:
@@ -119,30 +124,38 @@ def _generation_of(reply: Any) -> ChatGeneration:
         reason = f": {without_api_key(str(error)):.300}" if error else "."
         raise PscError(f"The server at --api-base did not answer with a chat completion{reason}")
     choice = choices[0]
-    text, reasoning = _texts_of(choice.message)
-    if choice.finish_reason == "content_filter" and not (text or reasoning):
+    message = _read_reply(choice.message)
+    text = message["content"]
+    reasoning = message.get("reasoning_content", "")
+    calls = message.get("tool_calls", [])
+    if choice.finish_reason == "content_filter" and not (text or reasoning or calls):
         return _refused("The server's content filter withheld the response.")
 
     was_cut_off = not choice.finish_reason or is_cut_off({"finish_reason": choice.finish_reason})
+    # Some servers give `tool_calls` as the reason even where the limit has cut a call short.
+    tokens_written = getattr(getattr(reply, "usage", None), "completion_tokens", None) or 0
+    if calls and tokens_written >= token_limit:
+        was_cut_off = True
     is_still_reasoning = not reasoning and ends_in_reasoning(find_sections(text, 0, Markers()))
     return ChatGeneration(
         text=text,
         tokens=getattr(choice, "token_ids", None) or [],
         finished=not (was_cut_off or is_still_reasoning),
         reasoning=reasoning,
+        tool_calls=calls,
         prompt_tokens=getattr(reply, "prompt_token_ids", None) or [],
     )
 
 
-def _texts_of(message: Any) -> tuple[str, str]:
-    """The answer and the reasoning, each just as the server gave it."""
+def _read_reply(message: Any) -> Row:
+    """The answer and the reasoning, each just as the server gave it, and the calls."""
     given = message.model_dump(warnings=False)
-    fields = {key: given.get(key) for key in ("content", "refusal", *REASONING_FIELDS)}
+    names = "content", "refusal", "tool_calls", "function_call", *REASONING_FIELDS
+    fields = {name: given.get(name) for name in names}
     try:
-        parsed = read_message(fields | {"role": "assistant"}, cut_off=True)[-1]
+        return read_message(fields | {"role": "assistant"}, cut_off=True)[-1]
     except ValueError as error:
         raise PscError(f"A reply of the server at --api-base {error}.") from None
-    return parsed["content"], parsed.get("reasoning_content", "")
 
 
 def _refused(reason: str) -> ChatGeneration:
@@ -152,7 +165,12 @@ def _refused(reason: str) -> ChatGeneration:
 def _without_surrogates(generations: list[ChatGeneration]) -> list[ChatGeneration]:
     """The generations with any lone surrogate replaced, since a table cannot hold one."""
     mended = [
-        replace(given, text=encodable(given.text), reasoning=encodable(given.reasoning))
+        replace(
+            given,
+            text=encodable(given.text),
+            reasoning=encodable(given.reasoning),
+            tool_calls=json.loads(encodable(json.dumps(given.tool_calls, ensure_ascii=False))),
+        )
         for given in generations
     ]
     changed = sum(new != old for new, old in zip(mended, generations, strict=True))
