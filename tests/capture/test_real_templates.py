@@ -1,7 +1,6 @@
 """Responses under the real chat templates of the main model families."""
 
 from contextlib import suppress
-from functools import cache
 
 import pytest
 from jinja2 import TemplateError
@@ -10,6 +9,7 @@ from psc_capture.text.tokenizer import Tokenization
 from psc_core import Division, Document, PscError
 from psc_core.model.boundaries import find_boundaries
 from support import real_templates
+from support.real_templates import words_of
 
 THOUGHTS = "The moon pulls.\n\nSo it is twice."
 SAID = "Twice a day.\n\nAsk again."
@@ -23,11 +23,6 @@ SEVERAL_TURNS = [
     {"role": "assistant", "content": "On the cliff."},
     *ONE_TURN,
 ]
-
-
-@cache
-def words_of(name):
-    return Tokenization(real_templates.tokenizer(name), 10**6)
 
 
 def units(words, document):

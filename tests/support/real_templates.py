@@ -8,6 +8,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast
 
+from psc_capture.text.tokenizer import Tokenization
 from support import tiny
 
 _FOLDER = Path(distribution("trl").locate_file("trl/chat_templates"))
@@ -35,3 +36,8 @@ def tokenizer(name):
     if "</think>" in source:
         words.add_tokens(["<think>", "</think>"])
     return words
+
+
+@cache
+def words_of(name):
+    return Tokenization(tokenizer(name), 10**6)

@@ -10,6 +10,7 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer,
 
 from psc_capture.model import placement
 from psc_capture.model.source import ADAPTER_CONFIG, OTHER_FILES, WEIGHTS, Source
+from psc_capture.text.template import named_templates
 from psc_core import ModelSpec, PscError
 from psc_core.internal import has_bfloat16, loading, template_text
 from psc_core.kit import digest, find_device, unknown
@@ -166,14 +167,6 @@ class ModelFiles:
             return text_dtype if loads_text_alone else whole_dtype
         with loading(self.name):
             return whole_dtype or text_dtype or self.base.saved_dtype()
-
-
-def named_templates(tokenizer: Any) -> dict[str, str]:
-    """A tokeniser's chat templates by name. The usual one is `default`."""
-    saved = tokenizer.chat_template
-    if isinstance(saved, dict):
-        return saved
-    return {"default": saved} if saved else {}
 
 
 def stream_width(text_config: Any) -> int:

@@ -3,30 +3,50 @@
 import re
 from collections.abc import Iterator
 
-from psc_capture.text.parts import MARKUP, split_response
+from psc_capture.text.call_forms import names_of
+from psc_capture.text.parts import calls_in, split_response
 from psc_core import Document
-from psc_core.kit import Markers
+from psc_core.internal import CallFormat, find_layout
+from psc_core.kit import Markers, find_sections
 
 _BESIDE = 6
 """So many characters beside a message are the template's, and show where the message ends."""
 _DIGIT = re.compile(r"\d")
 
 
-def spells_response(spelt: str, document: Document, markers: Markers, opened: bool) -> bool:
-    """Whether `spelt`, the text of a response's ids, is the document's reasoning and completion.
+def spells_response(
+    spelt: str, document: Document, markers: Markers, opened: bool, call_format: CallFormat | None
+) -> bool:
+    """Whether `spelt`, the text of a response's ids, is the document's response.
 
-    A server takes the markers and the end token out of the text, but not out of the ids.
+    A server takes the markers, the end token and the calls out of the text, but not out of the ids.
     """
-    if spelt == document.completion and not document.reasoning:
+    if spelt == document.completion and not document.reasoning and not document.tool_calls:
         return True
-    reasoning = _section_texts(document.reasoning, markers, opened=True)
-    completion = _section_texts(document.completion, markers, opened=False)
-    return _section_texts(spelt, markers, opened) == reasoning + completion
+    left_out = call_format if document.tool_calls else None
+    if document.tool_calls:
+        calls = calls_in(split_response(spelt, markers, opened), markers, call_format)
+        if [call.name for call in calls] != names_of(document.tool_calls):
+            return False
+    reasoning = _section_texts(document.reasoning, markers, opened=True, left_out=None)
+    completion = _section_texts(document.completion, markers, opened=False, left_out=left_out)
+    return _section_texts(spelt, markers, opened, left_out) == reasoning + completion
 
 
-def _section_texts(response: str, markers: Markers, opened: bool) -> str:
-    parts = split_response(response, markers, opened)
-    return "".join(part.text.strip() for part in parts if part.kind != MARKUP)
+def _section_texts(
+    response: str, markers: Markers, opened: bool, left_out: CallFormat | None
+) -> str:
+    """The texts of a response's sections, without any calls in the format that is `left_out`."""
+    sections = find_sections(response, 0, markers, opened)
+    sections, calls = find_layout(response, sections, markers, left_out)
+    texts = []
+    for _, position, end in sections:
+        for call in calls:
+            if position <= call.start < end:
+                texts.append(response[position : call.start])
+                position = call.end
+        texts.append(response[position:end])
+    return "".join(text.strip() for text in texts)
 
 
 def spells_prompt(

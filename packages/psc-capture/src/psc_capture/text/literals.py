@@ -7,7 +7,7 @@ unguarded afterwards is the template's own, and only that becomes a special toke
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -41,22 +41,33 @@ class Literals:
         longest_first = sorted(self.special_tokens.values(), key=len, reverse=True)
         self.pattern = re.compile("|".join(map(re.escape, longest_first)) or r"(?!)")
 
-    def guard(self, value: Any) -> Any:
-        """A text, or a message with all its texts, in which no spelling is a special token."""
-        if isinstance(value, dict):
-            return {key: self.guard(inner) for key, inner in value.items()}
-        if isinstance(value, list):
-            return [self.guard(inner) for inner in value]
-        if isinstance(value, str):
-            return self.pattern.sub(lambda spelling: _guarded(spelling[0]), value)
-        return value
+    def guard(self, value: Any, markers: Collection[str] = ()) -> Any:
+        """A text, or a message with all its texts, in which no spelling is a special token.
 
-    def guard_markers(self, text: str, markers: Iterable[str]) -> str:
-        """A guarded text, in which a template finds none of the markers either."""
-        text = self.guard(text)
+        A template finds none of the `markers` in it either.
+        """
+        if isinstance(value, dict):
+            return {key: self.guard(inner, markers) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [self.guard(inner, markers) for inner in value]
+        if not isinstance(value, str):
+            return value
+        text = self.pattern.sub(lambda spelling: _guarded(spelling[0]), value)
+        return self.guard_markers(text, markers)
+
+    @staticmethod
+    def guard_markers(text: str, markers: Collection[str]) -> str:
+        """A text in which a template finds none of the markers."""
         for marker in markers:
             text = text.replace(marker, _guarded(marker))
         return text
+
+    def guard_except(self, text: str, tags: Collection[str]) -> str:
+        """A guarded text, in which only the special tokens that the tags hold stay special."""
+        markup = "".join(tags)
+        return self.pattern.sub(
+            lambda spelling: spelling[0] if spelling[0] in markup else _guarded(spelling[0]), text
+        )
 
     @staticmethod
     def join_guarded(pieces: Iterable[str]) -> str:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from psc_capture.text.literals import Literals
+from psc_core import ToolCall
+from psc_core.internal import CallFormat, Layout, find_layout
 from psc_core.kit import Markers, Section, find_sections
 
 MARKUP = "markup"
@@ -26,20 +28,52 @@ class WrittenResponse:
     parts: list[Part]
     remarks: list[str] = field(default_factory=list)
 
-    def guarded_text(self, literals: Literals) -> str:
-        texts = [text if kind == MARKUP else literals.guard(text) for kind, text in self.parts]
-        return self.prompt + "".join(texts)
+    def guarded(
+        self, literals: Literals, markers: Markers, call_format: CallFormat | None
+    ) -> tuple[str, Layout]:
+        """The guarded text, and its layout, whose places count characters without the guards."""
+        parts = guarded_parts(self.parts, literals, markers, call_format)
+        response = "".join(part.text for part in parts)
+        sections, calls = find_layout(response, _sections_of(parts), markers, call_format)
+        start = len(Literals.unguard(self.prompt))
 
-    def sections(self) -> list[Section]:
-        """Their places count characters without the guards."""
-        sections = []
-        position = len(Literals.unguard(self.prompt))
-        for kind, text in self.parts:
-            end = position + len(Literals.unguard(text))
-            if kind != MARKUP:
-                sections.append(Section(kind, position, end))
-            position = end
-        return sections
+        def place(position: int) -> int:
+            return start + len(Literals.unguard(response[:position]))
+
+        layout = Layout(
+            [Section(name, place(first), place(last)) for name, first, last in sections],
+            [ToolCall(name, place(first), place(last)) for name, first, last in calls],
+        )
+        return self.prompt + response, layout
+
+
+def guarded_parts(
+    parts: list[Part], literals: Literals, markers: Markers, call_format: CallFormat | None
+) -> list[Part]:
+    """The parts with guards in their texts. In an answer that calls tools, their tags are real."""
+    tags = call_format.tags if call_format and calls_in(parts, markers, call_format) else ()
+    guarded = []
+    for kind, text in parts:
+        if kind != MARKUP:
+            text = literals.guard_except(text, tags if kind == "answer" else ())
+        guarded.append(Part(kind, text))
+    return guarded
+
+
+def calls_in(parts: list[Part], markers: Markers, call_format: CallFormat | None) -> list[ToolCall]:
+    """The calls that the parts spell, with their places in the parts' joined text."""
+    text = "".join(part.text for part in parts)
+    return find_layout(text, _sections_of(parts), markers, call_format).calls
+
+
+def _sections_of(parts: list[Part]) -> list[Section]:
+    sections = []
+    position = 0
+    for kind, text in parts:
+        if kind != MARKUP:
+            sections.append(Section(kind, position, position + len(text)))
+        position += len(text)
+    return sections
 
 
 def split_response(text: str, markers: Markers, opened: bool = False) -> list[Part]:

@@ -3,12 +3,16 @@
 import json
 import re
 from functools import cached_property
+from typing import Any
 
+from psc_capture.text.call_forms import FIRST_TOOL, names_of, with_function
 from psc_capture.text.literals import Literals
 from psc_capture.text.long_chats import ChatRenderer
 from psc_capture.text.parts import (
     MARKUP,
     Part,
+    calls_in,
+    guarded_parts,
     has_markup,
     split_foreign_markers,
     split_response,
@@ -22,7 +26,9 @@ from psc_capture.text.template import (
     Template,
     TemplateError,
 )
-from psc_core import Document, PscError
+from psc_capture.text.tool_support import ToolSupport, uses_tools
+from psc_core import Document, PscError, ToolCall
+from psc_core.internal import CallFormat, parse_arguments
 from psc_core.kit import Markers
 
 _FIRST_WORD = re.compile(r"\s*(<[^<>]+>|\[\w+]|\S+)")
@@ -34,7 +40,15 @@ _PROMPT_END = 200
 class PromptWriter:
     """Puts a document's prompt through the template. Its texts have the guards of `Literals`."""
 
-    def __init__(self, template: Template, literals: Literals, markers: Markers) -> None:
+    def __init__(
+        self,
+        template: Template,
+        literals: Literals,
+        markers: Markers,
+        call_format: CallFormat | None,
+    ) -> None:
+        self.tools = ToolSupport(template, call_format)
+        self._call_format = call_format
         self._template = template
         self._literals = literals
         self._markers = markers
@@ -48,10 +62,25 @@ class PromptWriter:
         if not messages:
             return self._template.with_bos("")
         try:
-            return self._chats.render(messages, document.template_options)
+            prompt = self._chats.render(messages, document.template_options)
+            self.tools.require_definitions(document)
         except TemplateError as error:
-            name = f"the document {document.id!r}" if document.id else "the prompt"
-            raise PscError(f"The chat template refuses {name}: {error}") from error
+            raise self.refusal(document, error) from error
+        return prompt
+
+    def refusal(self, document: Document, error: TemplateError) -> PscError:
+        """The error for a document that the template refuses, or would lose a part of."""
+        name = f"the document {document.id!r}" if document.id else "the prompt"
+        advice = f"\n{self.tools.advice}" if uses_tools(document) else ""
+        return PscError(f"The chat template refuses {name}: {error}{advice}")
+
+    def objection(self, response: Message, options: Options) -> str:
+        """What the template says against a response that it does not write."""
+        try:
+            self._template.render([USER_STAND_IN, response], options, asks=False)
+        except TemplateError as error:
+            return str(error)
+        return "it has no place for the response's tool calls."
 
     def is_templated(self, document: Document) -> bool:
         """Whether the prompt says so, or opens as this template does and ends as it does too."""
@@ -90,18 +119,29 @@ class PromptWriter:
         foreign_parts = split_foreign_markers(message["content"], markers)
         parts = foreign_parts or split_response(message["content"], markers)
         guarded = self._literals.guard(message)
+        spelt_calls = calls_in(parts, markers, self._call_format)
         if foreign_parts or (markers.channels and has_markup(parts)):
-            guarded["content"] = self._literals.guard(text_of(parts, "answer").strip())
-            reasoning = text_of(parts, "reasoning").strip()
-            guarded.setdefault("reasoning_content", self._literals.guard(reasoning))
-        else:
-            guarded["content"] = "".join(map(self._guarded_part, parts))
+            return self._in_fields(guarded, parts, spelt_calls)
+        parts = guarded_parts(parts, self._literals, markers, self._call_format)
+        guarded["content"] = "".join(map(self._without_mentions, parts))
+        if [call.name for call in spelt_calls] == names_of(message.get("tool_calls") or []):
+            guarded.pop("tool_calls", None)  # The log has its calls both ways.
         return guarded
 
-    def _guarded_part(self, part: Part) -> str:
+    def _in_fields(self, message: Message, parts: list[Part], calls: list[ToolCall]) -> Message:
+        """A guarded message whose content the template could not take as it is, taken apart."""
+        if calls and self._markers.channels:
+            parts, tool_calls = _without_call_messages(parts, calls)
+            message.setdefault("tool_calls", self._literals.guard(tool_calls))
+        parts = guarded_parts(parts, self._literals, self._markers, self._call_format)
+        message["content"] = text_of(parts, "answer").strip()
+        message.setdefault("reasoning_content", text_of(parts, "reasoning").strip())
+        return message
+
+    def _without_mentions(self, part: Part) -> str:
         if part.kind == MARKUP:
             return part.text
-        return self._literals.guard_markers(part.text, self._markers.spellings)
+        return Literals.guard_markers(part.text, self._markers.spellings)
 
     def _require_every_message(self, messages: list[Message], options: Options) -> None:
         """Raise if the template drops a message, as many do with an unknown role.
@@ -109,29 +149,73 @@ class PromptWriter:
         Whether it does depends on the roles of a message and of its two neighbours, so each such
         place is tried only once.
         """
-        roles = [message["role"] for message in messages]
-        setting = json.dumps([roles[-1], options], sort_keys=True, default=str)
-        neighbours = zip(["", *roles], roles, [*roles[1:], ""], strict=False)
-        places = {(setting, *three_roles) for three_roles in neighbours}
+        kinds = list(map(_kind, messages))
+        setting = json.dumps([kinds[-1], options], sort_keys=True, default=str)
+        neighbours = zip(["", *kinds], kinds, [*kinds[1:], ""], strict=False)
+        places = {(setting, *three_kinds) for three_kinds in neighbours}
         if places <= self._checked_places:
             return
 
-        stand_ins = [f"{QUESTION}{number}{QUESTION}" for number in range(len(messages))]
-        trial = [
-            message | {"content": stand_in} if _must_be_shown(message) else message
-            for message, stand_in in zip(messages, stand_ins, strict=True)
-        ]
+        trial = [_stand_in(message, number) for number, message in enumerate(messages)]
         prompt = self._template.prompt(trial, options)
-        for message, stand_in in zip(messages, stand_ins, strict=True):
-            if _must_be_shown(message) and stand_in not in prompt:
-                raise TemplateError(
-                    f"it would leave out the {message['role']} message {message['content'][:40]!r}."
-                    " Move that text into a message of the user, or remove it."
-                )
-        if all(message["content"].strip() or message.get("tool_calls") for message in messages):
-            self._checked_places |= places
+        for message, stand_in in zip(messages, trial, strict=True):
+            _require_shown(message, stand_in, prompt)
+        self._checked_places |= places
 
 
-def _must_be_shown(message: Message) -> bool:
-    """A template may write a tool call in place of the words that came with it."""
-    return bool(message["content"].strip()) and not message.get("tool_calls")
+def _kind(message: Message) -> str:
+    """All of a message that may decide whether a template shows it, or its neighbours."""
+    calls = min(len(message.get("tool_calls") or []), 2)
+    return f"{message['role']} {bool(message['content'].strip())} {calls}"
+
+
+def _stand_in(message: Message, number: int) -> Message:
+    """The message with its number in place of its text, or in the names of its calls."""
+    if message.get("tool_calls"):  # A template may write calls in place of the words beside them.
+        calls = [
+            with_function(call, name=f"{FIRST_TOOL}_{number}_{index}_")
+            for index, call in enumerate(message["tool_calls"])
+        ]
+        return message | {"tool_calls": calls}
+    if message["content"].strip() or message["role"] == "tool":
+        return message | {"content": f"{QUESTION}{number}{QUESTION}"}
+    return message
+
+
+def _require_shown(message: Message, stand_in: Message, prompt: str) -> None:
+    names = names_of(message.get("tool_calls") or [])
+    if names:
+        for name, numbered in zip(names, names_of(stand_in["tool_calls"]), strict=True):
+            if numbered not in prompt:
+                raise TemplateError(f"it would leave out the tool call {name!r}.")
+    elif stand_in["content"].strip() and stand_in["content"] not in prompt:
+        loss = f"it would leave out the {message['role']} message {message['content'][:40]!r}."
+        if message["role"] == "tool":
+            raise TemplateError(loss)
+        raise TemplateError(f"{loss} Move that text into a message of the user, or remove it.")
+
+
+def _without_call_messages(
+    parts: list[Part], calls: list[ToolCall]
+) -> tuple[list[Part], list[Message]]:
+    """The parts that are no calls, and the calls, of a response whose messages have headers."""
+    kept = []
+    tool_calls = []
+    position = 0
+    for part in parts:
+        call = next((call for call in calls if call.start < position <= call.end), None)
+        if call is None or part.kind == MARKUP:
+            kept.append(part)
+        else:
+            function = {"name": call.name, "arguments": _arguments_in(part.text, call.name)}
+            tool_calls.append({"type": "function", "function": function})
+        position += len(part.text)
+    return kept, tool_calls
+
+
+def _arguments_in(body: str, name: str) -> Any:
+    """The body of a call's message is its arguments, or an object of its name and those."""
+    arguments = parse_arguments(body)
+    if isinstance(arguments, dict) and list(arguments) == ["name", "args"]:
+        return arguments["args"] if arguments["name"] == name else arguments
+    return arguments

@@ -115,7 +115,7 @@ class ResponseWriter:
         self, document: Document, turn: Turn | None, prompt: str, markers: Markers
     ) -> WrittenResponse:
         """A response whose reasoning was saved apart from its answer."""
-        reasoning, answer = _fields_of(document, markers)
+        reasoning, answer = fields_of(document, markers)
         if not reasoning.strip():
             parts = [Part("answer", answer or "")]
             return self._write_inline(document, turn, prompt, parts, markers)
@@ -190,7 +190,7 @@ def _between_markers(
     ]
 
 
-def _fields_of(document: Document, markers: Markers) -> tuple[str, str | None]:
+def fields_of(document: Document, markers: Markers) -> tuple[str, str | None]:
     """The reasoning and the answer, without markers. A trace that was cut off has no answer."""
     reasoning = markers.before_ends(document.reasoning)
     if reasoning.lstrip().startswith(markers.open):

@@ -41,7 +41,9 @@ class StopRule:
         return until is not None and bool(until(text, self._output.ends))
 
     def _first_unit(self, text: str) -> Piece | None:
-        return self._sampling.division.first(text, self._output.ends, self._tokenizer.markers)
+        return self._sampling.division.first(
+            text, self._output.ends, self._tokenizer.markers, self._tokenizer.call_format
+        )
 
     def generation(self, model_ended: bool) -> Generation:
         """What was written, cut to its first unit if the sampling asks for that."""

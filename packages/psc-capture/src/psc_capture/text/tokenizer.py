@@ -6,16 +6,18 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from psc_capture.text.call_format import find_call_format
+from psc_capture.text.calling import CallWriter
 from psc_capture.text.encoder import Encoder
 from psc_capture.text.exact_ids import spells_prompt, spells_response
 from psc_capture.text.literals import Literals
 from psc_capture.text.markup import find_ends, find_markers
 from psc_capture.text.prompts import PromptWriter
 from psc_capture.text.responses import ResponseWriter
-from psc_capture.text.template import Template
+from psc_capture.text.template import Template, TemplateError
 from psc_capture.text.turns import Turns
 from psc_core import Document, Rendering, Tokenizer
-from psc_core.internal import TokenText
+from psc_core.internal import CallFormat, TokenText, find_layout
 from psc_core.kit import Markers, Section, find_sections
 
 # A prompt that looks as if some chat template has been applied to it already.
@@ -33,7 +35,7 @@ class Tokenization(Tokenizer):
         self.tokenizer = tokenizer
         self.context = context
         self.template = Template(tokenizer)
-        self.end_tokens = {*end_tokens, tokenizer.eos_token_id} - {None}
+        self._declared_ends = {*end_tokens, tokenizer.eos_token_id} - {None}
         self._literals = Literals(tokenizer)
         self._encoder = Encoder(self._literals)
 
@@ -42,18 +44,42 @@ class Tokenization(Tokenizer):
         return find_markers(self.template, self.tokenizer)
 
     @cached_property
-    def markers(self) -> Markers:
-        """The model's markers, or `<think>` and `</think>` if it has none, with its ends."""
-        ends = find_ends(self.template, self.tokenizer, sorted(self.end_tokens))
+    def _markers_of_answers(self) -> Markers:
+        ends = find_ends(self.template, self.tokenizer, sorted(self._declared_ends))
         return replace(self._model_markers or Markers(), ends=ends)
 
     @cached_property
+    def call_format(self) -> CallFormat | None:
+        """How the model writes tool calls, if its template has a way."""
+        return find_call_format(self.template, self._markers_of_answers)
+
+    @cached_property
+    def markers(self) -> Markers:
+        """The model's markers, or `<think>` and `</think>` if it has none, with its ends."""
+        markers = self._markers_of_answers
+        after_calls = self.call_format.ends if self.call_format else ()
+        return replace(markers, ends=tuple(sorted({*markers.ends, *after_calls})))
+
+    @cached_property
+    def end_tokens(self) -> set[int]:
+        """The tokens at which the model stops writing, after an answer or after its calls."""
+        after_calls = self.call_format.ends if self.call_format else ()
+        added = {token for token, spelling in self._added_tokens.items() if spelling in after_calls}
+        return self._declared_ends | added
+
+    @cached_property
     def _prompts(self) -> PromptWriter:
-        return PromptWriter(self.template, self._literals, self.markers)
+        return PromptWriter(self.template, self._literals, self.markers, self.call_format)
 
     @cached_property
     def _responses(self) -> ResponseWriter:
         return ResponseWriter(self._prompts, self._turns)
+
+    @cached_property
+    def _calls(self) -> CallWriter:
+        return CallWriter(
+            self._prompts, self._turns, self._responses, self._literals, self.call_format
+        )
 
     @cached_property
     def _turns(self) -> Turns:
@@ -67,6 +93,7 @@ class Tokenization(Tokenizer):
 
     def tokenize_prompt(self, prompt: str | Document) -> list[int]:
         document = Document(prompt=prompt) if isinstance(prompt, str) else prompt
+        self._prompts.tools.warn_of_hidden_definitions(document)
         return self._open_ended(self._prompts.write(document))
 
     def _open_ended(self, text: str) -> list[int]:
@@ -98,7 +125,12 @@ class Tokenization(Tokenizer):
         return replace(
             rendering,
             markers=chosen if can_reason else None,
-            remarks=[*rendering.remarks, *self._remarks_on_prompt(document)],
+            call_format=self.call_format,
+            remarks=[
+                *rendering.remarks,
+                *self._remarks_on_prompt(document),
+                *self._prompts.tools.remarks(document),
+            ],
         )
 
     def markers_for(self, spelling: str | None) -> Markers:
@@ -111,8 +143,15 @@ class Tokenization(Tokenizer):
         return replace(named, ends=self.markers.ends)
 
     def _from_text(self, document: Document, markers: Markers) -> Rendering:
-        written = self._responses.write(document, markers)
-        guarded = written.guarded_text(self._literals)
+        writer = self._calls if document.tool_calls else self._responses
+        try:
+            written = writer.write(document, markers)
+        except TemplateError as error:
+            raise self._prompts.refusal(document, error) from error
+        guarded, (sections, calls) = written.guarded(self._literals, markers, self.call_format)
+        if len(calls) < len(document.tool_calls):
+            reason = TemplateError("its tool calls cannot be told from the words before them.")
+            raise self._prompts.refusal(document, reason)
         # Whole, never a unit at a time: tokens depend on what stands on both sides.
         encoded = self._encoder.encode(guarded)
         remarks = written.remarks
@@ -120,7 +159,7 @@ class Tokenization(Tokenizer):
             remarks.append("have token ids that do not spell their text, so the text was used")
         text = Literals.unguard(guarded)
         return Rendering(
-            text, encoded.tokens, encoded.ends, written.sections(), self.context, remarks=remarks
+            text, encoded.tokens, encoded.ends, sections, self.context, remarks=remarks, calls=calls
         )
 
     def _from_ids(self, document: Document, markers: Markers) -> Rendering | None:
@@ -144,7 +183,8 @@ class Tokenization(Tokenizer):
         for index in range(len(document.prompt_ids), len(tokens)):
             if self._is_end(tokens[index], markers):
                 sections = _cut_out(sections, ends[index] - len(pieces[index]), ends[index])
-        return Rendering(text, tokens, ends, sections, self.context)
+        sections, calls = find_layout(text, sections, markers, self.call_format)
+        return Rendering(text, tokens, ends, sections, self.context, calls=calls)
 
     def _ids_spell(
         self, document: Document, prompt_ids: list[int], response_ids: list[int], markers: Markers
@@ -154,7 +194,9 @@ class Tokenization(Tokenizer):
         # Some tools save the text without its special tokens.
         plain = self.tokenizer.backend_tokenizer.decode(response_ids, skip_special_tokens=True)
         spellings = self.detokenize(response_ids), plain
-        if not any(spells_response(text, document, markers, opened) for text in spellings):
+        if not any(
+            spells_response(text, document, markers, opened, self.call_format) for text in spellings
+        ):
             return False
         guarded = self._prompts.write(document)
         rendered = self.detokenize(self._open_ended(guarded))

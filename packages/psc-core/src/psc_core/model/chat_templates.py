@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
+from psc_core.base.dependencies import depends_on
 from psc_core.base.errors import PscError, first_line
 
 _SHIPPED_FOLDER = Path(__file__).with_name("templates")
+_THEN_THE_MODELS = "{#- The model's own template follows. -#}\n"
+"""The last line of a template that only prepares the messages for the model's own."""
 
 
 @cache
@@ -28,7 +31,8 @@ def template_text(choice: str, of_tokenizer: Mapping[str, str]) -> str:
         return choice
     named = {**shipped_templates(), **of_tokenizer}
     if choice in named:
-        return named[choice]
+        return _completed(named[choice], of_tokenizer)
+    depends_on("path", choice)
     try:
         text = Path(choice).read_text("utf-8-sig")
     except (OSError, ValueError) as error:
@@ -43,9 +47,17 @@ def template_text(choice: str, of_tokenizer: Mapping[str, str]) -> str:
     return text
 
 
+def _completed(text: str, of_tokenizer: Mapping[str, str]) -> str:
+    if not text.endswith(_THEN_THE_MODELS):
+        return text
+    if "default" not in of_tokenizer:
+        raise PscError(f"--chat-template {template_name(text)} needs a model with a template.")
+    return text + of_tokenizer["default"]
+
+
 def template_name(text: str) -> str:
     """What a message calls a template: its name if psc ships it, or else the start of its hash."""
     for name, shipped in shipped_templates().items():
-        if text == shipped:
+        if text == shipped or (shipped.endswith(_THEN_THE_MODELS) and text.startswith(shipped)):
             return name
     return hashlib.sha256(text.encode()).hexdigest()[:12]

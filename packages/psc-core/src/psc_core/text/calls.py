@@ -16,10 +16,12 @@ from psc_core.text.units import fenced_code, outside
 
 TAG = regex.compile(r"<[^<>\n]+>|\[/?[A-Z_]+]")
 """A piece of a template's markup, such as `<tool_call>` or `[TOOL_CALLS]`."""
-TOOL_NAME = r"[\w./-]+"
+TOOL_NAME = r"[\w./:-]+"
 _JSON_OPENING = regex.compile(r'(?s)(?P<before>.*?)\[?\s*\{\s*"(?P<key>\w+)"\s*:\s*"')
 _PIECE = regex.compile(rf"{TAG.pattern}|\w+|\S")
 _RECIPIENT = regex.compile(rf"\bto=({TOOL_NAME})")
+_JSON_OBJECT = r"""\{\s*["']"""
+_NOT_IN_CODE = r"(?<!(?:^|[\s(])`)"
 _REACH = 300
 """The opening of a call, with its name, has fewer characters than this."""
 
@@ -57,7 +59,7 @@ class CallFormat:
     tags: tuple[str, ...] = ()
     """All the tags that the template writes in calls."""
     ends: tuple[str, ...] = ()
-    """The tags that end a turn after its calls, such as gpt-oss's `<|call|>`."""
+    """The tags that end a turn only after calls, such as gpt-oss's `<|call|>`."""
     recipients: tuple[str, ...] = ()
     """Where messages have headers, the recipients that are no tools, such as `user`."""
 
@@ -117,7 +119,7 @@ class CallFormat:
             if step["opening"] is not None and is_later:
                 return starts, step.start()
             if step["next"] is not None:
-                if is_later and (depth == 0 or TAG.match(self.next_opening)):
+                if is_later and (depth == 0 or answer.startswith("<", step.start())):
                     starts.append(step.start())
                     depth = 0
             elif step["down"]:
@@ -142,7 +144,7 @@ class CallFormat:
     ) -> Layout:
         layout = Layout(list(sections[:1]), [])
         for before, section in pairwise(sections):
-            header = text[before.end : section.start].removeprefix(markers.close)
+            header = text[before.end : section.start].rpartition(markers.close)[2]
             name = self._name_in_header(header)
             if name:
                 start = section.start - len(header.lstrip())
@@ -202,17 +204,17 @@ def _head_pattern(call_format: CallFormat, opening: str) -> regex.Pattern[str]:
         bracket = r"(?P<list>\[)\s*" if before != opening else "(?P<list>(?!))?"
         follower = _loosely(call_format.after_name.lstrip()[:1])
         named = rf"(?P<name>{TOOL_NAME})\s*(?:{follower}|<)"
-        space = r"\s*" if before else r"(?<![\w./-])"
-        return regex.compile(rf"(?<!`){_loosely(before)}{space}{bracket}(?P<call>){named}")
+        space = r"\s*" if opening else r"(?<![\w./:-])"
+        return regex.compile(rf"{_NOT_IN_CODE}{_loosely(before)}{space}{bracket}(?P<call>){named}")
     if TAG.search(call_format.opening):
         before = _loosely(as_json["before"]) + r"\s*" if as_json["before"].strip() else ""
-        rest = r"""\{\s*["']"""
+        rest = _JSON_OBJECT
     else:
         before = r"(?:<\|python_tag\|>)?" + _loosely(as_json["before"])
         name = rf'"{as_json["key"]}"\s*:\s*"{TOOL_NAME}'
         kind = r'(?:"type"\s*:\s*"function"\s*,\s*)?'
         rest = rf"\{{\s*{kind}{name}{_loosely(call_format.after_name.rstrip('{ '))}"
-    return regex.compile(rf"(?<!`){before}(?:(?P<list>\[)\s*)?(?P<call>){rest}")
+    return regex.compile(rf"{_NOT_IN_CODE}{before}(?:(?P<list>\[)\s*)?(?P<call>){rest}")
 
 
 @cache
@@ -220,17 +222,21 @@ def _step_pattern(call_format: CallFormat, over: bool) -> regex.Pattern[str]:
     """Matches all that decides where a call ends: texts, tags, brackets and further calls."""
     never = "(?!)"
     unclosed = never if over else r"\Z"
-    texts = [rf"{mark}(?:[^{mark}\\\n]|\\.)*+(?:{mark}|{unclosed})" for mark in call_format.quotes]
+    # JSON has no line break in a text, so a missing quotation mark spoils only its own line.
+    excluded = r"\\" if call_format.after_name.startswith("(") else r"\\\n"
+    texts = [
+        rf"{mark}(?:[^{mark}{excluded}]|\\.)*+(?:{mark}|{unclosed})" for mark in call_format.quotes
+    ]
     opening = _head_pattern(call_format, call_format.opening).pattern
     following = _head_pattern(call_format, call_format.next_opening).pattern
-    if _JSON_OPENING.fullmatch(call_format.next_opening) and call_format.closing:
-        following = r"""\{\s*["']""" if call_format.next_opening.startswith("{") else following
+    if _JSON_OPENING.fullmatch(call_format.opening):
+        following = _JSON_OBJECT
     steps = [
         rf"(?P<closing>{regex.escape(call_format.closing) or never})",
         rf"(?P<opening>(?={opening if TAG.search(call_format.opening) else never}))",
         rf"(?P<next>(?={following}))",
         *texts,
-        TAG.pattern if not call_format.quotes else r"\[/?[A-Z_]+]",
+        r"\[/?[A-Z_]+]",
         r"(?P<down>[(\[{])",
         r"(?P<up>[)\]}])",
     ]

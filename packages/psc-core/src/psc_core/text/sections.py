@@ -106,7 +106,7 @@ def _header_pattern(markers: Markers) -> re.Pattern[str]:
     starts = [" to=[a-z]"]
     if shared_start.strip():
         starts.append(re.escape(shared_start))
-    first_headers = [rf"\A\s*(?:to={_HEADER_TEXT}|[\w.]*){last_token}"]
+    first_headers = [rf"\A\s*(?:to={_HEADER_TEXT}|[\w.-]*){last_token}"]
     first_headers += [rf"\A(?:{start}){rest_of_header}" for start in starts]
 
     # A response that stops between two messages ends with some of the tokens of `close`.
