@@ -179,7 +179,7 @@ GOES_ON = "<|end|><|start|>assistant"
         (
             "gptoss",
             f"{THINKS}{GOES_ON}<|channel|>commentary to=functions.f json<|message|>{{}}",
-            ["reasoning R", "answer {}"],
+            ["reasoning R", "answer <|channel|>commentary to=functions.f json<|message|>{}"],
         ),
         ("gptoss", f"{THINKS}{GOES_ON}<|channel|>fin", ["reasoning R"]),
         ("gptoss", f'{THINKS}"{GOES_ON}<|channel|>final<|message|>A', ['reasoning R"', "answer A"]),

@@ -105,7 +105,8 @@ def check_response(words, history, response, options):
         theirs += by_transformers(words, [*ASKED, response | {"reasoning_content": ""}], **options)
         assert text.startswith(prompt) or "thinking is on" in str(tokenized.remarks)
         assert any(text[tokenized.calls[0].start :].strip() in whole for whole in theirs)
-    if not text.startswith(prompt):
+    adds_a_header = "<|turn>" in text[len(prompt) :]  # Which no model would write.
+    if not text.startswith(prompt) or adds_a_header:
         return True
 
     # The model's raw text, and its ids, give the same calls and boundaries, stored or live.

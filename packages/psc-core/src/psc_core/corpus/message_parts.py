@@ -18,6 +18,10 @@ _REASONING_TYPES = (
 _ENCRYPTED_TYPES = ("redacted_thinking", "redacted_reasoning", "reasoning.encrypted")
 _REASONING_KEYS = ("thinking", "reasoning", "text", "content", "summary")
 """Where a part may hold its reasoning. A summary counts only where the full text is withheld."""
+_PART_KEYS = {
+    *("type", "text", "functionResponse", "function_response"),
+    *("inlineData", "inline_data", "fileData", "file_data"),
+}
 _SIGNATURE_KEYS = {"thought", "thoughtSignature", "thought_signature"}
 _ENCRYPTED_KEYS = {"encrypted_content", "signature", "redacted", *_SIGNATURE_KEYS}
 
@@ -121,7 +125,22 @@ def reasoning_text(value: Any) -> str:
 
 
 def tool_result(call_id: Any, output: Any) -> dict[str, Any]:
-    return without_nulls({"role": "tool", "tool_call_id": call_id, "content": plain_text(output)})
+    if is_data(output):
+        output = as_json(output)
+    return without_nulls(
+        {
+            "role": "tool",
+            "tool_call_id": call_id,
+            "content": plain_text("" if output is None else output),
+        }
+    )
+
+
+def is_data(result: Any) -> bool:
+    """Whether a tool's result is an object or a list of its own, and not parts of a message."""
+    if isinstance(result, list):
+        return any(isinstance(value, int | float) or is_data(value) for value in result)
+    return isinstance(result, dict) and _PART_KEYS.isdisjoint(result)
 
 
 def as_json(value: Any) -> str:

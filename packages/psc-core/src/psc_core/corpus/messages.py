@@ -6,6 +6,7 @@ from psc_core.corpus.finish_reasons import FINISH_FIELDS, is_cut_off
 from psc_core.corpus.message_parts import (
     Content,
     as_json,
+    is_data,
     key_names,
     read_content,
     reasoning_text,
@@ -116,9 +117,7 @@ def _pop_content(fields: dict[str, Any], role: str) -> Content:
         value = fields.pop(key, "")
         if value in ("", [], {}):
             continue
-        if role == "tool" and isinstance(value, dict) and value.keys().isdisjoint({"type", "text"}):
-            value = as_json(value)
-        content = read_content(value)
+        content = read_content(as_json(value) if role == "tool" and is_data(value) else value)
         break
     refusal = fields.get("refusal")
     if isinstance(refusal, str) and refusal not in content.text:
@@ -126,8 +125,8 @@ def _pop_content(fields: dict[str, Any], role: str) -> Content:
             content.texts.append("\n\n")
         content.texts.append(fields.pop("refusal"))
     error = fields.get("error")
-    if role == "tool" and not content.text and isinstance(error, dict):  # Inspect's failed call.
-        content.add(error.get("message") or "")
+    if role == "tool" and isinstance(error, dict) and error.get("message"):
+        content.texts = [f"Error: {error['message']}"]  # As Inspect shows the model a failed call.
     return content
 
 

@@ -119,7 +119,7 @@ class CallFormat:
             if step["opening"] is not None and is_later:
                 return starts, step.start()
             if step["next"] is not None:
-                if is_later and (depth == 0 or answer.startswith("<", step.start())):
+                if is_later and (depth <= 0 or answer.startswith("<", step.start())):
                     starts.append(step.start())
                     depth = 0
             elif step["down"]:
@@ -221,12 +221,6 @@ def _head_pattern(call_format: CallFormat, opening: str) -> regex.Pattern[str]:
 def _step_pattern(call_format: CallFormat, over: bool) -> regex.Pattern[str]:
     """Matches all that decides where a call ends: texts, tags, brackets and further calls."""
     never = "(?!)"
-    unclosed = never if over else r"\Z"
-    # JSON has no line break in a text, so a missing quotation mark spoils only its own line.
-    excluded = r"\\" if call_format.after_name.startswith("(") else r"\\\n"
-    texts = [
-        rf"{mark}(?:[^{mark}{excluded}]|\\.)*+(?:{mark}|{unclosed})" for mark in call_format.quotes
-    ]
     opening = _head_pattern(call_format, call_format.opening).pattern
     following = _head_pattern(call_format, call_format.next_opening).pattern
     if _JSON_OPENING.fullmatch(call_format.opening):
@@ -235,9 +229,20 @@ def _step_pattern(call_format: CallFormat, over: bool) -> regex.Pattern[str]:
         rf"(?P<closing>{regex.escape(call_format.closing) or never})",
         rf"(?P<opening>(?={opening if TAG.search(call_format.opening) else never}))",
         rf"(?P<next>(?={following}))",
-        *texts,
+        *(_text_pattern(mark, call_format, over) for mark in call_format.quotes),
         r"\[/?[A-Z_]+]",
         r"(?P<down>[(\[{])",
         r"(?P<up>[)\]}])",
     ]
     return regex.compile("|".join(steps))
+
+
+def _text_pattern(mark: str, call_format: CallFormat, over: bool) -> str:
+    """Matches an argument's text between quotation marks, or its start if more may follow."""
+    unclosed = "(?!)" if over else r"\Z"
+    if call_format.after_name.startswith("("):
+        # Some templates write a call as Python, but escape nothing in its texts.
+        start = rf"(?<=[=:,(\[{{]\s*){mark}"
+        return rf"{start}(?s:[^\\]|\\.)*?(?:{mark}(?=\s*[,:)\]}}])|{unclosed})"
+    # JSON has no line break in a text, so a missing quotation mark spoils only its own line.
+    return rf"{mark}(?:[^{mark}\\\n]|\\.)*+(?:{mark}|{unclosed})"
