@@ -101,7 +101,7 @@ class CorpusSource:
         return {document.id if column == "document" else document.group for document in documents}
 
     def remarks(self) -> list[str]:
-        return self._corpus.remarks()
+        return [*self._corpus.cautions(self._reader.model.info.name), *self._corpus.remarks()]
 
 
 def _length(document: Document) -> int:

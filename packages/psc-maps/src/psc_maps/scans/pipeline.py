@@ -12,7 +12,7 @@ import pyarrow as pa
 from psc_core import Forecast, Outcome, PscError, internal, kit
 from psc_maps.forecasts.labels import LabelTable
 from psc_maps.scans.corpus_source import CorpusSource
-from psc_maps.scans.scoring import Response, open_forecast, score_responses
+from psc_maps.scans.scoring import Response, forecast_file, open_forecast, score_responses
 from psc_maps.scans.settings import ScanTranscripts
 from psc_maps.scans.source import PartReader, Source
 from psc_maps.scans.store_source import StoreSource
@@ -80,7 +80,7 @@ class ScanJob:
         settings, forecast = self._settings, self._forecast
         header = forecast.header
         resolved = {
-            "forecast": kit.file_digest(_forecast_file(settings)),
+            "forecast": kit.file_digest(forecast_file(settings.forecast)),
             **self._source.recorded,
             "labels": kit.file_digest(Path(settings.labels)) if settings.labels else None,
         }
@@ -193,8 +193,3 @@ def _open_source(settings: ScanTranscripts, forecast: Forecast) -> Source:
     if Path(settings.transcripts, "manifest.json").is_file():
         return StoreSource(settings, forecast)
     return CorpusSource(settings, forecast)
-
-
-def _forecast_file(settings: ScanTranscripts) -> Path:
-    path = Path(settings.forecast)
-    return path if path.is_file() else path / internal.FORECAST_FILE

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -103,6 +104,12 @@ class Scored:
         if self.threshold is None or self.response.unread:
             return None
         return False
+
+
+def forecast_file(forecast: kit.Location) -> Path:
+    """Return the checkpoint of a forecast that is named by that, or by its folder."""
+    path = Path(forecast)
+    return path if path.is_file() else path / internal.FORECAST_FILE
 
 
 def open_forecast(path: kit.Location) -> Forecast:
