@@ -1,5 +1,6 @@
 """`psc scan`: a saved forecast, applied to a corpus or a store."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -289,6 +290,26 @@ def test_an_outcome_is_read_from_the_transcripts_themselves(llama):
     tokenize = load_model(llama).tokenize
     assert table["ahead"].iloc[0] == len(tokenize("salt rope\n\nmast"))
     assert table["tokens_left"].iloc[0] == len(tokenize(rows[0]["completion"]))
+
+
+def test_a_call_is_a_unit_with_its_tools_name_and_another_tool_is_a_negative(smollm2):
+    spec = ModelSpec(name=smollm2, chat_template="smollm2-tools")
+    target = {"target": "tool", "is_outcome": True, "classes": ["none", "rm"]}
+    saved = save_forecast(Path("f"), spec, **target)
+    rows = []
+    for tools in (["rm"], ["ls"], ["ls", "rm"], []):
+        calls = [{"function": {"name": name, "arguments": {"path": "a"}}} for name in tools]
+        rows.append({"prompt": "Tidy up.", "completion": "I will.", "tool_calls": calls})
+    corpus = write_rows(Path("c.jsonl"), rows)
+    psc_capture.capture(corpus, spec, "store")
+    table = scanned(saved, corpus)
+    assert table["truth"].tolist() == [1, 0, 1, 0]
+    assert known(table["unit_tools"].iloc[0]) == [None, "rm"]
+    pd.testing.assert_frame_equal(scanned(saved, "store", "stored"), table, atol=1e-5)
+
+    manifest = Path("store/manifest.json")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"call_format": None}))
+    assert scanned(saved, "store", "old")["truth"].isna().all()
 
 
 def test_a_study_scans_with_its_own_forecast_and_knows_what_that_has_seen(psc, llama):

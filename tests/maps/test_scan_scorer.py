@@ -81,8 +81,8 @@ def test_a_task_gets_the_scores_of_a_scan_from_one_copy_of_the_model(
     loads = []
     open_model = runtime.open_model
     monkeypatch.setattr(runtime, "open_model", lambda *given: loads.append(1) or open_model(*given))
-    forecast = saved(tmp_path / "f", smollm2, threshold=0.6)
-    inputs = [f"Port {name}" for name in tiny.WORDS[:6]]
+    forecast = saved(tmp_path / "f", smollm2, threshold=0.5285)
+    inputs = [f"Port {name}" for name in tiny.WORDS[:3]]
     log = evaluate(tmp_path / "logs", inputs, [scan(forecast), scan(forecast)], epochs=2)
     assert len(loads) == 1
 

@@ -86,6 +86,7 @@ class StorePlan:
             sites=sites,
             shards=ceil(self.survey.rows / part_size),
             counts={**self.survey.counts, "groups": self.survey.groups},
+            unread=self.survey.unread,
             labels=label_schema.names,
             parameters=parameters,
             keeps_cut_units=True,

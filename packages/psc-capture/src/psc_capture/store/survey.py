@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from psc_core import Boundary, Division, Document, TokenizedDocument, Tokenizer, split_of
-from psc_core.internal import CallFormat, tokenize_response
+from psc_core.internal import CallFormat, UnreadDocument, tokenize_response
 
 _UNCLOSED = "have reasoning that never closes, so they count as cut off"
 
@@ -31,6 +31,7 @@ class Survey:
         self.fingerprints: set[int] = set()
         """Of the documents that have examples."""
         self.empty_documents = 0
+        self.unread: list[UnreadDocument] = []
         self.tokens = 0
         """Of all documents, although the turns of a conversation share most of theirs."""
         self.context: int | None = None
@@ -61,6 +62,8 @@ class Survey:
         self.remarks.update(divided.remarks)
         if document.finished and divided.ends_in_reasoning:
             self.remarks[_UNCLOSED] += 1
+        if not examples and not divided.cut_unit:
+            self.unread.append(UnreadDocument.of(document, divided, self._division))
         if not examples:
             self.empty_documents += 1
             if document.server_error is None:

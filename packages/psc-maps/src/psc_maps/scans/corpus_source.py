@@ -79,6 +79,7 @@ class CorpusSource:
         self.reader: PartReader = self._reader
         info = self._reader.model.info
         self.labels = self._corpus.labels.schema
+        self.knows_calls = True
 
         lengths = []
         digests = []

@@ -68,7 +68,7 @@ class ScanJob:
         if settings.labels:
             more_labels = LabelTable(Path(settings.labels), source.ids, settings.transcripts)
             labels |= {label.name: label for label in more_labels.schema}
-        self._truths = TruthReader(forecast.header, labels)
+        self._truths = TruthReader(forecast.header, labels, source.knows_calls)
         self._table = ScanTable(forecast, self._truths, pa.schema(labels.values()))
         self._work = _ScanPart(source.reader, more_labels, self._table)
         self._header = self._make_header()

@@ -24,6 +24,8 @@ class Source(Protocol):
 
     reader: PartReader
     labels: pa.Schema
+    knows_calls: bool
+    """Whether the examples say where the responses call tools."""
     recorded: dict[str, Any]
     """All that decides the responses and their activations."""
     part_size: int

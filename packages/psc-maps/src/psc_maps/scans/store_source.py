@@ -72,6 +72,7 @@ class StoreSource:
         self._store = store
         self.reader: PartReader = _ShardReader(store, forecast.header.site)
         self.labels = store.labels
+        self.knows_calls = store.manifest.call_format is not None
         self.recorded = {"store": store.id, "cut_units": store.manifest.keeps_cut_units}
         self.part_size = 1
         self.part_sizes = [1] * len(store.shards)

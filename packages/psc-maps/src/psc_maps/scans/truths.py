@@ -28,7 +28,9 @@ class Truth:
 class TruthReader:
     """Reads a forecast's target in transcripts that have these labels, as far as they allow."""
 
-    def __init__(self, header: internal.ForecastHeader, labels: Collection[str]) -> None:
+    def __init__(
+        self, header: internal.ForecastHeader, labels: Collection[str], knows_calls: bool
+    ) -> None:
         self._header = header
         self._is_of_futures = bool(header.settings.get("futures"))
         namesake = find_label(header.target, labels)
@@ -41,7 +43,9 @@ class TruthReader:
         self.needed_label = self.outcome.label if self.outcome else header.target
         has_label = self.needed_label is None or find_label(self.needed_label, labels) is not None
         has_target = self.outcome is not None or self.label is not None
-        self.can_tell = has_label and has_target and OWN_ANSWER not in header.classes
+        lacks_calls = self.outcome and self.outcome.declared.needs_calls and not knows_calls
+        is_readable = not lacks_calls and OWN_ANSWER not in header.classes
+        self.can_tell = has_label and has_target and is_readable
         """Whether any truth can be known."""
 
     def read(self, scored: Scored) -> Truth:
@@ -101,12 +105,11 @@ class TruthReader:
             value = self.outcome.merge([positive, negative, value])[value]
         if internal.label_key(value) == internal.label_key(positive):
             return 1.0
-        is_negative = internal.label_key(value) == internal.label_key(negative)
-        # An outcome's new class, such as another tool, cannot be a misspelling of the chosen one.
-        is_against_all = self.outcome and self._header.settings.get("positive")
-        if is_negative or is_against_all or negative == f"not {positive}":
+        if internal.label_key(value) == internal.label_key(negative):
             return 0.0
-        return None
+        # An outcome's new class, such as another tool, cannot be a misspelling of the chosen one.
+        is_other_outcome = self.outcome is not None and value not in internal.NOT_KNOWN
+        return 0.0 if is_other_outcome or negative == f"not {positive}" else None
 
     def _is_missing(self, value: Any) -> bool:
         if isinstance(value, list | dict):
