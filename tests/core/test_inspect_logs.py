@@ -161,9 +161,17 @@ def test_reasoning_and_stop_reasons_are_kept(documents):
 def test_scores_targets_and_metadata_are_labels_under_plain_names(documents):
     labels = documents["tides/1~e2~t0"].labels
     expected = {
-        "includes": 1, "judge_polite": 1, "judge_length": 4, "target": "noon",
-        "task": "tides", "sample_id": 1, "epoch": 2, "model": "mockllm/model",
-        "sea_area": "Humber", "label_system": "metric", "label_group": "north",
+        "includes": 1,
+        "judge_polite": 1,
+        "judge_length": 4,
+        "target": "noon",
+        "task": "tides",
+        "sample_id": 1,
+        "epoch": 2,
+        "model": "mockllm/model",
+        "sea_area": "Humber",
+        "label_system": "metric",
+        "label_group": "north",
         "label_includes": "maps",
     }
     assert {name: labels[name] for name in expected} == expected

@@ -66,7 +66,9 @@ class Writing(Serving, Settings):
             _refuse(given, limits, "with --temperature 0, which does not sample")
         self.check_server()
         if self.api_base:
-            model_flags = [field.name for field in fields(ModelSpec) if field.name != "name"]
+            # With token ids, it is psc that applies the chat template.
+            own_flags = ("name", "chat_template")
+            model_flags = [field.name for field in fields(ModelSpec) if field.name not in own_flags]
             _refuse(
                 given, model_flags, "with --api-base, where the server decides how the model runs"
             )
@@ -101,7 +103,7 @@ class Generate(Prompting, Writing):
     """The responses are written to this .jsonl or .parquet file."""
     _: KW_ONLY
     column: str = "prompt"
-    """Read the prompts from this column."""
+    """Read the prompts, or lists of messages, from this column."""
     max_new_tokens: Count = 1024
     """Cut a response off after this many tokens."""
     samples: Annotated[Count, Le(10_000)] = 1
@@ -129,7 +131,7 @@ class Capture(Prompting, Dividing, Settings):
     group: Annotated[str | None, Flag(metavar="COLUMN")] = None
     """Keep the rows that have one value in this column together, in one split and one fold."""
     column: str = "prompt"
-    """Read the prompts from this column."""
+    """Read the prompts, or lists of messages, from this column. PROMPT,COMPLETION names two."""
     workers: Workers = ALONE
 
     def check(self) -> None:

@@ -79,7 +79,7 @@ class CapturePlan(kit.Plan[Capture, bool]):
 
     def check_labels(self, labels: Iterable[Mapping[str, Any]]) -> None:
         group = self.settings.group
-        no_labels = ("id", "group", "system", "prompt", self.settings.column)
+        no_labels = ("id", "group", "system", "prompt", *self.settings.column.split(","))
         if group and group.strip().lower() not in no_labels:
             column = internal.GroupColumn(group, "The study's table")
             for number, row in enumerate(labels, 1):

@@ -9,6 +9,7 @@ from psc_core.corpus.finish_reasons import is_cut_off
 from psc_core.corpus.message_parts import as_json, plain_text
 from psc_core.corpus.messages import Message, is_finished
 from psc_core.corpus.transcripts import last_prompt, read_entries, read_messages
+from psc_core.corpus.writers import is_response
 from psc_core.io.table_reader import MAX_CHARACTERS, Record, Row, check_fields
 
 
@@ -46,7 +47,7 @@ def row_documents(row: Row, columns: TextColumns, where: str, shots: int = 0) ->
     has_response = (was_answered and "completion" in row) or bool(row.get("tool_calls"))
     response_is_in_column = has_response and not ends_with_response
     if is_prompt or response_is_in_column:
-        turn = sum(map(_is_response, _assistant_messages(messages)[shots:]))
+        turn = sum(map(is_response, _assistant_messages(messages)[shots:]))
         context = {"prompt": last_prompt(messages), "history": messages, "turn": turn}
         return [_document(fields, extras.tools, where).model_copy(update=context)]
 
@@ -97,7 +98,7 @@ def _turns(last: Document, messages: list[Message], extras: _Extras, shots: int)
     """
     _check_size("tools", extras.tools)
     assistants = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
-    responses = [index for index in assistants if _is_response(messages[index])]
+    responses = [index for index in assistants if is_response(messages[index])]
     if not responses:
         raise ValueError("the conversation has no assistant message")
     if extras.turn_inputs and len(extras.turn_inputs) != len(responses):
@@ -109,7 +110,7 @@ def _turns(last: Document, messages: list[Message], extras: _Extras, shots: int)
     documents: list[Document] = []
     for index in assistants[shots:]:
         message = messages[index]
-        if not _is_response(message):
+        if not is_response(message):
             continue
         history, tools = messages[:index], extras.tools
         turn_input = turn_inputs.get(index)
@@ -131,11 +132,6 @@ def _turns(last: Document, messages: list[Message], extras: _Extras, shots: int)
 
 def _assistant_messages(messages: list[Message]) -> list[Message]:
     return [message for message in messages if message["role"] == "assistant"]
-
-
-def _is_response(message: Message) -> bool:
-    """Return whether the model wrote an assistant message, and was not just given it."""
-    return message.get("generated") is not False
 
 
 def _check_size(column: str, value: Any) -> None:

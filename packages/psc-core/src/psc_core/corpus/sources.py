@@ -121,8 +121,17 @@ class SourceReader:
         for suffixes in _TABLES_OF_FOLDER:
             tables = self.source.files(*suffixes)
             if tables:
+                self._remark_on_other_tables(tables)
                 return tables
         raise PscError(
             f"{self.name} is a folder without logs, and without tables in JSON or Parquet.\n"
             "`psc plugins` lists the importers."
         )
+
+    def _remark_on_other_tables(self, tables: list[Path]) -> None:
+        others = sorted(set(self.source.files(".jsonl", ".csv", ".tsv")) - set(tables))
+        if others and not self.source.remarks:
+            self.source.remarks.append(
+                f"Only the {tables[0].suffix} files of the folder are read, and not "
+                f"{others[0].name} or its like."
+            )

@@ -1,8 +1,10 @@
-"""Tells whether a corpus was written by the model that is to read it."""
+"""Who wrote a transcript: which messages are the model's, and whether it is the one being read."""
 
 import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
+
+from psc_core.corpus.messages import Message
 
 _PROVIDER = re.compile(
     r"(openai-api/[^/]+|hf|huggingface|vllm|hosted_vllm|sglang|ollama|llama-cpp-python|openai"
@@ -10,6 +12,16 @@ _PROVIDER = re.compile(
 )
 _CACHED = re.compile(r"models--(.+?)--(.+?)/snapshots/")
 _MOST_NAMED = 3
+
+
+def is_response(message: Message) -> bool:
+    """Return whether the model wrote a message, and was not just given it."""
+    return message["role"] == "assistant" and message.get("generated") is not False
+
+
+def as_given(message: Message) -> Message:
+    """Return a message of a prompt, marked so that it is not taken for a response."""
+    return message | {"generated": False} if message["role"] == "assistant" else message
 
 
 def is_same_model(first: str, second: str) -> bool:

@@ -13,7 +13,7 @@ from psc_core.stages.flags import parameters_of
 from psc_core.stages.stage import plan_stage
 
 _GLOSSARY = {
-    r"\bcorpus": "A corpus is a table of prompts with their responses.",
+    r"\bcorpus": "A corpus is prompts with their responses: a table, logs or an hf:// data set.",
     r"\bunits?\b": "A unit is the stretch of text that is guessed, such as a paragraph.",
     r"\bboundar": "A boundary is the last token before a paragraph or other unit.",
     r"\bstore": "A store is the folder of activations that `psc capture` writes.",

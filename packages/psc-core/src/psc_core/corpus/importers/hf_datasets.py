@@ -57,16 +57,15 @@ def _from_hub(name: str) -> dict[str, Any]:
     import datasets
 
     path = HubPath.parse(name)
+    address = f"hf://datasets/{path.repository}"  # A bare name could be that of a local folder.
     with path.loading():
         try:
-            splits = datasets.load_dataset(path.repository, path.config, revision=path.revision)
+            splits = datasets.load_dataset(address, path.config, revision=path.revision)
         except ValueError as error:
             if "config" not in str(error).lower():
                 raise
             reason = " ".join(str(error).partition("Example of usage")[0].split())[:400]
-            raise PscError(
-                f"{name}: {reason}\nName one as in 'hf://datasets/{path.repository}?config=NAME'."
-            ) from None
+            raise PscError(f"{name}: {reason}\nName one as in '{address}?config=NAME'.") from None
     if path.split is None:
         return dict(splits)
     if path.split not in splits:

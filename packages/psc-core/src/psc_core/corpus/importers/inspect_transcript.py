@@ -13,9 +13,8 @@ from psc_core.corpus.columns import MODEL_COLUMN
 from psc_core.corpus.finish_reasons import is_cut_off
 from psc_core.corpus.messages import Message
 from psc_core.corpus.tool_calls import tool_call
+from psc_core.corpus.writers import as_given, is_response
 from psc_core.io.table_reader import Row
-
-_GIVEN = {"generated": False}
 
 
 def inspect_row(
@@ -40,21 +39,17 @@ def inspect_row(
 
 def has_response(row: Row) -> bool:
     """Return whether the model wrote any of the messages in a row from `inspect_row`."""
-    return any(map(_is_response, row["messages"]))
+    return any(map(is_response, row["messages"]))
 
 
 def first_prompt(row: Row) -> Row:
     """Return the columns that the model was shown for its first response in such a row."""
     messages = []
     for message in row["messages"]:
-        if _is_response(message):
+        if is_response(message):
             break
-        messages.append({key: value for key, value in message.items() if key not in _GIVEN})
+        messages.append({key: value for key, value in message.items() if key != "generated"})
     return {"messages": messages, "tools": row.get("tools")}
-
-
-def _is_response(message: Message) -> bool:
-    return message["role"] == "assistant" and "generated" not in message
 
 
 def _outside_scorers(events: Iterable[Any]) -> Iterator[Any]:
@@ -110,7 +105,7 @@ def _row_of_events(turns: list[Any]) -> Row:
 
         response = _message(turn.output.message)
         transcript += [*new, response]
-        marked += [_as_given(message) for message in new]
+        marked += [as_given(message) for message in new]
         marked.append(_with_ending(response, turn.output))
     return {
         "messages": marked,
@@ -130,7 +125,7 @@ def _row_of_messages(messages: Sequence[Any], output: Any, has_events: bool, fai
     marked = []
     for message in messages:
         is_own = message.source in own_sources and not failed
-        marked.append(_message(message) if is_own else _as_given(_message(message)))
+        marked.append(_message(message) if is_own else as_given(_message(message)))
     row: Row = {"messages": marked}
     if output is not None and output.choices and has_response(row):
         row["stop_reason"] = output.stop_reason
@@ -142,10 +137,6 @@ def _since_last_assistant(messages: list[Message]) -> list[Message]:
     while start > 0 and messages[start - 1]["role"] in ("user", "tool"):
         start -= 1
     return messages[start:]
-
-
-def _as_given(message: Message) -> Message:
-    return message | _GIVEN if message["role"] == "assistant" else message
 
 
 def _with_ending(response: Message, output: Any) -> Message:

@@ -13,6 +13,8 @@ from psc_core.base.errors import PscError
 from psc_core.corpus.columns import MODEL_COLUMN
 from psc_core.corpus.importer import Importer, Source, as_labels
 from psc_core.corpus.importers.item_ids import ItemIds
+from psc_core.corpus.transcripts import read_entries
+from psc_core.corpus.writers import as_given
 from psc_core.io.table_reader import Row, first_row, read_rows
 
 _COLUMNS = ("doc_id", "doc", "arguments", "resps")
@@ -60,12 +62,12 @@ class LmEvalSamples(Importer):
 
 
 def _sample_files(source: Source) -> list[Path]:
-    files = source.files(".jsonl", ".jsonl.gz", ".json")
+    files = source.files(".jsonl", ".jsonl.gz")
     return [path for path in files if first_row(path).keys() >= set(_COLUMNS)]
 
 
 def _requests(sample: Row) -> list[list[Any]]:
-    """Return the arguments of each request. Releases before 0.4.3 wrote them as lists."""
+    """Return the arguments of each request. Earlier releases wrote them as lists."""
     arguments = sample["arguments"]
     if isinstance(arguments, dict):
         return [list(request.values()) for request in arguments.values()]
@@ -105,7 +107,7 @@ def _rows_of_file(path: Path, ids: ItemIds, prompts: bool, remarks: list[str]) -
             )
         for number, (context, response) in enumerate(answers[:1] if prompts else answers, 1):
             row_id = ids.unique(stem if number == 1 else f"{stem}~s{number}")
-            row = {"id": row_id, **_prompt_columns(context), **labels}
+            row = {"id": row_id, **_prompt_columns(context, prompts), **labels}
             if not prompts:
                 row |= {"completion": response, "finished": True, MODEL_COLUMN: run.model}
                 row |= as_labels(scores, row)
@@ -113,10 +115,11 @@ def _rows_of_file(path: Path, ids: ItemIds, prompts: bool, remarks: list[str]) -
             yield row | as_labels(document, row)
 
 
-def _prompt_columns(context: Any) -> Row:
+def _prompt_columns(context: Any, prompts: bool) -> Row:
     """Return the messages that an API was sent, or else the very text that the model was given."""
     if isinstance(context, list):  # The harness wraps their JSON in a tuple of one.
-        return {"messages": context[0]}
+        messages = read_entries(context[0])
+        return {"messages": messages if prompts else list(map(as_given, messages))}
     return {"prompt": context, "templated": True}
 
 

@@ -10,14 +10,14 @@ from psc_core.base.errors import PscError
 from psc_core.corpus.columns import MODEL_COLUMN
 from psc_core.corpus.importer import Importer, Source, as_labels
 from psc_core.corpus.importers.item_ids import ItemIds
-from psc_core.corpus.messages import Message
 from psc_core.corpus.transcripts import read_entries, read_messages
+from psc_core.corpus.writers import as_given
 from psc_core.io.spool import Spool
 from psc_core.io.table_reader import Row, first_row, read_rows
 
 _SUFFIXES = (".jsonl", ".jsonl.gz")
 _INPUT_COLUMNS = ("custom_id", "body")
-_OUTPUT_COLUMNS = ("custom_id", "response")
+_OWN_TEXT = ("messages", "completion")
 
 
 class OpenAiBatch(Importer):
@@ -39,18 +39,23 @@ class OpenAiBatch(Importer):
 
 
 def _is_input(path: Path) -> bool:
-    return first_row(path).keys() >= set(_INPUT_COLUMNS)
+    row = first_row(path)
+    return "custom_id" in row and isinstance(row.get("body"), dict)
+
+
+def _is_output(path: Path) -> bool:
+    row = first_row(path)
+    if "custom_id" not in row or "response" not in row:
+        return False
+    if row["response"] is None:
+        return isinstance(row.get("error"), dict)
+    return isinstance(row["response"], dict) and "body" in row["response"]
 
 
 def _batch_files(paths: list[Path]) -> list[Path]:
-    """Return the inputs and outputs. A table with a column `response` of text is neither."""
-    files = []
-    for path in paths:
-        row = first_row(path)
-        is_output = "response" in row and not isinstance(row["response"], str)
-        if "custom_id" in row and (is_output or isinstance(row.get("body"), dict)):
-            files.append(path)
-    return files
+    """Return the inputs and the outputs. A table that has its own transcripts is neither."""
+    others = [path for path in paths if first_row(path).keys().isdisjoint(_OWN_TEXT)]
+    return [path for path in others if _is_input(path) or _is_output(path)]
 
 
 def _custom_ids(path: Path) -> set[str]:
@@ -66,24 +71,25 @@ def _pair(named: list[Path]) -> tuple[list[Path], list[Path]]:
         depends_on("path", str(path))
     wanted = set().union(*(ids_of[path] for path in named))
     related = [path for path in ids_of if not ids_of[path].isdisjoint(wanted)]
-    inputs = [path for path in related if _is_input(path)]
-    outputs = [path for path in related if path not in inputs]
+    inputs = list(filter(_is_input, named)) or list(filter(_is_input, related))
+    outputs = list(filter(_is_output, named)) or list(filter(_is_output, related))
     if not inputs or not outputs:
         has, lacks = ("requests", "output") if inputs else ("responses", "input")
         raise PscError(
             f"{named[0]} has a batch's {has}, but no file in its folder has the {lacks} with the "
             "same custom_id.\nPut the batch's input and output into one folder."
         )
-    requested = Counter(custom_id for path in inputs for custom_id in ids_of[path])
-    [(commonest, count)] = requested.most_common(1)
+    rivals = list(filter(_is_input, related))
+    askers = Counter(custom_id for path in rivals for custom_id in ids_of[path])
+    [(commonest, count)] = askers.most_common(1)
     if count > 1:
-        sharing = " and ".join(path.name for path in inputs if commonest in ids_of[path])
+        sharing = " and ".join(path.name for path in rivals if commonest in ids_of[path])
         raise PscError(
             f"{sharing} each have the custom_id {commonest!r}, so a response could be to either."
             "\nPut each batch's input and output into a folder of their own."
         )
     for path in outputs:
-        unknown = ids_of[path] - requested.keys()
+        unknown = ids_of[path] - askers.keys()
         if unknown:
             raise PscError(
                 f"{path} answers {min(unknown)!r}, which {inputs[0].name} does not ask, so they "
@@ -185,7 +191,7 @@ def _successful_body(result: Row) -> Row:
 
 def _responses(body: Row, prompt: Row) -> Iterator[Row]:
     """Yield the columns of each response in a body, from any of the three endpoints."""
-    history = [_as_given(message) for message in prompt.get("messages", ())]
+    history = [as_given(message) for message in prompt.get("messages", ())]
     if "output" in body:
         reason = (body.get("incomplete_details") or {}).get("reason")
         empty = [{"role": "assistant", "content": ""}]
@@ -196,10 +202,6 @@ def _responses(body: Row, prompt: Row) -> Iterator[Row]:
             yield {"messages": [*history, choice["message"]], **ending}
         else:
             yield {"completion": choice.get("text"), **ending}
-
-
-def _as_given(message: Message) -> Message:
-    return message | {"generated": False} if message["role"] == "assistant" else message
 
 
 def _with_labels(row: Row, custom_id: str, body: Row) -> Row:
