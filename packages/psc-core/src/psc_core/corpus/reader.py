@@ -102,7 +102,7 @@ class Corpus:
         if prompts:
             # Under its own name, such a label would pass for a fact about the new response.
             taken = {*columns, "prompt", *REASONING_FIELDS, *FINISH_FIELDS}
-            self._labels = Labels(self.path, columns - {"completion"}, taken)
+            self._labels = Labels(self.path, columns - {"completion", "tool_calls"}, taken)
         else:
             columns.update(REASONING_COLUMNS)
             self._labels = Labels(self.path, columns, RESULT_COLUMNS - set(stored_labels))
@@ -203,7 +203,8 @@ class Corpus:
         row = self._columns.with_psc_names(self._source.converted(cells))
         has_plain_text = self._columns.prompt in row and (self._prompts or "completion" in row)
         # A row whose cell of messages is empty has the right column, and gets another error.
-        has_empty_cell = any(cells.get(name, "") is None for name in ("messages", "conversations"))
+        names = {self._columns.prompt, "messages", "conversations"}
+        has_empty_cell = any(cells[name] is None for name in names & cells.keys())
         if row["messages"] is None and not has_plain_text and not has_empty_cell:
             raise missing_columns(self.name, self._columns.layouts, list(cells), cells)
         return row
