@@ -22,12 +22,12 @@ _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(
-        ("assistant", "gpt", "chatgpt", "bard", "bing", "bot", "ai", "model", "function_call"),
+        ("assistant", "gpt", "chatgpt", "bard", "bing", "bot", "ai", "model"),
         "assistant",
     ),
     **dict.fromkeys(("tool", "function", "function_response", "observation", "ipython"), "tool"),
 }
-_CONTENT_FIELDS = ("content", "value", "parts", "text")
+_CONTENT_FIELDS = ("content", "parts", "text")
 _REASONING_LISTS = ("reasoning_details", "thinking_blocks")
 """OpenRouter's and LiteLLM's fields, which mostly repeat one of `REASONING_FIELDS`."""
 _MEDIA_FIELDS = ("images", "audio")
@@ -44,7 +44,11 @@ def read_message(entry: dict[str, Any], cut_off: bool) -> list[Message]:
     role = _pop_role(fields)
     has_content = any(key in fields for key in _CONTENT_FIELDS)
     content = _pop_content(fields, role)
-    if is_analysis(fields):
+    if role == "assistant" and _is_addressed_to_a_tool(fields):
+        fields.pop("channel", None)
+        name = fields.pop("recipient").removeprefix("functions.")
+        content = Content(tool_calls=[tool_call(None, name, content.text)])
+    elif is_analysis(fields):
         del fields["channel"]
         content.thoughts.append(content.text)
         content.texts = []
@@ -85,13 +89,22 @@ def is_finished(message: Message) -> bool:
 
 def is_analysis(entry: dict[str, Any]) -> bool:
     """Whether an entry is gpt-oss's reasoning, which its Harmony format gives as a message."""
-    return entry.get("channel") == "analysis" and entry.get("role") != "tool"
+    is_for_itself = entry.get("role") != "tool" and not _is_addressed_to_a_tool(entry)
+    return entry.get("channel") == "analysis" and is_for_itself
+
+
+def _is_addressed_to_a_tool(entry: dict[str, Any]) -> bool:
+    """Harmony gives a call as a message whose recipient is the tool."""
+    recipient = entry.get("recipient")
+    return (
+        "channel" in entry and isinstance(recipient, str) and recipient not in ("all", "user", "")
+    )
 
 
 def unwrapped(entry: dict[str, Any]) -> dict[str, Any]:
     """OpenAI's choice and Gemini's candidate hold the message, with its finish reason beside it."""
     fields = without_nulls(entry)
-    if "role" in fields or "from" in fields:
+    if "role" in fields:
         return fields
     for key in ("message", "content"):
         if isinstance(fields.get(key), dict):
@@ -103,7 +116,7 @@ def unwrapped(entry: dict[str, Any]) -> dict[str, Any]:
 
 def _pop_role(fields: dict[str, Any]) -> str:
     default = "user" if "parts" in fields else ""  # Gemini lets a user's message go without one.
-    role = str(fields.pop("role", None) or fields.pop("from", default)).strip().lower()
+    role = str(fields.pop("role", None) or default).strip().lower()
     if not role:
         raise ValueError(f"has no `role`: it holds {key_names(fields)}")
     if role not in _ROLES:

@@ -93,12 +93,12 @@ def _is_message(value: Any) -> bool:
     if not isinstance(value, dict):
         return False
     fields = unwrapped(value)
-    return "role" in fields or "from" in fields or _item_type(fields) in _CALL_ITEMS
+    return "role" in fields or _item_type(fields) in _CALL_ITEMS
 
 
 def _item_type(entry: dict[str, Any]) -> Any:
     """The type of an item of the Responses API that is no message, or else None."""
-    if entry.get("role") or entry.get("from") or entry.get("type") == "message":
+    if entry.get("role") or entry.get("type") == "message":
         return None
     return entry.get("type")
 

@@ -43,6 +43,8 @@ class Manifest(Provenance):
     """The temperature, top-k and so on that wrote the responses, if their corpus records them."""
     context: int | None = None
     """The most tokens that the model takes."""
+    remarks: list[str] = []
+    """What bears on every result from it, such as that another model wrote its corpus."""
     call_format: CallFormat | None = None
     """How the model writes tool calls. Without it, no example says whether it has any."""
     random_control: bool = False
