@@ -150,6 +150,10 @@ def test_calls_are_the_templates_own_text_with_a_boundary_before_each_or_are_ref
     assert [boundary.reference for boundary in after_result.boundaries] == ["No fog."]
     prompts = by_transformers(words, ANSWERED, add_generation_prompt=True)
     wholes = by_transformers(words, [*ANSWERED, {"role": "assistant", "content": "No fog."}])
-    assert after_result.text.removesuffix("No fog.") in prompts or any(
-        after_result.text.rpartition("none at all")[2] in whole for whole in wholes
-    )
+    following = [whole for whole in wholes if whole.startswith(tuple(prompts))]
+    if following:
+        assert any(whole.startswith(after_result.text) for whole in following)
+    else:
+        assert after_result.text.removesuffix("No fog.") in prompts or any(
+            after_result.text.rpartition("none at all")[2] in whole for whole in wholes
+        )

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
+from psc_capture.text.long_chats import abridged
 from psc_capture.text.parts import MARKUP, Part, WrittenResponse, has_markup, with_text
 from psc_capture.text.prompts import PromptWriter
 from psc_capture.text.spacing import (
@@ -139,7 +140,7 @@ class Turns:
         if turn:
             return turn
         # After a tool's message, some templates ask for a response in another way.
-        *earlier, last = map(self._prompts.guarded, messages)
+        *earlier, last = map(self._prompts.guarded, abridged(messages))
         return self._turn_like([*earlier, last | {"content": QUESTION}], document, prompt)
 
     def _turn_like(self, messages: list[Message], document: Document, prompt: str) -> Turn | None:
