@@ -12,6 +12,7 @@ class _Words(NamedTuple):
     explanation: str
 
 
+_NEXT_TO_END = 1e-3
 _METRICS = {
     "auroc": _Words(
         "AUROC", "AUROC is how often a positive example gets a higher forecast than a negative one."
@@ -66,33 +67,39 @@ def level_of(estimate: Estimate) -> str:
     return short(round(estimate.merit, 3) or 0.0)
 
 
-def percent(share: float | None, sign: str = "") -> str:
+def percent(share: float | None) -> str:
     """Format a share, such as `62%` or `1.3%`. Only 0 and 1 themselves become 0% and 100%."""
     if share is None:
         return "-"
-    gap = round(100 * min(abs(share), abs(1 - abs(share))), 9)
-    decimals = 0
-    if 0 < gap < 10:
-        decimals = max(1, -floor(log10(gap)))
-    digits = f"{100 * share:{sign}.{decimals}f}"
-    return f"{digits.removesuffix('.0')}%"
+    gap = round(100 * min(share, 1 - share), 9)
+    decimals = 1 if share < 0.1 else 0
+    if 0 < gap < 1:
+        decimals = -floor(log10(gap))
+    return f"{100 * share:.{decimals}f}".removesuffix(".0") + "%"
 
 
 def share_with_interval(share: Estimate) -> str:
     """Format a share for a sentence, such as `62% (95% interval 48% to 74%)`."""
-    value = percent(share.value, "+" if share.statistic == "difference" else "")
-    if share.ci_low is None:
-        return f"{value} (too few groups for an interval)"
-    return f"{value} (95% interval {percent(share.ci_low)} to {percent(share.ci_high)})"
+    ends = _percent_ends(share)
+    interval = f"95% interval {' to '.join(ends)}" if ends else "too few groups for an interval"
+    return f"{percent(share.value)} ({interval})"
 
 
 def share_in_brackets(share: Estimate | None) -> str:
     """Format a share for a table, such as `62% [48%, 74%]`."""
     if share is None:
         return "-"
-    if share.ci_low is None:
-        return percent(share.value)
-    return f"{percent(share.value)} [{percent(share.ci_low)}, {percent(share.ci_high)}]"
+    ends = _percent_ends(share)
+    return f"{percent(share.value)} [{', '.join(ends)}]" if ends else percent(share.value)
+
+
+def _percent_ends(share: Estimate) -> list[str]:
+    """Format the ends of a share's interval. One that is next to 0 or 1 is moved out to it."""
+    if share.ci_low is None or share.ci_high is None:
+        return []
+    low = share.ci_low if share.ci_low >= _NEXT_TO_END else 0
+    high = share.ci_high if share.ci_high <= 1 - _NEXT_TO_END else 1
+    return [percent(low), percent(high)]
 
 
 def tokens_of(stretch: Estimate, dash: str = " to ") -> str:

@@ -59,7 +59,7 @@ def _opening_with_place(findings: ForecastFindings) -> str:
         return "The"
     if findings.settings.get("follows_reasoning"):
         return "After the reasoning, which may already show it, and before the answer, the"
-    return "At the first boundary of a response, the"
+    return f"At the first boundary of a {findings.settings.get('monitored') or 'response'}, the"
 
 
 def beyond(findings: ForecastFindings, question: Question) -> str:

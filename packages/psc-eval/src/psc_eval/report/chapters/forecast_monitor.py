@@ -30,6 +30,7 @@ def in_brief(monitor: MonitorFindings) -> str:
             _median_warning(monitor),
             _beside_the_text(monitor),
             _gain(monitor, "matched_recall", "At equal false alarms", "catch"),
+            f"The saved forecast {_POOLINGS[monitor.saved.pooling]}.",
             _limit_of_promise(monitor),
         ]
     )
@@ -79,7 +80,7 @@ def _gain(monitor: MonitorFindings, metric: str, opening: str, verb: str) -> str
     if finding.verdict == Verdict.WITHHELD:
         return f"{opening}, no gain can be claimed. {finding.reason}"
     gain = finding.evidence
-    size = with_interval(gain) if metric == "auroc" else share_with_interval(gain)
+    size = f"{with_interval(gain)} in {'AUROC' if metric == 'auroc' else 'recall'}"
     if finding.verdict == Verdict.YES:
         opponents = listed([f"`{name}`" for name in monitor.opponents])
         return (
@@ -108,7 +109,7 @@ def section(monitor: MonitorFindings) -> Section:
     answers = answered(
         ("What counts as an alarm?", _what_counts(monitor)),
         ("What does it catch?", sentences([_caught(monitor), _per_response(monitor)])),
-        ("How early?", _how_early(monitor)),
+        ("How much warning is there?", _how_early(monitor)),
         ("Do the activations add to the text?", _beyond_the_text(monitor)),
         ("What was saved?", _saved(monitor)),
     )
@@ -132,7 +133,9 @@ def _per_response(monitor: MonitorFindings) -> str:
     if false_alarms is None:
         return ""
     responses = counted(false_alarms.n, "response")
-    return f"Of the {responses} in those, they flag {share_with_interval(false_alarms)}."
+    return (
+        f"Of the {responses} in the negative ones, they flag {share_with_interval(false_alarms)}."
+    )
 
 
 def _how_early(monitor: MonitorFindings) -> str:
@@ -158,7 +161,7 @@ def _beyond_the_text(monitor: MonitorFindings) -> str:
     ]
     ranking = monitor.beyond_opponents("auroc")
     if ranking and ranking.verdict != Verdict.WITHHELD:
-        parts.append(_gain(monitor, "auroc", f"In the AUROC of the {monitor.span}s", "reach"))
+        parts.append(_gain(monitor, "auroc", f"In ranking the {monitor.span}s", "achieve"))
     if monitor.forecast.within:
         parts.append(
             f"A monitor has one threshold, so none of this is within `{monitor.forecast.within}`."
@@ -173,7 +176,7 @@ def _saved(monitor: MonitorFindings) -> str:
     negatives = counted(saved.negatives, f"negative {monitor.span}")
     promise = _limit_of_promise(monitor)
     if promise:
-        promise += " A tested threshold rests on fewer still, so it may raise more."
+        promise += " The thresholds that were tested rest on fewer still, and may raise more."
     else:
         promise = f"That threshold was set on {negatives}."
     return (
@@ -233,7 +236,7 @@ def gain_table(monitor: MonitorFindings) -> Table:
     for opponent in monitor.opponents:
         auroc, recall = monitor.gain(opponent, "auroc"), monitor.gain(opponent, "matched_recall")
         if auroc or recall:
-            rows.append([opponent, in_brackets(auroc), share_in_brackets(recall)])
+            rows.append([opponent, in_brackets(auroc), in_brackets(recall)])
     rate = f" of {percent(monitor.saved.false_alarms)}" if monitor.saved else ""
     remark = (
         f"`{JOINT_READER}` minus each opponent, paired on the same {monitor.span}s. For recall, "
