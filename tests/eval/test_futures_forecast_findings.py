@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from psc_eval import Results, evaluate, query, write_report
+from psc_eval.database.connection import writing
+from psc_eval.findings.run_results import RunResults
+from psc_eval.report.chapters.forecast import ForecastChapter
 from support.forecast_tables import readers
 from support.simulated_futures import Simulated, two_classes, wandering
 
@@ -65,6 +68,18 @@ def test_knowing_early_only_what_the_text_tells_is_no_plain_yes(tmp_path, db, ge
     outputs = readers(forecast, forecast)
     evaluate(simulated.write(tmp_path, outputs, simulated.forced(generator)), db)
     assert "before the model committed? Yes, but not clearly more than other readers" in said(db)
+
+
+def test_the_terminal_gives_only_the_openings_of_the_rollouts_warnings(tmp_path, db, generator):
+    simulated = Simulated.draw(generator, np.full((12, 2), 0.5))
+    evaluate(simulated.write(tmp_path, {"activations": two_classes(np.full(24, 0.5))}), db)
+    with writing(db) as connection:
+        connection.execute(
+            "INSERT INTO _warnings VALUES ('default', 'Many were cut off. Resample.')"
+        )
+    chapter = ForecastChapter(RunResults(db, "default"), "correct:gold")
+    assert chapter.warnings == ["Many were cut off. Resample."]
+    assert chapter.printed_warnings == ["Many were cut off. The report says more."]
 
 
 def test_a_forecast_of_the_position_alone_does_not_know_before_the_commitment(

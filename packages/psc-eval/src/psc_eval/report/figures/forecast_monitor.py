@@ -33,7 +33,8 @@ def warning_figure(monitor: MonitorFindings) -> Iterator[ReportFigure]:
     for place, reader in enumerate(readers):
         false_alarms = monitor.value(reader, "false_alarms")
         # Lines often coincide, so each has its marks at other places.
-        style = reader_style(reader) | {"markevery": (0.04 * place, 0.2), "zorder": 9 - place}
+        style = reader_style(reader)
+        style.update(markevery=(0.04 * place, 0.2), zorder=9 - place)
         if false_alarms:
             style["label"] += f" ({percent(false_alarms.value)})"
         of_reader = warnings.loc[warnings["reader"] == reader, "warning"].to_numpy()
