@@ -115,7 +115,8 @@ class Simulated:
         labels = [
             (name, pa.string()) for name in rows if name not in internal.FORECASTS_SCHEMA.names
         ]
-        schema = pa.schema([*internal.FORECASTS_SCHEMA, *labels])
+        columns = [field for field in internal.FORECASTS_SCHEMA if field.name in rows]
+        schema = pa.schema([*columns, *labels])
         methods = {reader: reader_method(reader) for reader in outputs}
         header = kit.Provenance(format="forecasts", settings=settings, methods=methods)
         table = pa.Table.from_pandas(rows, schema, preserve_index=False)
