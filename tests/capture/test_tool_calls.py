@@ -7,8 +7,9 @@ import pytest
 from transformers import AutoTokenizer
 
 from psc_capture import capture
+from psc_capture.text.stopping import StopRule
 from psc_capture.text.tokenizer import Tokenization
-from psc_core import Division, Document, ModelSpec, PscError, Store, ToolCall, load_model
+from psc_core import Division, Document, ModelSpec, PscError, Sampling, Store, ToolCall, load_model
 from psc_core.contracts.decoder import Subject
 from psc_core.internal import Corpus, Draft, shipped_templates
 from support import real_templates, tiny
@@ -222,6 +223,15 @@ def test_a_call_is_not_announced_until_it_cannot_be_a_mention():
     assert starts('Use <tool_call>\n{"') == [0, 4]
 
 
+@pytest.mark.parametrize("unit", ["paragraph", "line", "sentence"])
+@pytest.mark.parametrize("first", [HERMES, "I will look"])
+def test_a_guess_stops_after_a_whole_call_or_before_one(unit, first):
+    words = words_of("qwen2_5")
+    rule = StopRule(words, Sampling(division=Division(unit)), [])
+    assert any(rule.add(token) for token in words.tokenize(f"{first}\n{HERMES}"))
+    assert rule.generation(model_ended=False).text == first
+
+
 def test_a_call_that_gpt_oss_wrote_starts_at_its_header_and_stays_in_the_history(read):
     words = words_of("gptoss")
     calling = '<|channel|>commentary to=functions.tide <|constrain|>json<|message|>{"port":"Hull"}'
@@ -297,7 +307,7 @@ def test_a_store_records_its_calls_and_its_template(smollm2, tmp_path):
     template = tmp_path / "served.jinja"
     template.write_text(shipped_templates()["smollm2-tools"] + "{# Served. #}")
     corpus = write_jsonl(tmp_path / "log.jsonl", [{"messages": episode(), "tools": TOOLS}])
-    spec = ModelSpec(name=str(smollm2), chat_template=str(template))
+    spec = ModelSpec(name=smollm2, chat_template=str(template))
     capture(corpus, spec, tmp_path / "store")
     recorded = template.read_text()
     template.unlink()
@@ -313,7 +323,7 @@ def test_a_store_records_its_calls_and_its_template(smollm2, tmp_path):
     assert store.manifest.call_format.closing == "</tool_call>"
     assert Subject.of(store, None).model.info.chat_template == recorded
 
-    other = ModelSpec(name=str(smollm2), chat_template="smollm2-tools")
+    other = ModelSpec(name=smollm2, chat_template="smollm2-tools")
     with pytest.raises(PscError, match="chat template smollm2-tools"):
         _ = Subject.of(store, other).model
     with pytest.raises(PscError, match="chat_template was"):
@@ -322,12 +332,12 @@ def test_a_store_records_its_calls_and_its_template(smollm2, tmp_path):
 
 def test_a_template_is_a_name_or_a_jinja_file(smollm2, tmp_path):
     with pytest.raises(PscError, match="one of smollm2-tools, smollm3-tools"):
-        _ = load_model(str(smollm2), chat_template="smollm-tool").info
+        _ = load_model(smollm2, chat_template="smollm-tool").info
     with pytest.raises(PscError, match="no Jinja file"):
-        _ = load_model(str(smollm2), chat_template=str(smollm2 / "config.json")).info
+        _ = load_model(smollm2, chat_template=f"{smollm2}/config.json").info
     broken = tmp_path / "broken.jinja"
     broken.write_text("{% for message in messages %}")
     with pytest.raises(PscError, match="chat template refuses"):
-        load_model(str(smollm2), chat_template=str(broken)).render(Document(prompt="?"))
-    same = shutil.copy(smollm2 / "chat_template.jinja", tmp_path)
-    assert load_model(str(smollm2), chat_template=same).info.chat_template is None
+        load_model(smollm2, chat_template=str(broken)).render(Document(prompt="?"))
+    same = shutil.copy(f"{smollm2}/chat_template.jinja", tmp_path)
+    assert load_model(smollm2, chat_template=same).info.chat_template is None

@@ -34,22 +34,21 @@ class StopRule:
 
     def _is_enough(self, text: str) -> bool:
         if self._sampling.one_paragraph:
-            unit = self._first_unit(text)
+            unit = self._first_unit(text, over=False)
             if unit and unit.whole:
                 return True
         until = self._sampling.until
         return until is not None and bool(until(text, self._output.ends))
 
-    def _first_unit(self, text: str) -> Piece | None:
-        return self._sampling.division.first(
-            text, self._output.ends, self._tokenizer.markers, self._tokenizer.call_format
-        )
+    def _first_unit(self, text: str, over: bool) -> Piece | None:
+        markers, call_format = self._tokenizer.markers, self._tokenizer.call_format
+        return self._sampling.division.first(text, self._output.ends, markers, call_format, over)
 
     def generation(self, model_ended: bool) -> Generation:
         """What was written, cut to its first unit if the sampling asks for that."""
         if self._sampling.one_paragraph:
             whole_text = self._output.text
-            unit = self._first_unit(whole_text)
+            unit = self._first_unit(whole_text, over=True)
             text = whole_text[unit.start : unit.end] if unit else ""
         else:
             text = self._tokenizer.detokenize(self._given + self._new_tokens)

@@ -4,7 +4,7 @@ import json
 import re
 from functools import cached_property, lru_cache
 
-from psc_capture.text.call_forms import FIRST_TOOL, call_stand_in
+from psc_capture.text.call_forms import FIRST_TOOL, VALUE, call_stand_in
 from psc_capture.text.template import (
     ANSWER_STAND_IN,
     USER_STAND_IN,
@@ -44,7 +44,7 @@ class ToolSupport:
         named = named_templates(current.tokenizer)
         for name, text in named.items():
             template = Template(current.tokenizer, text)
-            if template.source != current.source and _writes_calls(template):
+            if template.source != current.source and FIRST_TOOL in _with_a_call(template):
                 return f"Give --chat-template {name}, which is another of this model's templates."
 
         chat = [USER_STAND_IN, ANSWER_STAND_IN]
@@ -77,7 +77,13 @@ class ToolSupport:
             losses.append("have `tools` that the template does not show the model")
         if self._call_format is None and _USUAL_CALL.search(document.completion):
             losses.append("seem to spell a tool call, which under this template is only text")
+        if document.tool_calls and not self._shows_arguments:
+            losses.append("have tool calls whose arguments the template leaves out")
         return [f"{loss}. {self.advice.removesuffix('.')}" for loss in losses]
+
+    @cached_property
+    def _shows_arguments(self) -> bool:
+        return VALUE in _with_a_call(self._template)
 
     def _hides_definitions(self, document: Document) -> bool:
         """Whether neither the template nor the opening messages tell of a document's tools."""
@@ -105,6 +111,6 @@ class ToolSupport:
             return False
 
 
-def _writes_calls(template: Template) -> bool:
+def _with_a_call(template: Template) -> str:
     calling = {"role": "assistant", "content": "", "tool_calls": [call_stand_in(FIRST_TOOL)]}
-    return FIRST_TOOL in template.transcript([USER_STAND_IN, calling], {})
+    return template.transcript([USER_STAND_IN, calling], {})

@@ -64,10 +64,14 @@ class Division:
         ends: Sequence[int],
         markers: Markers,
         call_format: CallFormat | None = None,
+        over: bool = True,
     ) -> Piece | None:
-        """The first unit of a guess, in whichever section."""
+        """The first unit of a guess, in whichever section. Unless it is `over`, more may follow."""
         markers = self.markers_or(markers)
-        sections, calls = find_layout(text, find_sections(text, 0, markers), markers, call_format)
+        if call_format and not over and self.splitter.breaks_at_calls:
+            text = call_format.without_begun_call(text, markers)
+        sections = find_sections(text, 0, markers)
+        sections, calls = find_layout(text, sections, markers, call_format, over)
         return next(replace(self, section="all").pieces(text, ends, sections, calls), None)
 
     def _cut_around_calls(
