@@ -9,7 +9,8 @@ uv run python benchmarks/monitor_calibration.py [poolings|thresholds] [RUNS]
 
 import sys
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
@@ -42,7 +43,7 @@ POOLING_CASES = [
     Case("A weak signal at every boundary", "everywhere"),
     Case("One loud boundary, in positives alone", "spike"),
     Case("One marked boundary that tells either way, among noise", "marked"),
-    Case("A weak signal in the last third", "late", lengths=(9, 15), prompts=160),
+    Case("A weak signal in the second half", "late", lengths=(9, 15), prompts=160),
     Case("No signal", "none"),
     Case("Positives are longer, and that is all", "length"),
 ]
@@ -97,15 +98,17 @@ def simulate(case: Case, prompts: int, draw: np.random.Generator) -> Responses:
         strengths = 3.0 * (2 * truths - 1) * is_chosen
         streams[is_chosen, :, 1] += 4
     elif case.signal == "late":
-        strengths = 1.5 * truths * (places >= 2 / 3 * lengths[responses])
+        strengths = 1.5 * truths * (places >= lengths[responses] / 2)
     streams[:, :, 0] += strengths[:, None]
     if case.signal == "length":
         streams[:, :, 0] += 0.3 * places[:, None]
     return Responses(streams, truths.astype(float), responses, groups, places)
 
 
-def fit(data: Responses, poolings: tuple[str, ...], false_alarms: float) -> LinearProbe:
-    """Return the forecast that would be saved."""
+def fit(
+    data: Responses, choices: list[tuple[str, ...]], false_alarms: float
+) -> Iterator[LinearProbe]:
+    """Yield the forecast that would be saved, for each set of poolings to choose from."""
     is_first = data.places == 0
     problem = Problem(
         indices=np.arange(len(is_first)),
@@ -114,9 +117,6 @@ def fit(data: Responses, poolings: tuple[str, ...], false_alarms: float) -> Line
         groups=data.groups.astype(str),
         folds=np.full(len(is_first), NEVER_SCORED),
         classes=2,
-        monitoring=Monitoring(
-            places=data.places, spans=data.responses, poolings=poolings, false_alarms=false_alarms
-        ),
     )
     fitter = FoldFitter(problem, with_everything=True)
     blocks = [
@@ -125,7 +125,12 @@ def fit(data: Responses, poolings: tuple[str, ...], false_alarms: float) -> Line
     ]
     candidates = [lambda block=block: block for block in blocks]
     [mixture] = fitter.extend("activations", [fitter.training_sets[0].blank], candidates)
-    return fitter.probe(mixture)
+    for poolings in choices:
+        monitoring = Monitoring(
+            places=data.places, spans=data.responses, poolings=poolings, false_alarms=false_alarms
+        )
+        monitored = replace(problem, monitoring=monitoring)
+        yield FoldFitter(monitored, with_everything=True).probe(mixture)
 
 
 def scores_of(probe: LinearProbe, data: Responses) -> np.ndarray:
@@ -148,7 +153,7 @@ def compare_poolings(runs: int) -> None:
         chosen: Counter[str] = Counter()
         for _ in range(runs):
             data = simulate(case, case.prompts, draw)
-            probes = [fit(data, poolings, case.false_alarms) for poolings in choices]
+            probes = list(fit(data, choices, case.false_alarms))
             aurocs.append([roc_auc_score(truths, scores_of(probe, fresh)) for probe in probes])
             chosen[probes[-1].pooling.name] += 1
         means = " | ".join(f"{auroc:.2f}" for auroc in np.mean(aurocs, 0))
@@ -168,7 +173,7 @@ def count_false_alarms(runs: int) -> None:
         rates = []
         for _ in range(runs):
             data = simulate(case, case.prompts, draw)
-            probe = fit(data, POOLINGS, case.false_alarms)
+            [probe] = fit(data, [POOLINGS], case.false_alarms)
             assert probe.alarm is not None
             is_flagged = scores_of(probe, fresh) > probe.alarm.threshold
             rates.append([probe.alarm.false_alarms, *(is_flagged[part].mean() for part in parts)])
@@ -184,6 +189,6 @@ def count_false_alarms(runs: int) -> None:
 if __name__ == "__main__":
     table, *counts = sys.argv[1:] or ["both"]
     if table != "thresholds":
-        compare_poolings(*map(int, counts or [20]))
+        compare_poolings(*map(int, counts or [10]))
     if table != "poolings":
-        count_false_alarms(*map(int, counts or [40]))
+        count_false_alarms(*map(int, counts or [20]))

@@ -17,8 +17,6 @@ _CORRELATIONS = (1.0, 0.6, 0.35, 0.2, 0.1, 0.04, 0.01)
 _DECAYS = (0.5, 0.8)
 _SHARPNESSES = (1.0, 2.5)
 """The standard deviations that attention's logits may have."""
-_STANDARD_ERRORS = 1.645
-"""`last` stays unless another pooling leads it by so many standard errors."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,7 @@ class _MonitorFitter:
         best = max(options, key=lambda option: self._separation(option).auroc)
         if "last" not in names:
             return best
-        if self._separation(best).clearly_exceeds(self._separation(last), _STANDARD_ERRORS):
+        if self._separation(best).clearly_exceeds(self._separation(last)):
             return best
         return last
 

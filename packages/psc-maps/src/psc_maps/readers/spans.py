@@ -18,9 +18,10 @@ class Separation:
     influences: np.ndarray
     """How far each group moves the AUROC, after DeLong et al. (1988)."""
 
-    def clearly_exceeds(self, other: "Separation", standard_errors: float) -> bool:
+    def clearly_exceeds(self, other: "Separation") -> bool:
+        """Return whether this AUROC leads by more than the standard error of the difference."""
         error = np.linalg.norm(self.influences - other.influences)
-        return bool(self.auroc - other.auroc > standard_errors * error + _ROUNDING)
+        return bool(self.auroc - other.auroc > error + _ROUNDING)
 
 
 class Spans:
