@@ -35,6 +35,11 @@ LOGITS, RELEVANCE = np.random.default_rng(0).normal(size=(2, len(PLACES)))
 BY_RESPONSE = pd.Series(LOGITS).groupby(np.repeat(np.arange(len(LENGTHS)), LENGTHS))
 
 
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def test_fully_correlated_boundaries_are_averaged_as_pandas_does():
     means = internal.Pooling(name="mean", base=-1).apply(LOGITS, PLACES)
     np.testing.assert_allclose(means, BY_RESPONSE.expanding().mean())
