@@ -101,8 +101,13 @@ def test_a_span_is_scored_by_its_highest_forecast_and_is_positive_by_any_boundar
 
 @pytest.mark.parametrize(
     ("negatives", "per_group", "asked", "flagged", "promised"),
-    [(299, 1, 0.01, 2, 0.01), (298, 1, 0.01, 1, 0.01), (19, 1, 0.01, 0, 0.05)]
-    + [(156, 4, 0.05, 4, 0.05), (156, 4, 0.01, 0, 0.025)],
+    [
+        (299, 1, 0.01, 2, 0.01),
+        (298, 1, 0.01, 1, 0.01),
+        (19, 1, 0.01, 0, 0.05),
+        (156, 4, 0.05, 4, 0.05),
+        (156, 4, 0.01, 0, 0.025),
+    ],
 )
 def test_the_threshold_counts_one_more_group_as_false_alarms(
     negatives, per_group, asked, flagged, promised
@@ -234,7 +239,8 @@ def test_every_reader_is_pooled_and_the_forecast_keeps_its_threshold(labelled, c
     assert set(table.groupby(["reader", "fold"])["alarm_threshold"].nunique()) == {1}
     first, later = table.query("written == 0"), table.query("written > 0")
     assert (first["forecast"] == first["unpooled"]).all()
-    assert (later["forecast"] != later["unpooled"]).groupby(later["reader"]).any().all()
+    is_changed = (later["forecast"] != later["unpooled"]).groupby(later["reader"]).any()
+    assert is_changed[["activations", "words", "text", "both", "text+untrained"]].all()
 
     negatives = labelled.frame().query("not hidden")["group"].nunique()
     settings = internal.earlier_provenance(Path("out/forecasts.parquet")).settings

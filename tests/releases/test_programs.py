@@ -193,10 +193,11 @@ def test_the_python_page_saves_a_figure_and_prints_a_table(manual, study, capsys
     assert Path("scores.pdf").read_bytes().startswith(b"%PDF")
 
 
-@each_version_of("docs/forecasts.md")
+@each_version_of("docs/forecasts.md", "docs/monitors.md")
 def test_the_example_of_a_monitor_prints_its_readings(manual, psc, store, capsys):
     psc("forecast", store, "--target", "remaining", "-o", "forecasts/remaining")
-    [example] = blocks("docs/forecasts.md", "python", manual)
+    page = "docs/monitors.md" if (manual / "docs/monitors.md").exists() else "docs/forecasts.md"
+    [example] = blocks(page, "python", manual)
     exec(example, {})
     assert "to go" in capsys.readouterr().out
 

@@ -141,7 +141,7 @@ def read_question(settings: FitForecast) -> Question:
     target = Target(settings.target_name, source.schema.names)
     hold_out = HoldOut(settings.hold_out, source.schema.names)
     within = within_label(settings.within, target, source.schema.names)
-    remarks = [*source.remarks, *target.remarks]
+    remarks = [*store.manifest.remarks, *source.remarks, *target.remarks]
     if target.outcome and target.label:
         remarks += target.outcome.check_label(_labels_of_responses(source))
 
@@ -171,7 +171,7 @@ def read_question(settings: FitForecast) -> Question:
         within=within,
         indices=np.flatnonzero(usable),
         truths=np.array(encoded.values)[usable],
-        ahead=np.array(reading.ahead, float)[usable],
+        ahead=target.distances(reading.ahead, encoded)[usable],
         written=np.array(reading.written)[usable],
         spans=spans and spans.limited_to(usable),
         splitting=splitting,

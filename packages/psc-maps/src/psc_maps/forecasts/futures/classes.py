@@ -61,7 +61,8 @@ def choose_classes(target: str, rollouts: pd.DataFrame, positive: str | None) ->
     else:
         kept.update(shares.index[:2])
     if len(kept) == 2:
-        chosen = max(kept, key=lambda name: (name not in NON_ANSWERS, name))
+        absences = (*NON_ANSWERS, internal.NO_TOOL)
+        chosen = max(kept, key=lambda name: (name not in absences, name))
         return _one_against_the_rest(chosen, shares)
     names = sorted(kept)
     members = [[name] for name in names]

@@ -41,7 +41,7 @@ def read_futures_question(settings: FitForecast) -> Question:
 
     is_resampled = boundaries["written"].notna().to_numpy()
     has_rollouts = distributions.counts.sum(1) > 0
-    remarks = [*source.remarks, *distributions.classes.remarks]
+    remarks = [*store.manifest.remarks, *source.remarks, *distributions.classes.remarks]
     remarks += left_out(~has_rollouts[is_resampled], "have no rollout")
     is_held_out = [False] * len(examples)
     if settings.hold_out:

@@ -10,7 +10,7 @@ from psc_maps.forecasts.steering.measure import Measure, sampling_of_rollouts
 from psc_maps.forecasts.steering.pushes import SCHEMA, SteeredBoundary, SteeringTest
 from psc_maps.forecasts.steering.roles import describe_pushes
 from psc_maps.forecasts.steering.settings import Steering
-from psc_maps.forecasts.target import check_steering
+from psc_maps.forecasts.target import check_steering, steered_outcome
 from psc_maps.rollouts.responses import Response
 
 _EXAMPLES_PER_PART = 8
@@ -18,7 +18,8 @@ _EXAMPLES_PER_PART = 8
 
 def check(settings: FitForecast) -> None:
     """Refuse a steering test that has nothing to measure, before the forecast is fitted."""
-    if not _requested(settings):
+    steering = _requested(settings)
+    if not steering:
         return
     source = _source(settings)
     # These are generators, so only the label that the outcome needs is read.
@@ -27,6 +28,8 @@ def check(settings: FitForecast) -> None:
         for name in source.schema.names
     }
     check_steering(settings, rows_by_label)
+    outcome = steered_outcome(settings, steering, rows_by_label)
+    outcome.require_calls(source.store.manifest.call_format, source.store.path)
 
 
 def status(settings: FitForecast, forecast: Forecast) -> str:
