@@ -39,7 +39,7 @@ def episode(tmp_path_factory, llama):
     row = {"prompt": "Go", "completion": COMPLETION, "tool_calls": CALLS}
     corpus = write_rows(folder / "corpus.jsonl", [row])
     spec = ModelSpec(name=llama, chat_template=TEMPLATE)
-    psc_capture.capture(corpus, spec, folder / "store", section="all")
+    psc_capture.capture(corpus, spec, folder / "store", section="all", markers="<think>...</think>")
     return Store(folder / "store")
 
 
@@ -78,8 +78,11 @@ def test_a_monitor_reads_before_each_call_and_stops_at_the_alarm(episode, watche
     network, _ = tiny.plain(llama)
     tokenizer = AutoTokenizer.from_pretrained(llama)
 
+    forecast = load_forecast(watched)
+    forecast.header.division = replace(episode.division, markers=None)
+
     def monitored(**settings):
-        with psc_capture.Monitor(watched, network, tokenizer, **settings) as monitor:
+        with psc_capture.Monitor(forecast, network, tokenizer, **settings) as monitor:
             network.generate(
                 torch.tensor([prompt]),
                 max_new_tokens=len(response),

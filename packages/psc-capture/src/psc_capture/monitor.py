@@ -158,7 +158,9 @@ class Monitor:
     def _begin(self, prompts: list[list[int]]) -> None:
         self._streams = self._streams[-1:]  # A prompt may be read in several passes.
         division = self._forecast.header.division
-        markers, call_format = self._rendering.markers, self._rendering.call_format
+        # A store finds the usual markers even where the template names none.
+        markers = self._rendering.markers or kit.Markers()
+        call_format = self._rendering.call_format
         for prompt in prompts:
             prompt_tail = self._tokenizer.decode(prompt[-_PROMPT_TAIL:])
             draft = internal.Draft(prompt_tail, division, markers, call_format)

@@ -175,9 +175,13 @@ def _require_way_to_stop(stage: Peek, forecast: Forecast | None) -> None:
 
 def _division_followed(stage: Peek, forecast: Forecast | None) -> Division:
     """The boundaries to read. Pooling and alarms need all of the forecast's, shown or not."""
-    if forecast and (forecast.header.pooling.name != "last" or stage.stop_on_alarm):
-        return replace(stage.division, section=forecast.header.division.section)
-    return stage.division
+    if forecast is None:
+        return stage.division
+    fitted = forecast.header.division
+    division = replace(stage.division, markers=stage.markers or fitted.markers)
+    if forecast.header.pooling.name != "last" or stage.stop_on_alarm:
+        return replace(division, section=fitted.section)
+    return division
 
 
 def _sites_read(decoder: Decoder | None, forecast: Forecast | None, subject: Subject) -> list[str]:
