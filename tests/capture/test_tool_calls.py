@@ -161,10 +161,11 @@ def test_markup_in_arguments_is_text(name):
     ]
 
 
-def test_an_empty_list_of_calls_changes_nothing(read):
+@pytest.mark.parametrize("empty", [[], "[]", None])
+def test_an_empty_list_of_calls_changes_nothing(read, empty):
     words = words_of("llama3_2")
     chat = [USER, assistant(content="Twice."), USER, assistant(content="The moon.")]
-    padded = [message | {"tool_calls": []} for message in chat]
+    padded = [message | {"tool_calls": empty} for message in chat]
     assert words.render(read(messages=padded)[1]) == words.render(read(messages=chat)[1])
     assert "tool_calls" not in read(messages=padded)[1].content()
 

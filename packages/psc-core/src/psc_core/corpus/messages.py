@@ -157,6 +157,8 @@ def _pop_reasoning(fields: dict[str, Any], content: Content) -> None:
 
 def _pop_tool_calls(fields: dict[str, Any], content: Content) -> None:
     calls = read_tool_calls(fields.get("tool_calls"))
+    if not calls and fields.get("tool_calls"):  # An empty list, spelt as JSON.
+        del fields["tool_calls"]
     if calls:
         content.tool_calls = calls
     elif isinstance(fields.get("function_call"), dict):
