@@ -122,6 +122,18 @@ def test_carry_over_is_by_the_span_and_without_what_was_trained_on(tmp_path, spa
     )
     assert measured.loc["false_alarms", ["span", "groups", "set_for"]].tolist() == [span, 66, 0.05]
     assert "Warning: The threshold does not hold on these transcripts." in repr(results)
+    assert "Warning: The forecast was trained on" in repr(results)
+
+
+def test_an_alarm_after_the_event_counts_as_no_warning(tmp_path):
+    rows = []
+    for n, ahead in enumerate([None, None, 40.0]):
+        turns = [Turn("Go.", [("A.", 0.9)])]
+        rows += episode(f"e{n}", turns, truth=1.0, ahead=ahead, tokens_left=100)
+    facts = {"target": "matches:rm", "built_in": True, "event": "the match", "label": None}
+    text = repr(scanned(tmp_path, rows, monitored="response", **facts))
+    assert "expects a match of the pattern" in text
+    assert "a median of 0 tokens before the match" in text
 
 
 def test_one_false_alarm_among_few_is_not_called_too_many(tmp_path):

@@ -52,15 +52,14 @@ def read_scores(path: Path) -> pa.Table:
     with internal.reading_parquet(path) as file:
         columns = [name for name in file.schema_arrow.names if name not in _TEXT_COLUMNS]
     columns.remove("prompt")
-    batches = internal.parquet_batches(path, _FOR_EXCERPTS, _ROWS_AT_ONCE)
     prompts, references = [], []
-    for batch in batches:
-        for row in batch.to_pylist():
-            prompts.append(_excerpt(row["prompt"]))
-            references.append(_excerpt(_highest_unit(row)))
+    for batch in internal.parquet_batches(path, _FOR_EXCERPTS, _ROWS_AT_ONCE):
+        rows = batch.to_pylist()
+        prompts.append(pa.array([_excerpt(row["prompt"]) for row in rows], pa.string()))
+        references.append(pa.array([_excerpt(_highest_unit(row)) for row in rows], pa.string()))
     table = internal.read_parquet(path, columns)
-    table = table.append_column("prompt", pa.array(prompts, pa.string()))
-    return table.append_column("reference", pa.array(references, pa.string()))
+    table = table.append_column("prompt", pa.chunked_array(prompts, pa.string()))
+    return table.append_column("reference", pa.chunked_array(references, pa.string()))
 
 
 def _highest_unit(row: internal.Row) -> str | None:

@@ -21,6 +21,7 @@ class SpanCounts:
     flagged: int
     labelled: int
     """Those that have both a score and a truth."""
+    trained_on: int
     judged: int
     """The labelled ones that the forecast was not trained on."""
     positives: int
@@ -78,6 +79,7 @@ class ScanFindings:
         [counts] = self.rows(
             f"""SELECT count(score) AS scored, count(*) FILTER (flagged) AS flagged,
                 count(score) FILTER (truth IS NOT NULL) AS labelled,
+                count(score) FILTER (was_trained_on) AS trained_on,
                 count(*) FILTER ({JUDGED}) AS judged,
                 count(*) FILTER ({JUDGED} AND truth = 1) AS positives,
                 count(*) FILTER ({JUDGED} AND truth = 1 AND flagged) AS caught,

@@ -10,6 +10,8 @@ _REPLICATES = 2000
 _MAX_BUNDLES = 4096
 """Beyond this many groups, they are resampled in random bundles. Bundles of independent
 groups are independent too, and the cost stops growing."""
+_DRAWN_IN_PARTS = 10
+"""The resamples are drawn as integers, and all at once they would double the memory."""
 _WEIGHTS_AT_ONCE = 2**20
 _MOST_WEIGHTS = 10**7
 _FEWEST_REPLICATES = 500
@@ -39,9 +41,11 @@ class Bootstrap:
         self._bundle_of_example = bundle_of_group[self.group_of_example]
         self._by_group = membership(self.group_of_example, len(names))
         self._by_bundle = membership(bundle_of_group, bundles)
-        draws = generator.multinomial(bundles, [1 / bundles] * bundles, _REPLICATES)
-        self._draws = draws.astype(float)
+        self._draws = np.empty((_REPLICATES, bundles))
         """`[replicates, bundles]`: how often each resample holds each bundle."""
+        shares = np.full(bundles, 1 / bundles)
+        for draws in np.array_split(self._draws, _DRAWN_IN_PARTS):
+            draws[:] = generator.multinomial(bundles, shares, len(draws))
 
     def count_groups(self, counted: np.ndarray) -> int:
         """Return how many groups have an example in the mask `counted`."""

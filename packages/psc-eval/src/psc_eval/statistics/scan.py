@@ -44,7 +44,8 @@ def fetch_scans(connection: Connection, run: str) -> list[LabelledScan]:
     scans = []
     for target, settings_json in sources:
         settings = json.loads(settings_json)
-        warning = "ahead" if warns_of_an_event(settings) else "tokens_left"
+        # An alarm with no event ahead of it came too late, and must not drop out of the median.
+        warning = "coalesce(ahead, 0)" if warns_of_an_event(settings) else "tokens_left"
         spans = connection.execute(
             f"""SELECT coalesce("group", conversation) AS "group", score, truth,
                 flagged IS true AS flagged, coalesce({warning}::DOUBLE, 'NaN') AS warning

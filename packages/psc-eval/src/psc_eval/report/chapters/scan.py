@@ -47,7 +47,11 @@ class ScanChapter(Chapter):
     @property
     def warnings(self) -> list[str]:
         findings = self.findings
-        warnings = [words.false_alarm_warning(findings), words.unread_warning(findings)]
+        warnings = [
+            words.false_alarm_warning(findings),
+            words.unread_warning(findings),
+            words.training_warning(findings),
+        ]
         return [*self.results.warnings, *filter(None, warnings)]
 
     def answers(self) -> list[Answer]:

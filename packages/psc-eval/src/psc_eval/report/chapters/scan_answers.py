@@ -92,6 +92,16 @@ def unread_warning(findings: ScanFindings) -> str:
     )
 
 
+def training_warning(findings: ScanFindings) -> str:
+    trained_on = findings.spans.trained_on
+    if not trained_on:
+        return ""
+    return (
+        f"The forecast was trained on {trained_on:,} of these {findings.span}s, so it may score "
+        "them better than it would new ones."
+    )
+
+
 def false_alarm_warning(findings: ScanFindings) -> str:
     if not findings.has_too_many_false_alarms:
         return ""
