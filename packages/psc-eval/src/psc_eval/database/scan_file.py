@@ -58,8 +58,10 @@ def read_scores(path: Path) -> pa.Table:
         prompts.append(pa.array([_excerpt(row["prompt"]) for row in rows], pa.string()))
         references.append(pa.array([_excerpt(_highest_unit(row)) for row in rows], pa.string()))
     table = internal.read_parquet(path, columns)
-    table = table.append_column("prompt", pa.chunked_array(prompts, pa.string()))
-    return table.append_column("reference", pa.chunked_array(references, pa.string()))
+    table = table.append_column("prompt", pa.chunked_array(prompts, pa.string()).combine_chunks())
+    return table.append_column(
+        "reference", pa.chunked_array(references, pa.string()).combine_chunks()
+    )
 
 
 def _highest_unit(row: internal.Row) -> str | None:

@@ -22,6 +22,8 @@ class SpanCounts:
     labelled: int
     """Those that have both a score and a truth."""
     trained_on: int
+    training_unknown: int
+    """Those of which the forecast does not say whether it was trained on them."""
     judged: int
     """The labelled ones that the forecast was not trained on."""
     positives: int
@@ -80,6 +82,7 @@ class ScanFindings:
             f"""SELECT count(score) AS scored, count(*) FILTER (flagged) AS flagged,
                 count(score) FILTER (truth IS NOT NULL) AS labelled,
                 count(score) FILTER (was_trained_on) AS trained_on,
+                count(score) FILTER (was_trained_on IS NULL) AS training_unknown,
                 count(*) FILTER ({JUDGED}) AS judged,
                 count(*) FILTER ({JUDGED} AND truth = 1) AS positives,
                 count(*) FILTER ({JUDGED} AND truth = 1 AND flagged) AS caught,

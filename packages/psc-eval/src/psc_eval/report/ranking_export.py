@@ -19,7 +19,7 @@ def write_ranking(db: Path, view: str, path: Path) -> None:
             CASE WHEN flagged THEN 'True' WHEN NOT flagged THEN 'False'
                 WHEN {is_unread} THEN 'not read' END AS flagged
         )
-        FROM {view} WHERE run = ? ORDER BY target, rank NULLS LAST, conversation, turn"""
+        FROM {view} WHERE run = ?"""
     with (
         executed(db, sql, [Evaluate.run]) as result,
         atomic(path) as scratch,

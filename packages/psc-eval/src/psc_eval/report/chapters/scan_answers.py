@@ -123,8 +123,10 @@ def carried_over(findings: ScanFindings) -> str:
     parts = [f"It is judged on {counted(spans.judged, span)} with a known truth."]
     if spans.labelled > spans.judged:
         parts.append(f"That leaves out {spans.labelled - spans.judged:,} that it was trained on.")
+    if spans.training_unknown:
+        parts.append("The forecast does not record what it was trained on, so check they are new.")
     if findings.documents.unscored or findings.documents.partly_read:
-        parts.append("One that was read in part counts by that part, and an unread one not at all.")
+        parts.append("Only what was read counts.")
     if findings.classes:
         return sentences([*parts, *_of_two_classes(findings)])
     if "spearman" in findings.values:
