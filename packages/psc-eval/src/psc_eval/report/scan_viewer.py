@@ -73,7 +73,7 @@ def _transcript(findings: ScanFindings, scanned: ScannedConversation, most_bytes
         "id": shorten(conversation["conversation"], LABEL_LENGTH),
         "rank": conversation["rank"],
         "score": score_text(conversation["score"]),
-        "flagged": bool(conversation["flagged"]),
+        "flagged": conversation["flagged"],
         "falseAlarm": bool(conversation["flagged"]) and judged["truth"] == 0,
         "partlyRead": conversation["unread"] > 0,
         "trainedOn": bool(conversation["was_trained_on"]),
