@@ -124,7 +124,7 @@ def carried_over(findings: ScanFindings) -> str:
     if spans.labelled > spans.judged:
         parts.append(f"That leaves out {spans.labelled - spans.judged:,} that it was trained on.")
     if spans.training_unknown:
-        parts.append("The forecast does not record what it was trained on, and these may be among it.")
+        parts.append("These may include what the forecast was trained on, as it does not say.")
     if findings.documents.unscored or findings.documents.partly_read:
         parts.append("Only what was read counts.")
     if findings.classes:
