@@ -40,7 +40,9 @@ def test_a_servers_call_is_saved_and_captured_as_a_unit(generate, qwen, tmp_path
     assert "chat_template_kwargs" not in request
     psc_capture.capture(tmp_path / output, qwen, tmp_path / "s")
     [example] = Store(tmp_path / "s").examples(0)
-    assert example.reference == '<tool_call>\n{"name": "tide", "arguments": {"day": 3}}\n</tool_call>'
+    assert (
+        example.reference == '<tool_call>\n{"name": "tide", "arguments": {"day": 3}}\n</tool_call>'
+    )
     assert example.finished
     assert "Look up a berth." in example.text
     assert not example.labels

@@ -59,7 +59,9 @@ def test_a_call_settles_its_outcome_and_is_the_event():
 
 def test_a_call_counts_until_its_name_is_written():
     examples = examples_of({"tool_calls": [episodes.call("tide")]}, unit="tokens:1")
-    is_named = ['"tide' in example.text[example.calls[0].start : example.seen] for example in examples]
+    is_named = [
+        '"tide' in example.text[example.calls[0].start : example.seen] for example in examples
+    ]
     assert values("tool", examples) == ["none" if named else "tide" for named in is_named]
 
 

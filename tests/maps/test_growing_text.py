@@ -65,7 +65,9 @@ def test_the_sentences_vectors_are_the_means_of_each_whole_text():
     texts = [text for seed in range(2) for _, text in conversation(seed, 4)]
     autoencoder = load_autoencoder("hashed")
     contexts = [VisibleText("p", "q", text + "Unseen. ", len(text)) for text in texts]
-    for text, vectors in zip(texts, TextEmbedder(autoencoder).embed_contexts(contexts), strict=True):
+    for text, vectors in zip(
+        texts, TextEmbedder(autoencoder).embed_contexts(contexts), strict=True
+    ):
         embedded = autoencoder.encode([f"{sentence}." for sentence in text.split(". ")[:-1]])
         recency = 0.7 ** np.arange(len(embedded))[::-1]
         np.testing.assert_allclose(vectors[2], np.average(embedded, 0, recency), atol=1e-6)

@@ -26,7 +26,12 @@ def exchange(name, day, words=""):
     thinks = {"reasoning_content": f"Hm, day {day}."}
     return [
         {"role": "assistant", "content": words, "tool_calls": [made], **thinks},
-        {"role": "tool", "content": f"High on day {day}.", "tool_call_id": made["id"], "name": name},
+        {
+            "role": "tool",
+            "content": f"High on day {day}.",
+            "tool_call_id": made["id"],
+            "name": name,
+        },
     ]
 
 
