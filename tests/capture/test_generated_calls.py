@@ -65,7 +65,7 @@ def test_tools_are_never_left_out_for_a_server_that_refuses_them(generate):
     def script(request):
         return ValueError("Unknown parameter: 'tools'.") if "tools" in request else "Noon."
 
-    with pytest.raises(PscError, match="refuses tools"):
+    with pytest.raises(PscError, match="Unknown parameter: 'tools'"):
         generate(script)
 
 

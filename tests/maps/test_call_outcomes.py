@@ -8,7 +8,16 @@ import pytest
 import psc_capture
 import psc_maps
 from psc_capture.text.tokenizer import Tokenization
-from psc_core import Division, Document, Generation, PscError, Store, internal, load_model
+from psc_core import (
+    Division,
+    Document,
+    Generation,
+    ModelSpec,
+    PscError,
+    Store,
+    internal,
+    load_model,
+)
 from psc_maps.forecasts.question import read_question
 from psc_maps.forecasts.settings import FitForecast
 from psc_maps.outcomes.actual import actual_outcomes
@@ -106,7 +115,9 @@ def store(tmp_path_factory, llama):
     rows = [{"messages": episodes.episode(number, 1)} for number in range(30)]
     (folder / "t.jinja").write_text(real_templates.tokenizer("qwen2_5").chat_template)
     corpus = write_jsonl(folder / "c.jsonl", rows)
-    psc_capture.capture(corpus, llama, folder / "s", chat_template=str(folder / "t.jinja"))
+    psc_capture.capture(
+        corpus, ModelSpec(name=llama, chat_template=str(folder / "t.jinja")), folder / "s"
+    )
     return Store(folder / "s")
 
 

@@ -90,8 +90,6 @@ class ChatGenerator(Generator):
         template_options = dict(conversation.template_options)
         tools = template_options.pop("tools", None)
         needed = connection.needed_parameters(sampling)
-        if tools:
-            needed["Remove the column `tools`"] = ["tools"]
         if template_options:
             needed["Leave --template-option out"] = ["chat_template_kwargs"]
         reply = self._api.complete(
