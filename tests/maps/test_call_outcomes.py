@@ -149,7 +149,7 @@ def test_a_rollout_goes_on_from_the_turns_history_under_the_stores_template(
     tokenizer = real_templates.tokenizer("qwen2_5")
     history = episodes.episode(0, 1)[:-1]
     expected = tokenizer.apply_chat_template(history, tokenize=False, add_generation_prompt=True)
-    assert prompts[-1] == expected
+    assert prompts[-1] == expected + "<think>\nSo high.\n</think>\n\n"
 
 
 def test_a_store_that_records_no_calls_is_refused(planted, tmp_path):
