@@ -1,6 +1,7 @@
 """Long episodes with a long system message cost what their text costs."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 
@@ -10,6 +11,7 @@ from psc_capture.store import plan
 from psc_capture.text.tokenizer import Tokenization
 from psc_core import Document, Store, internal, kit, load_model
 from psc_core.store.peer_store import match_examples
+from psc_core.store.token_columns import write_documents
 from support import episodes, real_templates, second_device, tiny
 from support.tables import write_jsonl
 
@@ -141,3 +143,13 @@ def test_a_peers_store_has_the_same_calls_although_its_template_spells_them_othe
     ours, theirs = Store(tmp_path / "ours"), Store(tmp_path / "theirs")
     assert ours.examples(0)[1].reference != theirs.examples(0)[1].reference
     assert match_examples(ours, theirs).tolist() == list(range(6))
+
+
+def test_the_turns_of_an_episode_take_about_the_bytes_of_its_last(tmp_path):
+    tokens = np.random.default_rng(0).integers(50_000, size=30_000, dtype=np.int32)
+
+    def size(turns):
+        write_documents(tmp_path / "d.parquet", pa.table({"tokens": turns}))
+        return (tmp_path / "d.parquet").stat().st_size
+
+    assert size([tokens[:length] for length in range(4001, 30_000, 301)]) < 2 * size([tokens])

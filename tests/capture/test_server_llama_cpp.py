@@ -2,14 +2,15 @@
 
 import shutil
 from collections import Counter
+from functools import partialmethod
 
 import pytest
 import torch
 from scipy.stats import chisquare
 
 import psc_capture
-from psc_core import PscError, Request, Sampling, Server, decode, load_model
-from support import tiny
+from psc_core import PscError, Request, Sampling, Server, Store, decode, internal, load_model
+from support import episodes, real_templates, tiny
 from support.llama_cpp import llama_server, tokens_so_far, write_gguf
 from support.tables import rows_of, write_jsonl
 
@@ -116,3 +117,27 @@ def test_a_model_with_another_tokeniser_is_refused(address, tmp_path):
     other = load_model(tiny.save_model(tmp_path / "other", style="merge"))
     with pytest.raises(PscError, match="another tokeniser"):
         other.on_server(Server(address)).generate([Request(other.carrier())], Sampling())
+
+
+def test_a_call_that_the_server_has_parsed_is_saved_and_captured(tmp_path, monkeypatch):
+    model = tiny.save_model(tmp_path / "model", max_position_embeddings=2048)
+    template = tmp_path / "model" / "chat_template.jinja"
+    template.write_text(real_templates.tokenizer("qwen2_5").chat_template)
+    file = write_gguf(model, tmp_path / "model.gguf")
+    # A random model calls a tool only if the server's grammar leaves it no choice.
+    forced = partialmethod(internal.ChatApi.complete, tool_choice="required")
+    monkeypatch.setattr(internal.ChatApi, "complete", forced)
+    tools = [{"name": "tide", "input_schema": {"type": "object", "properties": {}}}]
+    row = {"messages": episodes.episode(0, 1)[:-1], "tools": tools}
+    prompts, corpus = write_jsonl(tmp_path / "p.jsonl", [row]), tmp_path / "c.jsonl"
+    with llama_server(
+        file, "--ctx-size", 2048, "--jinja", "--chat-template-file", template
+    ) as address:
+        psc_capture.generate(
+            prompts, model, corpus, api_base=address, endpoint="chat", max_new_tokens=200
+        )
+    [written] = rows_of(corpus)
+    assert written["tool_calls"][0]["function"] == {"name": "tide", "arguments": {}}
+    psc_capture.capture(corpus, model, tmp_path / "s")
+    last = Store(tmp_path / "s").with_cut_units().examples(0)[-1]
+    assert last.reference == '<tool_call>\n{"name": "tide", "arguments": {}}\n</tool_call>'

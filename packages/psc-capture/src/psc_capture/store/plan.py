@@ -94,6 +94,7 @@ class StorePlan:
             sampling=_recorded_sampling(corpus_settings),
             context=self.survey.context,
             call_format=self.survey.call_format,
+            remarks=self.corpus.cautions(self.info.name),
         )
         self.output = internal.StoreOutput(Path(stage.output), manifest, part_size, label_schema)
 
@@ -111,7 +112,7 @@ class StorePlan:
             other = "reasoning" if division.section == "answer" else "answer"
             causes = [line for line in survey.remark_lines() if survey.wanted not in line]
             raise PscError(
-                f"{self.corpus.path} has no {survey.wanted} that fits the model. "
+                f"{self.corpus.name} has no {survey.wanted} that fits the model. "
                 f"{' '.join([*causes, survey.left_out])}\n"
                 f"If its responses are all {other}, use --section all, or name their --markers."
             )
@@ -200,7 +201,7 @@ class StorePlan:
             )
         if not counts["examples"]:
             kit.note(f"Warning: there is no {survey.wanted}, so no decoder can be scored.")
-        for line in [*survey.remark_lines(), *self.corpus.remarks()]:
+        for line in [*survey.remark_lines(), *self.corpus.remarks(), *self.output.manifest.remarks]:
             kit.note(line)
         for column, name in self.corpus.labels.renamed.items():
             kit.note(f"psc has a column `{column}` of its own, so that label is called `{name}`.")

@@ -21,7 +21,7 @@ from psc_core.io.table_reader import Row
 from psc_core.io.tensors import shard_file
 from psc_core.model.boundaries import Boundary
 from psc_core.store.example import Example
-from psc_core.store.token_columns import TokenLists, as_arrays, ends_of, lengths_of
+from psc_core.store.token_columns import TokenLists, as_arrays, ends_of, lengths_of, write_documents
 from psc_core.text.calls import ToolCall
 from psc_core.text.sections import Section
 
@@ -168,7 +168,7 @@ class Shards:
             document.setdefault(_TOKEN_LENGTHS.name, lengths_of(ends))
         optional = [column for column in _OPTIONAL if column.name not in labels.names]
         schema = pa.schema([*_DOCUMENTS, *optional, *labels])
-        write_parquet(self.documents_file(shard), pa.Table.from_pylist(documents, schema))
+        write_documents(self.documents_file(shard), pa.Table.from_pylist(documents, schema))
         write_parquet(self.examples_file(shard), pa.Table.from_pylist(records, _EXAMPLES))
 
     def _read_examples(self, shard: int, names: Sequence[str]) -> pa.Table:

@@ -6,11 +6,32 @@ compressed, but Python would make a new object for every token of every turn.
 
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
+from psc_core.io.files import atomic
+from psc_core.io.parquet import WRITE_OPTIONS
 from psc_core.text.overlap import shared_length
+
+
+def write_documents(path: Path, documents: pa.Table) -> None:
+    """Write a table of documents so that what one repeats of another takes next to no space.
+
+    zstd finds a repeat only within one page and its level's window, and not in a dictionary's
+    indices, whose bits are packed across bytes.
+    """
+    with atomic(path) as scratch:
+        pq.write_table(
+            documents,
+            scratch,
+            **WRITE_OPTIONS,
+            compression_level=5,
+            data_page_size=2**25,
+            use_dictionary=["token_lengths.list.element"],
+        )
 
 
 def as_arrays(sequences: Iterable[Sequence[int]]) -> Iterator[np.ndarray]:
