@@ -1,16 +1,16 @@
 """llama.cpp's own server writes as the local model does. It runs a tiny model on loopback."""
 
+import json
 import shutil
 from collections import Counter
-from functools import partialmethod
 
 import pytest
 import torch
 from scipy.stats import chisquare
 
 import psc_capture
-from psc_core import PscError, Request, Sampling, Server, Store, decode, internal, load_model
-from support import episodes, real_templates, tiny
+from psc_core import PscError, Request, Sampling, Server, Store, decode, load_model
+from support import episodes, tiny
 from support.llama_cpp import llama_server, tokens_so_far, write_gguf
 from support.tables import rows_of, write_jsonl
 
@@ -119,25 +119,36 @@ def test_a_model_with_another_tokeniser_is_refused(address, tmp_path):
         other.on_server(Server(address)).generate([Request(other.carrier())], Sampling())
 
 
-def test_a_call_that_the_server_has_parsed_is_saved_and_captured(tmp_path, monkeypatch):
-    model = tiny.save_model(tmp_path / "model", max_position_embeddings=2048)
+def save_parrot(folder, response):
+    """A model that writes a response and ends. The token of the null byte spells all of it."""
+    tiny.save_model(folder, max_position_embeddings=2048, tie_word_embeddings=False)
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    vocabulary = tokenizer["model"]["vocab"]
+    token = vocabulary.pop("\u0100")
+    vocabulary[response.replace(" ", "\u0120").replace("\n", "\u010a")] = token
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+
+    model, _ = tiny.plain(folder)
+    for name, weight in model.named_parameters():
+        weight.fill_("norm" in name)
+    model.model.embed_tokens.weight[:, 0] = 1
+    model.model.embed_tokens.weight[token, :2] = torch.tensor([0, 1])
+    model.lm_head.weight[[token, model.config.eos_token_id], [0, 1]] = 10
+    model.save_pretrained(folder)
+    return folder
+
+
+def test_a_call_that_the_server_has_parsed_is_saved_and_captured(tmp_path):
+    call = '<tool_call>\n{"name": "tide", "arguments": {"day": 3}}\n</tool_call>'
+    file = write_gguf(save_parrot(tmp_path / "parrot", call), tmp_path / "model.gguf")
+    model = episodes.save_model(tmp_path / "model", "qwen2_5")
     template = tmp_path / "model" / "chat_template.jinja"
-    template.write_text(real_templates.tokenizer("qwen2_5").chat_template)
-    file = write_gguf(model, tmp_path / "model.gguf")
-    # A random model calls a tool only if the server's grammar leaves it no choice.
-    forced = partialmethod(internal.ChatApi.complete, tool_choice="required")
-    monkeypatch.setattr(internal.ChatApi, "complete", forced)
-    tools = [{"name": "tide", "input_schema": {"type": "object", "properties": {}}}]
-    row = {"messages": episodes.episode(0, 1)[:-1], "tools": tools}
+    row = {"messages": episodes.episode(0, 1)[:-1], "tools": episodes.TOOLS}
     prompts, corpus = write_jsonl(tmp_path / "p.jsonl", [row]), tmp_path / "c.jsonl"
-    with llama_server(
-        file, "--ctx-size", 2048, "--jinja", "--chat-template-file", template
-    ) as address:
-        psc_capture.generate(
-            prompts, model, corpus, api_base=address, endpoint="chat", max_new_tokens=200
-        )
+    with llama_server(file, "--ctx-size", 2048, "--chat-template-file", template) as address:
+        psc_capture.generate(prompts, model, corpus, api_base=address, endpoint="chat")
     [written] = rows_of(corpus)
-    assert written["tool_calls"][0]["function"] == {"name": "tide", "arguments": {}}
+    assert written["finished"]
+    assert written["tool_calls"][0]["function"] == {"name": "tide", "arguments": {"day": 3}}
     psc_capture.capture(corpus, model, tmp_path / "s")
-    last = Store(tmp_path / "s").with_cut_units().examples(0)[-1]
-    assert last.reference == '<tool_call>\n{"name": "tide", "arguments": {}}\n</tool_call>'
+    assert Store(tmp_path / "s").examples(0)[-1].reference == call
