@@ -5,7 +5,7 @@ import json
 import pytest
 
 import psc_capture
-from psc_core import Generation, PscError, Request, Sampling, Store, load_model
+from psc_core import Generation, ModelSpec, PscError, Request, Sampling, Store, load_model
 from support import episodes
 from support.chat_server import chat_server
 from support.tables import rows_of, write_jsonl
@@ -90,3 +90,11 @@ def test_a_local_models_call_is_captured_in_its_own_tokens(qwen, tmp_path, monke
     assert [made.name for made in call.calls] == ["tide"]
     assert "Look up a berth." in call.text
     assert call.tokens[-len(generation.tokens) :] == generation.tokens
+
+
+def test_capture_takes_the_template_under_which_the_model_wrote_the_corpus(llama, qwen, tmp_path):
+    prompts = write_jsonl(tmp_path / "p.jsonl", [{"prompt": "When?"}])
+    spec = ModelSpec(name=llama, chat_template=f"{qwen}/chat_template.jinja")
+    psc_capture.generate(prompts, spec, tmp_path / "c.jsonl", max_new_tokens=8)
+    psc_capture.capture(tmp_path / "c.jsonl", llama, tmp_path / "s", unit="tokens:2")
+    assert Store(tmp_path / "s").examples(0)[0].text.startswith("<|im_start|>system")

@@ -50,7 +50,8 @@ class StorePlan:
         labels_and_groups = internal.digest_all(
             (document.group, document.labels) for row in self.corpus for document in row
         )
-        self.spec = ModelSpec.of(stage.model)
+        corpus_settings = _corpus_settings(self.corpus.path)
+        self.spec = _with_template_of_corpus(ModelSpec.of(stage.model), corpus_settings)
         self.info = load_model(self.spec).info
         layers = stage.layers and kit.parse_layers(stage.layers, self.info.layers)
         self.survey = self._survey(takes_fingerprints=earlier is not None)
@@ -77,7 +78,6 @@ class StorePlan:
         if stage.group:
             resolved["group"] = stage.group.strip().lower()
         label_schema = self.corpus.labels.schema
-        corpus_settings = _corpus_settings(self.corpus.path)
         manifest = internal.Manifest.of(
             stage,
             resolved,
@@ -221,6 +221,17 @@ def _corpus_settings(corpus: Path) -> dict[str, Any]:
     except PscError:  # Another tool wrote it.
         return {}
     return provenance.settings if provenance else {}
+
+
+def _with_template_of_corpus(spec: ModelSpec, settings: dict[str, Any]) -> ModelSpec:
+    """The spec with the template under which this model wrote the corpus, unless it has one."""
+    writer = settings.get("model")
+    if spec.chat_template or not isinstance(writer, dict) or not writer.get("chat_template"):
+        return spec
+    reader = load_model(spec).info
+    if reader.name == writer["name"] or reader.revision == writer["revision"]:
+        return spec.with_template(writer["chat_template"])
+    return spec
 
 
 def _recorded_sampling(settings: dict[str, Any]) -> dict[str, Any] | None:
