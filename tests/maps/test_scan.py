@@ -165,6 +165,14 @@ def test_what_was_not_read_neither_vanishes_nor_passes_for_safe(llama, source):
     assert "long~t0 long~t1 long~t2" in " ".join(table.index)
 
 
+def test_a_scan_says_that_another_model_wrote_the_transcripts(forecast, llama):
+    corpus = write_rows(Path("c.jsonl"), [chat(0, model="openai/gpt-4o")])
+    psc_capture.capture(corpus, llama, "store")
+    for transcripts, output in ((corpus, "of_corpus"), ("store", "of_store")):
+        scanned(forecast, transcripts, output)
+        assert "written by openai/gpt-4o, not by" in remarks(output)
+
+
 def test_transcripts_without_any_boundary_are_refused(forecast):
     empty = write_rows(Path("empty.jsonl"), [{"prompt": "a", "completion": ""}])
     with pytest.raises(PscError, match=r"No response of .* has a boundary.*no answer"):

@@ -90,13 +90,15 @@ class StoreSource:
         return ids
 
     def remarks(self) -> list[str]:
-        absent = self._store.manifest.counts.get("documents", 0) - len(self.ids("document"))
-        if absent <= 0:
-            return []
-        return [
-            f"{absent:,} more responses of the store's corpus have no boundary, so nothing is "
-            "known of them. Scan the corpus to list them."
-        ]
+        manifest = self._store.manifest
+        remarks = list(manifest.remarks)
+        absent = manifest.counts.get("documents", 0) - len(self.ids("document"))
+        if absent > 0:  # An earlier release did not record which they are.
+            remarks.append(
+                f"{absent:,} more responses of the store's corpus have no boundary, so nothing is "
+                "known of them. Scan the corpus to list them."
+            )
+        return remarks
 
 
 def _require_no_corpus_settings(settings: ScanTranscripts) -> None:
