@@ -46,6 +46,7 @@ def prepare(folder: Path) -> None:
 
 def show(name: str, measured: Measured) -> None:
     print(f"{name}: {measured.peak_gb:.2f} GB, {measured.processor_seconds:.0f} processor seconds")
+    sys.stdout.flush()
 
 
 def main(count: int = 1000) -> None:
@@ -58,10 +59,11 @@ def main(count: int = 1000) -> None:
             write_jsonl(corpus, transcripts(size, seed=1))
             scans.append(psc("scan", folder / "forecast", corpus, "-o", folder / f"scan{size}"))
             show(f"scan of {size:,}", scans[-1])
+        corpus = folder / f"{count}.jsonl"
         capture = psc("capture", corpus, "-m", folder / "model", "-o", folder / "store")
-        show(f"capture of {10 * count:,}", capture)
+        show(f"capture of {count:,}", capture)
     print(f"Memory grows {scans[1].peak_gb / scans[0].peak_gb:.2f} times.")
-    print(f"A scan takes {scans[1].processor_seconds / capture.processor_seconds:.2f} of the time.")
+    print(f"A scan takes {scans[0].processor_seconds / capture.processor_seconds:.2f} of the time.")
 
 
 if __name__ == "__main__":

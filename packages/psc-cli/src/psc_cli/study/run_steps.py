@@ -199,7 +199,7 @@ class Run:
             "corpus": self._corpus,
             "db": database,
         }
-        steps = {}
+        steps: dict[str, Step] = {}
         for label, table in self.study.stages.items():
             flags = self._with_forecast(self._with_futures(table), steps)
             stage = flags.pop("stage", label)

@@ -112,7 +112,7 @@ def _length(document: Document) -> int:
 
 
 def _part_sizes(lengths: Sequence[int], most_rows: int) -> list[int]:
-    sizes = []
+    sizes: list[int] = []
     for rows in internal.chunked(lengths, most_rows):
         sizes += map(len, internal.chunked_by_weight(rows, int, _PART_CHARACTERS))
     return sizes
