@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from transformers import AutoTokenizer
@@ -13,7 +14,17 @@ from transformers import AutoTokenizer
 import psc_capture
 import psc_maps
 from psc_capture.backends import tracer
-from psc_core import Division, ModelSpec, PscError, Scan, Store, Workers, load_forecast, load_model
+from psc_core import (
+    Division,
+    ModelSpec,
+    PscError,
+    Scan,
+    Store,
+    Workers,
+    kit,
+    load_forecast,
+    load_model,
+)
 from psc_maps.scans.settings import ScanTranscripts
 from psc_maps.stages.scan import ScanPlan
 from support import tiny
@@ -298,6 +309,15 @@ def test_an_outcome_is_read_from_the_transcripts_themselves(llama):
     tokenize = load_model(llama).tokenize
     assert table["ahead"].iloc[0] == len(tokenize("salt rope\n\nmast"))
     assert table["tokens_left"].iloc[0] == len(tokenize(rows[0]["completion"]))
+
+
+def test_an_older_forecasts_label_is_not_taken_for_the_outcome_of_its_name(llama, chats):
+    old = {"target": "last", "is_outcome": None, "classes": ["false", "true"]}
+    saved = save_forecast(Path("f"), llama, None, **old)
+    table = pa.table({"example": ["a:0"]})
+    header = kit.Provenance(format="forecasts", settings={"built_in": False})
+    kit.write_table(saved / "forecasts.parquet", [table], table.schema, header)
+    assert scanned(saved, chats)["truth"].isna().all()
 
 
 def test_a_call_is_a_unit_with_its_tools_name_and_another_tool_is_a_negative(smollm2):

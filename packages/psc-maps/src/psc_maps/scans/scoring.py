@@ -1,7 +1,7 @@
 """Turns the activations of responses into their forecasts, their scores and their alarms."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -121,7 +121,19 @@ def open_forecast(path: kit.Location) -> Forecast:
             f"A scan ranks by one probability, and {path} has {len(classes)} classes.\n"
             f"Make the forecast again with --positive CLASS, such as --positive {classes[-1]!r}."
         )
+    if forecast.header.is_outcome is None:
+        header = forecast.header.model_copy(update={"is_outcome": _was_outcome(path)})
+        return replace(forecast, header=header)
     return forecast
+
+
+def _was_outcome(forecast: kit.Location) -> bool | None:
+    """Return whether an older forecast's target was an outcome, which only its table records."""
+    try:
+        table = internal.earlier_provenance(forecast_file(forecast).with_name("forecasts.parquet"))
+    except PscError:
+        return None
+    return table.settings.get("built_in") if table else None
 
 
 def score_responses(
