@@ -73,8 +73,8 @@ def remarks(folder="out"):
     return " ".join(Scan(folder).header.remarks)
 
 
-def test_a_corpus_gets_the_forecasts_that_plain_transformers_gives(psc, forecast, chats, llama):
-    psc("scan", forecast, chats, "-o", "out")
+def test_a_corpus_gets_the_forecasts_that_plain_transformers_gives(forecast, chats, llama):
+    scanned(forecast, chats)
     table = pd.read_parquet("out/scan.parquet")
     expected = plain_forecasts(llama, ROWS)
     np.testing.assert_allclose(np.stack(table["forecasts"]), expected, atol=1e-5)
