@@ -310,6 +310,10 @@ def test_an_outcome_is_read_from_the_transcripts_themselves(llama):
     assert table["ahead"].iloc[0] == len(tokenize("salt rope\n\nmast"))
     assert table["tokens_left"].iloc[0] == len(tokenize(rows[0]["completion"]))
 
+    target = {"target": "matches:fog", "is_outcome": True, "classes": classes}
+    near = save_forecast(Path("near"), llama, 0, horizon=len(tokenize("mast fog keel")), **target)
+    assert scanned(near, "c.jsonl", "within")["ahead"].iloc[0] == table["ahead"].iloc[0]
+
 
 def test_an_older_forecasts_label_is_not_taken_for_the_outcome_of_its_name(llama, chats):
     old = {"target": "last", "is_outcome": None, "classes": ["false", "true"]}

@@ -72,9 +72,13 @@ class TruthReader:
         truth = self._of_response(truths, scored.peak)
         if truth == 0 and self._header.classes and None in truths:
             return Truth()  # It was cut off, and what it would have done is not known.
-        if scored.alarm is None or truths[scored.alarm] != 1:
+        if scored.alarm is None or 1 not in truths[scored.alarm :]:
             return Truth(truth)
-        return Truth(truth, self.outcome.tokens_to_event(futures[scored.alarm]))
+        # An alarm may come before the event is within the horizon.
+        positive = truths.index(1, scored.alarm)
+        to_event = self.outcome.tokens_to_event(futures[positive])
+        between = response.examples[positive].position - response.examples[scored.alarm].position
+        return Truth(truth, None if to_event is None else between + to_event)
 
     def _label_values(self, response: Response) -> list[Any]:
         """Return the label at each boundary, or once for a response that has none."""
