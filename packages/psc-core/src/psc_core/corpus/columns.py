@@ -19,6 +19,7 @@ PSC_COLUMNS = frozenset({"messages", "turn_inputs", *CONTEXT_COLUMNS, *RESPONSE_
 """The columns that are no labels."""
 CONVERSATION_OR_LABEL = ("conversation", "contents")
 """These hold the messages of a row that has no other text, and are labels in any other row."""
+_WHOLE_CONVERSATIONS = ("messages", "conversations", *CONVERSATION_OR_LABEL)
 MODEL_COLUMN = "model"
 """The label that says which model wrote a row's responses."""
 RESERVED_COLUMNS = frozenset(
@@ -27,7 +28,7 @@ RESERVED_COLUMNS = frozenset(
 )
 """The names that mean something to psc or to a built-in importer."""
 NESTED_COLUMNS = frozenset(
-    {"prompt", "completion", "messages", "conversations", *CONVERSATION_OR_LABEL}
+    {"prompt", "completion", *_WHOLE_CONVERSATIONS}
     | {"tools", "functions", "tool_calls", "template_options", "turn_inputs"}
 )
 """The columns whose objects reach the chat template."""
@@ -89,7 +90,7 @@ class TextColumns:
             replies = as_entries(row.pop("completion"), "assistant")
             if entries is None:
                 entries = [{"role": "user", "content": row.get(self.prompt)}]
-            repeats_last = column != self.prompt and _ends_with_assistant(entries)
+            repeats_last = column in _WHOLE_CONVERSATIONS and _ends_with_assistant(entries)
             if not repeats_last:
                 entries = entries + replies
         row["messages"] = entries

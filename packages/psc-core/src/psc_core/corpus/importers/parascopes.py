@@ -11,17 +11,20 @@ class ParaScopes(Importer):
     columns = (("split_text",), ("id", "split"))
 
     def convert(self, row: Row, source: Source) -> Row:
-        has_prompt = source.column in row and (source.prompts or "completion" in row)
-        has_text = (has_prompt and row[source.column] is not None) or row.get("messages")
-        column = "split_text" if row.get("split_text") else "split"
-        pieces = parse_arguments(row.get(column))
-        is_list = isinstance(pieces, list) and bool(pieces)
-        if has_text or (column == "split" and not is_list):
-            return {name: cell for name, cell in row.items() if name != "split_text"}
-        if not is_list or not all(isinstance(piece, str) for piece in pieces):
-            raise ValueError(f"the column {column!r} must be a list of texts")
+        row = dict(row)
+        has_text_columns = source.column in row and (source.prompts or "completion" in row)
+        pieces = parse_arguments(row.pop("split_text", None))
+        if has_text_columns and row[source.column] is not None:
+            return row
+        if not pieces and not has_text_columns and "messages" not in row:
+            # In any other table, a column `split` is a word such as "train".
+            if isinstance(parse_arguments(row.get("split")), list):
+                pieces = parse_arguments(row.pop("split"))
+        if not pieces:
+            return row
+        if not isinstance(pieces, list) or not all(isinstance(piece, str) for piece in pieces):
+            raise ValueError("the prompt and its paragraphs must be a list of texts")
 
-        row = {name: cell for name, cell in row.items() if name not in (column, "split_text")}
         if "id" not in row:
             row["id"] = row.pop("index", None)
         row |= {source.column: pieces[0], "templated": True}
