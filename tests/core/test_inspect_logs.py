@@ -251,7 +251,7 @@ def test_a_log_gives_each_samples_first_prompt_to_generate_from(log):
     prompts = [prompt for [prompt] in internal.Corpus(log, prompts=True)]
     assert [prompt.id for prompt in prompts] == [f"tides/{number}" for number in range(1, 7)]
     assert (prompts[0].prompt, prompts[4].prompt) == ("Tide at Hull", "And high?")
-    assert prompts[0].template_options["tools"]
+    assert all(prompt.template_options["tools"] for prompt in prompts)
     assert "includes" not in {
         name for name, value in prompts[1].labels.items() if value is not None
     }
@@ -262,6 +262,12 @@ def test_a_sample_alone_gives_the_documents_that_its_log_does(log, documents):
     row = internal.inspect_row(sample.messages, sample.events, sample.output)
     for document in internal.documents_of_row(row | {"id": "tides/1"}):
         assert document.content() == documents[document.id].content()
+
+
+def test_a_sample_without_events_is_read_from_its_messages(log):
+    sample = read_eval_log(log, resolve_attachments=True).samples[4]
+    [document] = internal.documents_of_row(internal.inspect_row(sample.messages))
+    assert (document.prompt, document.completion) == ("And high?", LONG)
 
 
 def test_a_damaged_log_and_a_missing_extra_are_named(log, tmp_path, monkeypatch):

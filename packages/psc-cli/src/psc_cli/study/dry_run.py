@@ -119,7 +119,10 @@ def _count_units(document: Document, division: Division) -> int:
         text = f"{markers.open}{document.reasoning}\n{markers.close}{text}"
     sections = kit.find_sections(text, 0, markers)
     token_ends = range(_CHARACTERS_PER_TOKEN, len(text), _CHARACTERS_PER_TOKEN)
-    return len(list(division.pieces(text, token_ends, sections)))
+    units = len(list(division.pieces(text, token_ends, sections)))
+    if division.splitter.breaks_at_calls and division.section != "reasoning":
+        units += len(document.tool_calls)
+    return units
 
 
 def _model_shape(run: Run) -> _ModelShape:

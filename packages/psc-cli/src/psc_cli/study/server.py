@@ -16,5 +16,9 @@ def with_server(table: Table, study: Study) -> Table:
 def served(model: ModelSpec) -> ModelSpec:
     """Return a model without the options that a server decides for itself."""
     return ModelSpec(
-        name=model.name, revision=model.revision, device=model.device, backend=model.backend
+        name=model.name,
+        revision=model.revision,
+        device=model.device,
+        backend=model.backend,
+        chat_template=model.chat_template,
     )

@@ -29,11 +29,14 @@ def inspect_row(
     writers = Counter(turn.model for turn in turns)
     if writers and model not in writers:
         [(model, _)] = writers.most_common(1)
-    turns = [turn for turn in turns if turn.model == model and _was_written(turn)]
-    if turns:
-        row = _row_of_events(turns)
+    written = [turn for turn in turns if turn.model == model and _was_written(turn)]
+    if written:
+        row = _row_of_events(written)
+    elif turns:
+        shown = [as_given(_message(message)) for message in turns[0].input]
+        row = {"messages": shown, "tools": _tools(turns[0])}
     else:
-        row = _row_of_messages(messages, output, has_events=bool(calls), failed=bool(writers))
+        row = _row_of_messages(messages, output, has_events=bool(calls))
     return row | {MODEL_COLUMN: model or None}
 
 
@@ -116,15 +119,15 @@ def _row_of_events(turns: list[Any]) -> Row:
     }
 
 
-def _row_of_messages(messages: Sequence[Any], output: Any, has_events: bool, failed: bool) -> Row:
-    """Return the row of a sample without a model event that wrote anything.
+def _row_of_messages(messages: Sequence[Any], output: Any, has_events: bool) -> Row:
+    """Return the row of a sample whose conversation has no model events.
 
-    If its calls `failed`, no message is the model's. Without any, one of no known source may be.
+    If it has none at all, as when it was imported, a message of no known source is the model's.
     """
     own_sources = ("generate",) if has_events else ("generate", None)
     marked = []
     for message in messages:
-        is_own = message.source in own_sources and not failed
+        is_own = message.source in own_sources
         marked.append(_message(message) if is_own else as_given(_message(message)))
     row: Row = {"messages": marked}
     if output is not None and output.choices and has_response(row):

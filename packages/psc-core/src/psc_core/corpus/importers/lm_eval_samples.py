@@ -70,13 +70,14 @@ def _requests(sample: Row) -> list[list[Any]]:
     """Return the arguments of each request. Earlier releases wrote them as lists."""
     arguments = sample["arguments"]
     if isinstance(arguments, dict):
-        return [list(request.values()) for request in arguments.values()]
+        requests = [arguments[f"gen_args_{number}"] for number in range(len(arguments))]
+        return [[request[name] for name in sorted(request)] for request in requests]
     return arguments
 
 
 def _is_generated(sample: Row) -> bool:
     """A request to generate has a prompt and settings, and one for a likelihood has only texts."""
-    return all(isinstance(request[-1], dict) for request in _requests(sample))
+    return all(len(request) > 1 and isinstance(request[1], dict) for request in _requests(sample))
 
 
 def _rows_of_file(path: Path, ids: ItemIds, prompts: bool, remarks: list[str]) -> Iterator[Row]:
@@ -86,6 +87,8 @@ def _rows_of_file(path: Path, ids: ItemIds, prompts: bool, remarks: list[str]) -
             f"The harness removed the reasoning from the responses of {run.task}, because of "
             "think_end_token. They are read without it, which is not how the model wrote them."
         )
+    if any(len(request) > 2 for request in _requests(first_row(path))):
+        raise PscError(f"The task of {path} shows the model images or sound. psc reads only text.")
     metrics = _metrics_by_document(path)
     for _, sample in read_rows(path, _COLUMNS):
         scores = metrics.pop(sample["doc_id"], None)
