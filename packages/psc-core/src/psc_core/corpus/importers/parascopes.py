@@ -16,10 +16,10 @@ class ParaScopes(Importer):
         pieces = parse_arguments(row.pop("split_text", None))
         if has_text_columns and row[source.column] is not None:
             return row
-        if not pieces and not has_text_columns and "messages" not in row:
-            # In any other table, a column `split` is a word such as "train".
-            if isinstance(parse_arguments(row.get("split")), list):
-                pieces = parse_arguments(row.pop("split"))
+        has_other_text = pieces or has_text_columns or "messages" in row
+        # In any other table, a column `split` is a word such as "train".
+        if not has_other_text and isinstance(parse_arguments(row.get("split")), list):
+            pieces = parse_arguments(row.pop("split"))
         if not pieces:
             return row
         if not isinstance(pieces, list) or not all(isinstance(piece, str) for piece in pieces):
