@@ -102,7 +102,7 @@ def _ending(sample: Any) -> Row:
 
 def _scores(sample: Any) -> Row:
     """Return each score under its scorer's name, and a dictionary's as `SCORER_KEY`."""
-    scores = {}
+    scores: Row = {}
     for scorer, score in (sample.scores or {}).items():
         name = scorer.rpartition("/")[2]  # A package's scorers have its name before theirs.
         if isinstance(score.value, dict):
