@@ -146,7 +146,7 @@ def test_a_study_takes_a_hub_path_and_notices_that_its_data_has_changed(psc, lla
     study = f"model = '{llama}'\ncorpus = '{address}'\ncontest = false\neval.scorers = ['bleu']\n"
     Path("studies/s.toml").write_text(study + "decoders.previous = {}")
     assert "written by vllm/big" in psc("run", "studies/s.toml", "-o", "out").err
-    assert "written by vllm/big" in Store("out/store").manifest.remarks[0]
+    assert "written by vllm/big" in Store("out/activations").manifest.remarks[0]
     assert address in Path("out/psc-commands.txt").read_text()
     write_jsonl(hub_cache / "data/a.jsonl", plain(31))
     assert "other settings" in psc("run", "studies/s.toml", "-o", "out", fails=True).err
