@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
 from pathlib import Path
-from typing import Any
 
 from rich.filesize import decimal
 
 from psc_capture.backends.identity import model_content, model_settings, pinned
 from psc_capture.settings import Capture
+from psc_capture.store.corpus_settings import (
+    read_corpus_settings,
+    recorded_sampling,
+    with_template_of_corpus,
+)
 from psc_capture.store.survey import Survey, fingerprint
 from psc_core import (
     Division,
@@ -18,7 +22,6 @@ from psc_core import (
     Example,
     ModelSpec,
     PscError,
-    Sampling,
     all_sites,
     internal,
     kit,
@@ -50,8 +53,8 @@ class StorePlan:
         labels_and_groups = internal.digest_all(
             (document.group, document.labels) for row in self.corpus for document in row
         )
-        corpus_settings = _corpus_settings(self.corpus.path)
-        self.spec = _with_template_of_corpus(ModelSpec.of(stage.model), corpus_settings)
+        corpus_settings = read_corpus_settings(self.corpus.path)
+        self.spec = with_template_of_corpus(ModelSpec.of(stage.model), corpus_settings)
         self.info = load_model(self.spec).info
         layers = stage.layers and kit.parse_layers(stage.layers, self.info.layers)
         self.survey = self._survey(takes_fingerprints=earlier is not None)
@@ -91,7 +94,7 @@ class StorePlan:
             parameters=parameters,
             keeps_cut_units=True,
             max_new_tokens=corpus_settings.get("max_new_tokens"),
-            sampling=_recorded_sampling(corpus_settings),
+            sampling=recorded_sampling(corpus_settings),
             context=self.survey.context,
             call_format=self.survey.call_format,
             remarks=self.corpus.cautions(self.info.name),
@@ -212,37 +215,6 @@ class StorePlan:
                 "split. Documents are grouped by their first prompt, or by a column `group` if "
                 "there is one, or by the column that --group names."
             )
-
-
-def _corpus_settings(corpus: Path) -> dict[str, Any]:
-    """The settings with which `psc generate` wrote a corpus, or none if it did not write it."""
-    try:
-        provenance = internal.earlier_provenance(corpus)
-    except PscError:  # Another tool wrote it.
-        return {}
-    return provenance.settings if provenance else {}
-
-
-def _with_template_of_corpus(spec: ModelSpec, settings: dict[str, Any]) -> ModelSpec:
-    """The spec with the template under which this model wrote the corpus, unless it has one."""
-    writer = settings.get("model")
-    if spec.chat_template or not isinstance(writer, dict) or not writer.get("chat_template"):
-        return spec
-    reader = load_model(spec).info
-    if reader.name == writer["name"] or reader.revision == writer["revision"]:
-        return spec.with_template(writer["chat_template"])
-    return spec
-
-
-def _recorded_sampling(settings: dict[str, Any]) -> dict[str, Any] | None:
-    """The settings of a corpus that shaped its tokens' probabilities, if they are known."""
-    if "temperature" not in settings:
-        return None
-    model = settings.get("model")
-    was_served = isinstance(model, dict) and model.get("served")
-    if was_served and "top_p" not in settings:  # The server sampled by its own defaults.
-        return None
-    return {name: settings.get(name, usual) for name, usual in Sampling().distribution.items()}
 
 
 @dataclass(frozen=True)

@@ -66,8 +66,8 @@ class _Sums(NamedTuple):
             self.vectors + 1,
         )
 
-    def means(self) -> list[np.ndarray | float]:
-        return [self.recent / self.recent_weight, self.whole / self.vectors]
+    def means(self) -> np.ndarray:
+        return np.array([self.recent / self.recent_weight, self.whole / self.vectors])
 
 
 class TextEmbedder:
