@@ -227,6 +227,14 @@ def test_another_reading_is_refused_before_anything_is_written(
     assert not Path("out").exists()
 
 
+def test_a_model_that_has_moved_is_asked_for_and_then_taken(chats, llama):
+    saved = save_forecast(Path("f"), str(shutil.copytree(llama, "before")))
+    Path("before").rename("after")
+    with pytest.raises(PscError, match="Say where it is, with --model"):
+        scanned(saved, chats)
+    assert len(scanned(saved, chats, model="after")) == 12
+
+
 def test_another_folder_is_left_alone(forecast, chats):
     before = sorted(forecast.iterdir())
     with pytest.raises(PscError, match="exists and is not a scan"):
