@@ -21,6 +21,8 @@ from psc_maps.ridge.conjugate_gradients import conjugate_gradient_steps
 _MAX_STEPS = 300
 _TOLERANCE = 1e-4
 """Conjugate gradients stop once the residual is this much shorter than XᵀY."""
+_LEFT_OUT_TOLERANCE = 1e-3
+"""Left-out scores only choose a pooling and a threshold, so they need less precision."""
 
 
 class _DualSystem:
@@ -31,12 +33,12 @@ class _DualSystem:
         self.rows = np.flatnonzero(weights)
         system = gram.take(self.rows, axis=0).take(self.rows, axis=1)
         system[np.diag_indices_from(system)] += 1 / weights[self.rows]
-        self._factor = cholesky(system.T, overwrite_a=True, check_finite=False)
+        self._factor = cholesky(system.T, lower=True, overwrite_a=True, check_finite=False)
         self._of_ones = self._divided(np.ones((len(self.rows), 1)))
         self._group_inverses: list[tuple[np.ndarray, np.ndarray]] = []
 
     def _divided(self, values: np.ndarray) -> np.ndarray:
-        return cho_solve((self._factor, False), values, check_finite=False)
+        return cho_solve((self._factor, True), values, check_finite=False)
 
     def solve(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return PY at the `rows`, and the bias."""
@@ -57,9 +59,9 @@ class _DualSystem:
     def _invert_group_parts(self, groups: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the members of the groups of each size, with the inverse of each one's P_gg."""
         # The factor's inverse gives these parts for half the work of the system's inverse.
-        root, _ = lapack.dtrtri(self._factor)
+        root, _ = lapack.dtrtri(self._factor, lower=True)
         for members in members_by_size(groups[self.rows]):
-            parts = np.stack([root[group] @ root[group].T for group in members])
+            parts = np.stack([root[:, group].T @ root[:, group] for group in members])
             sums = self._of_ones[members]
             parts -= sums @ sums.swapaxes(1, 2) / self._of_ones.sum()
             yield members, np.linalg.inv(parts)
@@ -124,7 +126,7 @@ class IterativeSolver:
 
     def fit(self, weights: np.ndarray) -> np.ndarray:
         """Return the predictions for all the examples, `[examples, outputs]`."""
-        return self._fit_columns(weights[:, None])
+        return self._fit_columns(weights[:, None], _TOLERANCE)
 
     def left_out(self, weights: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """Predict each example that has a weight by a fit without its group. The rest are NaN.
@@ -141,10 +143,10 @@ class IterativeSolver:
         inner_weights *= np.sqrt(weights.sum() / inner_weights.sum(0))
         solver = self.with_targets(np.tile(self._targets, folds.max() + 1))
         predictions = np.full(self._targets.shape, np.nan)
-        predictions[rows, 0] = solver._fit_columns(inner_weights)[rows, folds]
+        predictions[rows, 0] = solver._fit_columns(inner_weights, _LEFT_OUT_TOLERANCE)[rows, folds]
         return predictions
 
-    def _fit_columns(self, weights: np.ndarray) -> np.ndarray:
+    def _fit_columns(self, weights: np.ndarray, tolerance: float) -> np.ndarray:
         """Fit with `[examples, outputs]` weights, or with `[examples, 1]` for all the outputs."""
         shares = weights / weights.sum(0)
 
@@ -161,7 +163,7 @@ class IterativeSolver:
         residual = right_side - gram_times(self._solution) - self._solution
         steps = conjugate_gradient_steps(gram_times, 1.0, self._solution, residual)
         for _ in range(_MAX_STEPS):
-            if residual.norm() <= _TOLERANCE * right_side.norm():
+            if residual.norm() <= tolerance * right_side.norm():
                 break
             next(steps)
         predictions = self._times(self._solution)
