@@ -20,6 +20,7 @@ from psc_maps.forecasts.responses import (
     written_in_response,
 )
 from psc_maps.forecasts.settings import POOLINGS, FitForecast
+from psc_maps.readers.attention import fit_query
 from psc_maps.readers.blocks import block_of
 from psc_maps.readers.folds import FoldFitter
 from psc_maps.readers.problem import NEVER_SCORED, Monitoring, Problem
@@ -177,6 +178,20 @@ def test_a_folds_own_truths_change_neither_its_pooling_nor_its_threshold():
     other, _ = fitted(features, replace(problem, targets=flipped))
     np.testing.assert_array_equal(result.monitors.logits, other.monitors.logits)
     np.testing.assert_array_equal(result.monitors.thresholds, other.monitors.thresholds)
+
+
+def test_a_groups_truth_does_not_steer_the_attention_that_it_is_validated_with():
+    features, problem = simulated("marked", responses=30)
+    mixture = FoldFitter(problem, with_everything=True).training_sets[-1].blank
+    block = whole_block(features)
+    mixture = mixture.extended(block, mixture.screen(block))
+    in_group = problem.groups == "0"
+    flipped = np.where(in_group[:, None], 1 - problem.targets, problem.targets)
+    relevance = [
+        fit_query(replace(problem, targets=targets), mixture, problem.indices).left_out[in_group]
+        for targets in (problem.targets, flipped)
+    ]
+    assert np.corrcoef(relevance)[0, 1] == pytest.approx(1, abs=1e-9)
 
 
 def test_the_saved_threshold_keeps_its_rate_on_new_responses():

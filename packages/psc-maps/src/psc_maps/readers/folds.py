@@ -1,7 +1,7 @@
 """Tunes a reader inside every training set, and scores each fold with the fit that left it out."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from psc_maps.readers.blocks import Block, DenseBlock
 from psc_maps.readers.monitoring import FittedMonitor, fit_monitor
 from psc_maps.readers.problem import NEVER_SCORED, Problem
 from psc_maps.readers.search import Attempt, Mixture
-from psc_maps.readers.training import Refit, TrainingSet
+from psc_maps.readers.training import TrainingSet
 
 Candidate = Callable[[], Block]
 """One of the blocks among which a reader chooses. A layer is read again, to spare the memory."""
@@ -149,7 +149,7 @@ class FoldFitter:
             scores[is_scored] = refit.scores[is_scored]
             choices.append("+".join(term.block.name for term in mixture.terms))
             if monitors:
-                monitors.record(is_scored, fit_monitor(problem, refit))
+                monitors.record(is_scored, fit_monitor(problem, mixture, refit))
             del mixture, refit
         return OutOfFold(scores, choices, monitors)
 
@@ -160,18 +160,22 @@ class FoldFitter:
         assert self._everything is not None
         assert isinstance(block, DenseBlock)
         refit = self._everything.refit(mixture)
-        probe = LinearProbe(block.name, *_on_streams(refit, block))
+        [coefficients] = refit.solver.coefficients()
+        weights, bias = _on_streams(block, refit.slope * coefficients.astype(float), refit.scores)
         if not self._problem.monitoring:
-            return probe
-        monitor = fit_monitor(self._problem, refit)
-        query = np.append(*_on_streams(monitor.query, block)) if monitor.query else None
-        return replace(probe, pooling=monitor.pooling, alarm=monitor.alarm, query=query)
+            return LinearProbe(block.name, weights, bias)
+        monitor = fit_monitor(self._problem, mixture, refit)
+        query = None
+        if monitor.query:
+            [coefficients] = monitor.query.coefficients
+            query = np.append(*_on_streams(block, coefficients, monitor.query.relevance[:, None]))
+        return LinearProbe(block.name, weights, bias, monitor.pooling, monitor.alarm, query)
 
 
-def _on_streams(refit: Refit, block: DenseBlock) -> tuple[np.ndarray, np.ndarray]:
+def _on_streams(
+    block: DenseBlock, coefficients: np.ndarray, scores: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the weights and the bias that give a fit's scores from the block's raw features."""
-    [coefficients] = refit.solver.coefficients()
-    coefficients = refit.slope * coefficients.astype(float)
     weights = block.scale[:, None] * coefficients
-    bias = (refit.scores - block.times(coefficients)).mean(0) - block.mean @ weights
+    bias = (scores - block.times(coefficients)).mean(0) - block.mean @ weights
     return weights, bias

@@ -8,8 +8,9 @@ import numpy as np
 from scipy.special import logit
 
 from psc_core import internal
+from psc_maps.readers.attention import Query, fit_query
 from psc_maps.readers.problem import Problem
-from psc_maps.readers.solvers import Solver
+from psc_maps.readers.search import Mixture
 from psc_maps.readers.spans import Separation, Spans
 from psc_maps.readers.training import Refit
 
@@ -28,8 +29,8 @@ class FittedMonitor:
     """None if the training set has no negative span."""
     logits: np.ndarray
     """The pooled logits of all the problem's examples."""
-    query: Refit | None
-    """For attention, the fit whose scores say how telling each boundary is."""
+    query: Query | None
+    """Set for attention."""
 
 
 @dataclass(frozen=True)
@@ -41,16 +42,17 @@ class _Option:
     sharpness: float = 0.0
 
 
-def fit_monitor(problem: Problem, refit: Refit) -> FittedMonitor:
+def fit_monitor(problem: Problem, mixture: Mixture, refit: Refit) -> FittedMonitor:
     """Make a monitor of a two-class fit. It uses the truths of that fit's examples alone."""
-    return _MonitorFitter(problem, refit).fit()
+    return _MonitorFitter(problem, mixture, refit).fit()
 
 
 class _MonitorFitter:
-    def __init__(self, problem: Problem, refit: Refit) -> None:
+    def __init__(self, problem: Problem, mixture: Mixture, refit: Refit) -> None:
         assert problem.monitoring is not None
         self._problem = problem
         self._monitoring = problem.monitoring
+        self._mixture = mixture
         self._refit = refit
         rows = self._rows = np.flatnonzero(refit.weights)
         self._truths = problem.targets[rows, 0]
@@ -58,8 +60,7 @@ class _MonitorFitter:
         self._spans = Spans(self._monitoring.spans[rows], problem.groups[rows], self._truths)
         left_out = refit.solver.left_out(refit.weights, problem.groups)
         self._logits = (refit.slope * left_out + refit.offset)[rows, 0]
-        self._base_rate = float(np.average(self._truths, weights=refit.weights[rows]))
-        self._base = float(logit(self._base_rate))
+        self._base = float(logit(np.average(self._truths, weights=refit.weights[rows])))
 
     def fit(self) -> FittedMonitor:
         chosen = self._choose()
@@ -67,8 +68,8 @@ class _MonitorFitter:
         alarm = self._spans.alarm(forecasts, self._monitoring.false_alarms)
         query = None
         if chosen.pooling.name == "attention":
-            query = self._query.refit(chosen.sharpness)
-        relevance = query.scores[:, 0] if query else None
+            query = self._query.sharpened(chosen.sharpness)
+        relevance = query.relevance if query else None
         logits = chosen.pooling.apply(self._refit.scores[:, 0], self._monitoring.places, relevance)
         return FittedMonitor(chosen.pooling, alarm, logits, query)
 
@@ -115,28 +116,5 @@ class _MonitorFitter:
         return _Option(pooling, pooling.apply(self._logits, self._places, relevance), sharpness)
 
     @cached_property
-    def _query(self) -> "_Query":
-        # A boundary is telling if its left-out logit points far in the direction of the truth.
-        targets = np.zeros_like(self._problem.targets)
-        targets[self._rows, 0] = (self._truths - self._base_rate) * (self._logits - self._base)
-        solver = self._refit.solver.with_targets(targets)
-        return _Query(solver, self._refit.weights, self._problem.groups)
-
-
-class _Query:
-    """Attention's query: a second ridge on a reader's own features, with the same penalties."""
-
-    def __init__(self, solver: Solver, weights: np.ndarray, groups: np.ndarray) -> None:
-        self._solver = solver
-        self._weights = weights
-        predictions = solver.left_out(weights, groups)[weights > 0, 0]
-        self._mean = float(predictions.mean())
-        self._deviation = max(float(predictions.std()), 1e-9)
-        self.left_out = (predictions - self._mean) / self._deviation
-        """How telling each training example is, by a fit without its group, standardised."""
-
-    def refit(self, sharpness: float) -> Refit:
-        slope = sharpness / self._deviation
-        offset = -slope * self._mean
-        scores = slope * self._solver.fit(self._weights) + offset
-        return Refit(scores, slope, offset, self._solver, self._weights)
+    def _query(self) -> Query:
+        return fit_query(self._problem, self._mixture, self._rows)

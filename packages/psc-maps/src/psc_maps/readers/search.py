@@ -80,7 +80,7 @@ class Mixture:
         self.loss = sample.loss(errors)
 
     @cached_property
-    def _gram(self) -> np.ndarray:
+    def gram(self) -> np.ndarray:
         rows = self.sample.rows
         gram = np.zeros((len(rows), len(rows)))
         for term in self.terms:
@@ -89,7 +89,7 @@ class Mixture:
 
     @cached_property
     def _precision(self) -> np.ndarray:
-        return self.sample.precision(self._gram.copy())
+        return self.sample.precision(self.gram.copy())
 
     def _fit_copies(self, copies: np.ndarray) -> np.ndarray:
         """Return the copies' weights `[vectors]` that give the least left-out error.
@@ -134,7 +134,7 @@ class Mixture:
         """
         block_gram = block.gram(self.sample.rows)
         errors_at_factor = self._errors_by_weight(
-            fixed_gram=added.weight * block_gram, weighted_gram=self._gram
+            fixed_gram=added.weight * block_gram, weighted_gram=self.gram
         )
         unscaled = Attempt(1.0, added.errors, added.loss)
         largest_weight = max(term.weight for term in self.terms)
@@ -143,7 +143,7 @@ class Mixture:
 
         if factor != 1:
             errors_at_weight = self._errors_by_weight(
-                fixed_gram=factor * self._gram, weighted_gram=block_gram
+                fixed_gram=factor * self.gram, weighted_gram=block_gram
             )
             start = Attempt(added.weight, scaled.errors, scaled.loss)
             added = self._line_search(errors_at_weight, start)
@@ -155,7 +155,7 @@ class Mixture:
         if len(self.terms) <= 2:  # `extended` has searched both of two weights.
             return self
         terms = list(self.terms)
-        gram = self._gram
+        gram = self.gram
         errors = self.errors
         for index, term in enumerate(self.terms[:-1]):
             block_gram = term.block.gram(self.sample.rows)
@@ -178,7 +178,7 @@ class Mixture:
             # A low-rank update is cheaper than a new inverse at each weight.
             columns = block.rows(rows)
             return NarrowUpdate(self.sample, self._precision, self._residuals, columns).errors
-        return self._errors_by_weight(fixed_gram=self._gram, weighted_gram=block.gram(rows))
+        return self._errors_by_weight(fixed_gram=self.gram, weighted_gram=block.gram(rows))
 
     def _errors_by_weight(self, fixed_gram: np.ndarray, weighted_gram: np.ndarray) -> _ErrorsAt:
         """Return the left-out errors of the kernel `fixed_gram + weight * weighted_gram`."""

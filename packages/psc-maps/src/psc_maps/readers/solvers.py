@@ -5,8 +5,6 @@ weight. The bias is free. An example whose weight is zero is predicted, but not 
 """
 
 from collections.abc import Iterator, Sequence
-from copy import copy
-from typing import Self
 
 import numpy as np
 import torch
@@ -25,7 +23,7 @@ _LEFT_OUT_TOLERANCE = 1e-3
 """Left-out scores only choose a pooling and a threshold, so they need less precision."""
 
 
-class _DualSystem:
+class DualSystem:
     """The factor of K + W⁻¹ on the examples that have a weight. See `leave_out` for the terms."""
 
     def __init__(self, gram: np.ndarray, weights: np.ndarray) -> None:
@@ -35,7 +33,6 @@ class _DualSystem:
         system[np.diag_indices_from(system)] += 1 / weights[self.rows]
         self._factor = cholesky(system.T, lower=True, overwrite_a=True, check_finite=False)
         self._of_ones = self._divided(np.ones((len(self.rows), 1)))
-        self._group_inverses: list[tuple[np.ndarray, np.ndarray]] = []
 
     def _divided(self, values: np.ndarray) -> np.ndarray:
         return cho_solve((self._factor, True), values, check_finite=False)
@@ -47,12 +44,10 @@ class _DualSystem:
         return of_targets - self._of_ones * bias, bias
 
     def left_out_errors(self, targets: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """Return the errors at the `rows`. The `groups` must be the same in each call."""
-        if not self._group_inverses:
-            self._group_inverses = list(self._invert_group_parts(groups))
+        """Return the errors at the `rows`, each of the fit without its group."""
         products, _ = self.solve(targets)
         errors = np.empty_like(products)
-        for members, inverses in self._group_inverses:
+        for members, inverses in self._invert_group_parts(groups):
             errors[members] = inverses @ products[members]
         return errors
 
@@ -77,18 +72,12 @@ class ExactSolver:
         for term in terms:
             self._gram += term.weight * term.block.whole_gram
         self._dual = np.zeros_like(targets)
-        self._system: _DualSystem | None = None
+        self._system: DualSystem | None = None
 
-    def with_targets(self, targets: np.ndarray) -> Self:
-        """Return a solver for other targets, which shares the work that does not depend on them."""
-        solver = copy(self)
-        solver._targets = targets
-        return solver
-
-    def _system_for(self, weights: np.ndarray) -> _DualSystem:
+    def _system_for(self, weights: np.ndarray) -> DualSystem:
         if self._system is None or not np.array_equal(weights, self._system.weights):
             self._system = None  # Two at once would double the memory.
-            self._system = _DualSystem(self._gram, weights)
+            self._system = DualSystem(self._gram, weights)
         return self._system
 
     def fit(self, weights: np.ndarray) -> np.ndarray:
@@ -121,9 +110,6 @@ class IterativeSolver:
         # Each block is scaled by the root of its weight, which leaves one penalty of 1 for all.
         self._solution = torch.zeros(self._ends[-1], targets.shape[1], dtype=torch.double)
 
-    def with_targets(self, targets: np.ndarray) -> Self:
-        return type(self)(self._terms, targets)
-
     def fit(self, weights: np.ndarray) -> np.ndarray:
         """Return the predictions for all the examples, `[examples, outputs]`."""
         return self._fit_columns(weights[:, None], _TOLERANCE)
@@ -141,7 +127,7 @@ class IterativeSolver:
         # Fewer examples give ridge's scores less spread, and so too low a threshold for the fit on
         # all. Under a strong penalty, the root of the ratio gives their noise the same size.
         inner_weights *= np.sqrt(weights.sum() / inner_weights.sum(0))
-        solver = self.with_targets(np.tile(self._targets, folds.max() + 1))
+        solver = IterativeSolver(self._terms, np.tile(self._targets, folds.max() + 1))
         predictions = np.full(self._targets.shape, np.nan)
         predictions[rows, 0] = solver._fit_columns(inner_weights, _LEFT_OUT_TOLERANCE)[rows, folds]
         return predictions
