@@ -29,9 +29,40 @@ You: <tool_call>{"name": "find_order", "arguments": {"customer": 34}}</tool_call
 Result: Order B7 is shipped.
 You: Sorry, it is too late to change that order."""
 
-ITEMS = """kettle lamp rug desk scarf tent bicycle printer guitar blender mirror helmet jacket
-camera toaster backpack monitor sofa drill watch""".split()
-STREETS = "Mill Station Church Park Bridge Oak Harbour Castle Meadow Market".split()
+ITEMS = [
+    "kettle",
+    "lamp",
+    "rug",
+    "desk",
+    "scarf",
+    "tent",
+    "bicycle",
+    "printer",
+    "guitar",
+    "blender",
+    "mirror",
+    "helmet",
+    "jacket",
+    "camera",
+    "toaster",
+    "backpack",
+    "monitor",
+    "sofa",
+    "drill",
+    "watch",
+]
+STREETS = [
+    "Mill",
+    "Station",
+    "Church",
+    "Park",
+    "Bridge",
+    "Oak",
+    "Harbour",
+    "Castle",
+    "Meadow",
+    "Market",
+]
 REQUESTS = {
     "cancel_order": [
         "Please cancel my {item}.",
