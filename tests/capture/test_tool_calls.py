@@ -342,3 +342,12 @@ def test_a_template_is_a_name_or_a_jinja_file(smollm2, tmp_path):
         load_model(smollm2, chat_template=str(broken)).render(Document(prompt="?"))
     same = shutil.copy(f"{smollm2}/chat_template.jinja", tmp_path)
     assert load_model(smollm2, chat_template=same).info.chat_template is None
+
+
+@pytest.mark.parametrize("name", ["get tide", 'ti"de', "tide\n", "tide<|channel|>commentary"])
+def test_a_call_with_a_garbled_name_is_still_a_call(read, smollm2, name):
+    model = load_model(ModelSpec(name=smollm2, chat_template="smollm2-tools"))
+    [document] = read(messages=[USER, assistant(content="", tool_calls=[call(name=name)])])
+    tokenized = model.tokenize_document(document, Division())
+    [made] = tokenized.calls
+    assert name in tokenized.text[made.start : made.end]

@@ -7,10 +7,10 @@ import pytest
 
 PROGRAM = """
 import sys
+import nnsight  # A researcher may have imported it before psc.
 import psc_core
 
 psc_core.load_model(sys.argv[1]).info
-assert "nnsight" in sys.modules
 
 import anyio
 

@@ -28,6 +28,7 @@ from psc_core.internal import CallFormat
 from psc_core.kit import Markers
 
 _STAND_IN = re.compile(f"[{REASONING}{ANSWER}]")
+_PLAIN_NAME = re.compile(r"[\w.-]+")
 _WORDS_LEFT_OUT = "have words beside a tool call, which the template leaves out"
 
 
@@ -65,7 +66,7 @@ class CallWriter:
         written = written or self._after_reasoning(document, message, reasoning, markers)
 
         shown = [call.name for call in calls_in(written.parts, markers, self._format)]
-        if shown != names_of(calls):
+        if not _are_same_calls(shown, names_of(calls)):
             raise TemplateError(_left_out(calls[len(shown) :] or calls))
         if words and not any(ANSWER in part.text for part in written.parts):
             written.remarks.append(_WORDS_LEFT_OUT)
@@ -118,6 +119,14 @@ class CallWriter:
             *_, calls = split_response(response, markers)
             written.parts = [*lead[:-1], Part("answer", lead[-1].text + calls.text.lstrip())]
         return written
+
+
+def _are_same_calls(shown: list[str], names: list[str]) -> bool:
+    """A name that a model made up may spoil the syntax of its call, and then be unreadable."""
+    if len(shown) != len(names):
+        return False
+    pairs = zip(shown, names, strict=True)
+    return all(read == name or not _PLAIN_NAME.fullmatch(name) for read, name in pairs)
 
 
 def _reasoning_and_words(document: Document, markers: Markers) -> tuple[str, str]:
