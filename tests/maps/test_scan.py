@@ -104,6 +104,11 @@ def test_a_store_gives_the_table_that_its_corpus_gives(chats, chat_store, llama)
     assert np.abs(forecasts[:, 1] - plain[:, 1]).max() > 0.01
 
 
+def test_the_command_scans_a_store(psc, chat_store, llama):
+    psc("scan", save_forecast(Path("f"), llama), chat_store, "-o", "out")
+    assert len(pd.read_csv("out/scan_conversations.csv")) == len(ROWS)
+
+
 def test_the_live_monitor_raises_the_alarms_of_a_scan(llama):
     pooled = save_forecast(Path("f"), llama, pooling="mean", division=Division("tokens:4"))
     network, _ = tiny.plain(llama)

@@ -78,7 +78,9 @@ class Settings:
         flags = {}
         for key, setting in flat_settings(type(self)).items():
             value = self._value_of(setting)
-            if value != setting.default:
+            # The command line gives an empty table for a KEY=VALUE flag that was left out.
+            is_left_out = setting.is_mapping and not value and not setting.default
+            if value != setting.default and not is_left_out:
                 flags[key] = value
         return flags
 
