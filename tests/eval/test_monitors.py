@@ -6,7 +6,10 @@ import pytest
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from psc_eval import Results, evaluate, query, write_report
+from psc_eval.findings.forecasts import ForecastFindings
+from psc_eval.findings.run_results import RunResults
 from psc_eval.report.forecast_names import percent
+from psc_eval.report.forecast_transcripts import forecasts_in_transcripts
 from support.forecast_tables import example_rows, readers, write_forecast
 
 SAVED = {"pooling": "mean", "threshold": 0.5, "negatives": 100, "false_alarms": 0.05}
@@ -177,6 +180,27 @@ def test_an_episode_is_one_transcript_with_its_first_alarm_marked(episodes, open
     assert episode.locator(".alarmed .truth .text").all_inner_texts() == [
         "<tool_call>step 2</tool_call>"
     ]
+
+
+def test_an_answer_stands_once_where_the_template_drops_its_reasoning(tmp_path):
+    asking = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
+    first = asking.format("One?") + "<think>\nHm.\n</think>\n\n"
+    second = asking.format("One?") + "Yes.<|im_end|>\n" + asking.format("Two?")
+    examples = example_rows(
+        np.arange(20) // 2 % 2,
+        responses=2,
+        document=[f"e{number // 2}~t{number % 2}" for number in range(20)],
+        reference=["Yes.", "No."] * 10,
+        seen_characters=[len(first), len(second)] * 10,
+        document_text=[f"{first}Yes.", f"{second}No."] * 10,
+    )
+    path = write_monitor(tmp_path / "f.parquet", examples, {"activations": np.full(20, 0.1)})
+    db = tmp_path / "results.duckdb"
+    evaluate(path, db)
+    findings = ForecastFindings(RunResults(db, "default"), query(db, "FROM monitors")["target"][0])
+    viewer = forecasts_in_transcripts(findings, {"activations": ""}, budget=10**6)
+    texts = [piece["text"] for piece in viewer["documents"][0]["pieces"]]
+    assert texts == [first.strip(), "Yes.", asking.format("Two?").strip(), "No."]
 
 
 def test_only_0_and_1_are_rounded_to_0_and_100_percent():

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from psc_core.internal import Row
 from psc_core.kit import printable
 from psc_eval.database.queries import fetch
+from psc_eval.database.turns import TurnText
 from psc_eval.findings.run_results import RunResults
 
 # The most characters that are shown of each kind of text.
@@ -34,24 +35,27 @@ class Transcripts:
         boundaries = fetch(results.db, "FROM _boundaries WHERE run = ?", [results.run])
         self._starts = {row["example"]: row["seen"] for row in boundaries}
 
+    def turn_text(self, document: str, units: list[ShownUnit]) -> TurnText:
+        """Return a document's text with where its units lie. It is empty if the run lacks it."""
+        text = self._texts.get(document) or ""
+        first, last = units[0], units[-1]
+        units_end = self._start_of(last, text) + len(last.reference)
+        return TurnText(text, self._start_of(first, text), units_end)
+
+    def _start_of(self, unit: ShownUnit, text: str) -> int:
+        seen = self._starts.get(unit.example, 0)
+        return max(text.find(unit.reference, seen), seen)
+
     def pieces(
-        self,
-        document: str,
-        prompt: str | None,
-        units: list[ShownUnit],
-        earlier_turn: str | None = None,
+        self, document: str, prompt: str | None, units: list[ShownUnit], cursor: int = 0
     ) -> Iterator[Row]:
         """Yield a document's units, which have `labels`, and between them the rest of its text.
 
-        What it repeats of the document `earlier_turn` is left out.
+        The text before the character `cursor` is left out.
         """
         if document not in self._texts and prompt:
             yield {"text": shorten(prompt, _CONTEXT_LENGTH)}
         text = self._texts.get(document) or ""
-        cursor = 0
-        if earlier_turn in self._texts:
-            before_units = text[: self._starts.get(units[0].example, 0)]
-            cursor = _repeated_length(before_units, self._texts[earlier_turn])
         next_paragraph = 0
         for unit in units:
             start = text.find(unit.reference, max(cursor, self._starts.get(unit.example, 0)))
@@ -71,19 +75,6 @@ class Transcripts:
                 **unit.extras,
             }
         yield from _context(text[cursor:])
-
-
-def _repeated_length(text: str, earlier: str) -> int:
-    """Return how many characters of a text's start repeat an earlier text."""
-    if text.startswith(earlier):
-        return len(earlier)
-    # A template may write an earlier turn anew, such as without its reasoning.
-    length = 0
-    for line in text.splitlines(keepends=True):
-        if not earlier.startswith(line, length):
-            break
-        length += len(line)
-    return length
 
 
 def _context(text: str) -> Iterator[Row]:

@@ -165,12 +165,14 @@ def viewer_documents(results: RunResults, units: list[Unit], budget: int, in_tex
 
 def _pieces(transcripts: Transcripts, units: Iterable[Unit]) -> Iterator[Row]:
     """Yield a transcript's pieces. A later turn goes on from the one before, and repeats none."""
-    earlier_turn = None
+    earlier = None
     for document, group in groupby(units, attrgetter("document")):
         of_document = list(group)
         shown_units = list(map(_shown, of_document))
-        yield from transcripts.pieces(document, of_document[0].prompt, shown_units, earlier_turn)
-        earlier_turn = document
+        turn = transcripts.turn_text(document, shown_units)
+        start = turn.first_new_character(earlier)
+        yield from transcripts.pieces(document, of_document[0].prompt, shown_units, start)
+        earlier = turn
 
 
 def _shown(unit: Unit) -> ShownUnit:
