@@ -97,6 +97,9 @@ from .corpus.reader import documents_of_row as documents_of_row
 from .corpus.importers.inspect_transcript import has_response as has_response
 from .corpus.importers.inspect_transcript import inspect_row as inspect_row
 from .corpus.writers import other_writer_remarks as other_writer_remarks
+from .corpus.turn_ids import TURN_SUFFIX as TURN_SUFFIX
+from .corpus.turn_ids import conversation_of as conversation_of
+from .corpus.turn_ids import turn_of as turn_of
 from .corpus.grouping import GroupColumn as GroupColumn
 from .corpus.groups import SPLITS as SPLITS
 from .corpus.groups import find_groups as find_groups

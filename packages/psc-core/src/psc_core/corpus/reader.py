@@ -21,6 +21,7 @@ from psc_core.corpus.messages import REASONING_FIELDS
 from psc_core.corpus.rows import row_documents
 from psc_core.corpus.shots import Outline
 from psc_core.corpus.sources import SourceReader
+from psc_core.corpus.turn_ids import turn_id
 from psc_core.corpus.writers import other_writer_remarks
 from psc_core.io.digests import digest
 from psc_core.io.table_reader import Record, Row, Text, check_fields
@@ -242,7 +243,7 @@ class _Ids:
         row_id = self.assign(last.id, where, *content)
         if len(documents) == 1:
             return [row_id]
-        return [self.assign(f"{row_id}~t{document.turn}", where) for document in documents]
+        return [self.assign(turn_id(row_id, document.turn), where) for document in documents]
 
     def assign(self, given: str, where: str, *content: Any) -> str:
         name = given or digest(*content)[:12]

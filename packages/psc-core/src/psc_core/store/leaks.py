@@ -7,6 +7,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from psc_core.corpus.shots import is_widely_shared
+from psc_core.corpus.turn_ids import turn_of
 from psc_core.io.digests import digest
 from psc_core.store.reader import Store
 
@@ -55,7 +56,7 @@ def _shots_as_examples(documents: list[_Document]) -> str | None:
     """Describe a few-shot example that was stored as a document of many groups."""
     groups_of_opening = defaultdict(set)
     for document in documents:
-        if document.id.endswith("~t0"):
+        if turn_of(document.id) == 0:
             groups_of_opening[document.prompt, document.response].add(document.group)
     sharers = max(map(len, groups_of_opening.values()), default=0)
     if not is_widely_shared(sharers, len({document.group for document in documents})):

@@ -1,10 +1,9 @@
 """Gathers what the page's viewer shows of a forecast: each reader's value at each boundary."""
 
-import re
 from itertools import groupby
 from operator import itemgetter
 
-from psc_core.internal import Row
+from psc_core.internal import TURN_SUFFIX, Row, conversation_of, turn_of
 from psc_eval.database.queries import fetch
 from psc_eval.database.source_files import forecast_columns
 from psc_eval.findings.forecasts import ForecastFindings, forecast_error
@@ -13,8 +12,6 @@ from psc_eval.report.transcripts import GUESS_BYTES, Unit, viewer_documents
 from psc_eval.report.wording import number
 from psc_eval.statistics.readers import MAIN_READER, TEXT_READER
 
-_TURN = r"~t(\d+)$"
-"""How the id of a conversation's turn ends."""
 # Conversations come in the order of a hash, so that those that fit are a fair sample.
 _FORECASTS = """
     SELECT * REPLACE (if(reader = $main, prompt, NULL) AS prompt)
@@ -49,8 +46,14 @@ def forecasts_in_transcripts(
     if not readers or findings.settings.get("futures"):
         return None
     results, classes = findings.results, findings.classes
-    parameters = {"run": results.run, "target": findings.target, "main": MAIN_READER, "turn": _TURN}
-    rows = fetch(results.db, _FORECASTS, parameters | {"most": budget // GUESS_BYTES + 1})
+    parameters = {
+        "run": results.run,
+        "target": findings.target,
+        "main": MAIN_READER,
+        "turn": TURN_SUFFIX,
+        "most": budget // GUESS_BYTES + 1,
+    }
+    rows = fetch(results.db, _FORECASTS, parameters)
     alarms = _alarms(findings, rows)
     units = [
         _unit(findings, list(group), list(readers), alarms)
@@ -95,9 +98,9 @@ def _unit(findings: ForecastFindings, rows: list[Row], readers: list[str], alarm
     main_alarm = alarms.get((MAIN_READER, first["alarm_span"]))
     if main_alarm:
         labels["as a monitor"] = _RESULTS[main_alarm["truth"], main_alarm["flagged"]]
-    turn = re.search(_TURN, first["document"])
-    if turn:
-        labels["turn"] = turn[1]
+    turn = turn_of(first["document"])
+    if turn is not None:
+        labels["turn"] = turn
 
     guesses = []
     for row in rows:
@@ -115,7 +118,7 @@ def _unit(findings: ForecastFindings, rows: list[Row], readers: list[str], alarm
         labels=labels,
         guesses=sorted(guesses, key=itemgetter("by")),
         prompt=first["prompt"],
-        conversation=first["document"][: turn.start()] if turn else None,
+        conversation=None if turn is None else conversation_of(first["document"]),
     )
 
 

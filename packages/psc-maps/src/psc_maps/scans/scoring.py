@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from psc_core import Example, Forecast, PscError, internal, kit, load_forecast
-from psc_maps.forecasts.training_keys import conversation_of, opening_key, response_key
+from psc_maps.forecasts.training_keys import opening_key, response_key
 
 PASSES_CONTEXT = "It passes the end of the model's context."
 
@@ -54,7 +54,7 @@ class Response:
 
     @property
     def conversation(self) -> str:
-        return conversation_of(self.id)
+        return internal.conversation_of(self.id)
 
 
 def unit_start(example: Example) -> int:

@@ -7,8 +7,8 @@ from operator import attrgetter
 import numpy as np
 
 from psc_core import Forecast, ModelSpec, PscError, Store, internal, kit
+from psc_core.internal import conversation_of
 from psc_maps.forecasts.labels import stored_ids
-from psc_maps.forecasts.training_keys import conversation_of
 from psc_maps.scans.same_model import model_of_forecast, require_same_model
 from psc_maps.scans.scoring import PASSES_CONTEXT, Response
 from psc_maps.scans.settings import ScanTranscripts
