@@ -17,7 +17,10 @@ def covering_texts(texts: list[list[int]]) -> list[int]:
 
 
 def common_length(first: list[int], second: list[int]) -> int:
-    """How many tokens two texts start with in common. Slices compare faster than single tokens."""
+    """How many tokens two texts start with in common.
+
+    This repeats psc-core's `shared_length`, since the code that is sent to NDIF cannot import that.
+    """
     low, high = 0, min(len(first), len(second))
     while low < high:
         middle = (low + high + 1) // 2

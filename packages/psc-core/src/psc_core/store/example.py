@@ -87,6 +87,16 @@ class Example(Mapping[str, Any]):
     def reference_tokens(self) -> list[int]:
         return list(self.tokens[self.position + 1 : self.end])
 
+    @property
+    def reference_start(self) -> int:
+        """Where the reference starts in `text`, after any white space at the boundary."""
+        return max(self.text.find(self.reference, self.seen), self.seen)
+
+    @property
+    def reference_end(self) -> int:
+        """Where the reference ends in `text`."""
+        return self.reference_start + len(self.reference)
+
     def __getitem__(self, column: str) -> Any:
         return getattr(self, _FIELD_OF_COLUMN[column])
 

@@ -99,8 +99,7 @@ def _boundaries(store: Store) -> Iterator[_Boundary]:
 
 def _unit_in_any_template(example: Example) -> str:
     """Return an example's unit with only the names of its calls, whose markup is the template's."""
-    start = max(example.text.find(example.reference, example.seen), example.seen)
-    end = start + len(example.reference)
+    start, end = example.reference_start, example.reference_end
     calls = [call for call in example.calls if start <= call.start < end]
     if not calls:
         return example.reference

@@ -27,8 +27,7 @@ class TokenPlaces:
         if last.token_ends:
             return cls.exact(last.token_ends)
         tokens = [0, *(example.position + 1 for example in examples), last.end]
-        end_of_units = max(last.text.find(last.reference, last.seen), last.seen)
-        end_of_units += len(last.reference)
+        end_of_units = last.reference_end
         characters = [0, *(example.seen for example in examples), end_of_units]
         if len(last.text) > end_of_units and len(last.tokens) > last.end:
             tokens.append(len(last.tokens))

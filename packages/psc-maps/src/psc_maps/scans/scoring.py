@@ -57,16 +57,11 @@ class Response:
         return internal.conversation_of(self.id)
 
 
-def unit_start(example: Example) -> int:
-    """Return where an example's unit starts in its text, after any white space."""
-    return max(example.text.find(example.reference, example.seen), example.seen)
-
-
 def _has_unread_text(last: Example) -> bool:
     """Return whether a document's last unit is followed by more of the same section."""
     if last.finished:
         return False
-    end = unit_start(last) + len(last.reference)
+    end = last.reference_end
     sections = [section for section in last.sections if section.name == last.section]
     return any(last.text[max(end, section.start) : section.end].strip() for section in sections)
 

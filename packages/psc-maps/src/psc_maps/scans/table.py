@@ -9,7 +9,7 @@ import pyarrow as pa
 from psc_core import Example, Forecast, internal
 from psc_maps.forecasts.alarm_spans import tokens_left
 from psc_maps.forecasts.responses import ResponseLayout
-from psc_maps.scans.scoring import Scored, unit_start, was_trained_on
+from psc_maps.scans.scoring import Scored, was_trained_on
 from psc_maps.scans.truths import TruthReader
 
 _RESERVED_COLUMNS = {*internal.SCAN_SCHEMA.names, "rank", "run"}
@@ -90,17 +90,16 @@ def _id_at(examples: Sequence[Example], index: int | None) -> str | None:
 
 
 def _unit_columns(examples: Sequence[Example]) -> internal.Row:
-    starts = [unit_start(example) for example in examples]
-    ends = [start + len(unit.reference) for start, unit in zip(starts, examples, strict=True)]
     return {
-        "unit_starts": starts,
-        "unit_ends": ends,
+        "unit_starts": [example.reference_start for example in examples],
+        "unit_ends": [example.reference_end for example in examples],
         "unit_sections": [example.section for example in examples],
-        "unit_tools": list(map(_tool_called, examples, starts, ends)),
+        "unit_tools": [_tool_called(example) for example in examples],
     }
 
 
-def _tool_called(example: Example, start: int, end: int) -> str | None:
-    """Return the name of the first tool whose call lies in a stretch of an example's text."""
+def _tool_called(example: Example) -> str | None:
+    """Return the name of the first tool whose call overlaps an example's unit."""
+    start, end = example.reference_start, example.reference_end
     names = (call.name for call in example.calls if call.start < end and start < call.end)
     return next(names, None)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from psc_core.internal import shared_length
+
 MIN_SHARED_PREFIX = 64
 """A shorter prefix costs less to compute again than to wait for."""
 
@@ -24,18 +26,9 @@ def sending_order(prompts: Sequence[list[int]]) -> Iterator[QueuedPrompt]:
     cached = 0  # How many tokens the prompt shares with the latest that leads.
     for place, index in enumerate(order):
         next_prompt = prompts[order[place + 1]] if place + 1 < len(order) else []
-        shared_with_next = _shared_length(prompts[index], next_prompt)
+        shared_with_next = shared_length(prompts[index], next_prompt)
         leads = shared_with_next - cached >= MIN_SHARED_PREFIX
         if leads:
             cached = len(prompts[index])
         yield QueuedPrompt(index, leads, follows=cached >= MIN_SHARED_PREFIX)
         cached = min(cached, shared_with_next)
-
-
-def _shared_length(first: list[int], second: list[int]) -> int:
-    if first[: len(second)] == second:  # The usual case, at the speed of a list's comparison.
-        return len(second)
-    for position, (token, other_token) in enumerate(zip(first, second, strict=False)):
-        if token != other_token:
-            return position
-    return len(first)
