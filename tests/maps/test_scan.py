@@ -306,6 +306,13 @@ def test_labels_may_come_from_a_table_or_not_at_all(forecast):
     assert known(table["truth"]) == [None, None, 1, None, None, None]
 
 
+def test_a_label_called_reference_does_not_take_the_column_of_the_ranking(forecast, chats):
+    labels = write_rows(Path("labels.jsonl"), [{"id": "c0", "reference": "gold"}])
+    table = scanned(forecast, chats, labels=labels)
+    assert "reference" not in table
+    assert table["label_reference"]["c0~t0"] == "gold"
+
+
 def test_an_outcome_is_read_from_the_transcripts_themselves(llama):
     classes = ["false", "true"]
     always = save_forecast(

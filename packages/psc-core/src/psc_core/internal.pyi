@@ -238,6 +238,7 @@ from .store.futures import UNREADABLE as UNREADABLE
 from .store.futures import OutcomeCounts as OutcomeCounts
 
 # Scans
+from .store.scan import SCAN_COLUMNS as SCAN_COLUMNS
 from .store.scan import SCAN_FILE as SCAN_FILE
 from .store.scan import SCAN_SCHEMA as SCAN_SCHEMA
 from .store.scan import ScanHeader as ScanHeader

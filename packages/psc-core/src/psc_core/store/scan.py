@@ -46,6 +46,8 @@ SCAN_SCHEMA = pa.schema(
     }
 )
 """The columns of scan.parquet that come before the labels. It has a row for each document."""
+SCAN_COLUMNS = frozenset({*SCAN_SCHEMA.names, "reference", "rank", "run"})
+"""The columns of the view `scan` that are no labels. A label of such a name is renamed."""
 
 
 class ScanHeader(Provenance):

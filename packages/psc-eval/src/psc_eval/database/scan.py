@@ -14,13 +14,11 @@ from psc_eval.database.source_files import Source
 
 CONVERSATIONS_WITH_TEXT = 100
 """The database keeps the text of so many conversations, which are all that a report can show."""
-SCAN_COLUMNS = frozenset({*internal.SCAN_SCHEMA.names, "reference", "rank", "run"})
-"""The columns of the view `scan` that are no labels."""
 
 
 def add_scan(connection: Connection, run: str, source: Source) -> None:
     """Add the registered rows `incoming`, and read the text that goes with them from the file."""
-    labels = [name for name in source.table.column_names if name not in SCAN_COLUMNS]
+    labels = [name for name in source.table.column_names if name not in internal.SCAN_COLUMNS]
     add_labelled_rows(connection, "_scan", "incoming", run, labels, source.path)
     target = source.settings["target"]
     highest = connection.execute(

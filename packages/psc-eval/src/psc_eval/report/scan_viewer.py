@@ -3,8 +3,7 @@
 The dictionaries that this returns become the JSON that templates/scan_viewer.js reads.
 """
 
-from psc_core.internal import Row
-from psc_eval.database.scan import SCAN_COLUMNS
+from psc_core.internal import SCAN_COLUMNS, Row
 from psc_eval.findings.scan import ScanFindings, ScannedConversation
 from psc_eval.report.environment import as_json
 from psc_eval.report.excerpts import LABEL_LENGTH, UNIT_LENGTH, shorten

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from psc_core import Flag, Workers, kit
-from psc_core.internal import ALONE, Prompting
+from psc_core.internal import ALONE, SCAN_FILE, Prompting
 
 
 @dataclass(frozen=True)
@@ -35,4 +35,4 @@ class ScanTranscripts(Prompting, kit.Settings):
 
     @property
     def table_file(self) -> Path:
-        return Path(self.output, "scan.parquet")
+        return Path(self.output, SCAN_FILE)

@@ -12,9 +12,6 @@ from psc_maps.forecasts.responses import ResponseLayout
 from psc_maps.scans.scoring import Scored, was_trained_on
 from psc_maps.scans.truths import TruthReader
 
-_RESERVED_COLUMNS = {*internal.SCAN_SCHEMA.names, "rank", "run"}
-"""The names that a label cannot have in the table."""
-
 
 @dataclass(frozen=True)
 class ScanTable:
@@ -28,7 +25,7 @@ class ScanTable:
         return pa.schema([*internal.SCAN_SCHEMA, *labels])
 
     def column_of(self, label: str) -> str:
-        return internal.renamed_labels(self.labels.names, _RESERVED_COLUMNS).get(label, label)
+        return internal.renamed_labels(self.labels.names, internal.SCAN_COLUMNS).get(label, label)
 
     def rows(self, scored: Sequence[Scored]) -> list[internal.Row]:
         """Return a row for each response. The turns of a conversation must stand together."""
