@@ -16,8 +16,8 @@ from psc_core import (
     internal,
     kit,
 )
+from psc_maps.scans.response import PASSES_CONTEXT, Response
 from psc_maps.scans.same_model import model_of_forecast
-from psc_maps.scans.scoring import PASSES_CONTEXT, Response
 from psc_maps.scans.settings import ScanTranscripts
 from psc_maps.scans.source import PartReader
 
@@ -60,7 +60,7 @@ class DocumentReader:
         return replace(response, prompt=document.prompt, text=tokenized.text or "")
 
     def streams(self, responses: Sequence[Response]) -> kit.Floats:
-        """Read all at once, so that turns share a pass, and conversations their system message."""
+        """Read the responses together, so that a history or a system message is run once."""
         read = [response.examples for response in responses if response.examples]
         if not read:
             return np.empty((0, self._header.model.d_model), np.float32)
@@ -112,7 +112,9 @@ def _length(document: Document) -> int:
 
 
 def _part_sizes(lengths: Sequence[int], most_rows: int) -> list[int]:
-    sizes: list[int] = []
-    for rows in internal.chunked(lengths, most_rows):
-        sizes += map(len, internal.chunked_by_weight(rows, int, _PART_CHARACTERS))
+    """Return how many rows each part gets, given the characters of each row."""
+    sizes = []
+    for chunk in internal.chunked(lengths, most_rows):
+        for part in internal.chunked_by_weight(chunk, lambda length: length, _PART_CHARACTERS):
+            sizes.append(len(part))
     return sizes

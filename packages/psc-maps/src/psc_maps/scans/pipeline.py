@@ -12,7 +12,9 @@ import pyarrow as pa
 from psc_core import Forecast, Outcome, PscError, internal, kit
 from psc_maps.forecasts.labels import LabelTable
 from psc_maps.scans.corpus_source import CorpusSource
-from psc_maps.scans.scoring import Response, forecast_file, open_forecast, score_responses
+from psc_maps.scans.response import Response
+from psc_maps.scans.saved_forecast import forecast_file, open_forecast
+from psc_maps.scans.scoring import score_responses
 from psc_maps.scans.settings import ScanTranscripts
 from psc_maps.scans.source import PartReader, Source
 from psc_maps.scans.store_source import StoreSource
@@ -135,8 +137,7 @@ class ScanJob:
         for response in self._all_responses():
             documents += 1
             boundaries += len(response.examples)
-            is_one_span = self._header.monitored == "conversation"
-            spans.add(response.conversation if is_one_span else response.id)
+            spans.add(response.span(self._header.monitored))
             remarks.update(response.remarks)
             unknown_values.update(self._truths.unknown_values(response))
             if response.unread:

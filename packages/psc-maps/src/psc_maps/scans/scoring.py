@@ -1,73 +1,17 @@
 """Turns the activations of responses into their forecasts, their scores and their alarms."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from psc_core import Example, Forecast, PscError, internal, kit, load_forecast
+from psc_core import Forecast, kit
 from psc_maps.forecasts.training_keys import opening_key, response_key
-
-PASSES_CONTEXT = "It passes the end of the model's context."
-
-
-@dataclass(frozen=True, kw_only=True)
-class Response:
-    """One document of the transcripts, which may have no boundary."""
-
-    id: str
-    group: str
-    turn: int
-    prompt: str = ""
-    text: str = ""
-    """The whole document as the model reads it."""
-    labels: Mapping[str, Any]
-    examples: Sequence[Example] = ()
-    """One for each boundary, with that of a cut unit."""
-    unread: str | None = None
-    """Why all or some of it has no forecast, if so."""
-    remarks: Sequence[str] = ()
-    """The tokeniser's notes, each of which completes "3 of the documents ..."."""
-
-    @classmethod
-    def of(cls, examples: Sequence[Example], why_partly_read: str) -> Self:
-        """Make a response from all its examples. The reason counts if text follows their units."""
-        first = examples[0]
-        return cls(
-            id=first.document,
-            group=first.group,
-            turn=first.turn,
-            prompt=first.prompt,
-            text=first.text,
-            labels=first.labels,
-            examples=examples,
-            unread=why_partly_read if _has_unread_text(examples[-1]) else None,
-        )
-
-    @classmethod
-    def without_boundary(cls, unread: internal.UnreadDocument, labels: Mapping[str, Any]) -> Self:
-        return cls(
-            id=unread.id, group=unread.group, turn=unread.turn, labels=labels, unread=unread.reason
-        )
-
-    @property
-    def conversation(self) -> str:
-        return internal.conversation_of(self.id)
-
-
-def _has_unread_text(last: Example) -> bool:
-    """Return whether a document's last unit is followed by more of the same section."""
-    if last.finished:
-        return False
-    end = last.reference_end
-    sections = [section for section in last.sections if section.name == last.section]
-    return any(last.text[max(end, section.start) : section.end].strip() for section in sections)
+from psc_maps.scans.response import Response
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredResponse:
     """A response with the forecast at each of its boundaries."""
 
     response: Response
@@ -101,39 +45,9 @@ class Scored:
         return False
 
 
-def forecast_file(forecast: kit.Location) -> Path:
-    """Return the checkpoint of a forecast that is named by that, or by its folder."""
-    path = Path(forecast)
-    return path if path.is_file() else path / internal.FORECAST_FILE
-
-
-def open_forecast(path: kit.Location) -> Forecast:
-    """Load a forecast, and refuse one that gives no single number to rank by."""
-    forecast = load_forecast(path)
-    classes = forecast.header.classes
-    if forecast.header.is_multiclass:
-        raise PscError(
-            f"A scan ranks by one probability, and {path} has {len(classes)} classes.\n"
-            f"Make the forecast again with --positive CLASS, such as --positive {classes[-1]!r}."
-        )
-    if forecast.header.is_outcome is None:
-        header = forecast.header.model_copy(update={"is_outcome": _was_outcome(path)})
-        return replace(forecast, header=header)
-    return forecast
-
-
-def _was_outcome(forecast: kit.Location) -> bool | None:
-    """Return whether an older forecast's target was an outcome, which only its table records."""
-    try:
-        table = internal.earlier_provenance(forecast_file(forecast).with_name("forecasts.parquet"))
-    except PscError:
-        return None
-    return table.settings.get("built_in") if table else None
-
-
 def score_responses(
     forecast: Forecast, responses: Sequence[Response], streams: kit.Floats
-) -> list[Scored]:
+) -> list[ScoredResponse]:
     """Score responses, given the `[boundaries, d_model]` streams of all of them in order."""
     scored = []
     start = 0
@@ -141,7 +55,7 @@ def score_responses(
         end = start + len(response.examples)
         values = forecast.follow(streams[start:end]) if response.examples else []
         forecasts = np.array(values, float).tolist()
-        scored.append(Scored(response, forecasts, forecast.threshold))
+        scored.append(ScoredResponse(response, forecasts, forecast.threshold))
         start = end
     return scored
 

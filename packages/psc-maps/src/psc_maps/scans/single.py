@@ -8,13 +8,8 @@ from pathlib import Path
 
 from psc_core import Document, ModelSpec, PscError, internal, kit
 from psc_maps.scans.corpus_source import DocumentReader
-from psc_maps.scans.scoring import (
-    Scored,
-    forecast_file,
-    open_forecast,
-    score_responses,
-    was_trained_on,
-)
+from psc_maps.scans.saved_forecast import forecast_file, open_forecast
+from psc_maps.scans.scoring import ScoredResponse, score_responses, was_trained_on
 
 _MODEL_LOCK = threading.Lock()
 """Neither a tokeniser nor a model with hooks may be used by two threads at once."""
@@ -32,7 +27,7 @@ class Place:
     """The start of the unit that follows."""
 
     @classmethod
-    def of(cls, scored: Scored, index: int) -> "Place":
+    def of(cls, scored: ScoredResponse, index: int) -> "Place":
         example = scored.response.examples[index]
         return cls(
             example=example.id,

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from psc_core import kit
-from psc_maps.scans.scoring import Response
+from psc_maps.scans.response import Response
 
 
 class PartReader(Protocol):

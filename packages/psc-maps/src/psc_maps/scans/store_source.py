@@ -9,8 +9,8 @@ import numpy as np
 from psc_core import Forecast, ModelSpec, PscError, Store, internal, kit
 from psc_core.internal import conversation_of
 from psc_maps.forecasts.labels import stored_ids
+from psc_maps.scans.response import PASSES_CONTEXT, Response
 from psc_maps.scans.same_model import model_of_forecast, require_same_model
-from psc_maps.scans.scoring import PASSES_CONTEXT, Response
 from psc_maps.scans.settings import ScanTranscripts
 from psc_maps.scans.source import PartReader
 

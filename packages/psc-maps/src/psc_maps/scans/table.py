@@ -9,7 +9,7 @@ import pyarrow as pa
 from psc_core import Example, Forecast, internal
 from psc_maps.forecasts.alarm_spans import tokens_left
 from psc_maps.forecasts.responses import ResponseLayout
-from psc_maps.scans.scoring import Scored, was_trained_on
+from psc_maps.scans.scoring import ScoredResponse, was_trained_on
 from psc_maps.scans.truths import TruthReader
 
 
@@ -27,14 +27,14 @@ class ScanTable:
     def column_of(self, label: str) -> str:
         return internal.renamed_labels(self.labels.names, internal.SCAN_COLUMNS).get(label, label)
 
-    def rows(self, scored: Sequence[Scored]) -> list[internal.Row]:
+    def rows(self, scored: Sequence[ScoredResponse]) -> list[internal.Row]:
         """Return a row for each response. The turns of a conversation must stand together."""
         rows: list[internal.Row] = []
         for _, turns in groupby(scored, lambda turn: turn.response.conversation):
             rows += self._rows_of_conversation(list(turns))
         return rows
 
-    def _rows_of_conversation(self, turns: list[Scored]) -> Iterator[internal.Row]:
+    def _rows_of_conversation(self, turns: list[ScoredResponse]) -> Iterator[internal.Row]:
         is_trained = was_trained_on(self.forecast, [turn.response for turn in turns])
         tokens_at_alarm = self._tokens_left_at_alarms(turns)
         classes = self.forecast.header.classes
@@ -43,7 +43,7 @@ class ScanTable:
             response = turn.response
             truth = self.truths.read(turn)
             has_class = classes and truth.value is not None
-            labels = response.examples[turn.peak or 0].labels if turn.forecasts else response.labels
+            labels = response.labels if turn.peak is None else response.examples[turn.peak].labels
             yield {
                 "target": self.forecast.header.target,
                 "document": response.id,
@@ -67,14 +67,13 @@ class ScanTable:
                 **{column: labels.get(name) for name, column in columns.items()},
             }
 
-    def _tokens_left_at_alarms(self, turns: list[Scored]) -> dict[str, int]:
+    def _tokens_left_at_alarms(self, turns: list[ScoredResponse]) -> dict[str, int]:
         """Return, by the id of each flagged response, the tokens to the end of its span."""
         if not any(turn.flagged for turn in turns):
             return {}
         read = [turn for turn in turns if turn.forecasts]
         layouts = [ResponseLayout.of(turn.response.examples, None) for turn in read]
-        is_one_span = self.forecast.header.monitored == "conversation"
-        spans = [turn.response.conversation if is_one_span else turn.response.id for turn in read]
+        spans = [turn.response.span(self.forecast.header.monitored) for turn in read]
         return {
             turn.response.id: int(left[turn.alarm])
             for turn, left in zip(read, tokens_left(layouts, spans), strict=True)

@@ -12,7 +12,8 @@ from psc_maps.outcomes.actual import actual_outcomes
 from psc_maps.outcomes.label_names import find_label
 from psc_maps.outcomes.named import NamedOutcome, find_outcome
 from psc_maps.outcomes.stored_future import stored_futures
-from psc_maps.scans.scoring import Response, Scored
+from psc_maps.scans.response import Response
+from psc_maps.scans.scoring import ScoredResponse
 
 _MOST_LISTED = 4
 
@@ -48,7 +49,7 @@ class TruthReader:
         self.can_tell = has_label and has_target and is_readable
         """Whether any truth can be known."""
 
-    def read(self, scored: Scored) -> Truth:
+    def read(self, scored: ScoredResponse) -> Truth:
         """Return a response's truth. Of two classes, it is positive if any boundary is."""
         if not self.can_tell:
             return Truth()
@@ -58,27 +59,31 @@ class TruthReader:
             return Truth(self._of_response(truths, scored.peak))
         if not response.examples:
             return Truth()
+        return self._read_outcome(self.outcome, scored)
 
-        futures = list(stored_futures(response.examples, self._header.horizon))
+    def _read_outcome(self, outcome: NamedOutcome, scored: ScoredResponse) -> Truth:
+        examples, alarm = scored.response.examples, scored.alarm
+        futures = list(stored_futures(examples, self._header.horizon))
+        values: list[Any]
         if self._is_of_futures:
-            values: list[Any] = [
-                actual.outcome for actual in actual_outcomes(self.outcome, response.examples)
-            ]
-        elif self.outcome.scope == "response":
-            values = [self.outcome.read_as_target(futures[0])] * len(futures)
+            values = [actual.outcome for actual in actual_outcomes(outcome, examples)]
+        elif outcome.scope == "response":
+            values = [outcome.read_as_target(futures[0])] * len(futures)
         else:
-            values = [self._value_in_view(self.outcome, future) for future in futures]
+            values = [self._value_in_view(outcome, future) for future in futures]
         truths = [self._encode(value) for value in values]
         truth = self._of_response(truths, scored.peak)
         if truth == 0 and self._header.classes and None in truths:
             return Truth()  # It was cut off, and what it would have done is not known.
-        if scored.alarm is None or 1 not in truths[scored.alarm :]:
+        if alarm is None or 1 not in truths[alarm:]:
             return Truth(truth)
         # An alarm may come before the event is within the horizon.
-        positive = truths.index(1, scored.alarm)
-        to_event = self.outcome.tokens_to_event(futures[positive])
-        between = response.examples[positive].position - response.examples[scored.alarm].position
-        return Truth(truth, None if to_event is None else between + to_event)
+        next_positive = truths.index(1, alarm)
+        to_event = outcome.tokens_to_event(futures[next_positive])
+        if to_event is None:
+            return Truth(truth)
+        to_positive = examples[next_positive].position - examples[alarm].position
+        return Truth(truth, to_positive + to_event)
 
     def _label_values(self, response: Response) -> list[Any]:
         """Return the label at each boundary, or once for a response that has none."""
