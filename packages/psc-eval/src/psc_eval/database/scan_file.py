@@ -11,9 +11,9 @@ from psc_core import internal, kit
 
 _ROWS_AT_ONCE = 64
 _EXCERPT_LENGTH = 200
-_TEXT_COLUMNS = (
-    *("document_text", "unit_starts", "unit_ends", "unit_sections", "unit_tools", "forecasts"),
-)
+_UNIT_COLUMNS = ("unit_starts", "unit_ends", "unit_sections", "unit_tools", "forecasts")
+"""The lists that have an entry for each unit, in the order of the fields of `ScannedUnit`."""
+_TEXT_COLUMNS = ("document_text", *_UNIT_COLUMNS)
 _FOR_EXCERPTS = ("prompt", "document_text", "unit_starts", "unit_ends", "forecasts")
 
 
@@ -85,9 +85,11 @@ def read_documents(path: Path, conversations: Collection[str]) -> Iterator[Scann
     columns = ["document", "conversation", "unread", *_TEXT_COLUMNS]
     for batch in internal.parquet_batches(path, columns, _ROWS_AT_ONCE):
         for row in batch.filter(pc.is_in(batch["conversation"], wanted)).to_pylist():
-            text, *lists = (row[name] for name in _TEXT_COLUMNS)
-            fields_of_units = zip(*(values or () for values in lists), strict=True)
-            units = [ScannedUnit(*fields) for fields in fields_of_units]
+            lists = [row[name] or () for name in _UNIT_COLUMNS]
             yield ScannedDocument(
-                row["document"], row["conversation"], text or "", units, row["unread"]
+                id=row["document"],
+                conversation=row["conversation"],
+                text=row["document_text"] or "",
+                units=[ScannedUnit(*fields) for fields in zip(*lists, strict=True)],
+                unread=row["unread"],
             )

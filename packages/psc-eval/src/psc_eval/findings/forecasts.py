@@ -59,11 +59,7 @@ class ForecastFindings:
     def __init__(self, results: RunResults, target: str) -> None:
         self.results = results
         self.target = target
-        [self.settings] = (
-            source.settings
-            for source in results.sources
-            if (source.kind, source.name) == ("forecasts", target)
-        )
+        self.settings = results.settings_of("forecasts", target)
         self.classes: list[str] = self.settings["classes"]
         self.within: str | None = self.settings.get("within")
         self.is_of_futures = bool(self.settings.get("futures"))

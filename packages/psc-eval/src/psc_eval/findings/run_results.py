@@ -111,6 +111,11 @@ class RunResults:
             for row in self.view("settings")
         ]
 
+    def settings_of(self, kind: str, name: str) -> Row:
+        """Return the settings that one source has recorded."""
+        [source] = (source for source in self.sources if (source.kind, source.name) == (kind, name))
+        return source.settings
+
     def setting(self, key: str) -> Any:
         """Return the first value that any source has recorded for a setting, or None."""
         for source in self.sources:

@@ -27,9 +27,11 @@ class SpanCounts:
     judged: int
     """The labelled ones that the forecast was not trained on."""
     positives: int
+    """The judged ones whose truth is positive."""
     caught: int
+    """The positives that were flagged."""
     false_alarms: int
-    """These three are of the judged ones."""
+    """The judged negatives that were flagged."""
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,12 @@ class ScannedConversation:
 
 
 class ScanFindings:
+    """The results of one target's scan, as the report gives them."""
+
     def __init__(self, results: RunResults, target: str) -> None:
         self.results = results
         self.target = target
-        [self.settings] = (
-            source.settings
-            for source in results.sources
-            if (source.kind, source.name) == ("scan", target)
-        )
+        self.settings = results.settings_of("scan", target)
         self.classes: list[str] = self.settings["classes"]
         self.threshold: float | None = self.settings["threshold"]
         self.rate: float | None = self.settings["false_alarms"]
@@ -110,7 +110,7 @@ class ScanFindings:
         return measured.ci_low > self.rate
 
     def scores_and_truths(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return these of each span that has a score. A truth that is not known is NaN."""
+        """Return the score and the truth of each scored span. An unknown truth is NaN."""
         rows = self.rows(f"SELECT score, truth FROM {VIEW_OF_SPAN[self.span]}", "score IS NOT NULL")
         scores = np.array([row["score"] for row in rows], float)
         return scores, np.array([row["truth"] for row in rows], float)

@@ -3,7 +3,7 @@
 from math import floor, log10
 from typing import NamedTuple
 
-from psc_eval.report.wording import short
+from psc_eval.report.wording import counted, short
 from psc_eval.statistics.estimate import Estimate
 
 
@@ -12,6 +12,13 @@ class _Words(NamedTuple):
     explanation: str
 
 
+POOLINGS = {
+    "last": "reads each boundary by itself",
+    "mean": "pools a response's boundaries so far by their mean",
+    "moving_average": "pools a response's boundaries so far by the maximum of a moving average",
+    "attention": "pools a response's boundaries so far by attention",
+}
+"""What a forecast does under each pooling, in words that complete "The forecast ..."."""
 _NEXT_TO_END = 1e-3
 _METRICS = {
     "auroc": _Words(
@@ -91,6 +98,14 @@ def share_in_brackets(share: Estimate | None) -> str:
         return "-"
     ends = _percent_ends(share)
     return f"{percent(share.value)} [{', '.join(ends)}]" if ends else percent(share.value)
+
+
+def tokens_with_interval(median: Estimate) -> str:
+    """Format a median for a sentence, such as `40 tokens (95% interval 12 to 75)`."""
+    tokens = counted(round(median.merit), "token")
+    if median.ci_low is None:
+        return tokens
+    return f"{tokens} (95% interval {median.ci_low:,.0f} to {median.ci_high:,.0f})"
 
 
 def _percent_ends(share: Estimate) -> list[str]:

@@ -8,7 +8,7 @@ from psc_eval.database.queries import fetch
 from psc_eval.database.source_files import forecast_columns
 from psc_eval.findings.forecasts import ForecastFindings, forecast_error
 from psc_eval.report.excerpts import LABEL_LENGTH, rounded, shorten
-from psc_eval.report.transcripts import GUESS_BYTES, Unit, viewer_documents
+from psc_eval.report.transcripts import GUESS_BYTES, ViewerUnit, viewer_documents
 from psc_eval.report.wording import number
 from psc_eval.statistics.readers import MAIN_READER, TEXT_READER
 
@@ -89,7 +89,9 @@ def _alarms(findings: ForecastFindings, rows: list[Row]) -> _Alarms:
     return {(alarm["reader"], alarm["span"]): alarm for alarm in alarms}
 
 
-def _unit(findings: ForecastFindings, rows: list[Row], readers: list[str], alarms: _Alarms) -> Unit:
+def _unit(
+    findings: ForecastFindings, rows: list[Row], readers: list[str], alarms: _Alarms
+) -> ViewerUnit:
     """Return one example, given its row of each reader with the main reader's first."""
     first = rows[0]
     not_labels = (forecast_columns(findings.settings) | {"run"}) - {"section"}
@@ -110,7 +112,7 @@ def _unit(findings: ForecastFindings, rows: list[Row], readers: list[str], alarm
             guess["alarm"] = "first" if row["example"] == alarm["alarm_example"] else "later"
             guess["threshold"] = rounded(alarm["threshold"])
         guesses.append(guess)
-    return Unit(
+    return ViewerUnit(
         example=first["example"],
         document=first["document"],
         paragraph=first["paragraph"] or 0,

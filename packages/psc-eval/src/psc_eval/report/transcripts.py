@@ -49,7 +49,7 @@ _GUESSES = f"""
 
 
 @dataclass(frozen=True)
-class Unit:
+class ViewerUnit:
     """One example, with what each decoder or reader made of it."""
 
     example: str
@@ -76,7 +76,7 @@ def guesses_in_transcripts(results: RunResults, budget: int, curves: bool) -> Ro
         guesses = list(group)
         first = guesses[0]
         place = {key: first[key] for key in (("condition", "x") if curves else ("kind",))}
-        unit = Unit(
+        unit = ViewerUnit(
             example=first["example"],
             document=first["document"],
             paragraph=first["paragraph"] or 0,
@@ -131,7 +131,9 @@ def _labels_by_example(results: RunResults, rows: list[Row]) -> dict[str, Row]:
     return {row.pop("example"): row for row in labels}
 
 
-def viewer_documents(results: RunResults, units: list[Unit], budget: int, in_text: bool) -> Row:
+def viewer_documents(
+    results: RunResults, units: list[ViewerUnit], budget: int, in_text: bool
+) -> Row:
     """Return as many units as fit into `budget` bytes, and at least one, a transcript at a time."""
     names = {unit.document for unit in units} if in_text else set()
     transcripts = Transcripts(results, list(names))
@@ -163,7 +165,7 @@ def viewer_documents(results: RunResults, units: list[Unit], budget: int, in_tex
     }
 
 
-def _pieces(transcripts: Transcripts, units: Iterable[Unit]) -> Iterator[Row]:
+def _pieces(transcripts: Transcripts, units: Iterable[ViewerUnit]) -> Iterator[Row]:
     """Yield a transcript's pieces. A later turn goes on from the one before, and repeats none."""
     earlier = None
     for document, group in groupby(units, attrgetter("document")):
@@ -175,7 +177,7 @@ def _pieces(transcripts: Transcripts, units: Iterable[Unit]) -> Iterator[Row]:
         earlier = turn
 
 
-def _shown(unit: Unit) -> ShownUnit:
+def _shown(unit: ViewerUnit) -> ShownUnit:
     extras = {"guesses": unit.guesses}
     marks_gaps = unit.condition is None
     return ShownUnit(unit.example, unit.paragraph, unit.reference, unit.labels, extras, marks_gaps)

@@ -114,7 +114,7 @@ def _gains(table: MonitorTable) -> Iterator[Estimate]:
     recall = replace(auroc, name="matched_recall", formula="matched_recall", rate=table.rate)
     matched = compare(recall, margins)
     for reader in table.spans:
-        yield _within_unit_range(matched.estimate(reader))
+        yield _not_below_zero(matched.estimate(reader))
     bound = recall.highest_lower_bound(bootstrap, recall.examples) or 0.0
     for other in others:
         levels = recall.value(margins[JOINT_READER]), recall.value(margins[other])
@@ -127,8 +127,10 @@ def _margins(rows: pd.DataFrame) -> np.ndarray:
     return (rows["score"] - thresholds).to_numpy(float)
 
 
-def _within_unit_range(share: Estimate) -> Estimate:
-    return replace(share, ci_low=share.ci_low and max(share.ci_low, 0.0))
+def _not_below_zero(share: Estimate) -> Estimate:
+    if share.ci_low is None:
+        return share
+    return replace(share, ci_low=max(share.ci_low, 0.0))
 
 
 def _allowing_unseen(gain: Estimate, ours: float, theirs: float, unseen: float) -> Estimate:

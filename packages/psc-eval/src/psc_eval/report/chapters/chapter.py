@@ -16,7 +16,7 @@ class Answer(NamedTuple):
     """Names stand in backticks."""
 
 
-class Section(NamedTuple):
+class ChapterSection(NamedTuple):
     """A part of a chapter that the page sets before the transcripts, under a title of its own."""
 
     title: str
@@ -66,7 +66,7 @@ class Chapter(ABC):
     def tables(self) -> list[Table]:
         """Return its tables. The first stands beside the answers."""
 
-    def section(self) -> Section | None:
+    def section(self) -> ChapterSection | None:
         return None
 
     def transcripts(self, budget: int) -> Row | None:

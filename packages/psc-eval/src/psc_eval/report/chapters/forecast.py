@@ -8,7 +8,13 @@ from psc_eval.findings.forecasts import ForecastFindings
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report.chapters import forecast_answers as words
 from psc_eval.report.chapters import forecast_futures, forecast_monitor, forecast_stopping
-from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, Chapter, Section, answered
+from psc_eval.report.chapters.chapter import (
+    WHAT_WAS_TESTED,
+    Answer,
+    Chapter,
+    ChapterSection,
+    answered,
+)
 from psc_eval.report.forecast_names import explain_metrics, metric_name
 from psc_eval.report.forecast_transcripts import forecasts_in_transcripts
 from psc_eval.report.names import INTERVALS
@@ -208,7 +214,7 @@ class ForecastChapter(Chapter):
             ],
         )
 
-    def section(self) -> Section | None:
+    def section(self) -> ChapterSection | None:
         if self.monitor is None or self.monitor.saved is None:
             return None
         return forecast_monitor.section(self.monitor)

@@ -4,20 +4,19 @@ from collections import Counter
 
 from psc_eval.findings.finding import Verdict
 from psc_eval.findings.forecast_monitor import MonitorFindings
-from psc_eval.report.chapters.chapter import Section, answered
-from psc_eval.report.forecast_names import percent, share_in_brackets, share_with_interval
+from psc_eval.report.chapters.chapter import ChapterSection, answered
+from psc_eval.report.forecast_names import (
+    POOLINGS,
+    percent,
+    share_in_brackets,
+    share_with_interval,
+    tokens_with_interval,
+)
 from psc_eval.report.names import INTERVALS
 from psc_eval.report.tables import Table, TableRow
 from psc_eval.report.wording import counted, in_brackets, listed, sentences, with_interval
 from psc_eval.statistics.estimate import Estimate
 from psc_eval.statistics.readers import JOINT_READER, MAIN_READER, TEXT_READER
-
-_POOLINGS = {
-    "last": "reads each boundary by itself",
-    "mean": "pools a response's boundaries so far by their mean",
-    "moving_average": "pools a response's boundaries so far by the maximum of a moving average",
-    "attention": "pools a response's boundaries so far by attention",
-}
 
 
 def in_brief(monitor: MonitorFindings) -> str:
@@ -30,7 +29,7 @@ def in_brief(monitor: MonitorFindings) -> str:
             _median_warning(monitor),
             _beside_the_text(monitor),
             _gain(monitor, "matched_recall", "At equal false alarms", "catch"),
-            f"The saved forecast {_POOLINGS[monitor.saved.pooling]}.",
+            f"The saved forecast {POOLINGS[monitor.saved.pooling]}.",
             _limit_of_promise(monitor),
         ]
     )
@@ -104,7 +103,7 @@ def _limit_of_promise(monitor: MonitorFindings) -> str:
     )
 
 
-def section(monitor: MonitorFindings) -> Section:
+def section(monitor: MonitorFindings) -> ChapterSection:
     target = monitor.forecast.target
     answers = answered(
         ("What counts as an alarm?", _what_counts(monitor)),
@@ -114,7 +113,7 @@ def section(monitor: MonitorFindings) -> Section:
         ("What was saved?", _saved(monitor)),
     )
     files = [f"{target}-{name}" for name in ("warning", "monitors", "monitor_gain")]
-    return Section("As a monitor", answers, files)
+    return ChapterSection("As a monitor", answers, files)
 
 
 def _what_counts(monitor: MonitorFindings) -> str:
@@ -143,14 +142,11 @@ def _how_early(monitor: MonitorFindings) -> str:
     early = monitor.value(MAIN_READER, "early")
     if not (warning and early):
         return ""
-    interval = ""
-    if warning.ci_low is not None:
-        interval = f" (95% interval {warning.ci_low:,.0f} to {warning.ci_high:,.0f})"
     return (
         f"In the {counted(warning.n, monitor.span)} that they catch, the first alarm comes a "
-        f"median of {counted(round(warning.merit), 'token')}{interval} before "
-        f"{monitor.warns_of}. In {share_with_interval(early)} of those, it comes before the last "
-        "boundary at which it could."
+        f"median of {tokens_with_interval(warning)} before {monitor.warns_of}. In "
+        f"{share_with_interval(early)} of those, it comes before the last boundary at which it "
+        "could."
     )
 
 
@@ -180,7 +176,7 @@ def _saved(monitor: MonitorFindings) -> str:
     else:
         promise = f"That threshold was set on {negatives}."
     return (
-        f"The saved forecast {_POOLINGS[saved.pooling]} (`{saved.pooling}`), and raises an alarm "
+        f"The saved forecast {POOLINGS[saved.pooling]} (`{saved.pooling}`), and raises an alarm "
         f"above {saved.threshold:.4g}. {promise} The rate holds for {monitor.span}s like these. "
         "Longer ones have more chances of an alarm."
     )

@@ -2,10 +2,15 @@
 
 from psc_eval.findings.scan import ScanFindings
 from psc_eval.report.excerpts import LABEL_LENGTH, one_line
-from psc_eval.report.forecast_names import explain_metrics, percent, share_with_interval
+from psc_eval.report.forecast_names import (
+    POOLINGS,
+    explain_metrics,
+    percent,
+    share_with_interval,
+    tokens_with_interval,
+)
 from psc_eval.report.scan_names import score_text
 from psc_eval.report.wording import counted, sentences, with_interval
-from psc_eval.statistics.estimate import Estimate
 from psc_eval.statistics.scan import warns_of_an_event
 
 _OUTCOMES = {
@@ -13,11 +18,6 @@ _OUTCOMES = {
     "matches": "a match of the pattern in the rest of the response",
 }
 """What it is to have the class `true`, for the outcomes whose names do not say so."""
-_POOLINGS = {
-    "mean": "by their mean",
-    "moving_average": "by the maximum of their moving average",
-    "attention": "by attention",
-}
 
 
 def subject(findings: ScanFindings) -> str:
@@ -151,17 +151,10 @@ def _of_two_classes(findings: ScanFindings) -> list[str]:
         parts.append(f"It flags {share} of the negatives{promise}.")
     if "warning" in values:
         parts.append(
-            f"Where it catches one, the first alarm comes a median of {_tokens(values['warning'])} "
-            f"before {end_of_warning(findings)}."
+            f"Where it catches one, the first alarm comes a median of "
+            f"{tokens_with_interval(values['warning'])} before {end_of_warning(findings)}."
         )
     return parts
-
-
-def _tokens(median: Estimate) -> str:
-    tokens = counted(round(median.merit), "token")
-    if median.ci_low is None:
-        return tokens
-    return f"{tokens} (95% interval {median.ci_low:,.0f} to {median.ci_high:,.0f})"
 
 
 def end_of_warning(findings: ScanFindings) -> str:
@@ -183,8 +176,8 @@ def scanned(findings: ScanFindings) -> str:
         f"It reads the activations of {settings['model']['name']} at each boundary, which is the "
         f"last token before a {findings.results.noun} or a call.",
     ]
-    if settings["pooling"] in _POOLINGS:
-        parts.append(f"It pools a response's boundaries so far {_POOLINGS[settings['pooling']]}.")
+    if settings["pooling"] not in (None, "last"):
+        parts.append(f"It {POOLINGS[settings['pooling']]}.")
     parts.append("A score is the highest forecast at any boundary.")
     if findings.threshold is not None:
         threshold = score_text(findings.threshold)
