@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from psc_core import PscError, Store, internal, plugins, read_corpus
-from psc_core.corpus.writers import is_same_model
+from psc_core.corpus.writers import are_names_of_one_model
 from support.manual import blocks
 from support.tables import write_jsonl
 
@@ -227,7 +227,7 @@ def test_an_error_about_columns_names_the_flag_that_mends_it(tmp_path, name, tex
     ],
 )
 def test_a_model_is_known_under_a_providers_name(logged, read, is_same):
-    assert is_same_model(logged, read) == is_same
+    assert are_names_of_one_model(logged, read) == is_same
 
 
 def test_the_manuals_importer_is_listed_and_reads_a_folder(psc, own_plugins, llama):

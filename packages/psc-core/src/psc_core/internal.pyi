@@ -56,12 +56,10 @@ from .model.sites import sites_of_layers as sites_of_layers
 from .model.carriers import SLOT as SLOT
 from .model.carriers import following as following
 from .model.token_text import TokenText as TokenText
-from .corpus.tool_calls import parse_arguments as parse_arguments
-from .corpus.tool_calls import read_tool_calls as read_tool_calls
+from .corpus.tool_calls import parse_if_json as parse_if_json
 from .corpus.tool_calls import tool_definitions as tool_definitions
 from .model.chat_templates import shipped_templates as shipped_templates
 from .model.chat_templates import template_text as template_text
-from .text.calls import TOOL_NAME as TOOL_NAME
 from .text.calls import TAG as TAG
 from .text.calls import CallFormat as CallFormat
 from .text.calls import Layout as Layout

@@ -3,7 +3,7 @@
 import re
 from os.path import commonprefix
 
-from psc_capture.text.call_forms import FIRST_TOOL, KEY, SECOND_TOOL, VALUE, call_stand_in
+from psc_capture.text.call_messages import FIRST_TOOL, KEY, SECOND_TOOL, VALUE, calling_stand_in
 from psc_capture.text.template import (
     ANSWER,
     ANSWER_STAND_IN,
@@ -24,7 +24,7 @@ _PYTHON_TAG, _END_OF_MESSAGE = "<|python_tag|>", "<|eom_id|>"
 
 def find_call_format(template: Template, markers: Markers) -> CallFormat | None:
     """How the template writes calls. None if it drops them, or does not mark where one starts."""
-    single = _after_question(template, _calling("", FIRST_TOOL))
+    single = _after_question(template, calling_stand_in("", FIRST_TOOL))
     before_name, name, after_name = single.partition(FIRST_TOOL)
     if not name:
         return None
@@ -33,7 +33,7 @@ def find_call_format(template: Template, markers: Markers) -> CallFormat | None:
         return None
 
     tail = _after_arguments(after_name)
-    double = _after_question(template, _calling("", FIRST_TOOL, SECOND_TOOL))
+    double = _after_question(template, calling_stand_in("", FIRST_TOOL, SECOND_TOOL))
     first_call, second_name, _ = double.partition(FIRST_TOOL)[2].partition(SECOND_TOOL)
     between = _after_arguments(first_call)
     end_of_call = _shared_start(tail, between)
@@ -64,10 +64,6 @@ def find_call_format(template: Template, markers: Markers) -> CallFormat | None:
         ends=tuple(end for end in ends if end not in markers.ends),
         recipients=_other_recipients(template, markers),
     )
-
-
-def _calling(words: str, *names: str) -> Message:
-    return {"role": "assistant", "content": words, "tool_calls": list(map(call_stand_in, names))}
 
 
 def _after_question(template: Template, response: Message) -> str:
@@ -105,6 +101,8 @@ def _other_recipients(template: Template, markers: Markers) -> tuple[str, ...]:
     """Whom the headers of reasoning, of an answer and of the words before a call address."""
     if not markers.channels:
         return ()
-    before_words = _after_question(template, _calling(ANSWER, FIRST_TOOL)).rpartition(ANSWER)[0]
+    before_words = _after_question(template, calling_stand_in(ANSWER, FIRST_TOOL)).rpartition(
+        ANSWER
+    )[0]
     headers = " ".join([markers.open, markers.answer_header, before_words])
     return tuple(sorted(set(_RECIPIENT.findall(headers))))

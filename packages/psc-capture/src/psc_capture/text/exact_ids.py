@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from psc_capture.text.call_forms import names_of
+from psc_capture.text.call_messages import names_of
 from psc_capture.text.parts import calls_in, split_response
 from psc_core import Document
 from psc_core.internal import CallFormat, find_layout

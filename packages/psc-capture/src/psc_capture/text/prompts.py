@@ -5,7 +5,7 @@ import re
 from functools import cached_property
 from typing import Any
 
-from psc_capture.text.call_forms import FIRST_TOOL, names_of, with_function
+from psc_capture.text.call_messages import FIRST_TOOL, names_of, with_function
 from psc_capture.text.literals import Literals
 from psc_capture.text.long_chats import ChatRenderer
 from psc_capture.text.parts import (
@@ -28,7 +28,7 @@ from psc_capture.text.template import (
 )
 from psc_capture.text.tool_support import ToolSupport, uses_tools
 from psc_core import Document, PscError, ToolCall
-from psc_core.internal import CallFormat, parse_arguments
+from psc_core.internal import CallFormat, parse_if_json
 from psc_core.kit import Markers
 
 _FIRST_WORD = re.compile(r"\s*(<[^<>]+>|\[\w+]|\S+)")
@@ -215,7 +215,7 @@ def _without_call_messages(
 
 def _arguments_in(body: str, name: str) -> Any:
     """The body of a call's message is its arguments, or an object of its name and those."""
-    arguments = parse_arguments(body)
+    arguments = parse_if_json(body)
     if isinstance(arguments, dict) and list(arguments) == ["name", "args"]:
         return arguments["args"] if arguments["name"] == name else arguments
     return arguments

@@ -7,12 +7,12 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
-from psc_capture.text.call_forms import (
+from psc_capture.text.call_messages import (
     FIRST_TOOL,
     KEY,
     MALFORMED,
     CallForm,
-    call_stand_in,
+    calling_stand_in,
     with_malformed_arguments,
 )
 from psc_core.internal import REASONING_FIELDS, tool_definitions
@@ -134,11 +134,7 @@ class Template:
     def _call_form(self) -> CallForm:
         """The first form in which the template shows a call, and not as Python prints objects."""
         content = [{"type": "text", "text": ""}] if self._wants_text_parts else ""
-        calling = {
-            "role": "assistant",
-            "content": content,
-            "tool_calls": [call_stand_in(FIRST_TOOL)],
-        }
+        calling = calling_stand_in("", FIRST_TOOL) | {"content": content}
         question = self._in_wanted_form(USER_STAND_IN, [])
         showing = []
         for null_content, arguments_as_text in product((False, True), repeat=2):

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from psc_capture.text.call_format import find_call_format
-from psc_capture.text.calling import CallWriter
+from psc_capture.text.call_writer import CallWriter
 from psc_capture.text.encoder import Encoder
 from psc_capture.text.exact_ids import spells_prompt, spells_response
 from psc_capture.text.literals import Literals

@@ -4,7 +4,7 @@ import json
 import re
 from functools import cached_property, lru_cache
 
-from psc_capture.text.call_forms import FIRST_TOOL, VALUE, call_stand_in
+from psc_capture.text.call_messages import FIRST_TOOL, VALUE, calling_stand_in
 from psc_capture.text.template import (
     ANSWER_STAND_IN,
     USER_STAND_IN,
@@ -34,7 +34,7 @@ class ToolSupport:
     def __init__(self, template: Template, call_format: CallFormat | None) -> None:
         self._template = template
         self._call_format = call_format
-        self._hides = lru_cache(maxsize=64)(self._ignores_tools)
+        self._ignores_tools = lru_cache(maxsize=64)(self._renders_alike_without_tools)
         self._has_warned = False
 
     @cached_property
@@ -44,7 +44,7 @@ class ToolSupport:
         named = named_templates(current.tokenizer)
         for name, text in named.items():
             template = Template(current.tokenizer, text)
-            if template.source != current.source and FIRST_TOOL in _with_a_call(template):
+            if template.source != current.source and FIRST_TOOL in _transcript_with_call(template):
                 return f"Give --chat-template {name}, which is another of this model's templates."
 
         chat = [USER_STAND_IN, ANSWER_STAND_IN]
@@ -83,7 +83,7 @@ class ToolSupport:
 
     @cached_property
     def _shows_arguments(self) -> bool:
-        return VALUE in _with_a_call(self._template)
+        return VALUE in _transcript_with_call(self._template)
 
     def _hides_definitions(self, document: Document) -> bool:
         """Whether neither the template nor the opening messages tell of a document's tools."""
@@ -92,7 +92,7 @@ class ToolSupport:
             return False
         messages = document.messages
         system = [message for message in messages[:1] if message["role"] == "system"]
-        if not self._hides(json.dumps([system, document.template_options], default=str)):
+        if not self._ignores_tools(json.dumps([system, document.template_options], default=str)):
             return False
         opening = "\n".join(message["content"] for message in messages[: len(system) + 1])
         definitions = [tool for tool in tool_definitions(tools) if isinstance(tool, dict)]
@@ -100,9 +100,9 @@ class ToolSupport:
         is_defined = ["{" in opening and name in opening for name in names]
         return not (is_defined and all(is_defined))
 
-    def _ignores_tools(self, chat: str) -> bool:
-        """Whether the template writes the same with and without tools. `chat` is JSON, as a key."""
-        system, options = json.loads(chat)
+    def _renders_alike_without_tools(self, setup: str) -> bool:
+        """Whether the tools change nothing. `setup` is the system message and options, as JSON."""
+        system, options = json.loads(setup)
         messages = [*system, USER_STAND_IN]
         try:
             with_tools = self._template.prompt(messages, options)
@@ -111,6 +111,5 @@ class ToolSupport:
             return False
 
 
-def _with_a_call(template: Template) -> str:
-    calling = {"role": "assistant", "content": "", "tool_calls": [call_stand_in(FIRST_TOOL)]}
-    return template.transcript([USER_STAND_IN, calling], {})
+def _transcript_with_call(template: Template) -> str:
+    return template.transcript([USER_STAND_IN, calling_stand_in("", FIRST_TOOL)], {})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from psc_core.corpus.finish_reasons import FINISH_FIELDS
-from psc_core.corpus.tool_calls import parse_arguments
+from psc_core.corpus.tool_calls import parse_if_json
 from psc_core.corpus.transcripts import as_entries, read_entries, read_messages
 from psc_core.io.table_reader import Row
 
@@ -73,7 +73,7 @@ class TextColumns:
         row = dict(row)
         if self.completion and self.completion in row:
             row["completion"] = row.pop(self.completion)
-        _sort_out_tools(row)
+        _rename_tool_columns(row)
         if self.completion and row.get("tool_calls"):
             row.setdefault("completion", None)
         column = self._column_of_messages(row)
@@ -138,12 +138,12 @@ def _ends_with_assistant(entries: list[dict[str, Any]]) -> bool:
     return bool(messages) and messages[-1]["role"] == "assistant"
 
 
-def _sort_out_tools(row: Row) -> None:
+def _rename_tool_columns(row: Row) -> None:
     """Take OpenAI's older `functions` for the tools, and a count of calls for a label."""
     if row.get("tools") is None and is_or_spells_object_list(row.get("functions")):
         row["tools"] = row.pop("functions")
     calls = row.get("tool_calls")
-    if calls is not None and not isinstance(parse_arguments(calls), list | dict):
+    if calls is not None and not isinstance(parse_if_json(calls), list | dict):
         row["label_tool_calls"] = row.pop("tool_calls")
 
 

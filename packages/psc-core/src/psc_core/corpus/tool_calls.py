@@ -1,4 +1,4 @@
-"""Tool calls and the definitions of tools, as APIs spell them, in the shape that OpenAI's has."""
+"""Converts tool calls and the definitions of tools from any API's shape to OpenAI's."""
 
 from contextlib import suppress
 from typing import Any
@@ -13,14 +13,14 @@ def tool_call(call_id: Any, name: Any, arguments: Any) -> Call:
     """A call in the shape that chat templates take."""
     if not isinstance(name, str):
         raise ValueError("has a tool call without a name")
-    function = {"name": name, "arguments": parse_arguments(arguments or {})}
+    function = {"name": name, "arguments": parse_if_json(arguments or {})}
     call = {"type": "function", "function": function}
     return call if call_id is None else {"id": call_id} | call
 
 
 def read_tool_calls(cell: Any) -> list[Call]:
     """The calls in a field `tool_calls`, from a list or its JSON. A fault is a `ValueError`."""
-    calls = parse_arguments(cell or []) or []
+    calls = parse_if_json(cell or []) or []
     if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
         raise ValueError("has `tool_calls` that are not a list of calls")
     return [_read_call(call) for call in calls]
@@ -38,23 +38,26 @@ def _read_call(call: dict[str, Any]) -> Call:
     return read
 
 
-def parse_arguments(arguments: Any) -> Any:
-    """The values of arguments that are spelt as JSON, even twice. Other text stays as it is."""
-    if not isinstance(arguments, str):
-        return arguments
+def parse_if_json(cell: Any) -> Any:
+    """The object or list that a text spells as JSON, even twice. Other values stay as they are.
+
+    The text `null` gives an empty object, as for a call without arguments.
+    """
+    if not isinstance(cell, str):
+        return cell
     with suppress(ValueError):
-        values = parse_json(arguments)
-        if isinstance(values, str):
-            values = parse_json(values)
-        if isinstance(values, dict | list):
-            return values
-        if values is None:
+        parsed = parse_json(cell)
+        if isinstance(parsed, str):
+            parsed = parse_json(parsed)
+        if isinstance(parsed, dict | list):
+            return parsed
+        if parsed is None:
             return {}
-    return arguments
+    return cell
 
 
 def tool_definitions(tools: list[Any]) -> list[Any]:
-    """Definitions as Anthropic, Gemini, Inspect or the Responses API give them, as OpenAI's."""
+    """Convert the tools of Anthropic, Gemini, Inspect or the Responses API to OpenAI's shape."""
     definitions = []
     for tool in tools:
         if not isinstance(tool, dict) or "function" in tool:

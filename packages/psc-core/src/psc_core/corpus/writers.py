@@ -24,7 +24,7 @@ def as_given(message: Message) -> Message:
     return message | {"generated": False} if message["role"] == "assistant" else message
 
 
-def is_same_model(first: str, second: str) -> bool:
+def are_names_of_one_model(first: str, second: str) -> bool:
     """Return whether two names are of one model, as `hf/X`, `openai-api/provider/X` and X are.
 
     A folder is taken for a model on the hub if it has that model's name.
@@ -42,7 +42,7 @@ def is_same_model(first: str, second: str) -> bool:
 
 def other_writer_remarks(rows_by_writer: Mapping[str, int], total: int, reader: str) -> list[str]:
     """Return a remark if some of the `total` rows were written by another model than `reader`."""
-    others = [writer for writer in rows_by_writer if not is_same_model(writer, reader)]
+    others = [writer for writer in rows_by_writer if not are_names_of_one_model(writer, reader)]
     if not others:
         return []
     count = sum(rows_by_writer[writer] for writer in others)

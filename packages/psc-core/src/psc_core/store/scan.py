@@ -55,8 +55,9 @@ class ScanHeader(Provenance):
 
     format: str = "scan"
     forecast: str
+    """The forecast's path, as the user gave it."""
     transcripts: str
-    """These two are the paths, as the user gave them."""
+    """The path of the store or the corpus, as the user gave it."""
     model: ModelInfo
     unit: str
     section: str

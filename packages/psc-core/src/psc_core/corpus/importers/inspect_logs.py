@@ -16,7 +16,7 @@ from psc_core.io.table_reader import Row
 _GRADES = {"C": 1, "P": 0.5, "I": 0, "N": 0}
 """Correct, partial, incorrect and no answer, as Inspect's metrics count them."""
 _ERROR_LENGTH = 300
-_COUNTED = {
+_REMARKS_ON_SAMPLES = {
     "unanswered": "are left out, since the model wrote nothing in them",
     "invalidated": "are left out, since they have been invalidated",
     "error": "ended in an error, which the label sample_error gives. They are read up to it",
@@ -56,7 +56,7 @@ class InspectLogs(Importer):
                 yield _with_labels(row | as_labels(_scores(sample), row), spec, sample)
         if counts["invalidated"] + counts["unanswered"] == total:
             raise PscError(f"{source.name} has no sample in which the model wrote anything.")
-        for kind, remark in _COUNTED.items():
+        for kind, remark in _REMARKS_ON_SAMPLES.items():
             if counts[kind]:
                 source.remarks.append(f"{counts[kind]:,} of the {total:,} samples {remark}.")
 
@@ -85,9 +85,8 @@ def _with_model_settings(row: Row, spec: Any) -> Row:
     row[MODEL_COLUMN] = spec.model_args.get("model_path") or spec.model
     thinking = spec.model_args.get("enable_thinking")
     if thinking is not None:
-        row["template_options"] = {"enable_thinking": thinking} | (
-            row.get("template_options") or {}
-        )
+        of_request = row.get("template_options") or {}
+        row["template_options"] = {"enable_thinking": thinking} | of_request
     return row
 
 

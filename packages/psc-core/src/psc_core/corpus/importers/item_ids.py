@@ -28,7 +28,11 @@ class ItemIds:
         number = inputs.index(key) + 1
         return name if number == 1 else f"{name}#{number}"
 
+    def of_response(self, stem: str, number: int) -> str:
+        """Return the id of one of a run's responses to an item, which are numbered from 1."""
+        return self.unique(stem if number == 1 else f"{stem}~s{number}")
+
     def unique(self, name: str) -> str:
-        """Return a name as it is the first time, and then with the number of the run."""
+        """Return a name unchanged at its first use, and with the run's number at later ones."""
         self._runs[name] += 1
         return name if self._runs[name] == 1 else f"{name}~r{self._runs[name]}"

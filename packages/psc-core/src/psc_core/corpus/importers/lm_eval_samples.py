@@ -109,7 +109,7 @@ def _rows_of_file(path: Path, ids: ItemIds, prompts: bool, remarks: list[str]) -
                 "response, use the target correct:target."
             )
         for number, (context, response) in enumerate(answers[:1] if prompts else answers, 1):
-            row_id = ids.unique(stem if number == 1 else f"{stem}~s{number}")
+            row_id = ids.of_response(stem, number)
             row = {"id": row_id, **_prompt_columns(context, prompts), **labels}
             if not prompts:
                 row |= {"completion": response, "finished": True, MODEL_COLUMN: run.model}

@@ -168,7 +168,7 @@ def _transcripts(
         for place in places.get(custom_id, ()):
             body = bodies[place]
             for number, response in enumerate(_responses(body, prompt), 1):
-                row: Row = {"id": ids.unique(stem if number == 1 else f"{stem}~s{number}")}
+                row: Row = {"id": ids.of_response(stem, number)}
                 row |= prompt | response | {MODEL_COLUMN: body.get("model") or request.get("model")}
                 yield _with_labels(row, custom_id, request)
     if len(places) < total:

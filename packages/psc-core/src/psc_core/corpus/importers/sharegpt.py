@@ -6,7 +6,7 @@ from typing import Any
 
 from psc_core.corpus.columns import is_or_spells_object_list
 from psc_core.corpus.importer import Importer, Source
-from psc_core.corpus.tool_calls import parse_arguments, tool_call
+from psc_core.corpus.tool_calls import parse_if_json, tool_call
 from psc_core.corpus.transcripts import read_entries
 from psc_core.io.table_reader import Row
 
@@ -70,7 +70,7 @@ def _as_calls(entry: _Entry) -> _Entry:
     thought, calls = "", entry.get("content")
     parts = _THOUGHT_THEN_CALLS.fullmatch(calls) if isinstance(calls, str) else None
     if parts:
-        thought, calls = parts[1] or "", parse_arguments(parts[2])
+        thought, calls = parts[1] or "", parse_if_json(parts[2])
     calls = calls if isinstance(calls, list) else [calls]
     message = entry | {"role": "assistant"}
     if all(isinstance(call, dict) for call in calls):

@@ -2,7 +2,7 @@
 
 import re
 
-from psc_capture.text.call_forms import names_of
+from psc_capture.text.call_messages import names_of, with_function
 from psc_capture.text.literals import Literals
 from psc_capture.text.parts import (
     MARKUP,
@@ -76,7 +76,7 @@ class CallWriter:
 
     def _guarded(self, call: Message, markup: list[str]) -> Message:
         arguments = self._literals.guard(call["function"]["arguments"], markup)
-        return call | {"function": call["function"] | {"arguments": arguments}}
+        return with_function(call, arguments=arguments)
 
     def _in_turn(
         self, turn: Turn, message: Message, reasoning: str, markers: Markers

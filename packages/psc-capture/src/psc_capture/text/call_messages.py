@@ -1,4 +1,4 @@
-"""Gives a template calls and the definitions of tools in the form that it reads."""
+"""Messages with tool calls: the forms that templates want, and stand-ins to try them on."""
 
 import json
 import re
@@ -14,10 +14,14 @@ MALFORMED = "pscmalformed"
 _MALFORMED_STAND_IN = re.compile(rf'\{{\s*"{MALFORMED}":\s*(\d+)\s*\}}')
 
 
-def call_stand_in(name: str) -> Message:
-    """A call of a made-up tool. Mistral's templates want an id of nine characters."""
-    function = {"name": name, "arguments": {KEY: VALUE}}
-    return {"type": "function", "id": name[:9].ljust(9, "0"), "function": function}
+def calling_stand_in(words: str, *tools: str) -> Message:
+    """An assistant's message that says some words, and then calls each of these made-up tools."""
+    calls = []
+    for name in tools:
+        call_id = name[:9].ljust(9, "0")  # Mistral's templates want nine characters.
+        function = {"name": name, "arguments": {KEY: VALUE}}
+        calls.append({"type": "function", "id": call_id, "function": function})
+    return {"role": "assistant", "content": words, "tool_calls": calls}
 
 
 def names_of(calls: list[Message]) -> list[str]:
