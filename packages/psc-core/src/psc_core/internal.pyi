@@ -131,6 +131,7 @@ from .io.table_reader import check_row as check_row
 from .store.forecast import FORCED_SCHEMA as FORCED_SCHEMA
 from .store.forecast import FORECAST_FILE as FORECAST_FILE
 from .store.forecast import FORECASTS_SCHEMA as FORECASTS_SCHEMA
+from .store.forecast import ALARM_COLUMNS as ALARM_COLUMNS
 from .store.forecast import Alarm as Alarm
 from .store.forecast import Follower as Follower
 from .store.forecast import ForecastHeader as ForecastHeader

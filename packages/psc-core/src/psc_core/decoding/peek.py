@@ -141,12 +141,12 @@ def glimpses(stage: Peek) -> Iterator[Glimpse]:
             [value] = follower.extend(streams.at([forecast.header.site])[:, 0])
             flagged = forecast.is_alarm(value)
         stopped = _is_above(value, stage.stop_above) or bool(stage.stop_on_alarm and flagged)
-        if stage.section not in (boundary.section, "all"):
-            if stage.section == "reasoning":
-                break
-            if not stopped:
-                response.next_unit()
-                continue
+        is_shown = stage.section in (boundary.section, "all")
+        if not is_shown and stage.section == "reasoning":
+            break  # The answer has begun.
+        if not is_shown and not stopped:  # The forecast follows reasoning that is not shown.
+            response.next_unit()
+            continue
         guess = ""
         if decoder:
             context = Context(boundary.tokens, stage.prompt, previous, boundary.text)

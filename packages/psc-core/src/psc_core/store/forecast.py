@@ -52,6 +52,8 @@ FORECASTS_SCHEMA = pa.schema(
     }
 )
 """The columns of forecasts.parquet that come before the labels."""
+ALARM_COLUMNS = ("unpooled", "pooling", "alarm_threshold", "alarm_span", "tokens_left")
+"""The columns of forecasts.parquet that only a forecast with a threshold has."""
 FORCED_SCHEMA = pa.schema(
     {
         "target": pa.string(),

@@ -24,7 +24,6 @@ CONTEST_COLUMNS = frozenset(
 )
 """The columns of a contest that are no labels."""
 
-_MONITOR_COLUMNS = {"unpooled", "pooling", "alarm_threshold", "alarm_span", "tokens_left"}
 _ROWS_AT_ONCE = 16384
 _GUESSES = pa.schema([*internal.PREDICTIONS_SCHEMA, ("kind", pa.string()), *internal.PLACE_IN_TEXT])
 _LOSSES = pa.schema(
@@ -131,7 +130,7 @@ class _LabelCollector:
 def forecast_columns(settings: internal.Row) -> set[str]:
     """Return a forecast's columns that are no labels. Only a monitored one has those of alarms."""
     columns = set(internal.FORECASTS_SCHEMA.names)
-    return columns if settings.get("monitored") else columns - _MONITOR_COLUMNS
+    return columns if settings.get("monitored") else columns - set(internal.ALARM_COLUMNS)
 
 
 def require_same_store(

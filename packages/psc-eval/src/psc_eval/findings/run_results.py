@@ -113,8 +113,9 @@ class RunResults:
 
     def settings_of(self, kind: str, name: str) -> Row:
         """Return the settings that one source has recorded."""
-        [source] = (source for source in self.sources if (source.kind, source.name) == (kind, name))
-        return source.settings
+        return next(
+            source.settings for source in self.sources if (source.kind, source.name) == (kind, name)
+        )
 
     def setting(self, key: str) -> Any:
         """Return the first value that any source has recorded for a setting, or None."""

@@ -63,11 +63,7 @@ def steering_effect(
     evidence = _against_random(contrast, typical, len(random_contrasts))
     shares = results.estimates(kind="steering", target=target, statistic="cut_off")
     cut_off = max(share.merit for share in shares)
-    settings = next(
-        source.settings
-        for source in results.sources
-        if (source.kind, source.name) == ("steering", target)
-    )
+    settings = results.settings_of("steering", target)
     horizon = settings.get("horizon")
     if cut_off and not horizon and "samples" not in settings:
         flaws = [*flaws, _COUNTS_CUT_TEXTS]

@@ -190,12 +190,8 @@ def _alarm_spans(
     """Return the spans of all the store's rows, and refuse settings that the target rules out."""
     target = settings.target_name
     if len(classes) != 2:
-        given = [key for key in ALARM_SETTINGS if key in settings.flags()]
-        if not given:
-            return None
-        form = f"has {len(classes)}. Choose one with --positive" if classes else "is a number"
-        flag = given[0].replace("_", "-")
-        raise PscError(f"--{flag} needs a target of two classes, and {target!r} {form}.")
+        _refuse_alarm_settings(settings, classes)
+        return None
     if settings.pooling not in ("auto", "last") and not reading.whole_response:
         raise PscError(
             f"--pooling needs a target that has one value for a whole response, and {target!r} "
@@ -203,6 +199,15 @@ def _alarm_spans(
         )
     responses = [ResponseLayout.of(examples, None) for examples in source.documents()]
     return AlarmSpans.of(responses, reading.written)
+
+
+def _refuse_alarm_settings(settings: FitForecast, classes: list[str]) -> None:
+    given = [key for key in ALARM_SETTINGS if key in settings.flags()]
+    if given:
+        flag = given[0].replace("_", "-")
+        target = settings.target_name
+        form = f"has {len(classes)}. Choose one with --positive" if classes else "is a number"
+        raise PscError(f"--{flag} needs a target of two classes, and {target!r} {form}.")
 
 
 def _labels_of_responses(source: LabelledStore) -> Iterator[Mapping[str, Any]]:

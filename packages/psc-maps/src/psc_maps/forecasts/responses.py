@@ -1,13 +1,12 @@
 """Where each response of a store starts and ends, and how far its boundaries lie into it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from psc_core import Example
+from psc_core import Example, internal
 from psc_maps.outcomes.token_places import TokenPlaces, response_start
 
 _TOKENS_OF_A_BREAK = 2
@@ -46,7 +45,7 @@ class ResponseLayout:
         has_more_text = len(last.tokens) - last.end > _TOKENS_OF_A_BREAK
         return cls(
             document=first.document,
-            conversation=re.sub(r"~t\d+$", "", first.document),
+            conversation=internal.conversation_of(first.document),
             group=first.group,
             turn=first.turn,
             start=response_start(examples),

@@ -19,7 +19,6 @@ _EXAMPLE_COLUMNS = ("example", "document", "group", "paragraph", "section", "pro
 _RESERVED_COLUMNS = {*internal.FORECASTS_SCHEMA.names, *internal.PLACE_IN_TEXT.names, "run"}
 """The names that a label cannot have in the table of forecasts."""
 _FUTURES_COLUMNS = ("class_probabilities", "class_counts", "first_counts")
-_ALARM_COLUMNS = ("unpooled", "pooling", "alarm_threshold", "alarm_span", "tokens_left")
 _Columns = dict[str, Any]
 
 
@@ -41,7 +40,7 @@ def write_forecasts(
     if not question.distributions:
         absent += _FUTURES_COLUMNS
     if not question.spans:
-        absent += _ALARM_COLUMNS
+        absent += internal.ALARM_COLUMNS
     fields = [field for field in internal.FORECASTS_SCHEMA if field.name not in absent]
     schema = pa.schema([*fields, *labels.schema, *places.schema])
 

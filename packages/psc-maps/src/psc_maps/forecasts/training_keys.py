@@ -1,16 +1,10 @@
 """The keys by which a saved forecast knows a conversation that it has learnt from."""
 
-import re
 from collections import defaultdict
 
 import numpy as np
 
 from psc_core import Example, Store, internal
-
-
-def conversation_of(document: str) -> str:
-    """Return the id of the corpus's row that a document is a turn of."""
-    return re.sub(r"~t\d+$", "", document)
 
 
 def response_key(example: Example) -> str:
@@ -36,7 +30,7 @@ def training_keys(store: Store, indices: np.ndarray) -> frozenset[str]:
     groups_of_opening = defaultdict(set)
     for shard in store.shards:
         for example in store.examples(shard):
-            conversation = conversation_of(example.document)
+            conversation = internal.conversation_of(example.document)
             if conversation in conversations:
                 continue
             conversations.add(conversation)
