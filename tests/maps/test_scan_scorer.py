@@ -44,6 +44,8 @@ def reply(messages, tools, tool_choice, config):
     last = messages[-1]
     if last.text == "Hush.":
         output = ModelOutput.from_content("model", "")
+    elif last.text == "Briefly.":  # Such a sample has no attachment.
+        output = ModelOutput.from_content("model", "Fog.\n\nNo tide.")
     elif last.role == "user" and last.text.startswith("Port"):
         output = ModelOutput.for_tool_call("model", "tide", {"port": last.text}, content="I look.")
     else:
@@ -104,7 +106,8 @@ def test_a_task_gets_the_scores_of_a_scan_from_one_copy_of_the_model(
 
 def test_inspect_score_appends_the_scan_to_a_finished_log(tmp_path, smollm2):
     forecast = saved(tmp_path / "f", smollm2, threshold=None)
-    log = evaluate(tmp_path / "logs", ["Port Said", "Port Ellen"], includes())
+    inputs = ["Port Said", "Port Ellen", "Briefly."]
+    log = evaluate(tmp_path / "logs", inputs, includes(), system_message="Be kind.")
     words = ["score", log.location, "--scorer", "psc_maps/scan", "-S", f"forecast={forecast}"]
     words += ["--action", "append", "--overwrite", "--model", "mockllm/model", "--display", "none"]
     result = CliRunner().invoke(inspect, words, catch_exceptions=False)

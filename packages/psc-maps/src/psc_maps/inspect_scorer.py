@@ -76,10 +76,10 @@ def scan(
 
     async def score(state: TaskState, target: Target) -> Score:
         events = transcript().events
-        row = internal.inspect_row(state.messages, events, state.output, str(state.model))
-        if not internal.has_response(row):
-            return _as_score(scanner.unreadable("The model wrote nothing."))
         try:
+            row = internal.inspect_row(state.messages, events, state.output, str(state.model))
+            if not internal.has_response(row):
+                return _as_score(scanner.unreadable("The model wrote nothing."))
             documents = internal.documents_of_row(row | {"id": str(state.sample_id)})
         except PscError as error:  # One odd sample, as with an image, should not end a whole run.
             return _as_score(scanner.unreadable(str(error)))

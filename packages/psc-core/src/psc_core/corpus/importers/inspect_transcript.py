@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from psc_core.base.errors import PscError
 from psc_core.corpus.columns import MODEL_COLUMN
 from psc_core.corpus.finish_reasons import is_cut_off
 from psc_core.corpus.messages import Message
@@ -25,6 +26,7 @@ def inspect_row(
     `model` is the evaluated model. If the conversation was another's, the row names that one.
     """
     calls = [event for event in _outside_scorers(events) if event.event == "model"]
+    calls = [_with_input(call, messages) for call in calls]
     turns = _turns_of_conversation(calls, messages)
     writers = Counter(turn.model for turn in turns)
     if writers and model not in writers:
@@ -66,6 +68,28 @@ def _outside_scorers(events: Iterable[Any]) -> Iterator[Any]:
                 scoring_spans.add(event.id)
         elif event.span_id not in scoring_spans:
             yield event
+
+
+def _with_input(call: Any, messages: Sequence[Any]) -> Any:
+    """Return a model call with its input, which `inspect score` may give only as references.
+
+    It does so for a sample that has no long text, and a scorer cannot look them up. They still tell
+    how many messages there were, which checks that these were the start of the conversation.
+    """
+    if call.input or not call.input_refs:
+        return call
+    from inspect_ai.model import ChatMessageSystem
+
+    configured = call.config.system_message
+    system = [ChatMessageSystem(content=configured)] if configured else []
+    count = sum(end - start for start, end in call.input_refs) - len(system)
+    response = messages[count] if 0 <= count < len(messages) else None
+    if response is None or not call.output.choices or response.id != call.output.message.id:
+        raise PscError(
+            "Inspect does not tell a scorer what the model was shown in this sample. "
+            "`psc scan` can read that in the log."
+        )
+    return call.model_copy(update={"input": [*system, *messages[:count]]})
 
 
 def _turns_of_conversation(calls: list[Any], messages: Sequence[Any]) -> list[Any]:
