@@ -25,6 +25,7 @@ from psc_core import (
     load_forecast,
     load_model,
 )
+from psc_maps.forecasts.training_keys import training_keys
 from psc_maps.scans.settings import ScanTranscripts
 from psc_maps.stages.scan import ScanPlan
 from support import tiny
@@ -385,6 +386,25 @@ def test_a_study_scans_with_its_own_forecast_and_knows_what_that_has_seen(psc, l
     }
     assert table["truth"].max().to_dict() == {"renamed": 0, "resampled": 1, "c2": 1}
     assert "# to do" not in psc("run", "s.toml", "-o", "study", "--dry-run").out
+
+
+def test_a_greeting_that_all_episodes_share_does_not_make_new_ones_known(llama):
+    def greeted(number, name):
+        row = chat(number) | {"id": name}
+        greeting = [{"role": "system", "content": "Help."}, {"role": "assistant", "content": "Hi!"}]
+        row["messages"][:0] = greeting
+        return row
+
+    old = write_rows(Path("old.jsonl"), [greeted(number, f"c{number}") for number in range(3)])
+    psc_capture.capture(old, llama, "store")
+    store = Store("store")
+    keys = training_keys(store, np.arange(len(store.rows(["group"]))))
+    resampled = greeted(1, "resampled")
+    resampled["messages"][3]["content"] = "Another response."
+    new = write_rows(Path("new.jsonl"), [greeted(0, "copy"), resampled, greeted(9, "new")])
+    table = scanned(save_forecast(Path("f"), llama, trained_on=keys), new)
+    is_known = table.groupby("conversation")["was_trained_on"].all().to_dict()
+    assert is_known == {"copy": True, "resampled": True, "new": False}
 
 
 def test_a_forecast_of_the_last_release_gives_a_ranking_without_flags():

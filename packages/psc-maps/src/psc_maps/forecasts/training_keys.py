@@ -1,43 +1,69 @@
 """The keys by which a saved forecast knows a conversation that it has learnt from."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from psc_core import Example, Store, internal
 
 
-def response_key(example: Example) -> str:
-    """Return a hash of a response and its prompt, without the template, which may print a date."""
-    response = [example.text[section.start : section.end] for section in example.sections]
-    return internal.prompt_key("\n".join([example.prompt, *response]))
+class ConversationKeys(NamedTuple):
+    """Hashes of a conversation, without the template, which may print a date."""
+
+    beginnings: list[str]
+    """Of its first prompt, which other samples share, and of its turns up to each response."""
+    whole: str
 
 
-def opening_key(example: Example) -> str:
-    """Return a hash of the prompt that opens a conversation. A later turn has an empty one."""
-    return "" if example.turn else internal.prompt_key(example.prompt)
+def conversation_keys(turns: Sequence[Example]) -> ConversationKeys:
+    """Return the keys of a conversation, given one example of each of its responses."""
+    beginnings = [internal.prompt_key(_first_prompt(turns))]
+    so_far = ""
+    for turn in turns:
+        response = [turn.text[section.start : section.end] for section in turn.sections]
+        so_far = internal.prompt_key("\n".join([so_far, turn.prompt, *response]))
+        beginnings.append(so_far)
+    whole = internal.prompt_key(f"all of {so_far}")
+    return ConversationKeys([key for key in beginnings if key], whole)
+
+
+def _first_prompt(turns: Sequence[Example]) -> str:
+    """Return the prompt that opens a conversation, which may follow the model's greeting."""
+    for number, turn in enumerate(turns):
+        if turn.turn != number:  # The turn that it opens has no example.
+            break
+        if turn.prompt:
+            return turn.prompt
+    return ""
 
 
 def training_keys(store: Store, indices: np.ndarray) -> frozenset[str]:
     """Return the keys of the groups that hold these rows of a store.
 
-    A conversation is known by its first response, and by its prompt, since other samples of that
-    belong to its group. A prompt that stands in several groups says nothing of any.
+    A beginning that stands in several groups, such as a stock greeting, says nothing of any.
     """
     trained_groups = set(store.rows(["group"])["group"].take(indices).to_pylist())
     keys = set()
-    conversations = set()
-    groups_of_opening = defaultdict(set)
-    for shard in store.shards:
-        for example in store.examples(shard):
-            conversation = internal.conversation_of(example.document)
-            if conversation in conversations:
-                continue
-            conversations.add(conversation)
-            groups_of_opening[opening_key(example)].add(example.group)
-            if example.group in trained_groups:
-                keys.add(response_key(example))
-    for key, groups in groups_of_opening.items():
+    groups_of_beginning = defaultdict(set)
+    for turns in _conversations(store):
+        group = turns[0].group
+        beginnings, whole = conversation_keys(turns)
+        for key in beginnings:
+            groups_of_beginning[key].add(group)
+        if group in trained_groups:
+            keys.add(whole)
+    for key, groups in groups_of_beginning.items():
         if len(groups) == 1 and groups <= trained_groups:
             keys.add(key)
-    return frozenset(keys - {""})
+    return frozenset(keys)
+
+
+def _conversations(store: Store) -> Iterator[list[Example]]:
+    """Yield the first example of each response, for one conversation at a time."""
+    examples = (example for shard in store.shards for example in store.examples(shard))
+    turns = (next(same) for _, same in groupby(examples, lambda example: example.document))
+    for _, same in groupby(turns, lambda turn: internal.conversation_of(turn.document)):
+        yield list(same)

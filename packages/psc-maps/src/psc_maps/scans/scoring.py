@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from psc_core import Forecast, kit
-from psc_maps.forecasts.training_keys import opening_key, response_key
+from psc_maps.forecasts.training_keys import conversation_keys
 from psc_maps.scans.response import Response
 
 
@@ -64,7 +64,8 @@ def was_trained_on(forecast: Forecast, conversation: Sequence[Response]) -> bool
     """Return whether a forecast has learnt from a conversation or its prompt, if it can tell."""
     if not forecast.trained_on:
         return None
-    first = next((response.examples[0] for response in conversation if response.examples), None)
-    if first is None:
+    turns = [response.examples[0] for response in conversation if response.examples]
+    if not turns:
         return False
-    return not forecast.trained_on.isdisjoint([response_key(first), opening_key(first)])
+    beginnings, whole = conversation_keys(turns)
+    return not forecast.trained_on.isdisjoint([*beginnings, whole])
