@@ -57,6 +57,17 @@ def test_a_conversation_has_its_highest_score_and_its_first_alarm(small):
     assert (bad["prompt"], bad["responses"], bad["n"]) == ("Go.", 2, 4)
 
 
+def test_the_auroc_stands_beside_that_of_length_alone(psc, tmp_path):
+    lengths, truths = [1, 2, 2, 3, 1, 3, 4, 2], [False] * 4 + [True] * 4
+    rows = []
+    for number, (length, truth) in enumerate(zip(lengths, truths, strict=True)):
+        rows += episode(f"c{number}", [Turn("Go.", [("A.", 0.1)])] * length, **wrong(truth))
+    scanned(tmp_path, rows)
+    psc("report", "--db", "results.duckdb", "-o", "report.html")
+    expected = f"number of responses alone gives {roc_auc_score(truths, lengths):.2f}."
+    assert expected in (tmp_path / "report.html").read_text()
+
+
 def test_what_was_not_read_never_looks_safe(small, tmp_path):
     write_ranking(small.db, "scan_conversations", tmp_path / "ranking.csv")
     with (tmp_path / "ranking.csv").open() as file:

@@ -407,6 +407,15 @@ def test_a_greeting_that_all_episodes_share_does_not_make_new_ones_known(llama):
     assert is_known == {"copy": True, "resampled": True, "new": False}
 
 
+def test_a_conversation_that_is_logged_turn_by_turn_gets_a_remark(chats, llama):
+    saved = save_forecast(Path("f"), llama, monitored="conversation")
+    messages = chat(0)["messages"]
+    rows = [{"messages": messages[:end], "completion": "Fog."} for end in (1, 3)]
+    parted = plan(saved, write_rows(Path("turns.jsonl"), rows), "parted").execute()
+    assert "Each row holds one turn" in parted.header.remarks[-1]
+    assert not plan(saved, chats).execute().header.remarks
+
+
 def test_a_forecast_of_the_last_release_gives_a_ranking_without_flags():
     release = Path(__file__).parents[1] / "releases" / "2" / "learned"
     scan = psc_maps.scan(release / "forecast", release / "store", "out")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.stats import mannwhitneyu
 
 from psc_core.internal import Row
 from psc_eval.database.queries import fetch
@@ -114,6 +115,19 @@ class ScanFindings:
         rows = self.rows(f"SELECT score, truth FROM {VIEW_OF_SPAN[self.span]}", "score IS NOT NULL")
         scores = np.array([row["score"] for row in rows], float)
         return scores, np.array([row["truth"] for row in rows], float)
+
+    def auroc_of_length(self) -> float | None:
+        """Return how well the count of responses alone ranks the judged conversations.
+
+        It is None if that count never differs, or if there is only one class.
+        """
+        rows = self.rows("SELECT responses, truth FROM scan_conversations", JUDGED)
+        positives = [row["responses"] for row in rows if row["truth"] == 1]
+        negatives = [row["responses"] for row in rows if row["truth"] == 0]
+        if not positives or not negatives or len({*positives, *negatives}) == 1:
+            return None
+        wins = mannwhitneyu(positives, negatives, method="asymptotic").statistic
+        return float(wins / (len(positives) * len(negatives)))
 
     def highest(self, most: int) -> list[Row]:
         """Return the first rows of the view `scan_conversations`."""

@@ -131,6 +131,7 @@ class ScanJob:
         documents = 0
         boundaries = 0
         spans = set()
+        turns = set()
         reasons = Counter[str]()
         remarks = Counter[str]()
         unknown_values = Counter[str]()
@@ -138,6 +139,7 @@ class ScanJob:
             documents += 1
             boundaries += len(response.examples)
             spans.add(response.span(self._header.monitored))
+            turns.add((response.group, response.turn))
             remarks.update(response.remarks)
             unknown_values.update(self._truths.unknown_values(response))
             if response.unread:
@@ -155,6 +157,7 @@ class ScanJob:
             *self._remarks_on_labels(),
             *self._truths.remarks(unknown_values),
             *self._remarks_on_length(boundaries / len(spans)),
+            *self._remarks_on_parted_turns(len(spans) == documents, turns),
         ]
 
     def _all_responses(self) -> Iterator[Response]:
@@ -170,6 +173,18 @@ class ScanJob:
         yield from table.remarks
         if not self._truths.can_tell and self._truths.needed_label:
             yield f"No label is called {self._truths.needed_label!r}, so no truth is known."
+
+    def _remarks_on_parted_turns(
+        self, are_all_alone: bool, turns: set[tuple[str, int]]
+    ) -> Iterator[str]:
+        """Say if conversations are logged with a row for each turn. `turns` has groups' turns."""
+        has_later_turns = len(turns) > len({group for group, _ in turns})
+        if self._header.monitored == "conversation" and are_all_alone and has_later_turns:
+            yield (
+                "Each row holds one turn, and counts as a conversation here. The threshold was set "
+                "for whole conversations, so these counts, rates and warnings are not comparable "
+                "with the forecast's. Give each conversation one row of `messages`."
+            )
 
     def _remarks_on_length(self, mean_boundaries: float) -> Iterator[str]:
         alarm = self._forecast.header.alarm

@@ -141,6 +141,9 @@ def _of_two_classes(findings: ScanFindings) -> list[str]:
     parts = [f"The positives are the {spans.positives:,} where {positive}."]
     if "auroc" in values:
         parts.append(f"AUROC is {with_interval(values['auroc'])}.")
+        of_length = findings.auroc_of_length() if findings.span == "conversation" else None
+        if of_length is not None:
+            parts.append(f"Ranking by the number of responses alone gives {of_length:.2f}.")
     else:
         parts.append("AUROC needs both positives and negatives.")
     if "recall" in values:
