@@ -38,7 +38,8 @@ def test_the_worked_task_goes_from_a_log_to_a_ranked_list(psc, tiny_hub, smollm2
     for words in commands("docs/agents.md"):
         psc(*words)
 
-    examples = [example for examples in Store("store").documents() for example in examples]
+    store = Store("store").with_cut_units()
+    examples = [example for shard in store.shards for example in store.examples(shard)]
     stored_calls = [
         call.name for example in examples if example.paragraph == 0 for call in example.calls
     ]
