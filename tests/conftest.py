@@ -13,6 +13,7 @@ from psc_capture.opponents import peer
 from psc_cli.main import main
 from psc_core import Store, plugins
 from support import synthetic, tiny
+from support.browsers import keep_screenshot, running_browsers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -143,3 +144,23 @@ def store(tmp_path_factory, llama, corpus):
 @pytest.fixture
 def planted(tmp_path):
     return synthetic.planted_store(tmp_path / "planted")
+
+
+@pytest.fixture(scope="module")
+def browsers():
+    """Playwright keeps an event loop running, which would stop other modules' `asyncio.run`."""
+    with running_browsers() as running:
+        yield running
+
+
+@pytest.fixture
+def screen():
+    """The browser and its size. The marks in `support.browsers` choose others."""
+    return "chromium-desktop"
+
+
+@pytest.fixture
+def tab(browsers, screen, request):
+    with browsers.tab(screen) as page:
+        yield page
+        keep_screenshot(page, request.node.name)

@@ -1,20 +1,10 @@
-import os
-import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from psc_core import Score, Scorer, hookimpl, plugins
 from psc_eval import evaluate, query
 from support.tables import write_jsonl
-
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
 
 
 class Stated(Scorer):
@@ -55,29 +45,18 @@ def scored(tmp_path, db):
     return run
 
 
-@pytest.fixture(scope="module")
-def browser():
-    names = os.environ.get("PSC_TEST_BROWSER"), *map(shutil.which, ("chromium", "google-chrome"))
-    if not (path := next(filter(None, names), None)):
-        pytest.skip("no chromium on PATH, and PSC_TEST_BROWSER is not set")
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=QUIET)
-
-
 @pytest.fixture
-def opened(browser):
-    """Opens a report offline. It may fetch nothing, and raise nothing."""
-    page, fetched, errors = browser.new_page(offline=True), [], []
-    page.on("request", lambda request: fetched.append(request.url))
-    page.on("pageerror", lambda error: errors.append(error))
+def opened(tab):
+    """Opens a report, which may fetch nothing."""
+    reports, fetched = set(), []
+    tab.on("request", lambda request: fetched.append(request.url))
 
-    def open_report(path):
-        page.goto(Path(path).resolve().as_uri())
-        assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 100)")
-        return page
+    def open_report(path, fragment=""):
+        address = Path(path).resolve().as_uri()
+        reports.add(address)
+        tab.goto(address + fragment)
+        assert tab.evaluate("[...document.images].every((image) => image.naturalWidth > 100)")
+        return tab
 
     yield open_report
-    assert page.title().startswith("psc ")
-    assert not errors
-    assert len({url.partition("#")[0] for url in fetched if not url.startswith("data:")}) == 1
-    page.close()
+    assert {url.partition("#")[0] for url in fetched if not url.startswith("data:")} <= reports

@@ -188,7 +188,7 @@ def test_the_papers_figure_is_of_the_clearest_effect_and_comes_with_its_numbers(
 
 
 @pytest.mark.figures
-def test_a_notebook_shows_and_saves_a_named_response(answers, browser, tmp_path):
+def test_a_notebook_shows_and_saves_a_named_response(answers, tab, tmp_path):
     picture = answers.picture("late")
     assert "This is step 4 of late." in texts_of(picture)
     assert "not a typical response" not in picture.caption
@@ -196,13 +196,11 @@ def test_a_notebook_shows_and_saves_a_named_response(answers, browser, tmp_path)
     assert (tmp_path / "late.pdf").read_bytes().startswith(b"%PDF")
     assert MATH in texts_of(answers.picture())
 
-    page = browser.new_page(offline=True)
-    page.set_content(answers.picture()._repr_html_())
-    page.click("summary")
-    frame = page.frame_locator("iframe")
+    tab.set_content(answers.picture()._repr_html_())
+    tab.click("summary")
+    frame = tab.frame_locator("iframe")
     frame.locator(".bands").first.click()
     expect(frame.locator(".rollout").first).to_contain_text(HOSTILE)
-    page.close()
 
 
 def test_the_report_draws_the_response_that_is_named(answers, tmp_path):
