@@ -16,6 +16,16 @@ def test_the_time_left_is_told_once_the_first_rows_are_past(monkeypatch, capsys)
     assert lines == ["rows: 1 of 200", "rows: 50 of 200, about 0:03:04 left"]
 
 
+def test_the_rows_of_an_earlier_run_do_not_count_towards_the_speed(monkeypatch, capsys):
+    now = 0
+    monkeypatch.setattr(terminal.time, "monotonic", lambda: now)
+    with kit.progress("rows", 1000, done=900) as bar:
+        for _ in range(2):
+            now += 60
+            bar.advance(10)
+    assert capsys.readouterr().err.splitlines()[-1] == "rows: 920 of 1,000, about 0:08:00 left"
+
+
 def test_one_slow_step_does_not_set_a_checklists_time_left(monkeypatch, capsys):
     now = 0
     monkeypatch.setattr(terminal.time, "monotonic", lambda: now)

@@ -223,13 +223,13 @@ def test_the_tuning_table_gives_scikit_learns_auroc():
 @pytest.mark.parametrize("width", [5, 80])
 def test_the_ridge_path_agrees_with_scikit_learn(width):
     generator = np.random.default_rng(0)
-    x, y = generator.normal(3, 2, (60, width)).astype("f"), generator.normal(1, 1, (45, 2))
-    training = np.arange(60) % 4 > 0
-    scaled = StandardScaler().fit(x[training]).transform(x)
-    for fit in list(ridge_path(x, y, training))[4:10]:
-        expected = Ridge(fit.penalty * width).fit(scaled[training], y).predict(scaled[~training])
-        np.testing.assert_allclose(fit.scores, expected, atol=1e-4)
-        np.testing.assert_allclose(x[~training] @ fit.weights + fit.bias, expected, atol=1e-4)
+    x, y = generator.normal(3, 2, (60, width)).astype("f"), generator.normal(1, 1, (60, 2))
+    blocks = [(x[start : start + 15], y[start : start + 15]) for start in range(0, 60, 15)]
+    scaled = StandardScaler().fit(x[:45]).transform(x)
+    for fit in list(ridge_path(iter(blocks[:3]), iter(blocks[3:])))[4:10]:
+        expected = Ridge(fit.penalty * width).fit(scaled[:45], y[:45]).predict(scaled[45:])
+        assert fit.validation_error == pytest.approx(np.square(expected - y[45:]).mean(), abs=1e-4)
+        np.testing.assert_allclose(x[45:] @ fit.weights + fit.bias, expected, atol=1e-4)
 
 
 def test_the_tokens_are_the_tf_idf_of_all_that_are_visible_and_of_the_latest():

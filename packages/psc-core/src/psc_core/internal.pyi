@@ -122,6 +122,7 @@ from .store.predictions import PREDICTION_COLUMNS as PREDICTION_COLUMNS
 from .store.predictions import PREDICTIONS_SCHEMA as PREDICTIONS_SCHEMA
 from .store.predictions import PLACE_IN_TEXT as PLACE_IN_TEXT
 from .store.predictions import place_in_text as place_in_text
+from .io.spool import Spool as Spool
 from .io.table_reader import Record as Record
 from .io.table_reader import Row as Row
 from .io.table_reader import Text as Text

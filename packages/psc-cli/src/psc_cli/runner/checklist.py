@@ -62,7 +62,7 @@ class _Item:
 
     def _seconds_left(self) -> float:
         """Return an estimate, or 0 until two steps are done."""
-        if self.steps_done < 2:
+        if self.steps_done < 2 or not self.steps[0].plan.has_even_steps:
             return 0
         # One decoder can take as long as all the others, so a mean would mislead.
         typical = median_low(self.durations)

@@ -90,11 +90,11 @@ def _cell(value: Any) -> Text:
 class Bar:
     """A progress bar on a terminal, and an occasional line in a log."""
 
-    def __init__(self, display: Progress, label: str, total: int | None) -> None:
+    def __init__(self, display: Progress, label: str, total: int | None, done: int) -> None:
         self._display = display
-        display.add_task(printable(label), total=total)
+        display.add_task(printable(label), total=total, completed=done)
         [self._task] = display.tasks
-        self._rows_done = 0
+        self._rows_done = done
         self._rows_in_step = 0
         self._last_logged = time.monotonic()
 
@@ -135,8 +135,11 @@ _current_bar: ContextVar[Bar | None] = ContextVar("bar", default=None)
 
 
 @contextmanager
-def progress(label: str, total: int | None) -> Iterator[Bar]:
-    """Show a bar for `total` rows. Without a total, it shows only that something is going on."""
+def progress(label: str, total: int | None, done: int = 0) -> Iterator[Bar]:
+    """Show a bar for `total` rows. Without a total, it shows only that something is going on.
+
+    `done` are the rows of an earlier run, which do not count towards the speed.
+    """
     columns: list[ProgressColumn] = [
         TextColumn("  {task.description}", markup=False),
         BarColumn(20),
@@ -154,7 +157,7 @@ def progress(label: str, total: int | None) -> Iterator[Bar]:
         get_time=time.monotonic,
         speed_estimate_period=math.inf,  # One step may take longer than any fixed period.
     ) as display:
-        yield Bar(display, label, total)
+        yield Bar(display, label, total, done)
 
 
 def report_progress(fraction: float) -> None:

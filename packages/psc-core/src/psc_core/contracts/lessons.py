@@ -1,8 +1,7 @@
 """What a decoder learns from: the training and validation splits, and never the test split."""
 
-from array import array
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from psc_core.contracts.batch import Batch, Sites
@@ -11,14 +10,15 @@ from psc_core.model.request import Floats
 from psc_core.store.checkpoints import Progress
 from psc_core.store.example import Example
 from psc_core.store.reader import Store
+from psc_core.store.spooled_examples import SpooledExamples
 
 
 class Split:
-    """The examples of one split, by index. Activations are read when a batch asks for them."""
+    """The examples of one split, by index. Those of a store stay on disk until a batch asks."""
 
     def __init__(
         self,
-        examples: Sequence[Example],
+        examples: Sequence[Example] | SpooledExamples,
         read_activations: Callable[[Sequence[Example], Sites], Floats],
         reads: Collection[str],
         sites: Sites,
@@ -32,11 +32,9 @@ class Split:
 
     @classmethod
     def of(cls, store: Store, split: str, reads: Collection[str], sites: Sites) -> "Split":
-        examples: list[Example] = []
-        for shard in store.shards:
-            in_split = [example for example in store.examples(shard) if example.split == split]
-            examples += _compacted(in_split)
-        return cls(examples, store.activations_of, reads, sites)
+        every_example = (example for shard in store.shards for example in store.examples(shard))
+        in_split = (example for example in every_example if example.split == split)
+        return cls(SpooledExamples(in_split), store.activations_of, reads, sites)
 
     def __len__(self) -> int:
         return len(self._examples)
@@ -52,18 +50,6 @@ class Split:
         """A reference's tokens and up to two more: the break, which teaches where to stop."""
         example = self._examples[index]
         return list(example.tokens[example.position + 1 : example.end + 2])
-
-
-def _compacted(examples: list[Example]) -> list[Example]:
-    """The examples without labels, and with tokens in arrays, which take far less than lists."""
-    compacted = []
-    shared_tokens = None
-    for example in examples:
-        if example.tokens is not shared_tokens:
-            shared_tokens = example.tokens
-            token_array = array("i", shared_tokens)
-        compacted.append(replace(example, tokens=token_array, labels={}))
-    return compacted
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ class FitDecoderPlan(Plan[FitDecoder, Path]):
     """The plan of `psc fit`, which trains a decoder and writes its checkpoint."""
 
     title = "Train {count} decoder{s}"
+    has_even_steps = False
     is_reproducible = False
 
     def outputs(self) -> list[Path]:

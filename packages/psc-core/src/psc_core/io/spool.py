@@ -1,5 +1,6 @@
 """Keeps values on disk, so that they can be read again in flat memory."""
 
+import os
 import pickle
 import tempfile
 import weakref
@@ -27,8 +28,16 @@ class Spool(Generic[T]):
         return len(self._offsets) - 1
 
     def __getitem__(self, index: int) -> T:
-        self._file.seek(self._offsets[index])
-        return pickle.load(self._file)
+        index = range(len(self))[index]
+        start, end = self._offsets[index : index + 2]
+        return pickle.loads(self._read(start, end - start))
+
+    def _read(self, start: int, size: int) -> bytes:
+        self._file.flush()
+        if hasattr(os, "pread"):  # Threads and forked workers share the file's position.
+            return os.pread(self._file.fileno(), size, start)
+        self._file.seek(start)
+        return self._file.read(size)
 
     def __iter__(self) -> Iterator[T]:
         return (self[index] for index in range(len(self)))

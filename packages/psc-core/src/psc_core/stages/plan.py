@@ -52,6 +52,8 @@ class Plan(ABC, Generic[S, R]):
     """Names that `psc run --redo` takes for the stage, besides its own."""
     needs_free_memory: ClassVar[bool] = False
     """Whether a study lets go of the studied model before this stage runs."""
+    has_even_steps: ClassVar[bool] = True
+    """Whether a study's steps of this stage tell from each other how long the rest will take."""
     is_reproducible: ClassVar[bool] = True
     """Whether a lost output comes out the same again. If not, a study redoes what used it."""
 

@@ -4,7 +4,7 @@ It sees no text of the document. A soft prompt and a transplant hand it the acti
 several drafts, and a ridge map from the same activations helps to choose among them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -38,12 +38,12 @@ from psc_maps.features.sampling import subsample_evenly
 from psc_maps.fit.through_model import PromptTrainingConfig, train_prompt, unrepeated
 from psc_maps.map.soft_prompt import ContextPrompt, Prompt, SoftPrompt
 from psc_maps.map.tensors import as_arrays, as_tensors, with_prefix, without_prefix
-from psc_maps.ridge.path import ridge_path
+from psc_maps.ridge.path import Block, ridge_path
 
 _EXAMPLES_PER_ROUND = 4096
 # The topic map is the ridge map that ranks the drafts. These bound what it is fitted on.
 _MAX_TOPIC_WIDTH = 8192
-_MAX_TOPIC_EXAMPLES = 20_000
+_MAX_TOPIC_VALIDATION = 4096
 _TOPIC_BATCH_SIZE = 512
 
 
@@ -203,28 +203,20 @@ class Oracle(TrainedDecoder):
 
     def _fit_topic_map(self, lessons: Lessons) -> dict[str, np.ndarray]:
         """Fit ridge to the reference's vector, with the penalty that is best on validation."""
-        train_features, train_targets = self._topic_examples(lessons.train)
-        validation_features, validation_targets = self._topic_examples(lessons.validation)
-        features = np.concatenate([*train_features, *validation_features])
-        is_training = np.arange(len(features)) < len(train_targets)
-        best = min(
-            ridge_path(features, train_targets, is_training),
-            key=lambda solution: np.square(solution.scores - validation_targets).mean(),
-        )
+        train = unrepeated(lessons.train)
+        validation = subsample_evenly(unrepeated(lessons.validation), _MAX_TOPIC_VALIDATION)
+        with kit.progress("embedding the references", len(train) + len(validation)) as bar:
+
+            def blocks(split: internal.Split, indices: np.ndarray) -> Iterator[Block]:
+                for batch_indices in internal.chunked(indices, _TOPIC_BATCH_SIZE):
+                    batch = split.batch(batch_indices)
+                    references = [reference.text for reference in batch.references]
+                    yield self._features(batch), self._encoder.encode(references)
+                    bar.advance(len(batch))
+
+            path = ridge_path(blocks(lessons.train, train), blocks(lessons.validation, validation))
+            best = min(path, key=lambda solution: solution.validation_error)
         return {
             "topic.weights": best.weights.astype(np.float32),
             "topic.bias": best.bias.astype(np.float32),
         }
-
-    def _topic_examples(self, split: internal.Split) -> tuple[list[kit.Floats], np.ndarray]:
-        """Return a split's features, batch by batch, and its references' vectors."""
-        indices = subsample_evenly(unrepeated(split), _MAX_TOPIC_EXAMPLES)
-        features, targets = [], []
-        with kit.progress("embedding the references", len(indices)) as bar:
-            for batch_indices in internal.chunked(indices.tolist(), _TOPIC_BATCH_SIZE):
-                batch = split.batch(batch_indices)
-                features.append(self._features(batch))
-                references = [reference.text for reference in batch.references]
-                targets.append(self._encoder.encode(references))
-                bar.advance(len(batch))
-        return features, np.concatenate(targets).astype(float)

@@ -53,26 +53,30 @@ def train_prompt(
     rounds = config.epochs * rounds_per_epoch
     noun = "round" if rounds_per_epoch > 1 else "epoch"
 
-    def run_round(number: int) -> EpochLosses:
+    def examples_of(number: int) -> np.ndarray:
         epoch, round_of_epoch = divmod(number, rounds_per_epoch)
         generator = np.random.default_rng(derive_seed(lessons.seed, epoch))
-        examples = np.array_split(generator.permutation(train), rounds_per_epoch)[round_of_epoch]
+        return np.array_split(generator.permutation(train), rounds_per_epoch)[round_of_epoch]
+
+    def run_round(number: int) -> EpochLosses:
+        examples = examples_of(number)
         total_loss = 0.0
         total_tokens = 0
-        with progress(f"training, {noun} {number + 1} of {rounds}", len(examples)) as bar:
-            for start in range(0, len(examples), _BATCH_SIZE):
-                batch = examples[start : start + _BATCH_SIZE]
-                share_done = (number + start / len(examples)) / rounds
-                loss, tokens = trainer.step(lessons.train, batch, share_done)
-                total_loss += loss
-                total_tokens += tokens
-                bar.advance(len(batch))
+        for start in range(0, len(examples), _BATCH_SIZE):
+            batch = examples[start : start + _BATCH_SIZE]
+            share_done = (number + start / len(examples)) / rounds
+            loss, tokens = trainer.step(lessons.train, batch, share_done)
+            total_loss += loss
+            total_tokens += tokens
+            bar.advance(len(batch))
         validation_loss = trainer.loss_per_token(lessons.validation, validation)
         return EpochLosses(total_loss / total_tokens, validation_loss)
 
-    history = run_epochs(
-        trainer.network, trainer.optimizer, run_round, rounds, lessons.progress, noun
-    )
+    examples_done = sum(len(examples_of(number)) for number in range(len(lessons.progress.history)))
+    with progress("training", config.epochs * len(train), examples_done) as bar:
+        history = run_epochs(
+            trainer.network, trainer.optimizer, run_round, rounds, lessons.progress, noun
+        )
     trainer.send_adapter_to_model()
     return history
 

@@ -1,16 +1,18 @@
-"""Ridge on a matrix of features that is in memory, from a strong penalty to a weak one."""
+"""Ridge on rows that come a block at a time, from a strong penalty to a weak one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from psc_core.internal import Spool
 from psc_maps.features.normalizer import ColumnMoments
 from psc_maps.ridge import RELATIVE_PENALTIES
 from psc_maps.ridge.gram import GramSolver
 
-_BLOCK_ROWS = 4096
+Block = tuple[np.ndarray, np.ndarray]
+"""Some rows' features `[rows, width]`, and their targets `[rows, outputs]`."""
 
 
 @dataclass(frozen=True)
@@ -21,53 +23,52 @@ class Solution:
     """The penalty, over the features' total variance."""
     weights: np.ndarray
     bias: np.ndarray
-    scores: np.ndarray
-    """The predictions for the rows outside the training split, `[rows, outputs]`."""
+    validation_error: float
+    """The mean squared error on the validation rows."""
 
 
-class _DenseRegression:
-    """The standardised training rows of an array, copied a few thousand at a time."""
+class _SpooledRegression:
+    """The standardised training rows, which are kept on disk."""
 
-    def __init__(self, features: np.ndarray, targets: np.ndarray, training: np.ndarray) -> None:
-        self.rows, self.outputs = targets.shape
-        self.width = features.shape[1]
-        self._features = features
-        self._targets = torch.from_numpy(targets)
-        self._training = training
+    def __init__(self, blocks: Iterable[Block]) -> None:
+        self._blocks = Spool[Block]()
+        self.rows = 0
+        for features, targets in blocks:
+            self._blocks.append((features, targets))
+            self.rows += len(features)
+        self.width, self.outputs = (matrix.shape[1] for matrix in self._blocks[0])
         moments = ColumnMoments(self.width)
-        for block in self._copies(training):
-            moments.consume(block)
+        self.target_mean = torch.zeros(self.outputs, dtype=torch.double)
+        for features, targets in self._blocks:
+            moments.consume(torch.from_numpy(features).float())
+            self.target_mean += torch.from_numpy(targets).double().sum(0) / self.rows
         self.normalizer = moments.normalizer()
 
-    def _copies(self, mask: np.ndarray) -> Iterator[torch.Tensor]:
-        indices = np.flatnonzero(mask)
-        for start in range(0, len(indices), _BLOCK_ROWS):
-            yield torch.from_numpy(self._features[indices[start : start + _BLOCK_ROWS]]).float()
-
-    def standardized(self, mask: np.ndarray) -> Iterator[torch.Tensor]:
-        return map(self.normalizer.apply_, self._copies(mask))
-
-    def targets(self) -> torch.Tensor:
-        return self._targets
+    def standardized(self, blocks: Iterable[Block]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """Yield each block's standardised features and centred targets."""
+        for features, targets in blocks:
+            x = self.normalizer.apply_(torch.tensor(features, dtype=torch.float))
+            yield x, (torch.from_numpy(targets) - self.target_mean).float()
 
     def row_blocks(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        target_blocks = self._targets.float().split(_BLOCK_ROWS)
-        return zip(self.standardized(self._training), target_blocks, strict=True)
+        return self.standardized(self._blocks)
+
+    # Only the dual form asks for these two, and it has no more rows than columns.
+
+    def targets(self) -> torch.Tensor:
+        return torch.cat([y for _, y in self.row_blocks()])
 
     def column_blocks(self, with_validation: bool) -> Iterator[torch.Tensor]:
         """Yield all columns at once. Other rows are scored from the weights, so none follow."""
-        yield torch.cat(list(self.standardized(self._training))).double()
+        yield torch.cat([x for x, _ in self.row_blocks()]).double()
 
 
-def ridge_path(
-    features: np.ndarray, targets: np.ndarray, training: np.ndarray
-) -> Iterator[Solution]:
+def ridge_path(train: Iterable[Block], validation: Iterable[Block]) -> Iterator[Solution]:
     """Yield the solution at each penalty, with the columns standardised.
 
-    `training` marks the rows to fit on, and `targets` holds those rows alone.
+    Each of the blocks is asked for once. Memory depends on the width, however many rows there are.
     """
-    target_mean = targets.mean(0)
-    regression = _DenseRegression(features, targets - target_mean, training)
+    regression = _SpooledRegression(train)
     solver = GramSolver(regression, torch.device("cpu"))
     solved = {}
     for penalty in RELATIVE_PENALTIES:
@@ -77,12 +78,16 @@ def ridge_path(
 
     # The penalties stand side by side, so that one pass over the rows serves them all.
     all_weights = solver.weights(torch.cat(list(solved.values()), dim=1))
-    all_scores = torch.cat([x.double() @ all_weights for x in regression.standardized(~training)])
-    outputs = regression.outputs
+    errors = torch.zeros(len(solved), dtype=torch.double)
+    validation_rows = 0
+    for x, y in regression.standardized(validation):
+        scores = (x.double() @ all_weights).unflatten(1, (len(solved), -1))
+        errors += (scores - y[:, None]).square().mean(2).sum(0)
+        validation_rows += len(x)
+
     normalizer = regression.normalizer
-    for number, penalty in enumerate(solved):
-        columns = slice(number * outputs, (number + 1) * outputs)
-        weights = all_weights[:, columns] / normalizer.scale[:, None]
-        bias = target_mean - (normalizer.mean.double() @ weights).numpy()
-        scores = all_scores[:, columns].numpy() + target_mean
-        yield Solution(penalty, weights.numpy(), bias, scores)
+    by_penalty = all_weights.split(regression.outputs, dim=1)
+    for penalty, of_standardized, error in zip(solved, by_penalty, errors, strict=True):
+        weights = of_standardized / normalizer.scale[:, None]
+        bias = regression.target_mean - normalizer.mean.double() @ weights
+        yield Solution(penalty, weights.numpy(), bias.numpy(), error.item() / validation_rows)
