@@ -9,7 +9,7 @@ from psc_eval.findings.responses import Boundary, ResampledResponse
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report.wording import listed
 
-_COLORS = ("#56b4e9", "#e69f00", "#009e73", "#f0e442", "#cc79a7", "#d55e00")
+OUTCOME_COLORS = ("#56b4e9", "#e69f00", "#009e73", "#f0e442", "#cc79a7", "#d55e00")
 """Okabe and Ito's colours for colour-blind readers, on all of which a black line shows."""
 _SPARE_COLOR = "#0072b2"
 """For a response whose own outcome is rare in a run that shares its outcomes."""
@@ -18,7 +18,7 @@ _SHARED = 0.95
 _RIVALS = 4
 _RARE = 0.05
 """An open answer that never reaches this probability gets no band of its own."""
-_TRUTH_VALUES = {
+TRUTH_VALUES = {
     "correct": {"true": "right answer", "false": "wrong answer"},
     "matches": {"true": "a match", "false": "no match"},
 }
@@ -38,8 +38,8 @@ class Band:
     hatched: bool = False
 
 
-_OTHER = Band("other", "#d9d9d9")
-_FIXED_BANDS = {
+OTHER_BAND = Band("other", "#d9d9d9")
+FIXED_BANDS = {
     NO_ANSWER: Band(NO_ANSWER, "#999999", NO_ANSWER),
     UNFINISHED: Band(UNFINISHED, "#ffffff", UNFINISHED, hatched=True),
 }
@@ -76,7 +76,7 @@ class Palette:
     def __init__(self, results: RunResults, outcome: str) -> None:
         kind = outcome.partition(":")[0]
         self.noun = "final answer" if kind == "answer" else "outcome"
-        self._names = _TRUTH_VALUES.get(kind, {})
+        self._names = TRUTH_VALUES.get(kind, {})
         self._shared_colors = _shared_colors(results)
 
     def name(self, outcome: str) -> str:
@@ -94,16 +94,16 @@ class Palette:
 
         bands = []
         for outcome in leading:
-            if outcome in _FIXED_BANDS:
-                bands.append(_FIXED_BANDS[outcome])
+            if outcome in FIXED_BANDS:
+                bands.append(FIXED_BANDS[outcome])
             else:
                 bands.append(Band(self.name(outcome), colors.get(outcome, _SPARE_COLOR), outcome))
         for outcome, color in colors.items():
             if outcome in rivals:
                 bands.append(Band(self.name(outcome), color, outcome))
-        if any(outcome not in colors and outcome not in _FIXED_BANDS for outcome in rivals):
-            bands.append(_OTHER)
-        bands += [band for outcome, band in _FIXED_BANDS.items() if outcome in rivals]
+        if any(outcome not in colors and outcome not in FIXED_BANDS for outcome in rivals):
+            bands.append(OTHER_BAND)
+        bands += [band for outcome, band in FIXED_BANDS.items() if outcome in rivals]
         return Bands(response, bands, self)
 
 
@@ -117,10 +117,10 @@ def _peak_probabilities(response: ResampledResponse) -> dict[str, float]:
 
 
 def _colors_of_open_answers(leading: list[str], rivals: list[str]) -> dict[str, str]:
-    answers = [outcome for outcome in leading + rivals if outcome not in _FIXED_BANDS]
-    colors = _COLORS[: _RIVALS + 1]
+    answers = [outcome for outcome in leading + rivals if outcome not in FIXED_BANDS]
+    colors = OUTCOME_COLORS[: _RIVALS + 1]
     # The first colour always means the response's own answer, even where it gave none.
-    if leading and leading[0] in _FIXED_BANDS:
+    if leading and leading[0] in FIXED_BANDS:
         colors = colors[1:]
     return dict(zip(answers, colors, strict=False))
 
@@ -128,14 +128,14 @@ def _colors_of_open_answers(leading: list[str], rivals: list[str]) -> dict[str, 
 def _shared_colors(results: RunResults) -> dict[str, str]:
     """Return the colour of each common outcome, or nothing if each response has its own."""
     rows = fetch(results.db, _TALLY, [results.run])
-    counts = {row["outcome"]: row["count"] for row in rows if row["outcome"] not in _FIXED_BANDS}
+    counts = {row["outcome"]: row["count"] for row in rows if row["outcome"] not in FIXED_BANDS}
     if counts.keys() <= {"true", "false"}:
-        return {"true": _COLORS[0], "false": _COLORS[1]}
+        return {"true": OUTCOME_COLORS[0], "false": OUTCOME_COLORS[1]}
     recurring = {row["outcome"] for row in rows if row["documents"] > 1}
-    common = [outcome for outcome in counts if outcome in recurring][: len(_COLORS)]
+    common = [outcome for outcome in counts if outcome in recurring][: len(OUTCOME_COLORS)]
     if sum(counts[outcome] for outcome in common) < _SHARED * sum(counts.values()):
         return {}
-    return dict(zip(sorted(common), _COLORS, strict=False))
+    return dict(zip(sorted(common), OUTCOME_COLORS, strict=False))
 
 
 def _first_outcomes(response: ResampledResponse) -> list[str]:
