@@ -33,6 +33,7 @@ from psc_core import (
 from psc_eval import query
 from support import tiny
 from support.chat_server import chat_server
+from support.scans import follow_script
 from support.tables import rows_of, write_jsonl
 
 CHAT = [
@@ -368,18 +369,8 @@ def test_every_decoder_and_probe_takes_every_unit(psc, llama, unit):
 
 def test_peek_skips_or_shows_the_reasoning_as_its_section_asks(smollm3, monkeypatch, psc):
     model = load_model(smollm3)
-    start = len(model.tokenize_prompt("Add."))
     script = model.tokenize("<think>\nTwo and three. So 5.\n</think>\n\nIt is 5. Done")
-
-    def scripted(_, layout, jobs, rules, stop, report):
-        left, written = script[len(jobs[0]["tokens"]) - start :][: len(jobs[0]["draws"])], []
-        for token in left:
-            written.append(token)
-            if stop(0, token):
-                return [{"tokens": written, "ended": True}]
-        return [{"tokens": written, "ended": len(left) < len(jobs[0]["draws"])}]
-
-    monkeypatch.setattr("psc_capture.engine.generation.generate", scripted)
+    follow_script(monkeypatch, script)
 
     def seen(**settings):
         found = peek("Add.", smollm3, "previous", scorer=None, unit="sentence", **settings)

@@ -9,7 +9,6 @@ from transformers import AutoTokenizer
 
 import psc_capture
 from psc_core import (
-    Generation,
     ModelSpec,
     PscError,
     Store,
@@ -19,7 +18,7 @@ from psc_core import (
     peek,
 )
 from support import tiny
-from support.scans import save_forecast, write_rows
+from support.scans import follow_script, save_forecast, write_rows
 
 TEMPLATE = (
     "{{ bos_token }}{% for message in messages %}{{ message.role }}\n{{ message.content }}"
@@ -105,18 +104,7 @@ def test_peek_pools_over_the_reasoning_that_it_does_not_show(
     psc, episode, watched, expected, llama, monkeypatch
 ):
     _, response = prompt_and_response(episode, llama)
-
-    def write_the_episode(model, requests, sampling):
-        [request] = requests
-        written = internal.TokenText(model.detokenize)
-        for token in response:
-            written.add(token)
-            is_new = len(written.tokens) > request.written
-            if is_new and sampling.until(written.text, written.ends):
-                break
-        return [Generation("", written.tokens[request.written :], True)]
-
-    monkeypatch.setattr(type(load_model(llama)), "generate", write_the_episode)
+    follow_script(monkeypatch, response)
     for section, values in {"all": expected, "answer": expected[REASONING_UNITS:]}.items():
         glimpses = peek("Go", llama, "none", forecast=watched, section=section)
         assert [glimpse.forecast for glimpse in glimpses] == pytest.approx(values, abs=1e-5)

@@ -7,7 +7,8 @@ import torch
 from scipy.special import expit
 from transformers import AutoTokenizer
 
-from psc_core import Division, Forecast, internal, load_model
+from psc_capture.backends.cursor import CachingCursor
+from psc_core import Division, Forecast, Generation, internal, load_model
 from psc_core.store.pooling import Pooling
 from support import tiny
 
@@ -40,6 +41,16 @@ def save_forecast(folder, model, threshold=THRESHOLD, pooling="last", trained_on
     bias = np.zeros(outputs, np.float32)
     Forecast(header, weights, bias, trained_on=frozenset(trained_on)).save(folder)
     return folder
+
+
+def follow_script(monkeypatch, tokens):
+    """Have `peek` and an `Explorer` write these tokens as every response, and then end."""
+
+    def advance(cursor, request, sampling):
+        next_tokens = tokens[request.written : request.written + 1]
+        return Generation("", next_tokens, finished=not next_tokens)
+
+    monkeypatch.setattr(CachingCursor, "advance", advance)
 
 
 def write_rows(path, rows):

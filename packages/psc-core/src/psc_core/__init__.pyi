@@ -26,6 +26,16 @@ from .decoding.peek import Glimpse as Glimpse
 from .decoding.stages import decode as decode
 from .decoding.stages import fit_decoder as fit_decoder
 from .decoding.stages import peek as peek
+from .exploring.branch import Branch as Branch
+from .exploring.branch import BranchUnit as BranchUnit
+from .exploring.branch import Exploration as Exploration
+from .exploring.branch import Push as Push
+from .exploring.branch import RolloutSet as RolloutSet
+from .exploring.branch import Update as Update
+from .exploring.explorer import Explorer as Explorer
+from .exploring.overview import Overview as Overview
+from .exploring.rollouts import compare_rollouts as compare_rollouts
+from .exploring.transcripts import Transcript as Transcript
 from .model.boundaries import Boundary as Boundary
 from .model.boundaries import Rendering as Rendering
 from .model.boundaries import TokenizedDocument as TokenizedDocument

@@ -56,6 +56,9 @@ from .model.sites import sites_of_layers as sites_of_layers
 from .model.carriers import SLOT as SLOT
 from .model.carriers import following as following
 from .model.token_text import TokenText as TokenText
+from .model.token_text import ends_of_whole_characters as ends_of_whole_characters
+from .model.cursor import Cursor as Cursor
+from .base.interruption import check_interruption as check_interruption
 from .corpus.tool_calls import parse_if_json as parse_if_json
 from .corpus.tool_calls import tool_definitions as tool_definitions
 from .model.chat_templates import shipped_templates as shipped_templates
@@ -246,3 +249,5 @@ from .store.scan import read_scan_header as read_scan_header
 from .model.responses import tokenize_response as tokenize_response
 from .model.responses import UnreadDocument as UnreadDocument
 from .text.overlap import shared_length as shared_length
+from .contracts.rollouts import RolloutDrawer as RolloutDrawer
+from .contracts.rollouts import Sample as Sample

@@ -94,3 +94,9 @@ def register_outcomes(register: Register) -> None:
         ("remaining", "How many tokens of the section are left.", "built_in:Remaining"),
     ):
         register(name, help, f"psc_maps.outcomes.{factory}")
+
+
+@hookimpl
+def register_rollouts(register: Register) -> None:
+    help = "Draws a few rollouts at a time, and reads their outcomes."
+    register("live", help, "psc_maps.rollouts.live:LiveRollouts")

@@ -11,12 +11,13 @@ from psc_capture.backends.batches import Batcher
 from psc_capture.backends.runtime import Runtime
 from psc_capture.engine import generation
 from psc_capture.engine.caches import whole_pages
-from psc_capture.engine.sampler import Distribution
+from psc_capture.engine.kept_text import KeptText
+from psc_capture.engine.sampler import Distribution, Sampler
 from psc_capture.engine.sequence import Job
 from psc_capture.model import generation_config
 from psc_capture.text.stopping import StopRule
 from psc_core import Generation, Generator, Request, Sampling
-from psc_core.internal import report_progress
+from psc_core.internal import check_interruption, report_progress
 from psc_core.kit import note
 
 _CACHE_BYTES = 2**31
@@ -34,25 +35,27 @@ class NnsightGenerator(Generator):
         self._batcher = Batcher(runtime.spec.batch_size)
         self._has_written = False
 
-    def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[Generation]:
+    def generate(
+        self, requests: Sequence[Request], sampling: Sampling, kept: KeptText | None = None
+    ) -> list[Generation]:
+        """`kept` may hold the start of the requests' texts, which is then not read again."""
         if not requests:
             return []
         self.require_abilities(requests, sampling)
         jobs = [self._job_of(request, sampling) for request in requests]
         structure = self._runtime.structure
-        structure.require_writing(with_transplants=any(job["transplants"] for job in jobs))
-        if not self._has_written:
-            self._has_written = True
-            self._note_ignored_settings(sampling)
+        self._prepare_writing(jobs, sampling)
         generations: dict[int, Generation] = {}
 
         def write(rows: list[int], slots: int = 0, cache_tokens: int = 0) -> list[Generation]:
             def report(share: float) -> None:
+                check_interruption()
                 report_progress((len(generations) + share * len(rows)) / len(jobs))
 
             stop_rules = [self._stop_rule(jobs[row], requests[row], sampling) for row in rows]
             settings = self._engine_settings(sampling, slots, cache_tokens)
-            return self._run_engine([jobs[row] for row in rows], stop_rules, settings, report)
+            batch = [jobs[row] for row in rows]
+            return self._run_engine(batch, stop_rules, settings, report, kept)
 
         if structure.network:
             write_all = partial(write, list(range(len(jobs))))
@@ -61,6 +64,25 @@ class NnsightGenerator(Generator):
         for rows, written in self._plain_batches(write, jobs, sampling):
             generations.update(zip(rows, written, strict=True))
         return [generations[row] for row in range(len(jobs))]
+
+    def next_token(self, request: Request, sampling: Sampling, kept: KeptText) -> Generation:
+        """Draw the token that `generate` would, had it also written the request's `written`."""
+        runtime = self._runtime
+        draws = np.random.default_rng(request.seed).random(request.written + 1)
+        job: Job = {**runtime.prompt_of(request), "draws": torch.from_numpy(draws[-1:]), "bias": {}}
+        self._prepare_writing([job], sampling)
+        sampler = Sampler([job], cast(Distribution, sampling.distribution))
+        [token] = runtime.run(lambda model: sampler.draw(kept.logits(job), jobs=[0], steps=[0]))
+        if token in runtime.tokenizer.end_tokens:
+            return Generation("", [], finished=True)
+        return Generation("", [token], finished=False)
+
+    def _prepare_writing(self, jobs: list[Job], sampling: Sampling) -> None:
+        with_transplants = any(job["transplants"] for job in jobs)
+        self._runtime.structure.require_writing(with_transplants)
+        if not self._has_written:
+            self._has_written = True
+            self._note_ignored_settings(sampling)
 
     def _job_of(self, request: Request, sampling: Sampling) -> Job:
         self._runtime.require_embedded(request.bias)
@@ -99,6 +121,7 @@ class NnsightGenerator(Generator):
         stop_rules: list[StopRule],
         settings: generation.Settings,
         report: Callable[[float], None],
+        kept: KeptText | None,
     ) -> list[Generation]:
         runtime = self._runtime
         layout = runtime.structure.layout
@@ -113,7 +136,8 @@ class NnsightGenerator(Generator):
                 for token in output["tokens"]:
                     stop_rule.add(token)
         else:
-            outputs = runtime.run(generation.generate, layout, jobs, settings, should_stop, report)
+            arguments = layout, jobs, settings, should_stop, report, kept
+            outputs = runtime.run(generation.generate, *arguments)
         return [
             stop_rule.generation(model_ended=output["ended"])
             for stop_rule, output in zip(stop_rules, outputs, strict=True)

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from psc_capture.backends import lora
+from psc_capture.backends.cursor import CachingCursor
 from psc_capture.backends.generator import NnsightGenerator
 from psc_capture.backends.runtime import Runtime
 from psc_capture.backends.runtime_model import RuntimeModel
@@ -22,6 +23,7 @@ from psc_core import (
     Server,
     Tracer,
 )
+from psc_core.internal import Cursor
 from psc_core.kit import Floats, site_index
 
 
@@ -86,6 +88,13 @@ class NnsightModel(RuntimeModel):
 
     def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[Generation]:
         return self._generator.generate(requests, sampling)
+
+    def cursor(self) -> Cursor:
+        structure = self.runtime.structure
+        network = structure.reading_network
+        if network is None or network != structure.network:
+            return super().cursor()
+        return CachingCursor(self, self.runtime, self._tracer, self._generator, network)
 
 
 class AdaptedModel(NnsightModel, Adapted):

@@ -18,6 +18,9 @@ class RuntimeModel(LanguageModel):
     def detokenize(self, tokens: Sequence[int]) -> str:
         return self.runtime.tokenizer.detokenize(tokens)
 
+    def tokenize_within_response(self, text: str, markers: str | None = None) -> list[int]:
+        return self.runtime.tokenizer.tokenize_within_response(text, markers)
+
     def tokenize_prompt(self, prompt: str | Document) -> list[int]:
         return self.runtime.tokenizer.tokenize_prompt(prompt)
 

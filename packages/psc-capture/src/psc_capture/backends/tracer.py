@@ -66,7 +66,7 @@ class NnsightTracer(Tracer):
         sites: Sequence[str] | None = None,
     ) -> Floats:
         runtime = self._runtime
-        site_indices = self._site_indices(sites)
+        site_indices = self.site_indices(sites)
         readings = _plan_readings(sequences, positions)
         for reading in readings:
             runtime.require_fit(len(reading.tokens))
@@ -97,7 +97,7 @@ class NnsightTracer(Tracer):
             batches = self._reading_batches.run(read, longest_first, costs, runtime.pass_tokens)
         for batch, streams in batches:
             rows = [row for index in batch for row in readings[index].result_rows]
-            result[rows] = _checked(streams, (len(rows), *row_shape))
+            result[rows] = checked(streams, (len(rows), *row_shape))
             tokens_read += sum(len(readings[index].tokens) for index in batch)
             report_progress(tokens_read / total_tokens)
         return result
@@ -112,7 +112,8 @@ class NnsightTracer(Tracer):
             return None
         return self._runtime.structure.reading_network
 
-    def _site_indices(self, sites: Sequence[str] | None) -> list[int]:
+    def site_indices(self, sites: Sequence[str] | None) -> list[int]:
+        """The numbers by which the passes know some sites, or all. An unknown one is refused."""
         absent = set(sites or ()) - set(self.sites)
         if absent:
             raise unknown(f"site of {self._runtime.spec.name}:", min(absent), self.sites)
@@ -135,7 +136,7 @@ class NnsightTracer(Tracer):
 
         batches = self._reading_batches.run(read, range(len(vectors)), [1] * len(vectors), MAX_ROWS)
         return np.concatenate(
-            [_checked(logits, (len(rows), logits.shape[-1])) for rows, logits in batches]
+            [checked(logits, (len(rows), logits.shape[-1])) for rows, logits in batches]
         )
 
     def loss(self, requests: Sequence[Request]) -> float:
@@ -217,7 +218,7 @@ def _engine_calls(readings: list[_Reading], pass_tokens: int) -> list[int]:
     return calls
 
 
-def _checked(result: Any, shape: tuple[int, ...]) -> Floats:
+def checked(result: Any, shape: tuple[int, ...]) -> Floats:
     """A result as numpy. It may come from another machine and another transformers."""
     if not isinstance(result, torch.Tensor) or result.shape != shape:
         got = tuple(result.shape) if isinstance(result, torch.Tensor) else type(result).__name__

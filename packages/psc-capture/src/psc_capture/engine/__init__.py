@@ -5,7 +5,8 @@
 2. The plain way. `plain_runner` gets those logits from transformers' `generate`, for any model.
 3. The fast way. `sharing` sorts the prompts by what they have in common, the `scheduler` decides
    which are in the batch, and the `runner` makes two kinds of pass: `prefill` and `decode`.
-   Capture uses the same prefill, through `reading`.
+   Capture uses the same prefill, through `reading`. So does `kept_text`, which keeps one text's
+   cache between calls, for a response that is watched and edited.
 4. Attention. Of the two `caches`, one keeps the prompts' keys and values once for all rows, and is
    read by `tiled_attention`. The other keeps what only one row sees, and is read by
    `paged_attention`. The arithmetic of both is in `attention`.

@@ -69,17 +69,20 @@ class FusedLlama(Network):
     def streams(self, inputs: Pass, sites: list[int]) -> torch.Tensor:
         stream = self._embed(inputs.tokens)
         rotation = self._rotation(stream, inputs.positions)
+        _overwrite(stream, inputs.patches, depth=0)
         wanted = inputs.wanted
         at_sites = [stream[wanted]]
         blocks = self._blocks[: (max(sites) + 1) // 2]
-        for block in blocks:
+        for depth, block in enumerate(blocks, start=1):
             attended = block.attend(stream, rotation, inputs.attention)
-            if block is blocks[-1]:  # Nothing later reads the other tokens.
+            # Nothing later reads the other tokens, but a patch finds its own by its row.
+            if block is blocks[-1] and depth not in inputs.patches:
                 stream, attended = stream[wanted], attended[wanted]
                 wanted = torch.arange(len(wanted), device=wanted.device)
             stream += block.project(attended)
             at_sites.append(stream[wanted])
             stream += block.mlp(stream)
+            _overwrite(stream, inputs.patches, depth)
             at_sites.append(stream[wanted])
         return torch.stack([at_sites[site] for site in sites], dim=1)
 

@@ -36,11 +36,13 @@ def generate(
     settings: Settings,
     should_stop: Callable[[int, int], bool] | None = None,
     report_progress: Callable[[float], None] | None = None,
+    kept: Any = None,
 ) -> list[Output]:
     """Write each job to its end.
 
     `should_stop` is told a job's index and each token that it gets, and may end it.
     `report_progress` is told the share of the work that is done.
+    `kept` is a `KeptText`, whose keys and values the fast way starts from.
     """
     sequences = [Sequence(index, job) for index, job in enumerate(jobs)]
     writer = _Writer(sequences, settings, should_stop, report_progress)
@@ -58,6 +60,7 @@ def generate(
                 slots=settings["slots"],
                 cache_tokens=settings["cache_tokens"],
                 pass_tokens=settings["pass_tokens"],
+                kept=kept,
             )
         else:
             _write_plain(model, layout, sequences, writer)

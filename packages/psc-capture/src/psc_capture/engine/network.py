@@ -42,7 +42,7 @@ class Network(ABC):
 
     @abstractmethod
     def streams(self, inputs: Pass, sites: list[int]) -> torch.Tensor:
-        """`[wanted, sites, d_model]`, from a pass without patches. It ends at the deepest site."""
+        """`[wanted, sites, d_model]`, after any patches, from a pass up to the deepest site."""
 
 
 def layer_windows(config: Any) -> list[int | None]:

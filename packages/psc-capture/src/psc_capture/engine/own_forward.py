@@ -79,6 +79,8 @@ class OwnForward(Network):
 
         with suppress(_DeepEnoughError), ExitStack() as changes:
             changes.enter_context(self._attending_by(inputs.attention))
+            for depth, patch in inputs.patches.items():  # Hooks run in order, so these come first.
+                changes.enter_context(self._patch_hook(depth, patch))
             changes.enter_context(blocks[0].register_forward_pre_hook(keep_input, with_kwargs=True))
             for layer, block in enumerate(blocks):
                 changes.enter_context(block.register_forward_hook(partial(keep_output, layer)))

@@ -16,11 +16,11 @@ from psc_capture.engine.caches import PromptCache
 from psc_capture.engine.network import Pass
 from psc_capture.engine.sharing import Entry
 from psc_capture.engine.tiled_attention import TileReader, plan_tiles
-from psc_capture.tracing.prompts import Transplant, gather_patches
+from psc_capture.tracing.prompts import Prompt, Transplant, gather_patches
 from psc_capture.tracing.tensors import upload, upload_all
 
 
-class _Token(NamedTuple):
+class Token(NamedTuple):
     """A token that has to be read. `prompt` is the number of its entry among those at hand."""
 
     prompt: int
@@ -39,6 +39,14 @@ class Prefiller:
         self._device = device
         self._latest_columns = torch.zeros(0, dtype=torch.long)
         """The columns of the latest entry, which the next one may reuse."""
+
+    def start_with(self, cache: PromptCache, length: int) -> None:
+        """Copy another cache's first columns, which hold the tokens that the first entry reuses."""
+        self.cache.positions = torch.arange(length)
+        self.cache.layers = [
+            [states[:length].clone() for states in layer] for layer in cache.layers
+        ]
+        self._latest_columns = torch.arange(length)
 
     def groups(self, entries: list[Entry]) -> Iterator[list[Entry]]:
         """Yield runs of entries that fill a pass. What a run does not share can then be freed."""
@@ -91,18 +99,19 @@ class Prefiller:
         passes = max(1, round(len(tokens) / self._pass_tokens))
         cuts = [len(tokens) * number // passes for number in range(passes + 1)]
         results = [
-            self._run_pass(tokens[start:end], columns[start:end], prompt_columns, run)
+            self.run_pass(tokens[start:end], columns[start:end], prompt_columns, run)
             for start, end in pairwise(cuts)
         ]
         return torch.cat(results)
 
-    def _run_pass(
+    def run_pass(
         self,
-        tokens: list[_Token],
+        tokens: list[Token],
         columns: torch.Tensor,
         prompt_columns: list[torch.Tensor],
         run: Callable[[Pass], torch.Tensor],
     ) -> torch.Tensor:
+        """Read some tokens into their `columns`, and return what `run` gives for the wanted."""
         wanted = [index for index, token in enumerate(tokens) if token.is_wanted]
         inputs = [
             torch.tensor([token.id for token in tokens]),
@@ -119,16 +128,21 @@ class Prefiller:
         return results[: len(wanted)]
 
 
-def _new_tokens(entries: list[Entry], wanted: list[set[int]]) -> Iterator[_Token]:
+def _new_tokens(entries: list[Entry], wanted: list[set[int]]) -> Iterator[Token]:
     for prompt, entry in enumerate(entries):
         ids = entry.prompt["tokens"]
-        # To a network, each token is a text of its own, in which it has the position 0.
-        transplants: dict[int, list[Transplant]] = {}
-        for transplant in entry.prompt["transplants"]:
-            transplants.setdefault(transplant["position"], []).append({**transplant, "position": 0})
+        transplants = transplants_by_position(entry.prompt)
         for position in range(entry.reused, len(ids)):
             is_wanted = position in wanted[prompt]
-            yield _Token(prompt, position, ids[position], transplants.get(position, []), is_wanted)
+            yield Token(prompt, position, ids[position], transplants.get(position, []), is_wanted)
+
+
+def transplants_by_position(prompt: Prompt) -> dict[int, list[Transplant]]:
+    """To a network, each token is a text of its own, in which a transplant has the position 0."""
+    transplants: dict[int, list[Transplant]] = {}
+    for transplant in prompt["transplants"]:
+        transplants.setdefault(transplant["position"], []).append({**transplant, "position": 0})
+    return transplants
 
 
 class PrefillAttention:

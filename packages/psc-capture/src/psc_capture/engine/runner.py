@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from psc_capture.engine.caches import PAGE, SPARE_PAGE, RowCache
+from psc_capture.engine.caches import PAGE, SPARE_PAGE, PromptCache, RowCache
 from psc_capture.engine.cuda_graphs import StepRecorder
 from psc_capture.engine.decode import Step, run_step
 from psc_capture.engine.fused_llama import FusedLlama
@@ -68,6 +68,10 @@ class Runner:
         self._recorder = None
         if self._keeps_shapes and network.can_be_recorded:
             self._recorder = StepRecorder(self._run_step)
+
+    def start_with(self, cache: PromptCache, length: int) -> None:
+        """Copy another cache's first columns, which hold the tokens that the first entry reuses."""
+        self._prefiller.start_with(cache, length)
 
     @property
     def _running(self) -> list[_Row]:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
 from psc_capture.engine.caches import whole_pages
+from psc_capture.engine.kept_text import KeptText
 from psc_capture.engine.network import Network
 from psc_capture.engine.runner import Runner
 from psc_capture.engine.sequence import Sequence
 from psc_capture.engine.sharing import MIN_SHARED_SCORES, Entry, arrange, reusable_length
+from psc_capture.tracing.prompts import last_position
 
 _REFILL_SHARE = 8
 """New sequences wait until there is room for one in so many, so that they can share a prefill."""
@@ -25,12 +28,21 @@ def write_fast(
     slots: int,
     cache_tokens: int,
     pass_tokens: int,
+    kept: KeptText | None = None,
 ) -> None:
-    """Write each sequence to its end. `append_tokens` gives some a token each from their logits."""
+    """Write each sequence to its end. `append_tokens` gives some a token each from their logits.
+
+    The first prompt is read through `kept`, which may hold most of it, and keeps it for next time.
+    """
     jobs = [sequence.job for sequence in sequences]
     entries = arrange(list(jobs), list(map(reusable_length, jobs)), MIN_SHARED_SCORES)
+    if kept:
+        entries[0] = replace(entries[0], reused=last_position(entries[0].prompt))
+        kept.keep(entries[0].prompt, entries[0].reused)
     scheduler = Scheduler(sequences, entries, slots, cache_tokens)
     runner = Runner(network, scheduler.most_row_tokens, pass_tokens)
+    if kept:
+        runner.start_with(kept.cache, entries[0].reused)
     while scheduler.has_work:
         admitted = scheduler.admit()
         if admitted:

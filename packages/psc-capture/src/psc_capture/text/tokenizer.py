@@ -17,7 +17,7 @@ from psc_capture.text.responses import ResponseWriter
 from psc_capture.text.template import Template, TemplateError
 from psc_capture.text.turns import Turns
 from psc_core import Document, Rendering, Tokenizer
-from psc_core.internal import CallFormat, TokenText, find_layout
+from psc_core.internal import CallFormat, TokenText, ends_of_whole_characters, find_layout
 from psc_core.kit import Markers, Section, find_sections
 
 # A prompt that looks as if some chat template has been applied to it already.
@@ -95,6 +95,11 @@ class Tokenization(Tokenizer):
         document = Document(prompt=prompt) if isinstance(prompt, str) else prompt
         self._prompts.tools.warn_of_hidden_definitions(document)
         return self._open_ended(self._prompts.write(document))
+
+    def tokenize_within_response(self, text: str, markers: str | None = None) -> list[int]:
+        tags = self.call_format.tags if self.call_format else ()
+        markup = [*self.markers_for(markers).spellings, *tags]
+        return self._open_ended(self._literals.guard_except(text, markup))
 
     def _open_ended(self, text: str) -> list[int]:
         """The tokens of `text` as they are when more follows.
@@ -177,7 +182,7 @@ class Tokenization(Tokenizer):
             return None
 
         text = "".join(pieces)
-        ends = _ends_of_whole_characters(pieces)
+        ends = ends_of_whole_characters(pieces)
         start = sum(map(len, pieces[: len(document.prompt_ids)]))
         sections = find_sections(text, start, markers)
         for index in range(len(document.prompt_ids), len(tokens)):
@@ -240,19 +245,6 @@ class Tokenization(Tokenizer):
         elif self.template.source and not self._literals.pattern.search(document.prompt):
             return ["are marked as templated, but hold no special token of this model"]
         return []
-
-
-def _ends_of_whole_characters(pieces: list[str]) -> list[int]:
-    """Where each token ends in the text. One that completes nothing ends with the next piece."""
-    ends = []
-    position = sum(map(len, pieces))
-    end = position
-    for piece in reversed(pieces):
-        if piece:
-            end = position
-        ends.append(end)
-        position -= len(piece)
-    return ends[::-1]
 
 
 def _cut_out(sections: list[Section], start: int, end: int) -> list[Section]:

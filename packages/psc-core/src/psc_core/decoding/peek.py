@@ -2,31 +2,28 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-
-import numpy as np
+from functools import partial
 
 from psc_core.base.errors import PscError
 from psc_core.base.notebook import Displayed
 from psc_core.base.terminal import note
 from psc_core.contracts.batch import Context
-from psc_core.contracts.decoder import Decoder, Skip, Subject
+from psc_core.contracts.decoder import Skip, Subject
 from psc_core.contracts.language_defaults import NoDefaultError, options_for_language
 from psc_core.contracts.scorer import Scorer
-from psc_core.corpus.document import Document
 from psc_core.decoding.guesses import build_decoder, decoder_recipe, guess_live
+from psc_core.decoding.opening import read_prompt, tokenize_opening
 from psc_core.decoding.response import Response
 from psc_core.decoding.settings import Peek
 from psc_core.io.digests import derive_seed
+from psc_core.model.boundaries import Boundary
 from psc_core.model.generator import Generation
 from psc_core.model.loading import load_model
 from psc_core.model.request import Floats
 from psc_core.model.sampling import Sampling
-from psc_core.model.sites import site_index
 from psc_core.model.spec import ModelSpec
-from psc_core.model.tracer import Tracer
 from psc_core.registry.recipes import Recipe
-from psc_core.store.forecast import Follower, Forecast, Value, load_forecast
-from psc_core.text.division import Division
+from psc_core.store.forecast import Forecast, Value, load_forecast
 from psc_core.text.languages import language_of
 
 
@@ -34,8 +31,7 @@ class Glimpse(Displayed):
     """One boundary of a response, with the guess and the forecast that were made there.
 
     The model does not write the unit until it is asked for, so a monitor can read `guess` or
-    `forecast` and leave the loop. Where only a unit's first token shows that it has begun, as with
-    sentences and reasoning, that token has been drawn, and no more.
+    `forecast` and leave the loop. Only its first token has been drawn, which shows where it begins.
     """
 
     def __init__(
@@ -114,47 +110,50 @@ def glimpses(stage: Peek) -> Iterator[Glimpse]:
     recipe = None if stage.decoder == "none" else decoder_recipe(stage.decoder, stage.options)
     forecast = load_forecast(stage.forecast) if stage.forecast else None
     _require_way_to_stop(stage, forecast)
+    document, begun = read_prompt(stage.prompt, stage.response or "", stage.tools)
+    division = stage.division
     if forecast:
         spec = spec.with_template(forecast.header.model.chat_template)
+        division = replace(division, markers=stage.markers or forecast.header.division.markers)
     model = load_model(spec)
     if forecast:
-        forecast.require_use(model.info, stage.division, stage.stop_above)
+        forecast.require_use(model.info, division, stage.stop_above)
+    opening = tokenize_opening(model, stage.prompted(document), begun, division.markers)
     scorer = None
     if recipe and stage.scorer and stage.scorer != "none":
-        scorer = _build_scorer(stage.scorer, stage.prompt, spec.device)
+        scorer = _build_scorer(stage.scorer, document.prompt, spec.device)
     subject = Subject(model.info, model.sites, spec, division=stage.division)
     decoder = build_decoder(recipe, subject) if recipe else None
     if decoder and "reference" in decoder.reads:
         raise PscError(f"{stage.decoder} reads the reference, which has not been written yet.")
-    sites = _sites_read(decoder, forecast, subject)
 
-    document = stage.prompted(Document(prompt=stage.prompt))
-    sampling = Sampling(max_new_tokens=stage.max_new_tokens, temperature=stage.temperature)
-    response = Response(model, document, _division_followed(stage, forecast), sampling, stage.seed)
-    follower = Follower(forecast) if forecast else None
-    previous = stage.prompt
+    response = Response(model.cursor(), division, opening.prompt, opening.begun)
+    writer = _Writer(response, stage)
+    previous = document.prompt
+    position = -1
     has_yielded = False
-    for boundary in iter(response.next_boundary, None):
-        streams = _BoundaryStreams(model, boundary.tokens, sites)
-        value = flagged = None
-        if forecast and follower:
-            [value] = follower.extend(streams.at([forecast.header.site])[:, 0])
-            flagged = forecast.is_alarm(value)
-        stopped = _is_above(value, stage.stop_above) or bool(stage.stop_on_alarm and flagged)
+    while boundary := writer.boundary_after(position):
+        position = boundary.position
         is_shown = stage.section in (boundary.section, "all")
-        if not is_shown and stage.section == "reasoning":
+        if not is_shown and stage.section == "reasoning" and has_yielded:
             break  # The answer has begun.
-        if not is_shown and not stopped:  # The forecast follows reasoning that is not shown.
-            response.next_unit()
+        value = flagged = None
+        if forecast and (is_shown or _follows_hidden_units(stage, forecast)):
+            value = response.forecasts(forecast, position).get(position)
+            flagged = None if value is None else forecast.is_alarm(value)
+        stopped = _is_above(value, stage.stop_above) or bool(stage.stop_on_alarm and flagged)
+        if not is_shown and not stopped:
             continue
         guess = ""
         if decoder:
-            context = Context(boundary.tokens, stage.prompt, previous, boundary.text)
-            seed = derive_seed(stage.seed, len(boundary.tokens), "guess")
-            decoded = guess_live(decoder, context, seed, streams.at)
+            seen_text = (response.divided().text or "")[: boundary.seen]
+            context = Context(response.tokens[: position + 1], document.prompt, previous, seen_text)
+            seed = derive_seed(stage.seed, position + 1, "guess")
+            read = partial(_streams_at, response, position, subject.sites)
+            decoded = guess_live(decoder, context, seed, read)
             guess = "" if isinstance(decoded, Skip) else decoded
-        section = boundary.section
-        glimpse = Glimpse(guess, response.next_unit, scorer, section, value, stopped, flagged)
+        write = partial(writer.unit_after, position)
+        glimpse = Glimpse(guess, write, scorer, boundary.section, value, stopped, flagged)
         has_yielded = True
         yield glimpse
         if stopped:
@@ -162,6 +161,51 @@ def glimpses(stage: Peek) -> Iterator[Glimpse]:
         previous = glimpse.paragraph
     if not has_yielded:
         note(f"The response has no {stage.section}. Try --section all, or more --max-new-tokens.")
+
+
+class _Writer:
+    """Has the model write as little of a response as it can, in whichever section."""
+
+    def __init__(self, response: Response, stage: Peek) -> None:
+        self._response = response
+        self._sampling = Sampling(
+            max_new_tokens=stage.max_new_tokens, temperature=stage.temperature
+        )
+        self._seed = stage.seed
+        self._end = len(response.tokens) + min(stage.max_new_tokens, response.room)
+        response.is_growing = True
+
+    def boundary_after(self, position: int) -> Boundary | None:
+        """The first boundary after a position, or None if the response has no more."""
+        response = self._response
+        while True:
+            later = [place for place in response.boundaries("all") if place.position > position]
+            if later or not response.is_growing:
+                return later[0] if later else None
+            response.advance(self._sampling, self._seed, self._end - len(response.tokens))
+            response.is_growing = not response.finished and len(response.tokens) < self._end
+
+    def unit_after(self, position: int) -> Generation:
+        """The unit after a boundary, which is written until the next one begins."""
+        following = self.boundary_after(position)
+        divided = self._response.divided("all")
+        last = [place for place in self._response.boundaries("all") if place.position <= position]
+        if not last:
+            return Generation("", [], self._response.finished)
+        # If later text has removed this boundary, the unit before it has grown.
+        text = divided.text or ""
+        start = text.find(last[-1].reference, last[-1].seen)
+        unit = text[max(start, divided.token_ends[position]) : start + len(last[-1].reference)]
+        if last[-1].position < position:
+            unit = unit.lstrip()
+        is_cut = following is None and last[-1] == divided.cut_unit
+        return Generation(unit, [], finished=not is_cut)
+
+
+def _streams_at(
+    response: Response, position: int, all_sites: Sequence[str], sites: Sequence[str] | None
+) -> Floats:
+    return response.streams([position], sites or all_sites)
 
 
 def _require_way_to_stop(stage: Peek, forecast: Forecast | None) -> None:
@@ -173,24 +217,9 @@ def _require_way_to_stop(stage: Peek, forecast: Forecast | None) -> None:
         forecast.require_threshold()
 
 
-def _division_followed(stage: Peek, forecast: Forecast | None) -> Division:
-    """The boundaries to read. Pooling and alarms need all of the forecast's, shown or not."""
-    if forecast is None:
-        return stage.division
-    fitted = forecast.header.division
-    division = replace(stage.division, markers=stage.markers or fitted.markers)
-    if forecast.header.pooling.name != "last" or stage.stop_on_alarm:
-        return replace(division, section=fitted.section)
-    return division
-
-
-def _sites_read(decoder: Decoder | None, forecast: Forecast | None, subject: Subject) -> list[str]:
-    sites = set()
-    if forecast:
-        sites.add(forecast.header.site)
-    if decoder and "activations" in decoder.reads:
-        sites.update(decoder.sites or subject.sites)
-    return sorted(sites, key=site_index)
+def _follows_hidden_units(stage: Peek, forecast: Forecast) -> bool:
+    """Whether the forecast may also stop the response in a section that is not shown."""
+    return forecast.header.pooling.name != "last" or stage.stop_on_alarm
 
 
 def _is_above(value: Value | None, limit: float | None) -> bool:
@@ -208,17 +237,3 @@ def _build_scorer(name: str, prompt: str, device: str) -> Scorer | None:
     if options.get("model"):
         note(f"The prompt is not English ({language}), so {name} uses {options['model']}.")
     return Recipe.of("scorer", name, options).build_on(device)
-
-
-class _BoundaryStreams:
-    """The stream at a text's last token, read at some sites in one pass."""
-
-    def __init__(self, tracer: Tracer, tokens: list[int], sites: list[str]) -> None:
-        self._sites = sites
-        self._streams = np.empty((1, 0, 0), np.float32)
-        if sites:
-            self._streams = tracer.streams([tokens], [[-1]], sites)
-
-    def at(self, sites: Sequence[str] | None) -> Floats:
-        """`[1, sites, d_model]`: the stream at these sites, or else at all that were read."""
-        return self._streams[:, [self._sites.index(site) for site in sites or self._sites]]

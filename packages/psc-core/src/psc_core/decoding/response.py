@@ -1,124 +1,139 @@
-"""A response that the model writes one unit at a time."""
+"""A response that grows a token at a time, with the boundaries that `psc capture` would find."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from psc_core.corpus.document import Document
-from psc_core.io.digests import derive_seed
-from psc_core.model.generator import Generation
-from psc_core.model.protocol import LanguageModel
-from psc_core.model.request import Request
+from psc_core.model.boundaries import Boundary, Rendering, TokenizedDocument, find_boundaries
+from psc_core.model.cursor import Cursor
+from psc_core.model.request import Floats, Request, Transplant
 from psc_core.model.sampling import Sampling
 from psc_core.model.token_text import BROKEN_CHARACTER, TokenText
-from psc_core.text.division import Division, Piece
-from psc_core.text.draft import Draft, tokens_before
-
-
-@dataclass(frozen=True)
-class LiveBoundary:
-    """All that the model has read before a unit, and the section that the unit is in."""
-
-    tokens: list[int]
-    text: str
-    section: str
+from psc_core.store.forecast import Forecast, Value
+from psc_core.text.calls import ToolCall
+from psc_core.text.division import Division
+from psc_core.text.draft import Draft
+from psc_core.text.markers import Markers
+from psc_core.text.sections import Section
 
 
 class Response:
-    """Call `next_boundary` and `next_unit` in turn. Each has the model write as little as it can.
+    """The `written` tokens that follow a prompt's. Positions count from the start of the prompt.
 
-    Of `sampling`, `max_new_tokens` is the limit of the whole response.
+    Later text can move or remove a boundary, as "Smith" does after "Dr.".
     """
 
     def __init__(
-        self,
-        model: LanguageModel,
-        document: Document,
-        division: Division,
-        sampling: Sampling,
-        seed: int,
+        self, cursor: Cursor, division: Division, prompt: Sequence[int], written: Sequence[int]
     ) -> None:
-        self._model = model
-        self._sampling = sampling
-        self._seed = seed
-        self._prompt = model.tokenize_prompt(document)
-        self._prompt_text = model.detokenize(self._prompt)
-        rendering = model.render(document, division.markers)
-        self._draft = Draft(self._prompt_text, division, rendering.markers, rendering.call_format)
-        self._written = TokenText(model.detokenize)
-        self._handed_out = 0
-        """The characters up to the end of the last unit that `next_unit` returned."""
-        self._model_ended = False
-        """Whether the model has ended the response by itself."""
-        self._is_over = False
-        """Whether nothing more can be written, for that reason or for the token limit."""
+        model = cursor.model
+        self._cursor = cursor
+        self._division = division
+        self._prompt_length = len(prompt)
+        self._tokens = TokenText(model.detokenize, [*prompt, *written])
+        prompt_text = model.detokenize(prompt)
+        self.start = len(prompt_text)
+        """How many characters the prompt has."""
+        rendering = model.render(Document(prompt="."), division.markers)
+        # A store finds the usual markers even where the template names none.
+        markers = rendering.markers or Markers()
+        everything = replace(division, section="all")
+        self._draft = Draft(prompt_text, everything, markers, rendering.call_format)
+        self._context = rendering.context
+        self._forecast_streams: dict[tuple[str, int], Floats] = {}
+        self.transplants: list[Transplant] = []
+        self.finished = False
+        """Whether the model has ended it."""
+        self.is_growing = False
+        """Whether more is being written, so that its last characters may yet become a marker."""
 
-    def next_boundary(self) -> LiveBoundary | None:
-        """The boundary before the next unit, or None if the response has no more."""
-        written = self._written
-        # After a break the next unit must follow, unless a marker may come first.
-        unit_must_follow = not self._draft.markers and self._draft.division.section != "reasoning"
-        has_begun = bool(written.text[self._handed_out :].strip())
-        is_at_break = not has_begun and written.text == written.complete_text
-        if unit_must_follow and is_at_break and not self._is_over:
-            text = self._prompt_text + written.text
-            return LiveBoundary(self._prompt + written.tokens, text, "answer")
+    @property
+    def tokens(self) -> list[int]:
+        """The prompt's tokens and the response's."""
+        return self._tokens.tokens
 
-        self._write_until(lambda unit: True)
-        unit = self._upcoming_unit()
-        if unit is None:
-            return None
-        count = tokens_before(unit, written.ends)
-        seen = written.text[: written.ends[count - 1]] if count else ""
-        tokens = self._prompt + written.tokens[:count]
-        return LiveBoundary(tokens, self._prompt_text + seen, unit.section)
+    @property
+    def written(self) -> list[int]:
+        return self.tokens[self._prompt_length :]
 
-    def next_unit(self) -> Generation:
-        """The text of the next unit, which is empty if the response ends instead."""
-        self._write_until(lambda unit: unit.whole)
-        unit = self._upcoming_unit()
-        if unit is None:
-            return Generation("", [], self._model_ended)
-        self._handed_out = unit.end
-        text = self._written.text[unit.start : unit.end]
-        return Generation(text, [], unit.whole or self._model_ended)
+    @property
+    def room(self) -> int:
+        """How many more tokens fit in the model's context."""
+        return self._context - len(self.tokens)
 
-    def _upcoming_unit(self) -> Piece | None:
-        return self._first_new_unit(self._written.text, self._written.ends)
+    @property
+    def text(self) -> str:
+        """The response, without a character that has only begun."""
+        return self._whole_text[self.start :]
 
-    def _first_new_unit(self, text: str, ends: Sequence[int]) -> Piece | None:
-        """The first unit of a response's text that has not been handed out."""
-        if not self._is_over:
-            text = text.rstrip(BROKEN_CHARACTER)  # The next token may complete that character.
-        for unit in self._draft.pieces(text, ends, self._is_over):
-            new_text = text[max(unit.start, self._handed_out) : unit.end].lstrip()
-            if not new_text:
-                continue
-            if unit.start >= self._handed_out:
-                return unit
-            # Later text, such as a closing quote, has joined a unit that was handed out.
-            return unit._replace(start=unit.end - len(new_text))
-        return None
+    @property
+    def _whole_text(self) -> str:
+        return self._tokens.text if self.finished else self._tokens.complete_text
 
-    def _write_until(self, is_enough: Callable[[Piece], bool]) -> None:
-        """Have the model write until the upcoming unit `is_enough`, or the response is over."""
+    def divided(self, section: str | None = None) -> TokenizedDocument:
+        """The prompt and the response, divided into the units of a section or the division's."""
+        start = self.start
+        text = self._whole_text
+        _, layout = self._draft.layout(text[start:], over=not self.is_growing)
+        rendering = Rendering(
+            text=text,
+            tokens=self.tokens,
+            ends=self._tokens.stored_ends(),
+            sections=[Section(name, start + at, start + end) for name, at, end in layout.sections],
+            context=self._context,
+            calls=[ToolCall(name, start + at, start + end) for name, at, end in layout.calls],
+            call_format=self._draft.call_format,
+        )
+        division = replace(self._division, section=section or self._division.section)
+        return find_boundaries(rendering, division, self.finished)
 
-        def is_done(text: str, ends: Sequence[int]) -> bool:
-            unit = self._first_new_unit(text, ends)
-            return unit is not None and is_enough(unit)
+    def boundaries(self, section: str | None = None) -> list[Boundary]:
+        """The boundary of each unit that has begun."""
+        divided = self.divided(section)
+        return [*divided.boundaries, divided.cut_unit] if divided.cut_unit else divided.boundaries
 
-        written = self._written
-        while not self._is_over and not is_done(written.text, written.ends):
-            tokens = self._prompt + written.tokens
-            tokens_left = self._sampling.max_new_tokens - len(written.tokens)
-            seed = derive_seed(self._seed, len(tokens))
-            request = Request(tokens, seed, written=len(written.tokens))
-            sampling = replace(
-                self._sampling, max_new_tokens=tokens_left, one_paragraph=False, until=is_done
-            )
-            [generation] = self._model.generate([request], sampling)
-            for token in generation.tokens:
-                written.add(token)
+    def advance(self, sampling: Sampling, seed: int, most_tokens: int) -> None:
+        """Have the model write one more token, or with some cursors up to the next unit's first."""
+        units_before: list[int] = []
 
-            self._model_ended = generation.finished and not is_done(written.text, written.ends)
-            ran_out = not generation.finished or len(generation.tokens) >= tokens_left
-            self._is_over = self._model_ended or ran_out
+        def has_new_unit(text: str, ends: Sequence[int]) -> bool:
+            if not units_before:
+                own_ends = [end - self.start for end in self._tokens.ends[self._prompt_length :]]
+                units_before.append(self._count_units(self.text, own_ends))
+            return self._count_units(text.rstrip(BROKEN_CHARACTER), ends) > units_before[0]
+
+        request = Request(self.tokens.copy(), seed, self.transplants, written=len(self.written))
+        limit = min(most_tokens, self.room)
+        generation = self._cursor.advance(
+            request, replace(sampling, max_new_tokens=limit, until=has_new_unit)
+        )
+        for token in generation.tokens:
+            self._tokens.add(token)
+        self.finished = generation.finished
+
+    def _count_units(self, text: str, ends: Sequence[int]) -> int:
+        return len(list(self._draft.pieces(text, ends)))
+
+    def streams(self, positions: Sequence[int], sites: Sequence[str]) -> Floats:
+        """`[positions, sites, d_model]`: the stream at some positions, which ascend."""
+        last = positions[-1]
+        transplants = [given for given in self.transplants if given.position <= last]
+        request = Request(self.tokens[: last + 1], transplants=transplants)
+        return self._cursor.streams(request, positions, sites)
+
+    def forecasts(self, forecast: Forecast, last_position: int) -> dict[int, Value]:
+        """The forecast at each of its own boundaries up to a position, pooled as it was fitted."""
+        boundaries = self.boundaries(forecast.header.division.section)
+        positions = [place.position for place in boundaries if place.position <= last_position]
+        if not positions:
+            return {}
+        site = forecast.header.site
+        known = self._forecast_streams
+        unread = [position for position in positions if (site, position) not in known]
+        if unread:
+            for position, streams in zip(unread, self.streams(unread, [site]), strict=True):
+                known[site, position] = streams[0]
+        values = forecast.follow(np.stack([known[site, position] for position in positions]))
+        return dict(zip(positions, values, strict=True))

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from psc_core.base.errors import PscError
 from psc_core.base.fields import Flag
@@ -95,20 +95,26 @@ class Decode(Serving, Settings):
 class Peek(Prompting, Dividing, Settings):
     """Answer a prompt, with a guess at each unit before the model writes it.
 
+    The prompt may be a conversation: a list of messages as a corpus has them, or its JSON.
+
     Yields a `Glimpse` for each boundary.
     """
 
-    prompt: Annotated[str, Flag(argument=True)]
+    prompt: Annotated[str | list[dict[str, Any]], Flag(argument=True)]
     model: Model
     decoder: str = "continuation"
     """Guess with this decoder, from those that `psc plugins` lists, or with none."""
     _: KW_ONLY
     options: Options = None
     """Set an option of the decoder."""
+    response: str | None = None
+    """Begin the response with this text. Its boundaries are shown too, and the model goes on."""
+    tools: Annotated[str | list[dict[str, Any]] | None, Flag(metavar="JSON")] = None
+    """Offer the model these tools: a list of their definitions, as a corpus has it."""
     scorer: str | None = "cosine"
     """Measure similarity with this scorer, or with none."""
     max_new_tokens: Count = 512
-    """Cut a response off after this many tokens."""
+    """Cut a response off after the model has written this many tokens."""
     temperature: float = 0.3
     """The model writes its response at this temperature."""
     forecast: Location | None = None

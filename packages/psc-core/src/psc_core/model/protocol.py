@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from psc_core.base.errors import PscError
 from psc_core.model.chat_templates import template_name
+from psc_core.model.cursor import Cursor
 from psc_core.model.generator import Generator
 from psc_core.model.request import Floats
 from psc_core.model.server import Server
@@ -82,6 +83,10 @@ class LanguageModel(Tokenizer, Tracer, Generator):
     def tracer_up_to(self, site: str) -> Tracer:
         """A tracer for `streams` up to this site. A backend may leave the later layers unloaded."""
         return self
+
+    def cursor(self) -> Cursor:
+        """A new cursor, which reads and continues one text as that grows or is edited."""
+        return Cursor(self)
 
     def with_adapter(self, rank: int, seed: int = 0) -> "Adapted":
         """A copy with a new LoRA adapter on its linear layers, if the backend can train one."""

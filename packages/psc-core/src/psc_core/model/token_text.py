@@ -44,6 +44,11 @@ class TokenText:
         """All the text, with U+FFFD for a character that has only begun."""
         return self.complete_text + self._pending_text
 
+    def stored_ends(self) -> list[int]:
+        """`ends` as a store has them, where a token that stops inside a character ends later."""
+        last_pieces = [piece + self._pending_text for piece in self.completed[-1:]]
+        return ends_of_whole_characters(self.completed[:-1] + last_pieces)
+
     def add(self, token: int) -> None:
         self.tokens.append(token)
         window = self._detokenize(self.tokens[self._window_start :])
@@ -83,3 +88,16 @@ class TokenText:
         self.completed = [""] * len(self.completed)
         self._complete_length = 0
         self._complete(self._detokenize(self.tokens))
+
+
+def ends_of_whole_characters(pieces: list[str]) -> list[int]:
+    """Where each token ends in the text. One that completes nothing ends with the next piece."""
+    ends = []
+    position = sum(map(len, pieces))
+    end = position
+    for piece in reversed(pieces):
+        if piece:
+            end = position
+        ends.append(end)
+        position -= len(piece)
+    return ends[::-1]

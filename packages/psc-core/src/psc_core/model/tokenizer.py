@@ -31,6 +31,13 @@ class Tokenizer(ABC):
     def carrier(self) -> list[int]:
         """The blank context: a start token, then a paragraph break."""
 
+    def tokenize_within_response(self, text: str, markers: str | None = None) -> list[int]:
+        """The tokens of some text of a response, as they are when more follows.
+
+        Only the markers of reasoning and the tags of calls may become special tokens.
+        """
+        return self.tokenize(text)
+
     def tokenize_document(
         self, document: Document, division: Division | None = None
     ) -> TokenizedDocument:

@@ -83,3 +83,8 @@ def register_models(register: Register) -> None:
 @hookspec
 def register_opponents(register: Register) -> None:
     """For psc-capture alone: add what runs a store's opponents, as an `OpponentCapture`."""
+
+
+@hookspec
+def register_rollouts(register: Register) -> None:
+    """For psc-maps alone: add what draws an `Explorer`'s rollouts, as a `RolloutDrawer`."""

@@ -27,7 +27,7 @@ KINDS = (
     "model",
 )
 """The kinds of thing that `psc plugins` lists."""
-_HOOKED_KINDS = (*KINDS, "follow_up", "opponent")
+_HOOKED_KINDS = (*KINDS, "follow_up", "opponent", "rollout")
 
 # Where the built-in names come from, so that a missing one gets the line that installs it.
 _BUILT_IN = {

@@ -206,6 +206,15 @@ class Forecast(Displayed):
             return None
         return value > self.threshold
 
+    def push(self, strength: float, direction: np.ndarray | None = None) -> np.ndarray:
+        """Return `[d_model]` to add to the stream, as long as `strength` times the `spread`.
+
+        Unless another `direction` is given, a positive strength raises the forecast.
+        """
+        if direction is None:
+            direction = self.weights[:, 0]
+        return strength * self.header.spread * direction / (np.linalg.norm(direction) or 1)
+
     def describe(self, value: Value) -> str:
         """Put a value that `read` gave into a few words."""
         target, classes = self.header.target_in_words, self.header.classes

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from psc_core.text.calls import CallFormat, find_layout
+from psc_core.text.calls import CallFormat, Layout, find_layout
 from psc_core.text.division import Division, Piece
 from psc_core.text.markers import Markers
 from psc_core.text.sections import find_sections
@@ -24,6 +24,11 @@ class Draft:
 
     def pieces(self, text: str, ends: Sequence[int], over: bool = False) -> Iterator[Piece]:
         """The units of `text`, whose tokens end at `ends`. Unless it is `over`, more may follow."""
+        text, (sections, calls) = self.layout(text, over)
+        return self.division.pieces(text, ends, sections, calls)
+
+    def layout(self, text: str, over: bool) -> tuple[str, Layout]:
+        """The text without an ending that may yet become markup, and its sections and calls."""
         if self.markers and not over:
             text = _without_begun_marker(text, self.markers)
         markers = self.markers or Markers()
@@ -31,8 +36,7 @@ class Draft:
             text = self.call_format.without_begun_call(text, markers)
         in_reasoning = markers.are_open_after(self.opening)
         sections = find_sections(text, 0, markers, in_reasoning, over)
-        sections, calls = find_layout(text, sections, markers, self.call_format, over)
-        return self.division.pieces(text, ends, sections, calls)
+        return text, find_layout(text, sections, markers, self.call_format, over)
 
 
 def _without_begun_marker(text: str, markers: Markers) -> str:

@@ -10,12 +10,18 @@ _TOKENS_OF_WHITE_SPACE = 4
 _OPENING_ANCHOR = regex.compile(r"(?:\(\?[a-z]+\))?(?P<anchor>\\A|\^)(?:\\[sW][*+])?")
 _ESCAPE_OR_CLASS = regex.compile(r"\\.|\[\^?\]?(?:\\.|[^]])*\]")
 _GROUP = regex.compile(r"\((?:[^()]|(?R))*\)")
+_BRACKET_OR_COUNT = regex.compile(r"[()]|\{\s*(?P<count>\d[\d\s]*)(?:,[\d\s]*)?\}|\S")
+_MOST_SECONDS = 2.0
+"""One search may take this long."""
+_MOST_ITEMS = 100_000
+"""A pattern may be this long once its counted repeats are spelt out, as compiling it does."""
 
 
 class Pattern:
     """A user's regular expression."""
 
     def __init__(self, source: str) -> None:
+        _require_modest_repeats(source)
         try:
             self._plain = regex.compile(source)
             end_of_comment = "\n" if self._plain.flags & regex.VERBOSE else ""
@@ -26,7 +32,16 @@ class Pattern:
 
     def first_match(self, text: str, goes_on: bool) -> int | None:
         """Return where the first match starts. If the text `goes_on`, `$` fails at its end."""
-        match = self._followed.search(text + _UNWRITTEN) if goes_on else self._plain.search(text)
+        try:
+            if goes_on:
+                match = self._followed.search(text + _UNWRITTEN, timeout=_MOST_SECONDS)
+            else:
+                match = self._plain.search(text, timeout=_MOST_SECONDS)
+        except (TimeoutError, MemoryError):
+            raise PscError(
+                f"In matches:{self._plain.pattern:.80}, the regular expression takes too long on "
+                "one response. Simplify it: the usual cause is a repeat in a repeat, as in (a+)+."
+            ) from None
         return match.start() if match else None
 
     @property
@@ -54,3 +69,27 @@ class Pattern:
         rest = self._plain.pattern[opening.end() :]
         has_unanchored_branch = "|" in _GROUP.sub("", _ESCAPE_OR_CLASS.sub("_", rest))
         return None if has_unanchored_branch else rest
+
+
+def _require_modest_repeats(source: str) -> None:
+    """Refuse a pattern such as `(a{9999}){9999}`. Compiling has no time limit, and fills memory."""
+    group_sizes = [0]
+    latest = 0
+    for piece in _BRACKET_OR_COUNT.finditer(_ESCAPE_OR_CLASS.sub("_", source)):
+        if piece[0] == "(":
+            group_sizes.append(0)
+        elif piece[0] == ")" and len(group_sizes) > 1:
+            latest = group_sizes.pop()
+            group_sizes[-1] += latest
+        elif piece["count"]:
+            count = max(1, int("".join(piece["count"].split())[:10]))
+            group_sizes[-1] += latest * (count - 1)
+            latest *= count
+        else:
+            latest = 1
+            group_sizes[-1] += 1
+        if group_sizes[-1] > _MOST_ITEMS:
+            raise PscError(
+                f"In matches:{source:.80}, the counts in braces multiply to more than "
+                f"{_MOST_ITEMS:,}. Use smaller ones, or * or +."
+            )

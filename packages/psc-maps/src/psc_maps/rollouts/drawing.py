@@ -8,12 +8,15 @@ from psc_core import (
     Example,
     Future,
     Generation,
+    Generator,
     LanguageModel,
     Request,
     Sampling,
     Transplant,
+    internal,
     kit,
 )
+from psc_maps.outcomes.named import NamedOutcome
 from psc_maps.outcomes.rollout_future import FutureBuilder
 
 
@@ -55,10 +58,12 @@ def draw_rollouts(
     draws: Sequence[Draw],
     sampling: Sampling,
     horizon: int | None = None,
+    generator: Generator | None = None,
 ) -> list[Rollout]:
     """Return a rollout for each draw, from one call of the model.
 
-    `horizon` is how many tokens each rollout's future has in view.
+    `horizon` is how many tokens each rollout's future has in view. A `generator` writes in the
+    model's place, as its cursor can.
     """
     requests = [
         Request(
@@ -71,7 +76,7 @@ def draw_rollouts(
     ]
     builder = FutureBuilder(model, division, one_unit=sampling.one_paragraph)
     rollouts = []
-    generations = model.generate(requests, sampling)
+    generations = (generator or model).generate(requests, sampling)
     for draw, request, written in zip(draws, requests, generations, strict=True):
         generation = _within_limit(written, request.token_limit(sampling), model)
         future = builder.build(draw.example, generation, draw.inserted, horizon)
@@ -79,6 +84,15 @@ def draw_rollouts(
         text = future.text[len(inserted) :]
         rollouts.append(Rollout(generation.tokens, text, inserted, generation.finished, future))
     return rollouts
+
+
+def sample_of(rollout: Rollout, outcome: NamedOutcome) -> internal.Sample:
+    """Return what the tables hold of a rollout: the text that its outcome is about, and that."""
+    return internal.Sample(
+        text=rollout.future.unit if outcome.scope == "unit" else rollout.text,
+        outcome=outcome.spell(rollout.future),
+        finished=not outcome.is_cut_off(rollout.future),
+    )
 
 
 def _within_limit(generation: Generation, limit: int, model: LanguageModel) -> Generation:

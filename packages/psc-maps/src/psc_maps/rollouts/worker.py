@@ -15,7 +15,7 @@ from psc_maps.outcomes.named import NamedOutcome
 from psc_maps.outcomes.rollout_future import FutureBuilder
 from psc_maps.rollouts.costs import CostEstimator
 from psc_maps.rollouts.document import ResampledDocument
-from psc_maps.rollouts.drawing import Draw, Rollout, draw_rollouts, rollout_seed
+from psc_maps.rollouts.drawing import Draw, Rollout, draw_rollouts, rollout_seed, sample_of
 from psc_maps.rollouts.goals import Goal, WantedRollout
 from psc_maps.rollouts.sampling import CorpusSampling
 from psc_maps.rollouts.saved import PERTURBED, REPLACEMENT, RolloutFolder, SavedRollout
@@ -160,10 +160,7 @@ class RolloutWorker:
             inserted=rollout.inserted or None,
         )
         if wanted.condition != REPLACEMENT:
-            text = rollout.future.unit if self.outcome.scope == "unit" else rollout.text
-            finished = not self.outcome.is_cut_off(rollout.future)
-            outcome = self.outcome.spell(rollout.future)
-            return replace(row, text=text, finished=finished, outcome=outcome)
+            return replace(row, **sample_of(rollout, self.outcome).model_dump())
 
         replacement = self.units.replacement(example, rollout.tokens)
         if replacement is None:

@@ -100,13 +100,12 @@ class SteeringTest:
 
     def offsets(self) -> dict[str, np.ndarray]:
         """Return what each direction adds to the stream. `up` raises the forecast."""
-        weights = self.forecast.weights[:, 0]
-        length = self.steering.strength * self.forecast.header.spread
-        up = _scaled_to(length, weights)
-        offsets = {"none": np.zeros_like(weights), "up": up, "down": -up}
+        strength = self.steering.strength
+        up = self.forecast.push(strength)
+        offsets = {"none": np.zeros_like(up), "up": up, "down": -up}
         generator = np.random.default_rng(self.settings.seed)
         for random_up, random_down in random_pushes(self.steering.random_directions):
-            offset = _scaled_to(length, generator.standard_normal(len(weights)))
+            offset = self.forecast.push(strength, generator.standard_normal(len(up)))
             offsets[random_up] = offset
             offsets[random_down] = -offset
         return offsets
@@ -128,7 +127,3 @@ class SteeringTest:
         seed = rollout_seed(self.settings.seed, example.id, "steered", sample)
         transplant = Transplant(push.stream, sites=self.forecast.header.sites)
         return Draw(example, seed, push.boundary.limit, transplants=[transplant])
-
-
-def _scaled_to(length: float, direction: np.ndarray) -> np.ndarray:
-    return length * direction / (np.linalg.norm(direction) or 1)
