@@ -94,7 +94,8 @@ def test_a_saved_corpus_gives_the_same_tokens_guesses_and_forecasts(
     stored = examples_by_document(store)
     assert store.manifest.sampling["temperature"] == 1
     for branch in (written, begun, changed):
-        examples = stored[branch.id]
+        # A branch does not show the character that its last token has only begun.
+        examples = [e for e in stored[branch.id] if e.reference.strip("\ufffd") or not e.cut_unit]
         assert len(examples) > 3
         assert list(examples[0].tokens) == branch.prompt_tokens + branch.tokens
         start = len(branch.prompt_tokens)
