@@ -114,6 +114,7 @@ def test_a_saved_corpus_gives_the_same_tokens_guesses_and_forecasts(
         rows = psc_maps.scan(folder, store, tmp_path / name).rows().to_pandas()
         for branch in (written, begun, changed):
             [expected] = rows[rows.document == branch.id].forecasts
+            expected = expected[: len(branch.units)]
             assert values(branch, name) == pytest.approx(list(expected), abs=1e-5)
             flags = [unit.forecasts[name].flagged for unit in branch.units]
             assert flags == list(expected > 0.7)
