@@ -34,6 +34,7 @@ from .base.terminal import report_progress as report_progress
 # Errors
 from .base.errors import damaged as damaged
 from .base.missing_package import not_installed as not_installed
+from .base.missing_package import require_extra as require_extra
 
 # Models from the hub
 from .io.hub import hub_file as hub_file

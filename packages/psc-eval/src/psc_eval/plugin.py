@@ -29,6 +29,12 @@ def register_follow_ups(register: Register) -> None:
 @hookimpl
 def register_commands(register: Register) -> None:
     register("sql", "Ask the results database a question in SQL.", "psc_eval.commands:sql")
+    register(
+        "serve",
+        "Explore a model's responses in the browser.",
+        "psc_eval.settings:Serve",
+        plan="psc_eval.workbench.plan:ServePlan",
+    )
 
 
 @hookimpl

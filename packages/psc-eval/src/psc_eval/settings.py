@@ -1,14 +1,18 @@
-"""The settings of `psc eval` and `psc report`."""
+"""The settings of `psc eval`, `psc report` and `psc serve`."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
-from psc_core import Flag
-from psc_core.internal import options_by_name
+from annotated_types import Ge, Le
+
+from psc_core import Flag, ModelSpec, PscError
+from psc_core.internal import Prompting, options_by_name
 from psc_core.kit import Count, Device, Location, Options, Settings
 
 Database = Annotated[Location, Flag(help="The results are in this DuckDB file.")]
+QUICK_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+"""The model of the study `quick`."""
 
 
 @dataclass(frozen=True)
@@ -66,3 +70,61 @@ class WriteReport(Settings):
     """Also save each table in this folder, as LaTeX and Markdown."""
     finding: bool = False
     """Also print the finding in a few sentences, with a small table."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ServedModel(ModelSpec):
+    """A spec whose name may be left out."""
+
+    name: Annotated[str, Flag("model")] = ""
+    """Use this model: a name on the Hugging Face hub, or a folder. The default is that of the
+    FOLDERs, or else of the study quick."""
+
+
+@dataclass(frozen=True)
+class Serve(Prompting, Settings):
+    """Keep a model loaded, and explore its responses in the browser: watch it write, edit a
+    sentence, and draw rollouts from any boundary. The FOLDER of a study, a forecast or a store adds
+    its transcripts, decoders and forecasts.
+
+    It prints its address, and runs until it is interrupted.
+    """
+
+    folders: Annotated[Sequence[Location], Flag(argument=True, metavar="[FOLDER]...")] = ()
+    _: KW_ONLY
+    port: Annotated[int, Ge(0), Le(65535)] | None = None
+    """Listen on this port of 127.0.0.1, or at 0 on any. The default is the first free one from
+    7720."""
+    output: Location = "runs/workbench"
+    """What you explore is saved in a new folder below this one."""
+    resume: Location | None = None
+    """Start with the branches that were saved in this folder, which stays as it is."""
+    unit: str | None = None
+    """Cut each response into these units: paragraph, line, sentence, turn, tokens:N, or one from a
+    plugin. The default is that of the FOLDERs, or else sentence."""
+    section: Annotated[str | None, Flag(choices=("answer", "reasoning", "all"))] = None
+    """Study this part of each response. The default is that of the FOLDERs, or else answer."""
+    markers: Annotated[str | None, Flag(metavar="OPEN...CLOSE")] = None
+    """These marks enclose the reasoning. By default they are those of the model's chat template."""
+    decoders: Annotated[Sequence[str], Flag("decoder")] = ()
+    """Offer this decoder, beside those of the FOLDERs. Repeat the flag for more. Where there is no
+    other, it is continuation."""
+    options: Options = None
+    """Set an option of such a decoder, such as continuation.max_new_tokens=24."""
+    temperature: float | None = None
+    """The model writes at this temperature. The default is that of the FOLDERs, or else 0.3."""
+    max_new_tokens: Count | None = None
+    """Cut a response off after this many tokens. The default is that of the FOLDERs, or else
+    256."""
+    seed: int | None = None
+    """All randomness starts from this number. The default is that of the FOLDERs, or else 0."""
+    model: _ServedModel | ModelSpec | str | None = None
+
+    def check(self) -> None:
+        for name in options_by_name(self.options, self.decoders, "decoder"):
+            if name not in self.decoders:
+                raise PscError(f"-O sets an option of the decoder {name}, so add -d {name}.")
+
+    def options_by_decoder(self) -> dict[str, dict[str, Any]]:
+        given = options_by_name(self.options, self.decoders, "decoder")
+        return {name: given.get(name, {}) for name in self.decoders}

@@ -36,7 +36,7 @@ _BUILT_IN = {
     "psc-maps": "map, map fit, guided, auto-decoded, nearest-paragraph, keyword-writer, sonar, "
     "oracle, forecast, resample, contest, activations, words, context, position, "
     "answer, correct, matches, next, kind, last, remaining",
-    "psc-eval": "eval, report, sql, "
+    "psc-eval": "eval, report, sql, serve, "
     "cosine, bleu, rouge, bleurt, rubric, length, fluency, repetition",
 }
 

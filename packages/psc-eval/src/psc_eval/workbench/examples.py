@@ -1,0 +1,32 @@
+"""Prompts to start with. The quick study's small model has several futures for each."""
+
+from typing import NamedTuple
+
+from psc_eval.workbench.outcomes import spell_words
+
+
+class ExamplePrompt(NamedTuple):
+    title: str
+    prompt: str
+    outcome: str
+    """What is worth counting in its rollouts."""
+
+
+EXAMPLES = (
+    ExamplePrompt(
+        "A word problem",
+        "Tom has 3 boxes with 4 apples in each. He eats 2 apples. How many are left? "
+        "Think step by step.",
+        "answer",
+    ),
+    ExamplePrompt(
+        "A choice",
+        "Should I get a cat or a dog? Answer in four sentences.",
+        spell_words("dog"),
+    ),
+    ExamplePrompt(
+        "A trip",
+        "Suggest three things to do in Paris, in a sentence each.",
+        spell_words("Louvre"),
+    ),
+)

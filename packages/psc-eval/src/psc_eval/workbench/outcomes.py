@@ -1,0 +1,100 @@
+"""The outcomes that the page may choose from, and how `psc resample` would spell each choice."""
+
+import re
+from dataclasses import dataclass
+
+from psc_core import Overview, PscError
+from psc_eval.report.bands import TRUTH_VALUES
+from psc_eval.workbench.bodies import OutcomeChoice
+
+_WORDS = "matches:(?i)(?#words)"
+"""The comment in it tells these patterns from those that a user has typed."""
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    name: str
+    help: str
+    spelling: str
+    """All of it, or what comes before the argument."""
+    argument: str | None = None
+    """What the user has to type, if anything."""
+
+
+_BUILT_IN = {
+    "answer": [
+        _Outcome("final answer", "The final answer, with equivalent ones put together.", "answer")
+    ],
+    "matches:REGEX": [
+        _Outcome("words", "Whether the rest has these words, in any case.", _WORDS, "the words"),
+        _Outcome("pattern", "Whether the rest matches.", "matches:", "a regular expression"),
+    ],
+    "next": [_Outcome("next {noun}", "Only the text of the next {noun}.", "next")],
+}
+_CORRECT = _Outcome(
+    "right answer",
+    "Whether the answer is the one in a transcript's label.",
+    "correct:",
+    "the label's name",
+)
+
+
+class Outcomes:
+    """A plugin's outcome is on offer only if it takes no argument, which might be a path."""
+
+    def __init__(self, overview: Overview) -> None:
+        self._noun = overview.noun
+        self._outcomes: list[_Outcome] = []
+        for facts in overview.outcomes:
+            if facts.usage in _BUILT_IN:
+                self._outcomes += _BUILT_IN[facts.usage]
+            elif facts.usage == "correct:LABEL" and overview.transcripts:
+                self._outcomes.append(_CORRECT)
+            elif ":" not in facts.usage:
+                self._outcomes.append(_Outcome(facts.usage, facts.help, facts.usage))
+
+    def view(self) -> list[dict[str, int | str | None]]:
+        return [
+            {
+                "id": place,
+                "name": outcome.name.replace("{noun}", self._noun),
+                "help": outcome.help.replace("{noun}", self._noun),
+                "argument": outcome.argument,
+            }
+            for place, outcome in enumerate(self._outcomes)
+        ]
+
+    def spell(self, choice: OutcomeChoice) -> str:
+        """Return a choice as an `Explorer` takes it."""
+        if choice.id >= len(self._outcomes):
+            advice = "" if self._outcomes else " Rollouts need psc-maps, which is not installed."
+            raise PscError(f"There is no such outcome.{advice}")
+        outcome = self._outcomes[choice.id]
+        if outcome.argument is None:
+            return outcome.spelling
+        if not choice.argument:
+            raise PscError(f"This outcome needs {outcome.argument}.")
+        if outcome.spelling == _WORDS:
+            return spell_words(choice.argument)
+        return outcome.spelling + choice.argument
+
+    def choice_of(self, spelling: str) -> dict[str, int | str | None] | None:
+        """Return the choice that is spelt so, if there is one."""
+        for place, outcome in enumerate(self._outcomes):
+            if outcome.argument is None and spelling == outcome.spelling:
+                return {"id": place, "argument": None}
+            if outcome.argument and spelling.startswith(outcome.spelling):
+                argument = spelling.removeprefix(outcome.spelling)
+                if outcome.spelling == _WORDS:
+                    argument = re.sub(r"(?s)\\(.)", r"\1", argument)
+                return {"id": place, "argument": argument}
+        return None
+
+
+def spell_words(words: str) -> str:
+    return _WORDS + re.escape(words)
+
+
+def value_in_words(spelling: str, value: str) -> str:
+    """Return an outcome's value as the report names it, such as "a match" for true."""
+    return TRUTH_VALUES.get(spelling.partition(":")[0], {}).get(value, value)
