@@ -193,3 +193,4 @@ def test_eval_alone_installs_by_pip_and_scores_without_torch(shell, clone, tmp_p
     shell("psc eval p.jsonl --db other.duckdb && psc report --db other.duckdb")
     assert query(tmp_path / "other.duckdb", "FROM summary WHERE metric = 'rougeL'")["mean"][0] == 1
     assert "psc-eval[models]" in shell("psc eval p.jsonl -s cosine", fails=True).splitlines()[-1]
+    assert "psc-eval[serve]" in shell("psc serve", fails=True).splitlines()[-1]
