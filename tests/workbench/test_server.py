@@ -239,7 +239,7 @@ def test_a_failed_save_is_told_and_made_elsewhere(llama, tmp_path, monkeypatch):
 
 def test_it_listens_on_loopback_alone(workbench):
     port = urlsplit(workbench.address).port
-    sockets = psutil.Process().net_connections()
+    sockets = psutil.net_connections()
     listening = [entry.laddr for entry in sockets if entry.status == psutil.CONN_LISTEN]
     assert [address.ip for address in listening if address.port == port] == ["127.0.0.1"]
 

@@ -135,7 +135,6 @@ class Board:
             cards = self._cards.values()
             return {
                 "version": self.version,
-                "model": {"state": "ready"},
                 "order": list(self._cards),
                 "branches": [card.view() for card in cards if card.version > (since or 0)],
                 "saved_to": self.saved_to,

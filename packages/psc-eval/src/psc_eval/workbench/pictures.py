@@ -34,7 +34,6 @@ def blank_picture(messages: list[dict[str, Any]], transcript: str | None = None)
         "text": "",
         "tail": "",
         "units": [],
-        "endings": [],
     }
     return Picture(view)
 
@@ -56,7 +55,6 @@ def picture_of(branch: Branch, offer: Offer) -> Picture:
         "text": branch.text,
         "tail": branch.tail,
         "units": [_unit_view(unit, offer) for unit in branch.units],
-        "endings": _endings(list(rollouts.values()), offer),
     }
     return Picture(view, branch.finished, [unit.text for unit in branch.units], rollouts)
 
@@ -121,15 +119,3 @@ def _futures_view(drawn: RolloutSet, offer: Offer) -> dict[str, Any]:
         "outcomes": outcomes,
         "actual": value_in_words(drawn.outcome, drawn.actual) if drawn.actual else None,
     }
-
-
-def _endings(rollouts: list[RolloutSet], offer: Offer) -> list[dict[str, Any]]:
-    """Return the branch's own value of each outcome, from the first boundary that knows it."""
-    actuals: dict[str, str] = {}
-    for drawn in rollouts:
-        if drawn.actual is not None:
-            actuals.setdefault(drawn.outcome, drawn.actual)
-    return [
-        {"outcome": offer.outcomes.choice_of(outcome), "name": value_in_words(outcome, actual)}
-        for outcome, actual in actuals.items()
-    ]
