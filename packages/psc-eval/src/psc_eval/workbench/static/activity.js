@@ -1,0 +1,104 @@
+// The bar at the foot of the screen: the work in progress, and what has gone wrong.
+
+import { bench } from "./bench.js";
+import { button, tag } from "./controls.js";
+import { command, isSending } from "./server.js";
+import { unitName } from "./wording.js";
+
+const JOBS_LISTED = 2;
+const UNDERWAY = ["waiting", "running", "stopping"];
+const ENDINGS = { done: "done", stopped: "stopped", failed: "failed" };
+
+export function jobsUnderway() {
+  return bench.absence ? [] : bench.jobs.filter((job) => UNDERWAY.includes(job.state));
+}
+
+function isOwn(job) {
+  return bench.recall(`job ${job.id}`, null) !== null;
+}
+
+function stop(job) {
+  command(`jobs/${job.id}/stop`);
+}
+
+function firstOwnJob() {
+  return jobsUnderway().find((job) => isOwn(job) && job.state !== "stopping");
+}
+
+export function stopOwnJob() {
+  const job = firstOwnJob();
+  if (job) stop(job);
+}
+
+function jobName(job) {
+  const place = job.kind === "rollouts" && job.unit !== null ? `, before ${unitName(job.unit)}` : "";
+  return `${job.title} (branch ${job.branch}${place})`;
+}
+
+function whyItWaits(job) {
+  if (bench.isLoading) return "waits for the model to load";
+  const jobs = jobsUnderway();
+  const ahead = jobs.slice(0, jobs.indexOf(job));
+  if (isOwn(job) && ahead.some((other) => !isOwn(other))) return "waits its turn, because another tab is using the model";
+  return "waits its turn";
+}
+
+function progressOf(job) {
+  if (job.state === "waiting" || bench.isLoading) return whyItWaits(job);
+  if (job.state === "stopping") return "stopping…";
+  const done = job.done.toLocaleString("en");
+  if (job.total === null) return `${done} ${job.counts}`;
+  return `${done} of ${job.counts === "tokens" ? "at most " : ""}${job.total.toLocaleString("en")} ${job.counts}`;
+}
+
+function drawJob(job) {
+  // The state can name a job before the answer to its command has come.
+  const name = jobName(job) + (isOwn(job) || isSending() ? "" : " in another tab");
+  const isCounted = job.state !== "waiting" && job.total;
+  const bar = isCounted ? tag("progress", { max: job.total, value: job.done, ariaLabel: name }) : "";
+  const stopper = button("Stop", () => stop(job), { ariaLabel: `Stop: ${name}`, title: job === firstOwnJob() ? "Escape also stops it" : "" });
+  return tag("div", { id: `job-${job.id}`, className: "job" }, element("p", "", element("b", "", name), " ", element("span", "", progressOf(job))), bar, stopper);
+}
+
+export function drawJobs() {
+  const jobs = jobsUnderway();
+  if (!jobs.length) return bench.isLoading && !bench.absence ? [element("p", "job", "The model is loading. You can start already.")] : [];
+  // This tab's next job is always listed, however many are ahead of it.
+  const listed = jobs.filter((job, place) => place < JOBS_LISTED || job === firstOwnJob());
+  const more = jobs.length - listed.length;
+  const stopAll = button("Stop all", () => jobs.toReversed().forEach(stop));
+  return [...listed.map(drawJob), more ? element("div", "job", element("p", "", `${count(more, "more job")} waiting`), stopAll) : ""];
+}
+
+function drawProblem(id, words, dismiss) {
+  return tag("div", { id, className: "problem" }, element("p", "", words), dismiss ? button("Dismiss", dismiss) : "");
+}
+
+export function drawProblems() {
+  const problems = [];
+  if (bench.absence) {
+    const isSaved = bench.branches.size > 0 && !bench.saveError;
+    problems.push(drawProblem("absence", bench.absence + (isSaved ? ` Your branches are saved in ${bench.offer.saved_to}.` : "")));
+  }
+  if (bench.refusal && bench.refusal !== bench.absence) {
+    const dismiss = () => {
+      bench.refusal = null;
+      bench.changed();
+    };
+    problems.push(drawProblem("refusal", bench.refusal, dismiss));
+  }
+  if (bench.saveError) problems.push(drawProblem("unsaved", bench.saveError));
+  for (const job of bench.jobs) {
+    if (job.state !== "failed" || bench.recall(`job ${job.id}`, null) !== "mine") continue;
+    problems.push(drawProblem(`failure-${job.id}`, `${jobName(job)} failed. ${job.error}`, () => bench.remember(`job ${job.id}`, "dismissed")));
+  }
+  return problems;
+}
+
+/** What a screen reader says. It changes when this tab's work starts, waits or ends, and not with each token. */
+export function announcement() {
+  const job = firstOwnJob() ?? bench.jobs.findLast(isOwn);
+  if (!job) return "";
+  const state = job.state === "waiting" ? whyItWaits(job) : (ENDINGS[job.state] ?? "under way");
+  return `${jobName(job)}: ${state}.`;
+}

@@ -1,0 +1,113 @@
+// One branch as a column: its heading, its units, and how it ends.
+
+import { jobsUnderway } from "./activity.js";
+import { bench } from "./bench.js";
+import { drawBoundaryPanel } from "./boundary.js";
+import { write } from "./composer.js";
+import { button, form, labelled, remark, submitButton, tag, textArea } from "./controls.js";
+import { focusSoon, go, goToTop } from "./navigation.js";
+import { outcomeName } from "./outcome.js";
+import { command } from "./server.js";
+import { addGuesses, chosenDecoders } from "./settings.js";
+import { drawUnit, stepWithArrows } from "./unit.js";
+import { branchName, originOf } from "./wording.js";
+
+const STATES = {
+  waiting: "Waiting for the model…",
+  writing: "Writing…",
+  finished: "The response ends here.",
+  cut: "The token limit cut the response off here.",
+  stopped: "Stopped here.",
+  failed: "The writing failed.",
+};
+const UNFINISHED = ["cut", "stopped", "failed"];
+
+async function remove(branch) {
+  if (!confirm(`Remove branch ${branch.id}, with its guesses and rollouts? It leaves the saved corpus too.`)) return;
+  const relatives = [...bench.shown, ...bench.familyOf(branch)].filter(({ id }) => id !== branch.id);
+  if (!(await command(`branches/${branch.id}/remove`))) return;
+  if (relatives.length) go({ branch: relatives[0].id });
+  else goToTop({});
+}
+
+function drawHeading(branch, futures) {
+  const name = element("h2", "", branchName(branch), " ", element("small", "", originOf(branch)));
+  const hasBands = branch.units.some((unit) => futures.at(unit));
+  return element("div", "head", name, hasBands ? drawKey({ bands: futures.bands }) : element("p", "bands-title", "Outcomes from here"));
+}
+
+function drawReply(branch) {
+  const key = `reply ${branch.id}`;
+  const text = bench.recall(key, null);
+  if (text === null) return "";
+  const cancel = () => {
+    bench.remember(key, null);
+    focusSoon(`reply-to-${branch.id}`);
+  };
+  const submit = async () => {
+    const messages = [...branch.messages, { role: "assistant", content: branch.text }, { role: "user", content: bench.recall(key, "") }];
+    if ((await write(messages)) !== null) bench.remember(key, null);
+  };
+  const area = textArea(text, (typed) => bench.remember(key, typed), { id: `reply-${branch.id}`, required: true });
+  return form({ className: "editor", submit, cancel }, labelled("Your reply", area), element("div", "buttons", submitButton("Send"), button("Cancel", cancel)));
+}
+
+function drawEndActions(branch) {
+  if (jobsUnderway().some((job) => job.branch === branch.id)) return "";
+  const lacksGuesses = branch.units.some(({ guesses }) => chosenDecoders().some((id) => !guesses.some(({ decoder }) => decoder === id)));
+  const reply = () => {
+    bench.remember(`reply ${branch.id}`, bench.recall(`reply ${branch.id}`, ""));
+    focusSoon(`reply-${branch.id}`, { scroll: true });
+  };
+  const goOn = () => command(`branches/${branch.id}/continue`, { decoders: chosenDecoders() });
+  return element(
+    "div",
+    "buttons",
+    UNFINISHED.includes(branch.state) ? button("Go on writing", goOn) : "",
+    lacksGuesses ? button("Make the missing guesses", () => addGuesses(branch), { className: "quiet" }) : "",
+    branch.state === "finished" ? button("Reply", reply, { id: `reply-to-${branch.id}`, className: "quiet" }) : "",
+    button("Remove this branch", () => remove(branch), { className: "quiet" }),
+  );
+}
+
+function drawEnd(branch, futures) {
+  const ending = futures.endingOf(branch);
+  const outcome = ending === undefined ? "" : element("span", "", ` Its ${outcomeName(futures.outcome)}: `, drawOutcome(futures.bandOf(ending), ending));
+  const sampled = branch.made_by === "transcript" ? "" : remark(`Temperature ${branch.temperature}, seed ${branch.seed}.`);
+  return tag(
+    "div",
+    { id: `end-${branch.id}`, className: "end", tabIndex: -1 },
+    element("p", "state", STATES[branch.state], branch.error ? ` ${branch.error}` : "", outcome),
+    element("div", "", ...branch.notes.map((note) => remark(note))),
+    sampled,
+    drawEndActions(branch),
+    drawReply(branch),
+  );
+}
+
+/** Text between units, such as reasoning that is not studied. Mere white space is left out. */
+function drawGap(id, text) {
+  return text.trim() ? [tag("div", { id, className: "gap" }, markedText(text.trim(), []))] : [];
+}
+
+function drawDeletion(branch) {
+  const words = element("p", "text", element("small", "", "Deleted by you: "), element("del", "", branch.original));
+  return tag("div", { id: `deleted-${branch.id}`, className: "gap", tabIndex: -1 }, words);
+}
+
+export function drawBranch(branch, futures) {
+  const rows = branch.units.map((unit, index) => [
+    ...drawGap(`gap-${branch.id}-${index}`, unit.before),
+    drawUnit(branch, index, futures),
+    ...drawBoundaryPanel(branch, index, futures),
+  ]);
+  if (branch.made_by === "delete") rows.splice(branch.fork, 0, [drawDeletion(branch)]);
+  return tag(
+    "section",
+    { id: `branch-${branch.id}`, className: `branch ${branch.state}`, ariaLabel: branchName(branch), tabIndex: -1, onkeydown: stepWithArrows },
+    drawHeading(branch, futures),
+    ...rows.flat(),
+    ...drawGap(`tail-${branch.id}`, branch.tail),
+    drawEnd(branch, futures),
+  );
+}

@@ -1,0 +1,98 @@
+// Lays the server's probabilities out as the bands that the report's viewer draws.
+
+import { bench } from "./bench.js";
+import { isSameOutcome, outcomeOf } from "./outcome.js";
+
+const OTHER = "other";
+
+/** The rollouts' outcomes in the branches in view, which share their bands' colours and order. */
+export class Futures {
+  constructor(branches) {
+    this.outcome = outcomeOf(branches[0]);
+    this.branches = branches;
+    this.bands = this.#bands();
+  }
+
+  /** The rollouts' count and shares at the boundary before a unit, or undefined. */
+  at(unit) {
+    return unit?.futures.find(({ outcome, n }) => n > 0 && isSameOutcome(outcome, this.outcome));
+  }
+
+  /** The name of a branch's own outcome, or undefined. */
+  endingOf(branch) {
+    return branch.endings.find(({ outcome }) => isSameOutcome(outcome, this.outcome))?.name;
+  }
+
+  /** The place of the band that holds an outcome. */
+  placeOf(name) {
+    const place = this.bands.findIndex((band) => band.name === name && !band.gathers);
+    return place >= 0 ? place : this.bands.findIndex((band) => band.gathers);
+  }
+
+  bandOf(name) {
+    return this.bands[this.placeOf(name)];
+  }
+
+  /** The share whose band comes first, and has the interval. */
+  leadingShare(drawn) {
+    return drawn.outcomes.find(({ name }) => name === this.bands[0].name);
+  }
+
+  /** The bands beside a unit. Where nothing is known of the boundary after it, they are `openEnded`. */
+  stack(branch, index) {
+    const top = this.#level(this.at(branch.units[index]));
+    const ending = index === branch.units.length - 1 ? this.endingOf(branch) : undefined;
+    const next = this.at(branch.units[index + 1]);
+    let bottom = null;
+    if (next) bottom = this.#level(next);
+    else if (ending !== undefined) bottom = { edges: this.bands.map((_, place) => Number(place >= this.placeOf(ending))) };
+    return { order: [...this.bands.keys()], top, bottom: bottom ?? top, openEnded: !bottom };
+  }
+
+  #level(drawn) {
+    const widths = this.bands.map(() => 0);
+    for (const { name, probability } of drawn.outcomes) {
+      if (probability > 0) widths[this.placeOf(name)] += probability;
+    }
+    let edge = 0;
+    const { low, high } = this.leadingShare(drawn) ?? {};
+    return { edges: widths.map((width) => (edge += width)), low, high };
+  }
+
+  /** The branches' own outcomes come first, then the likeliest rivals, and last the remainder. */
+  #bands() {
+    const { colors, other, fixed } = bench.offer.bands;
+    const peaks = new Map();
+    for (const unit of this.branches.flatMap(({ units }) => units)) {
+      for (const { name, probability } of this.at(unit)?.outcomes ?? []) {
+        if (probability > 0) peaks.set(name, Math.max(peaks.get(name) ?? 0, probability));
+      }
+    }
+    if (!peaks.size) return [];
+    const endings = this.branches.map((branch) => this.endingOf(branch)).filter((name) => name !== undefined);
+    const rivals = [...peaks.keys()].sort((first, second) => peaks.get(second) - peaks.get(first));
+    const names = [...new Set([...endings, ...rivals])];
+    const isFixed = (name) => Object.hasOwn(fixed, name);
+    const open = names.filter((name) => !isFixed(name));
+    const slots = this.#slots(open.slice(0, colors.length), colors.length);
+
+    const named = [...new Set([...endings, ...slots.filter((name) => open.includes(name))])];
+    const bands = named.map((name) => ({ name, ...(isFixed(name) ? fixed[name] : { color: colors[slots.indexOf(name)] }) }));
+    if (open.length > colors.length) bands.push({ name: OTHER, color: other, gathers: true });
+    const remainder = Object.keys(fixed).filter((name) => peaks.has(name) && !named.includes(name));
+    return [...bands, ...remainder.map((name) => ({ name, ...fixed[name] }))];
+  }
+
+  /** The outcome of each colour. One keeps its colour while rollouts come in, until it is crowded out. */
+  #slots(names, size) {
+    const key = `colors ${this.branches[0].root} ${JSON.stringify(this.outcome)}`;
+    const slots = [...bench.recall(key, [])];
+    const newcomers = names.filter((name) => !slots.includes(name));
+    for (const name of newcomers) {
+      const place = slots.length < size ? slots.length : slots.findIndex((holder) => !names.includes(holder));
+      slots[place] = name;
+    }
+    if (newcomers.length) bench.remember(key, slots);
+    return slots;
+  }
+}

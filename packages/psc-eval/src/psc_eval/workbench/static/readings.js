@@ -1,0 +1,52 @@
+// What was read at a boundary: the forecasts, the guesses, and the rollouts' first outcome.
+
+import { bench } from "./bench.js";
+import { tag } from "./controls.js";
+import { chosenDecoders } from "./settings.js";
+
+function reading(className, kind, title, ...content) {
+  return element("div", `reading ${className}`, tag("span", { className: "kind", title }, ...kind), " ", element("span", "", ...content));
+}
+
+/** A probability as a bar from 0 to 1, with a tick at the threshold. */
+function drawGauge(value, threshold) {
+  const filled = element("i", "");
+  filled.style.width = percent(value);
+  return element("span", "gauge", filled, threshold === null ? "" : placed("tick", threshold));
+}
+
+function drawForecast({ forecast, value, words, flagged }) {
+  const { name, gives, kind, threshold } = bench.offer.forecasts.find(({ id }) => id === forecast);
+  const gauge = kind === "probability" ? drawGauge(value, threshold) : "";
+  const alarm = flagged ? element("b", "alarm", ` Above its threshold of ${formatScore(threshold)}`) : "";
+  return reading(flagged ? "of-forecast flagged" : "of-forecast", ["Forecast ", element("code", "", name)], `It gives ${gives}.`, words, gauge, alarm);
+}
+
+function drawGuess({ decoder, text, skipped }) {
+  const { name, help } = bench.offer.decoders.find(({ id }) => id === decoder);
+  const guess = text ? markedText(text, []).childNodes : [element("i", "", skipped ? `skipped: ${skipped}` : "an empty guess")];
+  return reading("of-decoder", ["Guess by ", element("code", "", name)], help, ...guess);
+}
+
+export function drawShare({ probability, low, high }) {
+  return withInterval({ value: probability, low, high });
+}
+
+function drawRolloutSummary(drawn, futures) {
+  const share = futures.leadingShare(drawn) ?? drawn.outcomes[0];
+  const title = "The probability of this outcome if the model writes on from this boundary, with its 95% interval.";
+  const outcome = drawOutcome(futures.bandOf(share.name), share.name);
+  return reading("of-rollouts", [count(drawn.n, "rollout")], title, outcome, " has the probability ", element("b", "", drawShare(share)));
+}
+
+export function drawReadings(unit, futures) {
+  const guesses = unit.guesses.filter(({ decoder }) => chosenDecoders().includes(decoder));
+  const drawn = futures.at(unit);
+  return element(
+    "div",
+    "readings",
+    element("div", "", ...unit.forecasts.map(drawForecast)),
+    element("div", "", ...guesses.map(drawGuess)),
+    drawn ? drawRolloutSummary(drawn, futures) : "",
+  );
+}

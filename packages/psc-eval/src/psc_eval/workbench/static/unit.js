@@ -1,0 +1,91 @@
+// One unit as a row: its text, what was read at the boundary before it, and its bands.
+
+import { jobsUnderway } from "./activity.js";
+import { bench } from "./bench.js";
+import { isOpen, toggle } from "./boundary.js";
+import { button, tag } from "./controls.js";
+import { drawEditor, drawPushForm, openEditor, openPushForm, pushable, redraw } from "./forks.js";
+import { rollOut } from "./outcome.js";
+import { drawReadings } from "./readings.js";
+import { rolloutCount } from "./settings.js";
+import { signed, unitName } from "./wording.js";
+
+/** The up and down arrows move to the same button of the next row. */
+export function stepWithArrows(event) {
+  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  if (!step || !event.target.matches("button[name]")) return;
+  const buttons = [...event.currentTarget.querySelectorAll(`button[name="${event.target.name}"]`)];
+  buttons[buttons.indexOf(event.target) + step]?.focus();
+  event.preventDefault();
+}
+
+/** A unit's text, in which what the user typed is set apart from what the model wrote. */
+function drawText(unit) {
+  const typed = unit.by_hand ? (unit.hand ?? unit.text) : "";
+  const text = markedText(unit.text.slice(typed.length), []);
+  text.prepend(typed ? element("ins", "", typed) : "");
+  text.dir = "auto";
+  return text;
+}
+
+function drawMarks(branch, index) {
+  const { by_hand: byHand, push } = branch.units[index];
+  const marks = [];
+  if (byHand && branch.made_by === "edit" && index === branch.fork) marks.push(element("p", "", "Written by you, in place of: ", element("del", "", branch.original)));
+  else if (byHand) marks.push(element("p", "", "The marked text was written by you."));
+  if (push) {
+    const { name } = bench.offer.forecasts.find(({ id }) => id === push.forecast);
+    marks.push(element("p", "pushed", `Written after a push of ${signed(push.strength)} along `, element("code", "", name)));
+  }
+  return element("div", "marks", ...marks);
+}
+
+function drawActions(branch, index) {
+  const name = unitName(index);
+  const action = (kind, words, ariaLabel, act) =>
+    button(words, () => act(branch, index), { id: `${kind}-${branch.id}-${index}`, name: kind, className: "quiet", ariaLabel });
+  return element(
+    "div",
+    "actions",
+    action("edit", "Edit or delete", `Edit or delete ${name}`, openEditor),
+    action("redraw", "Redraw", `Redraw from ${name}`, redraw),
+    pushable().length ? action("push", "Push", `Push before ${name}`, openPushForm) : "",
+  );
+}
+
+/** The cell of the bands. It draws the first rollouts, and from then on opens them. */
+function drawBandsButton(branch, index, futures) {
+  const properties = { id: `bands-${branch.id}-${index}`, name: "bands", className: "bands" };
+  const drawn = futures.at(branch.units[index]);
+  if (!drawn) {
+    const isAwaited = jobsUnderway().some((job) => job.kind === "rollouts" && job.branch === branch.id && [null, index].includes(job.unit));
+    const words = isAwaited ? "Rollouts to come…" : `Draw ${count(rolloutCount(), "rollout")}`;
+    const draw = () => isAwaited || rollOut([branch, index]);
+    return button(element("span", "", words), draw, { ...properties, className: "bands empty", ariaLabel: `${words} before ${unitName(index)}` });
+  }
+  const stack = futures.stack(branch, index);
+  const title = `Show the ${count(drawn.n, "rollout")} from before ${unitName(index)}`;
+  const cell = button("", () => toggle(branch, index), { ...properties, title, ariaLabel: title, ariaExpanded: String(isOpen(branch, index)) });
+  cell.classList.toggle("open-ended", stack.openEnded);
+  cell.append(...drawBands({ stack }, futures.bands));
+  return cell;
+}
+
+export function drawUnit(branch, index, futures) {
+  const unit = branch.units[index];
+  const editor = drawEditor(branch, index);
+  const written = element("div", "written", drawText(unit), drawMarks(branch, index), drawActions(branch, index));
+  written.hidden = editor !== "";
+  const number = element("span", "number", String(index + 1));
+  number.ariaHidden = "true";
+  const text = element("div", unit.section === "reasoning" ? "unit-text reasoning" : "unit-text", number, written, editor, drawPushForm(branch, index));
+  const row = tag(
+    "div",
+    { id: `unit-${branch.id}-${index}`, className: "unit", role: "group", ariaLabel: unitName(index), tabIndex: -1 },
+    element("div", "beside-bands", text, drawReadings(unit, futures)),
+    drawBandsButton(branch, index, futures),
+  );
+  row.classList.toggle("forks", branch.fork === index);
+  row.classList.toggle("last", index === branch.units.length - 1);
+  return row;
+}
