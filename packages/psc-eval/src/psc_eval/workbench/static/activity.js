@@ -77,8 +77,8 @@ function drawProblem(id, words, dismiss) {
 export function drawProblems() {
   const problems = [];
   if (bench.absence) {
-    const isSaved = bench.branches.size > 0 && !bench.saveError;
-    problems.push(drawProblem("absence", bench.absence + (isSaved ? ` Your branches are saved in ${bench.offer.saved_to}.` : "")));
+    const isSaved = bench.savedTo && !bench.saveError;
+    problems.push(drawProblem("absence", bench.absence + (isSaved ? ` Your branches are saved in ${bench.savedTo}.` : "")));
   }
   if (bench.refusal && bench.refusal !== bench.absence) {
     const dismiss = () => {

@@ -10,6 +10,8 @@ class Bench extends EventTarget {
   branches = new Map();
   jobs = [];
   isLoading = false;
+  /** The folder in which the server keeps the branches, or null before the first. */
+  savedTo = null;
   saveError = null;
   /** Why the server cannot be reached, or null. */
   absence = null;
@@ -33,6 +35,7 @@ class Bench extends EventTarget {
     this.version = state.version;
     this.jobs = state.jobs;
     this.isLoading = state.model.state === "loading";
+    this.savedTo = state.saved_to;
     this.saveError = state.save_error;
     this.changed();
   }

@@ -41,9 +41,9 @@ export function drawBoundaryPanel(branch, index, futures) {
   if (!drawn || !isOpen(branch, index)) return [];
   const listed = drawn.outcomes.filter((share) => share.count > 0 || share === futures.leadingShare(drawn));
   const outcomes = listed.map((share) => [share.name, futures.placeOf(share.name), share.count, 0, share.probability, share.low, share.high]);
-  const table = drawOutcomeTable({ plain: drawn.n, outcomes, document: futures });
+  const table = outcomes.length ? drawOutcomeTable({ plain: drawn.n, outcomes, document: futures }) : "";
   const rollouts = rolloutsAt(branch, index, drawn).map(({ text, outcome, finished }) =>
-    drawRollout({ text, outcome, band: futures.placeOf(outcome), cutOff: !finished }, futures.bands, []),
+    drawRollout({ text, outcome: table ? outcome : null, band: futures.placeOf(outcome), cutOff: !finished }, futures.bands, []),
   );
   const title = `Rollouts from before ${unitName(index)}`;
   const more = button(`Draw ${rolloutCount()} more`, () => rollOut([branch, index]));

@@ -10,7 +10,7 @@ import { outcomeName } from "./outcome.js";
 import { command } from "./server.js";
 import { addGuesses, chosenDecoders } from "./settings.js";
 import { drawUnit, stepWithArrows } from "./unit.js";
-import { branchName, originOf } from "./wording.js";
+import { branchName, capitalised, originOf } from "./wording.js";
 
 const STATES = {
   waiting: "Waiting for the model…",
@@ -32,8 +32,11 @@ async function remove(branch) {
 
 function drawHeading(branch, futures) {
   const name = element("h2", "", branchName(branch), " ", element("small", "", originOf(branch)));
-  const hasBands = branch.units.some((unit) => futures.at(unit));
-  return element("div", "head", name, hasBands ? drawKey({ bands: futures.bands }) : element("p", "bands-title", "Outcomes from here"));
+  const hasBands = branch.units.some((unit) => futures.at(unit)?.outcomes.length);
+  if (!hasBands) return element("div", "head", name, element("p", "bands-title", "Futures"));
+  const key = drawKey({ bands: futures.bands });
+  key.querySelector(".legend").prepend(element("b", "", `${capitalised(outcomeName(futures.outcome))}:`));
+  return element("div", "head", name, key);
 }
 
 function drawReply(branch) {
@@ -73,7 +76,7 @@ function drawEndActions(branch) {
 function drawEnd(branch, futures) {
   const ending = futures.endingOf(branch);
   const outcome = ending === undefined ? "" : element("span", "", ` Its ${outcomeName(futures.outcome)}: `, drawOutcome(futures.bandOf(ending), ending));
-  const sampled = branch.made_by === "transcript" ? "" : remark(`Temperature ${branch.temperature}, seed ${branch.seed}.`);
+  const sampled = branch.made_by === "transcript" || branch.seed === null ? "" : remark(`Temperature ${branch.temperature}, seed ${branch.seed}.`);
   return tag(
     "div",
     { id: `end-${branch.id}`, className: "end", tabIndex: -1 },

@@ -9,14 +9,15 @@ import { branchName, unitName } from "./wording.js";
 
 /** The index of the first unit in which two branches differ, or -1. */
 function partingOf([first, second]) {
-  const content = (unit) => JSON.stringify(unit && [unit.text, unit.push]);
+  const content = (unit) => JSON.stringify(unit && [unit.text, unit.pushed]);
   const longer = first.units.length > second.units.length ? first : second;
   return longer.units.findIndex((_, index) => content(first.units[index]) !== content(second.units[index]));
 }
 
 function drawShareOf(name, drawn) {
-  const share = drawn?.outcomes.find((share) => share.name === name);
-  return share ? drawShare(share) : "–";
+  if (!drawn) return "–";
+  const share = drawn.outcomes.find((share) => share.name === name);
+  return share ? drawShare(share) : "in none";
 }
 
 function drawShares(pair, index, futures) {

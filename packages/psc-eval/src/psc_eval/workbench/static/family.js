@@ -34,9 +34,8 @@ function drawPrompt(branch) {
   if (isComposing(name)) return drawComposer(name);
   const canBeTyped = branch.messages.every(({ role, tool_calls: calls }) => role !== "tool" && !calls?.length);
   const change = canBeTyped ? button("Change the prompt", () => compose(name, branch.messages), { className: "quiet" }) : "";
-  const source = branch.transcript === null ? [] : drawLabels({ transcript: branch.transcript, ...branch.labels });
-  const about = element("div", "about", element("span", "", ...source), change);
-  return tag("section", { className: "prompt", ariaLabel: "Prompt" }, ...drawMessages(branch.messages), about);
+  const source = branch.transcript === null ? "" : element("p", "source", ...drawLabels({ transcript: branch.transcript, ...branch.labels }));
+  return tag("section", { className: "prompt", ariaLabel: "Prompt" }, element("div", "", ...drawMessages(branch.messages)), change, source);
 }
 
 function drawBranchLink(branch, shown) {

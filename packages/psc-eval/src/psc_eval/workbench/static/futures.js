@@ -35,28 +35,34 @@ export class Futures {
 
   /** The share whose band comes first, and has the interval. */
   leadingShare(drawn) {
-    return drawn.outcomes.find(({ name }) => name === this.bands[0].name);
+    const [first] = this.#order(drawn);
+    return drawn.outcomes.find(({ name }) => name === this.bands[first].name);
+  }
+
+  /** The bands from left to right. Those that only the other branch has are empty here, and come last. */
+  #order(drawn) {
+    const listed = new Set(drawn.outcomes.map(({ name }) => this.placeOf(name)));
+    return [...this.bands.keys()].sort((first, second) => listed.has(second) - listed.has(first));
   }
 
   /** The bands beside a unit. Where nothing is known of the boundary after it, they are `openEnded`. */
   stack(branch, index) {
-    const top = this.#level(this.at(branch.units[index]));
+    const drawn = this.at(branch.units[index]);
+    const order = this.#order(drawn);
+    const top = { edges: this.#edges(drawn.outcomes, order), ...this.leadingShare(drawn) };
     const ending = index === branch.units.length - 1 ? this.endingOf(branch) : undefined;
     const next = this.at(branch.units[index + 1]);
-    let bottom = null;
-    if (next) bottom = this.#level(next);
-    else if (ending !== undefined) bottom = { edges: this.bands.map((_, place) => Number(place >= this.placeOf(ending))) };
-    return { order: [...this.bands.keys()], top, bottom: bottom ?? top, openEnded: !bottom };
+    const after = ending === undefined ? next?.outcomes : [{ name: ending, probability: 1 }];
+    return { order, top, bottom: after ? { edges: this.#edges(after, order) } : top, openEnded: !after };
   }
 
-  #level(drawn) {
+  #edges(shares, order) {
     const widths = this.bands.map(() => 0);
-    for (const { name, probability } of drawn.outcomes) {
+    for (const { name, probability } of shares) {
       if (probability > 0) widths[this.placeOf(name)] += probability;
     }
     let edge = 0;
-    const { low, high } = this.leadingShare(drawn) ?? {};
-    return { edges: widths.map((width) => (edge += width)), low, high };
+    return order.map((place) => (edge += widths[place]));
   }
 
   /** The branches' own outcomes come first, then the likeliest rivals, and last the remainder. */

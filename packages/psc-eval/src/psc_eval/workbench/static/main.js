@@ -23,7 +23,7 @@ function fill(id, ...children) {
 function drawMasthead() {
   const about = element("p", "", element("b", "", "psc workbench"), " ", element("span", "", bench.offer?.model ?? ""));
   if (bench.version === null) return [about];
-  const title = `A copy of ${bench.offer.saved_to}, which is saved after every step. psc capture reads both.`;
+  const title = "Downloads all branches as a file that psc capture reads.";
   const save = tag("a", { href: "api/corpus", download: "", title }, "Save as a corpus");
   const canSave = bench.branches.size > 0 && !bench.absence;
   return [about, element("nav", "", link({}, goToTop, "New prompt"), canSave ? save : "")];

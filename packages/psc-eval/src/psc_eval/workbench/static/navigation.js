@@ -79,7 +79,8 @@ export function keepingPlace(draw) {
   anchor = null;
   const awaited = awaitedFocus && document.getElementById(awaitedFocus.id);
   if (awaited) {
-    awaited.focus({ preventScroll: !awaitedFocus.scroll });
+    awaited.focus({ preventScroll: true });
+    if (awaitedFocus.scroll) (awaited.closest(".editor") ?? awaited).scrollIntoView({ block: "nearest" });
     awaitedFocus = null;
   }
 }

@@ -67,7 +67,7 @@ export function drawTools(branches) {
   const fields = element(
     "div",
     "fields",
-    labelled("Outcome of a rollout", list),
+    labelled("Outcome", list),
     drawArgument(branch, outcome),
     numberField("Rollouts", "rollouts", { min: 1, max: bench.offer.limits.rollouts, required: true }),
     button("Draw at every boundary", () => rollOut(...branches.map((shown) => [shown, null]))),

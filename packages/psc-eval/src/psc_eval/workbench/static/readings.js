@@ -47,6 +47,6 @@ export function drawReadings(unit, futures) {
     "readings",
     element("div", "", ...unit.forecasts.map(drawForecast)),
     element("div", "", ...guesses.map(drawGuess)),
-    drawn ? drawRolloutSummary(drawn, futures) : "",
+    drawn?.outcomes.length ? drawRolloutSummary(drawn, futures) : "",
   );
 }

@@ -27,8 +27,8 @@ function drawExplored() {
     const prompt = link({ branch: family[0].id }, goToTop, promptOf(family[0]));
     return tag("li", { id: `explored-${family[0].root}` }, prompt, element("small", "", size));
   });
-  const saved = remark("Every branch is saved as you go, in ", element("code", "", bench.offer.saved_to), ". It is a corpus that ", element("code", "", "psc capture"), " reads.");
-  return element("section", "", element("h2", "", "Explored so far"), element("ul", "explored", ...entries), bench.saveError ? "" : saved);
+  const saved = remark("Every branch is saved as you go, in ", element("code", "", bench.savedTo), ".");
+  return element("section", "", element("h2", "", "Explored so far"), element("ul", "explored", ...entries), bench.savedTo && !bench.saveError ? saved : "");
 }
 
 export function drawStart() {

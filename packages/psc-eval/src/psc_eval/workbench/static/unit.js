@@ -29,25 +29,25 @@ function drawText(unit) {
 }
 
 function drawMarks(branch, index) {
-  const { by_hand: byHand, push } = branch.units[index];
+  const { by_hand: byHand, pushed: push } = branch.units[index];
   const marks = [];
-  if (byHand && branch.made_by === "edit" && index === branch.fork) marks.push(element("p", "", "Written by you, in place of: ", element("del", "", branch.original)));
-  else if (byHand) marks.push(element("p", "", "The marked text was written by you."));
+  if (byHand && branch.made_by === "edit" && index === branch.fork) marks.push(element("p", "marks", "Written by you, in place of: ", element("del", "", branch.original)));
+  else if (byHand) marks.push(element("p", "marks", "The marked text was written by you."));
   if (push) {
     const { name } = bench.offer.forecasts.find(({ id }) => id === push.forecast);
-    marks.push(element("p", "pushed", `Written after a push of ${signed(push.strength)} along `, element("code", "", name)));
+    marks.push(element("p", "marks pushed", `Written after a push of ${signed(push.strength)} along `, element("code", "", name)));
   }
-  return element("div", "marks", ...marks);
+  return element("div", "", ...marks);
 }
 
 function drawActions(branch, index) {
   const name = unitName(index);
-  const action = (kind, words, ariaLabel, act) =>
-    button(words, () => act(branch, index), { id: `${kind}-${branch.id}-${index}`, name: kind, className: "quiet", ariaLabel });
+  const action = (kind, words, title, act) =>
+    button(words, () => act(branch, index), { id: `${kind}-${branch.id}-${index}`, name: kind, className: "quiet", title, ariaLabel: title });
   return element(
     "div",
     "actions",
-    action("edit", "Edit or delete", `Edit or delete ${name}`, openEditor),
+    action("edit", "Edit", `Edit or delete ${name}`, openEditor),
     action("redraw", "Redraw", `Redraw from ${name}`, redraw),
     pushable().length ? action("push", "Push", `Push before ${name}`, openPushForm) : "",
   );
@@ -63,9 +63,15 @@ function drawBandsButton(branch, index, futures) {
     const draw = () => isAwaited || rollOut([branch, index]);
     return button(element("span", "", words), draw, { ...properties, className: "bands empty", ariaLabel: `${words} before ${unitName(index)}` });
   }
-  const stack = futures.stack(branch, index);
   const title = `Show the ${count(drawn.n, "rollout")} from before ${unitName(index)}`;
   const cell = button("", () => toggle(branch, index), { ...properties, title, ariaLabel: title, ariaExpanded: String(isOpen(branch, index)) });
+  if (!drawn.outcomes.length) {
+    // Such rollouts are only to be read, as when they end with the next unit.
+    cell.classList.add("empty");
+    cell.append(element("span", "", `Show ${count(drawn.n, "rollout")}`));
+    return cell;
+  }
+  const stack = futures.stack(branch, index);
   cell.classList.toggle("open-ended", stack.openEnded);
   cell.append(...drawBands({ stack }, futures.bands));
   return cell;
@@ -74,7 +80,7 @@ function drawBandsButton(branch, index, futures) {
 export function drawUnit(branch, index, futures) {
   const unit = branch.units[index];
   const editor = drawEditor(branch, index);
-  const written = element("div", "written", drawText(unit), drawMarks(branch, index), drawActions(branch, index));
+  const written = element("div", "written", element("div", "", drawText(unit), drawMarks(branch, index)), drawActions(branch, index));
   written.hidden = editor !== "";
   const number = element("span", "number", String(index + 1));
   number.ariaHidden = "true";
