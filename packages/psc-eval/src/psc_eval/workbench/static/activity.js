@@ -14,7 +14,8 @@ export function jobsUnderway() {
 }
 
 function isOwn(job) {
-  return bench.recall(`job ${job.id}`, null) !== null;
+  // The server starts the guesses by itself, once a branch is written.
+  return bench.recall(`own job ${job.id}`, false) || (job.kind === "guess" && bench.recall(`own branch ${job.branch}`, false));
 }
 
 function stop(job) {
@@ -36,7 +37,6 @@ function jobName(job) {
 }
 
 function whyItWaits(job) {
-  if (bench.isLoading) return "waits for the model to load";
   const jobs = jobsUnderway();
   const ahead = jobs.slice(0, jobs.indexOf(job));
   if (isOwn(job) && ahead.some((other) => !isOwn(other))) return "waits its turn, because another tab is using the model";
@@ -44,7 +44,7 @@ function whyItWaits(job) {
 }
 
 function progressOf(job) {
-  if (job.state === "waiting" || bench.isLoading) return whyItWaits(job);
+  if (job.state === "waiting") return whyItWaits(job);
   if (job.state === "stopping") return "stopping…";
   const done = job.done.toLocaleString("en");
   if (job.total === null) return `${done} ${job.counts}`;
@@ -62,7 +62,6 @@ function drawJob(job) {
 
 export function drawJobs() {
   const jobs = jobsUnderway();
-  if (!jobs.length) return bench.isLoading && !bench.absence ? [element("p", "job", "The model is loading. You can start already.")] : [];
   // This tab's next job is always listed, however many are ahead of it.
   const listed = jobs.filter((job, place) => place < JOBS_LISTED || job === firstOwnJob());
   const more = jobs.length - listed.length;
@@ -89,8 +88,8 @@ export function drawProblems() {
   }
   if (bench.saveError) problems.push(drawProblem("unsaved", bench.saveError));
   for (const job of bench.jobs) {
-    if (job.state !== "failed" || bench.recall(`job ${job.id}`, null) !== "mine") continue;
-    problems.push(drawProblem(`failure-${job.id}`, `${jobName(job)} failed. ${job.error}`, () => bench.remember(`job ${job.id}`, "dismissed")));
+    if (job.state !== "failed" || !isOwn(job) || bench.recall(`dismissed ${job.id}`, false)) continue;
+    problems.push(drawProblem(`failure-${job.id}`, `${jobName(job)} failed. ${job.error}`, () => bench.remember(`dismissed ${job.id}`, true)));
   }
   return problems;
 }

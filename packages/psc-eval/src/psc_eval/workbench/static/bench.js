@@ -9,7 +9,6 @@ class Bench extends EventTarget {
   version = null;
   branches = new Map();
   jobs = [];
-  isLoading = false;
   /** The folder in which the server keeps the branches, or null before the first. */
   savedTo = null;
   saveError = null;
@@ -34,7 +33,6 @@ class Bench extends EventTarget {
     this.branches = new Map(state.order.map((id) => [id, known.get(id)]));
     this.version = state.version;
     this.jobs = state.jobs;
-    this.isLoading = state.model.state === "loading";
     this.savedTo = state.saved_to;
     this.saveError = state.save_error;
     this.changed();

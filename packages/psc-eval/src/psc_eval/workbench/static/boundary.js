@@ -1,14 +1,11 @@
 // What opens under a row: its boundary's outcomes in numbers, and its rollouts.
 
 import { bench } from "./bench.js";
-import { button, tag } from "./controls.js";
-import { outcomeName, rollOut } from "./outcome.js";
-import { ask } from "./server.js";
+import { button, remark, tag } from "./controls.js";
+import { offered, outcomeName, outcomeQuery, rollOut } from "./outcome.js";
+import { lookUp } from "./server.js";
 import { rolloutCount } from "./settings.js";
-import { unitName } from "./wording.js";
-
-/** The rollouts' texts by their path, with how many there were when they were last asked for. */
-const fetched = new Map();
+import { capitalised, unitName } from "./wording.js";
 
 export function isOpen(branch, index) {
   return bench.recall(`open ${branch.id} ${index}`, false);
@@ -18,22 +15,14 @@ export function toggle(branch, index) {
   bench.remember(`open ${branch.id} ${index}`, isOpen(branch, index) ? null : true);
 }
 
-/** The rollouts that the page has of a boundary. If the server has more, they are sent for. */
 function rolloutsAt(branch, index, { outcome, n }) {
-  const query = new URLSearchParams({ outcome: outcome.id });
-  if (outcome.argument) query.set("argument", outcome.argument);
-  const path = `branches/${branch.id}/units/${index}/rollouts?${query}`;
-  if (!fetched.has(path)) fetched.set(path, { n: 0, rollouts: [], isUnderway: false });
-  const entry = fetched.get(path);
-  if (entry.n !== n && !entry.isUnderway) refresh(entry, path, n);
-  return entry.rollouts;
+  const path = `branches/${branch.id}/units/${index}/rollouts?${outcomeQuery(outcome)}`;
+  return lookUp(path, n, { mayLag: true })?.rollouts ?? [];
 }
 
-async function refresh(entry, path, n) {
-  Object.assign(entry, { n, isUnderway: true });
-  const answer = await ask(path);
-  Object.assign(entry, { rollouts: answer?.rollouts ?? entry.rollouts, isUnderway: false });
-  bench.changed();
+function drawAbout({ actual }, futures) {
+  const own = actual === null ? [] : [" In this branch it is ", drawOutcome(futures.bandOf(actual), actual), "."];
+  return remark(element("b", "", `${capitalised(outcomeName(futures.outcome))}: `), offered(futures.outcome).help, ...own);
 }
 
 export function drawBoundaryPanel(branch, index, futures) {
@@ -48,6 +37,6 @@ export function drawBoundaryPanel(branch, index, futures) {
   const title = `Rollouts from before ${unitName(index)}`;
   const more = button(`Draw ${rolloutCount()} more`, () => rollOut([branch, index]));
   const list = tag("div", { className: "long", tabIndex: 0, role: "region", ariaLabel: title }, element("ul", "", ...rollouts));
-  const heading = element("h3", "", title, element("small", "", ` by ${outcomeName(futures.outcome)}`));
-  return [tag("div", { id: `boundary-${branch.id}-${index}`, className: "boundary" }, heading, element("div", "numbers", table, more), list)];
+  const numbers = element("div", "numbers", table, more);
+  return [tag("div", { id: `boundary-${branch.id}-${index}`, className: "boundary" }, element("h3", "", title), drawAbout(drawn, futures), numbers, list)];
 }

@@ -3,14 +3,14 @@
 import { jobsUnderway } from "./activity.js";
 import { bench } from "./bench.js";
 import { drawBoundaryPanel } from "./boundary.js";
-import { write } from "./composer.js";
+import { isConversation, write } from "./composer.js";
 import { button, form, labelled, remark, submitButton, tag, textArea } from "./controls.js";
 import { focusSoon, go, goToTop } from "./navigation.js";
 import { outcomeName } from "./outcome.js";
 import { command } from "./server.js";
 import { addGuesses, chosenDecoders } from "./settings.js";
 import { drawUnit, stepWithArrows } from "./unit.js";
-import { branchName, capitalised, originOf } from "./wording.js";
+import { branchName, capitalised, originOf, unitName } from "./wording.js";
 
 const STATES = {
   waiting: "Waiting for the model…",
@@ -56,7 +56,8 @@ function drawReply(branch) {
 }
 
 function drawEndActions(branch) {
-  if (jobsUnderway().some((job) => job.branch === branch.id)) return "";
+  if (branch.state === "waiting" || branch.state === "writing") return "";
+  const isGuessing = jobsUnderway().some((job) => job.branch === branch.id && job.kind === "guess");
   const lacksGuesses = branch.units.some(({ guesses }) => chosenDecoders().some((id) => !guesses.some(({ decoder }) => decoder === id)));
   const reply = () => {
     bench.remember(`reply ${branch.id}`, bench.recall(`reply ${branch.id}`, ""));
@@ -67,20 +68,25 @@ function drawEndActions(branch) {
     "div",
     "buttons",
     UNFINISHED.includes(branch.state) ? button("Go on writing", goOn) : "",
-    lacksGuesses ? button("Make the missing guesses", () => addGuesses(branch), { className: "quiet" }) : "",
-    branch.state === "finished" ? button("Reply", reply, { id: `reply-to-${branch.id}`, className: "quiet" }) : "",
+    lacksGuesses && !isGuessing ? button("Make the missing guesses", () => addGuesses(branch), { className: "quiet" }) : "",
+    branch.state === "finished" && isConversation(branch) ? button("Reply", reply, { id: `reply-to-${branch.id}`, className: "quiet" }) : "",
     button("Remove this branch", () => remove(branch), { className: "quiet" }),
   );
 }
 
-function drawEnd(branch, futures) {
+function drawOwnOutcome(branch, futures) {
   const ending = futures.endingOf(branch);
-  const outcome = ending === undefined ? "" : element("span", "", ` Its ${outcomeName(futures.outcome)}: `, drawOutcome(futures.bandOf(ending), ending));
+  if (!ending) return "";
+  const from = ending.index > 0 ? ` from ${unitName(ending.index)} on` : "";
+  return element("span", "", ` Its outcome${from}: `, drawOutcome(futures.bandOf(ending.name), ending.name));
+}
+
+function drawEnd(branch, futures) {
   const sampled = branch.made_by === "transcript" || branch.seed === null ? "" : remark(`Temperature ${branch.temperature}, seed ${branch.seed}.`);
   return tag(
     "div",
     { id: `end-${branch.id}`, className: "end", tabIndex: -1 },
-    element("p", "state", STATES[branch.state], branch.error ? ` ${branch.error}` : "", outcome),
+    element("p", "state", STATES[branch.state], branch.error ? ` ${branch.error}` : "", drawOwnOutcome(branch, futures)),
     element("div", "", ...branch.notes.map((note) => remark(note))),
     sampled,
     drawEndActions(branch),

@@ -1,52 +1,71 @@
-// How the futures of two branches differ, just after the unit at which they part.
+// How the futures of two branches differ, from the first boundary at which they can.
 
 import { jobsUnderway } from "./activity.js";
 import { button, remark, tag } from "./controls.js";
-import { outcomeName, rollOut } from "./outcome.js";
-import { drawShare } from "./readings.js";
+import { outcomeName, outcomeQuery, rollOut } from "./outcome.js";
+import { lookUp } from "./server.js";
 import { rolloutCount } from "./settings.js";
 import { branchName, unitName } from "./wording.js";
 
-/** The index of the first unit in which two branches differ, or -1. */
-function partingOf([first, second]) {
-  const content = (unit) => JSON.stringify(unit && [unit.text, unit.pushed]);
-  const longer = first.units.length > second.units.length ? first : second;
-  return longer.units.findIndex((_, index) => content(first.units[index]) !== content(second.units[index]));
+/** The boundary to compare in each branch, by the index of the unit after it. Null if they are alike. */
+function partingOf(pair) {
+  const [first, second] = pair;
+  if (second.parent === first.id && second.made_by === "delete") {
+    return { indices: [second.fork + 1, second.fork], words: `with and without ${unitName(second.fork)}` };
+  }
+  for (let index = 0; index < Math.max(first.units.length, second.units.length); index++) {
+    const [left, right] = pair.map(({ units }) => units[index]);
+    if (left && right && JSON.stringify(left.pushed) !== JSON.stringify(right.pushed)) {
+      return { indices: [index, index], words: `at the push before ${unitName(index)}` };
+    }
+    if (left?.text !== right?.text) return { indices: [index + 1, index + 1], words: `after ${unitName(index)}, where the branches part` };
+  }
+  return null;
 }
 
-function drawShareOf(name, drawn) {
-  if (!drawn) return "–";
-  const share = drawn.outcomes.find((share) => share.name === name);
-  return share ? drawShare(share) : "in none";
+function shiftsBetween([first, second], outcome) {
+  if (!first.drawn || !second.drawn) return [];
+  const query = outcomeQuery(outcome, { against: first.branch.id, against_unit: first.index });
+  const path = `branches/${second.branch.id}/units/${second.index}/shifts?${query}`;
+  return lookUp(path, `${first.drawn.n} ${second.drawn.n}`, { mayLag: false })?.shifts ?? [];
 }
 
-function drawShares(pair, index, futures) {
-  const sides = pair.map(({ units }) => futures.at(units[index]));
-  const isDrawn = (name) => sides.some((drawn) => drawn?.outcomes.some((share) => share.name === name && share.count > 0));
-  const bands = futures.bands.filter((band) => !band.gathers && isDrawn(band.name));
+function drawShifts(sides, futures) {
+  const timesIn = ({ drawn }, name) => drawn?.outcomes.find((share) => share.name === name)?.count ?? 0;
+  const bands = futures.bands.filter((band) => !band.gathers && sides.some((side) => timesIn(side, band.name) > 0));
   if (!bands.length) return "";
-  const columns = pair.map((branch, side) => `${branchName(branch)}, ${count(sides[side]?.n ?? 0, "rollout")}`);
-  const rows = bands.map((band) => [drawOutcome(band), ...sides.map((drawn) => drawShareOf(band.name, drawn))]);
-  return element("div", "", drawTable([outcomeName(futures.outcome), ...columns], rows), remark("Each number is the outcome's probability, with its 95% interval."));
+  const shifts = shiftsBetween(sides, futures.outcome);
+  const rows = bands.map((band) => {
+    const counts = sides.map((side) => (side.drawn ? `${timesIn(side, band.name)} of ${side.drawn.n}` : "–"));
+    const shift = shifts.find(({ name }) => name === band.name);
+    return [drawOutcome(band), ...counts, shift ? withInterval(shift, "+") : "–"];
+  });
+  const columns = [outcomeName(futures.outcome), ...sides.map(({ branch }) => `rollouts of branch ${branch.id}`), "shift in its share (95% interval)"];
+  return drawTable(columns, rows);
+}
+
+function drawRollOutButton(sides) {
+  if (!sides.length) return "";
+  const isDrawing = jobsUnderway().some((job) => job.kind === "rollouts" && sides.some(({ branch, index }) => job.branch === branch.id && job.unit === index));
+  const words = `Draw ${count(rolloutCount(), "rollout")} in ${sides.length === 2 ? "each" : `branch ${sides[0].branch.id}`}`;
+  const draw = () => isDrawing || rollOut(...sides.map(({ branch, index }) => [branch, index]));
+  return button(words, draw, { ariaDisabled: String(isDrawing) });
 }
 
 export function drawComparison(pair, futures) {
-  const isWritten = pair.every(({ state }) => state !== "waiting" && state !== "writing");
-  if (!isWritten) return "";
+  if (pair.some(({ state }) => state === "waiting" || state === "writing")) return "";
   const parting = partingOf(pair);
-  if (parting < 0) return element("section", "comparison", element("p", "", "The two branches have the same text."));
-  const index = parting + 1;
-  const goingOn = pair.filter(({ units }) => index < units.length);
-  const ended = pair.filter((branch) => !goingOn.includes(branch));
-  const isDrawing = jobsUnderway().some((job) => job.kind === "rollouts" && job.unit === index && goingOn.some(({ id }) => id === job.branch));
-  const words = `Draw ${count(rolloutCount(), "rollout")} in ${goingOn.length === 2 ? "each" : `branch ${goingOn[0]?.id}`}`;
-  const draw = () => isDrawing || rollOut(...goingOn.map((branch) => [branch, index]));
+  if (!parting) return element("section", "comparison", "The two branches have the same text.");
+  const sides = pair.map((branch, side) => {
+    const index = parting.indices[side];
+    return { branch, index, goesOn: index < branch.units.length, drawn: futures.at(branch.units[index]) };
+  });
+  const ended = sides.filter(({ goesOn }) => !goesOn).map(({ branch }) => remark(`${branchName(branch)} goes no further, so it has no boundary there to draw from.`));
   return tag(
     "section",
     { id: "comparison", className: "comparison" },
-    element("h2", "", `The futures after ${unitName(parting)}, where the branches part`),
-    drawShares(pair, index, futures),
-    element("div", "", ...ended.map((branch) => remark(`${branchName(branch)} has no boundary after it to draw from.`))),
-    goingOn.length ? button(words, draw, { ariaDisabled: String(isDrawing) }) : "",
+    element("div", "comparison-head", element("h2", "", `The futures ${parting.words}`), drawRollOutButton(sides.filter(({ goesOn }) => goesOn))),
+    drawShifts(sides, futures),
+    ...ended,
   );
 }

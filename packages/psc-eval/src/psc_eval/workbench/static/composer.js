@@ -57,6 +57,11 @@ class Conversation {
   }
 }
 
+/** Whether a branch's messages could have been typed here. A study's may hold tools, or be one text. */
+export function isConversation({ messages }) {
+  return messages.every(({ role, tool_calls: calls }) => ["system", "user", "assistant"].includes(role) && !calls);
+}
+
 export function isComposing(name) {
   return new Conversation(name).draft !== BLANK;
 }

@@ -3,7 +3,7 @@
 import { bench } from "./bench.js";
 import { drawBranch } from "./branch.js";
 import { drawComparison } from "./comparison.js";
-import { compose, drawComposer, isComposing } from "./composer.js";
+import { compose, drawComposer, isComposing, isConversation } from "./composer.js";
 import { button, labelled, select, tag } from "./controls.js";
 import { Futures } from "./futures.js";
 import { go, link } from "./navigation.js";
@@ -32,8 +32,7 @@ function drawMessages(messages) {
 function drawPrompt(branch) {
   const name = `of-${branch.root}`;
   if (isComposing(name)) return drawComposer(name);
-  const canBeTyped = branch.messages.every(({ role, tool_calls: calls }) => role !== "tool" && !calls?.length);
-  const change = canBeTyped ? button("Change the prompt", () => compose(name, branch.messages), { className: "quiet" }) : "";
+  const change = isConversation(branch) ? button("Change the prompt", () => compose(name, branch.messages), { className: "quiet" }) : "";
   const source = branch.transcript === null ? "" : element("p", "source", ...drawLabels({ transcript: branch.transcript, ...branch.labels }));
   return tag("section", { className: "prompt", ariaLabel: "Prompt" }, element("div", "", ...drawMessages(branch.messages)), change, source);
 }

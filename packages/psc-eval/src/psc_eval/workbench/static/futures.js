@@ -18,9 +18,10 @@ export class Futures {
     return unit?.futures.find(({ outcome, n }) => n > 0 && isSameOutcome(outcome, this.outcome));
   }
 
-  /** The name of a branch's own outcome, or undefined. */
-  endingOf(branch) {
-    return branch.endings.find(({ outcome }) => isSameOutcome(outcome, this.outcome))?.name;
+  /** A branch's own outcome, with the `index` of the first boundary at which it has been read. Or null. */
+  endingOf({ units }) {
+    const index = units.findIndex((unit) => this.at(unit)?.actual);
+    return index < 0 ? null : { index, name: this.at(units[index]).actual };
   }
 
   /** The place of the band that holds an outcome. */
@@ -50,9 +51,10 @@ export class Futures {
     const drawn = this.at(branch.units[index]);
     const order = this.#order(drawn);
     const top = { edges: this.#edges(drawn.outcomes, order), ...this.leadingShare(drawn) };
-    const ending = index === branch.units.length - 1 ? this.endingOf(branch) : undefined;
     const next = this.at(branch.units[index + 1]);
-    const after = ending === undefined ? next?.outcomes : [{ name: ending, probability: 1 }];
+    // An outcome is that of the text after a boundary. So the unit that holds the searched words settles it, as the last one does.
+    const settles = drawn.actual && (index === branch.units.length - 1 || (next?.actual && next.actual !== drawn.actual));
+    const after = settles ? [{ name: drawn.actual, probability: 1 }] : next?.outcomes;
     return { order, top, bottom: after ? { edges: this.#edges(after, order) } : top, openEnded: !after };
   }
 
@@ -68,23 +70,22 @@ export class Futures {
   /** The branches' own outcomes come first, then the likeliest rivals, and last the remainder. */
   #bands() {
     const { colors, other, fixed } = bench.offer.bands;
+    const drawnSets = this.branches.flatMap(({ units }) => units.flatMap((unit) => this.at(unit) ?? []));
     const peaks = new Map();
-    for (const unit of this.branches.flatMap(({ units }) => units)) {
-      for (const { name, probability } of this.at(unit)?.outcomes ?? []) {
-        if (probability > 0) peaks.set(name, Math.max(peaks.get(name) ?? 0, probability));
-      }
+    for (const { name, probability } of drawnSets.flatMap(({ outcomes }) => outcomes)) {
+      if (probability > 0) peaks.set(name, Math.max(peaks.get(name) ?? 0, probability));
     }
     if (!peaks.size) return [];
-    const endings = this.branches.map((branch) => this.endingOf(branch)).filter((name) => name !== undefined);
+    const endings = drawnSets.map(({ actual }) => actual).filter(Boolean);
     const rivals = [...peaks.keys()].sort((first, second) => peaks.get(second) - peaks.get(first));
     const names = [...new Set([...endings, ...rivals])];
     const isFixed = (name) => Object.hasOwn(fixed, name);
     const open = names.filter((name) => !isFixed(name));
     const slots = this.#slots(open.slice(0, colors.length), colors.length);
 
-    const named = [...new Set([...endings, ...slots.filter((name) => open.includes(name))])];
+    const named = [...new Set([...endings, ...slots])].filter((name) => isFixed(name) || (open.includes(name) && slots.includes(name)));
     const bands = named.map((name) => ({ name, ...(isFixed(name) ? fixed[name] : { color: colors[slots.indexOf(name)] }) }));
-    if (open.length > colors.length) bands.push({ name: OTHER, color: other, gathers: true });
+    if (open.some((name) => !slots.includes(name))) bands.push({ name: OTHER, color: other, gathers: true });
     const remainder = Object.keys(fixed).filter((name) => peaks.has(name) && !named.includes(name));
     return [...bands, ...remainder.map((name) => ({ name, ...fixed[name] }))];
   }

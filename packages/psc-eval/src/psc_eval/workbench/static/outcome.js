@@ -1,7 +1,7 @@
 // What rollouts are sorted by, how many are drawn at a time, and the command that draws them.
 
 import { bench } from "./bench.js";
-import { button, form, input, labelled, select, tag } from "./controls.js";
+import { button, form, input, labelled, remark, select, tag } from "./controls.js";
 import { command } from "./server.js";
 import { drawDecoders, numberField, rolloutCount } from "./settings.js";
 import { capitalised } from "./wording.js";
@@ -18,19 +18,23 @@ function drawnOutcomes(branch) {
 /** The outcome of a branch's family: the chosen one, or else one that has rollouts, or else the first. */
 export function outcomeOf(branch) {
   const chosen = bench.recall(`outcome ${branch.root}`, null);
-  return chosen ?? drawnOutcomes(branch)[0] ?? { id: bench.offer.outcomes[0].id, argument: null };
+  return chosen ?? drawnOutcomes(branch)[0] ?? { id: 0, argument: null };
 }
 
 export function chooseOutcome(root, outcome) {
   bench.remember(`outcome ${root}`, outcome);
 }
 
-function offered(outcome) {
+export function offered(outcome) {
   return bench.offer.outcomes.find(({ id }) => id === outcome.id);
 }
 
 export function outcomeName(outcome) {
   return offered(outcome).name + (outcome.argument ? ` “${outcome.argument}”` : "");
+}
+
+export function outcomeQuery({ id, argument }, more = {}) {
+  return new URLSearchParams({ outcome: id, ...(argument ? { argument } : {}), ...more });
 }
 
 /** Draws more rollouts at each `[branch, unit]`, where a unit of null means every boundary. */
@@ -57,14 +61,13 @@ function drawArgument(branch, outcome) {
   return element("div", "argument", labelled(capitalised(asksFor), field), earlier);
 }
 
-/** The choices that hold for all branches in view: whose guesses are shown, and what rollouts are drawn. */
-export function drawTools(branches) {
+function drawRolloutFields(branches) {
   const [branch] = branches;
   const outcome = outcomeOf(branch);
   const choices = bench.offer.outcomes.map(({ id, name }) => [id, name]);
   const list = select(choices, outcome.id, (id) => chooseOutcome(branch.root, { id, argument: earlierArguments(branch, id)[0] ?? null }));
   list.title = offered(outcome).help;
-  const fields = element(
+  return element(
     "div",
     "fields",
     labelled("Outcome", list),
@@ -72,5 +75,10 @@ export function drawTools(branches) {
     numberField("Rollouts", "rollouts", { min: 1, max: bench.offer.limits.rollouts, required: true }),
     button("Draw at every boundary", () => rollOut(...branches.map((shown) => [shown, null]))),
   );
+}
+
+/** The choices that hold for all branches in view: whose guesses are shown, and what rollouts are drawn. */
+export function drawTools(branches) {
+  const fields = bench.offer.outcomes.length ? drawRolloutFields(branches) : remark("Rollouts need the package psc-maps.");
   return form({ id: "tools", className: "settings", ariaLabel: "Guesses and rollouts" }, drawDecoders(branches), fields);
 }

@@ -23,20 +23,16 @@ function drawForecast({ forecast, value, words, flagged }) {
 }
 
 function drawGuess({ decoder, text, skipped }) {
-  const { name, help } = bench.offer.decoders.find(({ id }) => id === decoder);
+  const { name, help, reads_activations: readsActivations } = bench.offer.decoders.find(({ id }) => id === decoder);
   const guess = text ? markedText(text, []).childNodes : [element("i", "", skipped ? `skipped: ${skipped}` : "an empty guess")];
-  return reading("of-decoder", ["Guess by ", element("code", "", name)], help, ...guess);
-}
-
-export function drawShare({ probability, low, high }) {
-  return withInterval({ value: probability, low, high });
+  return reading("of-decoder", [readsActivations ? "Guess by " : "Baseline ", element("code", "", name)], help, ...guess);
 }
 
 function drawRolloutSummary(drawn, futures) {
   const share = futures.leadingShare(drawn) ?? drawn.outcomes[0];
   const title = "The probability of this outcome if the model writes on from this boundary, with its 95% interval.";
   const outcome = drawOutcome(futures.bandOf(share.name), share.name);
-  return reading("of-rollouts", [count(drawn.n, "rollout")], title, outcome, " has the probability ", element("b", "", drawShare(share)));
+  return reading("of-rollouts", [count(drawn.n, "rollout")], title, outcome, " has the probability ", element("b", "", withInterval({ ...share, value: share.probability })));
 }
 
 export function drawReadings(unit, futures) {

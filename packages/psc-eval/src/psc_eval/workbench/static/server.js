@@ -8,6 +8,7 @@ const GONE = "The server does not answer. If psc serve has ended, start it again
 const REPLACED = "This address is that of an earlier server. Open the one that psc serve has printed.";
 
 const underway = new Set();
+const lookedUp = new Map();
 
 class Refusal extends Error {
   constructor(message, status) {
@@ -44,6 +45,23 @@ export async function ask(path, options) {
   }
 }
 
+/**
+ * Returns the answer for a path, and asks again whenever `stamp` has changed. Until the new answer
+ * has come, it returns the last one if that `mayLag`, and else null.
+ */
+export function lookUp(path, stamp, { mayLag }) {
+  if (!lookedUp.has(path)) lookedUp.set(path, { stamp: null, answer: null, isUnderway: false });
+  const entry = lookedUp.get(path);
+  if (entry.stamp !== stamp && !entry.isUnderway) {
+    entry.isUnderway = true;
+    ask(path).then((answer) => {
+      Object.assign(entry, { stamp, answer, isUnderway: false });
+      bench.changed();
+    });
+  }
+  return mayLag || entry.stamp === stamp ? entry.answer : null;
+}
+
 export function isSending() {
   return underway.size > 0;
 }
@@ -55,7 +73,10 @@ export async function command(path, body = {}) {
   bench.refusal = null;
   try {
     const answer = await ask(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
-    if (answer?.job) bench.remember(`job ${answer.job}`, "mine");
+    if (answer?.job) {
+      bench.remember(`own job ${answer.job}`, true);
+      bench.remember(`own branch ${answer.branch}`, true);
+    }
     if (answer?.branch) await bench.until(() => bench.branches.has(answer.branch) || bench.absence);
     return answer;
   } finally {

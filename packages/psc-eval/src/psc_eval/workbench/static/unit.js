@@ -19,11 +19,10 @@ export function stepWithArrows(event) {
   event.preventDefault();
 }
 
-/** A unit's text, in which what the user typed is set apart from what the model wrote. */
+/** A unit's text, which is marked if the user had a hand in it. */
 function drawText(unit) {
-  const typed = unit.by_hand ? (unit.hand ?? unit.text) : "";
-  const text = markedText(unit.text.slice(typed.length), []);
-  text.prepend(typed ? element("ins", "", typed) : "");
+  const text = markedText(unit.text, []);
+  if (unit.by_hand) text.append(element("ins", "", ...text.childNodes));
   text.dir = "auto";
   return text;
 }
@@ -31,8 +30,8 @@ function drawText(unit) {
 function drawMarks(branch, index) {
   const { by_hand: byHand, pushed: push } = branch.units[index];
   const marks = [];
-  if (byHand && branch.made_by === "edit" && index === branch.fork) marks.push(element("p", "marks", "Written by you, in place of: ", element("del", "", branch.original)));
-  else if (byHand) marks.push(element("p", "marks", "The marked text was written by you."));
+  if (byHand && branch.made_by === "edit" && index === branch.fork) marks.push(element("p", "marks", "Edited by you. It was: ", element("del", "", branch.original)));
+  else if (byHand) marks.push(element("p", "marks", "Written or begun by you."));
   if (push) {
     const { name } = bench.offer.forecasts.find(({ id }) => id === push.forecast);
     marks.push(element("p", "marks pushed", `Written after a push of ${signed(push.strength)} along `, element("code", "", name)));
@@ -57,6 +56,7 @@ function drawActions(branch, index) {
 function drawBandsButton(branch, index, futures) {
   const properties = { id: `bands-${branch.id}-${index}`, name: "bands", className: "bands" };
   const drawn = futures.at(branch.units[index]);
+  if (!bench.offer.outcomes.length) return "";
   if (!drawn) {
     const isAwaited = jobsUnderway().some((job) => job.kind === "rollouts" && job.branch === branch.id && [null, index].includes(job.unit));
     const words = isAwaited ? "Rollouts to come…" : `Draw ${count(rolloutCount(), "rollout")}`;

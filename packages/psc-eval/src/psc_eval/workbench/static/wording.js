@@ -2,7 +2,7 @@
 
 import { bench } from "./bench.js";
 
-const ROLES = { system: "System", user: "User", assistant: "Assistant", tool: "Tool" };
+const ROLES = { system: "System", user: "User", assistant: "Assistant", tool: "Tool", context: "Context" };
 
 export function capitalised(text) {
   return text.charAt(0).toUpperCase() + text.slice(1);
@@ -27,7 +27,8 @@ export function signed(number) {
 
 /** The last thing that the user said before a branch's response. */
 export function promptOf(branch) {
-  return branch.messages.findLast(({ role }) => role === "user")?.content ?? "(no prompt)";
+  const message = branch.messages.findLast(({ role }) => role === "user") ?? branch.messages.at(-1);
+  return message?.content || branch.transcript || "(no prompt)";
 }
 
 /** How a branch came about, such as "sentence 3 of branch 1 edited". */
