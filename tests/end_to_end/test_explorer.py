@@ -309,7 +309,7 @@ def test_bad_input_is_refused_before_the_work(explorer, tmp_path, tokens_read):
     for fault, call in {
         "no room in the model's context": lambda: explorer.begin("tide " * 1100),
         "leaves no room": lambda: explorer.edit(branch, 0, "tide " * 1100),
-        "it is empty": lambda: explorer.begin(" "),
+        "prompt is empty": lambda: explorer.begin(" "),
         "unknown role": lambda: explorer.begin([{"role": "x", "content": "a"}]),
         "another one is begun": lambda: explorer.begin(CHAT[:3], "net"),
         "half of a character": lambda: explorer.begin("a", "\ud83d"),

@@ -143,4 +143,7 @@ def test_a_regular_expression_cannot_hang(monkeypatch):
     monkeypatch.setattr("psc_maps.outcomes.matching._MOST_SECONDS", 0.05)
     with pytest.raises(PscError, match="takes too long"):
         Pattern("(a|a)+$").first_match("a" * 60 + "!", goes_on=False)
+    for source in ("(" * 30 + "a" + ")+" * 30, "(a{999})(?i){999}", "(?#[)(a{999}){999}(?#])"):
+        with pytest.raises(PscError, match="repeats multiply"):
+            Pattern(source)
     assert Pattern(r"\d{4}-" * 12).first_match("2024-" * 12, goes_on=False) == 0

@@ -43,15 +43,12 @@ def read_prompt(
     row: dict[str, Any] = {"prompt": prompt, "tools": tools, "messages": None}
     try:
         if not isinstance(prompt, str) or holds_messages(prompt):
-            entries = read_entries(prompt)
-            messages = read_messages(entries, cut_off=True)
+            messages = read_messages(read_entries(prompt), cut_off=True)
             if messages and messages[-1]["role"] == "assistant":
                 if begun:
                     raise ValueError("it ends with a response, and another one is begun")
                 begun = messages.pop()
             row["messages"] = messages
-        elif not prompt.strip():
-            raise ValueError("it is empty")
         [document] = row_documents(row, TextColumns.named("prompt", prompts=True), "The prompt")
     except ValueError as error:
         raise PscError(f"Cannot read the prompt: {error}.") from None

@@ -135,7 +135,7 @@ def glimpses(stage: Peek) -> Iterator[Glimpse]:
     while boundary := writer.boundary_after(position):
         position = boundary.position
         is_shown = stage.section in (boundary.section, "all")
-        if not is_shown and stage.section == "reasoning" and has_yielded:
+        if not is_shown and stage.section == "reasoning":
             break  # The answer has begun.
         value = flagged = None
         if forecast and (is_shown or _follows_hidden_units(stage, forecast)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -96,13 +97,14 @@ class Response:
 
     def advance(self, sampling: Sampling, seed: int, most_tokens: int) -> None:
         """Have the model write one more token, or with some cursors up to the next unit's first."""
-        units_before: list[int] = []
+
+        @cache
+        def units_so_far() -> int:
+            ends = [end - self.start for end in self._tokens.ends[self._prompt_length :]]
+            return self._count_units(self.text, ends)
 
         def has_new_unit(text: str, ends: Sequence[int]) -> bool:
-            if not units_before:
-                own_ends = [end - self.start for end in self._tokens.ends[self._prompt_length :]]
-                units_before.append(self._count_units(self.text, own_ends))
-            return self._count_units(text.rstrip(BROKEN_CHARACTER), ends) > units_before[0]
+            return self._count_units(text.rstrip(BROKEN_CHARACTER), ends) > units_so_far()
 
         request = Request(self.tokens.copy(), seed, self.transplants, written=len(self.written))
         limit = min(most_tokens, self.room)

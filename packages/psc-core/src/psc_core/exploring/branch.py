@@ -23,11 +23,15 @@ class Push(BaseModel):
 
 
 class PlacedPush(Push):
+    """A push that a branch has had."""
+
     written: int
     """How many tokens of the response come before its boundary."""
 
 
 class ForecastReading(BaseModel):
+    """One forecast at one boundary."""
+
     value: float | dict[str, float]
     """A number, a probability, or one for each class. It is pooled as the forecast was fitted."""
     flagged: bool | None
@@ -36,6 +40,8 @@ class ForecastReading(BaseModel):
 
 
 class Guess(BaseModel):
+    """One decoder's guess at one boundary."""
+
     text: str
     skipped: str | None = None
     """Why the decoder gave no text, if so."""
@@ -140,6 +146,15 @@ class Exploration(BaseModel):
     branches: list[Branch] = []
     branches_made: int = 0
     """Removed ones count too, so that no id is given twice."""
+
+    def remove(self, removed: Branch) -> None:
+        """Drop a branch, and make those that came from it its parent's."""
+        self.branches[:] = [branch for branch in self.branches if branch is not removed]
+        for child in self.branches:
+            if child.parent == removed.id:
+                child.parent = removed.parent
+                places = [child.forked_at or 0, removed.forked_at or 0]
+                child.forked_at = min(places) if removed.parent else None
 
 
 class Update(BaseModel):

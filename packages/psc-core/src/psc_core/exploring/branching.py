@@ -5,11 +5,12 @@ from typing import Any
 
 from psc_core.corpus.document import Document
 from psc_core.corpus.groups import prompt_key
+from psc_core.corpus.messages import Message
 from psc_core.decoding.opening import Opening, require_room
 from psc_core.exploring.branch import Branch, PlacedPush, Push
 from psc_core.exploring.edits import edited, spans_before
 from psc_core.exploring.setup import Setup
-from psc_core.exploring.transcripts import StoredResponse, as_plain_data
+from psc_core.exploring.transcripts import StoredResponse, Transcripts, as_plain_data
 from psc_core.io.digests import derive_seed, digest
 from psc_core.model.sampling import Sampling
 
@@ -26,8 +27,7 @@ def seed_of(seed: int, name: str) -> int:
 
 def from_opening(name: str, opening: Opening, sampling: Sampling, seed: int) -> Branch:
     messages = opening.document.messages
-    first_prompt = next((part["content"] for part in messages if part["role"] == "user"), "")
-    group = prompt_key(first_prompt) or digest(messages)
+    group = prompt_key(_first_prompt(messages)) or digest(messages)
     begun = len(opening.begun)
     return Branch(
         id=name,
@@ -131,22 +131,26 @@ def _child(name: str, parent: Branch, index: int, **fields: Any) -> Branch:
     return parent.model_copy(update=new | fields)
 
 
-def leak_notes(setup: Setup, branch: Branch, folds: dict[str, int]) -> list[str]:
-    """Name the forecasts and decoders that have learnt from a branch's prompt.
-
-    A decoder in `folds` guesses with a version that has not.
-    """
-    prompts = [part["content"] for part in branch.messages if part["role"] == "user"]
-    key = prompt_key(prompts[0] if prompts else branch.document.prompt)
-    learners = [
-        f"forecast {name}"
-        for name, forecast in setup.forecasts.items()
-        if key in forecast.trained_on
-    ]
+def leak_notes(setup: Setup, transcripts: Transcripts, branch: Branch) -> list[str]:
+    """Name the forecasts and decoders that have learnt from a branch's first prompt."""
+    if branch.transcript:
+        keys = transcripts.prompt_keys(branch.transcript)
+    else:
+        keys = {prompt_key(_first_prompt(branch.messages))}
+    learners = []
+    for name, forecast in setup.forecasts.items():
+        if not keys.isdisjoint(forecast.trained_on):
+            learners.append(f"forecast {name}")
     for name, loaded in setup.decoders.items():
-        if key in loaded.trained_on and name not in folds:
+        placement = transcripts.placement(branch.transcript, name, loaded.decoder.folds)
+        has_fair_version = placement is not None and not placement.leaks
+        if not (has_fair_version or keys.isdisjoint(loaded.trained_on)):
             learners.append(f"decoder {name}")
     return [
         f"The {learner} has learnt from this prompt, so it may look better here than it is."
         for learner in learners
     ]
+
+
+def _first_prompt(messages: list[Message]) -> str:
+    return next((message["content"] for message in messages if message["role"] == "user"), "")

@@ -1,8 +1,6 @@
 """The `Explorer`: a loaded model whose responses can be watched, edited, pushed and rolled out."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,7 +8,7 @@ from threading import Event
 from typing import Any, Self
 
 from psc_core.base.errors import PscError, unknown
-from psc_core.base.interruption import WorkInterruptedError, check_interruption, interruptible
+from psc_core.base.interruption import until_interrupted
 from psc_core.base.options import as_tuple
 from psc_core.decoding.opening import (
     Objects,
@@ -21,12 +19,11 @@ from psc_core.decoding.opening import (
 )
 from psc_core.exploring import branching, rollouts, saving
 from psc_core.exploring.branch import Branch, Exploration, Push, RolloutSet, Update
-from psc_core.exploring.folders import Location, prompting_of, search_folders
+from psc_core.exploring.folders import Location, search_folders
 from psc_core.exploring.live import LiveBranch
 from psc_core.exploring.overview import (
     MOST_BRANCHES,
     MOST_SAMPLES,
-    MOST_STRENGTH,
     Overview,
     overview_of,
 )
@@ -36,9 +33,6 @@ from psc_core.model.request import Request
 from psc_core.model.sampling import Sampling
 from psc_core.model.spec import ModelSpec
 from psc_core.stages.text_settings import Prompting
-
-_USUAL_LIMIT = 256
-_USUAL_DECODER = "continuation"
 
 
 class Explorer:
@@ -69,30 +63,13 @@ class Explorer:
         seed: int | None = None,
     ) -> None:
         found = search_folders(as_tuple(folders))
-        if isinstance(forecasts, Mapping):
-            for name, path in forecasts.items():
-                found.add_forecast(path, name)
-        else:
-            for path in as_tuple(forecasts):
-                found.add_forecast(path)
-        if decoders is None:
-            decoders = [] if found.decoders else [_USUAL_DECODER]
-        if not isinstance(decoders, Mapping):
-            decoders = {name: {} for name in as_tuple(decoders)}
-
-        sampling: dict[str, Any] = {"max_new_tokens": _USUAL_LIMIT}
-        prompting: dict[str, Any] = {}
-        if found.stores:
-            manifest = found.stores[0].manifest
-            sampling |= _given(max_new_tokens=manifest.max_new_tokens, **manifest.sampling or {})
-            prompting = prompting_of(found.stores[0])
-        sampling |= _given(temperature=temperature, max_new_tokens=max_new_tokens)
-        prompting |= _given(system=system, template_options=template_options)
+        found.add_forecasts(forecasts)
         division = division_for(found, unit, section, markers)
-
+        sampling = found.sampling | _given(temperature=temperature, max_new_tokens=max_new_tokens)
+        prompting = found.prompting | _given(system=system, template_options=template_options)
         self._setup = Setup(found, model, decoders, division, Sampling(**sampling))
         self._prompting = Prompting(**prompting)
-        self._seed = found.seed or 0 if seed is None else seed
+        self._seed = (found.seed or 0) if seed is None else seed
         self._transcripts = Transcripts(found.stores)
         self._interruption = Event()
         self.exploration = Exploration(
@@ -151,6 +128,8 @@ class Explorer:
         sampling = replace(setup.sampling, **given)
         require_characters([system, template_options])
         document, begun = read_prompt(prompt, response, tools)
+        if not (document.prompt.strip() or document.history or begun):
+            raise PscError("The prompt is empty. Write one, or begin a response.")
         document = Prompting(system=system, template_options=template_options).prompted(document)
         document = self._prompting.prompted(document)
         opening = tokenize_opening(setup.model, document, begun, setup.division.markers)
@@ -193,7 +172,7 @@ class Explorer:
     def fork(self, branch: Branch | str, unit: int, push: Push | None = None) -> Branch:
         """Add a branch that ends before a unit, to be written anew or after a push there."""
         parent = self._with_unit(branch, unit)
-        self._require_push(push)
+        self._setup.require_push(push)
         if push and not self._setup.cursor.reads_transplants:
             raise PscError(
                 "The way that this model runs cannot read forecasts after a push. Push its "
@@ -203,14 +182,7 @@ class Explorer:
 
     def remove(self, branch: Branch | str) -> None:
         """Forget a branch. Those that were made from it stay, as its own parent's."""
-        removed = self.branch(branch)
-        branches = self.exploration.branches
-        branches[:] = [other for other in branches if other is not removed]
-        for child in branches:
-            if child.parent == removed.id:
-                child.parent = removed.parent
-                places = [child.forked_at or 0, removed.forked_at or 0]
-                child.forked_at = min(places) if removed.parent else None
+        self.exploration.remove(self.branch(branch))
 
     # Long work
 
@@ -266,7 +238,7 @@ class Explorer:
             )
         if max_new_tokens is not None:
             Sampling(max_new_tokens=max_new_tokens)  # It checks the number.
-        self._require_push(push)
+        self._setup.require_push(push)
         require_characters(outcome)
         drawer = rollouts.open_drawer(self._setup.cursor, outcome)
         if branch.units:
@@ -307,7 +279,7 @@ class Explorer:
         live.divide()
         rollouts.estimate_all(live)
         if branch.parent is None:
-            branch.notes += branching.leak_notes(self._setup, branch, self._folds(branch))
+            branch.notes += branching.leak_notes(self._setup, self._transcripts, branch)
         self.exploration.branches.append(branch)
         self.exploration.branches_made += 1
         return branch
@@ -326,49 +298,24 @@ class Explorer:
             )
         return branch
 
-    def _require_push(self, push: Push | None) -> None:
-        if push is None:
-            return
-        forecasts = self._setup.forecasts
-        if push.forecast not in forecasts:
-            raise unknown("forecast", push.forecast, forecasts)
-        if forecasts[push.forecast].header.is_multiclass:
-            raise PscError(
-                f"The forecast {push.forecast} has several classes, and so no one direction. Make "
-                "it again with --positive CLASS."
-            )
-        if not (math.isfinite(push.strength) and abs(push.strength) <= MOST_STRENGTH):
-            raise PscError(f"A push has a strength from -{MOST_STRENGTH} to {MOST_STRENGTH}.")
-
     def _folds(self, branch: Branch) -> dict[str, int]:
-        """For each cross-validated decoder, the fold that has not learnt from a transcript."""
-        store = self._transcripts.store_of(branch.transcript) if branch.transcript else None
+        """For each cross-validated decoder, the fold that is meant for a branch's transcript."""
         folds = {}
         for name, loaded in self._setup.decoders.items():
-            if store and loaded.decoder.folds:
-                placement = loaded.decoder.folds.place(store).get(branch.document.id)
-                if placement and placement.fold is not None:
-                    folds[name] = placement.fold
+            placement = self._transcripts.placement(branch.transcript, name, loaded.decoder.folds)
+            if placement and placement.fold is not None:
+                folds[name] = placement.fold
         return folds
 
     def _start(
         self, branch: Branch, work: Callable[[LiveBranch], Iterator[Update]]
     ) -> Iterator[Update]:
         self._interruption.clear()
-        return self._until_interrupted(branch, work)
 
-    def _until_interrupted(
-        self, branch: Branch, work: Callable[[LiveBranch], Iterator[Update]]
-    ) -> Iterator[Update]:
-        with closing(work(self._live(branch))) as updates:
-            while True:
-                try:
-                    with interruptible(self._interruption):
-                        check_interruption()
-                        update = next(updates)
-                except (StopIteration, WorkInterruptedError):
-                    return
-                yield update
+        def steps() -> Generator[Update]:
+            yield from work(self._live(branch))  # Earlier work may yet change the branch.
+
+        return until_interrupted(steps(), self._interruption)
 
 
 def _write(live: LiveBranch, most_tokens: int) -> Iterator[Update]:

@@ -3,12 +3,13 @@
 import json
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from psc_core.base.errors import PscError
+from psc_core.base.options import as_tuple
 from psc_core.io.digests import file_digest
 from psc_core.io.table_writer import read_provenance
 from psc_core.io.tensors import read_header
@@ -19,6 +20,7 @@ from psc_core.store.manifest import MANIFEST
 from psc_core.store.reader import Store
 
 Location = str | os.PathLike[str]
+_USUAL_LIMIT = 256
 _DEPTH = 3
 """A study has its runs one level down, and their stores, maps and forecasts below those."""
 _ROLES_OF_LIVE_DECODERS = ("activations", "joint", "text", "other")
@@ -45,6 +47,35 @@ class Found:
     seed: int | None = None
     """The seed of the stored guesses."""
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """The fields of `Sampling` that wrote the first store's responses, where it tells."""
+        if not self.stores:
+            return {"max_new_tokens": _USUAL_LIMIT}
+        manifest = self.stores[0].manifest
+        limit = manifest.max_new_tokens or _USUAL_LIMIT
+        return {"max_new_tokens": limit, **(manifest.sampling or {})}
+
+    @property
+    def prompting(self) -> dict[str, Any]:
+        """The system message and template options of the first store, or of its study's corpus."""
+        if not self.stores:
+            return {}
+        store = self.stores[0]
+        corpus = store.path.parent / "corpus.jsonl"
+        provenance = read_provenance(corpus) if corpus.is_file() else None
+        of_corpus = provenance.settings if provenance else {}
+        names = ("system", "template_options")
+        return {name: of_corpus.get(name) or store.manifest.settings.get(name) for name in names}
+
+    def add_forecasts(self, forecasts: Iterable[Location] | Mapping[str, Location]) -> None:
+        if isinstance(forecasts, Mapping):
+            for name, path in forecasts.items():
+                self.add_forecast(path, name)
+        else:
+            for path in as_tuple(forecasts):
+                self.add_forecast(path)
 
     def add_forecast(self, path: Location, name: str | None = None) -> Forecast:
         forecast = load_forecast(path)
@@ -200,17 +231,3 @@ def _unused_name(name: str, taken: dict[str, Any]) -> str:
         number += 1
         unused = f"{name} {number}"
     return unused
-
-
-def prompting_of(store: Store) -> dict[str, Any]:
-    """The system message and template options of a store, or of a study's corpus beside it."""
-    recorded = [store.manifest.settings]
-    corpus = store.path.parent / "corpus.jsonl"
-    provenance = read_provenance(corpus) if corpus.is_file() else None
-    if provenance:
-        recorded.append(provenance.settings)
-    prompting: dict[str, Any] = {}
-    for settings in recorded:
-        for name in ("system", "template_options"):
-            prompting[name] = prompting.get(name) or settings.get(name)
-    return prompting

@@ -24,6 +24,7 @@ from psc_core.model.request import Floats, Request, Transplant
 from psc_core.model.sampling import Sampling
 from psc_core.store.example import Example, examples_of
 from psc_core.store.forecast import Forecast
+from psc_core.text.overlap import shared_length
 
 _BOUNDARIES_READ_AT_ONCE = 8
 _BOUNDARIES_GUESSED_AT_ONCE = 4
@@ -54,7 +55,8 @@ class LiveBranch:
         branch, response = self.branch, self._response
         text = response.text
         known = {unit.written: unit for unit in branch.units}
-        before = [(unit.written, unit.gap, unit.text, unit.section) for unit in branch.units]
+        places_before = [(unit.written, unit.section) for unit in branch.units]
+        texts_before = [(unit.gap, unit.text) for unit in branch.units]
         units = []
         end = 0
         for boundary in response.boundaries():
@@ -73,12 +75,15 @@ class LiveBranch:
         branch.tokens, branch.finished = response.written, response.finished
         branch.text, branch.units, branch.tail = text, units, text[end:]
 
-        after = [(unit.written, unit.gap, unit.text, unit.section) for unit in units]
-        if before == after:
+        places = [(unit.written, unit.section) for unit in units]
+        same_places = shared_length(places_before, places)
+        for unit in units[same_places:]:
+            if unit.written in known:  # It has pooled over other boundaries than there are now.
+                unit.forecasts = {}
+        texts = [(unit.gap, unit.text) for unit in units]
+        if (places, texts) == (places_before, texts_before):
             return None
-        pairs = zip(before, after, strict=False)
-        changed = (index for index, (old, new) in enumerate(pairs) if old != new)
-        return next(changed, min(len(before), len(after)))
+        return min(same_places, shared_length(texts_before, texts))
 
     def _new_unit(self, written: int) -> BranchUnit:
         branch, parent = self.branch, self._parent
@@ -135,13 +140,11 @@ class LiveBranch:
         )
 
     def _read_forecast(self, name: str, forecast: Forecast, units: Sequence[BranchUnit]) -> None:
-        """Earlier units get theirs again: a boundary that it pooled over may have gone since."""
+        """The units are the branch's first. A forecast has no value in another's section."""
         values = self._response.forecasts(forecast, self.position_of(units[-1].written))
         for unit in units:
             value = values.get(self.position_of(unit.written))
-            if value is None:
-                unit.forecasts.pop(name, None)
-            else:
+            if value is not None:
                 unit.forecasts[name] = ForecastReading(
                     value=value, flagged=forecast.is_alarm(value), words=forecast.describe(value)
                 )

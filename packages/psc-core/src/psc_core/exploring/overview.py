@@ -2,14 +2,13 @@
 
 from pydantic import BaseModel
 
-from psc_core.exploring.setup import Setup
+from psc_core.exploring.setup import MOST_STRENGTH, Setup
 from psc_core.io.table_reader import MAX_CHARACTERS
 from psc_core.registry.installed import plugins
 from psc_core.registry.recipes import usage_of
 
 MOST_SAMPLES = 1024
 MOST_BRANCHES = 1000
-MOST_STRENGTH = 100
 _OUTCOMES_WITHOUT_CLASSES = ("remaining",)
 
 
@@ -37,6 +36,8 @@ class OutcomeFacts(BaseModel):
 
 
 class Overview(BaseModel):
+    """What an `Explorer` has loaded, and what it allows."""
+
     model: str
     unit: str
     noun: str

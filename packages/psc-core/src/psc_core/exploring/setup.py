@@ -1,19 +1,22 @@
 """A model with the decoders and forecasts that go with it, checked against each other."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from psc_core.base.errors import PscError
+from psc_core.base.errors import PscError, unknown
+from psc_core.base.options import as_tuple
 from psc_core.contracts.decoder import Decoder, Subject
 from psc_core.contracts.learnt_prompts import collecting_learnt_prompts
 from psc_core.corpus.document import Document
 from psc_core.decoding.guesses import build_decoder, decoder_recipe
 from psc_core.decoding.roles import describe_decoder
+from psc_core.exploring.branch import Push
 from psc_core.exploring.folders import Found
 from psc_core.io.digests import digest
 from psc_core.model.boundaries import Rendering
+from psc_core.model.carriers import following
 from psc_core.model.cursor import Cursor
 from psc_core.model.loading import load_model, load_recorded_model
 from psc_core.model.protocol import LanguageModel
@@ -24,6 +27,8 @@ from psc_core.registry.recipes import Recipe
 from psc_core.stages.text_settings import Dividing
 from psc_core.text.division import Division
 
+MOST_STRENGTH = 100
+_USUAL_DECODER = "continuation"
 DecoderOptions = Mapping[str, Mapping[str, Any]]
 """By a name of one's own, each decoder's options, and under `decoder` the name that it has."""
 
@@ -45,7 +50,7 @@ class Setup:
         self,
         found: Found,
         model: str | ModelSpec | None,
-        decoders: DecoderOptions,
+        decoders: Iterable[str] | DecoderOptions | None,
         division: Division,
         sampling: Sampling,
     ) -> None:
@@ -60,6 +65,10 @@ class Setup:
             read_at = replace(division, section=section) if division.section == "all" else division
             forecast.require_use(self.model.info, read_at, stop_above=None)
 
+        if decoders is None:
+            decoders = [] if found.decoders else [_USUAL_DECODER]
+        if not isinstance(decoders, Mapping):
+            decoders = {name: {} for name in as_tuple(decoders)}
         self._asked_for = set(decoders)
         self.recipes: dict[str, Recipe] = {}
         for name, options in {**found.decoders, **decoders}.items():
@@ -92,7 +101,8 @@ class Setup:
         subject = Subject(model.info, model.sites, self._spec, division=self.division)
         if self.stores and not self._asked_for:  # A decoder may read all the sites of its store.
             subject = replace(Subject.of(self.stores[0], self._spec), division=self.division)
-        _ = subject.model  # It takes the weights at hand, before a decoder can open another model.
+        # `load_model` keeps only its latest model, so the subject might load a second copy.
+        vars(subject)["model"] = following(model, self.division)
         return subject
 
     @cached_property
@@ -114,6 +124,21 @@ class Setup:
             raise PscError(f"{name} reads the reference, which has not been written yet.")
         method = describe_decoder(decoder, recipe, shuffle=None, random_control=False)
         return LoadedDecoder(decoder, method.description, prompts_of_maps.union(decoder.trained_on))
+
+    def require_push(self, push: Push | None) -> None:
+        """Refuse a push that cannot be made."""
+        if push is None:
+            return
+        forecasts = self.forecasts
+        if push.forecast not in forecasts:
+            raise unknown("forecast", push.forecast, forecasts)
+        if forecasts[push.forecast].header.is_multiclass:
+            raise PscError(
+                f"The forecast {push.forecast} has several classes, and so no one direction. Make "
+                "it again with --positive CLASS."
+            )
+        if not abs(push.strength) <= MOST_STRENGTH:
+            raise PscError(f"A push has a strength from -{MOST_STRENGTH} to {MOST_STRENGTH}.")
 
     def decoder_digests(self) -> dict[str, str]:
         return {name: digest(recipe.settings) for name, recipe in self.recipes.items()}
@@ -146,14 +171,14 @@ def division_for(
     found: Found, unit: str | None, section: str | None, markers: str | None
 ) -> Division:
     """The division that was asked for, where it was, and else that of what was found."""
+    reason = f"The unit {unit} was asked for"
+    if unit is None and found.sources:
+        unit = found.sources[0].unit
+        reason = f"{found.sources[0].path} is of the unit {unit}"
     for source in found.sources:
-        if unit is None:
-            unit, origin = source.unit, f"{source.path} is of the unit {source.unit}"
-        elif source is found.sources[0]:
-            origin = f"The unit {unit} was asked for"
         if source.unit != unit:
             raise PscError(
-                f"{origin}, but {source.path} is of the unit {source.unit}. What was fitted at one "
+                f"{reason}, but {source.path} is of the unit {source.unit}. What was fitted at one "
                 "unit's boundaries says nothing at another's, so name only what has one unit."
             )
     of_stores = [store.division for store in found.stores]

@@ -12,15 +12,19 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from psc_core.base.errors import PscError
+from psc_core.corpus.turn_ids import conversation_of
 from psc_core.model.token_text import TokenText
 from psc_core.model.tokenizer import Tokenizer
 from psc_core.store.example import Example
+from psc_core.store.folds import Folds, Placement
 from psc_core.store.reader import Store
 
 _COLUMNS = ("document", "paragraph", "split", "prompt", "reference", "shard")
 
 
 class Transcript(BaseModel):
+    """A stored response that an `Explorer` can open."""
+
     id: str
     """The document's id. With several stores, the start of its store's id stands before it."""
     prompt: str
@@ -45,13 +49,14 @@ class StoredResponse:
 
 
 class Transcripts:
-    """The documents of some stores. It changes nothing once read, so any thread may search it."""
+    """The documents of some stores. Any thread may search them."""
 
     def __init__(self, stores: Sequence[Store]) -> None:
         self._stores = {
             f"{store.id[:6]}/" if len(stores) > 1 else "": store.with_cut_units()
             for store in stores
         }
+        self._placements: dict[tuple[str, str], dict[str, Placement]] = {}
 
     @cached_property
     def _tables(self) -> dict[str, pa.Table]:
@@ -84,11 +89,23 @@ class Transcripts:
                 transcripts.append(transcript)
         return transcripts
 
-    def store_of(self, transcript: str) -> Store | None:
+    def placement(self, transcript: str | None, name: str, folds: Folds | None) -> Placement | None:
+        """Which version of the cross-validated decoder of a name is meant for a transcript."""
         for prefix, store in self._stores.items():
-            if transcript.startswith(prefix):
-                return store
+            if folds and transcript and transcript.startswith(prefix):
+                if (prefix, name) not in self._placements:
+                    self._placements[prefix, name] = folds.place(store)
+                return self._placements[prefix, name].get(transcript.removeprefix(prefix))
         return None
+
+    def prompt_keys(self, transcript: str) -> set[str]:
+        """The `prompt_key` of the prompt that opens a transcript's conversation."""
+        return {
+            key
+            for prefix, store in self._stores.items()
+            for document, key in store.prompt_keys().items()
+            if key and conversation_of(prefix + document) == conversation_of(transcript)
+        }
 
     def read(self, transcript: str) -> StoredResponse:
         for prefix, table in self._tables.items():

@@ -3,25 +3,22 @@
 import regex
 
 from psc_core import PscError
+from psc_maps.outcomes.pattern_size import ESCAPE_OR_CLASS, require_modest_repeats
 
 _UNWRITTEN = "\U00020000"
 """Stands for the text after a cut. It is a rare letter, so no word is taken to end there."""
 _TOKENS_OF_WHITE_SPACE = 4
 _OPENING_ANCHOR = regex.compile(r"(?:\(\?[a-z]+\))?(?P<anchor>\\A|\^)(?:\\[sW][*+])?")
-_ESCAPE_OR_CLASS = regex.compile(r"\\.|\[\^?\]?(?:\\.|[^]])*\]")
 _GROUP = regex.compile(r"\((?:[^()]|(?R))*\)")
-_BRACKET_OR_COUNT = regex.compile(r"[()]|\{\s*(?P<count>\d[\d\s]*)(?:,[\d\s]*)?\}|\S")
 _MOST_SECONDS = 2.0
 """One search may take this long."""
-_MOST_ITEMS = 100_000
-"""A pattern may be this long once its counted repeats are spelt out, as compiling it does."""
 
 
 class Pattern:
     """A user's regular expression."""
 
     def __init__(self, source: str) -> None:
-        _require_modest_repeats(source)
+        require_modest_repeats(source)
         try:
             self._plain = regex.compile(source)
             end_of_comment = "\n" if self._plain.flags & regex.VERBOSE else ""
@@ -55,7 +52,7 @@ class Pattern:
         rest = self._after_anchor()
         if rest is None:
             return None
-        operators = _ESCAPE_OR_CLASS.sub("_", rest)
+        operators = ESCAPE_OR_CLASS.sub("_", rest)
         if any(operator in operators for operator in "*+{"):
             return None
         # A token holds at least one byte, and one more shows whether the last word has ended.
@@ -67,29 +64,5 @@ class Pattern:
         if not opening or (opening["anchor"] == "^" and self._plain.flags & regex.MULTILINE):
             return None
         rest = self._plain.pattern[opening.end() :]
-        has_unanchored_branch = "|" in _GROUP.sub("", _ESCAPE_OR_CLASS.sub("_", rest))
+        has_unanchored_branch = "|" in _GROUP.sub("", ESCAPE_OR_CLASS.sub("_", rest))
         return None if has_unanchored_branch else rest
-
-
-def _require_modest_repeats(source: str) -> None:
-    """Refuse a pattern such as `(a{9999}){9999}`. Compiling has no time limit, and fills memory."""
-    group_sizes = [0]
-    latest = 0
-    for piece in _BRACKET_OR_COUNT.finditer(_ESCAPE_OR_CLASS.sub("_", source)):
-        if piece[0] == "(":
-            group_sizes.append(0)
-        elif piece[0] == ")" and len(group_sizes) > 1:
-            latest = group_sizes.pop()
-            group_sizes[-1] += latest
-        elif piece["count"]:
-            count = max(1, int("".join(piece["count"].split())[:10]))
-            group_sizes[-1] += latest * (count - 1)
-            latest *= count
-        else:
-            latest = 1
-            group_sizes[-1] += 1
-        if group_sizes[-1] > _MOST_ITEMS:
-            raise PscError(
-                f"In matches:{source:.80}, the counts in braces multiply to more than "
-                f"{_MOST_ITEMS:,}. Use smaller ones, or * or +."
-            )
