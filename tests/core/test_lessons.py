@@ -1,11 +1,55 @@
 """What `psc fit` hands to a decoder."""
 
+import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
+import pandas
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import StandardScaler
 
+from psc_core import Store, TrainedDecoder, hookimpl, plugins, read_predictions
 from psc_core.contracts.batch import Context, Reference
 from psc_core.contracts.lessons import Split
+from psc_core.io.table_writer import read_provenance
+from psc_core.io.tensors import read_tensors
+from psc_core.store import translator
+
+
+class Recorder(TrainedDecoder):
+    """Keeps what it was handed in training, and says what it is handed to decode."""
+
+    reads = ("activations",)
+    sites = ("mlp.1",)
+
+    def __init__(self, subject):
+        pass
+
+    def fit(self, lessons):
+        return {"streams": lessons.train.batch(range(len(lessons.train))).activations[:, 0]}
+
+    def load(self, weights):
+        pass
+
+    def decode(self, batch):
+        return [json.dumps(stream[0].tolist()) for stream in batch.activations]
+
+
+class Plugin:
+    @hookimpl
+    def register_decoders(self, register):
+        register("recorder", "For tests.", Recorder)
+
+
+plugins().add("lessons tests", Plugin())
+
+
+def learnt(psc, store, name, *flags):
+    psc("fit", store, "-d", "recorder", "-o", f"{name}.safetensors", *flags)
+    return read_tensors(Path(f"{name}.safetensors"))[0]["streams"]
 
 
 def test_a_random_batch_of_a_split_has_the_stores_own_rows(store):
@@ -14,6 +58,7 @@ def test_a_random_batch_of_a_split_has_the_stores_own_rows(store):
     split = Split.of(store, "train", ["activations", "context"], ["mlp.1"])
     assert len(split) == len(train)
     assert split.repeats == [example.repeats for example in train]
+    assert split.groups == list(pandas.factorize(np.array([row.group for row in train]))[0])
 
     order = np.random.default_rng(0).permutation(len(train))
     batch = split.batch(order)
@@ -27,3 +72,87 @@ def test_a_random_batch_of_a_split_has_the_stores_own_rows(store):
     assert following == [
         example.tokens[example.position + 1 : example.end + 2] for example in train
     ]
+
+
+def test_limits_take_nested_sets_of_whole_groups(psc, store):
+    train = store.frame(split="train")
+    row_of = {row.tobytes(): n for n, row in enumerate(store.activations("mlp.1", split="train"))}
+    kept = {}
+    for limit in (10, 40, 1000):
+        rows = {row_of[row.tobytes()] for row in learnt(psc, store, limit, "--limit", limit)}
+        groups = train["group"][sorted(rows)]
+        assert rows == set(train.index[train["group"].isin(groups)])
+        assert min(limit, len(train)) - 4 < len(rows) <= limit  # A group has up to four.
+        kept[limit] = rows
+    assert kept[10] < kept[40] < kept[1000]
+    refused = psc("fit", store, "-d", "recorder", "-o", "1.safetensors", "--limit", 1, fails=True)
+    assert "keeps groups whole" in refused.err
+
+
+@pytest.mark.parametrize("width", [7, 90])
+def test_a_translation_is_ridge_and_leaves_a_training_examples_group_out(monkeypatch, width):
+    monkeypatch.setattr(translator, "_BLOCK_ROWS", 25)
+    generator = np.random.default_rng(0)
+    peer = generator.normal(3, 2, (80, width)).astype("f")
+    studied = (
+        peer[:, :5] @ generator.normal(size=(5, 9)) + generator.normal(9, 1, (80, 9))
+    ).astype("f")
+    train, held_out, groups = np.arange(60), np.arange(60, 80), np.arange(60) // 3
+    fit = translator.Translator(peer.__getitem__, studied.__getitem__, train, held_out)
+
+    scaled = StandardScaler().fit(peer[train]).transform(peer).astype(float)
+    expected = Ridge(fit.penalty).fit(scaled[train], studied[train]).predict(scaled[held_out])
+    np.testing.assert_allclose(fit.predict(held_out), expected, atol=2e-3)
+    translated = fit.predict_held_out(train, groups)
+    for group in (0, 11):
+        others, own = train[groups != group], train[groups == group]
+        expected = Ridge(fit.penalty).fit(scaled[others], studied[others]).predict(scaled[own])
+        np.testing.assert_allclose(translated[own], expected, atol=2e-2)
+
+
+def test_a_fit_on_the_peer_is_handed_its_translation_and_nothing_of_the_test_split(
+    psc, store, gpt2
+):
+    store = Store(shutil.copytree(store.path, "store", ignore=shutil.ignore_patterns("opponents")))
+    streams = learnt(psc, store, "peer", "--peer")
+    true_streams = store.activations("mlp.1", split="train")
+    assert streams.shape == true_streams.shape
+    assert not np.isclose(streams, true_streams, atol=1e-4).all(axis=1).any()
+
+    # The translation is made again if it is lost.
+    [cache] = store.path.glob("opponents/translated-*[0-9a-f]")
+    shutil.rmtree(cache)
+    flags = "-d", "recorder", "-O", "checkpoint=peer.safetensors"
+    psc("decode", store, *flags, "-o", "p.jsonl")
+    guesses = np.array([json.loads(guess.text) for guess in read_predictions("p.jsonl")])
+    method = read_provenance(Path("p.jsonl")).methods["recorder-peer"]
+    assert (method.role, method.model, method.training.examples) == ("peer", gpt2, len(streams))
+
+    [peer] = map(Store, store.path.glob("opponents/peer-*[0-9a-f]"))
+    added = np.diff(peer.activations(), axis=1, prepend=0).reshape(len(store.frame()), -1)
+    splits = store.frame()["split"]
+    scaled = StandardScaler().fit(added[splits == "train"]).transform(added)
+    by_penalty = [
+        Ridge(relative * added.shape[1])
+        .fit(scaled[splits == "train"], true_streams)
+        .predict(scaled[splits == "test"])
+        for relative in translator._RELATIVE_PENALTIES
+    ]
+    assert any(np.allclose(guesses, expected, atol=1e-3) for expected in by_penalty)
+
+
+def test_a_fit_on_a_peer_is_refused_where_it_would_be_no_control(psc, store, corpus, llama):
+    fit = "fit", store, "-o", "no.safetensors", "-d"
+    for flags, message in (
+        (("recorder", "--against", "gpt2"), "without --peer"),
+        (("recorder", "--peer", "--against", "none"), "needs a peer"),
+        (("recorder", "--peer", "--against", llama), "is the studied model"),
+        (("oracle", "--peer", "-O", "inputs=context"), "reads no activations"),
+    ):
+        assert message in psc(*fit, *flags, fails=True).err
+
+    psc("capture", corpus, "-m", llama, "-o", "other")
+    learnt(psc, "other", "peer", "--peer")
+    flags = "-d", "recorder", "-O", "checkpoint=peer.safetensors"
+    assert "for another store" in psc("decode", store, *flags, "-o", "p.jsonl", fails=True).err
+    assert "Only `psc decode`" in psc("peek", "tide", "-m", llama, *flags, fails=True).err

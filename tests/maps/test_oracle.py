@@ -24,6 +24,7 @@ from psc_core import (
 )
 from psc_core.decoding.guesses import decoder_recipe
 from psc_core.store.checkpoints import DecoderHeader, read_checkpoint_header
+from psc_eval import query
 from support import tiny
 from support.manual import blocks
 
@@ -145,16 +146,24 @@ def test_the_adapter_lowers_the_loss_further_than_the_soft_prompt_alone(store, t
             decode(store, "oracle", tmp_path / "p.jsonl", options=trained | {key: value})
 
 
-def test_the_study_in_the_manual_trains_an_oracle_and_its_control(psc, llama, corpus):
+def test_the_study_in_the_manual_trains_an_oracle_its_control_and_its_curve(psc, llama, corpus):
     [study] = blocks("docs/oracle.md", "toml")
-    study = study.partition("guided")[0]
+    study = study.partition("oracle-shuffled")[0].replace("[500, 2000]", "[20]")
     small = "maps = {}\ndecode.limit = 3\nsampling.max_new_tokens = 3\neval.scorers = ['bleu']\n"
-    Path("s.toml").write_text(small + study)
-    out = psc("run", "s.toml", "-m", llama, "--corpus", corpus).out
-    assert re.search(r"\noracle +the activations .*\noracle-context +the visible text", out, re.S)
-    plan = psc("run", "s.toml", "-m", llama, "--corpus", corpus, "--dry-run").out
+    Path("s.toml").write_text("contest = false\n" + small + study)
+    run = "run", "s.toml", "-m", llama, "--corpus", corpus
+    assert re.search(r"\noracle-peer +another model's activations", psc(*run).out)
+    db = "runs/s/results.duckdb"
+    findings = query(db, "SELECT method, control FROM findings WHERE question = 'beyond_peer'")
+    assert findings.to_numpy().tolist() == [["oracle", "oracle-peer"]]
+    curve = query(db, "FROM training_curve ORDER BY training_examples")
+    assert list(curve["decoder"]) == ["oracle-from-20", "oracle"]
+    plan = psc(*run, "--dry-run").out
     assert "to do" not in plan
-    assert plan.count("unknown  psc fit") == 2
+    assert plan.count("unknown  psc fit") == 3
+
+    Path("s.toml").write_text("against = 'none'\n" + small + study)
+    assert "--peer" not in psc(*run, "--dry-run").out
 
 
 def test_a_published_oracle_answers_as_it_does_with_plain_hooks(smollm3, corpus, llama, tmp_path):

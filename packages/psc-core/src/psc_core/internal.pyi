@@ -145,6 +145,7 @@ from .store.pooling import Pooling as Pooling
 from .store.pooling import PoolingName as PoolingName
 from .io.methods import Controlled as Controlled
 from .io.methods import Method as Method
+from .io.methods import Training as Training
 from .io.digests import digest_all as digest_all
 from .io.provenance import package_versions as package_versions
 from .store.manifest import Manifest as Manifest

@@ -134,7 +134,8 @@ def _checked(table: Table, place: str) -> Study:
         raise PscError(f"{place}: {key}: {fault['msg']}.") from None
     if study.concurrency and study.api_base is None:
         raise PscError(f"{place}: concurrency cannot take effect without api_base.")
-    study.decoders = expand_series(study.decoders, place)
+    study.trained, study.decoders = expand_series(study.trained, study.decoders, place)
+    _leave_out_unwanted_fits(study)
     has_asked_for_contest = study.contest not in (None, False)
     if not (study.decoders or study.maps or study.stages or study.runs or has_asked_for_contest):
         raise PscError(f"{place} has no [decoders], [maps] or [stages], so it would study nothing.")
@@ -147,6 +148,17 @@ def _checked(table: Table, place: str) -> Study:
                 f"{place}: {name!r} names a file, so use only letters, digits and - _ + ."
             )
     return study
+
+
+def _leave_out_unwanted_fits(study: Study) -> None:
+    """Take out the fits on a peer, with their decoders, if `against` says that there is none."""
+    for name, table in list(study.trained.items()):
+        if table.get("peer") is True and table.get("against", study.against) == "none":
+            del study.trained[name]
+            decoders = study.decoders.items()
+            study.decoders = {
+                label: kept for label, kept in decoders if kept.get("trained") != name
+            }
 
 
 def _read(path: Path) -> Table:

@@ -94,7 +94,7 @@ def _check_peers(run: Run) -> None:
     """Refuse a peer that is the studied model, which a stage would learn only from the store."""
     for step in run.steps:
         peer = step.settings.flags().get("against")
-        is_ours = step.name in STAGES_WITH_OPPONENTS
+        is_ours = step.name in (*STAGES_WITH_OPPONENTS, "fit")
         if is_ours and peer and Path(peer).resolve() == Path(run.study.model).resolve():
             raise PscError(
                 f"The peer {peer} is the studied model. Name another under `against`, if need be "

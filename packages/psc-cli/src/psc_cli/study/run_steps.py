@@ -135,7 +135,9 @@ class Run:
         steps = {}
         for name, table in self.study.trained.items():
             output = self._folders.run / "trained" / f"{name}.safetensors"
-            steps[name] = Step.of("fit", self._store_flags(), table, output=output)
+            shared = self._store_flags()
+            verdict_flags = self._usable_flags(Step.of("fit", shared, table, output=output))
+            steps[name] = Step.of("fit", shared, verdict_flags, table, output=output)
         return steps
 
     def _decoding_steps(self, maps: Mapping[str, Step], trained: Mapping[str, Step]) -> list[Step]:

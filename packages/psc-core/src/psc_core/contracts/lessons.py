@@ -27,14 +27,28 @@ class Split:
         self._read_activations = read_activations
         self._reads = reads
         self._sites = sites
-        self.repeats = [bool(example.repeats) for example in examples]
+        self.repeats: list[bool] = []
         """Whether each reference copies an earlier unit of its document."""
+        self.groups: list[int] = []
+        """The number of each example's group. A cross-validation must keep each group whole."""
+        numbers: dict[str, int] = {}
+        for example in examples:
+            self.repeats.append(bool(example.repeats))
+            self.groups.append(numbers.setdefault(example.group, len(numbers)))
 
     @classmethod
-    def of(cls, store: Store, split: str, reads: Collection[str], sites: Sites) -> "Split":
+    def of(
+        cls,
+        store: Store,
+        split: str,
+        reads: Collection[str],
+        sites: Sites,
+        activations: Store | None = None,
+    ) -> "Split":
+        """A split of a store. The `activations` may be those of another with the same rows."""
         every_example = (example for shard in store.shards for example in store.examples(shard))
         in_split = (example for example in every_example if example.split == split)
-        return cls(SpooledExamples(in_split), store.activations_of, reads, sites)
+        return cls(SpooledExamples(in_split), (activations or store).activations_of, reads, sites)
 
     def __len__(self) -> int:
         return len(self._examples)

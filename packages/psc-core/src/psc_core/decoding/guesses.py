@@ -42,8 +42,19 @@ def decoder_recipe(name: str, options: Mapping[str, Any] | None) -> Recipe:
     return recipe
 
 
-def build_decoder(recipe: Recipe, subject: Subject) -> Decoder:
-    """A decoder that is ready to decode: with its checkpoint loaded, if it is one that learns."""
+def checkpoint_header(recipe: Recipe) -> DecoderHeader | None:
+    """The header of a decoder's checkpoint, if it has one from `psc fit`."""
+    checkpoint = recipe.options["checkpoint"] if recipe.is_trained else None
+    if not checkpoint or checkpoint.suffix != ".safetensors":
+        return None
+    return read_checkpoint_header(checkpoint, DecoderHeader)
+
+
+def build_decoder(recipe: Recipe, subject: Subject, has_peer: bool = False) -> Decoder:
+    """A decoder that is ready to decode: with its checkpoint loaded, if it is one that learns.
+
+    `has_peer` says that the caller hands a peer's activations to one that was trained on those.
+    """
     if not recipe.is_trained:
         return build_untrained(recipe, subject)
     checkpoint = recipe.options["checkpoint"]
@@ -52,7 +63,13 @@ def build_decoder(recipe: Recipe, subject: Subject) -> Decoder:
             f"The decoder {recipe.name!r} has to be trained. Run `psc fit`, and add "
             "-O checkpoint=FILE."
         )
-    if checkpoint.suffix == ".safetensors":
+    header = checkpoint_header(recipe)
+    if header:
+        if header.peer and not has_peer:
+            raise PscError(
+                f"{checkpoint} is a control that reads the activations of {header.peer.name}. "
+                "Only `psc decode` can run it."
+            )
         return _build_from_checkpoint(recipe, subject, checkpoint)
     decoder = recipe.build(subject)
     decoder.load_published(str(checkpoint))  # Published weights may decide the sites.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from psc_core.base.errors import PscError
 from psc_core.base.terminal import note
 from psc_core.decoding.guesses import decoder_recipe
 from psc_core.decoding.predictor import PredictedPart, Predictor, Sample
@@ -59,6 +60,7 @@ class _Job:
         self._stage = stage
         self._store = store = Store(stage.store)
         self.predictor = Predictor(stage, store, decoder_recipe(stage.decoder, stage.options))
+        self._require_store_of_peer()
         self._split = resolve_split(store, stage.split)
         folds = self.predictor.decoder.folds
         self._selected = select(store, self._split, stage.limit, stage.shuffle, stage.seed, folds)
@@ -69,6 +71,14 @@ class _Job:
         self.output = _PredictionsOutput(
             Path(stage.output), schema, self._provenance(), self._part_size(), self._groups()
         )
+
+    def _require_store_of_peer(self) -> None:
+        training = self.predictor.training
+        if training and training.peer and training.settings["examples"] != self._store.id:
+            raise PscError(
+                f"{self.predictor.recipe.options['checkpoint']} reads a peer's activations as "
+                f"they were translated for another store. Train it on {self._store.path}."
+            )
 
     def samples(self) -> Iterator[Sample]:
         for selected in self._selected:
@@ -127,7 +137,8 @@ class _Job:
             **vars(store.division),
         }
         shuffle = self._stage.shuffle
-        method = describe_decoder(decoder, recipe, shuffle, store.manifest.random_control)
+        training = self.predictor.training
+        method = describe_decoder(decoder, recipe, shuffle, store.manifest.random_control, training)
         return Provenance.of(
             self._stage, resolved, observed, format="predictions", methods={label: method}
         )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from psc_core.contracts.batch import READS
 from psc_core.contracts.decoder import Decoder, Skip, Subject
 from psc_core.contracts.learnt_prompts import collecting_learnt_prompts
-from psc_core.decoding.guesses import build_decoder, guess
+from psc_core.decoding.guesses import build_decoder, checkpoint_header, guess
 from psc_core.decoding.selection import Place, Selected
 from psc_core.decoding.settings import Decode
 from psc_core.io.digests import derive_seed
@@ -17,6 +17,7 @@ from psc_core.io.part_sizes import sizes_of_whole_groups
 from psc_core.io.table_reader import Row
 from psc_core.registry.recipes import Recipe
 from psc_core.stages.parts import cut
+from psc_core.store.checkpoints import DecoderHeader
 from psc_core.store.example import Example
 from psc_core.store.predictions import place_in_text, without_label_fold
 from psc_core.store.reader import Store
@@ -70,12 +71,24 @@ class Predictor:
     @cached_property
     def _built(self) -> tuple[Decoder, set[str]]:
         with collecting_learnt_prompts() as prompts_of_maps:
-            decoder = build_decoder(self.recipe, self.subject)
+            decoder = build_decoder(self.recipe, self.subject, has_peer=True)
         return decoder, prompts_of_maps
 
     @property
     def decoder(self) -> Decoder:
         return self._built[0]
+
+    @cached_property
+    def training(self) -> DecoderHeader | None:
+        """The header of the decoder's checkpoint, if `psc fit` has trained it."""
+        return checkpoint_header(self.recipe)
+
+    @cached_property
+    def activations(self) -> Store:
+        """The store that the activations are read from. For a control, it holds the peer's."""
+        if self.training and self.training.peer:
+            return self.training.peer.open(self.store, self.subject.spec)
+        return self.store
 
     @property
     def trained_on(self) -> set[str]:
@@ -95,6 +108,10 @@ class Predictor:
         if self.stage.name:
             return self.stage.name
         label = self.decoder.label or self.recipe.name
+        if self.training and self.training.peer:
+            label += "-peer"
+        if self.training and self.training.settings.get("limit"):
+            label += f"-{self.training.settings['limit']}"
         return f"{label}-shuffled-{self.stage.shuffle}" if self.stage.shuffle else label
 
     def __call__(self, samples: list[Sample]) -> PredictedPart:
@@ -138,7 +155,7 @@ class Predictor:
             shards = [request.donor.shard for request in batch]
             rows = [request.donor.row for request in batch]
             folds = [request.fold for request in batch]
-            read_activations = partial(self.store.read, shards, rows)
+            read_activations = partial(self.activations.read, shards, rows)
             yield from guess(self.decoder, examples, seeds, read_activations, folds)
 
     def _batch_sizes(self, requests: list[_Request]) -> list[int]:

@@ -1,6 +1,7 @@
 """The settings of `psc fit`, `psc decode` and `psc peek`."""
 
 from dataclasses import KW_ONLY, dataclass
+from os import fspath
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,6 +25,8 @@ class FitDecoder(Settings):
     Returns the checkpoint's path.
     """
 
+    unrecorded = ("against",)
+
     store: Input
     decoder: str
     """Train this decoder, such as oracle."""
@@ -32,6 +35,17 @@ class FitDecoder(Settings):
     _: KW_ONLY
     options: Options = None
     """Set an option of the decoder or of its training, such as epochs=2."""
+    limit: Count | None = None
+    """Train on at most this many examples, in whole groups. A larger limit keeps those of a
+    smaller one."""
+    peer: bool = False
+    """As a control, train on the activations of another model that has read the same text. `psc
+    decode` then hands the decoder those too."""
+    against: Annotated[str | Location | None, Flag(metavar="MODEL|STORE")] = None
+    """With --peer, the peer is this model, or this store of a model's activations on the same
+    text. The default is a small open model of another family."""
+    hide: Annotated[str | None, Flag(choices=("system", "reasoning"))] = None
+    """With --peer, keep this text from the peer."""
     seed: Seed = 0
     model: StoreModel = None
 
@@ -43,6 +57,19 @@ class FitDecoder(Settings):
     def check(self) -> None:
         if Path(self.output).suffix != ".safetensors":
             raise PscError(f"Cannot write {self.output}: the name must end in .safetensors.")
+        for key in ("against", "hide"):
+            if getattr(self, key) and not self.has_use_for(key):
+                raise PscError(f"--{key} cannot take effect without --peer.")
+        if self.named_peer == "none":
+            raise PscError("--peer needs a peer, and --against none leaves it out.")
+
+    def has_use_for(self, key: str) -> bool:
+        return self.peer or key not in ("against", "hide")
+
+    @property
+    def named_peer(self) -> str | None:
+        """The setting `against`, as text."""
+        return None if self.against is None else fspath(self.against)
 
 
 @dataclass(frozen=True)

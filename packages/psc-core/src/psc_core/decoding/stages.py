@@ -13,6 +13,7 @@ from psc_core.io.table_writer import earlier_provenance, table_files
 from psc_core.io.tensors import is_damaged_tensors
 from psc_core.stages.plan import Plan, StudySize
 from psc_core.stages.stage import as_function
+from psc_core.store.opponents import check_opponents
 
 _BYTES_PER_GUESS = 400
 
@@ -30,6 +31,7 @@ class FitDecoderPlan(Plan[FitDecoder, Path]):
     def check(self) -> None:
         divide_options(self.settings.decoder, self.settings.options)
         super().check()
+        check_opponents(self.settings.named_peer, self.settings.hide)
 
     def run(self) -> Path:
         write_decoder(self.settings)

@@ -1,7 +1,9 @@
 """`psc fit`: from a store, through a decoder's `fit`, to a checkpoint."""
 
+from collections import Counter
 from collections.abc import Mapping
 from inspect import Parameter
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +28,9 @@ from psc_core.store.checkpoints import (
     read_checkpoint,
     write_checkpoint,
 )
+from psc_core.store.opponents import describe_opponents
 from psc_core.store.reader import Store
+from psc_core.store.translated_peer import TranslatedPeer
 
 
 class DividedOptions(NamedTuple):
@@ -104,14 +108,19 @@ def fit_status(stage: FitDecoder) -> str:
 def _train(stage: FitDecoder, store: Store, options: DividedOptions) -> None:
     provenance = _provenance(stage, store, options)
     recipe = Recipe.of("decoder", stage.decoder, options.of_decoder)
-    decoder = build_untrained(recipe, Subject.of(store, stage.model))
-    train = Split.of(store, "train", decoder.reads, decoder.sites)
-    validation = Split.of(store, "validation", decoder.reads, decoder.sites)
-    if len(train) < 2 or len(validation) == 0:
-        raise PscError(
-            f"{store.path} is too small to train on: it has {len(train)} training and "
-            f"{len(validation)} validation examples. Capture more, or use a larger --held-out."
-        )
+    lessons_store = _within_limit(store, stage.limit)
+    subject = Subject.of(lessons_store, stage.model)
+    decoder = build_untrained(recipe, subject)
+    _require_enough(lessons_store)
+    peer = None
+    activations = store
+    if stage.peer:
+        if "activations" not in decoder.reads:
+            raise PscError(f"{stage.decoder} reads no activations, so --peer would change nothing.")
+        peer = TranslatedPeer.of(store, stage.named_peer, stage.hide, subject.spec)
+        activations = peer.open(store, subject.spec)
+    train = Split.of(lessons_store, "train", decoder.reads, decoder.sites, activations)
+    validation = Split.of(store, "validation", decoder.reads, decoder.sites, activations)
     note(f"Training on {len(train):,} examples, with {len(validation):,} for validation.")
 
     progress = Progress(stage.resume_file, provenance, "decoder in training")
@@ -128,8 +137,39 @@ def _train(stage: FitDecoder, store: Store, options: DividedOptions) -> None:
         model=store.model,
         sites=sites,
         unit=store.division.unit,
+        training_examples=len(train),
+        peer=peer,
     )
     write_checkpoint(Path(stage.output), header, weights, store.training_prompts())
+
+
+def _within_limit(store: Store, limit: int | None) -> Store:
+    """The store with only as many of its training groups as the limit allows, in a fixed order."""
+    if limit is None:
+        return store
+    sizes = Counter(store.rows(["group"], split="train")["group"].to_pylist())
+    in_order = sorted(sizes, key=lambda group: digest("training", group))
+    totals = accumulate(sizes[group] for group in in_order)
+    left_out = {group for group, total in zip(in_order, totals, strict=True) if total > limit}
+    if sizes and len(left_out) == len(sizes):
+        raise PscError(
+            f"--limit keeps groups whole, and the first has {sizes[in_order[0]]:,} examples. "
+            "Raise it."
+        )
+    table = store.rows(["document", "group"]).to_pydict()
+    group_of_document = dict(zip(table["document"], table["group"], strict=True))
+    return store.limited_to(
+        [name for name, group in group_of_document.items() if group not in left_out]
+    )
+
+
+def _require_enough(store: Store) -> None:
+    train, validation = (len(store.rows(["row"], split=split)) for split in ("train", "validation"))
+    if train < 2 or validation == 0:
+        raise PscError(
+            f"{store.path} is too small to train on: it has {train} training and "
+            f"{validation} validation examples. Capture more, or use a larger --held-out."
+        )
 
 
 def _options_for_store(stage: FitDecoder, store: Store) -> DividedOptions:
@@ -148,6 +188,8 @@ def _provenance(stage: FitDecoder, store: Store, options: DividedOptions) -> Pro
         "fit": options.of_fit.settings,
         "files": recipe.files | options.of_fit.files,
     }
+    if stage.peer:
+        resolved["opponents"] = describe_opponents(store, stage.named_peer, stage.hide)
     provenance = Provenance.of(stage, resolved, format="decoder")
     provenance.defaults["fit"] = {
         key: parameter.default

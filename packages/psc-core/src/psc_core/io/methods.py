@@ -1,9 +1,9 @@
 """What a table of results records about each decoder, map or reader behind its rows."""
 
 from collections.abc import Collection
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 Role = Literal[
     "activations",
@@ -18,6 +18,7 @@ Role = Literal[
     "forced",
     "entropy",
     "ceiling",
+    "smaller",
     "other",
 ]
 """The part that a method plays in a comparison, by what it is given.
@@ -28,6 +29,8 @@ or pushed in a random direction. `untrained` and `peer` get what the method that
 but with the activations of a model with random weights, or of another trained model. In place of
 the activations, `forced` gets the answer that the model gives when it is made to stop, and
 `entropy` gets how unsure the model is of its next token. `ceiling` is another rollout of the model.
+`smaller` is never recorded: a database gives it to a trained decoder if the run has the same one
+with more training examples.
 """
 
 _ROLE_BY_READS: dict[frozenset[str], Role] = {
@@ -51,6 +54,18 @@ class Controlled(BaseModel):
     """Only the method of this name. It counts only where a recipe is not known."""
 
 
+class Training(BaseModel):
+    """How a decoder was trained, by which its fit on a peer and its smaller fits are known."""
+
+    settings: dict[str, Any]
+    """The store that it learnt from, and its options in training and in decoding."""
+    examples: int
+    limit: int | None = None
+    """The limit on its examples that was asked for."""
+    hide: str | None = None
+    """The text that was kept from its peer."""
+
+
 class Method(BaseModel):
     """A decoder, map or reader, as the one who ran it describes it."""
 
@@ -70,6 +85,8 @@ class Method(BaseModel):
     """For an opponent, the model whose activations it reads."""
     parameters: int | None = None
     """The size of that model."""
+    training: Training | None = Field(default=None, exclude_if=lambda training: training is None)
+    """None unless `psc fit` has trained it."""
 
     @classmethod
     def reading(cls, reads: Collection[str], family: str | None, description: str) -> "Method":
@@ -86,6 +103,17 @@ class Method(BaseModel):
         }
         donor = donors.get(shuffle, "another example")
         return self._control("shuffled", f"is {{original}}, given the activations of {donor}", name)
+
+    def of_peer(self, model: str, parameters: int | None) -> "Method":
+        """Return the control that is trained as this method is, but on a peer's activations."""
+        changes = {
+            "role": "peer",
+            "description": f"is {{original}}, trained and run on the activations of {model}",
+            "controls": Controlled(),
+            "model": model,
+            "parameters": parameters,
+        }
+        return self.model_copy(update=changes)
 
     def randomised(self, name: str) -> "Method":
         """Return the control that gives this method, called `name`, randomly pushed activations."""

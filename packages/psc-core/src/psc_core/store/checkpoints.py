@@ -17,6 +17,7 @@ from psc_core.io.provenance import Provenance
 from psc_core.io.tensors import clear_damaged_tensors, read_header, read_tensors, write_tensors
 from psc_core.model.protocol import ModelInfo
 from psc_core.store.old_formats import prompt_keys_from_text
+from psc_core.store.translated_peer import TranslatedPeer
 
 Arrays = Mapping[str, np.ndarray]
 History = list[dict[str, int | float]]
@@ -89,6 +90,10 @@ class DecoderHeader(CheckpointHeader):
     """The decoder's options, as they were for `psc fit`."""
     made_with: str | None
     """A hash of the decoder's `provenance` after the fit, if it had one."""
+    training_examples: int | None = None
+    """The size of the split that it was handed. An earlier release did not record it."""
+    peer: TranslatedPeer | None = None
+    """The model whose activations it has learnt from, if that is not the studied one."""
 
 
 Header = TypeVar("Header", bound=CheckpointHeader)

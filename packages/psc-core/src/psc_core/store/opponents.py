@@ -146,15 +146,19 @@ def open_opponents(
     """
     opener = _Opener(store, hide, spec)
     # The peer comes first, since the user may have named one that is refused.
-    if against == NO_PEER:
-        opener.missing["peer"] = _PEER_LEFT_OUT
-    elif is_store(against):
-        opener.open_peer_store(Store(str(against)))
-    else:
-        opener.open_peer_model(against)
+    opener.open_peer(against)
     opener.open_untrained()
     by_role = {role: opener.by_role[role] for role in _ROLES if role in opener.by_role}
     return Opponents(visible=opener.visible, by_role=by_role, missing=opener.missing)
+
+
+def open_peer(store: Store, against: str | None, hide: str | None, spec: ModelSpec) -> Opponent:
+    """Return the peer alone, as `open_opponents` would. Without a fair one, it raises."""
+    opener = _Opener(store, hide, spec)
+    opener.open_peer(against)
+    if "peer" in opener.missing:
+        raise PscError(opener.missing["peer"])
+    return opener.by_role["peer"]
 
 
 class _Opener:
@@ -178,7 +182,15 @@ class _Opener:
             reads_more_rows = len(self._indices) < len(self._text.rows(["row"]))
             self.visible = Store(self._text.path) if reads_more_rows else self._text
 
-    def open_peer_store(self, peer: Store) -> None:
+    def open_peer(self, against: str | None) -> None:
+        if against == NO_PEER:
+            self.missing["peer"] = _PEER_LEFT_OUT
+        elif is_store(against):
+            self._open_peer_store(Store(str(against)))
+        else:
+            self._open_peer_model(against)
+
+    def _open_peer_store(self, peer: Store) -> None:
         peer = peer.with_cut_units()
         self.by_role["peer"] = _opponent(peer, match_examples(self._store, peer))
         if self._hide:
@@ -187,7 +199,7 @@ class _Opener:
         if handicap:
             self.missing["peer"] = handicap
 
-    def open_peer_model(self, name: str | None) -> None:
+    def _open_peer_model(self, name: str | None) -> None:
         """Open a model's activations. Only the usual peer, which has no name, may be missing."""
         cache = self._caches.peer(_peer_identity(name))
         try:

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import inf
 
 from duckdb import DuckDBPyConnection
 
@@ -50,6 +51,8 @@ class _Member:
     declared: Declared
     method: Method
     answered: int
+    full_fit: str | None = None
+    """If the run has this decoder with several amounts of training, the one with most."""
 
     @property
     def name(self) -> str:
@@ -58,7 +61,8 @@ class _Member:
 
 def refresh_methods(connection: DuckDBPyConnection, run: str) -> None:
     """Rewrite a run's rows of `_methods` and `_controls` from the sources that it holds."""
-    members = list(_members(connection, run))
+    recorded = list(_members(connection, run))
+    members = [_placed_among_its_fits(member, recorded) for member in recorded]
     connection.execute("DELETE FROM _methods WHERE run = ?", [run])
     connection.execute("DELETE FROM _controls WHERE run = ?", [run])
     method_rows, control_rows = [], []
@@ -70,7 +74,8 @@ def refresh_methods(connection: DuckDBPyConnection, run: str) -> None:
         place = [run, member.kind, member.target]
         record = [method.role, description, method.family, declared.reads, declared.shuffle]
         opponent = [method.model, method.parameters]
-        method_rows.append([*place, member.name, *record, method.true_tokens, *opponent])
+        training = [method.training.examples if method.training else None, member.full_fit]
+        method_rows.append([*place, member.name, *record, method.true_tokens, *opponent, *training])
         control_rows += [[*place, tested.name, member.name] for tested in controlled]
     _insert(connection, "_methods", method_rows)
     _insert(connection, "_controls", control_rows)
@@ -93,6 +98,35 @@ def _members(connection: DuckDBPyConnection, run: str) -> Iterator[_Member]:
         yield _Member(kind, target, declared, method, answered)
 
 
+def _placed_among_its_fits(member: _Member, members: list[_Member]) -> _Member:
+    """Return a member with its `full_fit`, and as `smaller` if that has had more training."""
+    training = member.method.training
+    if training is None:
+        return member
+    sizes = {
+        other.name: (fit.examples, fit.limit or inf)
+        for other in members
+        if (fit := other.method.training)
+        and (fit.settings, fit.hide) == (training.settings, training.hide)
+        and other.method.model == member.method.model
+    }
+    if len(set(sizes.values())) == 1:
+        return member
+    full_fit = max(sorted(sizes), key=lambda name: sizes[name])
+    if sizes[member.name] == sizes[full_fit]:
+        return replace(member, full_fit=full_fit)
+    description = f"is {full_fit}, trained on only {training.examples:,} examples"
+    changes = {"role": "smaller", "description": description, "controls": None}
+    return replace(member, method=member.method.model_copy(update=changes), full_fit=full_fit)
+
+
+def _is_trained_alike(method: Method, other: Method) -> bool:
+    first, second = method.training, other.training
+    if first is None or second is None:
+        return False
+    return (first.settings, first.examples) == (second.settings, second.examples)
+
+
 def _controlled_by(control: _Member, members: list[_Member]) -> list[_Member]:
     """Return the methods that a member is a control for: none, unless it is a control."""
     wanted = control.method.controls
@@ -106,6 +140,8 @@ def _controlled_by(control: _Member, members: list[_Member]) -> list[_Member]:
     ]
     if control.method.role in _ALTERED_ACTIVATIONS:
         family = [member for member in family if member.method.role not in _ALTERED_ACTIVATIONS]
+    if control.kind == "decoder" and control.method.role == "peer":
+        family = [member for member in family if _is_trained_alike(member.method, control.method)]
     if wanted.recipe is None and wanted.name is None:
         return [member for member in family if member.method.role in ("activations", "joint")]
 

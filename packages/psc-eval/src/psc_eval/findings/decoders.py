@@ -8,7 +8,9 @@ from math import ceil, floor
 from psc_eval.database.queries import fetch
 from psc_eval.findings.contest import ContestFindings, least_lead
 from psc_eval.findings.finding import Finding, Question, after, in_order, judge, withhold
+from psc_eval.findings.peer_fits import beyond_peer_fits, peer_fits
 from psc_eval.findings.run_results import OFF_CURVE, RunResults
+from psc_eval.findings.yardsticks import Yardsticks
 from psc_eval.statistics.estimate import Estimate
 from psc_eval.statistics.readers import COPY_READER
 
@@ -79,6 +81,12 @@ class DecoderFindings:
         self.candidates = results.with_role("activations")
         """The decoders that see only the activations, the best first."""
         self.contest = ContestFindings(results)
+        self.peer_fits = peer_fits(results)
+        """The decoders that were trained on a peer. If there are any, they answer `beyond_peer`."""
+
+    @cached_property
+    def yardsticks(self) -> Yardsticks:
+        return Yardsticks(self.results)
 
     @cached_property
     def gains(self) -> list[Gain]:
@@ -122,7 +130,11 @@ class DecoderFindings:
 
     def published(self) -> list[Finding]:
         """Return the rows of the view `findings`: the three questions, asked in order."""
-        return in_order([self._readable(), self.contest.beyond_text(), self.contest.beyond_peer()])
+        if self.peer_fits:
+            beyond_peer = beyond_peer_fits(self.results)
+        else:
+            beyond_peer = self.contest.beyond_peer()
+        return in_order([self._readable(), self.contest.beyond_text(), beyond_peer])
 
     def finding(self, question: Question) -> Finding:
         return next(finding for finding in self.published() if finding.question == question)

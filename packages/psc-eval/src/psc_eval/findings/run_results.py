@@ -27,9 +27,11 @@ _PREFERRED_METRICS = (
     "perplexity",
     "repetition",
 )
+_PEERS_ACTIVATIONS = "another model's activations"
 _INPUTS_IN_ORDER = (
     "activations",
     "activations+context",
+    _PEERS_ACTIVATIONS,
     "shuffled activations",
     "context",
     "reference",
@@ -56,17 +58,24 @@ class RunMethod:
     model: str | None
     """With `parameters`, the model whose activations an opponent reads."""
     parameters: int | None
+    training_examples: int | None = None
+    full_fit: str | None = None
+    """If the run has this decoder with several amounts of training, the one with most."""
 
     @property
     def inputs(self) -> str:
         """What it reads, by which results are grouped. It is empty if that is not declared."""
         if self.role == "shuffled":
             return "shuffled activations"
+        if self.role == "smaller":
+            return "as its full fit does, with less training"
+        if (self.kind, self.role) == ("decoder", "peer"):
+            return _PEERS_ACTIVATIONS
         return self.reads or _INPUTS_OF_ROLE.get(self.role, "")
 
     @property
     def is_baseline(self) -> bool:
-        return self.role in ("cheat", "blank", "shuffled", "ceiling")
+        return self.role in ("cheat", "blank", "shuffled", "ceiling", "peer", "smaller")
 
 
 @dataclass(frozen=True)
@@ -274,7 +283,7 @@ class RunResults:
     @cached_property
     def contrasts(self) -> dict[tuple[str, str | None], Estimate]:
         """One decoder minus another, in the run's metric."""
-        contrasts = self.decoder_estimates("difference", other_run=None)
+        contrasts = self.decoder_estimates("difference", other_run=None, part=None)
         return {(contrast.method, contrast.other): contrast for contrast in contrasts}
 
     # Methods

@@ -77,9 +77,15 @@ class RunsFindings:
     @cached_property
     def beyond_text(self) -> dict[str, Finding]:
         """By run, whether the activations add to the visible text, if that was measured."""
-        findings = {
-            run.run: DecoderFindings(run).finding(Question.BEYOND_TEXT) for run in self.in_order
-        }
+        return self._measured(Question.BEYOND_TEXT)
+
+    @cached_property
+    def beyond_peer(self) -> dict[str, Finding]:
+        """By run, whether they add what the peer cannot read, if that was measured."""
+        return self._measured(Question.BEYOND_PEER)
+
+    def _measured(self, question: Question) -> dict[str, Finding]:
+        findings = {run.run: DecoderFindings(run).finding(question) for run in self.in_order}
         return {run: finding for run, finding in findings.items() if finding.evidence}
 
     @property

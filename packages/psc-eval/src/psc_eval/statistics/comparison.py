@@ -91,9 +91,11 @@ class Comparison:
             return estimate
         return _widened(estimate, down_to=bound, up_to=1 - bound)
 
-    def contrast(self, method: str, other: str) -> Estimate:
-        """Subtract one method from another, on the examples that both have an output for."""
+    def contrast(self, method: str, other: str, among: np.ndarray | None = None) -> Estimate:
+        """Subtract one method from another where both have an output, or on a mask of those."""
         counted = self.answered_by(method, other)
+        if among is not None:
+            counted &= among
         first = self.resample(method, counted)
         second = self.resample(other, counted)
         difference = self.summarise(method, first - second, counted, other)

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
-from psc_eval.statistics.cheat_tokens import cheat_tokens
+from psc_eval.statistics.cheat_tokens import METRICS_OF_FORM, cheat_tokens
 from psc_eval.statistics.choice import chosen_against_shuffles, chosen_on_curves
 from psc_eval.statistics.comparison import Comparison
 from psc_eval.statistics.estimate import Estimate
 from psc_eval.statistics.score_table import RunScores, ScoreTable, score_tables
+
+_PARTS_WITH_CONTRASTS = ("body", "not_repeated", "body_not_repeated", "training")
 
 
 @dataclass(frozen=True)
@@ -41,18 +43,21 @@ def _estimates(table: ScoreTable) -> Iterator[Estimate]:
     everything = _Part(
         "all",
         members=np.ones(len(table.examples), bool),
-        compared=np.asarray(table.asked.all(1)),
+        compared=np.asarray(table.asked[:, ~table.is_aside].all(1)),
         listed=np.ones(len(table.decoders), bool),
     )
     parts = [everything]
     if not table.is_on_curve:
         parts += [_shared_part(table, everything), *_parts_by_kind(table)]
+        parts += _parts_of_training_curve(table)
         yield from _correlations(table)
     for metric in table.metrics:
         comparison = table.comparison(metric, table.values)
         for part in parts:
             yield from _means(table, comparison, metric, table.values, part)
         yield from _differences(table, comparison)
+        if metric not in METRICS_OF_FORM and table.run.better[metric] != "neither":
+            yield from _against_yardsticks(table, comparison, parts)
         if table.x is not None:
             of_the_best = table.comparison(metric, table.best)
             for mean in _means(table, of_the_best, metric, table.best, everything):
@@ -64,9 +69,7 @@ def _estimates(table: ScoreTable) -> Iterator[Estimate]:
 
 def _shared_part(table: ScoreTable, everything: _Part) -> _Part:
     """Return the examples that no decoder skipped."""
-    # A shuffle's skips do not count: it is only ever compared with its original, and that in pairs.
-    is_shuffle = np.isin(table.decoders, list(table.run.shuffled))
-    narrowing = table.answered.any(0) & ~is_shuffle
+    narrowing = table.answered.any(0) & ~table.is_aside
     compared = everything.compared & table.answered[:, narrowing].all(1)
     return replace(everything, name="shared", compared=compared)
 
@@ -74,11 +77,21 @@ def _shared_part(table: ScoreTable, everything: _Part) -> _Part:
 def _parts_by_kind(table: ScoreTable) -> Iterator[_Part]:
     masks = {kind: table.examples["kind"] == kind for kind in ("first", "heading", "body")}
     masks["not_repeated"] = (table.examples["repeats"] == 0).fillna(False)
+    masks["body_not_repeated"] = masks["body"] & masks["not_repeated"]
     for name, mask in masks.items():
         if mask.any():
             members = mask.to_numpy(bool)
             listed = table.answered[members].mean(0) >= 0.5
-            yield _Part(name, members, members & table.asked[:, listed].all(1), listed)
+            asked_of_all = table.asked[:, listed & ~table.is_aside].all(1)
+            yield _Part(name, members, members & asked_of_all, listed)
+
+
+def _parts_of_training_curve(table: ScoreTable) -> Iterator[_Part]:
+    """Yield the examples that all fits of the curve and the copies answered, if there is one."""
+    if not table.run.on_training_curve.isdisjoint(table.decoders):
+        listed = np.isin(table.decoders, [*table.run.on_training_curve, *table.run.copies])
+        members = np.asarray(table.answered[:, listed].all(1))
+        yield _Part("training", members, members, listed)
 
 
 def _means(
@@ -112,6 +125,25 @@ def _differences(table: ScoreTable, comparison: Comparison) -> Iterator[Estimate
         if contrast.n:
             answered_by_either = table.answered[:, first] | table.answered[:, second]
             yield replace(contrast, left_out=int(answered_by_either.sum()) - contrast.n)
+
+
+def _against_yardsticks(
+    table: ScoreTable, comparison: Comparison, parts: list[_Part]
+) -> Iterator[Estimate]:
+    """Yield each decoder minus the copy of the previous unit, and minus the largest cheat."""
+    cheats = {name: k for name, k in table.run.true_tokens.items() if k}
+    largest_cheat = sorted(cheats, key=lambda name: (-cheats[name], name))[:1]
+    yardsticks = [name for name in (*table.run.copies, *largest_cheat) if name in table.decoders]
+    others = [name for name in table.decoders if name not in yardsticks]
+    # A contrast is stored in one direction only.
+    pairs = [*product(others, yardsticks), *combinations(yardsticks, 2)]
+    for part in parts:
+        if part.name not in _PARTS_WITH_CONTRASTS:
+            continue
+        for decoder, yardstick in pairs:
+            contrast = comparison.contrast(decoder, yardstick, among=part.members)
+            if contrast.n:
+                yield replace(contrast, part=part.name)
 
 
 def _correlations(table: ScoreTable) -> Iterator[Estimate]:

@@ -45,8 +45,8 @@ class Estimate:
 
     target: str | None = None
     part: str | None = None
-    """Which examples: a decoder's `all`, `shared` or a kind of unit, a map's split, or the
-    `Part` of a forecast."""
+    """Which examples: a decoder's `all`, `shared`, a kind of unit or `training` (those of the
+    training curve), a map's split, or the `Part` of a forecast."""
     condition: str | None = None
     x: float | None = None
     nearest: float | None = None

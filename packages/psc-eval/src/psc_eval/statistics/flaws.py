@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from psc_core.internal import Row
 from psc_eval.database.connection import Connection
+from psc_eval.statistics.peer_fits import unfair_peer_fits
 
 _SETTINGS_OF_ANY_FIT = ("kind", "loss", "encoder", "limit", "folds")
 _SETTINGS_OF_ADAM = ("epochs", "batch_size", "learning_rate", "decay", "weight_decay")
@@ -93,6 +94,7 @@ def find_flaws(connection: Connection, run: str) -> list[Flaw]:
     decoders = [source for source in sources if source.kind == "decoder"]
     flaws += _unlike_shuffles(decoders, original_of)
     flaws += _unlike_cheats(decoders)
+    flaws += [Flaw("decoder", (name,), why) for name, why in unfair_peer_fits(connection, run)]
     flaws += _contest_of_other_text(connection, run, decoders)
     return list(dict.fromkeys(flaws))
 

@@ -45,6 +45,12 @@ class RunScores:
     true_tokens: dict[str, int]
     """The `k` of each decoder that lies on the curve of cheats."""
     shuffled: set[str]
+    smaller: set[str]
+    """The decoders that the run also has with more training."""
+    on_training_curve: set[str]
+    """Those, and their full fits."""
+    copies: list[str]
+    """The decoders that copy the previous unit."""
     controls: dict[str, list[str]]
     """The controls of each decoder that has any."""
     shuffles_of_candidates: dict[str, dict[str, str]]
@@ -79,6 +85,14 @@ class ScoreTable:
         return self.condition is not None or self.x is not None
 
     @cached_property
+    def is_aside(self) -> np.ndarray:
+        """`[decoders]`: the shuffles and the smaller fits, which narrow no other's examples.
+
+        Each is only ever compared with its original, so it may be given fewer examples.
+        """
+        return np.isin(self.decoders, list(self.run.shuffled | self.run.smaller))
+
+    @cached_property
     def bootstrap(self) -> Bootstrap:
         return Bootstrap(self.examples["group"].to_numpy())
 
@@ -111,6 +125,11 @@ def fetch_scores(connection: Connection, run: str) -> RunScores:
         """SELECT method, list(control ORDER BY control) FROM _controls
         WHERE run = ? AND kind = 'decoder' GROUP BY method"""
     )
+    on_training_curve = rows("SELECT name FROM _methods WHERE run = ? AND full_fit IS NOT NULL")
+    copies = rows(
+        """SELECT name FROM _methods
+        WHERE run = ? AND kind = 'decoder' AND coalesce(family, name) = 'previous' ORDER BY name"""
+    )
     with_folds = rows(
         "SELECT DISTINCT decoder FROM _predictions WHERE run = ? AND fold IS NOT NULL"
     )
@@ -127,6 +146,9 @@ def fetch_scores(connection: Connection, run: str) -> RunScores:
         scores=connection.execute("FROM _example_scores WHERE run = ?", [run]).df(),
         true_tokens={name: tokens for name, _, tokens in cheats if tokens is not None},
         shuffled={name for name, role, _ in decoders if role == "shuffled"},
+        smaller={name for name, role, _ in decoders if role == "smaller"},
+        on_training_curve={name for (name,) in on_training_curve},
+        copies=[name for (name,) in copies],
         controls=dict(controls),
         shuffles_of_candidates=shuffles,
         cross_validated={decoder for (decoder,) in with_folds},

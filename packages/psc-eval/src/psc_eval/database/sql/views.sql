@@ -25,7 +25,8 @@ CREATE OR REPLACE VIEW transcripts AS SELECT document, text, run FROM _transcrip
 
 -- Each decoder, map, forecast's reader and steering's push, with its `role` in the comparison.
 CREATE OR REPLACE VIEW methods AS
-SELECT kind, target, name, role, description, run, model, parameters FROM _methods;
+SELECT kind, target, name, role, description, run, model, parameters, training_examples
+FROM _methods;
 
 -- Each method beside each of its controls. `role` is the control's.
 CREATE OR REPLACE VIEW controls AS
@@ -144,22 +145,27 @@ CREATE OR REPLACE VIEW example_scores AS
 SELECT scored.*, labels.* EXCLUDE (run, decoder, map, example)
 FROM _example_scores scored LEFT JOIN _decoder_labels labels USING (run, decoder, example);
 
--- The examples that every decoder of the run was given. They are those of `summary`.
+CREATE OR REPLACE VIEW _asked AS
+SELECT run, condition, x, example, decoder, skipped, role
+FROM _predictions
+JOIN (SELECT run, name AS decoder, role FROM _methods WHERE kind = 'decoder') USING (run, decoder);
+
+-- The examples that every decoder was given, apart from shuffles and smaller fits. They are those of `summary`.
 CREATE OR REPLACE VIEW compared_examples AS
 SELECT example, condition, x, run
 FROM (
     SELECT *, count(DISTINCT decoder) OVER (PARTITION BY run, condition, x) AS compared
-    FROM (SELECT run, condition, x, example, decoder FROM _predictions)
+    FROM _asked WHERE role NOT IN ('shuffled', 'smaller')
 )
 GROUP BY run, condition, x, example, compared
 HAVING count(DISTINCT decoder) = compared;
 
--- The examples that every decoder of the run answered.
+-- The examples that every decoder of the run answered, apart from smaller fits.
 CREATE OR REPLACE VIEW shared_examples AS
 SELECT example, condition, x, run
 FROM (
     SELECT *, count(DISTINCT decoder) OVER (PARTITION BY run, condition, x) AS compared
-    FROM (SELECT run, condition, x, example, decoder, skipped FROM _predictions)
+    FROM _asked WHERE role <> 'smaller'
 )
 WHERE skipped IS NULL
 GROUP BY run, condition, x, example, compared
@@ -204,11 +210,11 @@ SELECT decoder, metric, n, mean, std, ci_low, ci_high, median, documents, left_o
 FROM _decoder_means JOIN decoders USING (run, decoder)
 WHERE part = 'shared';
 
--- Means by `part`: `first`, `heading`, `body`, and `not_repeated`.
+-- Means by `part`: `first`, `heading`, `body`, `not_repeated` and `body_not_repeated`.
 CREATE OR REPLACE VIEW breakdowns AS
 SELECT part, decoder, metric, n, mean, std, ci_low, ci_high, left_out, run
 FROM _decoder_means
-WHERE part NOT IN ('all', 'shared');
+WHERE part NOT IN ('all', 'shared', 'training');
 
 -- A probe's curves. `statistic` is the `mean` or the `best` of each example's samples.
 CREATE OR REPLACE VIEW curves AS
@@ -221,7 +227,48 @@ CREATE OR REPLACE VIEW comparisons AS
 SELECT method AS decoder, other, metric, n, value AS difference, ci_low, ci_high, left_out,
     condition, x, run
 FROM _contrasts
-WHERE kind = 'decoder' AND other_run IS NULL;
+WHERE kind = 'decoder' AND other_run IS NULL AND part IS NULL;
+
+-- `decoder` minus `other`, one of them `previous` or the largest cheat, in a `part`: `all`, `body`, `not_repeated` or `body_not_repeated`.
+CREATE OR REPLACE VIEW breakdown_comparisons AS
+WITH paired AS (
+    FROM _contrasts
+    WHERE kind = 'decoder' AND other_run IS NULL AND x IS NULL AND condition IS NULL
+        AND part IS DISTINCT FROM 'training'
+)
+SELECT coalesce(part, 'all') AS part, method AS decoder, other, metric, n, value AS difference,
+    ci_low, ci_high, groups, run
+FROM paired SEMI JOIN (FROM paired WHERE part IS NOT NULL) USING (run, method, other, metric);
+
+-- A trained decoder's score by its `training_examples`, and its paired `difference` from `previous`. All rows are on the same examples.
+CREATE OR REPLACE VIEW training_curve AS
+WITH copies AS (
+    SELECT run, min(name) AS other FROM _methods
+    WHERE kind = 'decoder' AND coalesce(family, name) = 'previous' GROUP BY run
+), differences AS (
+    SELECT run, method AS decoder, metric, value AS difference, ci_low AS difference_low,
+        ci_high AS difference_high
+    FROM _contrasts SEMI JOIN copies USING (run, other) WHERE kind = 'decoder' AND part = 'training'
+)
+SELECT full_fit, decoder, training_examples, metric, n, mean, ci_low, ci_high, difference,
+    difference_low, difference_high, groups, run
+FROM (FROM _decoder_means WHERE part = 'training')
+JOIN (
+    SELECT run, name AS decoder, training_examples, full_fit FROM _methods WHERE full_fit IS NOT NULL
+) USING (run, decoder)
+LEFT JOIN differences USING (run, decoder, metric);
+
+-- A decoder's median perplexity, and its `ratio` to that of `continuation` on the examples that both answered.
+CREATE OR REPLACE VIEW perplexity_ratios AS
+WITH perplexities AS (
+    SELECT run, decoder, example, value FROM _example_scores
+    WHERE metric = 'perplexity' AND value IS NOT NULL AND x IS NULL AND condition IS NULL
+)
+SELECT own.decoder, count(*) AS n, median(own.value) AS perplexity,
+    median(own.value) / median(continuation.value) AS ratio, run
+FROM perplexities own
+JOIN (FROM perplexities WHERE decoder = 'continuation') continuation USING (run, example)
+GROUP BY run, own.decoder;
 
 -- `decoder` in `run` minus `other` in `other_run`, paired on the examples that both answered.
 CREATE OR REPLACE VIEW run_comparisons AS

@@ -10,8 +10,11 @@ from psc_eval.statistics.estimate import Estimate
 from psc_eval.statistics.readers import JOINT_READER, TEXT_READER
 
 
-def contest_evidence(contest: ContestFindings, finding: Finding) -> str:
-    """Give the contrasts behind one of the contest's verdicts, unless that is withheld."""
+def contest_evidence(contest: ContestFindings, finding: Finding, with_power: bool = True) -> str:
+    """Give the contrasts behind one of the contest's verdicts, unless that is withheld.
+
+    `with_power` adds how large a difference could have been shown.
+    """
     if finding.evidence is None or finding.verdict == Verdict.WITHHELD:
         return ""
     contrast = finding.evidence
@@ -23,7 +26,9 @@ def contest_evidence(contest: ContestFindings, finding: Finding) -> str:
     against_text = contest.contrast(JOINT_READER, TEXT_READER)
     if against_text and contest.readers[str(contrast.other)].role == "untrained":
         parts.append(f"It is {_compare(contest, against_text)}.")
-    return sentences([*parts, could_have_shown(finding, contrast.metric)])
+    if with_power:
+        parts.append(could_have_shown(finding, contrast.metric))
+    return sentences(parts)
 
 
 def _compare(contest: ContestFindings, contrast: Estimate) -> str:

@@ -5,6 +5,7 @@ from psc_eval.findings.finding import Finding, Question, Verdict
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, answered
 from psc_eval.report.chapters.contest import contest_evidence, what_the_contest_tested
+from psc_eval.report.chapters.decoder_yardsticks import against_the_copy, more_training
 from psc_eval.report.names import UNKNOWN_GROUPS, descriptions, metric_meaning
 from psc_eval.report.verdicts import (
     BETTER,
@@ -12,6 +13,7 @@ from psc_eval.report.verdicts import (
     QUESTIONS,
     could_have_shown,
     headline,
+    opponent_in_words,
     remark_on_size,
     verdict_in_words,
 )
@@ -30,7 +32,11 @@ def decoder_answers(findings: DecoderFindings) -> list[Answer]:
     results, contest = findings.results, findings.contest
     noun = results.noun
     readable, beyond_text, beyond_peer = published = findings.published()
-    opening = headline(published, contest.readers.values(), contest.settings.get("hide"), "cosine")
+    # Of two methods in one role, the headline names the later.
+    opponents = [*contest.readers.values(), *findings.peer_fits]
+    by_decoders = findings.peer_fits and beyond_text.verdict == Verdict.YES
+    metric = results.metric if by_decoders else "cosine"
+    opening = headline(published, opponents, contest.settings.get("hide"), metric)
     is_compared = bool(results.scores) and results.measures_closeness
     nearest = _nearest(findings) if is_compared and not findings.candidates else ""
 
@@ -46,13 +52,23 @@ def decoder_answers(findings: DecoderFindings) -> list[Answer]:
         can_be_read = sentences([from_contest(readable), _best_candidate(findings)])
     else:
         can_be_read = sentences([verdict(readable), _readable(findings, readable)])
+    if findings.peer_fits:
+        against_peer = sentences([verdict(beyond_peer), _against_peer_fit(findings, beyond_peer)])
+    else:
+        against_peer = from_contest(beyond_peer)
+    yardsticks = findings.yardsticks
     answers = [
         (HEADLINE, sentences([opening, _lead_of_the_copy(findings)])),
         ("How near do the guesses come to what could have followed?", _against_rollouts(findings)),
         (f"1. Can the next {noun} be read from the activations?", can_be_read),
         (QUESTIONS[Question.BEYOND_TEXT], from_contest(beyond_text)),
-        (QUESTIONS[Question.BEYOND_PEER], from_contest(beyond_peer)),
+        (QUESTIONS[Question.BEYOND_PEER], against_peer),
         (f"Is it this {noun}, and not only the response's topic?", _particular(findings)),
+        (
+            f"Is the best guess better than a copy of the previous {noun}?",
+            against_the_copy(yardsticks),
+        ),
+        ("What would more training buy?", more_training(yardsticks)),
         ("How do decoders of the text score?", _against_text(findings) if is_compared else ""),
         (WHAT_WAS_TESTED, _tested(findings)),
     ]
@@ -154,6 +170,24 @@ def _readable(findings: DecoderFindings, finding: Finding) -> str:
     return sentences([*parts, could_have_shown(finding, results.metric), _worth(findings, best)])
 
 
+def _against_peer_fit(findings: DecoderFindings, finding: Finding) -> str:
+    """Give a trained decoder's contrast with its fit on a peer, and the contest's beside it."""
+    results, contrast = findings.results, finding.evidence
+    if contrast is None or results.flaws_of("decoder", contrast.method, str(contrast.other)):
+        return ""
+    peer = opponent_in_words(results.decoders[str(contrast.other)])
+    parts = [
+        f"`{contrast.method}` is {BETTER[contrast.lead]} than `{contrast.other}`, the same decoder "
+        f"trained on the activations of {peer}: {with_interval(contrast)} in {results.metric}.",
+        could_have_shown(finding, results.metric),
+    ]
+    of_contest = findings.contest.beyond_peer()
+    linear = contest_evidence(findings.contest, of_contest, with_power=False)
+    if linear:
+        parts += [linear, "Where a decoder has been trained on the peer, it decides the question."]
+    return sentences(parts)
+
+
 def _best_candidate(findings: DecoderFindings) -> str:
     """Describe the best decoder of the activations where no verdict rests on it."""
     results = findings.results
@@ -174,6 +208,7 @@ def _against_text(findings: DecoderFindings) -> str:
         f"`{contrast.method}` minus {_introduce(results, str(contrast.other))}, is "
         f"{with_interval(contrast)}."
         for contrast in findings.against_text()
+        if contrast.other != findings.yardsticks.copy  # That has an answer of its own.
     ]
     if not parts:
         return ""

@@ -11,6 +11,7 @@ from psc_eval.report import names
 from psc_eval.report.chapters.chapter import Answer, Chapter
 from psc_eval.report.chapters.contest import contest_table
 from psc_eval.report.chapters.decoder_answers import decoder_answers
+from psc_eval.report.chapters.decoder_yardsticks import training_table, yardstick_table
 from psc_eval.report.chapters.maps import map_table
 from psc_eval.report.names import CHEAT_TOKENS, INTERVALS, metric_meaning, metric_title
 from psc_eval.report.tables import Table, TableRow
@@ -18,7 +19,8 @@ from psc_eval.report.transcripts import guesses_in_transcripts
 from psc_eval.report.wording import in_brackets, listed, number, sentences, tokens_in_brackets
 from psc_eval.statistics.estimate import Estimate
 
-_PARTS = ("first", "heading", "body", "not_repeated")
+_PARTS = ("first", "heading", "body", "not_repeated", "body_not_repeated")
+_NOT_IN_BRIEF = ("cheat", "shuffled", "smaller")
 _MOST_METRICS = 8
 _MOST_COLUMNS = 4
 
@@ -40,6 +42,7 @@ class DecodersChapter(Chapter):
         tables = [
             self._headline(),
             contest_table(self.findings.contest),
+            *self._yardstick_tables(),
             self._gains(),
             self._other_metrics(),
             self._contrasts(),
@@ -53,12 +56,16 @@ class DecodersChapter(Chapter):
         if brief:
             return [contest, self._brief()]
         details = [self._gains(), self._other_metrics(), map_table(self.results)]
-        return [contest, self._headline(), *details]
+        return [contest, self._headline(), *self._yardstick_tables(), *details]
 
     def transcripts(self, budget: int) -> Row | None:
         if not self.results.decoders:
             return None
         return guesses_in_transcripts(self.results, budget, curves=False)
+
+    def _yardstick_tables(self) -> list[Table]:
+        yardsticks = self.findings.yardsticks
+        return [yardstick_table(yardsticks), training_table(yardsticks)]
 
     def _table(
         self, name: str, title: str, remark: str, columns: list[str], rows: list[TableRow]
@@ -78,10 +85,10 @@ class DecodersChapter(Chapter):
         return rows
 
     def _brief(self) -> Table:
-        """Return the scores without the cheats and shuffles, which the answers speak of."""
+        """Return the scores without the kinds of decoder that only the answers speak of."""
         results = self.results
         scored = [results.decoders[name] for name in results.scores]
-        shown = [decoder for decoder in scored if decoder.role not in ("cheat", "shuffled")]
+        shown = [decoder for decoder in scored if decoder.role not in _NOT_IN_BRIEF]
         rows: list[TableRow] = [
             [
                 decoder.name,
@@ -105,8 +112,8 @@ class DecodersChapter(Chapter):
             cells = _two_cells(results.means.get((decoder, results.metric)))
             if shared:
                 # A cheat has answered only the longer references, which score differently.
-                is_shuffle = results.decoders[decoder].role == "shuffled"
-                if decoder not in results.complete_decoders and not is_shuffle:
+                is_aside = results.decoders[decoder].role in ("shuffled", "smaller")
+                if decoder not in results.complete_decoders and not is_aside:
                     cells = ["", ""]
                 cells += _two_cells(shared.get(decoder))
             if worth:
@@ -226,8 +233,8 @@ class DecodersChapter(Chapter):
             "by-kind",
             f"By kind of {results.noun}",
             f"Mean {metric_title(results)} on a response's first {results.noun}, on headings, on "
-            "the rest, and without those that repeat an earlier one. A decoder is listed if it "
-            "answered at least half of a column. Compare only those with the same n.",
+            "the rest (body), and without those that repeat an earlier one. A decoder is listed "
+            "if it answered at least half of a column. Compare only those with the same n.",
             ["decoder", *(part.replace("_", " ") for part in parts)],
             rows if parts else [],
         )

@@ -1,5 +1,6 @@
 """The chapter that compares runs: two settings on the same examples, or models of several sizes."""
 
+from psc_eval.findings.finding import Finding
 from psc_eval.findings.run_results import RunResults
 from psc_eval.findings.runs import RunsFindings
 from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, Chapter, answered
@@ -52,12 +53,17 @@ class RunsChapter(Chapter):
         if not self.results.measures_closeness:
             reason = "no score that they share measures a guess's nearness"
             return answered((_HOW_THEY_DIFFER, f"That cannot be said, since {reason}."), tested)
-        added = "Do the activations add to the visible text?", self._adds_to_text()
+        added = [
+            ("Do the activations add to the visible text?", _verdicts(self.findings.beyond_text)),
+            ("Do they add what another model cannot read?", _verdicts(self.findings.beyond_peer)),
+        ]
         trend = self._trend()
         if trend:
             by_size = "Does a larger model give more away?", trend
-            return answered(by_size, tested, added, (_HOW_THEY_DIFFER, self._contrasts()))
-        return answered((_HOW_THEY_DIFFER, self._contrasts() or self._best_scores()), tested, added)
+            return answered(by_size, tested, *added, (_HOW_THEY_DIFFER, self._contrasts()))
+        return answered(
+            (_HOW_THEY_DIFFER, self._contrasts() or self._best_scores()), tested, *added
+        )
 
     def _tested(self) -> str:
         findings, noun = self.findings, self.results.noun
@@ -113,19 +119,16 @@ class RunsChapter(Chapter):
             f"{listed(values)}."
         )
 
-    def _adds_to_text(self) -> str:
-        findings = self.findings.beyond_text
-        return sentences(
-            f"In `{run}`: {verdict_in_words(findings[run])} The difference from `{gain.other}` is "
-            f"{with_interval(gain)}."
-            for run, gain in list(self.findings.gains_over_text.items())[:_MOST_RUNS]
-        )
-
     def tables(self) -> list[Table]:
         explained: dict[str, str] = {}
         for run in self.findings.all_runs:
             explained |= descriptions(run)
-        tables = self._paired(explained), self._side_by_side(explained), self._gains(explained)
+        tables = [
+            self._paired(explained),
+            self._side_by_side(explained),
+            self._gains(explained),
+            self._gains_over_peer(explained),
+        ]
         return [table for table in tables if table.rows]
 
     def _paired(self, explained: dict[str, str]) -> Table:
@@ -180,6 +183,31 @@ class RunsChapter(Chapter):
             ],
             explained,
         )
+
+    def _gains_over_peer(self, explained: dict[str, str]) -> Table:
+        rows: list[TableRow] = []
+        for run, finding in self.findings.beyond_peer.items():
+            if finding.evidence:
+                gain = finding.evidence
+                verdict = finding.verdict.replace("_", " ")
+                rows.append([run, verdict, pair_name(gain), gain.metric, in_brackets(gain), gain.n])
+        return Table(
+            "gains-over-peer",
+            "What the activations add beyond a peer's",
+            f"A reader of the activations, minus the same of another trained model's. {INTERVALS}",
+            ["run", "verdict", "comparison", "score", "difference", "n"],
+            rows,
+            explained,
+        )
+
+
+def _verdicts(findings: dict[str, Finding]) -> str:
+    return sentences(
+        f"In `{run}`: {verdict_in_words(finding)} The difference from `{finding.control}` is "
+        f"{with_interval(finding.evidence)}."
+        for run, finding in list(findings.items())[:_MOST_RUNS]
+        if finding.evidence
+    )
 
 
 def pair_name(contrast: Estimate) -> str:

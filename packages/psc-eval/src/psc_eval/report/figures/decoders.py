@@ -22,6 +22,7 @@ from psc_eval.report.figures.figure import (
     inputs_style,
     label,
 )
+from psc_eval.report.figures.training_curve import training_curve
 from psc_eval.report.names import (
     CHEAT_TOKENS,
     NO_VERDICT,
@@ -54,6 +55,7 @@ def decoder_figures(findings: DecoderFindings) -> Iterator[ReportFigure]:
     yield from _contest(findings.contest)
     if not results.decoders:
         return
+    yield from training_curve(findings.yardsticks)
     yield from _gains(findings)
     yield from _cheat_tokens(results)
     yield from _distributions(results)
@@ -81,7 +83,8 @@ def cheat_token_rows(results: RunResults) -> dict[str, Row]:
 def _scores(results: RunResults) -> Iterator[ReportFigure]:
     """Draw the decoders that answered the same examples, and did not see their answers."""
     complete = [results.decoders[name] for name in results.complete_decoders]
-    decoders = [decoder for decoder in complete if decoder.role != "cheat"] or complete
+    honest = [decoder for decoder in complete if decoder.role not in ("cheat", "smaller")]
+    decoders = honest or complete
     if not decoders:
         return
     rows = score_rows(results)
@@ -146,7 +149,7 @@ def _cheat_tokens(results: RunResults) -> Iterator[ReportFigure]:
     rows = cheat_token_rows(results)
     dots = []
     for name, decoder in results.decoders.items():
-        if name not in rows or decoder.role in ("cheat", "shuffled"):
+        if name not in rows or decoder.role in ("cheat", "shuffled", "smaller"):
             continue
         title = f"{name} (at least)" if rows[name]["off_curve"] == "above" else name
         dots.append(Dot(title, rows[name], inputs_style(decoder.inputs), inputs_heading(decoder)))
