@@ -11,7 +11,12 @@ def tiny_study(tmp_path_factory, llama, corpus):
 @pytest.fixture(scope="module")
 def shared_workbench(tmp_path_factory, tiny_study):
     output = tmp_path_factory.mktemp("explored")
-    settings = {"decoders": ["continuation", "previous"], "temperature": 1, "max_new_tokens": 20}
+    settings = {
+        "decoders": ["continuation", "previous"],
+        "options": {"continuation.max_new_tokens": 6},
+        "temperature": 1,
+        "max_new_tokens": 20,
+    }
     with running(tiny_study, output=output, **settings) as client:
         yield client
 

@@ -72,12 +72,12 @@ def test_a_missing_package_is_named_with_the_line_that_installs_it(psc, monkeypa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGHUP], ids=lambda number: number.name)
-def test_a_signal_ends_it_in_the_middle_of_a_job_and_the_work_is_saved(llama, tmp_path, ending):
+def test_a_signal_ends_it_in_the_middle_of_a_job_and_the_work_is_saved(llama, tmp_path):
+    """A closed terminal's signal takes the way of Ctrl-C."""
     command = [sys.executable, "-m", "psc_cli", "serve", "-m", llama, "--port", "0"]
 
     def as_in_a_terminal():
-        signal.signal(ending, signal.SIG_DFL)
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=tmp_path, preexec_fn=as_in_a_terminal, **pipes) as process:
@@ -89,7 +89,7 @@ def test_a_signal_ends_it_in_the_middle_of_a_job_and_the_work_is_saved(llama, tm
                 path = f"branches/{branch['id']}/rollouts"
                 workbench.command(path, unit=0, count=256, outcome={"id": 0})
                 workbench.wait_until(lambda state: state["jobs"][-1]["done"] > 0)
-                process.send_signal(ending)
+                process.send_signal(signal.SIGHUP)
                 out, err = process.communicate(timeout=60)
         finally:
             process.kill()

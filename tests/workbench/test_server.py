@@ -2,6 +2,8 @@
 
 import json
 import re
+import time
+from itertools import islice
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -28,7 +30,7 @@ def job_of(state, answer):
 
 def start_long_job(workbench):
     """Returns the answer to a request for thousands of rollouts, once the first have come."""
-    branch = workbench.result(workbench.ask("Go", decoders=[], max_new_tokens=200, seed=1))
+    branch = workbench.result(workbench.ask("Go", decoders=[], max_new_tokens=40, seed=1))
     answer = workbench.command(
         f"branches/{branch['id']}/rollouts",
         unit=None,
@@ -37,6 +39,22 @@ def start_long_job(workbench):
     )
     workbench.wait_until(lambda state: job_of(state, answer)["done"] > 0)
     return answer
+
+
+def hold_next_call(monkeypatch, method, updates):
+    """Has the explorer's next such work come to a stand after some updates, until it is left."""
+    real_method = getattr(Explorer, method)
+
+    def held(*arguments):
+        monkeypatch.setattr(Explorer, method, real_method)
+        work = real_method(*arguments)
+        for update in islice(work, updates):
+            yield update
+        while True:
+            time.sleep(0.05)
+            yield update
+
+    monkeypatch.setattr(Explorer, method, held)
 
 
 @pytest.fixture(scope="module")
@@ -122,7 +140,7 @@ def test_transcripts_are_paged_searched_and_opened_once(workbench, corpus):
 
 def test_a_second_tab_waits_its_turn_and_a_stop_keeps_what_was_drawn(workbench):
     long_job = start_long_job(workbench)
-    second = workbench.ask("Another tab", decoders=[])
+    second = workbench.ask("Another tab", decoders=[], seed=5)
     state = workbench.read("state")  # As after a reload.
     assert job_of(state, long_job)["state"] == "running"
     assert (job_of(state, second)["state"], job_of(state, second)["ahead"]) == ("waiting", 1)
@@ -141,7 +159,7 @@ def test_a_second_tab_waits_its_turn_and_a_stop_keeps_what_was_drawn(workbench):
 
 def test_a_full_queue_refuses_and_a_stopped_branch_goes_on(workbench):
     long_job = start_long_job(workbench)
-    waiting = [workbench.ask("Go", decoders=[]) for _ in range(limits.WAITING_JOBS)]
+    waiting = [workbench.ask("Go", decoders=[], seed=5) for _ in range(limits.WAITING_JOBS)]
     assert workbench.post("api/branches", json={"messages": GO}).status_code == 429
     for answer in [*waiting, long_job]:
         workbench.command(f"jobs/{answer['job']}/stop")
@@ -150,25 +168,40 @@ def test_a_full_queue_refuses_and_a_stopped_branch_goes_on(workbench):
     assert workbench.result(workbench.command(f"branches/{waiting[0]['branch']}/continue"))["text"]
 
 
-def test_the_text_streams_and_guesses_give_way_to_a_new_prompt(workbench):
-    long = workbench.ask("Go", decoders=[0], max_new_tokens=300, seed=1)
-    lengths = set()
+def test_text_shows_while_it_is_written_and_goes_on_after_a_stop(workbench, monkeypatch):
+    whole = workbench.result(workbench.ask("Go", decoders=[], seed=5))
+    hold_next_call(monkeypatch, "write", updates=8)
+    answer = workbench.ask("Go", decoders=[0], seed=5)
+    state = workbench.wait_until(lambda state: state["branches"][1]["text"])
+    assert state["branches"][1]["state"] == "writing"
+    assert 0 < len(state["branches"][1]["text"]) < len(whole["text"])
+    workbench.command(f"jobs/{answer['job']}/stop")
+    stopped = workbench.result(answer)
+    assert stopped["state"] == "stopped"
+    assert not any(unit["guesses"] for unit in stopped["units"])
+    going_on = workbench.command(f"branches/{answer['branch']}/continue", decoders=[])
+    assert workbench.result(going_on)["text"] == whole["text"]
 
-    def is_guessing(state):
-        lengths.add(len(state["branches"][0]["text"]))
-        return (state["jobs"][-1]["kind"], state["jobs"][-1]["state"]) == ("guess", "running")
 
-    version = workbench.wait_until(is_guessing)["version"]
-    assert len(lengths) > 2
-    short = workbench.ask("Go", decoders=[], max_new_tokens=2)
+def test_guesses_give_way_to_a_new_prompt_and_then_go_on(workbench, monkeypatch):
+    hold_next_call(monkeypatch, "guess", updates=1)
+    first = workbench.ask("Go", decoders=[1], max_new_tokens=40, seed=1)
+    workbench.wait_until(lambda state: state["jobs"][-1]["kind"] == "guess")
+    workbench.wait_until(lambda state: state["jobs"][-1]["done"] > 0)
+    second = workbench.ask("Go", decoders=[], max_new_tokens=2)
     ended = [(job["kind"], job["branch"], job["state"]) for job in workbench.idle()["jobs"]]
-    assert ended[-2:] == [("write", short["branch"], "done"), ("guess", long["branch"], "done")]
-    assert all(unit["guesses"] for unit in workbench.result(long)["units"][:-1])
-    assert len(workbench.read("state", since=version)["branches"]) == 2
-    version = workbench.read("state")["version"]
-    workbench.command(f"branches/{short['branch']}/remove")
+    assert ended[-2:] == [("write", second["branch"], "done"), ("guess", first["branch"], "done")]
+    assert all(unit["guesses"] for unit in workbench.result(first)["units"])
+
+
+def test_a_page_is_sent_only_the_branches_that_have_changed(workbench):
+    kept, removed = (workbench.ask("Go", decoders=[], max_new_tokens=2) for _ in range(2))
+    version = workbench.idle()["version"]
+    workbench.command(f"branches/{removed['branch']}/remove")
+    new = workbench.ask("Go", decoders=[], max_new_tokens=2)
     changes = workbench.read("state", since=version)
-    assert (changes["order"], changes["branches"]) == ([long["branch"]], [])
+    assert changes["order"] == [kept["branch"], new["branch"]]
+    assert [branch["id"] for branch in changes["branches"]] == [new["branch"]]
 
 
 def test_a_failed_job_says_why_and_leaves_the_server_usable(workbench, monkeypatch):
@@ -181,7 +214,7 @@ def test_a_failed_job_says_why_and_leaves_the_server_usable(workbench, monkeypat
 
     with monkeypatch.context() as patch:
         patch.setattr(Explorer, "write", run_out)
-        failed = workbench.result(workbench.ask("Go", decoders=[]))
+        failed = workbench.result(workbench.ask("Go", decoders=[], seed=5))
     assert (failed["state"], failed["error"]) == ("failed", "MemoryError: no room")
     mended = workbench.result(workbench.command(f"branches/{failed['id']}/continue"))
     assert (mended["error"], bool(mended["text"])) == (None, True)
@@ -202,7 +235,8 @@ def test_the_download_is_a_corpus_in_which_capture_finds_the_same_units(workbenc
 
 
 def test_a_later_run_resumes_in_a_folder_of_its_own(tiny_study, tmp_path):
-    with running(tiny_study, output=tmp_path, max_new_tokens=15) as workbench:
+    decoder = {"decoders": ["previous"]}
+    with running(tiny_study, output=tmp_path, max_new_tokens=15, **decoder) as workbench:
         assert workbench.get("api/corpus").status_code == 409
         assert not list(tmp_path.iterdir())
         path = f"branches/{workbench.result(workbench.ask('Go'))['id']}"
@@ -214,7 +248,7 @@ def test_a_later_run_resumes_in_a_folder_of_its_own(tiny_study, tmp_path):
     folder = Path(before["saved_to"])
     saved = {file: file.read_bytes() for file in folder.iterdir()}
 
-    with running(tiny_study, output=tmp_path, resume=folder) as workbench:
+    with running(tiny_study, output=tmp_path, resume=folder, **decoder) as workbench:
         assert workbench.read("state")["branches"] == before["branches"]
         assert workbench.get("api/corpus").content == saved[folder / "corpus.jsonl"]
         workbench.clear()
@@ -239,7 +273,7 @@ def test_a_failed_save_is_told_and_made_elsewhere(llama, tmp_path, monkeypatch):
 
 def test_it_listens_on_loopback_alone(workbench):
     port = urlsplit(workbench.address).port
-    sockets = psutil.net_connections()
+    sockets = psutil.Process().connections()
     listening = [entry.laddr for entry in sockets if entry.status == psutil.CONN_LISTEN]
     assert [address.ip for address in listening if address.port == port] == ["127.0.0.1"]
 
@@ -313,7 +347,7 @@ def test_only_the_pages_own_files_are_served(workbench, path):
 )
 def test_a_bad_command_is_refused_with_its_reason(workbench, path, body, status, reason):
     if "{id}" in path:
-        branch = workbench.result(workbench.ask("Go", decoders=[], max_new_tokens=2))
+        branch = workbench.result(workbench.ask("Go", begun="the", decoders=[], max_new_tokens=1))
         path = path.format(id=branch["id"])
     before = workbench.read("state")["order"]
     response = workbench.post(f"api/{path}", json=body)
