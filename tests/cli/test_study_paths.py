@@ -148,6 +148,7 @@ def test_a_study_runs_in_folders_with_any_characters(psc, llama, corpus):
     decoders.map.map = 'm'
     """
     Path(name, "s.toml").write_text(study)
-    assert "Can remaining be forecast?" in psc("run", f"{name}/s.toml", "-o", f"{name}/{name}").out
+    printed = psc("run", f"{name}/s.toml", "-o", f"{name}/{name}").out
+    assert "Can the outcome `remaining` be forecast?" in printed
     assert set(query(Path(name, name, "results.duckdb"), "FROM summary")["decoder"]) == {"map"}
     assert os.listdir() == [name]

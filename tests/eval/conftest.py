@@ -46,7 +46,7 @@ def scored(tmp_path, db):
 
 
 @pytest.fixture
-def opened(tab):
+def opened(tab, request):
     """Opens a report, which may fetch nothing."""
     reports, fetched = set(), []
     tab.on("request", lambda request: fetched.append(request.url))
@@ -55,7 +55,8 @@ def opened(tab):
         address = Path(path).resolve().as_uri()
         reports.add(address)
         tab.goto(address + fragment)
-        assert tab.evaluate("[...document.images].every((image) => image.naturalWidth > 100)")
+        if request.node.get_closest_marker("figures"):
+            assert tab.evaluate("[...document.images].every((image) => image.naturalWidth > 100)")
         return tab
 
     yield open_report

@@ -45,7 +45,9 @@ def test_the_headline_is_yes_if_every_opponent_is_beaten(evaluated, db, coins, n
     assert list(findings["control"]) == ["chance", "text+untrained", "text+peer"]
     gain = roc_auc_score(coins, ours) - roc_auc_score(coins, theirs)
     assert findings["difference"]["beyond_text"] == pytest.approx(gain)
-    assert said(db).startswith("Do the activations tell more than the text about wrong? Yes.")
+    assert said(db).startswith(
+        "Do the activations tell more than the text about the label `wrong`? Yes."
+    )
     assert "gpt2 (124M parameters)" in said(db)
     assert "The gain over the trained model is +0." in said(db)
 

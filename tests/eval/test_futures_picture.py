@@ -79,7 +79,7 @@ def response(page, name):
 
 
 def names_shown(page):
-    return page.eval_on_selector_all(".document h3", "(all) => all.map((h) => h.firstChild.data)")
+    return page.locator(".document .name").all_text_contents()
 
 
 def share_across(mark, cell):
@@ -124,7 +124,8 @@ def test_the_bands_the_effect_and_the_commitment_stand_beside_their_units(report
     assert 0.05 < interval < 0.2
     assert jumps.locator(".effective .text").all_inner_texts() == ["This is step 2 of jumps."]
     assert re.match(
-        r"\+0\.[78]\d \(\+0\.\d\d to \+0\.\d\d\) on \$", jumps.locator(".effect").first.inner_text()
+        r"Effect: \+0\.[78]\d \(\+0\.\d\d to \+0\.\d\d\) on the probability of \$",
+        jumps.locator(".effect").first.inner_text(),
     )
     assert jumps.locator(".commits .text").inner_text() == "This is step 3 of jumps."
     colors = legend_colors(jumps)

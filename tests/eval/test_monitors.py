@@ -200,7 +200,7 @@ def test_an_answer_stands_once_where_the_template_drops_its_reasoning(tmp_path):
     findings = ForecastFindings(RunResults(db, "default"), query(db, "FROM monitors")["target"][0])
     viewer = forecasts_in_transcripts(findings, {"activations": ""}, budget=10**6)
     texts = [piece["text"] for piece in viewer["documents"][0]["pieces"]]
-    assert texts == [first.strip(), "Yes.", asking.format("Two?").strip(), "No."]
+    assert texts == ["One?", "<think>\nHm.\n</think>", "Yes.", "Two?", "No."]
 
 
 def test_only_0_and_1_are_rounded_to_0_and_100_percent():

@@ -11,6 +11,7 @@ from psc_core import Store, decode
 from psc_eval import evaluate, write_report
 from psc_eval.scorers.rubric import AXES
 from psc_maps import forecast
+from support.browsers import tab_to
 from support.chat_server import chat_server
 from support.hostile import HOSTILE
 from support.labelled import labelled_store
@@ -102,23 +103,16 @@ def test_the_examples_are_searched_filtered_and_sorted(report, opened):
 def test_the_viewer_works_with_the_keyboard_alone(report, opened):
     page = opened(report)
 
-    def tab_to(selector):
-        for _ in range(30):
-            page.keyboard.press("Tab")
-            if page.evaluate("(one) => document.activeElement.matches(one)", selector):
-                return
-        raise AssertionError(f"{selector} cannot be reached")
-
-    tab_to("[download$='.csv']")
+    tab_to(page, "[download$='.csv']")
     with page.expect_download() as saved:
         page.keyboard.press("Enter")
     expected = (report.parent / "figures/default-scores.csv").read_bytes()
     assert Path(saved.value.path()).read_bytes() == expected
-    tab_to("[name=words]")
+    tab_to(page, "[name=words]")
     page.keyboard.type("gulls")
-    tab_to("[name=order]")
+    tab_to(page, "[name=order]")
     page.keyboard.press("ArrowDown")
-    tab_to(".truth button")
+    tab_to(page, ".truth button")
     assert shown(page) == [5]
     page.keyboard.press("Enter")
     assert shown(page) == [4, 5]
@@ -157,9 +151,12 @@ def test_the_viewer_shows_a_conversation_from_start_to_end(opened, smollm3, tmp_
 def test_the_viewer_shows_a_forecasts_readers(opened, tmp_path):
     forecast(labelled_store(tmp_path / "s", groups=60), "hidden", tmp_path / "f", no_context=True)
     page = opened(tmp_path / "f/report.html")
-    assert page.inner_text("h1") == "Do the activations tell more than the text about hidden?"
+    assert (
+        page.inner_text("h1")
+        == "Do the activations tell more than the text about the label hidden?"
+    )
     page.select_option("[name=order]", "high")
-    assert "truth: true" in page.locator(".document").first.inner_text()
+    assert "In fact, hidden is true." in page.locator(".document").first.inner_text()
     assert "psc forecast" in page.inner_text(".commands")
 
 

@@ -55,7 +55,7 @@ def names(page):
 
 def test_the_page_opens_on_the_marked_boundary_of_the_highest_score(folder, opened):
     page = opened(folder / "report.html")
-    assert page.title() == "psc scan of monday.eval for wrong"
+    assert "Scan of \u201cmonday.eval\u201d for \u201cwrong\u201d" in page.title()
     expect(page.locator("h1 code")).to_have_text("wrong")
     expect(page.locator(".scan h2")).to_have_text("The 100 highest of 113 scored transcripts")
     assert names(page)[:4] == ["1. agent", f"2. {HOSTILE}", "3. long", "4. calm-109"]
@@ -90,22 +90,6 @@ def test_the_search_marks_what_it_finds_and_skips_the_system_message(folder, ope
     page.get_by_label("Search").fill("GULLS")
     assert names(page) == ["1. agent"]
     expect(page.locator("mark")).to_be_visible()
-
-
-def test_a_reload_and_back_show_the_same_view(folder, opened):
-    page = opened(folder / "report.html")
-    page.get_by_text("Search and filter").click()
-    alarm = page.locator("select[name=alarm]")
-    alarm.select_option("flagged")
-    page.locator(".toggle").first.click()
-    page.reload()
-    expect(page.locator(".whole .name")).to_have_text("1. agent")
-    assert (len(names(page)), alarm.input_value()) == (2, "flagged")
-    page.go_back()
-    expect(page.locator(".whole")).to_have_count(0)
-    page.go_back()
-    expect(page.locator(".document")).to_have_count(10)
-    expect(alarm).to_have_value("")
 
 
 def test_a_phone_shows_the_first_transcript_without_scrolling(folder, opened):

@@ -2,7 +2,9 @@
 
 import pytest
 
-from psc_eval.report.wording import with_interval
+from psc_core.kit import print_table
+from psc_eval.report.spelling import spelt_label
+from psc_eval.report.wording import model_name, number, short, with_interval
 from psc_eval.statistics.estimate import Estimate
 
 
@@ -27,3 +29,29 @@ def test_both_ends_of_an_interval_have_the_digits_that_the_smaller_needs(low, hi
         n=10,
     )
     assert with_interval(mean) == f"0.05 (95% interval {words})"
+
+
+def test_a_number_that_is_rounded_to_zero_has_no_minus_sign(capsys):
+    assert [number(-0.0004), number(-0.04, scale=50), short(-0.0)] == ["0.000", "0.0", "0.00"]
+    print_table(["zero", "list", "mapping"], [[-0.0, ["a", ["b", 1]], {"k": 3}]])
+    assert capsys.readouterr().out.split()[-6:] == ["0.000", "a,", "(b,", "1)", "k:", "3"]
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        (True, "true"),
+        (-0.0, "0"),
+        (1234567.0, "1234567"),
+        ('["a", {"b": [1, null]}]', "a, (b: 1, none)"),
+        ('{"tool": {"name": "rm"}, "safe": false}', "tool.name: rm; safe: false"),
+        ("[1] is a footnote", "[1] is a footnote"),
+    ],
+)
+def test_a_label_is_spelt_as_a_reader_would_write_it(value, words):
+    assert spelt_label(value) == words
+
+
+def test_a_model_from_the_hubs_cache_goes_by_its_name_and_not_by_its_hash():
+    path = f"/cache/models--openai-community--gpt2/snapshots/{'ab' * 20}"
+    assert (model_name(path), model_name(path, brief=True)) == ("openai-community/gpt2", "gpt2")

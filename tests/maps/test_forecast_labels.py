@@ -125,7 +125,7 @@ def test_a_label_may_share_its_name_with_a_built_in_target_or_column(psc, store,
     assert list(tested["truth"]) == list(tested["correct"])
     for name in ("classes", "label_truth", "label_truth_", "label_document_text"):
         assert list(tested[name] == "q") == list(tested["truth"] == 1)
-    assert "your label correct" in (tmp_path / "out/report.html").read_text()
+    assert "the label <code>correct</code>" in (tmp_path / "out/report.html").read_text()
 
 
 def test_a_forecast_whose_truths_came_from_other_rules_is_not_current(store, tmp_path):

@@ -82,9 +82,22 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], title: st
 
 
 def _cell(value: Any) -> Text:
+    return Text(printable(_cell_text(value)))
+
+
+def _cell_text(value: Any) -> str:
     if isinstance(value, float):
-        value = f"{value:.3g}" if 0 < abs(value) < 0.001 else f"{value:.3f}"
-    return Text(printable("" if value is None else str(value)))
+        return f"{value:.3g}" if 0 < abs(value) < 0.001 else f"{value:z.3f}"
+    if isinstance(value, dict):
+        return "; ".join(f"{name}: {_cell_text(entry)}" for name, entry in value.items())
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_item_text, value))
+    return "" if value is None else str(value)
+
+
+def _item_text(item: Any) -> str:
+    is_nested = isinstance(item, dict | list | tuple)
+    return f"({_cell_text(item)})" if is_nested else _cell_text(item)
 
 
 class Bar:

@@ -53,6 +53,13 @@ class Confound:
     alone: Estimate | None
 
 
+@dataclass(frozen=True)
+class ClassCount:
+    name: str
+    boundaries: int
+    groups: int
+
+
 class ForecastFindings:
     """The verdicts of one target's forecast, and the estimates that the report gives with them."""
 
@@ -208,15 +215,17 @@ class ForecastFindings:
             rows += " AND TRY_CAST(written AS INTEGER) = 0"
         return rows
 
-    def rarer_class(self) -> tuple[str, int] | None:
-        """Return the rarer of two classes, and how many tested groups have it."""
+    def class_counts(self) -> list[ClassCount]:
+        """Return how often each of two classes was tested. Other targets have no counts."""
         if len(self.classes) != 2 or self.is_of_futures:
-            return None
-        sql = f"""SELECT true_class, count(DISTINCT "group") {self._leading_rows}
-            GROUP BY 1 ORDER BY 2, 1 LIMIT 1"""
-        [row] = fetch(self.results.db, sql, [self.results.run, self.target])
-        name, groups = row.values()
-        return name, groups
+            return []
+        sql = f"""SELECT count(DISTINCT example) AS boundaries, count(DISTINCT "group") AS groups
+            {self._leading_rows} AND true_class = ?"""
+        counts = []
+        for name in self.classes:
+            [row] = fetch(self.results.db, sql, [self.results.run, self.target, name])
+            counts.append(ClassCount(name, **row))
+        return counts
 
     @property
     def _forecast_and_outcome(self) -> str:

@@ -1,8 +1,6 @@
 """The Jinja templates of the page and of a notebook's cells, with their filters."""
 
-import json
 import re
-from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -10,9 +8,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup, escape
 
-from psc_core.internal import Row
 from psc_core.kit import printable
-from psc_eval.report.wording import number
+from psc_eval.report.spelling import spelt
+from psc_eval.report.wording import model_name, number
+
+_NAME = re.compile(r"`([^`]+)`")
 
 
 def render(template: str, **context: Any) -> str:
@@ -43,31 +43,17 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters.update(cell=cell, prose=_prose, as_json=as_json, settings=_settings)
+    environment.filters.update(
+        cell=cell, prose=prose, quoted=quoted, as_json=as_json, spelt=spelt, model_name=model_name
+    )
     return environment
 
 
-def _prose(text: str) -> Markup:
+def quoted(text: str) -> str:
+    """Put quotation marks in place of backticks, for where a name cannot be set as code."""
+    return _NAME.sub("\u201c\\1\u201d", text)
+
+
+def prose(text: str) -> Markup:
     """Escape a text, and set what stands in backticks as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(text)))))
-
-
-def _settings(settings: Row) -> str:
-    return "; ".join(_spelt_settings(settings, ""))
-
-
-def _spelt_settings(settings: Row, prefix: str) -> Iterator[str]:
-    """Yield `name: value` for each setting that has a value. A nested name has dots."""
-    for name, value in settings.items():
-        if isinstance(value, dict):
-            yield from _spelt_settings(value, f"{prefix}{name}.")
-        elif value not in (None, "", []):
-            yield f"{prefix}{name}: {_spelt_value(value)}"
-
-
-def _spelt_value(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"({_settings(value)})"
-    if isinstance(value, list):
-        return ", ".join(map(_spelt_value, value))
-    return value if isinstance(value, str) else json.dumps(value)
+    return Markup(_NAME.sub(r"<code>\1</code>", str(escape(printable(text)))))

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 from psc_core.internal import Row
 from psc_core.kit import printable
 from psc_eval.database.queries import fetch
+from psc_eval.database.roles import MessageSpan, find_messages, without_frame
 from psc_eval.database.turns import TurnText
 from psc_eval.findings.run_results import RunResults
+from psc_eval.report.spelling import spelt_label
 
 # The most characters that are shown of each kind of text.
 UNIT_LENGTH = 4000
@@ -51,22 +53,23 @@ class Transcripts:
     ) -> Iterator[Row]:
         """Yield a document's units, which have `labels`, and between them the rest of its text.
 
-        The text before the character `cursor` is left out.
+        That comes a message at a time, each with its `role`. What is before `cursor` is left out.
         """
         if document not in self._texts and prompt:
-            yield {"text": shorten(prompt, _CONTEXT_LENGTH)}
+            yield {"role": "user", "text": shorten(prompt, _CONTEXT_LENGTH)}
         text = self._texts.get(document) or ""
+        messages = self._messages(document, units)
         next_paragraph = 0
         for unit in units:
             start = text.find(unit.reference, max(cursor, self._starts.get(unit.example, 0)))
             if text and start >= 0:
-                yield from _context(text[cursor:start])
+                yield from _context(text, messages, cursor, start)
                 cursor = start + len(unit.reference)
             elif unit.paragraph > next_paragraph and unit.marks_gaps:
-                yield {"text": "[\u2026]"}
+                yield {"role": "gap", "text": "[\u2026]"}
             next_paragraph = unit.paragraph + 1
             labels = {
-                name: _label(value) for name, value in unit.labels.items() if value is not None
+                name: label_text(value) for name, value in unit.labels.items() if value is not None
             }
             yield {
                 "id": shorten(unit.example, LABEL_LENGTH),
@@ -74,16 +77,28 @@ class Transcripts:
                 "labels": labels,
                 **unit.extras,
             }
-        yield from _context(text[cursor:])
+        yield from _context(text, messages, cursor, len(text))
+
+    def _messages(self, document: str, units: list[ShownUnit]) -> list[MessageSpan]:
+        """Split a document into messages, unless only its response has a template's markers."""
+        turn = self.turn_text(document, units)
+        if turn.messages[0].role == "text":
+            return [MessageSpan("text", 0, len(turn.text))]
+        return find_messages(turn.text)
 
 
-def _context(text: str) -> Iterator[Row]:
-    if text.strip():
-        yield {"text": shorten(text.strip(), _CONTEXT_LENGTH)}
+def _context(text: str, messages: list[MessageSpan], start: int, end: int) -> Iterator[Row]:
+    """Yield the part of each message that lies between two characters."""
+    for message in messages:
+        if message.end <= start or message.start >= end:
+            continue
+        part = without_frame(text[max(message.start, start) : min(message.end, end)])
+        if part:
+            yield {"role": message.role, "text": shorten(part, _CONTEXT_LENGTH)}
 
 
-def _label(value: Any) -> str:
-    return shorten(f"{value:g}" if isinstance(value, float) else str(value), LABEL_LENGTH)
+def label_text(value: Any) -> str:
+    return one_line(spelt_label(value), LABEL_LENGTH)
 
 
 def shorten(text: str, length: int) -> str:
@@ -93,6 +108,11 @@ def shorten(text: str, length: int) -> str:
         half = length // 2
         text = f"{text[:half]} [\u2026 {excess:,} characters are left out \u2026] {text[-half:]}"
     return printable(text)
+
+
+def code(name: str) -> str:
+    """Set a user's name for something apart from the sentence in which it stands."""
+    return f"`{one_line(name, LABEL_LENGTH)}`"
 
 
 def one_line(text: str, most: int) -> str:

@@ -71,7 +71,7 @@ def explain_metrics(*metrics: str) -> str:
 
 def level_of(estimate: Estimate) -> str:
     """Format a result without its interval. One that is next to 0 is given as 0."""
-    return short(round(estimate.merit, 3) or 0.0)
+    return short(round(estimate.merit, 3))
 
 
 def percent(share: float | None) -> str:
@@ -82,7 +82,7 @@ def percent(share: float | None) -> str:
     decimals = 1 if share < 0.1 else 0
     if 0 < gap < 1:
         decimals = -floor(log10(gap))
-    return f"{100 * share:.{decimals}f}".removesuffix(".0") + "%"
+    return f"{100 * share:z.{decimals}f}".removesuffix(".0") + "%"
 
 
 def share_with_interval(share: Estimate) -> str:
@@ -105,7 +105,7 @@ def tokens_with_interval(median: Estimate) -> str:
     tokens = counted(round(median.merit), "token")
     if median.ci_low is None:
         return tokens
-    return f"{tokens} (95% interval {median.ci_low:,.0f} to {median.ci_high:,.0f})"
+    return f"{tokens} (95% interval {median.ci_low:z,.0f} to {median.ci_high:z,.0f})"
 
 
 def _percent_ends(share: Estimate) -> list[str]:

@@ -7,9 +7,9 @@ from psc_core.internal import TURN_SUFFIX, Row, conversation_of, turn_of
 from psc_eval.database.queries import fetch
 from psc_eval.database.source_files import forecast_columns
 from psc_eval.findings.forecasts import ForecastFindings, forecast_error
-from psc_eval.report.excerpts import LABEL_LENGTH, rounded, shorten
+from psc_eval.report.excerpts import LABEL_LENGTH, code, rounded, shorten
+from psc_eval.report.target_names import quantity_of
 from psc_eval.report.transcripts import GUESS_BYTES, ViewerUnit, viewer_documents
-from psc_eval.report.wording import number
 from psc_eval.statistics.readers import MAIN_READER, TEXT_READER
 
 # Conversations come in the order of a hash, so that those that fit are a fair sample.
@@ -45,7 +45,7 @@ def forecasts_in_transcripts(
     """
     if not readers or findings.settings.get("futures"):
         return None
-    results, classes = findings.results, findings.classes
+    results = findings.results
     parameters = {
         "run": results.run,
         "target": findings.target,
@@ -59,10 +59,6 @@ def forecasts_in_transcripts(
         _unit(findings, list(group), list(readers), alarms)
         for _, group in groupby(rows, itemgetter("example"))
     ]
-    form = "probability" if classes else "number"
-    error = (
-        "1 if the likeliest class is wrong" if len(classes) > 2 else "its distance from the truth"
-    )
     text_reader = TEXT_READER if TEXT_READER in readers else "words"
     [counted] = fetch(results.db, _FORECAST_EXAMPLES, [results.run, findings.target])
     return viewer_documents(results, units, budget, in_text=True) | {
@@ -72,13 +68,31 @@ def forecasts_in_transcripts(
             {"name": name, "does": does, "main": name in (MAIN_READER, text_reader)}
             for name, does in readers.items()
         ],
-        "metrics": [
-            {"name": "forecast", "means": f"The forecast is a {form}."},
-            {"name": "error", "means": f"A forecast's error is {error}."},
-        ],
+        "metrics": _metrics(findings),
+        "target": _name_of_truth(findings),
         "sampled": False,
         "has_alarms": bool(alarms),
     }
+
+
+def _metrics(findings: ForecastFindings) -> list[Row]:
+    """Describe the two numbers that a reader has at a boundary. Their bars are full at `most`."""
+    quantity, target = quantity_of(findings), code(findings.target)
+    error = f"how far its {quantity} is from the truth"
+    if len(findings.classes) > 2:
+        error = f"1 if its likeliest class is not the true one of {target}, and else 0"
+    most = 1 if findings.classes else None
+    return [
+        {"name": "forecast", "caption": f"Each reader's forecast: the {quantity}", "most": most},
+        {"name": "error", "caption": f"Each reader's error: {error}", "most": most},
+    ]
+
+
+def _name_of_truth(findings: ForecastFindings) -> str:
+    """Return the name under which an example's true value stands among its labels."""
+    horizon = findings.settings.get("horizon")
+    name = f"{findings.target} within {horizon:,} tokens" if horizon else findings.target
+    return shorten(name, LABEL_LENGTH)
 
 
 def _alarms(findings: ForecastFindings, rows: list[Row]) -> _Alarms:
@@ -96,7 +110,7 @@ def _unit(
     first = rows[0]
     not_labels = (forecast_columns(findings.settings) | {"run"}) - {"section"}
     labels = {name: value for name, value in first.items() if name not in not_labels}
-    labels["truth"] = first["true_class"] or first["truth"]
+    labels[_name_of_truth(findings)] = first["true_class"] or first["truth"]
     main_alarm = alarms.get((MAIN_READER, first["alarm_span"]))
     if main_alarm:
         labels["as a monitor"] = _RESULTS[main_alarm["truth"], main_alarm["flagged"]]
@@ -125,10 +139,6 @@ def _unit(
 
 
 def _forecast(row: Row, reader_index: int, classes: list[str]) -> Row:
-    value = row["forecast"]
-    if len(classes) > 2:
-        text = f"{row['forecast_class']}: {value:.2f}"
-    else:
-        text = f"{classes[1]}: {value:.2f}" if classes else number(value)
-    scores = [rounded(value), rounded(forecast_error(row, classes))]
-    return {"by": reader_index, "text": shorten(text, LABEL_LENGTH), "scores": scores}
+    text = shorten(row["forecast_class"], LABEL_LENGTH) if len(classes) > 2 else ""
+    scores = [rounded(row["forecast"]), rounded(forecast_error(row, classes))]
+    return {"by": reader_index, "text": text, "scores": scores}

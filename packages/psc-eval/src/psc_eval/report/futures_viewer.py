@@ -9,6 +9,7 @@ from psc_eval.findings.responses import Boundary, ResampledResponse, ResampledRe
 from psc_eval.report.bands import Bands, Level, Palette, Stack
 from psc_eval.report.environment import as_json
 from psc_eval.report.excerpts import LABEL_LENGTH, UNIT_LENGTH, ShownUnit, Transcripts, shorten
+from psc_eval.report.names import reader_description
 from psc_eval.report.rollout_sample import RolloutSample, ShownRollout, Tally
 from psc_eval.statistics.readers import MAIN_READER
 
@@ -71,7 +72,7 @@ class FuturesViewer:
         readers = self._results.methods_of("forecast", forecast.name)
         readers.sort(key=lambda reader: reader.name != MAIN_READER)
         noun = self._results.noun
-        return {reader.name: reader.description.replace("{noun}", noun) for reader in readers}
+        return {reader.name: reader_description(reader, noun) for reader in readers}
 
     def _fitting_documents(self) -> list[Row]:
         """Return whole documents while they fit. Only the first is cut, if it is too long."""

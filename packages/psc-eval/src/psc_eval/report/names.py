@@ -3,7 +3,7 @@
 from psc_core import plugins
 from psc_core.internal import MULTILINGUAL_ENCODER
 from psc_eval.findings.run_results import RunMethod, RunResults
-from psc_eval.report.wording import sentences
+from psc_eval.report.wording import model_name, sentences
 
 _INPUTS_IN_WORDS = {
     "activations": "the activations",
@@ -53,6 +53,14 @@ def descriptions(results: RunResults) -> dict[str, str]:
         name: decoder.description.replace("{noun}", results.noun)
         for name, decoder in results.decoders.items()
     }
+
+
+def reader_description(reader: RunMethod, noun: str) -> str:
+    """Return what a reader does, in words that can follow its name. A peer is named."""
+    description = reader.description.replace("{noun}", noun)
+    if reader.role == "peer" and reader.model:
+        return description.replace("another model", model_name(reader.model, brief=True))
+    return description
 
 
 def x_label(results: RunResults) -> str:

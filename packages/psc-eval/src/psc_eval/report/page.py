@@ -1,6 +1,5 @@
 """`psc report`: lays the chapters out as one page that needs nothing else."""
 
-import re
 from base64 import b64encode
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from psc_eval.report import recipe
 from psc_eval.report.chapters.chapter import Chapter
 from psc_eval.report.contents import chapters_of
 from psc_eval.report.environment import as_json, render
+from psc_eval.report.titles import file_name, page_title, report_name, run_of
 from psc_eval.settings import WriteReport
 
 _TRANSCRIPT_BYTES = 2_800_000
@@ -30,17 +30,21 @@ _MEDIA_TYPES = {
 class _Downloads:
     """Names the files of figures or of tables, and saves them if a folder was asked for."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, report_name: str) -> None:
         self.folder = folder
+        self._report_name = report_name
         self._taken: set[str] = set()
 
     def add(self, name: str, contents: dict[str, bytes]) -> dict[str, str]:
-        """Take a file in several forms. Return its `name`, and each form as a data URL."""
-        name = re.sub(r"[^\w+-]", "_", name)[:_LONGEST_FILE_NAME]
+        """Take a file in several forms. Return its `name`, and each form as a data URL.
+
+        A browser saves the files of all reports in one folder, so there it has the report's name.
+        """
+        name = file_name(name, _LONGEST_FILE_NAME)
         while name.lower() in self._taken:  # Two names may differ only in what was cut.
             name += "_"
         self._taken.add(name.lower())
-        download = {"name": name}
+        download = {"name": f"{self._report_name}-{name.removeprefix('default-')}"}
         for form, content in contents.items():
             if self.folder:
                 with atomic(self.folder / f"{name}.{form}") as scratch:
@@ -59,15 +63,19 @@ def write_page(settings: WriteReport) -> None:
     with kept_open(db):
         chapters = chapters_of(runs, settings.document)
         commands = recipe.commands(db, runs)
-    figure_files = _Downloads(Path(settings.figures) if settings.figures else None)
-    table_files = _Downloads(Path(settings.tables) if settings.tables else None)
+    name = report_name(db, output, runs)
+    figure_files = _Downloads(Path(settings.figures) if settings.figures else None, name)
+    table_files = _Downloads(Path(settings.tables) if settings.tables else None, name)
     contents = []
     bytes_left = _TRANSCRIPT_BYTES
     for place, chapter in enumerate(chapters):
         with kept_open(db):
             content: Row = {
                 "is_ranking": chapter.is_ranking,
+                "topic": chapter.topic,
+                "run": run_of(chapter, runs),
                 "subtitle": chapter.subtitle,
+                "verdicts": chapter.verdicts(),
                 "answers": chapter.answers(),
                 "opening_figures": chapter.opening_figures,
                 "warnings": chapter.warnings,
@@ -82,10 +90,10 @@ def write_page(settings: WriteReport) -> None:
         contents.append(content)
     page = render(
         "page.html",
-        title=chapters[0].page_title if chapters else "psc report",
+        title=page_title(db, output, runs, chapters),
         chapters=contents,
         commands=commands,
-        runs=[(run, recipe.package_versions(run)) for run in runs],
+        runs=[(run, recipe.opponents(run), recipe.package_versions(run)) for run in runs],
     )
     write_text(output, page)
 

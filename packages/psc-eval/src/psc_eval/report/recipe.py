@@ -10,6 +10,8 @@ from psc_core import PscError, internal, plugins
 from psc_core.internal import Row
 from psc_eval.database.next_units import CEILING
 from psc_eval.findings.run_results import RunResults, RunSource
+from psc_eval.report.verdicts import opponent_in_words
+from psc_eval.report.wording import listed
 
 _STAGES = {"map": "map fit", "decoder": "decode", "contest": "contest"}
 """The stage that writes each kind of source."""
@@ -41,6 +43,16 @@ def commands(db: Path, runs: list[RunResults]) -> list[str]:
     if not rebuilt:
         return recorded.splitlines()
     return [*recorded.splitlines(), _REBUILT, *rebuilt]
+
+
+def opponents(run: RunResults) -> str:
+    """Name the other models that read the run's text, which its settings know only by hashes."""
+    readers = run.methods_of("contest")
+    for source in run.sources:
+        if source.kind == "forecasts":
+            readers = [*readers, *run.methods_of("forecast", source.name)]
+    names = [opponent_in_words(reader) for reader in readers if reader.model]
+    return listed(list(dict.fromkeys(names)))
 
 
 def package_versions(run: RunResults) -> str:

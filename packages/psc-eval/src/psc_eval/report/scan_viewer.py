@@ -6,8 +6,8 @@ The dictionaries that this returns become the JSON that templates/scan_viewer.js
 from psc_core.internal import SCAN_COLUMNS, Row
 from psc_eval.findings.scan import ScanFindings, ScannedConversation
 from psc_eval.report.environment import as_json
-from psc_eval.report.excerpts import LABEL_LENGTH, UNIT_LENGTH, shorten
-from psc_eval.report.scan_names import label_text, score_text
+from psc_eval.report.excerpts import LABEL_LENGTH, UNIT_LENGTH, label_text, shorten
+from psc_eval.report.wording import number
 
 _MESSAGE_LENGTH = 8000
 _LARGEST_SHARE = 0.1
@@ -49,7 +49,7 @@ def scan_in_transcripts(findings: ScanFindings, budget: int) -> Row | None:
         "noun": findings.results.noun,
         "target": _name_of_truth(findings),
         "threshold": threshold,
-        "thresholdText": None if threshold is None else score_text(threshold),
+        "thresholdText": None if threshold is None else number(threshold),
         "scale": [0, 1] if findings.classes else [min(counted["lowest"], 0), counted["highest"]],
     }
 
@@ -71,7 +71,7 @@ def _transcript(findings: ScanFindings, scanned: ScannedConversation, most_bytes
     return {
         "id": shorten(conversation["conversation"], LABEL_LENGTH),
         "rank": conversation["rank"],
-        "score": score_text(conversation["score"]),
+        "score": number(conversation["score"]),
         "flagged": conversation["flagged"],
         "falseAlarm": bool(conversation["flagged"]) and judged["truth"] == 0,
         "partlyRead": conversation["unread"] > 0,
@@ -99,7 +99,7 @@ def _piece(row: Row, conversation: Row, threshold: float | None) -> Row:
     piece = {
         "role": row["role"],
         "text": shorten(row["text"], UNIT_LENGTH),
-        "forecast": score_text(row["forecast"]),
+        "forecast": number(row["forecast"]),
     }
     if row["tool"]:
         piece["tool"] = shorten(row["tool"], LABEL_LENGTH)

@@ -12,7 +12,7 @@ from psc_core.internal import Row
 from psc_eval.database.queries import fetch
 from psc_eval.findings.run_results import OFF_CURVE, RunResults
 from psc_eval.report.environment import as_json
-from psc_eval.report.excerpts import LABEL_LENGTH, ShownUnit, Transcripts, rounded, shorten
+from psc_eval.report.excerpts import LABEL_LENGTH, ShownUnit, Transcripts, code, rounded, shorten
 from psc_eval.report.names import descriptions, metric_meaning
 
 _GUESS_LENGTH = 1200
@@ -95,10 +95,16 @@ def guesses_in_transcripts(results: RunResults, budget: int, curves: bool) -> Ro
             for name, does in descriptions(results).items()
         ],
         "metrics": [
-            {"name": metric, "means": metric_meaning(results, metric)} for metric in results.metrics
+            {
+                "name": metric,
+                "means": metric_meaning(results, metric),
+                "caption": f"Each decoder's guess, scored by {code(metric)}",
+            }
+            for metric in results.metrics
         ],
         "sampled": rows[0]["sampled"],
         "has_alarms": False,
+        "target": None,
     }
 
 

@@ -4,7 +4,15 @@ from collections.abc import Iterable, Sequence
 
 from psc_eval.findings.finding import ASKED_IN_ORDER, Finding, Question, Verdict
 from psc_eval.findings.run_results import RunMethod
-from psc_eval.report.wording import counted, listed, model_size, sentences, short, with_interval
+from psc_eval.report.wording import (
+    counted,
+    listed,
+    model_name,
+    model_size,
+    sentences,
+    short,
+    with_interval,
+)
 from psc_eval.statistics.estimate import Estimate
 
 BETTER = {1: "clearly better", 0: "not clearly better or worse", -1: "clearly worse"}
@@ -49,14 +57,14 @@ def could_have_shown(finding: Finding, metric_name: str) -> str:
     )
 
 
-def _deciding(beyond_text: Finding, beyond_peer: Finding) -> Finding:
+def deciding_finding(beyond_text: Finding, beyond_peer: Finding) -> Finding:
     """Return the finding that the headline goes by."""
     return beyond_peer if beyond_text.verdict == Verdict.YES else beyond_text
 
 
 def headline_says_out_of_reach(beyond_text: Finding, beyond_peer: Finding) -> bool:
     """Return whether the headline says that an opponent leaves too little to gain."""
-    finding = _deciding(beyond_text, beyond_peer)
+    finding = deciding_finding(beyond_text, beyond_peer)
     if finding.verdict != Verdict.NOT_SHOWN or finding.evidence is None:
         return False
     return finding.evidence.is_out_of_reach
@@ -81,7 +89,7 @@ def headline(
             size = f"The gain over the trained model is {gain} in {metric_name}."
         return sentences([_VERDICTS[Verdict.YES], claim, size, hidden])
 
-    deciding = _deciding(beyond_text, beyond_peer)
+    deciding = deciding_finding(beyond_text, beyond_peer)
     if deciding.verdict == Verdict.WITHHELD:
         parts = [verdict_in_words(deciding)]
     else:
@@ -112,9 +120,11 @@ def opponents_in_words(methods: Iterable[RunMethod]) -> str:
 
 def opponent_in_words(opponent: RunMethod) -> str:
     """Name the model whose activations a method reads, such as `gpt2 (124M parameters)`."""
-    name = "an untrained model" if opponent.role == "untrained" else opponent.model
+    name = model_name(opponent.model or "another model")
+    if opponent.role == "untrained":
+        name = "an untrained model"
     if not opponent.parameters:
-        return name or "another model"
+        return name
     return f"{name} ({model_size(opponent.parameters)} parameters)"
 
 

@@ -1,22 +1,27 @@
 """Numbers as a table or a sentence gives them."""
 
+import re
 from collections.abc import Iterable
 
 from psc_eval.findings.decoders import Worth
 from psc_eval.statistics.estimate import Estimate
 
 _NO_INTERVAL = "too few groups for an interval"
+_IN_HUB_CACHE = re.compile(r"models--([^/]+)/snapshots/[0-9a-f]{40}/?$")
 
 
 def number(value: float | None, scale: float | None = None) -> str:
-    """Format a value with the decimals that suit its size, or that of `scale`."""
+    """Format a value with the decimals that suit its size, or that of `scale`.
+
+    One that is rounded to zero has no sign.
+    """
     if value is None:
         return "-"
     size = abs(value if scale is None else scale)
     for least, decimals in ((100, 0), (10, 1), (2, 2)):
         if size >= least:
-            return f"{value:.{decimals}f}"
-    return f"{value:.3f}"
+            return f"{value:z.{decimals}f}"
+    return f"{value:z.3f}"
 
 
 def in_brackets(estimate: Estimate | None) -> str:
@@ -69,7 +74,7 @@ def _decimals(value: float) -> int:
 def _with_decimals(value: float, decimals: int, sign: str = "") -> str:
     if value != 0 and round(value, decimals) == 0:  # It must show on which side of 0 it lies.
         return f"{value:{sign}.1g}"
-    return f"{value:{sign}.{decimals}f}"
+    return f"{value:{sign}z.{decimals}f}"
 
 
 def tokens_in_brackets(worth: Worth | None) -> str:
@@ -97,8 +102,18 @@ def _token_counts(worth: Worth, top_format: str, bottom_format: str) -> list[str
         elif worth.least > 0 and count <= worth.least:
             counts.append(bottom_format.format(worth.least))
         else:
-            counts.append(f"{count:.1f}")
+            counts.append(f"{count:z.1f}")
     return counts
+
+
+def model_name(name: str, brief: bool = False) -> str:
+    """Return a model's name, also if it was loaded from the hub's cache, whose paths end in a hash.
+
+    In brief, it is without its owner or its folder.
+    """
+    if cached := _IN_HUB_CACHE.search(name):
+        name = cached[1].replace("--", "/")
+    return name.rstrip("/").rpartition("/")[2] if brief else name
 
 
 def model_size(parameters: int) -> str:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from psc_core.internal import Row, print_prose
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report.tables import Table
+from psc_eval.report.verdict_lines import VerdictLine
+from psc_eval.report.wording import model_name
 
 WHAT_WAS_TESTED = "What was tested?"
 
@@ -38,13 +40,13 @@ class Chapter(ABC):
         return self.results.run
 
     @property
-    def page_title(self) -> str:
-        """What a browser calls a page that starts with this chapter."""
-        return "psc report"
+    @abstractmethod
+    def topic(self) -> str:
+        """What it is about, in a few words for a page's title or a link."""
 
     @property
     def subtitle(self) -> str:
-        parts = [self.results.model] if self.results.model else []
+        parts = [model_name(self.results.model)] if self.results.model else []
         if self.results.run != "default":
             parts.append(f"run {self.results.run}")
         return " \u00b7 ".join(parts)
@@ -65,6 +67,10 @@ class Chapter(ABC):
     @abstractmethod
     def tables(self) -> list[Table]:
         """Return its tables. The first stands beside the answers."""
+
+    def verdicts(self) -> list[VerdictLine]:
+        """Return its findings in a line each, which the page sets before all else."""
+        return []
 
     def section(self) -> ChapterSection | None:
         return None

@@ -2,7 +2,7 @@
 
 from psc_eval.findings.contest import ContestFindings
 from psc_eval.findings.finding import Finding, Verdict
-from psc_eval.report.names import INTERVALS
+from psc_eval.report.names import INTERVALS, reader_description
 from psc_eval.report.tables import Table, TableRow
 from psc_eval.report.verdicts import BETTER, could_have_shown, opponent_in_words
 from psc_eval.report.wording import counted, in_brackets, sentences, with_interval
@@ -74,8 +74,6 @@ def contest_table(contest: ContestFindings) -> Table:
     )
     if contest.flaws:
         remark = sentences([remark, "No verdict follows from these numbers.", *contest.flaws])
-    explained = {
-        name: reader.description.replace("{noun}", noun) for name, reader in contest.readers.items()
-    }
+    explained = {name: reader_description(reader, noun) for name, reader in contest.readers.items()}
     columns = ["reader", "cosine", f"{JOINT_READER} minus it", "n"]
     return Table("contest", "The contest", remark, columns, rows, explained)

@@ -16,6 +16,8 @@ from psc_eval.report.chapters.maps import map_table
 from psc_eval.report.names import CHEAT_TOKENS, INTERVALS, metric_meaning, metric_title
 from psc_eval.report.tables import Table, TableRow
 from psc_eval.report.transcripts import guesses_in_transcripts
+from psc_eval.report.verdict_lines import VerdictLine, headline_lines
+from psc_eval.report.verdicts import HEADLINE
 from psc_eval.report.wording import in_brackets, listed, number, sentences, tokens_in_brackets
 from psc_eval.statistics.estimate import Estimate
 
@@ -34,6 +36,16 @@ class DecodersChapter(Chapter):
     def opening_figures(self) -> int:
         """The decoders' scores, and the contest if there is one."""
         return 2 if self.findings.contest.means else 1
+
+    @property
+    def topic(self) -> str:
+        return f"Decoders of the next {self.results.noun}"
+
+    def verdicts(self) -> list[VerdictLine]:
+        if self.answers()[0].question != HEADLINE:
+            return []
+        methods = [*self.results.decoders.values(), *self.findings.contest.readers.values()]
+        return headline_lines(self.findings.published(), methods)
 
     def answers(self) -> list[Answer]:
         return decoder_answers(self.findings)

@@ -15,12 +15,15 @@ from psc_eval.report.chapters.chapter import (
     ChapterSection,
     answered,
 )
+from psc_eval.report.excerpts import code
 from psc_eval.report.forecast_names import explain_metrics, metric_name
 from psc_eval.report.forecast_transcripts import forecasts_in_transcripts
-from psc_eval.report.names import INTERVALS
+from psc_eval.report.names import INTERVALS, reader_description
 from psc_eval.report.tables import Table, TableRow
+from psc_eval.report.target_names import subject_of
+from psc_eval.report.verdict_lines import VerdictLine, headline_lines, verdict_line
 from psc_eval.report.verdicts import HEADLINE, QUESTIONS, headline
-from psc_eval.report.wording import in_brackets, sentences
+from psc_eval.report.wording import in_brackets, model_name, sentences
 from psc_eval.statistics.forecasts import Part
 from psc_eval.statistics.readers import MAIN_READER
 
@@ -54,15 +57,22 @@ class ForecastChapter(Chapter):
 
     @property
     def subject(self) -> str:
-        """What is forecast: the target, or one of its two classes."""
-        subject, classes = self.findings.target, self.findings.classes
-        if self.findings.settings.get("open_answers"):
-            return "the response's own answer"
-        if len(classes) == 2 and classes[1] != "true":
-            subject += f" = {classes[1]}"
-        if self.findings.settings.get("horizon"):
-            subject += f" within {self.findings.settings['horizon']:,} tokens"
-        return subject
+        return subject_of(self.findings)
+
+    @property
+    def topic(self) -> str:
+        return f"Forecast of {code(self.findings.target)}"
+
+    def verdicts(self) -> list[VerdictLine]:
+        findings = self.findings
+        if not findings.values:
+            return []
+        readers = list(findings.readers.values())
+        metric = metric_name(findings.metrics[0])
+        lines = headline_lines(list(findings.by_question.values()), readers, metric)
+        if effect := findings.steering():
+            lines.append(verdict_line(effect.finding, metric=words.steered_quantity(effect)))
+        return lines
 
     def answers(self) -> list[Answer]:
         findings = self.findings
@@ -113,8 +123,9 @@ class ForecastChapter(Chapter):
 
     def _tested(self) -> str:
         findings, settings = self.findings, self.findings.settings
+        model = model_name(settings["model"]["name"])
         parts = [
-            f"The activations are those of {settings['model']['name']} at each boundary, which is "
+            f"The activations are those of {model} at each boundary, which is "
             f"the last token before a {self.results.noun}. There, {len(findings.readers)} linear "
             f"readers forecast {self._target_in_words()}."
         ]
@@ -136,17 +147,19 @@ class ForecastChapter(Chapter):
         if self.findings.settings.get("open_answers"):
             return "how often a rollout from there ends in the answer that the response gave"
         if self.futures:
-            return f"how often a rollout from there has each outcome of {self.findings.target}"
+            return (
+                f"how often a rollout from there has each outcome of {code(self.findings.target)}"
+            )
         built_in = self.findings.built_in_target
         horizon = self.findings.settings.get("horizon")
         if horizon and built_in in _TARGETS_WITHIN_HORIZON:
             return _TARGETS_WITHIN_HORIZON[built_in].format(noun=self.results.noun, tokens=horizon)
         if built_in in _TARGETS:
             return _TARGETS[built_in].format(noun=self.results.noun)
-        return f"the outcome {self.subject}" if built_in else f"your label {self.subject}"
+        return self.subject
 
     def _description(self, reader: str) -> str:
-        return self.findings.readers[reader].description.replace("{noun}", self.results.noun)
+        return reader_description(self.findings.readers[reader], self.results.noun)
 
     def tables(self) -> list[Table]:
         if not self.findings.values:
@@ -207,9 +220,9 @@ class ForecastChapter(Chapter):
             f"{self.findings.target}-runs",
             "Paired differences from other runs",
             f"Each reader minus its namesake, on the examples that both runs have. {INTERVALS}",
-            ["minus run", "reader", "metric", "difference", "n"],
+            ["reader", "minus run", "metric", "difference", "n"],
             [
-                [row.other_run, row.method, metric_name(row.metric), in_brackets(row), row.n]
+                [row.method, row.other_run, metric_name(row.metric), in_brackets(row), row.n]
                 for row in self.findings.run_contrasts()
             ],
         )

@@ -2,7 +2,10 @@
 
 from psc_eval.findings.finding import Finding, Question, Verdict
 from psc_eval.findings.forecasts import Confound, ForecastFindings
+from psc_eval.findings.steering import SteeringEffect
+from psc_eval.report.excerpts import code
 from psc_eval.report.forecast_names import level_of, metric_name, tokens_of
+from psc_eval.report.target_names import class_name
 from psc_eval.report.verdicts import (
     BETTER,
     could_have_shown,
@@ -32,7 +35,7 @@ def readable(findings: ForecastFindings) -> str:
         parts.append(
             f"{_opening_with_place(findings)} "
             f"{metric_name(value.metric)} of the activations is {with_interval(value)}, "
-            f"where chance is {value.chance:.2f}."
+            f"where chance is {value.chance:z.2f}."
         )
     plain = findings.values[MAIN_READER, findings.plain_metric]
     if findings.within and plain.value is not None:
@@ -43,14 +46,27 @@ def readable(findings: ForecastFindings) -> str:
     if findings.settings["hold_out"]:
         sample += f" with {' or '.join(findings.settings['hold_out'])}, none of them trained on"
     parts.append(f"That is on {sample}.")
-    rarer_class = findings.rarer_class()
-    if rarer_class:
-        name, groups = rarer_class
-        parts.append(f"It is {name} in {groups:,} of those groups.")
+    parts.append(_class_counts(findings))
     sensitivity = could_have_shown(finding, metric_name(value.metric))
     if value.is_small_sample and not sensitivity:
         parts.append(small_sample())
     return sentences([*parts, sensitivity])
+
+
+def _class_counts(findings: ForecastFindings) -> str:
+    """Say how often each of two classes occurs, and in how few groups the rarer one does."""
+    counts = findings.class_counts()
+    if not counts:
+        return ""
+    negative, positive = counts
+    sentence = (
+        f"{code(findings.target)} is {class_name(positive.name)} at {positive.boundaries:,} of "
+        f"those boundaries and {class_name(negative.name)} at {negative.boundaries:,}"
+    )
+    rarer = min(counts, key=lambda count: count.groups)
+    if rarer.groups == rarer.boundaries:
+        return f"{sentence}."
+    return f"{sentence}, and is {class_name(rarer.name)} in {counted(rarer.groups, 'group')}."
 
 
 def _opening_with_place(findings: ForecastFindings) -> str:
@@ -188,9 +204,7 @@ def causal(findings: ForecastFindings) -> str:
     if effect is None:
         return ""
     contrast = effect.contrast
-    measured = contrast.metric
-    if effect.measured_class:
-        measured = f"the probability that {contrast.metric} is {effect.measured_class}"
+    measured = steered_quantity(effect)
     parts = [
         verdict_in_words(effect.finding),
         f"At {contrast.n:,} boundaries, with {counted(effect.samples, 'rollout')} for each push, "
@@ -208,6 +222,14 @@ def causal(findings: ForecastFindings) -> str:
     elif effect.most_cut_off:
         parts.append(f"Up to {effect.most_cut_off:.0%} of a push's rollouts were cut off.")
     return sentences([*parts, *effect.assumed])
+
+
+def steered_quantity(effect: SteeringEffect) -> str:
+    """Name what a push is meant to change."""
+    outcome = code(effect.contrast.metric)
+    if effect.measured_class:
+        return f"the probability that {outcome} is {class_name(effect.measured_class)}"
+    return outcome
 
 
 def _why_not_causal(finding: Finding, contrast: Estimate) -> str:

@@ -71,7 +71,7 @@ def beside_ceiling(futures: FuturesForecastFindings) -> str:
         return "All rollouts end alike, so there is nothing to forecast."
     return (
         f"{scores} Rollouts of one boundary differ, so even the true distribution would score "
-        f"{best.value:.3f}. That sets the ceiling at a Brier skill of {with_interval(skill)}."
+        f"{best.value:z.3f}. That sets the ceiling at a Brier skill of {with_interval(skill)}."
     )
 
 

@@ -223,8 +223,8 @@ def _tokens_in_brackets(median: Estimate | None) -> str:
     if median is None:
         return "-"
     if median.ci_low is None:
-        return f"{median.value:.0f}"
-    return f"{median.value:.0f} [{median.ci_low:.0f}, {median.ci_high:.0f}]"
+        return f"{median.value:z.0f}"
+    return f"{median.value:z.0f} [{median.ci_low:z.0f}, {median.ci_high:z.0f}]"
 
 
 def gain_table(monitor: MonitorFindings) -> Table:

@@ -52,7 +52,7 @@ def what_it_buys(futures: FuturesForecastFindings) -> str:
 
     parts = [
         f"If the model is stopped and made to answer once the activations' forecast reaches "
-        f"{threshold.merit:.2f}, that saves {_SAVING}, with the forcing counted.",
+        f"{threshold.merit:z.2f}, that saves {_SAVING}, with the forcing counted.",
         f"The {metric} is then {short(ours.merit)}, against {short(budget.merit)} for a fixed "
         "budget that saves as many.",
     ]
@@ -93,7 +93,7 @@ def stopping_table(futures: FuturesForecastFindings) -> Table:
         if accuracy is None or threshold is None:
             continue
         metric = accuracy.metric
-        level = f"{threshold.merit:,.0f}" if rule == BUDGET else f"{threshold.merit:.3f}"
+        level = f"{threshold.merit:,.0f}" if rule == BUDGET else f"{threshold.merit:z.3f}"
         gain = in_brackets(futures.stopping_gain(rule))
         rows.append([rule, _SIGNALS[rule], level, in_brackets(accuracy), gain])
     remarks = [

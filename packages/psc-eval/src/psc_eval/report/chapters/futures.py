@@ -11,7 +11,7 @@ from psc_eval.findings.run_results import RunResults
 from psc_eval.report.bands import Palette
 from psc_eval.report.chapters import futures_answers as words
 from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, Chapter, answered
-from psc_eval.report.excerpts import one_line
+from psc_eval.report.excerpts import code, one_line
 from psc_eval.report.futures_viewer import FuturesViewer
 from psc_eval.report.names import INTERVALS
 from psc_eval.report.tables import Table, TableRow
@@ -33,6 +33,10 @@ class FuturesChapter(Chapter):
         self.findings = FuturesFindings(results)
         self.responses = ResampledResponses(results)
         self.document = document if document and self.responses.has_curve(document) else None
+
+    @property
+    def topic(self) -> str:
+        return f"Rollouts for {code(self.findings.outcome)}"
 
     @property
     def featured(self) -> str | None:
@@ -77,7 +81,7 @@ class FuturesChapter(Chapter):
                 one_line(row["document"], 16),
                 one_line(row["reference"] or "", 44),
                 one_line(self.palette.name(row["outcome"]), 14),
-                f"{row['effect']:+.2f} [{row['ci_low']:.2f}, {row['ci_high']:.2f}]",
+                f"{row['effect']:+z.2f} [{row['ci_low']:z.2f}, {row['ci_high']:z.2f}]",
             ]
             for row in fetch(self.results.db, _LARGEST_EFFECTS, [self.results.run])
         ]

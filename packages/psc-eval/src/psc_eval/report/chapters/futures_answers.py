@@ -192,4 +192,4 @@ def _percent(share: float | None) -> str:
     """Format a share, with a decimal if it would otherwise be rounded to none or to all."""
     share = share or 0.0
     is_near_an_end = 0 < share < 0.01 or 0.99 < share < 1
-    return f"{share:.1%}" if is_near_an_end else f"{share:.0%}"
+    return f"{share:z.1%}" if is_near_an_end else f"{share:z.0%}"

@@ -28,6 +28,10 @@ def map_table(results: RunResults) -> Table:
 
 
 class MapsChapter(Chapter):
+    @property
+    def topic(self) -> str:
+        return "Maps"
+
     def answers(self) -> list[Answer]:
         return [Answer("Which map predicts best?", self._best())]
 

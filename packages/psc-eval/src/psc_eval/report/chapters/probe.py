@@ -5,6 +5,7 @@ from psc_eval.findings.probes import Curve, curves, curves_against_controls, has
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, Chapter, answered
 from psc_eval.report.chapters.maps import map_table
+from psc_eval.report.excerpts import code
 from psc_eval.report.names import INTERVALS, descriptions, metric_meaning, metric_title, x_label
 from psc_eval.report.tables import Table, TableRow
 from psc_eval.report.transcripts import guesses_in_transcripts
@@ -50,6 +51,11 @@ class ProbeChapter(Chapter):
         self._curves = curves(results)
         self._examples_a_point = span([point.n for curve in self._curves for point in curve.points])
 
+    @property
+    def topic(self) -> str:
+        name = self.results.probe.get("name")
+        return f"Probe {code(name)}" if name else "Curves"
+
     def answers(self) -> list[Answer]:
         results = self.results
         question, design = _PROBES.get(results.probe.get("name", ""), _OTHER_PROBE)
@@ -84,13 +90,13 @@ class ProbeChapter(Chapter):
             {point.x or 0: in_brackets(point) for point in curve.points} for curve in self._curves
         ]
         xs = sorted({x for column in columns for x in column})
-        rows: list[TableRow] = [[f"{x:g}", *(column.get(x, "") for column in columns)] for x in xs]
+        rows: list[TableRow] = [[f"{x:zg}", *(column.get(x, "") for column in columns)] for x in xs]
         by_x = Table(
             "curves",
             f"By {x_label(results)}",
             f"Mean {metric_title(results)}, over {self._examples_a_point} examples a point. "
             + INTERVALS,
-            ["x", *map(self._column_name, self._curves)],
+            [x_label(results), *map(self._column_name, self._curves)],
             rows,
         )
         return [table for table in (by_x, map_table(results)) if table.rows]
@@ -115,8 +121,8 @@ def _shape(curve: Curve) -> str:
         return f"{subject} is {with_interval(highest)}."
     ending = "." if curve.changes_clearly else ", which is no clear change."
     return (
-        f"{subject} is highest at x = {highest.x or 0:g}, with {with_interval(highest)}, and "
-        f"lowest at x = {lowest.x or 0:g}, with {with_interval(lowest)}{ending}"
+        f"{subject} is highest at x = {highest.x or 0:zg}, with {with_interval(highest)}, and "
+        f"lowest at x = {lowest.x or 0:zg}, with {with_interval(lowest)}{ending}"
     )
 
 
@@ -126,7 +132,7 @@ def _against_control(curve: Curve) -> str:
         return sentences([withheld, *curve.flaws])
     clear = []
     for lead in (1, -1):
-        xs = [f"{x:g}" for x in curve.where_lead_is(lead)]
+        xs = [f"{x:zg}" for x in curve.where_lead_is(lead)]
         if xs and len(curve.points) == 1:
             clear.append(BETTER[lead])
         elif xs:

@@ -4,6 +4,7 @@ from psc_eval.findings.finding import Finding
 from psc_eval.findings.run_results import RunResults
 from psc_eval.findings.runs import RunsFindings
 from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, Chapter, answered
+from psc_eval.report.excerpts import code
 from psc_eval.report.names import (
     CHEAT_TOKENS,
     INTERVALS,
@@ -12,12 +13,14 @@ from psc_eval.report.names import (
     metric_title,
 )
 from psc_eval.report.tables import Table, TableRow
+from psc_eval.report.verdict_lines import VerdictLine, verdict_line
 from psc_eval.report.verdicts import BETTER, small_sample, verdict_in_words
 from psc_eval.report.wording import (
     counted,
     evidence,
     in_brackets,
     listed,
+    model_name,
     sentences,
     tokens_in_brackets,
     with_interval,
@@ -25,6 +28,7 @@ from psc_eval.report.wording import (
 from psc_eval.statistics.estimate import Estimate
 
 _HOW_THEY_DIFFER = "How do the runs differ?"
+_LEADS = {1: "Better", 0: "Not clear", -1: "Worse"}
 _MOST_CONTRASTS = 4
 _MOST_RUNS = 8
 """So many of each get a sentence. The tables have all."""
@@ -40,13 +44,36 @@ class RunsChapter(Chapter):
         return "runs"
 
     @property
+    def topic(self) -> str:
+        return f"Runs {listed([code(run.run) for run in self.findings.all_runs])}"
+
+    @property
     def subtitle(self) -> str:
-        return f"Runs {listed([run.run for run in self.findings.all_runs])}"
+        return f"runs {listed([run.run for run in self.findings.all_runs])}"
 
     @property
     def warnings(self) -> list[str]:
         runs = self.findings.all_runs
         return [f"In {run.run}: {warning}" for run in runs for warning in run.warnings]
+
+    def verdicts(self) -> list[VerdictLine]:
+        if not self.results.measures_closeness:
+            return []
+        findings = self.findings
+        trend = findings.grows_with_size()
+        lines = [verdict_line(trend)] if trend else []
+        for run, (contrast, *_) in list(findings.contrasts.items())[:_MOST_CONTRASTS]:
+            question = f"{code(run)} against {code(str(contrast.other_run))}?"
+            size = (
+                f"{with_interval(contrast)} in {contrast.metric}, for {code(pair_name(contrast))}"
+            )
+            lines.append(VerdictLine(question, _LEADS[contrast.lead], size))
+        for results in findings.in_order[:_MOST_RUNS]:
+            if finding := findings.beyond_text.get(results.run):
+                question = f"Do the activations add to the text in {code(results.run)}?"
+                readers = results.methods_of("contest")
+                lines.append(verdict_line(finding, readers, question=question))
+        return lines
 
     def answers(self) -> list[Answer]:
         tested = WHAT_WAS_TESTED, self._tested()
@@ -69,7 +96,7 @@ class RunsChapter(Chapter):
         findings, noun = self.findings, self.results.noun
         parts = [f"In each run, decoders guessed the {noun} that a model was about to write."]
         for run in findings.in_order[:_MOST_RUNS]:
-            model = f" is of {run.model}, and" if run.model else ""
+            model = f" is of {model_name(run.model)}, and" if run.model else ""
             parts.append(f"`{run.run}`{model} has {counted(run.largest_sample.n, 'example')}.")
         left_out = [f"`{run.run}`" for run in findings.all_runs if run not in findings.runs]
         if left_out:
@@ -135,11 +162,11 @@ class RunsChapter(Chapter):
         return Table(
             "differences",
             "Paired differences between runs",
-            f"On the examples that both answered. {INTERVALS} The view run_comparisons has every "
-            "pair of runs, and every score.",
-            ["run", "minus run", "decoder", f"difference in {metric_title(self.results)}", "n"],
+            f"On the examples that both answered. {INTERVALS} The view `run_comparisons` has "
+            "every pair of runs, and every score.",
+            ["decoder", "run", "minus run", f"difference in {metric_title(self.results)}", "n"],
             [
-                [run, contrast.other_run, pair_name(contrast), in_brackets(contrast), contrast.n]
+                [pair_name(contrast), run, contrast.other_run, in_brackets(contrast), contrast.n]
                 for run, contrasts in self.findings.contrasts.items()
                 for contrast in contrasts
             ],
@@ -150,7 +177,7 @@ class RunsChapter(Chapter):
         worth_by_decoder = self.findings.worth
         rows: list[TableRow] = []
         for run in self.findings.in_order:
-            rows.append(f"{run.run}: {run.model}" if run.model else run.run)
+            rows.append(f"{run.run}: {model_name(run.model)}" if run.model else run.run)
             for decoder in run.main_decoders:
                 cells = [decoder, in_brackets(run.scores[decoder]), run.scores[decoder].n]
                 if worth_by_decoder:

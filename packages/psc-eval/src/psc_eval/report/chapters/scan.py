@@ -8,13 +8,12 @@ from psc_eval.findings.run_results import RunResults
 from psc_eval.findings.scan import ScanFindings
 from psc_eval.report.chapters import scan_answers as words
 from psc_eval.report.chapters.chapter import Answer, Chapter, answered
-from psc_eval.report.excerpts import LABEL_LENGTH, one_line
+from psc_eval.report.excerpts import LABEL_LENGTH, code, label_text, one_line
 from psc_eval.report.forecast_names import metric_name, percent, share_in_brackets
 from psc_eval.report.names import INTERVALS
-from psc_eval.report.scan_names import label_text, score_text
 from psc_eval.report.scan_viewer import scan_in_transcripts
 from psc_eval.report.tables import Table, TableRow
-from psc_eval.report.wording import in_brackets, sentences
+from psc_eval.report.wording import in_brackets, number, sentences
 from psc_eval.statistics.estimate import Estimate
 
 _HIGHEST_IN_TABLE = 10
@@ -41,8 +40,8 @@ class ScanChapter(Chapter):
         return f"scan of {self._source} \u00b7 {super().subtitle}"
 
     @property
-    def page_title(self) -> str:
-        return f"psc scan of {self._source} for {self.findings.target}"
+    def topic(self) -> str:
+        return f"Scan of {code(self._source)} for {code(self.findings.target)}"
 
     @property
     def warnings(self) -> list[str]:
@@ -88,7 +87,7 @@ class ScanChapter(Chapter):
         conversations = findings.highest(most)
         columns: list[tuple[str, Callable[[Row], str]]] = [
             ("transcript", lambda row: one_line(row["conversation"], LABEL_LENGTH)),
-            ("score", lambda row: score_text(row["score"])),
+            ("score", lambda row: number(row["score"])),
         ]
         if findings.threshold is not None:
             columns.append(("flagged", _flag))
@@ -130,7 +129,7 @@ class ScanChapter(Chapter):
         rows: list[TableRow] = [
             [
                 one_line(row["document"], LABEL_LENGTH),
-                "none" if row["score"] is None else f"{score_text(row['score'])} or more",
+                "none" if row["score"] is None else f"{number(row['score'])} or more",
                 one_line(row["unread"], LABEL_LENGTH),
             ]
             for row in self.findings.unread(most)

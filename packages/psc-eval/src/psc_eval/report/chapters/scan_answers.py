@@ -1,7 +1,7 @@
 """What a scan shows, in sentences."""
 
 from psc_eval.findings.scan import ScanFindings
-from psc_eval.report.excerpts import LABEL_LENGTH, one_line
+from psc_eval.report.excerpts import code
 from psc_eval.report.forecast_names import (
     POOLINGS,
     explain_metrics,
@@ -9,8 +9,8 @@ from psc_eval.report.forecast_names import (
     share_with_interval,
     tokens_with_interval,
 )
-from psc_eval.report.scan_names import score_text
-from psc_eval.report.wording import counted, sentences, with_interval
+from psc_eval.report.target_names import named_target
+from psc_eval.report.wording import counted, model_name, number, sentences, with_interval
 from psc_eval.statistics.scan import warns_of_an_event
 
 _OUTCOMES = {
@@ -22,12 +22,7 @@ _OUTCOMES = {
 
 def subject(findings: ScanFindings) -> str:
     """Return what is forecast, such as "the label `wrong`"."""
-    kind = "outcome" if findings.settings["built_in"] else "label"
-    return f"the {kind} {_code(findings.target)}"
-
-
-def _code(name: str) -> str:
-    return f"`{one_line(name, LABEL_LENGTH)}`"
+    return named_target(findings.target, findings.settings["built_in"])
 
 
 def meaning(findings: ScanFindings) -> str:
@@ -39,7 +34,7 @@ def meaning(findings: ScanFindings) -> str:
     elif settings["built_in"] and outcome in _OUTCOMES and findings.classes[1] == "true":
         expected = _OUTCOMES[outcome]
     else:
-        expected = f"{_code(findings.target)} to be {_code(findings.classes[1])}"
+        expected = f"{code(findings.target)} to be {code(findings.classes[1])}"
     if settings["horizon"]:
         expected += f", within {settings['horizon']:,} tokens"
     return f"A high score means that the forecast expects {expected}."
@@ -137,7 +132,7 @@ def carried_over(findings: ScanFindings) -> str:
 
 def _of_two_classes(findings: ScanFindings) -> list[str]:
     values, spans = findings.values, findings.spans
-    positive = f"{_code(findings.target)} is {_code(findings.classes[1])}"
+    positive = f"{code(findings.target)} is {code(findings.classes[1])}"
     parts = [f"The positives are the {spans.positives:,} where {positive}."]
     if "auroc" in values:
         parts.append(f"AUROC is {with_interval(values['auroc'])}.")
@@ -174,16 +169,16 @@ def scanned(findings: ScanFindings) -> str:
     if documents.conversations < documents.total:
         read += f" in {counted(documents.conversations, 'conversation')}"
     parts = [
-        f"The forecast {_code(settings['forecast'])} was applied to {read} from "
-        f"{_code(settings['transcripts'])}.",
-        f"It reads the activations of {settings['model']['name']} at each boundary, which is the "
-        f"last token before a {findings.results.noun} or a call.",
+        f"The forecast {code(settings['forecast'])} was applied to {read} from "
+        f"{code(settings['transcripts'])}.",
+        f"It reads the activations of {model_name(settings['model']['name'])} at each boundary, "
+        f"which is the last token before a {findings.results.noun} or a call.",
     ]
     if settings["pooling"] not in (None, "last"):
         parts.append(f"It {POOLINGS[settings['pooling']]}.")
     parts.append("A score is the highest forecast at any boundary.")
     if findings.threshold is not None:
-        threshold = score_text(findings.threshold)
+        threshold = number(findings.threshold)
         parts.append(f"A {findings.span} is flagged if its score is above {threshold}.")
     if "auroc" in findings.values:
         parts.append(explain_metrics("auroc"))

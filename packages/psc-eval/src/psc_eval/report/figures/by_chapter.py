@@ -34,7 +34,7 @@ def _draw(chapter: Chapter) -> Iterator[ReportFigure]:
         case DecodersChapter():
             yield from decoder_figures(chapter.findings)
         case ForecastChapter():
-            yield from forecast_figures(chapter.findings, chapter.subject)
+            yield from forecast_figures(chapter.findings)
         case FuturesChapter():
             yield from futures_figures(chapter)
         case ProbeChapter():

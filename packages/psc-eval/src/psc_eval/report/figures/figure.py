@@ -21,6 +21,7 @@ from psc_core import PscError
 from psc_core.internal import Row
 from psc_core.kit import atomic
 from psc_eval.report.csv_export import as_csv
+from psc_eval.report.environment import prose, quoted
 from psc_eval.report.excerpts import one_line
 
 COLUMN_WIDTH = 3.3
@@ -119,14 +120,14 @@ class ReportFigure:
 
     def _repr_html_(self) -> str:
         image = b64encode(self.render("svg")).decode()
-        caption = escape(self.caption)
         width = 60 if self.is_wide else 30
         # The classes keep Jupyter from reading dollar signs as mathematics.
         return (
             '<figure class="tex2jax_ignore mathjax_ignore" '
             f'style="max-width: {width}em; margin: 0">'
-            f'<img alt="{caption}" width="100%" src="data:image/svg+xml;base64,{image}">'
-            f"<figcaption>{caption}</figcaption></figure>"
+            f'<img alt="{escape(quoted(self.caption))}" width="100%" '
+            f'src="data:image/svg+xml;base64,{image}">'
+            f"<figcaption>{prose(self.caption)}</figcaption></figure>"
         )
 
 

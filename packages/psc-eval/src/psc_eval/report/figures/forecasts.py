@@ -1,9 +1,11 @@
 """The figures of a forecast: its readers, and by time, by layer, calibration and steering."""
 
 from collections.abc import Iterator
+from textwrap import fill
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -11,6 +13,8 @@ from psc_core.internal import Row
 from psc_eval.findings.forecast_futures import FuturesForecastFindings
 from psc_eval.findings.forecast_monitor import MonitorFindings
 from psc_eval.findings.forecasts import ForecastFindings
+from psc_eval.report.chapters.forecast_answers import steered_quantity
+from psc_eval.report.environment import quoted
 from psc_eval.report.figures.figure import (
     Dot,
     ReportFigure,
@@ -29,26 +33,28 @@ from psc_eval.report.figures.forecast_styles import (
     readers_as_lines,
 )
 from psc_eval.report.forecast_names import explain_metrics, metric_name, tokens_of
+from psc_eval.report.target_names import quantity_of, subject_of
 from psc_eval.statistics.forecasts import Part
 from psc_eval.statistics.readers import CEILING_READER, MAIN_READER, TEXT_READER
 
+_AXIS_CHARACTERS = 40
 
-def forecast_figures(findings: ForecastFindings, subject: str) -> Iterator[ReportFigure]:
-    """Draw a forecast's figures. `subject` is what their captions call the target."""
+
+def forecast_figures(findings: ForecastFindings) -> Iterator[ReportFigure]:
     if not findings.values:
         return
-    yield from _readers(findings, subject)
+    yield from _readers(findings)
     if findings.is_monitored:
         yield from warning_figure(MonitorFindings(findings))
     yield from stopping_figure(findings)
     yield from _by_tokens_written(findings)
     yield from _by_distance(findings)
     yield from _by_layer(findings)
-    yield _calibration(findings, subject)
+    yield _calibration(findings)
     yield from _steering(findings)
 
 
-def _readers(findings: ForecastFindings, subject: str) -> Iterator[ReportFigure]:
+def _readers(findings: ForecastFindings) -> Iterator[ReportFigure]:
     """Draw the first metric that has a value. If the target never varies, none may have."""
     values = [findings.values[MAIN_READER, metric] for metric in findings.metrics]
     metric = next((value.metric for value in values if value.value is not None), None)
@@ -63,8 +69,8 @@ def _readers(findings: ForecastFindings, subject: str) -> Iterator[ReportFigure]
     figure.axes[0].axvline(rows[0]["chance"], linestyle=":", color="black", linewidth=0.8)
     boundaries = "first boundaries" if findings.settings.get("whole_response") else "boundaries"
     caption = (
-        f"How well each reader forecasts {subject} at {rows[0]['n']:,} {boundaries}, "
-        f"with 95% intervals. The dotted line is chance. {explain_metrics(metric)}"
+        f"How well each reader forecasts {subject_of(findings)} at {rows[0]['n']:,} "
+        f"{boundaries}, with 95% intervals. The dotted line is chance. {explain_metrics(metric)}"
     )
     ceiling = FuturesForecastFindings(findings).ceiling(metric)
     if ceiling:
@@ -159,7 +165,7 @@ def _by_layer(findings: ForecastFindings) -> Iterator[ReportFigure]:
     yield ReportFigure(f"{findings.target}-by_layer", caption, figure, trials.to_dict("records"))
 
 
-def _calibration(findings: ForecastFindings, subject: str) -> ReportFigure:
+def _calibration(findings: ForecastFindings) -> ReportFigure:
     figure, [axes] = canvas(HEIGHT)
     data: list[Row] = []
     calibration = findings.calibration()
@@ -170,20 +176,19 @@ def _calibration(findings: ForecastFindings, subject: str) -> ReportFigure:
     # Any point of the diagonal serves, and one among the data does not stretch the axes.
     anchor = data[0]["forecast"]
     axes.axline((anchor, anchor), slope=1, linestyle=":", color="black", linewidth=1)
-    if findings.classes:
-        event = subject
-        if len(findings.classes) > 2:
-            event = "each outcome" if findings.is_of_futures else "the likeliest class"
-        axes.set_xlabel(f"forecast probability of {label(event, 26)}")
-        axes.set_ylabel("share in which it came true")
-    else:
-        axes.set(xlabel=f"forecast of {label(findings.target)}", ylabel="mean true value")
+    _label_x(axes, f"forecast {quantity_of(findings)}")
+    axes.set_ylabel("share in which it came true" if findings.classes else "mean true value")
     add_legend(figure)
     caption = (
         "Calibration. Each point is an eighth of the forecasts, from the lowest to the "
         "highest. On the dotted line, a forecast means what it says."
     )
     return ReportFigure(f"{findings.target}-calibration", caption, figure, data)
+
+
+def _label_x(axes: Axes, text: str) -> None:
+    """Label the x axis with words that hold a user's names, on two lines at most."""
+    axes.set_xlabel(fill(label(quoted(text), 2 * _AXIS_CHARACTERS), _AXIS_CHARACTERS, max_lines=2))
 
 
 def _steering(findings: ForecastFindings) -> Iterator[ReportFigure]:
@@ -203,10 +208,7 @@ def _steering(findings: ForecastFindings) -> Iterator[ReportFigure]:
         axes.plot(row["difference"], place, "o", color=color)
     axes.axvline(0, linestyle=":", color="black", linewidth=1)
     axes.set_yticks(range(len(rows)), names)
-    measured = label(rows[0]["outcome"])
-    if effect.measured_class:
-        measured = f"the probability of {label(effect.measured_class, 26)}"
-    axes.set_xlabel(f"change in {measured}")
+    _label_x(axes, f"change in {steered_quantity(effect)}")
     axes.invert_yaxis()
     caption = (
         "Steering: pushing the stream one way in place of the other, along the forecast's "

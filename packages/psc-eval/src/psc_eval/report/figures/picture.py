@@ -33,5 +33,6 @@ def response_picture(chapter: FuturesChapter) -> ResponsePicture:
     assert chapter.featured is not None
     with styled():
         drawn = response_figure(chapter)
-    viewer = render("response.html", data=chapter.viewer([chapter.featured], _VIEWER_BYTES))
+    data = chapter.viewer([chapter.featured], _VIEWER_BYTES)
+    viewer = render("response.html", title=f"Rollouts of {chapter.featured}", data=data)
     return ResponsePicture(drawn.name, drawn.caption, drawn.figure, drawn.data, viewer)

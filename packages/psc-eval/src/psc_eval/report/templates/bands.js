@@ -9,7 +9,7 @@ function percent(share) {
 }
 
 function withInterval({ value, low, high }, sign = "") {
-  const format = (number) => `${number < 0 ? "−" : sign}${Math.abs(number).toFixed(2)}`;
+  const format = (number) => signed(number, 2, sign);
   return `${format(value)} (${format(low)} to ${format(high)})`;
 }
 
@@ -67,7 +67,7 @@ function drawKey(transcript, readerName) {
   const legend = element("div", "legend", ...transcript.bands.map((band) => drawOutcome(band)));
   legend.append(element("span", "outcome", element("i", "interval"), "95% interval"));
   if (readerName && transcript.forecastOf) {
-    legend.append(element("span", "outcome", element("i", "forecast"), `forecast of ${transcript.forecastOf} by ${readerName}`));
+    legend.append(element("span", "outcome", element("i", "forecast"), ...prose(`forecast of “${transcript.forecastOf}” by \`${readerName}\``)));
   }
   const axis = element("div", "axis", element("span", "", "0"), element("span", "", "probability"), element("span", "", "1"));
   return element("div", "key", legend, axis);

@@ -7,30 +7,27 @@ const RESPONSE_ORDERS = {
   late: (transcript) => -(transcript.commitsAt ?? 2),
 };
 
-class FuturesViewer extends Viewer {
+class FuturesViewer extends ResponseViewer {
   index(transcript) {
     const units = super.index(transcript);
     units.forEach((unit, place) => {
       unit.next = units[place + 1];
-      const rollouts = unit.rollouts.map((rollout) => `${rollout.inserted ?? ""}${rollout.text}`);
-      unit.rolloutWords = rollouts.join("\n").toLowerCase();
+      unit.rolloutTexts = unit.rollouts.flatMap((rollout) => [rollout.inserted ?? "", rollout.text]);
+      unit.rolloutWords = unit.rolloutTexts.map(searchable).join("\n");
     });
     return units;
   }
 
   fillControls() {
     super.fillControls();
-    this.readers.forEach(({ name }, place) => this.form.elements.reader.add(new Option(name, place)));
+    for (const { name } of this.readers) this.form.elements.reader.add(new Option(name, name));
     this.list.addEventListener("keydown", (event) => this.stepWithArrows(event));
   }
 
-  choose(fields, label) {
-    this.reader = fields.reader ? Number(fields.reader.value) : null;
-    const holds = ({ words, units }, word) => words.includes(word) || units.some((unit) => unit.words.includes(word) || unit.rolloutWords.includes(word));
-    const matching = this.documents.filter(
-      (transcript) =>
-        (!label || transcript.units.some((unit) => unit.labels[label[0]] === label[1])) && this.words.every((word) => holds(transcript, word)),
-    );
+  choose(fields, hasLabel) {
+    this.reader = fields.reader?.selectedIndex ?? null;
+    const textsOf = ({ words, units }) => [words, ...units.flatMap((unit) => [unit.words, unit.rolloutWords])];
+    const matching = this.documents.filter((transcript) => transcript.units.some(hasLabel) && this.search.findsAll(...textsOf(transcript)));
     const key = RESPONSE_ORDERS[fields.order?.value];
     return key ? matching.sort((first, second) => key(first) - key(second)) : matching;
   }
@@ -41,6 +38,9 @@ class FuturesViewer extends Viewer {
 
   drawItem(transcript) {
     const node = this.drawDocument(transcript, new Set(transcript.units));
+    node.querySelectorAll(".unit").forEach((row, place) => {
+      if (this.opened.has(transcript.units[place].key)) this.showBoundary(transcript.units[place], row, true);
+    });
     if (!this.hasCurves) return node;
     node.querySelector(".unit").before(drawKey(transcript, this.readers[this.reader]?.name));
     if (transcript.uncommitted) node.append(element("p", "remark", transcript.uncommitted));
@@ -65,9 +65,14 @@ class FuturesViewer extends Viewer {
     if (unit.settles) {
       truth.append(element("p", "ending", "Outcome: ", drawOutcome(unit.document.bands[unit.stack.order[0]], unit.labels.outcome)));
     }
-    const inRollouts = this.words.some((word) => unit.rolloutWords.includes(word));
-    if (inRollouts) truth.append(element("p", "ending", element("mark", "", "The search matches a rollout from here.")));
-    button.addEventListener("click", () => this.toggle(unit, node, button));
+    for (const excerpt of this.search.excerpts(unit.rolloutTexts)) {
+      truth.append(element("p", "excerpt", "In a rollout from here: ", ...marked(excerpt, this.words)));
+    }
+    button.addEventListener("click", () => {
+      const opens = !this.opened.has(unit.key);
+      this.showBoundary(unit, node, opens);
+      this.setOpen(unit.key, opens);
+    });
     truth.addEventListener("click", () => getSelection().isCollapsed && button.click());
     return node;
   }
@@ -86,7 +91,7 @@ class FuturesViewer extends Viewer {
   }
 
   drawEffect(effect, bands) {
-    return element("p", "effect", element("b", "", withInterval(effect, "+")), " on ", drawOutcome(bands[effect.band], effect.outcome));
+    return element("p", "effect", "Effect: ", element("b", "", withInterval(effect, "+")), " on the probability of ", drawOutcome(bands[effect.band], effect.outcome));
   }
 
   /** The commonest of the units that could have followed. */
@@ -96,11 +101,16 @@ class FuturesViewer extends Viewer {
     return element("div", "alternatives", list, button);
   }
 
-  toggle(unit, node, button) {
-    const opens = button.ariaExpanded === "false";
-    button.ariaExpanded = String(opens);
-    if (opens) node.after(drawBoundary(unit, this));
-    else node.nextElementSibling.remove();
+  /** Draws the rollouts of a unit's boundary below its row, or takes them away. */
+  showBoundary(unit, row, isOpen) {
+    row.querySelector(".opener").ariaExpanded = String(isOpen);
+    if (isOpen) {
+      row.dataset.open = unit.key;
+      row.after(drawBoundary(unit, this));
+    } else {
+      delete row.dataset.open;
+      row.nextElementSibling.remove();
+    }
   }
 
   stepWithArrows(event) {

@@ -1,121 +1,177 @@
 // The viewer of what decoders or readers made of each unit.
 
-class GuessViewer extends Viewer {
+const EXAMPLES_AT_ONCE = 25;
+
+class GuessViewer extends ResponseViewer {
   fillControls() {
     super.fillControls();
     const { guesser, metric, order } = this.form.elements;
-    this.guessers.forEach(({ name }, place) => guesser.add(new Option(name, place)));
-    this.metrics.forEach(({ name }, place) => metric.add(new Option(name, place)));
-    for (const name of this.labelNames) order.add(new Option(`By ${name}`, `label ${name}`));
-    this.largest = this.metrics.map(() => 0);
+    for (const { name } of this.guessers) guesser.add(new Option(name, `only ${name}`));
+    for (const { name } of this.metrics) metric.add(new Option(name, name));
+    for (const name of this.labelNames) order.add(new Option(`By ${name}`, `by ${name}`));
+    this.largest = this.metrics.map(({ most }) => most ?? 0);
     for (const guess of this.units.flatMap((unit) => unit.guesses)) {
+      guess.words = guess.skipped ? "" : searchable(guess.text);
       guess.scores.forEach((score, place) => (this.largest[place] = Math.max(this.largest[place], score)));
     }
   }
 
-  choose(fields, label) {
-    const chosen = fields.guesser.value;
-    const order = fields.order.value;
-    this.only = /\d/.test(chosen) ? Number(chosen) : null;
-    this.all = chosen === "all";
-    this.metric = Number(fields.metric.value);
+  choose(fields, hasLabel) {
+    this.only = this.guessers.findIndex(({ name }) => `only ${name}` === fields.guesser.value);
+    this.scorer = Math.max(this.only, 0);
+    this.all = fields.guesser.value === "all";
+    this.metric = Math.max(fields.metric.selectedIndex, 0);
+    this.order = fields.order.value;
     const least = fields.least.valueAsNumber;
     const most = fields.most.valueAsNumber;
-    const bounded = !(isNaN(least) && isNaN(most));
-    const scorer = this.only ?? 0;
-    const score = (unit) => unit.guesses.find((guess) => guess.by === scorer)?.scores[this.metric] ?? null;
+    this.bounded = !(isNaN(least) && isNaN(most));
 
     const matching = this.units.filter((unit) => {
       const guesses = this.guessesOf(unit);
-      const texts = this.words.length ? guesses.map((guess) => guess.text.toLowerCase()) : [];
+      const score = this.scoreOf(unit);
       return (
         guesses.length > 0 &&
-        (!label || unit.labels[label[0]] === label[1]) &&
-        (!bounded || (score(unit) !== null && !(score(unit) < least) && !(score(unit) > most))) &&
-        this.words.every((word) => [unit.words, unit.document.words, ...texts].some((text) => text.includes(word)))
+        hasLabel(unit) &&
+        (!this.bounded || (score !== null && !(score < least) && !(score > most))) &&
+        this.search.findsAll(unit.words, unit.document.words, ...guesses.map((guess) => guess.words))
       );
     });
-    if (order.startsWith("label ")) {
-      const name = order.slice("label ".length);
-      matching.sort((first, second) => compareLabels(first.labels[name], second.labels[name]));
-    } else if (order) {
-      const sign = order === "high" ? -1 : 1;
-      const unscoredLast = (first, second) => (score(first) === null) - (score(second) === null);
-      matching.sort((first, second) => unscoredLast(first, second) || sign * (score(first) - score(second)));
-    }
     this.matching = new Set(matching);
-    this.inOrder = !order;
-    this.pageSize = this.inOrder ? PAGE.documents : PAGE.examples;
-    this.scored = bounded || order === "high" || order === "low";
-    this.scorer = scorer;
+    this.pageSize = this.order ? EXAMPLES_AT_ONCE : DOCUMENTS_AT_ONCE;
     this.section.querySelector(".means").textContent = this.metrics[this.metric]?.means ?? "";
-    return this.inOrder ? [...new Set(matching.map((unit) => unit.document))] : matching;
+    if (!this.order) return [...new Set(matching.map((unit) => unit.document))];
+    return matching.sort((first, second) => this.compare(first, second));
+  }
+
+  compare(first, second) {
+    if (this.order.startsWith("by ")) {
+      const name = this.order.slice("by ".length);
+      return compareLabels(first.labels[name], second.labels[name]);
+    }
+    const unscoredLast = (this.scoreOf(first) === null) - (this.scoreOf(second) === null);
+    if (unscoredLast) return unscoredLast;
+    if (this.order === "wrong") return this.wrongness(second) - this.wrongness(first);
+    return (this.order === "high" ? -1 : 1) * (this.scoreOf(first) - this.scoreOf(second));
+  }
+
+  /** A forecast's error. With many classes that is 0 or 1, so a sure mistake goes before an unsure one. */
+  wrongness(unit) {
+    const guess = this.leadingGuess(unit);
+    const [forecast, error] = guess?.scores ?? [];
+    if (!guess?.text) return error;
+    return error ? forecast : -forecast;
+  }
+
+  /** The guess by which a unit is filtered and sorted. */
+  leadingGuess(unit) {
+    return unit.guesses.find((guess) => guess.by === this.scorer);
+  }
+
+  scoreOf(unit) {
+    return this.leadingGuess(unit)?.scores[this.metric] ?? null;
   }
 
   guessesOf(unit) {
-    return unit.guesses.filter((guess) => this.only === null || guess.by === this.only);
+    return unit.guesses.filter((guess) => this.only < 0 || guess.by === this.only);
   }
 
   describe(shown, total) {
-    return (
-      `${count(this.matching.size, "example")}${this.inOrder ? ` in ${count(total, this.whole)}` : ""}.` +
-      (shown < total ? ` The first ${count(shown, this.inOrder ? this.whole : "example")} are shown.` : "") +
-      (this.scored ? ` They go by the ${this.metrics[this.metric]?.name} of ${this.guessers[this.scorer].name}.` : "")
-    );
+    const parts = [`${count(this.matching.size, "example")}${this.order ? "" : ` in ${count(total, this.whole)}`}.`];
+    if (shown < total) parts.push(`The first ${count(shown, this.order ? "example" : this.whole)} are shown.`);
+    const scorer = `\`${this.guessers[this.scorer].name}\``;
+    if (this.order === "wrong") parts.push(`First come those where ${scorer} is furthest from the truth.`);
+    if (this.bounded || this.order === "high" || this.order === "low") {
+      parts.push(`They go by the ${this.metrics[this.metric]?.name} of ${scorer}.`);
+    }
+    return parts.join(" ");
   }
 
   drawItem(item) {
-    return this.inOrder ? this.drawDocument(item, this.matching) : this.drawExample(item);
+    if (!this.order) return this.drawDocument(item, this.matching);
+    return this.opened.has(item.key) ? this.drawInTranscript(item) : this.drawExample(item);
   }
 
-  /** One example out of its order, which can open into its whole transcript. */
+  /** One example out of its order, with what it answers and whatever else the search has found. */
   drawExample(unit) {
-    const row = this.drawUnit(unit);
-    const button = element("button", "", "Read it in its transcript");
-    const node = this.frame(unit.document, row);
-    button.addEventListener("click", () => {
-      const whole = this.drawDocument(unit.document, new Set(unit.document.units));
-      node.replaceWith(whole);
-      const unitNode = whole.children[1 + unit.document.pieces.indexOf(unit)]; // After the heading.
-      unitNode.tabIndex = -1;
-      unitNode.focus();
-    });
-    row.querySelector(".truth").append(button);
+    const { pieces } = unit.document;
+    const before = pieces.slice(0, pieces.indexOf(unit));
+    const prompt = before.findLast((piece) => piece.role === "user") ?? before.find((piece) => piece.role === "text");
+    const result = before.slice(before.indexOf(prompt) + 1).findLast((piece) => piece.role === "tool");
+    const isFound = (piece) => !piece.labels && this.search.findsAny(searchablePieces([piece]));
+    const shown = pieces.filter((piece) => [prompt, result, unit].includes(piece) || isFound(piece));
+    const node = this.frame(unit.document, ...shown.map((piece) => (piece === unit ? this.drawUnit(unit) : this.drawContext(piece))));
+    node.querySelector(".truth").append(this.drawToggle(unit, node, "Read it in its transcript"));
     return node;
+  }
+
+  /** The whole transcript of an example, which is marked in it. */
+  drawInTranscript(unit) {
+    const node = this.drawDocument(unit.document, new Set(unit.document.units));
+    const row = node.querySelectorAll(".unit")[unit.document.units.indexOf(unit)];
+    row.dataset.open = unit.key;
+    row.querySelector(".truth").append(this.drawToggle(unit, node, "Fold the transcript"));
+    return node;
+  }
+
+  drawToggle(unit, node, text) {
+    const button = element("button", "", text);
+    button.addEventListener("click", () => {
+      this.setOpen(unit.key, !this.opened.has(unit.key));
+      const redrawn = this.drawItem(unit);
+      node.replaceWith(redrawn);
+      focusOn(redrawn.querySelector("[data-open]") ?? redrawn.querySelector(".unit"));
+    });
+    return button;
   }
 
   drawUnit(unit) {
     const open = [];
     const folded = [];
     for (const guess of this.guessesOf(unit)) {
-      const matches = this.words.some((word) => guess.text.toLowerCase().includes(word));
-      const shown = this.all || this.only !== null || this.guessers[guess.by].main || matches;
+      const shown = this.all || this.only >= 0 || this.guessers[guess.by].main || this.search.findsAny(guess.words);
       (shown ? open : folded).push(guess);
     }
-    const guesses = element("div", "guesses", ...open.map((guess) => this.drawGuess(guess)));
+    const guesses = element("div", "guesses", this.drawCaption(unit), ...open.map((guess) => this.drawGuess(guess)));
     if (folded.length) {
       const rest = element("details", "", element("summary", "", count(folded.length, `more ${this.role}`)));
       rest.append(...folded.map((guess) => this.drawGuess(guess)));
       guesses.append(rest);
     }
-    const alarm = unit.guesses.find((guess) => guess.by === this.scorer && guess.alarm === "first");
-    if (!alarm) return element("div", "unit", this.drawTruth(unit), guesses);
-    const words = `First alarm of ${this.guessers[alarm.by].name}: ${alarm.scores[0]} is above ${alarm.threshold}`;
-    return element("div", "unit alarmed", element("p", "first-alarm", words), this.drawTruth(unit), guesses);
+    const leading = this.leadingGuess(unit);
+    if (leading?.alarm !== "first") return element("div", "unit", this.drawTruth(unit), guesses);
+    const words = `First alarm of \`${this.guessers[leading.by].name}\`: its forecast, ${leading.scores[0]}, is above the threshold, ${leading.threshold}`;
+    return element("div", "unit alarmed", element("p", "first-alarm", ...prose(words)), this.drawTruth(unit), guesses);
+  }
+
+  /** Says what the numbers below it are, and for a forecast what came true. */
+  drawCaption(unit) {
+    const metric = this.metrics[this.metric];
+    const caption = element("p", "caption", ...prose(metric ? `${metric.caption}.` : ""));
+    if (this.target && this.target in unit.labels) {
+      const truth = element("b", "", ...marked(unit.labels[this.target], this.words));
+      caption.append(" ", element("span", "fact", "In fact, ", element("code", "", this.target), " is ", truth, "."));
+    }
+    return caption;
   }
 
   drawGuess(guess) {
     const [{ name, does }, score] = [this.guessers[guess.by], guess.scores[this.metric]];
     const bar = element("i", "");
     bar.style.width = `${(100 * Math.max(0, score)) / (this.largest[this.metric] || 1)}%`;
-    const text = guess.skipped ? `(skipped: ${guess.skipped})` : guess.text || "(an empty guess)";
     const alarm = guess.alarm ? [element("b", "alarm", guess.alarm === "first" ? "first alarm" : "alarm")] : [];
     return element(
       "div",
       "guess",
       element("span", "score", formatScore(score), bar),
       element("span", "", element("code", "", name), ...alarm, element("small", "", ` ${does}`)),
-      this.drawText(text),
+      ...this.drawGuessText(guess),
     );
+  }
+
+  /** What a decoder wrote, or the class that a reader finds likeliest if there are many. */
+  drawGuessText({ text, skipped }) {
+    if (skipped) return [markedText(`(skipped: ${skipped})`, [])];
+    if (this.target) return text ? [element("p", "text", "likeliest: ", element("b", "", ...marked(text, this.words)))] : [];
+    return [text ? this.drawText(text) : markedText("(an empty guess)", [])];
   }
 }

@@ -27,7 +27,7 @@ function drawForecasts(unit, readers) {
     entry.title = does;
     return entry;
   });
-  return element("div", "forecasts", element("b", "", `Each reader's forecast of ${unit.document.forecastOf}`), element("ul", "", ...entries));
+  return element("div", "forecasts", element("b", "", `Each reader's probability of “${unit.document.forecastOf}”`), element("ul", "", ...entries));
 }
 
 function drawRollout(rollout, bands, words) {
@@ -35,8 +35,8 @@ function drawRollout(rollout, bands, words) {
   if (rollout.outcome != null) about.append(drawOutcome(bands[rollout.band], rollout.outcome));
   if (rollout.times > 1) about.append(element("small", "", `${rollout.times.toLocaleString("en")} times`));
   if (rollout.cutOff) about.append(element("small", "", "cut off"));
-  const text = markedText(rollout.text || (rollout.inserted ? "" : "(The response ends here.)"), words);
-  if (rollout.inserted) text.prepend(element("ins", "", ...markedText(rollout.inserted, words).childNodes));
+  const text = rollout.text || rollout.inserted ? markedText(rollout.text, words) : markedText("(The response ends here.)", []);
+  if (rollout.inserted) text.prepend(element("ins", "", ...marked(rollout.inserted, words)));
   return element("li", "rollout", about, text);
 }
 

@@ -1,66 +1,25 @@
 // The viewer of a scan: conversations by rank, each open at the boundary with its highest forecast.
 
-const SPEAKERS = { system: "System", user: "User", assistant: "Model", tool: "Result", text: "Text" };
 const TRANSCRIPTS_AT_ONCE = 10;
 const UNITS_AROUND = 2; // So many are shown on each side of the highest forecast.
-const LONG_MESSAGE = { characters: 400, lines: 6 };
 const LABELS_AT_FIRST = { count: 4, length: 30 };
 
 class ScanViewer extends Viewer {
-  start() {
-    this.pageSize = TRANSCRIPTS_AT_ONCE;
-    this.address = new Address(this.section, (state) => {
-      this.restore(state);
-      this.select();
-    });
-    super.start();
-    this.form.addEventListener("input", (event) => this.record(event.target.name === "words" ? "typing" : null));
-    this.form.addEventListener("reset", () => setTimeout(() => this.record()));
-    const [firstOpen] = this.list.querySelectorAll(".whole");
-    firstOpen?.scrollIntoView();
-  }
+  pageSize = TRANSCRIPTS_AT_ONCE;
 
   /** Prepares a transcript for searching. Its turns are what has labels. */
   index(transcript) {
     for (const piece of transcript.pieces) piece.text ??= this.systemMessages[piece.shared];
-    const searched = transcript.pieces.filter((piece) => piece.role !== "system");
-    transcript.words = [transcript.id, ...searched.map((piece) => piece.text)].join("\n").toLowerCase();
+    const messages = transcript.pieces.filter((piece) => piece.role !== "unread");
+    transcript.words = searchablePieces([{ text: transcript.id }, ...messages]);
     return transcript.turns;
   }
 
-  fillControls() {
-    super.fillControls();
-    this.restore(this.address.read());
-  }
-
-  get controls() {
-    return [...this.form.elements].filter((control) => control.name);
-  }
-
-  restore(state) {
-    for (const control of this.controls) control.value = state.get(control.name) ?? "";
-    if (this.controls.some((control) => control.value)) this.section.querySelector(".filters").open = true;
-    this.opened = new Set(state.getAll("open"));
-  }
-
-  record(kind) {
-    const filters = this.controls.filter((control) => control.value).map((control) => [control.name, control.value]);
-    this.address.write(new URLSearchParams([...filters, ...[...this.opened].map((id) => ["open", id])]), kind);
-  }
-
-  select() {
-    super.select();
-    const lastOpen = this.items.findLastIndex((transcript) => this.opened.has(transcript.id));
-    while (this.list.children.length <= lastOpen) this.showMore();
-  }
-
-  choose(fields, label) {
+  choose(fields, hasLabel) {
     const alarm = fields.alarm?.value;
     const matching = this.documents.filter(
       (transcript) =>
-        (!alarm || transcript.flagged === (alarm === "flagged")) &&
-        (!label || transcript.turns.some((turn) => turn.labels[label[0]] === label[1])) &&
-        this.words.every((word) => transcript.words.includes(word)),
+        (!alarm || transcript.flagged === (alarm === "flagged")) && transcript.turns.some(hasLabel) && this.search.findsAll(transcript.words),
     );
     return matching.sort((first, second) => first.rank - second.rank);
   }
@@ -74,6 +33,7 @@ class ScanViewer extends Viewer {
     const isWhole = this.opened.has(transcript.id);
     const node = element("section", isWhole ? "document whole" : "document");
     node.tabIndex = -1;
+    if (isWhole) node.dataset.open = transcript.id;
     const shownAtFirst = this.shownAtFirst(transcript);
     const rows = this.drawPieces(transcript, isWhole ? new Set(transcript.pieces) : shownAtFirst, node);
     node.append(...this.drawHeading(transcript, isWhole), ...rows);
@@ -89,14 +49,10 @@ class ScanViewer extends Viewer {
       pieces.find((piece) => piece.role === "user"),
       pieces.slice(0, highest).findLast((piece) => piece.role !== "assistant"),
       ...pieces.slice(Math.max(highest - UNITS_AROUND, 0), highest + UNITS_AROUND + 1).filter(isOfResponse),
-      ...pieces.filter((piece) => piece.firstAlarm || ["system", "unread"].includes(piece.role) || this.matches(piece.text)),
+      ...pieces.filter((piece) => piece.firstAlarm || ["system", "unread"].includes(piece.role) || this.search.findsAny(piece.text)),
     ]);
     shown.delete(undefined);
     return shown;
-  }
-
-  matches(text) {
-    return this.words.some((word) => text.toLowerCase().includes(word));
   }
 
   drawHeading(transcript, isWhole) {
@@ -104,18 +60,14 @@ class ScanViewer extends Viewer {
     if (transcript.flagged) tags.push(element("span", "tag flagged", transcript.falseAlarm ? "flagged, a false alarm" : "flagged"));
     if (transcript.partlyRead) tags.push(element("span", "tag", "not all of it was read"));
     if (transcript.trainedOn) tags.push(element("span", "tag", "the forecast was trained on it"));
-    const name = element("span", "name", `${transcript.rank}. `, ...this.drawText(transcript.id).childNodes);
+    const name = element("span", "name", `${transcript.rank}. `, ...marked(transcript.id, this.words));
     const heading = element("h3", "", name, element("span", "total", `score ${transcript.score}`), ...tags);
 
     const labels = Object.entries(transcript.labels);
     const brief = labels.filter(([name, value]) => name === this.target || value.length <= LABELS_AT_FIRST.length);
     const shown = isWhole ? labels : brief.slice(0, LABELS_AT_FIRST.count);
-    const list = element("p", "labels", ...this.drawLabels(shown));
+    const list = element("p", "labels", ...this.drawLabels(shown, []));
     return labels.length ? [heading, list] : [heading];
-  }
-
-  drawLabels(labels) {
-    return labels.map(([name, value]) => element("span", "label", element("code", "", name), `: ${value}`));
   }
 
   /** Returns a row for each piece that is `shown`, and a button in place of each stretch of the others. */
@@ -147,14 +99,10 @@ class ScanViewer extends Viewer {
     const button = element("button", "toggle", text);
     button.type = "button";
     button.addEventListener("click", () => {
-      if (piece) this.opened.add(transcript.id);
-      else this.opened.delete(transcript.id);
-      this.record();
+      this.setOpen(transcript.id, Boolean(piece));
       const redrawn = this.drawItem(transcript);
       node.replaceWith(redrawn);
-      const focused = piece ? redrawn.querySelectorAll(".piece")[transcript.pieces.indexOf(piece)] : redrawn;
-      focused.tabIndex = -1;
-      focused.focus();
+      focusOn(piece ? redrawn.querySelectorAll(".piece")[transcript.pieces.indexOf(piece)] : redrawn);
     });
     return button;
   }
@@ -163,38 +111,22 @@ class ScanViewer extends Viewer {
   drawPiece(transcript, piece, goesOn) {
     if (piece.role === "cut") return element("div", "piece notice", "Some of this transcript is left out here, to fit the page.");
     if (piece.role === "unread") return element("div", "piece notice unread", element("b", "", "This response was not read to its end. "), piece.text);
-    if (piece.role === "system") {
-      return element("details", "piece system", element("summary", "", "System message"), markedText(piece.text, []));
-    }
+    if (piece.role === "system") return drawSystemMessage(piece.text, "piece system");
     const speaker = element("div", "speaker", goesOn ? "" : SPEAKERS[piece.role]);
     const row = element("div", `piece ${piece.role}${goesOn ? "" : " opens"}`, speaker);
     if (piece.forecast === undefined) {
-      row.append(this.drawMessage(piece.text));
+      row.append(element("div", "said", ...drawMessage(piece.text, this.search)));
       return row;
     }
     const said = element("div", "said", this.drawText(piece.text));
     if (piece.tool) said.prepend(element("small", "", "calls ", element("code", "", piece.tool)));
     if (piece.reasoning) said.prepend(element("small", "", "reasoning"));
-    if (!goesOn) said.append(...this.drawLabels(labelsOfTurn(transcript, piece.turn)));
+    if (!goesOn) said.append(...this.drawLabels(labelsOfTurn(transcript, piece.turn), []));
     row.append(said, this.drawForecast(piece));
     for (const name of ["tool", "reasoning", "above", "highest"]) row.classList.toggle(`is-${name}`, Boolean(piece[name]));
     const marks = [piece.firstAlarm && "First alarm", piece.highest && "Highest forecast"].filter(Boolean);
     if (marks.length) row.prepend(element("div", "mark", marks.join(" · ")));
     return row;
-  }
-
-  /** A message, of which a long one shows its start. */
-  drawMessage(text) {
-    const start = text.split("\n", LONG_MESSAGE.lines).join("\n");
-    let cut = Math.min(start.length, LONG_MESSAGE.characters);
-    // A cut at a space splits neither a character nor a searched word.
-    const space = text.slice(cut).search(/\s/);
-    cut = space < 0 ? text.length : cut + space;
-    if (text.length - cut < LONG_MESSAGE.characters / 2) return element("div", "said", this.drawText(text));
-    const rest = element("details", "", element("summary", "", count(text.length - cut, "more character")));
-    rest.append(this.drawText(text.slice(cut + 1)));
-    rest.open = this.matches(text.slice(cut));
-    return element("div", "said", this.drawText(text.slice(0, cut)), rest);
   }
 
   drawForecast(piece) {

@@ -1,51 +1,44 @@
-// What all viewers share: responses in order, with a search, a filter by label and pages.
+// What all viewers share: a list in pages, with a search and filters that the address holds.
 
-const PAGE = { documents: 5, examples: 25 };
+const DOCUMENTS_AT_ONCE = 5;
 const MOST_VALUES = 60; // A label with more can still be searched and sorted by.
-const LONG_CONTEXT = 1500;
 
-/** Where the shown end of a long text starts: with a line if one starts near, and else with a word. */
-function foldAt(text) {
-  const latest = text.length - LONG_CONTEXT / 2;
-  const starts = ["\n", " "].map((gap) => text.lastIndexOf(gap, latest) + 1);
-  return starts.find((start) => start > text.length - LONG_CONTEXT) ?? latest;
-}
-
-/** A subclass has `choose`, which returns the items to list, `drawItem`, `drawUnit` and `describe`. */
+/**
+ * A subclass has `index`, which prepares a document and returns its parts that have labels, `choose`,
+ * which returns the items to list, `drawItem` and `describe`. What the reader has opened is in the set
+ * `opened`, and its node has that key as `data-open`.
+ */
 class Viewer {
   constructor(section) {
     Object.assign(this, JSON.parse(section.querySelector("script").textContent));
     this.section = section;
     this.form = section.querySelector("form");
     this.list = section.querySelector(".documents");
-    this.pageSize = PAGE.documents;
+    this.controls = [...this.form.elements].filter((control) => control.name);
+    this.pageSize = DOCUMENTS_AT_ONCE;
   }
 
   start() {
     this.documents.sort((first, second) => natural(first.id, second.id));
     this.units = this.documents.flatMap((transcript) => this.index(transcript));
     this.fillControls();
-    this.form.addEventListener("input", () => this.select());
-    this.form.addEventListener("submit", (event) => event.preventDefault());
-    this.form.addEventListener("reset", () => setTimeout(() => this.select()));
-    this.section.querySelector(".more").addEventListener("click", () => this.showMore()?.focus());
-    this.select();
-  }
+    this.address = new Address(this.section, (state) => this.restore(state));
+    this.restore(this.address.read());
 
-  /** Prepares a document's units for searching, and returns them. */
-  index(transcript) {
-    const units = transcript.pieces.filter((piece) => piece.labels);
-    const context = transcript.pieces.filter((piece) => !piece.labels).map((piece) => piece.text);
-    transcript.units = units;
-    transcript.words = [transcript.id, ...context].join("\n").toLowerCase();
-    transcript.labels = Object.entries(units[0].labels).filter(([name, value]) =>
-      units.every((unit) => unit.labels[name] === value),
-    );
-    for (const unit of units) {
-      unit.document = transcript;
-      unit.words = [unit.id, unit.text, ...Object.values(unit.labels)].join("\n").toLowerCase();
-    }
-    return units;
+    this.form.addEventListener("input", (event) => {
+      this.select();
+      this.record(event.target.matches("input") ? `typing ${this.section.id} ${event.target.name}` : null);
+    });
+    this.form.addEventListener("submit", (event) => event.preventDefault());
+    this.form.addEventListener("reset", (event) => {
+      event.preventDefault();
+      this.restore(new URLSearchParams());
+      this.record();
+    });
+    this.section.querySelector(".more").addEventListener("click", () => {
+      this.showMore().focus();
+      this.address.amend(this.state());
+    });
   }
 
   fillControls() {
@@ -54,23 +47,79 @@ class Viewer {
       values.set(name, (values.get(name) ?? new Set()).add(value));
     }
     // What is the same everywhere, such as the section of most studies, tells nothing.
-    this.constant = new Set(["section", "turn", "kind"].filter((name) => values.get(name)?.size === 1));
+    this.constant = new Set(["section", "turn", "kind"].filter((name) => name !== this.target && values.get(name)?.size === 1));
     this.labelNames = [...values.keys()].filter((name) => !this.constant.has(name));
+    this.labelNames.sort((first, second) => (second === this.target) - (first === this.target));
+    this.labelChoices = new Map();
     for (const name of this.labelNames) {
       if (values.get(name).size > MOST_VALUES) continue;
       for (const value of [...values.get(name)].sort(compareLabels)) {
-        this.form.elements.label.add(new Option(`${name}: ${value}`, JSON.stringify([name, value])));
+        const choice = `${name}: ${value}`;
+        this.labelChoices.set(choice, [name, value]);
+        this.form.elements.label.add(new Option(choice, choice));
       }
     }
   }
 
-  /** Applies the controls, and starts the list again. */
-  select() {
+  // The address
+
+  /** Returns what a link must hold: each control that was changed, the length of the list, and what is open. */
+  state() {
+    const state = new URLSearchParams();
+    for (const control of this.controls) {
+      if (control.value !== usualValue(control)) state.append(control.name, control.value);
+    }
+    if (this.list.children.length > this.pageSize) state.append("shown", this.list.children.length);
+    for (const key of this.opened) state.append("open", key);
+    return state;
+  }
+
+  record(kind) {
+    this.address.write(this.state(), kind);
+  }
+
+  restore(state) {
+    for (const control of this.controls) {
+      control.value = state.get(control.name) ?? usualValue(control);
+      if (control.selectedIndex === -1) control.selectedIndex = 0; // The link is of another report.
+    }
+    const folded = this.form.closest("details");
+    if (folded && this.controls.some((control) => state.has(control.name))) folded.open = true;
+    this.opened = new Set(state.getAll("open"));
+    this.select(Number(state.get("shown")));
+  }
+
+  /** Opens or folds something, as a step of Back. */
+  setOpen(key, isOpen) {
+    if (isOpen) this.opened.add(key);
+    else this.opened.delete(key);
+    this.record();
+  }
+
+  /** Where a link to this viewer leads: to what was opened last, if anything is. */
+  get destination() {
+    const last = [...this.opened].at(-1);
+    return this.openNodes().find((node) => node.dataset.open === last) ?? this.section;
+  }
+
+  openNodes() {
+    return [...this.list.querySelectorAll("[data-open]")];
+  }
+
+  // The list
+
+  /** Applies the controls, and starts the list again with at `least` so many items. */
+  select(least = 0) {
     const fields = this.form.elements;
-    this.words = fields.words.value.toLowerCase().split(/\s+/).filter(Boolean);
-    this.items = this.choose(fields, fields.label.value && JSON.parse(fields.label.value));
+    const label = this.labelChoices.get(fields.label.value);
+    this.search = new Search(fields.words.value);
+    this.words = this.search.words;
+    this.items = this.choose(fields, ({ labels }) => !label || labels[label[0]] === label[1]);
     this.list.replaceChildren();
-    this.showMore();
+    do this.showMore();
+    while (this.list.children.length < Math.min(least, this.items.length));
+    const listed = new Set(this.openNodes().map((node) => node.dataset.open));
+    this.opened = new Set([...this.opened].filter((key) => listed.has(key)));
   }
 
   /** Adds a page to the list, and returns its first item. */
@@ -80,48 +129,27 @@ class Viewer {
     this.list.append(...added);
     const shown = start + added.length;
     this.section.querySelector(".more").hidden = shown === this.items.length;
-    this.section.querySelector("output").textContent = this.describe(shown, this.items.length);
+    this.section.querySelector("output").replaceChildren(...prose(this.describe(shown, this.items.length)));
     return added[0];
   }
 
-  frame(transcript, ...children) {
-    const heading = element("h3", "", transcript.id, ...this.drawLabels(transcript.labels));
-    const node = element("section", "document", heading, ...children);
-    node.tabIndex = -1;
-    return node;
-  }
-
-  /** A whole response, in which the units that are not `wanted` are plain text. */
-  drawDocument(transcript, wanted) {
-    const pieces = transcript.pieces.map((piece) => (wanted.has(piece) ? this.drawUnit(piece) : this.drawContext(piece.text)));
-    const end = transcript.cut ? [this.drawContext("[The sample ends here.]")] : [];
-    return this.frame(transcript, ...pieces, ...end);
-  }
-
-  drawLabels(labels) {
-    return labels.filter(([name]) => !this.constant.has(name)).map(([name, value]) => element("span", "label", `${name}: ${value}`));
-  }
-
-  drawContext(text) {
-    const cut = text.length > LONG_CONTEXT ? foldAt(text) : 0;
-    const node = element("div", "context", this.drawText(text.slice(cut)));
-    if (cut) {
-      const early = element("details", "", element("summary", "", count(cut, "earlier character")), this.drawText(text.slice(0, cut)));
-      early.open = early.querySelector("mark") !== null;
-      node.prepend(early);
-    }
-    return node;
-  }
-
-  /** A unit's text, with the labels that are not those of its whole response. */
-  drawTruth(unit) {
-    const ofDocument = new Set(unit.document.labels.map(([name]) => name));
-    const labels = Object.entries(unit.labels).filter(([name]) => !ofDocument.has(name));
-    const kind = unit.labels.section === "reasoning" ? "truth reasoning" : "truth";
-    return element("div", kind, this.drawText(unit.text), ...this.drawLabels(labels));
+  /** Draws labels with their names set apart, since a name may be any word, such as `wrong`. */
+  drawLabels(labels, words = this.words) {
+    const targetFirst = [...labels].sort(([first], [second]) => (second === this.target) - (first === this.target));
+    return targetFirst.map(([name, value]) => element("span", "label", element("code", "", name), ": ", ...marked(value, words)));
   }
 
   drawText(text) {
     return markedText(text, this.words);
   }
+}
+
+function usualValue(control) {
+  return control.options?.[0].value ?? "";
+}
+
+/** Moves the keyboard's place to a node that is no control. */
+function focusOn(node) {
+  node.tabIndex = -1;
+  node.focus();
 }
