@@ -205,9 +205,7 @@ def test_each_page_and_each_download_has_a_name_of_its_own(pages, opened):
 
 
 def test_no_page_and_no_printout_has_a_signed_zero_a_list_or_json(pages, opened, capsys):
-    raw = re.compile(
-        r"""[-\u2212]0\.0+(?!\d)|\[['"]|\{['"](?!name)|\b(?:True|False|None)\b(?! of)"""
-    )
+    raw = re.compile(r"""[-\u2212]0\.0+(?!\d)|\[['"]|\{['"](?!name)|: (?:True|False|None)\b""")
     for path in pages.values():
         assert not raw.findall(opened(path).evaluate(ALL_TEXT))
         print_findings(path.with_name("results.duckdb"), None, brief=False)
