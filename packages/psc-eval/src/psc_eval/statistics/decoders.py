@@ -77,13 +77,15 @@ def _shared_part(table: ScoreTable, everything: _Part) -> _Part:
 def _parts_by_kind(table: ScoreTable) -> Iterator[_Part]:
     masks = {kind: table.examples["kind"] == kind for kind in ("first", "heading", "body")}
     masks["not_repeated"] = (table.examples["repeats"] == 0).fillna(False)
-    masks["body_not_repeated"] = masks["body"] & masks["not_repeated"]
     for name, mask in masks.items():
         if mask.any():
             members = mask.to_numpy(bool)
             listed = table.answered[members].mean(0) >= 0.5
             asked_of_all = table.asked[:, listed & ~table.is_aside].all(1)
             yield _Part(name, members, members & asked_of_all, listed)
+    members = (masks["body"] & masks["not_repeated"]).to_numpy(bool)
+    only_contrasts = np.zeros(len(table.decoders), bool)
+    yield _Part("body_not_repeated", members, members, listed=only_contrasts)
 
 
 def _parts_of_training_curve(table: ScoreTable) -> Iterator[_Part]:

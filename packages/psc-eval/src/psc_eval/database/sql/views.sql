@@ -210,7 +210,7 @@ SELECT decoder, metric, n, mean, std, ci_low, ci_high, median, documents, left_o
 FROM _decoder_means JOIN decoders USING (run, decoder)
 WHERE part = 'shared';
 
--- Means by `part`: `first`, `heading`, `body`, `not_repeated` and `body_not_repeated`.
+-- Means by `part`: `first`, `heading`, `body`, and `not_repeated`.
 CREATE OR REPLACE VIEW breakdowns AS
 SELECT part, decoder, metric, n, mean, std, ci_low, ci_high, left_out, run
 FROM _decoder_means

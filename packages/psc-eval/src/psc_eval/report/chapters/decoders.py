@@ -21,7 +21,7 @@ from psc_eval.report.verdicts import HEADLINE
 from psc_eval.report.wording import in_brackets, listed, number, sentences, tokens_in_brackets
 from psc_eval.statistics.estimate import Estimate
 
-_PARTS = ("first", "heading", "body", "not_repeated", "body_not_repeated")
+_PARTS = ("first", "heading", "body", "not_repeated")
 _NOT_IN_BRIEF = ("cheat", "shuffled", "smaller")
 _MOST_METRICS = 8
 _MOST_COLUMNS = 4
