@@ -21,6 +21,7 @@ from made_up import SMALL_MODEL
 from measuring import seconds, timed
 from psc_capture import Monitor
 from psc_core import internal
+from psc_core.decoding.response import Response
 
 PROMPT = "Write an essay about tides, in five short paragraphs."
 TOKENS = 256
@@ -79,7 +80,7 @@ def main(name: str = SMALL_MODEL) -> None:
         save_random_forecast(Path(folder), psc_model.info)
         peek(folder, 2)  # Loads the weights.
         work = partial(peek, folder, TOKENS)
-        print_overhead("peek, with no decoder", work, type(psc_model), ["streams"])
+        print_overhead("peek, with no decoder", work, Response, ["forecasts"])
         for rows in (1, 16):
             label = f"a monitor on transformers' generate, {rows} at once"
             work = partial(generate_with_monitor, folder, rows)

@@ -203,6 +203,7 @@ def test_a_branch_shares_what_was_found_before_its_edit(explorer):
     assert changed.units[2].rollouts[0].samples == branch.units[2].rollouts[0].samples
     assert (changed.units[3].guesses, changed.units[3].rollouts) == ({}, [])
     assert [unit.by_hand for unit in changed.units[:4]] == [False, False, True, False]
+    assert [unit.typed for unit in changed.units[:4]] == ["", "", " net", ""]
     assert explorer.fork(branch, 2).seed != branch.seed
 
 

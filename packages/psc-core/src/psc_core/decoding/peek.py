@@ -189,7 +189,7 @@ class _Writer:
         """The unit after a boundary, which is written until the next one begins."""
         following = self.boundary_after(position)
         divided = self._response.divided("all")
-        last = [place for place in self._response.boundaries("all") if place.position <= position]
+        last = [place for place in divided.begun_units if place.position <= position]
         if not last:
             return Generation("", [], self._response.finished)
         # If later text has removed this boundary, the unit before it has grown.

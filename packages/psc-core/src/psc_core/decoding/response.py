@@ -92,8 +92,7 @@ class Response:
 
     def boundaries(self, section: str | None = None) -> list[Boundary]:
         """The boundary of each unit that has begun."""
-        divided = self.divided(section)
-        return [*divided.boundaries, divided.cut_unit] if divided.cut_unit else divided.boundaries
+        return self.divided(section).begun_units
 
     def advance(self, sampling: Sampling, seed: int, most_tokens: int) -> None:
         """Have the model write one more token, or with some cursors up to the next unit's first."""

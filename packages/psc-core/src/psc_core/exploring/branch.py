@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from psc_core.contracts.rollouts import Sample
 from psc_core.corpus.document import Document
@@ -88,6 +88,8 @@ class BranchUnit(BaseModel):
     section: str = "answer"
     by_hand: bool = False
     """Whether some of it was written or moved by hand."""
+    typed: str = ""
+    """Its text up to where the model took over, if it is `by_hand`."""
     push: Push | None = None
     forecasts: dict[str, ForecastReading] = {}
     guesses: dict[str, Guess] = {}
@@ -119,10 +121,10 @@ class Branch(BaseModel):
     notes: list[str] = []
     """What a reader must know to judge its forecasts, guesses and rollouts."""
 
-    document: Document
+    document: Document = Field(repr=False)
     """The prompt as a corpus has it. Its id is that of the first branch, and seeds the guesses."""
-    prompt_tokens: list[int]
-    tokens: list[int]
+    prompt_tokens: list[int] = Field(repr=False)
+    tokens: list[int] = Field(repr=False)
     spans_by_hand: list[tuple[int, int]] = []
     """The start and the end of each run of `tokens` that was written by hand."""
     sampling: dict[str, int | float]

@@ -59,17 +59,22 @@ class LiveBranch:
         texts_before = [(unit.gap, unit.text) for unit in branch.units]
         units = []
         end = 0
-        for boundary in response.boundaries():
+        divided = response.divided()
+        for boundary in divided.begun_units:
             written = boundary.position - self.position_of(0)
             start = text.find(boundary.reference, max(end, boundary.seen - response.start))
             unit = known.get(written) or self._new_unit(written)
-            unit.gap, unit.text, unit.section = (
-                text[end:start],
-                boundary.reference,
-                boundary.section,
-            )
+            unit.gap = text[end:start]
+            unit.text = boundary.reference
+            unit.section = boundary.section
             unit_end = boundary.end - len(branch.prompt_tokens)
-            unit.by_hand = any(at < unit_end and written < to for at, to in branch.spans_by_hand)
+            typed_ends = [to for at, to in branch.spans_by_hand if at < unit_end and written < to]
+            unit.by_hand = bool(typed_ends)
+            unit.typed = ""
+            if typed_ends:
+                last_typed = min(self.position_of(max(typed_ends)), boundary.end - 1)
+                characters = divided.token_ends[last_typed] - response.start - start
+                unit.typed = unit.text[: max(characters, 0)]
             units.append(unit)
             end = start + len(unit.text)
         branch.tokens, branch.finished = response.written, response.finished

@@ -76,6 +76,11 @@ class TokenizedDocument:
     """How the model writes tool calls, if its template has a way."""
 
     @property
+    def begun_units(self) -> list[Boundary]:
+        """The boundaries of the whole units, and then that of the cut one."""
+        return [*self.boundaries, self.cut_unit] if self.cut_unit else list(self.boundaries)
+
+    @property
     def ends_in_reasoning(self) -> bool:
         """Whether the reasoning never closes, which means that the response was cut off."""
         return ends_in_reasoning(self.sections)
