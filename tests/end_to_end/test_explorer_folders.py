@@ -17,13 +17,14 @@ from psc_core import (
     decode,
     internal,
     load_forecast,
+    load_model,
     outcome_curve,
     read_predictions,
 )
 from psc_core.exploring.branch import Share
 from psc_maps.outcomes.matching import Pattern
 from support.exploring import examples_by_document, finish, values
-from support.scans import save_forecast
+from support.scans import save_forecast, write_rows
 
 OUTCOME = "matches:e"
 
@@ -147,3 +148,35 @@ def test_a_regular_expression_cannot_hang(monkeypatch):
         with pytest.raises(PscError, match="repeats multiply"):
             Pattern(source)
     assert Pattern(r"\d{4}-" * 12).first_match("2024-" * 12, goes_on=False) == 0
+
+
+def test_a_turn_that_reasons_is_opened_edited_and_saved_in_its_own_tokens(smollm3, tmp_path):
+    thought = "<think>\nTwo and three. So 5.\n</think>\n\nIt is 5. Done."
+    turns = [("user", "Hi."), ("assistant", "Hello."), ("user", "Add."), ("assistant", thought)]
+    row = {"id": "c", "messages": [{"role": role, "content": text} for role, text in turns]}
+    settings = {"unit": "sentence", "section": "all"}
+    psc_capture.capture(
+        write_rows(tmp_path / "c.jsonl", [row]), smollm3, tmp_path / "a", **settings
+    )
+    examples = examples_by_document(Store(tmp_path / "a"))["c~t1"]
+
+    explorer = Explorer.open(tmp_path / "a", decoders=[])
+    branch = explorer.open_transcript("c~t1")
+    units = [(unit.section, unit.text) for unit in branch.units]
+    assert units == [(example.section, example.reference) for example in examples]
+    assert [message["role"] for message in branch.messages] == ["context"]
+    typed = explorer.begin(row["messages"])
+    assert typed.prompt_tokens + typed.tokens == list(examples[0].tokens)
+    changed = explorer.edit(branch, 1, "So 6.", keep_rest=True)
+    shortened = explorer.edit(branch, 1, "", keep_rest=True)
+    assert changed.text == branch.text.replace("So 5", "So 6")
+    assert shortened.text == branch.text.replace(" So 5.", "")
+    [closing] = load_model(smollm3).tokenize("</think>")
+    assert closing in set(changed.tokens) & set(shortened.tokens)
+
+    explorer.save_corpus(tmp_path / "saved.jsonl")
+    psc_capture.capture(tmp_path / "saved.jsonl", smollm3, tmp_path / "b", **settings)
+    stored = examples_by_document(Store(tmp_path / "b"))
+    for saved in explorer.exploration.branches:
+        assert list(stored[saved.id][0].tokens) == saved.prompt_tokens + saved.tokens
+        assert [e.reference for e in stored[saved.id]] == [unit.text for unit in saved.units]
