@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 from annotated_types import Ge, Le
@@ -95,7 +96,7 @@ class Serve(Prompting, Settings):
     port: Annotated[int, Ge(0), Le(65535)] | None = None
     """Listen on this port of 127.0.0.1, or at 0 on any. The default is the first free one from
     7720."""
-    output: Location = "runs/workbench"
+    output: Location = Path("runs", "workbench")
     """What you explore is saved in a new folder below this one."""
     resume: Location | None = None
     """Start with the branches that were saved in this folder, which stays as it is."""
