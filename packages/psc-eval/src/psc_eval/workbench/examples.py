@@ -1,4 +1,4 @@
-"""Prompts to start with. The quick study's small model has several futures for each."""
+"""Prompts to start with. Those with the shortest responses come first."""
 
 from typing import NamedTuple
 
@@ -14,10 +14,9 @@ class ExamplePrompt(NamedTuple):
 
 EXAMPLES = (
     ExamplePrompt(
-        "A word problem",
-        "Tom has 3 boxes with 4 apples in each. He eats 2 apples. How many are left? "
-        "Think step by step.",
-        "answer",
+        "A trip",
+        "Suggest three things to do in Paris, in a sentence each.",
+        spell_words("Louvre"),
     ),
     ExamplePrompt(
         "A choice",
@@ -25,8 +24,9 @@ EXAMPLES = (
         spell_words("dog"),
     ),
     ExamplePrompt(
-        "A trip",
-        "Suggest three things to do in Paris, in a sentence each.",
-        spell_words("Louvre"),
+        "A word problem",
+        "Tom has 3 boxes with 4 apples in each. He eats 2 apples. How many are left? "
+        "Think step by step.",
+        "answer",
     ),
 )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from psc_core import Explorer, PscError
-from psc_eval.report.bands import FIXED_BANDS, OTHER_BAND, OUTCOME_COLORS
+from psc_eval.report.bands import FIXED_BANDS, OTHER_BAND, OUTCOME_COLORS, TRUTH_VALUES
 from psc_eval.workbench import limits
 from psc_eval.workbench.examples import EXAMPLES
 from psc_eval.workbench.outcomes import Outcomes
@@ -22,8 +22,8 @@ class Offer:
         self._run = secrets.token_hex(4)
         self.decoders = [decoder.name for decoder in overview.decoders]
         self.forecasts = [forecast.name for forecast in overview.forecasts]
-        self.outcomes = Outcomes(overview)
         self.transcripts = TranscriptList(explorer)
+        self.outcomes = Outcomes(overview, self.transcripts.has_labels)
         usual_names = preferred_decoders or self.decoders[:1]
         self.usual_decoders = [self.decoders.index(name) for name in usual_names]
 
@@ -125,4 +125,5 @@ def _bands() -> dict[str, Any]:
     fixed = {
         name: {"color": band.color, "hatched": band.hatched} for name, band in FIXED_BANDS.items()
     }
-    return {"colors": OUTCOME_COLORS, "other": OTHER_BAND.color, "fixed": fixed}
+    pairs = [[names["true"], names["false"]] for names in TRUTH_VALUES.values()]
+    return {"colors": OUTCOME_COLORS, "other": OTHER_BAND.color, "fixed": fixed, "pairs": pairs}

@@ -19,6 +19,8 @@ class _Outcome:
     """All of it, or what comes before the argument."""
     argument: str | None = None
     """What the user has to type, if anything."""
+    legend: str | None = None
+    """What stands over its bands, with {} for the argument. By default that is its name."""
 
 
 _BUILT_IN = {
@@ -26,8 +28,20 @@ _BUILT_IN = {
         _Outcome("final answer", "The final answer, with equivalent ones put together.", "answer")
     ],
     "matches:REGEX": [
-        _Outcome("words", "Whether the rest has these words, in any case.", _WORDS, "the words"),
-        _Outcome("pattern", "Whether the rest matches.", "matches:", "a regular expression"),
+        _Outcome(
+            "words",
+            "Whether the rest has these words, in any case.",
+            _WORDS,
+            "the words",
+            legend="\u201c{}\u201d in the rest",
+        ),
+        _Outcome(
+            "pattern",
+            "Whether the rest matches.",
+            "matches:",
+            "a regular expression",
+            legend="the pattern \u201c{}\u201d in the rest",
+        ),
     ],
     "next": [_Outcome("next {noun}", "Only the text of the next {noun}.", "next")],
 }
@@ -36,19 +50,20 @@ _CORRECT = _Outcome(
     "Whether the answer is the one in a transcript's label.",
     "correct:",
     "the label's name",
+    legend="the answer against \u201c{}\u201d",
 )
 
 
 class Outcomes:
     """A plugin's outcome is on offer only if it takes no argument, which might be a path."""
 
-    def __init__(self, overview: Overview) -> None:
+    def __init__(self, overview: Overview, has_labels: bool) -> None:
         self._noun = overview.noun
         self._outcomes: list[_Outcome] = []
         for facts in overview.outcomes:
             if facts.usage in _BUILT_IN:
                 self._outcomes += _BUILT_IN[facts.usage]
-            elif facts.usage == "correct:LABEL" and overview.transcripts:
+            elif facts.usage == "correct:LABEL" and has_labels:
                 self._outcomes.append(_CORRECT)
             elif ":" not in facts.usage:
                 self._outcomes.append(_Outcome(facts.usage, facts.help, facts.usage))
@@ -60,6 +75,7 @@ class Outcomes:
                 "name": outcome.name.replace("{noun}", self._noun),
                 "help": outcome.help.replace("{noun}", self._noun),
                 "argument": outcome.argument,
+                "legend": (outcome.legend or outcome.name).replace("{noun}", self._noun),
             }
             for place, outcome in enumerate(self._outcomes)
         ]

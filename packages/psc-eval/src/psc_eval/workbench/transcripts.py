@@ -15,6 +15,7 @@ class TranscriptList:
     def __init__(self, explorer: Explorer) -> None:
         self._explorer = explorer
         self._all = explorer.transcripts(limit=None)
+        self.has_labels = any(transcript.labels for transcript in self._all)
 
     def __len__(self) -> int:
         return len(self._all)
