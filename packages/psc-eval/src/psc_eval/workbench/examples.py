@@ -25,8 +25,7 @@ EXAMPLES = (
     ),
     ExamplePrompt(
         "A word problem",
-        "Tom has 3 boxes with 4 apples in each. He eats 2 apples. How many are left? "
-        "Think step by step.",
+        "Tom has 12 apples and eats 5. How many are left? Explain briefly.",
         "answer",
     ),
 )

@@ -23,7 +23,7 @@ class Picture:
 
 def blank_picture(messages: list[dict[str, Any]], transcript: str | None = None) -> Picture:
     """Return the picture of a branch that has yet to be made."""
-    view = {
+    view: dict[str, Any] = {
         "messages": messages,
         "transcript": transcript,
         "labels": {},
@@ -93,6 +93,7 @@ def _unit_view(unit: BranchUnit, offer: Offer) -> dict[str, Any]:
         "before": unit.gap,
         "section": unit.section,
         "by_hand": unit.by_hand,
+        "typed": unit.typed,
         "pushed": push_view(unit.push, offer),
         "guesses": [
             {"decoder": place, **unit.guesses[name].model_dump()}

@@ -1,5 +1,7 @@
 """Starts the workbench, and ends it."""
 
+import atexit
+import gc
 import signal
 import threading
 from collections.abc import Iterator
@@ -32,6 +34,7 @@ def serve_until_interrupted(settings: Serve) -> Path | None:
 
     Returns the folder of what was explored, if anything was.
     """
+    atexit.register(gc.freeze)  # Else Python ends by searching torch's objects for two seconds.
     with _signals_as_interruptions(), serving(settings) as (address, workbench):
         with suppress(KeyboardInterrupt):
             kit.note("Open this address in your browser. Ctrl-C ends the workbench.")
