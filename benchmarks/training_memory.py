@@ -2,7 +2,7 @@
 
 uv run python benchmarks/training_memory.py [DOCUMENTS]
 
-The models are small random ones, so that what grows with the store is not hidden by their weights.
+The model is a small random one, so that what grows with the store is not hidden by its weights.
 """
 
 import random
@@ -19,23 +19,18 @@ BATCHES = 50
 BATCH_SIZE = 32
 
 
-def save_models(folder: Path) -> None:
-    for name, width in (("model", 64), ("peer", 48)):
-        sizes = {"hidden_size": width, "num_hidden_layers": 4}
-        save_random_model(folder / name, "distilbert/distilgpt2", tie_word_embeddings=True, **sizes)
+def save_model(folder: str) -> None:
+    sizes = {"hidden_size": 64, "num_hidden_layers": 4}
+    save_random_model(folder, "distilbert/distilgpt2", tie_word_embeddings=True, **sizes)
 
 
-def peak_gb_by_fit(folder: Path, documents: int) -> dict[str, float]:
+def peak_gb_of_fit(folder: Path, documents: int) -> float:
     corpus = folder / f"{documents}.jsonl"
     store = folder / str(documents)
     write_jsonl(corpus, corpus_rows(documents))
     psc("capture", corpus, "-m", folder / "model", "-o", store)
-    fit = "fit", store, "-d", "oracle", "-O", "tokens=1", "-O", "rank=0"
-    on_peer = "--peer", "--against", folder / "peer"
-    return {
-        "fit": psc(*fit, "-o", f"{store}.safetensors").peak_gb,
-        "fit --peer": psc(*fit, *on_peer, "-o", f"{store}-peer.safetensors").peak_gb,
-    }
+    options = "-O", "tokens=1", "-O", "rank=0"
+    return psc("fit", store, "-d", "oracle", *options, "-o", f"{store}.safetensors").peak_gb
 
 
 def compare_batches(path: Path) -> None:
@@ -62,20 +57,18 @@ def compare_batches(path: Path) -> None:
     print(f"a random batch: {1000 * slow / BATCHES:.1f} ms, {slow / fast:.2f} times that in memory")
 
 
-def main(documents: int = 512) -> None:
+def main(documents: int = 256) -> None:
     with TemporaryDirectory() as folder:
-        measure(sys.executable, __file__, "models", folder)
-        small = peak_gb_by_fit(Path(folder), documents)
-        large = peak_gb_by_fit(Path(folder), 10 * documents)
-        for fit in small:
-            growth = large[fit] / small[fit]
-            print(f"{fit}: {small[fit]:.2f} GB, then {large[fit]:.2f} GB: {growth:.2f} times")
+        measure(sys.executable, __file__, "model", Path(folder, "model"))
+        small = peak_gb_of_fit(Path(folder), documents)
+        large = peak_gb_of_fit(Path(folder), 10 * documents)
+        print(f"fit: {small:.2f} GB, then {large:.2f} GB: {large / small:.2f} times", flush=True)
         compare_batches(Path(folder, str(10 * documents)))
 
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["models", path]:
-            save_models(Path(path))
+        case ["model", path]:
+            save_model(path)
         case arguments:
             main(*map(int, arguments))

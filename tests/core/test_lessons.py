@@ -11,12 +11,15 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
-from psc_core import Store, TrainedDecoder, hookimpl, plugins, read_predictions
+from psc_core import Store, TrainedDecoder, hookimpl, load_model, plugins, read_predictions
 from psc_core.contracts.batch import Context, Reference
 from psc_core.contracts.lessons import Split
 from psc_core.io.table_writer import read_provenance
-from psc_core.io.tensors import read_tensors
+from psc_core.io.tensors import read_tensors, write_tensors
 from psc_core.store import translator
+from psc_core.store.opponent_cache import caches_for
+from psc_core.store.word_bridge import head_of, word_bridge
+from support import tiny
 
 
 class Recorder(TrainedDecoder):
@@ -94,20 +97,57 @@ def test_a_translation_is_ridge_and_leaves_a_training_examples_group_out(monkeyp
     monkeypatch.setattr(translator, "_BLOCK_ROWS", 25)
     generator = np.random.default_rng(0)
     peer = generator.normal(3, 2, (80, width)).astype("f")
-    studied = (
-        peer[:, :5] @ generator.normal(size=(5, 9)) + generator.normal(9, 1, (80, 9))
-    ).astype("f")
+    studied = peer[:, :5] @ generator.normal(size=(5, 9)) + generator.normal(9, 1, (80, 9))
     train, held_out, groups = np.arange(60), np.arange(60, 80), np.arange(60) // 3
-    fit = translator.Translator(peer.__getitem__, studied.__getitem__, train, held_out)
+    readers = peer[:, None].__getitem__, studied.astype("f")[:, None].__getitem__
+    fit = translator.Translator(*readers, np.zeros((width, 9), "f"), train, held_out)
 
     scaled = StandardScaler().fit(peer[train]).transform(peer).astype(float)
     expected = Ridge(fit.penalty).fit(scaled[train], studied[train]).predict(scaled[held_out])
-    np.testing.assert_allclose(fit.predict(held_out), expected, atol=2e-3)
-    translated = fit.predict_held_out(train, groups)
+    np.testing.assert_allclose(fit.predict(held_out)[:, 0], expected, atol=2e-3)
+    translated = fit.predict_held_out(train, groups)[:, 0]
     for group in (0, 11):
         others, own = train[groups != group], train[groups == group]
         expected = Ridge(fit.penalty).fit(scaled[others], studied[others]).predict(scaled[own])
         np.testing.assert_allclose(translated[own], expected, atol=2e-2)
+
+
+def test_words_that_training_never_met_cross_the_bridge():
+    generator = np.random.default_rng(0)
+    rows = generator.normal(size=(2000, 64)).astype("f")
+    rotation = np.linalg.qr(generator.normal(size=(80, 64)))[0].T.astype("f")
+    order = generator.permutation(2000)
+    ours = {str(word): word for word in range(2000)}, rows
+    theirs = {str(word): token for token, word in enumerate(order)}, rows[order] @ rotation
+    # Three examples share a word. It is at the peer's second site, among noise, and at our first.
+    words = np.arange(120) // 3
+    studied = np.stack([rows[words], generator.normal(size=(120, 64))], 1).astype("f")
+    peer = generator.normal(0, 0.3, (120, 3, 80)).astype("f")
+    peer[:, 1] += rows[words] @ rotation
+    train, validation, test = np.split(np.arange(120), [45, 75])
+
+    def words_found(bridge):
+        readers = peer.__getitem__, studied.__getitem__
+        fit = translator.Translator(*readers, bridge, train, validation)
+        translations = {
+            "train": fit.predict_held_out(train, words[train]),
+            "test": fit.predict(test),
+        }
+        return [
+            ((translated[:, 0] @ rows.T).argmax(1) == words[examples]).mean()
+            for translated, examples in zip(translations.values(), (train, test), strict=True)
+        ]
+
+    assert min(words_found(word_bridge(theirs, ours))) > 0.9
+    assert max(words_found(np.zeros((80, 64), "f"))) < 0.2
+
+
+def test_a_head_has_the_models_own_rows_under_their_spellings(llama):
+    tokens, rows = head_of(load_model(llama))
+    plain, _ = tiny.plain(llama)
+    expected = (plain.lm_head.weight * plain.model.norm.weight).numpy()
+    np.testing.assert_allclose(rows / rows.std(), expected / expected.std(), atol=1e-3)
+    assert [tokens[" tide"]] == load_model(llama).tokenize(" tide")
 
 
 def test_a_fit_on_the_peer_is_handed_its_translation_and_nothing_of_the_test_split(
@@ -128,17 +168,24 @@ def test_a_fit_on_the_peer_is_handed_its_translation_and_nothing_of_the_test_spl
     method = read_provenance(Path("p.jsonl")).methods["recorder-peer"]
     assert (method.role, method.model, method.training.examples) == ("peer", gpt2, len(streams))
 
-    [peer] = map(Store, store.path.glob("opponents/peer-*[0-9a-f]"))
-    added = np.diff(peer.activations(), axis=1, prepend=0).reshape(len(store.frame()), -1)
-    splits = store.frame()["split"]
-    scaled = StandardScaler().fit(added[splits == "train"]).transform(added)
-    by_penalty = [
-        Ridge(relative * added.shape[1])
-        .fit(scaled[splits == "train"], true_streams)
-        .predict(scaled[splits == "test"])
-        for relative in translator._RELATIVE_PENALTIES
+    np.testing.assert_array_equal(guesses, Store(cache).activations("mlp.1", split="test"))
+
+    # With other true activations in the test split, the translation stays the same.
+    shutil.rmtree(cache)
+    is_test = (store.frame()["split"] == "test").to_numpy()
+    tensors, _ = read_tensors(store.path / "000000.safetensors")
+    for tensor in tensors.values():
+        tensor[is_test] += 100
+    write_tensors(store.path / "000000.safetensors", tensors)
+    psc("decode", store, *flags, "-o", "q.jsonl")
+    assert [guess.text for guess in read_predictions("q.jsonl")] == [
+        guess.text for guess in read_predictions("p.jsonl")
     ]
-    assert any(np.allclose(guesses, expected, atol=1e-3) for expected in by_penalty)
+
+    # The contest needs no second pass of the peer.
+    [peer] = store.path.glob("opponents/peer-*[0-9a-f]")
+    assert "attn.0" in Store(peer).sites
+    assert caches_for(store, None).peer("the usual one").path == peer
 
 
 def test_a_fit_on_a_peer_is_refused_where_it_would_be_no_control(psc, store, corpus, llama):

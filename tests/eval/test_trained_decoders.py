@@ -6,6 +6,8 @@ import pytest
 
 from psc_core import internal, kit
 from psc_eval import Results, evaluate, query
+from psc_eval.findings.run_results import RunResults
+from psc_eval.report.chapters.decoders import DecodersChapter
 from support.contests import WINNING, write_contest
 
 EXAMPLES = 80
@@ -67,6 +69,8 @@ def test_the_fit_on_a_peer_answers_in_place_of_the_contest(
     row = finding(db)
     assert (row["verdict"], row["method"], row["control"]) == (verdict, "oracle", "peer")
     assert row["difference"] == pytest.approx((ORACLE - scores).mean())
+    chapter = DecodersChapter(RunResults(db, "default"))
+    assert chapter.verdicts()[-1].evidence.endswith("the same decoder trained on big-peer")
     headline, *_ = printed = repr(Results(db)).splitlines()
     assert "big-peer (7B parameters)" in headline
     assert any(

@@ -11,7 +11,7 @@ from psc_capture.opponents import peer as peers
 from psc_capture.opponents.hiding import Hider
 from psc_capture.opponents.studied import StudiedModel
 from psc_capture.opponents.untrained import Untrained, build_untrained
-from psc_core import Example, ModelSpec, PscError, Store, internal, kit
+from psc_core import Example, LanguageModel, ModelSpec, PscError, Store, internal, kit
 
 
 class OpponentCapture:
@@ -43,6 +43,9 @@ class OpponentCapture:
 
     def require_peer(self, peer: str | None) -> None:
         self._open_peer(peer)
+
+    def peer_model(self, peer: str) -> LanguageModel:
+        return self._open_peer(peer).model
 
     def _open_peer(self, peer: str | None) -> peers.Peer:
         name = peer or peers.usual_peer(self._store.model, self._studied.config)
@@ -103,6 +106,8 @@ class OpponentCapture:
             parameters = opened.load()
         except PscError as error:
             raise _unavailable(opened.info.name, error) from error
+        if cache.has_all_sites:
+            opened.sites = opened.model.sites
 
         def examples_of(shard: int) -> list[Example]:
             if self._hide:

@@ -46,12 +46,12 @@ class Peer:
             batch_size=spec.batch_size,
             plain=spec.plain,
         )
-        self._model = NnsightModel(local, prepare=None if spec.plain else _fuse_gelu)
-        runtime = self._model.runtime
+        self.model = NnsightModel(local, prepare=None if spec.plain else _fuse_gelu)
+        runtime = self.model.runtime
         files = runtime.files
         if not files.base.commit and not files.base.local_weights():
             raise PscError(f"{files.base.name} has no weights, so it cannot be the peer.")
-        self.info = replace(self._model.info, name=name)
+        self.info = replace(self.model.info, name=name)
         self.sites = block_sites(self.info.layers)[1:]
 
         tokenizer = files.tokenizer()
@@ -66,15 +66,15 @@ class Peer:
 
     def load(self) -> int:
         """Load the weights and check the model. Returns the number of its parameters."""
-        kit.require_sites(self.sites, self._model.sites, "The peer")
-        return self._model.parameters
+        kit.require_sites(self.sites, self.model.sites, "The peer")
+        return self.model.parameters
 
     def streams(self, examples: Sequence[Example]) -> kit.Floats:
         """`[examples, sites, d_model]` at the last character before each boundary."""
         windows = Windows(self._context, self._start_tokens)
         for example in examples:
             windows.add(self._tokenize(example.text[: example.seen]) or self._carrier[-1:])
-        return self._model.streams(windows.sequences, windows.positions, self.sites)
+        return self.model.streams(windows.sequences, windows.positions, self.sites)
 
     def _tokenize(self, text: str) -> list[int]:
         """The tokens of a text as they are when more follows, whatever that really is.

@@ -31,6 +31,7 @@ class OpponentCache:
     def __init__(self, studied: Store, kind: str, **settings: Any) -> None:
         self.studied = studied
         self.kind = kind
+        self.has_all_sites = bool(settings.get("all_sites"))
         self._settings = {"opponent": kind, "recipe": RECIPE, "of": studied.id, **settings}
         self.path = studied.path / "opponents" / f"{kind}-{digest(self._settings)}"
 
@@ -125,8 +126,14 @@ class OpponentCaches:
     def untrained(self) -> OpponentCache:
         return OpponentCache(self.studied, "untrained", rows=self._rows, hide=self._hide)
 
-    def peer(self, identity: str) -> OpponentCache:
-        return OpponentCache(self.studied, "peer", rows=self._rows, peer=identity, hide=self._hide)
+    def peer(self, identity: str, all_sites: bool = False) -> OpponentCache:
+        """The peer after each block, or at `all_sites`. One at all sites serves for both."""
+        settings = {"rows": self._rows, "peer": identity, "hide": self._hide}
+        at_blocks = OpponentCache(self.studied, "peer", **settings)
+        everywhere = OpponentCache(self.studied, "peer", all_sites=True, **settings)
+        if all_sites or (everywhere.exists and not at_blocks.exists):
+            return everywhere
+        return at_blocks
 
 
 def caches_for(store: Store, hide: str | None) -> OpponentCaches:

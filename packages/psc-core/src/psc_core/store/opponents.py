@@ -11,6 +11,7 @@ from psc_core.base.errors import PscError, unknown
 from psc_core.base.missing_package import not_installed
 from psc_core.io.digests import file_digest
 from psc_core.io.provenance import Provenance
+from psc_core.model.protocol import LanguageModel
 from psc_core.model.spec import ModelSpec
 from psc_core.registry.installed import plugins
 from psc_core.store.manifest import MANIFEST
@@ -73,6 +74,9 @@ class OpponentCapture(Protocol):
 
     def require_peer(self, peer: str | None) -> None:
         """Raise if the peer cannot be had, or is the studied model. No weights are loaded."""
+
+    def peer_model(self, peer: str) -> LanguageModel:
+        """Open a peer's model."""
 
     def require_unread(self, peer: Store) -> None:
         """Raise if the model of another store has read the hidden text."""
@@ -153,12 +157,17 @@ def open_opponents(
 
 
 def open_peer(store: Store, against: str | None, hide: str | None, spec: ModelSpec) -> Opponent:
-    """Return the peer alone, as `open_opponents` would. Without a fair one, it raises."""
+    """Return the peer alone, with attention and MLP apart. Without a fair one, it raises."""
     opener = _Opener(store, hide, spec)
-    opener.open_peer(against)
+    opener.open_peer(against, all_sites=True)
     if "peer" in opener.missing:
         raise PscError(opener.missing["peer"])
     return opener.by_role["peer"]
+
+
+def peer_model(store: Store, name: str, spec: ModelSpec) -> LanguageModel:
+    """Open a peer's model itself, on the device that `spec` has for the studied one."""
+    return _capture(store, None, spec).peer_model(name)
 
 
 class _Opener:
@@ -182,13 +191,13 @@ class _Opener:
             reads_more_rows = len(self._indices) < len(self._text.rows(["row"]))
             self.visible = Store(self._text.path) if reads_more_rows else self._text
 
-    def open_peer(self, against: str | None) -> None:
+    def open_peer(self, against: str | None, all_sites: bool = False) -> None:
         if against == NO_PEER:
             self.missing["peer"] = _PEER_LEFT_OUT
         elif is_store(against):
             self._open_peer_store(Store(str(against)))
         else:
-            self._open_peer_model(against)
+            self._open_peer_model(against, all_sites)
 
     def _open_peer_store(self, peer: Store) -> None:
         peer = peer.with_cut_units()
@@ -199,9 +208,9 @@ class _Opener:
         if handicap:
             self.missing["peer"] = handicap
 
-    def _open_peer_model(self, name: str | None) -> None:
+    def _open_peer_model(self, name: str | None, all_sites: bool) -> None:
         """Open a model's activations. Only the usual peer, which has no name, may be missing."""
-        cache = self._caches.peer(_peer_identity(name))
+        cache = self._caches.peer(_peer_identity(name), all_sites)
         try:
             peer = cache.open(lambda cache: self._new_capture().write_peer(cache, self._text, name))
         except UnavailableError as error:

@@ -10,15 +10,17 @@ from psc_core.base.errors import PscError
 from psc_core.base.terminal import note, progress
 from psc_core.io.digests import digest
 from psc_core.io.files import require_space
+from psc_core.model.loading import load_recorded_model
 from psc_core.model.request import Floats
 from psc_core.model.spec import ModelSpec
 from psc_core.store.manifest import storage_dtype
 from psc_core.store.opponent_cache import OpponentCache
-from psc_core.store.opponents import Opponent, describe_opponents, open_peer
+from psc_core.store.opponents import Opponent, describe_opponents, open_peer, peer_model
 from psc_core.store.reader import Store
 from psc_core.store.translator import Translator
+from psc_core.store.word_bridge import head_of, word_bridge
 
-_RECIPE = 1
+_RECIPE = 2
 """It is raised whenever the same peer would get another translation."""
 
 
@@ -53,7 +55,8 @@ class TranslatedPeer(BaseModel):
         def fill(cache: OpponentCache) -> None:
             if describe_opponents(store, self.against, self.hide) != self.identity:
                 raise PscError(f"The peer {self.name} has changed since the fit. Fit again.")
-            _write_translation(cache, _whole_peer(store, self.against, self.hide, spec))
+            peer = _whole_peer(store, self.against, self.hide, spec)
+            _write_translation(cache, peer, _bridge(store, peer, spec))
 
         rows = digest(store.rows(["example", "position"]).to_pydict())
         cache = OpponentCache(store, "translated", rows=rows, peer=self.identity, version=_RECIPE)
@@ -73,7 +76,17 @@ def _whole_peer(store: Store, against: str | None, hide: str | None, spec: Model
     return peer
 
 
-def _write_translation(cache: OpponentCache, peer: Opponent) -> None:
+def _bridge(store: Store, peer: Opponent, spec: ModelSpec) -> Floats:
+    model = load_recorded_model(store.model, spec, "The store")
+    try:
+        head = head_of(model)
+    except PscError as error:  # Then no decoder can read words from the true activations either.
+        note(f"The peer is translated by ridge alone. {error}")
+        return np.zeros((peer.store.model.d_model, store.model.d_model), np.float32)
+    return word_bridge(head_of(peer_model(store, peer.name, spec)), head)
+
+
+def _write_translation(cache: OpponentCache, peer: Opponent, bridge: Floats) -> None:
     store = cache.studied
     table = store.rows(["shard", "row", "split", "group"])
     shards, rows = table["shard"].to_numpy(), table["row"].to_numpy()
@@ -84,15 +97,14 @@ def _write_translation(cache: OpponentCache, peer: Opponent) -> None:
         raise PscError(f"--peer needs two training groups, and {store.path} has one. Capture more.")
     places = peer.store.rows(["shard", "row"]).take(peer.indices)
     peer_shards, peer_rows = places["shard"].to_numpy(), places["row"].to_numpy()
-    peer_sites = [site for site in peer.store.sites if site.startswith("mlp.")]
 
     def read_peer(indices: np.ndarray) -> Floats:
-        streams = peer.store.read(peer_shards[indices], peer_rows[indices], peer_sites)
-        # What each layer adds. In the stream itself, the early layers would count many times.
-        return np.diff(streams, axis=1, prepend=np.float32(0)).reshape(len(indices), -1)
+        streams = peer.store.read(peer_shards[indices], peer_rows[indices])
+        # What each site adds. In the stream itself, the early layers would count many times.
+        return np.diff(streams, axis=1, prepend=np.float32(0))
 
     def read_studied(indices: np.ndarray) -> Floats:
-        return store.read(shards[indices], rows[indices]).reshape(len(indices), -1)
+        return store.read(shards[indices], rows[indices])
 
     shape = len(store.sites), store.model.d_model
     output = cache.output(store.model, store.sites)
@@ -102,7 +114,8 @@ def _write_translation(cache: OpponentCache, peer: Opponent) -> None:
     require_space(cache.path, rows_to_write * row_bytes)
 
     validation = np.flatnonzero(splits == "validation")
-    translator = Translator(read_peer, read_studied, np.flatnonzero(is_training), validation)
+    train = np.flatnonzero(is_training)
+    translator = Translator(read_peer, read_studied, bridge, train, validation)
     note(
         f"A linear map from {peer.name} explains {translator.explained:.0%} of the variance of "
         "the studied model's stream, on validation examples."
@@ -111,13 +124,13 @@ def _write_translation(cache: OpponentCache, peer: Opponent) -> None:
         for shard in missing:
             indices = np.flatnonzero(shards == shard)
             learnt = is_training[indices]
-            translated = np.empty((len(indices), shape[0] * shape[1]), np.float32)
+            translated = np.empty((len(indices), *shape), np.float32)
             if learnt.any():
-                train = indices[learnt]
-                translated[learnt] = translator.predict_held_out(train, groups[train])
+                own = indices[learnt]
+                translated[learnt] = translator.predict_held_out(own, groups[own])
             if not learnt.all():
                 translated[~learnt] = translator.predict(indices[~learnt])
             examples = [replace(example, labels={}) for example in store.examples(shard)]
-            output.write(shard, (examples, translated.reshape(-1, *shape)))
+            output.write(shard, (examples, translated))
             bar.advance(len(indices))
     output.finish(len(store.shards))

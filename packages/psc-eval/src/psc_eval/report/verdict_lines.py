@@ -73,6 +73,7 @@ def _control(finding: Finding, methods: Iterable[RunMethod]) -> str:
         if (method.kind, method.name) != (finding.evidence.kind, name):
             continue
         if method.role == "peer" and method.model:
-            return f"the text with {model_name(method.model, brief=True)}"
+            control = "the same decoder trained on" if method.kind == "decoder" else "the text with"
+            return f"{control} {model_name(method.model, brief=True)}"
         return _CONTROLS.get(method.role, code(name))
     return _CONTROLS.get(name, code(name))
