@@ -179,17 +179,18 @@ def test_a_forecasts_page_reads_rightly_for_a_label_called_wrong(pages, opened):
     assert page.evaluate(bare) is None
     assert "against the text with gpt2" in page.inner_text(".verdicts")
     assert "gpt2 (124M parameters)" in page.inner_text("#made")
+    assert "opponents.peer: gpt2" in page.text_content("#made")
 
     page.select_option("[name=order]", label="Most wrong first")
     first = page.locator(".document").first
     expect(first.locator(".name")).to_have_text("d00007")
     expect(first.locator(".user .text")).to_have_text("What is 7 and 7?")
     expect(first.locator(".caption")).to_have_text(
-        "Each reader's forecast: the probability that wrong is true. In fact, wrong is false."
+        "Forecast: the probability that wrong is true. In fact, wrong is false."
     )
     expect(first.locator(".score").first).to_have_text("0.97")
     page.select_option("[name=metric]", "error")
-    expect(first.locator(".caption")).to_contain_text("Each reader's error")
+    expect(first.locator(".caption")).to_contain_text("Error: how far")
 
 
 def test_each_page_and_each_download_has_a_name_of_its_own(pages, opened):
@@ -211,6 +212,6 @@ def test_no_page_and_no_printout_has_a_signed_zero_a_list_or_json(pages, opened,
         print_findings(path.with_name("results.duckdb"), None, brief=False)
         assert not raw.findall(capsys.readouterr().out)
     page = opened(pages["study"])
-    expect(page.locator(".document .label").first).to_have_text("tags: sea, tide")
+    expect(page.locator(".document .label").first).to_have_text("tags: sea, tide 0")
     numbers = "[formatScore(-0.004), withInterval({ value: -0.2, low: -0.3, high: -0.001 }, '+')]"
     assert page.evaluate(numbers) == ["0.00", "\u22120.20 (\u22120.30 to 0.00)"]

@@ -196,6 +196,17 @@ def test_the_messages_are_found_again_in_what_a_real_template_wrote(name):
     assert ("user", "Thanks.") in messages
 
 
+def test_a_message_that_starts_with_result_is_a_tools_only_after_a_call():
+    said = [
+        ("user", "Result: 4. Is it right?"),
+        ("assistant", "<tool_call>{}</tool_call><tool_call>{}</tool_call>"),
+        ("user", "Result: yes"),
+        ("user", "Result: no"),
+    ]
+    text = "".join(f"<|im_start|>{role}\n{content}<|im_end|>\n" for role, content in said)
+    assert [span.role for span in find_messages(text)[1:]] == ["user", "assistant", "tool", "tool"]
+
+
 def test_a_turn_is_not_shown_again_where_the_template_drops_its_reasoning():
     start = "<|im_start|>user\nOne?<|im_end|>\n<|im_start|>assistant\n"
     first = f"{start}<think>\nHm.\n</think>\n\nYes."

@@ -15,6 +15,8 @@ import pytest
 SIZES = {"desktop": {"width": 1280, "height": 720}, "phone": {"width": 390, "height": 720}}
 PROGRAMS = {"chromium": ("chromium", "google-chrome"), "firefox": ("firefox-esr", "firefox")}
 MOST_TAB_STOPS = 80
+STYLE_OF_SCREENSHOTS = "sha256-YjaKGiklmzC6wjXA513HAMmzus8VE61XCOT+SmwNZWA="
+"""Playwright adds this style for a screenshot in Firefox, and a strict policy refuses it."""
 
 # Neither browser can look up a name or use a proxy, so both reach only files and loopback.
 QUIET_CHROMIUM = [
@@ -99,7 +101,8 @@ class Browsers:
             yield context.new_page()
         finally:
             context.close()
-        assert not errors, errors
+        faults = [error for error in errors if STYLE_OF_SCREENSHOTS not in error]
+        assert not faults, faults
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def _guess(number, decoder, reads, text, **columns):
 def _study(db, run="default", guess="The tide went"):
     """The activations add to the text, and the peer's add as much."""
     rows = [
-        _guess(number, *decoder, tags='["sea", "tide"]')
+        _guess(number, *decoder, tags=f'["sea", "tide {number // 2}"]')
         for number in range(24)
         for decoder in (
             ("a-map-with-a-long-name", "activations", f"{guess} {'out ' * (number % 3)}"),
@@ -82,7 +82,16 @@ def _forecast(db):
     noise = np.random.default_rng(0).uniform(-0.1, 0.1, (2, len(truth)))
     ours = np.where(number == 7, 0.97, 0.2 + 0.6 * truth + noise[0])
     outputs = readers(ours, 0.5 + noise[1])
-    evaluate(write_forecast(db.with_name("f.parquet"), examples, outputs, whole_response=True), db)
+    evaluate(
+        write_forecast(
+            db.with_name("f.parquet"),
+            examples,
+            outputs,
+            whole_response=True,
+            opponents={"peer": "the store 5c8f20d8c558fc70"},
+        ),
+        db,
+    )
 
 
 def _futures(db):

@@ -48,6 +48,8 @@ _FRAME_AT_END = re.compile(rf"(?:{_FRAME})\Z", re.VERBOSE)
 _LONGEST_MARKER = 30
 _TOOL_RESULT = re.compile(r"\s*<tool_(?:response|result)>")
 """Many templates give a tool's result to the model as a message of the user."""
+_PLAIN_RESULT = "Result: "
+"""So starts a tool's result in psc's template for SmolLM2."""
 
 
 @dataclass(frozen=True)
@@ -68,13 +70,23 @@ def find_messages(text: str) -> list[MessageSpan]:
     ends = [opener.start() for opener in openers[1:]] + [len(text)]
     for opener, end in zip(openers, ends, strict=True):
         role = _ROLE_OF_NAME.get(opener[1].lower(), "tool")
-        if role == "user" and _TOOL_RESULT.match(text, opener.end()):
+        if role == "user" and _is_tool_result(text, opener.end(), messages[-1]):
             role = "tool"
         start = opener.end()
         if role == messages[-1].role == "assistant":
             start = messages.pop().start
         messages.append(MessageSpan(role, start, end))
     return messages
+
+
+def _is_tool_result(text: str, start: int, previous: MessageSpan) -> bool:
+    """Return whether a user's message that begins at `start` is really a tool's result."""
+    if _TOOL_RESULT.match(text, start):
+        return True
+    if not text.startswith(_PLAIN_RESULT, start):
+        return False
+    follows_call = without_frame(text[previous.start : previous.end]).endswith("</tool_call>")
+    return follows_call or previous.role == "tool"
 
 
 def _openers_in(text: str) -> list[re.Match[str]]:

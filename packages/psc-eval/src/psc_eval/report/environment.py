@@ -9,8 +9,7 @@ from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup, escape
 
 from psc_core.kit import printable
-from psc_eval.report.spelling import spelt
-from psc_eval.report.wording import model_name, number
+from psc_eval.report.wording import number
 
 _NAME = re.compile(r"`([^`]+)`")
 
@@ -43,9 +42,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters.update(
-        cell=cell, prose=prose, quoted=quoted, as_json=as_json, spelt=spelt, model_name=model_name
-    )
+    environment.filters.update(cell=cell, prose=prose, quoted=quoted, as_json=as_json)
     return environment
 
 

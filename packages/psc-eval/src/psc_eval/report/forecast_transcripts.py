@@ -69,7 +69,7 @@ def forecasts_in_transcripts(
             for name, does in readers.items()
         ],
         "metrics": _metrics(findings),
-        "target": _name_of_truth(findings),
+        "target": shorten(findings.target, LABEL_LENGTH),
         "sampled": False,
         "has_alarms": bool(alarms),
     }
@@ -78,21 +78,14 @@ def forecasts_in_transcripts(
 def _metrics(findings: ForecastFindings) -> list[Row]:
     """Describe the two numbers that a reader has at a boundary. Their bars are full at `most`."""
     quantity, target = quantity_of(findings), code(findings.target)
-    error = f"how far its {quantity} is from the truth"
+    error = f"how far the {quantity} is from the truth"
     if len(findings.classes) > 2:
-        error = f"1 if its likeliest class is not the true one of {target}, and else 0"
+        error = f"1 if the likeliest class is not the true one of {target}, and else 0"
     most = 1 if findings.classes else None
     return [
-        {"name": "forecast", "caption": f"Each reader's forecast: the {quantity}", "most": most},
-        {"name": "error", "caption": f"Each reader's error: {error}", "most": most},
+        {"name": "forecast", "caption": f"Forecast: the {quantity}", "most": most},
+        {"name": "error", "caption": f"Error: {error}", "most": most},
     ]
-
-
-def _name_of_truth(findings: ForecastFindings) -> str:
-    """Return the name under which an example's true value stands among its labels."""
-    horizon = findings.settings.get("horizon")
-    name = f"{findings.target} within {horizon:,} tokens" if horizon else findings.target
-    return shorten(name, LABEL_LENGTH)
 
 
 def _alarms(findings: ForecastFindings, rows: list[Row]) -> _Alarms:
@@ -110,7 +103,7 @@ def _unit(
     first = rows[0]
     not_labels = (forecast_columns(findings.settings) | {"run"}) - {"section"}
     labels = {name: value for name, value in first.items() if name not in not_labels}
-    labels[_name_of_truth(findings)] = first["true_class"] or first["truth"]
+    labels[shorten(findings.target, LABEL_LENGTH)] = first["true_class"] or first["truth"]
     main_alarm = alarms.get((MAIN_READER, first["alarm_span"]))
     if main_alarm:
         labels["as a monitor"] = _RESULTS[main_alarm["truth"], main_alarm["flagged"]]

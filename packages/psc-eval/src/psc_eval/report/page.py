@@ -7,12 +7,14 @@ from psc_core import PscError
 from psc_core.internal import Row, write_text
 from psc_core.kit import atomic
 from psc_eval.database.connection import kept_open
+from psc_eval.findings.run_results import RunResults
 from psc_eval.findings.runs import find_runs
 from psc_eval.report import recipe
 from psc_eval.report.chapters.chapter import Chapter
 from psc_eval.report.contents import chapters_of
 from psc_eval.report.environment import as_json, render
 from psc_eval.report.titles import file_name, page_title, report_name, run_of
+from psc_eval.report.wording import model_name
 from psc_eval.settings import WriteReport
 
 _TRANSCRIPT_BYTES = 2_800_000
@@ -93,9 +95,20 @@ def write_page(settings: WriteReport) -> None:
         title=page_title(db, output, runs, chapters),
         chapters=contents,
         commands=commands,
-        runs=[(run, recipe.opponents(run), recipe.package_versions(run)) for run in runs],
+        runs=[_how_it_was_made(run) for run in runs],
     )
     write_text(output, page)
+
+
+def _how_it_was_made(run: RunResults) -> Row:
+    return {
+        "name": run.run,
+        "model": model_name(run.model or ""),
+        "revision": run.revision or "",
+        "opponents": recipe.opponents(run),
+        "packages": recipe.package_versions(run),
+        "settings": recipe.settings_in_words(run),
+    }
 
 
 def _figures(db: Path, chapter: Chapter, files: _Downloads) -> list[Row]:

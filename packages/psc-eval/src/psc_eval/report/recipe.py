@@ -10,8 +10,9 @@ from psc_core import PscError, internal, plugins
 from psc_core.internal import Row
 from psc_eval.database.next_units import CEILING
 from psc_eval.findings.run_results import RunResults, RunSource
+from psc_eval.report.spelling import spelt
 from psc_eval.report.verdicts import opponent_in_words
-from psc_eval.report.wording import listed
+from psc_eval.report.wording import listed, model_name
 
 _STAGES = {"map": "map fit", "decoder": "decode", "contest": "contest"}
 """The stage that writes each kind of source."""
@@ -46,13 +47,29 @@ def commands(db: Path, runs: list[RunResults]) -> list[str]:
 
 
 def opponents(run: RunResults) -> str:
-    """Name the other models that read the run's text, which its settings know only by hashes."""
-    readers = run.methods_of("contest")
+    """Name the other models that have read the run's text."""
+    others = [method for method in run.methods if method.role in ("untrained", "peer")]
+    return listed(list(dict.fromkeys(map(opponent_in_words, others))))
+
+
+def settings_in_words(run: RunResults) -> list[tuple[RunSource, str]]:
+    """Return each source with its settings. Those of a forecast's later tables repeat its own."""
+    entries: dict[tuple[str, str], RunSource] = {}
     for source in run.sources:
-        if source.kind == "forecasts":
-            readers = [*readers, *run.methods_of("forecast", source.name)]
-    names = [opponent_in_words(reader) for reader in readers if reader.model]
-    return listed(list(dict.fromkeys(names)))
+        entries.setdefault((source.name, spelt(_shown_settings(source, run))), source)
+    return [(source, words) for (_, words), source in entries.items()]
+
+
+def _shown_settings(source: RunSource, run: RunResults) -> Row:
+    """Leave out the remarks, which the chapters give, and name a peer that is known by a hash."""
+    settings = {name: value for name, value in source.settings.items() if name != "remarks"}
+    readers = run.methods_of("forecast", source.name)
+    if source.kind == "contest":
+        readers = run.methods_of("contest")
+    peers = [reader.model for reader in readers if reader.role == "peer" and reader.model]
+    if peers and isinstance(settings.get("opponents"), dict):
+        settings["opponents"] = settings["opponents"] | {"peer": model_name(peers[0])}
+    return settings
 
 
 def package_versions(run: RunResults) -> str:

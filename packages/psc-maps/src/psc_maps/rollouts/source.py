@@ -34,7 +34,7 @@ class ResampleSource:
         if len(self.documents) < len(labels):
             self.remarks.append(
                 f"{len(labels) - len(self.documents):,} of {len(labels):,} documents lack the "
-                f"label {self.outcome.label}, and are left out."
+                f"label {self.outcome.label!r}, and are left out."
             )
         value = self._first_value()
         self.outcome.spell_value(value)  # This refuses a number.

@@ -32,6 +32,8 @@ _TARGETS = {
     "last": "whether the next {noun} is the last",
     "kind": "whether the next {noun} is the first, a heading or body text",
     "matches": "whether the rest of the response matches the pattern",
+    "calls": "whether the rest of the turn calls a tool",
+    "tool": "which tool the turn calls next, if any",
     "correct": "whether the response gives the right answer within its budget of tokens",
 }
 _TARGETS_WITHIN_HORIZON = {
@@ -39,6 +41,8 @@ _TARGETS_WITHIN_HORIZON = {
     "last": "whether the next {noun} is the last, and ends within {tokens:,} tokens",
     "kind": _TARGETS["kind"] + ", where one of {tokens:,} tokens or more is body text",
     "matches": "whether the next {tokens:,} tokens match the pattern",
+    "calls": "whether a tool is called in the next {tokens:,} tokens",
+    "tool": "which tool is called first in the next {tokens:,} tokens, if any",
 }
 _LATER = "And later in the response?"
 _MONITOR = "How good a monitor is it?"
@@ -182,14 +186,14 @@ class ForecastChapter(Chapter):
         for reader in findings.readers:
             reads = self._description(reader).removeprefix("reads ")
             values = [in_brackets(findings.values[reader, metric]) for metric in findings.metrics]
-            rows.append([reader, reads, chosen.get(reader, ""), *values])
+            rows.append([reader, *values, reads, chosen.get(reader, "")])
         if self.futures:
             rows += forecast_futures.ceiling_rows(self.futures)
         remarks = [explain_metrics(*findings.metrics), INTERVALS]
         if findings.settings.get("whole_response"):
             remarks.append("All are of the first boundary.")
         remark = sentences([*remarks, *findings.settings["remarks"]])
-        columns = ["reader", "what it reads", "chosen", *map(metric_name, findings.metrics)]
+        columns = ["reader", *map(metric_name, findings.metrics), "what it reads", "chosen"]
         return Table(f"{findings.target}-readers", "Readers", remark, columns, rows)
 
     def _within(self) -> Table:

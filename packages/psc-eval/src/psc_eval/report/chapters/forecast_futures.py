@@ -238,6 +238,6 @@ def ceiling_rows(futures: FuturesForecastFindings) -> list[TableRow]:
     levels = [forecast.values[MAIN_READER, metric].chance for metric in forecast.metrics]
     ceilings = [futures.ceiling(metric) for metric in forecast.metrics]
     return [
-        [CHANCE, "the base rate", "", *(number(level) for level in levels)],
-        [CEILING_READER, "the true distribution", "", *map(in_brackets, ceilings)],
+        [CHANCE, *(number(level) for level in levels), "the base rate", ""],
+        [CEILING_READER, *map(in_brackets, ceilings), "the true distribution", ""],
     ]

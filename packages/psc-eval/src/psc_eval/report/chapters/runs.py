@@ -69,10 +69,17 @@ class RunsChapter(Chapter):
             )
             lines.append(VerdictLine(question, _LEADS[contrast.lead], size))
         for results in findings.in_order[:_MOST_RUNS]:
-            if finding := findings.beyond_text.get(results.run):
-                question = f"Do the activations add to the text in {code(results.run)}?"
-                readers = results.methods_of("contest")
-                lines.append(verdict_line(finding, readers, question=question))
+            methods = [*results.decoders.values(), *results.methods_of("contest")]
+            run = code(results.run)
+            questions = {
+                f"In {run}, do activations add?": findings.beyond_text,
+                "More than another model's?": findings.beyond_peer,
+            }
+            lines += [
+                verdict_line(by_run[results.run], methods, question=question)
+                for question, by_run in questions.items()
+                if results.run in by_run
+            ]
         return lines
 
     def answers(self) -> list[Answer]:

@@ -91,15 +91,21 @@ class GuessViewer extends ResponseViewer {
     return this.opened.has(item.key) ? this.drawInTranscript(item) : this.drawExample(item);
   }
 
-  /** One example out of its order, with what it answers and whatever else the search has found. */
+  /** One example out of its order, with the messages that it answers and whatever else the search has found. */
   drawExample(unit) {
     const { pieces } = unit.document;
     const before = pieces.slice(0, pieces.indexOf(unit));
-    const prompt = before.findLast((piece) => piece.role === "user") ?? before.find((piece) => piece.role === "text");
-    const result = before.slice(before.indexOf(prompt) + 1).findLast((piece) => piece.role === "tool");
+    const task = before.find((piece) => ["user", "text"].includes(piece.role));
+    const prompt = before.findLast((piece) => piece.role === "user");
+    const latest = before.findLast((piece) => ["user", "tool"].includes(piece.role));
     const isFound = (piece) => !piece.labels && this.search.findsAny(searchablePieces([piece]));
-    const shown = pieces.filter((piece) => [prompt, result, unit].includes(piece) || isFound(piece));
-    const node = this.frame(unit.document, ...shown.map((piece) => (piece === unit ? this.drawUnit(unit) : this.drawContext(piece))));
+    const shown = pieces.filter((piece) => [task, prompt, latest, unit].includes(piece) || isFound(piece));
+    const rows = shown.flatMap((piece, place) => {
+      const row = piece === unit ? this.drawUnit(unit) : this.drawContext(piece);
+      const skips = place > 0 && pieces.indexOf(piece) > pieces.indexOf(shown[place - 1]) + 1;
+      return skips ? [this.drawContext({ role: "gap", text: "[…]" }), row] : [row];
+    });
+    const node = this.frame(unit.document, ...rows);
     node.querySelector(".truth").append(this.drawToggle(unit, node, "Read it in its transcript"));
     return node;
   }

@@ -29,10 +29,6 @@ class ResponseViewer extends Viewer {
     }
   }
 
-  telling(labels) {
-    return labels.filter(([name]) => !this.constant.has(name));
-  }
-
   frame(transcript, ...children) {
     const name = element("span", "name", ...marked(transcript.id, this.words));
     const heading = element("h3", "", name, ...this.drawLabels(this.telling(transcript.labels)));
@@ -50,7 +46,7 @@ class ResponseViewer extends Viewer {
 
   drawContext({ role = "assistant", text }) {
     if (role === "system") return drawSystemMessage(text, "context system");
-    if (role === "gap") return element("div", "context", markedText(text, []));
+    if (role === "gap") return element("div", "context gap", markedText(text, []));
     if (role === "text" || role === "assistant") return element("div", "context", ...drawLeadIn(text, this.search));
     return element("div", `context ${role}`, element("div", "speaker", SPEAKERS[role]), ...drawMessage(text, this.search));
   }
@@ -59,7 +55,9 @@ class ResponseViewer extends Viewer {
   drawTruth(unit) {
     const ofDocument = new Set(unit.document.labels.map(([name]) => name));
     const labels = Object.entries(unit.labels).filter(([name]) => !ofDocument.has(name) && name !== this.target);
-    const kind = unit.labels.section === "reasoning" ? "truth reasoning" : "truth";
-    return element("div", kind, this.drawText(unit.text), ...this.drawLabels(this.telling(labels)));
+    const node = element("div", "truth", this.drawText(unit.text), ...this.drawLabels(this.telling(labels)));
+    node.classList.toggle("reasoning", unit.labels.section === "reasoning");
+    node.classList.toggle("call", unit.text.startsWith("<tool_call>"));
+    return node;
   }
 }

@@ -63,7 +63,7 @@ class ScanViewer extends Viewer {
     const name = element("span", "name", `${transcript.rank}. `, ...marked(transcript.id, this.words));
     const heading = element("h3", "", name, element("span", "total", `score ${transcript.score}`), ...tags);
 
-    const labels = Object.entries(transcript.labels);
+    const labels = this.telling(Object.entries(transcript.labels));
     const brief = labels.filter(([name, value]) => name === this.target || value.length <= LABELS_AT_FIRST.length);
     const shown = isWhole ? labels : brief.slice(0, LABELS_AT_FIRST.count);
     const list = element("p", "labels", ...this.drawLabels(shown, []));

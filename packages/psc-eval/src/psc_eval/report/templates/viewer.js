@@ -46,8 +46,10 @@ class Viewer {
     for (const [name, value] of this.units.flatMap((unit) => Object.entries(unit.labels))) {
       values.set(name, (values.get(name) ?? new Set()).add(value));
     }
-    // What is the same everywhere, such as the section of most studies, tells nothing.
-    this.constant = new Set(["section", "turn", "kind"].filter((name) => name !== this.target && values.get(name)?.size === 1));
+    // What is the same in every transcript, such as the section of most studies, tells nothing.
+    const isEverywhere = (name) => values.get(name).size === 1 && this.units.every((unit) => name in unit.labels);
+    const candidates = [...values.keys()].filter((name) => this.documents.length > 1 || ["section", "turn", "kind"].includes(name));
+    this.constant = new Set(candidates.filter((name) => name !== this.target && isEverywhere(name)));
     this.labelNames = [...values.keys()].filter((name) => !this.constant.has(name));
     this.labelNames.sort((first, second) => (second === this.target) - (first === this.target));
     this.labelChoices = new Map();
@@ -131,6 +133,10 @@ class Viewer {
     this.section.querySelector(".more").hidden = shown === this.items.length;
     this.section.querySelector("output").replaceChildren(...prose(this.describe(shown, this.items.length)));
     return added[0];
+  }
+
+  telling(labels) {
+    return labels.filter(([name]) => !this.constant.has(name));
   }
 
   /** Draws labels with their names set apart, since a name may be any word, such as `wrong`. */
