@@ -71,7 +71,7 @@ class Glimpse(Displayed):
             facts["wrote"] = self.paragraph or "(the response ended)"
             similarity = self.similarity
             if similarity is not None:
-                facts["similarity"] = f"{similarity:.2f}"
+                facts["similarity"] = f"{similarity:z.2f}"
         return facts
 
     def _written(self) -> Generation:

@@ -41,5 +41,5 @@ def print_glimpses(glimpses: Iterable[Glimpse], settings: Peek) -> None:
             print_line("", "(cut off by --max-new-tokens or the model's context)", dim=True)
         similarity = glimpse.similarity
         if similarity is not None:
-            print_line(str(settings.scorer), f"{similarity:.2f}")
+            print_line(str(settings.scorer), f"{similarity:z.2f}")
         click.echo()

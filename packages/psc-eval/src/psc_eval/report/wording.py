@@ -72,9 +72,11 @@ def _decimals(value: float) -> int:
 
 
 def _with_decimals(value: float, decimals: int, sign: str = "") -> str:
-    if value != 0 and round(value, decimals) == 0:  # It must show on which side of 0 it lies.
+    if value == 0:
+        return f"{0:.{decimals}f}"
+    if round(value, decimals) == 0:  # It must show on which side of 0 it lies.
         return f"{value:{sign}.1g}"
-    return f"{value:{sign}z.{decimals}f}"
+    return f"{value:{sign}.{decimals}f}"
 
 
 def tokens_in_brackets(worth: Worth | None) -> str:

@@ -72,8 +72,8 @@ class RunsChapter(Chapter):
             methods = [*results.decoders.values(), *results.methods_of("contest")]
             run = code(results.run)
             questions = {
-                f"In {run}, do activations add?": findings.beyond_text,
-                "More than another model's?": findings.beyond_peer,
+                f"{run}: a gain over the text?": findings.beyond_text,
+                f"{run}: over another model?": findings.beyond_peer,
             }
             lines += [
                 verdict_line(by_run[results.run], methods, question=question)

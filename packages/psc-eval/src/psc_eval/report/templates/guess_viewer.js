@@ -26,6 +26,7 @@ class GuessViewer extends ResponseViewer {
     const most = fields.most.valueAsNumber;
     this.bounded = !(isNaN(least) && isNaN(most));
 
+    const searches = new Map(this.documents.map((transcript) => [transcript, this.search.beyond(transcript.words)]));
     const matching = this.units.filter((unit) => {
       const guesses = this.guessesOf(unit);
       const score = this.scoreOf(unit);
@@ -33,7 +34,7 @@ class GuessViewer extends ResponseViewer {
         guesses.length > 0 &&
         hasLabel(unit) &&
         (!this.bounded || (score !== null && !(score < least) && !(score > most))) &&
-        this.search.findsAll(unit.words, unit.document.words, ...guesses.map((guess) => guess.words))
+        searches.get(unit.document).findsAll(unit.words, ...guesses.map((guess) => guess.words))
       );
     });
     this.matching = new Set(matching);

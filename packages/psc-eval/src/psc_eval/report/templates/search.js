@@ -3,9 +3,14 @@
 const EXCERPT_MARGIN = 60;
 
 class Search {
-  constructor(query) {
-    this.words = query.split(/\s+/).filter(Boolean);
-    this.patterns = this.words.map((word) => patternOf([word]));
+  constructor(words) {
+    this.words = words;
+    this.patterns = words.map((word) => patternOf([word]));
+  }
+
+  /** Returns the search for the words that a text lacks. */
+  beyond(text) {
+    return new Search(this.words.filter((_, place) => !this.patterns[place].test(text)));
   }
 
   /** Whether each word is in one of the texts, which have been through `searchable`. */

@@ -114,8 +114,8 @@ class Viewer {
   select(least = 0) {
     const fields = this.form.elements;
     const label = this.labelChoices.get(fields.label.value);
-    this.search = new Search(fields.words.value);
-    this.words = this.search.words;
+    this.words = fields.words.value.split(/\s+/).filter(Boolean);
+    this.search = new Search(this.words);
     this.items = this.choose(fields, ({ labels }) => !label || labels[label[0]] === label[1]);
     this.list.replaceChildren();
     do this.showMore();
