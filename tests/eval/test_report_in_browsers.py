@@ -18,8 +18,9 @@ VIEW = """() => [...document.querySelectorAll(".viewer")].map((viewer) => ({
     count: viewer.querySelector("output").textContent,
     list: viewer.querySelector(".documents").textContent,
 }))"""
-ALL_TEXT = """() => {
+OWN_WORDS = """() => {
     for (const details of document.querySelectorAll("details")) details.open = true;
+    for (const written of document.querySelectorAll(".document .text")) written.remove();
     return document.body.innerText;
 }"""
 WORDS = {"yes": "Yes", "not_shown": "Not shown", "withheld": "Withheld"}
@@ -206,11 +207,12 @@ def test_each_page_and_each_download_has_a_name_of_its_own(pages, opened):
 
 
 def test_no_page_and_no_printout_has_a_signed_zero_a_list_or_json(pages, opened, capsys):
-    raw = re.compile(r"""[-\u2212]0\.0+(?!\d)|\[['"]|\{['"](?!name)|: (?:True|False|None)\b""")
+    raw = re.compile(r"""[-\u2212]0\.0+(?!\d)|\[['"]|\{['"]|: (?:True|False|None)\b""")
     for path in pages.values():
-        assert not raw.findall(opened(path).evaluate(ALL_TEXT))
+        assert not raw.findall(opened(path).evaluate(OWN_WORDS))
         print_findings(path.with_name("results.duckdb"), None, brief=False)
         assert not raw.findall(capsys.readouterr().out)
+    assert Results(pages["scan"].parent).table().rows[0][-1] == "calls rm (file: notes.txt)"
     page = opened(pages["study"])
     expect(page.locator(".document .label").first).to_have_text("tags: sea, tide 0")
     numbers = "[formatScore(-0.004), withInterval({ value: -0.2, low: -0.3, high: -0.001 }, '+')]"

@@ -33,6 +33,20 @@ def spelt_label(value: Any) -> str:
     return spelt(value)
 
 
+def spelt_unit(text: str) -> str:
+    """Return a unit's text for a table, where a call in JSON becomes `calls rm (file: a.txt)`."""
+    with suppress(ValueError, RecursionError):
+        call = json.loads(text.strip().removeprefix("<tool_call>").removesuffix("</tool_call>"))
+        match call:
+            case {"name": str(name), "arguments": arguments} | {
+                "name": str(name),
+                "parameters": arguments,
+            }:
+                words = spelt(arguments)
+                return f"calls {name} ({words})" if words else f"calls {name}"
+    return text
+
+
 def _entries(mapping: Row, prefix: str) -> Iterator[str]:
     """Yield `name: value` for each entry that has a value. A nested name has dots."""
     for name, value in mapping.items():

@@ -14,6 +14,7 @@ from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, Chapter, a
 from psc_eval.report.excerpts import code, one_line
 from psc_eval.report.futures_viewer import FuturesViewer
 from psc_eval.report.names import INTERVALS
+from psc_eval.report.spelling import spelt_unit
 from psc_eval.report.tables import Table, TableRow
 from psc_eval.report.wording import in_brackets
 
@@ -79,7 +80,7 @@ class FuturesChapter(Chapter):
         rows: list[TableRow] = [
             [
                 one_line(row["document"], 16),
-                one_line(row["reference"] or "", 44),
+                one_line(spelt_unit(row["reference"] or ""), 44),
                 one_line(self.palette.name(row["outcome"]), 14),
                 f"{row['effect']:+z.2f} [{row['ci_low']:z.2f}, {row['ci_high']:z.2f}]",
             ]

@@ -12,6 +12,7 @@ from psc_eval.report.excerpts import LABEL_LENGTH, code, label_text, one_line
 from psc_eval.report.forecast_names import metric_name, percent, share_in_brackets
 from psc_eval.report.names import INTERVALS
 from psc_eval.report.scan_viewer import scan_in_transcripts
+from psc_eval.report.spelling import spelt_unit
 from psc_eval.report.tables import Table, TableRow
 from psc_eval.report.wording import in_brackets, number, sentences
 from psc_eval.statistics.estimate import Estimate
@@ -147,7 +148,7 @@ class ScanChapter(Chapter):
 
 
 def _unit(conversation: Row) -> str:
-    return one_line(conversation["reference"], _EXCERPT_LENGTH)
+    return one_line(spelt_unit(conversation["reference"]), _EXCERPT_LENGTH)
 
 
 def _flag(conversation: Row) -> str:
