@@ -19,7 +19,9 @@ function drawForecast({ forecast, value, words, flagged }) {
   const { name, gives, kind, threshold } = bench.offer.forecasts.find(({ id }) => id === forecast);
   const gauge = kind === "probability" ? drawGauge(value, threshold) : "";
   const alarm = flagged ? element("b", "alarm", ` Above its threshold of ${formatScore(threshold)}`) : "";
-  return reading(flagged ? "of-forecast flagged" : "of-forecast", ["Forecast ", element("code", "", name)], `It gives ${gives}.`, words, gauge, alarm);
+  const label = [kind === "number" ? "Forecast" : "Forecast probability"];
+  if (!words.startsWith(name)) label.push(" by ", element("code", "", name));
+  return reading(flagged ? "of-forecast flagged" : "of-forecast", label, `It gives ${gives}.`, words, gauge, alarm);
 }
 
 function drawGuess({ decoder, text, skipped }) {

@@ -19,6 +19,12 @@ function drawExample(example) {
   return element("li", "", card);
 }
 
+function drawWayToTranscripts() {
+  const card = button(element("b", "", "From the study"), () => document.getElementById("search").focus(), { className: "card" });
+  card.append(element("span", "", `Search and open its ${count(bench.offer.transcripts, "transcript")}.`));
+  return element("li", "", card);
+}
+
 function drawExplored() {
   const families = Map.groupBy(bench.branches.values(), ({ root }) => root);
   if (!families.size) return "";
@@ -40,7 +46,7 @@ export function drawStart() {
     missing,
     tag("h1", { id: "title", tabIndex: -1 }, "Watch the model write"),
     element("p", "hint", hint),
-    tag("ul", { className: "cards examples", ariaLabel: "Example prompts" }, ...examples.map(drawExample)),
+    tag("ul", { className: "cards examples", ariaLabel: "Example prompts" }, ...examples.map(drawExample), transcripts ? drawWayToTranscripts() : ""),
     drawComposer("new"),
     element("div", "", ...notes.map((note) => remark(note))),
     drawExplored(),

@@ -38,7 +38,7 @@ function drawTranscript(transcript) {
 export function drawTranscripts() {
   const words = bench.recall("search", "");
   if (sent !== words) search(words);
-  const field = labelled("Search the transcripts", input("search", words, (text) => bench.remember("search", text)));
+  const field = labelled("Search the transcripts", input("search", words, (text) => bench.remember("search", text), { id: "search" }));
   const listed = found?.transcripts ?? [];
   const hasMore = found && listed.length < found.total;
   return tag(
