@@ -33,7 +33,10 @@ async function remove(branch) {
 function drawHeading(branch, futures) {
   const name = element("h2", "", branchName(branch), " ", element("small", "", originOf(branch)));
   const hasBands = branch.units.some((unit) => futures.at(unit)?.outcomes.length);
-  if (!hasBands) return element("div", "head", name, element("p", "bands-title", "Futures"));
+  if (!hasBands) {
+    const about = `Each guess is made at the boundary before its ${bench.offer.unit}. A rollout writes on from there.`;
+    return element("div", "head", name, remark(about));
+  }
   const key = drawKey({ bands: futures.bands });
   key.querySelector(".legend").prepend(element("b", "", `${capitalised(outcomeName(futures.outcome))}:`));
   return element("div", "head", name, key);

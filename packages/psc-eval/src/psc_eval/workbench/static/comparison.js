@@ -40,8 +40,8 @@ function drawShifts(sides, futures) {
     const shift = shifts.find(({ name }) => name === band.name);
     return [drawOutcome(band), ...counts, shift ? withInterval(shift, "+") : "–"];
   });
-  const columns = [outcomeName(futures.outcome), ...sides.map(({ branch }) => `rollouts of branch ${branch.id}`), "shift in its share (95% interval)"];
-  return drawTable(columns, rows);
+  const columns = [outcomeName(futures.outcome), ...sides.map(({ branch }) => `branch ${branch.id}`), "shift (95% interval)"];
+  return element("div", "", drawTable(columns, rows), remark("The table counts the rollouts with each outcome. The shift is that of their share."));
 }
 
 function drawRollOutButton(sides) {

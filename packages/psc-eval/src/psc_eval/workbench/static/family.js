@@ -34,7 +34,7 @@ function drawPrompt(branch) {
   if (isComposing(name)) return drawComposer(name);
   const change = isConversation(branch) ? button("Change the prompt", () => compose(name, branch.messages), { className: "quiet" }) : "";
   const source = branch.transcript === null ? "" : element("p", "source", ...drawLabels({ transcript: branch.transcript, ...branch.labels }));
-  return tag("section", { className: "prompt", ariaLabel: "Prompt" }, element("div", "", ...drawMessages(branch.messages)), change, source);
+  return tag("section", { id: "prompt", className: "prompt", ariaLabel: "Prompt" }, element("div", "", ...drawMessages(branch.messages)), change, source);
 }
 
 function drawBranchLink(branch, shown) {

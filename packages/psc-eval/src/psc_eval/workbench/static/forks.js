@@ -58,6 +58,10 @@ async function fork(kind, branch, index, body) {
   return true;
 }
 
+export function draftsAt(branch, index) {
+  return ["edit", "push"].map((kind) => new UnitForm(kind, branch, index).draft);
+}
+
 export function redraw(branch, index) {
   fork("redraw", branch, index);
 }

@@ -30,7 +30,8 @@ export function offered(outcome) {
 }
 
 export function outcomeName(outcome) {
-  return offered(outcome).name + (outcome.argument ? ` “${outcome.argument}”` : "");
+  const { name, legend } = offered(outcome);
+  return (legend ?? name).replace("{}", () => outcome.argument ?? "");
 }
 
 export function outcomeQuery({ id, argument }, more = {}) {

@@ -7,18 +7,23 @@
 const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onkeydown"];
 const FIELDS = ["INPUT", "SELECT", "TEXTAREA"];
 
+const postponed = new WeakMap();
+const drawnFrom = new WeakMap();
+
+/** Stands for the element that `draw` returns, which is drawn again only when its `inputs` have changed. */
+export function whenChanged(id, inputs, draw) {
+  const standIn = document.createElement("template");
+  standIn.id = id;
+  postponed.set(standIn, { inputs: JSON.stringify(inputs), draw });
+  return standIn;
+}
+
 /** Makes the children of `parent` look like those of `drawing`, which is used up. */
 export function patch(parent, drawing) {
   const present = [...parent.childNodes];
   const byId = new Map(present.filter((node) => node.id).map((node) => [node.id, node]));
   const byPlace = present.filter((node) => !node.id);
-  const wanted = [...drawing.childNodes].map((fresh) => {
-    const node = fresh.id ? byId.get(fresh.id) : byPlace.shift();
-    if (node?.nodeName !== fresh.nodeName) return fresh;
-    if (node.nodeType === Node.TEXT_NODE) patchText(node, fresh.data);
-    else patchElement(node, fresh);
-    return node;
-  });
+  const wanted = [...drawing.childNodes].map((fresh) => patched(fresh.id ? byId.get(fresh.id) : byPlace.shift(), fresh));
   const kept = new Set(wanted);
   for (const node of present) {
     if (!kept.has(node)) node.remove();
@@ -28,6 +33,23 @@ export function patch(parent, drawing) {
     if (node === next) next = next.nextSibling;
     else parent.insertBefore(node, next);
   }
+}
+
+/** Returns the node that is to stand for `fresh`: the one on the page if it can, and else `fresh` itself. */
+function patched(node, fresh) {
+  if (postponed.has(fresh)) {
+    const { inputs, draw } = postponed.get(fresh);
+    const current = drawnFrom.get(node) === inputs ? node : patched(node, draw());
+    drawnFrom.set(current, inputs);
+    return current;
+  }
+  if (node?.nodeName !== fresh.nodeName) {
+    for (const standIn of fresh.querySelectorAll?.("template") ?? []) standIn.replaceWith(patched(undefined, standIn));
+    return fresh;
+  }
+  if (node.nodeType === Node.TEXT_NODE) patchText(node, fresh.data);
+  else patchElement(node, fresh);
+  return node;
 }
 
 function patchText(node, text) {
@@ -55,5 +77,5 @@ function patchAttributes(node, fresh) {
   for (const name of fresh.getAttributeNames().filter(isCopied)) {
     if (node.getAttribute(name) !== fresh.getAttribute(name)) node.setAttribute(name, fresh.getAttribute(name));
   }
-  if (node.style.cssText !== fresh.style.cssText) node.style.cssText = fresh.style.cssText;
+  if (node.getAttribute("style") !== fresh.getAttribute("style")) node.style.cssText = fresh.style.cssText;
 }

@@ -26,7 +26,7 @@ function drawForecast({ forecast, value, words, flagged }) {
 
 function drawGuess({ decoder, text, skipped }) {
   const { name, help, reads_activations: readsActivations } = bench.offer.decoders.find(({ id }) => id === decoder);
-  const guess = text ? markedText(text, []).childNodes : [element("i", "", skipped ? `skipped: ${skipped}` : "an empty guess")];
+  const guess = text ? marked(text, []) : [element("i", "", skipped ? `skipped: ${skipped}` : "an empty guess")];
   return reading("of-decoder", [readsActivations ? "Guess by " : "Baseline ", element("code", "", name)], help, ...guess);
 }
 
@@ -34,7 +34,7 @@ function drawRolloutSummary(drawn, futures) {
   const share = futures.leadingShare(drawn) ?? drawn.outcomes[0];
   const title = "The probability of this outcome if the model writes on from this boundary, with its 95% interval.";
   const outcome = drawOutcome(futures.bandOf(share.name), share.name);
-  return reading("of-rollouts", [count(drawn.n, "rollout")], title, outcome, " has the probability ", element("b", "", withInterval({ ...share, value: share.probability })));
+  return reading("of-rollouts", [count(drawn.n, "rollout")], title, outcome, ", probability ", element("b", "", withInterval({ ...share, value: share.probability })));
 }
 
 export function drawReadings(unit, futures) {

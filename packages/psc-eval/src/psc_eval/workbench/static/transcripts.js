@@ -29,9 +29,9 @@ export function drawLabels(labels) {
 
 function drawTranscript(transcript) {
   const words = found.words.split(/\s+/).filter(Boolean);
-  const marked = (className, text) => element("span", className, ...markedText(text, words).childNodes);
-  const card = button(marked("asked", transcript.prompt), () => open(transcript), { className: "card" });
-  card.append(marked("", transcript.response), element("small", "", marked("label", transcript.name), ...drawLabels(transcript.labels)));
+  const line = (className, text) => element("span", className, ...marked(text, words));
+  const card = button(line("asked", transcript.prompt), () => open(transcript), { className: "card" });
+  card.append(line("", transcript.response), element("small", "", line("label", transcript.name), ...drawLabels(transcript.labels)));
   return tag("li", { id: `transcript-${transcript.id}` }, card);
 }
 

@@ -4,11 +4,12 @@ import { jobsUnderway } from "./activity.js";
 import { bench } from "./bench.js";
 import { isOpen, toggle } from "./boundary.js";
 import { button, tag } from "./controls.js";
-import { drawEditor, drawPushForm, openEditor, openPushForm, pushable, redraw } from "./forks.js";
+import { draftsAt, drawEditor, drawPushForm, openEditor, openPushForm, pushable, redraw } from "./forks.js";
 import { rollOut } from "./outcome.js";
+import { whenChanged } from "./patch.js";
 import { drawReadings } from "./readings.js";
-import { rolloutCount } from "./settings.js";
-import { signed, unitName } from "./wording.js";
+import { chosenDecoders, rolloutCount } from "./settings.js";
+import { unitName } from "./wording.js";
 
 /** The up and down arrows move to the same button of the next row. */
 export function stepWithArrows(event) {
@@ -19,22 +20,21 @@ export function stepWithArrows(event) {
   event.preventDefault();
 }
 
-/** A unit's text, which is marked if the user had a hand in it. */
+/** A unit's text, in which what the user typed is set apart from what the model wrote. */
 function drawText(unit) {
-  const text = markedText(unit.text, []);
-  if (unit.by_hand) text.append(element("ins", "", ...text.childNodes));
-  text.dir = "auto";
-  return text;
+  const typed = unit.typed ?? (unit.by_hand ? unit.text : "");
+  const byHand = typed ? element("ins", "", ...marked(typed, [])) : "";
+  return element("p", "text", byHand, ...marked(unit.text.slice(typed.length), []));
 }
 
 function drawMarks(branch, index) {
   const { by_hand: byHand, pushed: push } = branch.units[index];
   const marks = [];
   if (byHand && branch.made_by === "edit" && index === branch.fork) marks.push(element("p", "marks", "Edited by you. It was: ", element("del", "", branch.original)));
-  else if (byHand) marks.push(element("p", "marks", "Written or begun by you."));
+  else if (byHand) marks.push(element("p", "marks", "You wrote the marked text."));
   if (push) {
     const { name } = bench.offer.forecasts.find(({ id }) => id === push.forecast);
-    marks.push(element("p", "marks pushed", `Written after a push of ${signed(push.strength)} along `, element("code", "", name)));
+    marks.push(element("p", "marks pushed", `Written after a push of ${signed(push.strength, Number.isInteger(push.strength) ? 0 : 2, "+")} along `, element("code", "", name)));
   }
   return element("div", "", ...marks);
 }
@@ -52,13 +52,17 @@ function drawActions(branch, index) {
   );
 }
 
+function awaitsRollouts(branch, index) {
+  return jobsUnderway().some((job) => job.kind === "rollouts" && job.branch === branch.id && [null, index].includes(job.unit));
+}
+
 /** The cell of the bands. It draws the first rollouts, and from then on opens them. */
 function drawBandsButton(branch, index, futures) {
   const properties = { id: `bands-${branch.id}-${index}`, name: "bands", className: "bands" };
   const drawn = futures.at(branch.units[index]);
   if (!bench.offer.outcomes.length) return "";
   if (!drawn) {
-    const isAwaited = jobsUnderway().some((job) => job.kind === "rollouts" && job.branch === branch.id && [null, index].includes(job.unit));
+    const isAwaited = awaitsRollouts(branch, index);
     const words = isAwaited ? "Rollouts to come…" : `Draw ${count(rolloutCount(), "rollout")}`;
     const draw = () => isAwaited || rollOut([branch, index]);
     return button(element("span", "", words), draw, { ...properties, className: "bands empty", ariaLabel: `${words} before ${unitName(index)}` });
@@ -77,21 +81,29 @@ function drawBandsButton(branch, index, futures) {
   return cell;
 }
 
-export function drawUnit(branch, index, futures) {
+function drawRow(id, branch, index, futures) {
   const unit = branch.units[index];
   const editor = drawEditor(branch, index);
-  const written = element("div", "written", element("div", "", drawText(unit), drawMarks(branch, index)), drawActions(branch, index));
+  const written = tag("div", { className: "written", dir: "auto" }, drawText(unit), drawActions(branch, index), drawMarks(branch, index));
   written.hidden = editor !== "";
   const number = element("span", "number", String(index + 1));
   number.ariaHidden = "true";
   const text = element("div", unit.section === "reasoning" ? "unit-text reasoning" : "unit-text", number, written, editor, drawPushForm(branch, index));
   const row = tag(
     "div",
-    { id: `unit-${branch.id}-${index}`, className: "unit", role: "group", ariaLabel: unitName(index), tabIndex: -1 },
+    { id, className: "unit", role: "group", ariaLabel: unitName(index), tabIndex: -1 },
     element("div", "beside-bands", text, drawReadings(unit, futures)),
     drawBandsButton(branch, index, futures),
   );
   row.classList.toggle("forks", branch.fork === index);
   row.classList.toggle("last", index === branch.units.length - 1);
   return row;
+}
+
+/** A long response has hundreds of rows, and a token or a key changes only one. */
+export function drawUnit(branch, index, futures) {
+  const id = `unit-${branch.id}-${index}`;
+  const ofServer = [branch.units[index], branch.units[index + 1]?.futures, awaitsRollouts(branch, index)];
+  const ofTab = [futures.outcome, futures.bands, chosenDecoders(), rolloutCount(), isOpen(branch, index), draftsAt(branch, index)];
+  return whenChanged(id, [ofServer, ofTab], () => drawRow(id, branch, index, futures));
 }

@@ -21,10 +21,6 @@ export function branchName({ id }) {
   return `Branch ${id}`;
 }
 
-export function signed(number) {
-  return `${number < 0 ? "−" : "+"}${Math.abs(number)}`;
-}
-
 /** The last thing that the user said before a branch's response. */
 export function promptOf(branch) {
   const message = branch.messages.findLast(({ role }) => role === "user") ?? branch.messages.at(-1);
