@@ -93,7 +93,7 @@ export class Futures {
   /** The outcome of each colour. One keeps its colour while rollouts come in, until it is crowded out. */
   #slots(names, size) {
     const key = `colors ${this.branches[0].root} ${JSON.stringify(this.outcome)}`;
-    const pair = bench.offer.bands.pairs?.find((pair) => pair.includes(names[0]));
+    const pair = bench.offer.bands.pairs.find((pair) => pair.includes(names[0]));
     const slots = [...bench.recall(key, pair ?? [])];
     const newcomers = names.filter((name) => !slots.includes(name));
     for (const name of newcomers) {

@@ -30,8 +30,7 @@ export function offered(outcome) {
 }
 
 export function outcomeName(outcome) {
-  const { name, legend } = offered(outcome);
-  return (legend ?? name).replace("{}", () => outcome.argument ?? "");
+  return offered(outcome).legend.replace("{}", () => outcome.argument ?? "");
 }
 
 export function outcomeQuery({ id, argument }, more = {}) {

@@ -21,10 +21,9 @@ export function stepWithArrows(event) {
 }
 
 /** A unit's text, in which what the user typed is set apart from what the model wrote. */
-function drawText(unit) {
-  const typed = unit.typed ?? (unit.by_hand ? unit.text : "");
+function drawText({ text, typed }) {
   const byHand = typed ? element("ins", "", ...marked(typed, [])) : "";
-  return element("p", "text", byHand, ...marked(unit.text.slice(typed.length), []));
+  return element("p", "text", byHand, ...marked(text.slice(typed.length), []));
 }
 
 function drawMarks(branch, index) {
