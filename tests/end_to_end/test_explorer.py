@@ -243,6 +243,19 @@ def test_a_push_gives_what_a_plain_hook_does(architecture, request, tmp_path):
     assert pushed.units[1].rollouts[0].samples == [rollout]
 
 
+def test_a_cursor_reads_an_edited_text_as_a_trace_does_under_a_sliding_window(tmp_path):
+    folder = tiny.save_model(tmp_path, "gemma3_text")
+    cursor = load_model(folder).cursor()
+    traced = load_model(ModelSpec(name=folder, plain=True))
+    text = traced.tokenize(" ".join(tiny.paragraphs(0, 30)))  # Longer than one pass.
+    assert cursor.reads_transplants
+    assert len(text) > 300
+    for tokens in (text, text[:290] + text[:9], text[:40], text[:20] + text):
+        positions = [3, 19, len(tokens) - 1]
+        streams = cursor.streams(Request(tokens), positions, traced.sites)
+        assert streams == pytest.approx(traced.streams([tokens], [positions]), abs=1e-3)
+
+
 def test_a_model_without_a_cache_writes_and_reads_the_same(llama, forecasts):
     branches = []
     for model in (llama, ModelSpec(name=llama, plain=True)):

@@ -120,9 +120,8 @@ class Decode(Serving, Settings):
 
 @dataclass(frozen=True)
 class Peek(Prompting, Dividing, Settings):
-    """Answer a prompt, with a guess at each unit before the model writes it.
-
-    The prompt may be a conversation: a list of messages as a corpus has them, or its JSON.
+    """Answer a prompt, with a guess at each unit before the model writes it. PROMPT may also be a
+    conversation, as a JSON list of messages.
 
     Yields a `Glimpse` for each boundary.
     """
