@@ -174,7 +174,7 @@ class Monitor:
 
     def _read_new_boundaries(self, row: int) -> None:
         response, readings = self._responses[row], self.readings[row]
-        ends = response.written.ends
+        ends = response.written.stored_ends()
         units = list(response.draft.pieces(response.written.complete_text, ends))
         for unit in units[len(readings) :]:
             written = internal.tokens_before(unit, ends)
