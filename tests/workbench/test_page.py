@@ -71,11 +71,12 @@ def test_by_keyboard_a_response_is_written_edited_and_compared(workbench, tab):
     tab_to(tab, "[placeholder=any]")
     tab.keyboard.type("5")
     tab.keyboard.press("Enter")
-    expect(tab.locator(".unit").first).to_contain_text("Guess by continuation")
     [first] = settled(tab, workbench, 1)
     assert first["seed"] == 5
     assert texts(tab, first) == [unit["text"] for unit in first["units"]]
     expect(tab.locator(".unit").nth(1)).to_contain_text(first["units"][1]["forecasts"][0]["words"])
+    guess = first["units"][1]["guesses"][0]["text"]
+    expect(tab.locator(".unit").nth(1)).to_contain_text(f"Guess by continuation {guess}")
 
     tab_to(tab, "#tools select")
     tab.keyboard.press("w")
@@ -103,7 +104,7 @@ def test_by_keyboard_a_response_is_written_edited_and_compared(workbench, tab):
     row = tab.locator("#comparison tbody tr").filter(has_text="a match").locator("td")
     shares = [share_of("a match", branch["units"][2]) for branch in branches]
     expect(row).to_contain_text([*(f"{share['count']} of 16" for share in shares), " to "])
-    shift = float(row.last.inner_text().split()[0].replace("−", "-"))
+    shift = float(row.last.inner_text().split()[0].replace("\N{MINUS SIGN}", "-"))
     assert shift == pytest.approx((shares[1]["count"] - shares[0]["count"]) / 16, abs=0.006)
     assert not overflows(tab)
 
@@ -186,7 +187,8 @@ def test_a_second_tab_is_told_why_it_waits(workbench, tokens, tab):
         page.locator(".examples button").first.click()
         expect(page.locator(".branch")).to_be_visible()
     expect(second.get_by_role("status")).to_contain_text("another tab is using the model")
-    expect(tab.locator(".job").last).to_contain_text("in another tab")
+    expect(second.locator(".job").first).to_contain_text("in another tab")
+    expect(tab.locator(".job").first).not_to_contain_text("another tab")
     tokens.release(1000)
     expect(second.locator(".unit").first).to_be_visible()
 
@@ -201,7 +203,7 @@ def test_a_transcript_is_found_pushed_shortened_and_saved(workbench, tab):
     [stored] = settled(tab, workbench, 1)
     tab.get_by_label("Strength").fill("-3")
     button(tab, "Push and continue").click()
-    expect(tab.locator(".forks")).to_contain_text("push of −3")
+    expect(tab.locator(".forks")).to_contain_text("push of \N{MINUS SIGN}3")
     expect(tab.locator("#comparison h2")).to_contain_text("at the push")
 
     tab.locator(f"#edit-{stored['id']}-1").click()

@@ -5,12 +5,20 @@ import { button, tag } from "./controls.js";
 import { command, isSending } from "./server.js";
 import { unitName } from "./wording.js";
 
-const JOBS_LISTED = 2;
 const UNDERWAY = ["waiting", "running", "stopping"];
 const ENDINGS = { done: "done", stopped: "stopped", failed: "failed" };
 
-export function jobsUnderway() {
+function jobsUnderway() {
   return bench.absence ? [] : bench.jobs.filter((job) => UNDERWAY.includes(job.state));
+}
+
+/** Whether guesses are being made for a branch, or will be once its text is there. */
+export function awaitsGuesses(branch) {
+  return jobsUnderway().some((job) => job.branch === branch.id && job.kind !== "rollouts");
+}
+
+export function awaitsRollouts(branch, index) {
+  return jobsUnderway().some((job) => job.branch === branch.id && job.kind === "rollouts" && [null, index].includes(job.unit));
 }
 
 function isOwn(job) {
@@ -46,24 +54,24 @@ function whyItWaits(job) {
 function progressOf(job) {
   if (job.state === "waiting") return whyItWaits(job);
   if (job.state === "stopping") return "stopping…";
+  if (job.total === null) return "under way…";
   const done = job.done.toLocaleString("en");
-  if (job.total === null) return `${done} ${job.counts}`;
   return `${done} of ${job.counts === "tokens" ? "at most " : ""}${job.total.toLocaleString("en")} ${job.counts}`;
 }
 
 function drawJob(job) {
   // The state can name a job before the answer to its command has come.
   const name = jobName(job) + (isOwn(job) || isSending() ? "" : " in another tab");
-  const isCounted = job.state !== "waiting" && job.total;
-  const bar = isCounted ? tag("progress", { max: job.total, value: job.done, ariaLabel: name }) : "";
+  const measure = job.total ? { max: job.total, value: job.done } : {};
+  const bar = job.state === "waiting" ? "" : tag("progress", { ...measure, ariaLabel: name });
   const stopper = button("Stop", () => stop(job), { ariaLabel: `Stop: ${name}`, title: job === firstOwnJob() ? "Escape also stops it" : "" });
   return tag("div", { id: `job-${job.id}`, className: "job" }, element("p", "", element("b", "", name), " ", element("span", "", progressOf(job))), bar, stopper);
 }
 
 export function drawJobs() {
   const jobs = jobsUnderway();
-  // This tab's next job is always listed, however many are ahead of it.
-  const listed = jobs.filter((job, place) => place < JOBS_LISTED || job === firstOwnJob());
+  // The running job is listed, and this tab's next one, however many are ahead of it.
+  const listed = jobs.filter((job, place) => place === 0 || job === firstOwnJob());
   const more = jobs.length - listed.length;
   const stopAll = button("Stop all", () => jobs.toReversed().forEach(stop));
   return [...listed.map(drawJob), more ? element("div", "job", element("p", "", `${count(more, "more job")} waiting`), stopAll) : ""];

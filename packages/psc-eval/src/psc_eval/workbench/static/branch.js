@@ -1,6 +1,6 @@
 // One branch as a column: its heading, its units, and how it ends.
 
-import { jobsUnderway } from "./activity.js";
+import { awaitsGuesses } from "./activity.js";
 import { bench } from "./bench.js";
 import { drawBoundaryPanel } from "./boundary.js";
 import { isConversation, write } from "./composer.js";
@@ -32,8 +32,7 @@ async function remove(branch) {
 
 function drawHeading(branch, futures) {
   const name = element("h2", "", branchName(branch), " ", element("small", "", originOf(branch)));
-  const hasBands = branch.units.some((unit) => futures.at(unit)?.outcomes.length);
-  if (!hasBands) {
+  if (!futures.bands.length) {
     const about = `Each guess is made at the boundary before its ${bench.offer.unit}. A rollout writes on from there.`;
     return element("div", "head", name, remark(about));
   }
@@ -60,7 +59,6 @@ function drawReply(branch) {
 
 function drawEndActions(branch) {
   if (branch.state === "waiting" || branch.state === "writing") return "";
-  const isGuessing = jobsUnderway().some((job) => job.branch === branch.id && job.kind === "guess");
   const lacksGuesses = branch.units.some(({ guesses }) => chosenDecoders().some((id) => !guesses.some(({ decoder }) => decoder === id)));
   const reply = () => {
     bench.remember(`reply ${branch.id}`, bench.recall(`reply ${branch.id}`, ""));
@@ -71,7 +69,7 @@ function drawEndActions(branch) {
     "div",
     "buttons",
     UNFINISHED.includes(branch.state) ? button("Go on writing", goOn) : "",
-    lacksGuesses && !isGuessing ? button("Make the missing guesses", () => addGuesses(branch), { className: "quiet" }) : "",
+    lacksGuesses && !awaitsGuesses(branch) ? button("Make the missing guesses", () => addGuesses(branch), { className: "quiet" }) : "",
     branch.state === "finished" && isConversation(branch) ? button("Reply", reply, { id: `reply-to-${branch.id}`, className: "quiet" }) : "",
     button("Remove this branch", () => remove(branch), { className: "quiet" }),
   );

@@ -1,6 +1,6 @@
 // How the futures of two branches differ, from the first boundary at which they can.
 
-import { jobsUnderway } from "./activity.js";
+import { awaitsRollouts } from "./activity.js";
 import { button, remark, tag } from "./controls.js";
 import { outcomeName, outcomeQuery, rollOut } from "./outcome.js";
 import { lookUp } from "./server.js";
@@ -46,7 +46,7 @@ function drawShifts(sides, futures) {
 
 function drawRollOutButton(sides) {
   if (!sides.length) return "";
-  const isDrawing = jobsUnderway().some((job) => job.kind === "rollouts" && sides.some(({ branch, index }) => job.branch === branch.id && job.unit === index));
+  const isDrawing = sides.some(({ branch, index }) => awaitsRollouts(branch, index));
   const words = `Draw ${count(rolloutCount(), "rollout")} in ${sides.length === 2 ? "each" : `branch ${sides[0].branch.id}`}`;
   const draw = () => isDrawing || rollOut(...sides.map(({ branch, index }) => [branch, index]));
   return button(words, draw, { ariaDisabled: String(isDrawing) });

@@ -24,10 +24,16 @@ function drawForecast({ forecast, value, words, flagged }) {
   return reading(flagged ? "of-forecast flagged" : "of-forecast", label, `It gives ${gives}.`, words, gauge, alarm);
 }
 
-function drawGuess({ decoder, text, skipped }) {
-  const { name, help, reads_activations: readsActivations } = bench.offer.decoders.find(({ id }) => id === decoder);
-  const guess = text ? marked(text, []) : [element("i", "", skipped ? `skipped: ${skipped}` : "an empty guess")];
-  return reading("of-decoder", [readsActivations ? "Guess by " : "Baseline ", element("code", "", name)], help, ...guess);
+function guessedWords(guess) {
+  if (!guess) return [element("i", "", "to come…")];
+  if (guess.text) return marked(guess.text, []);
+  return [element("i", "", guess.skipped ? `skipped: ${guess.skipped}` : "an empty guess")];
+}
+
+function drawGuess(unit, { id, name, help, reads_activations: readsActivations }, isAwaited) {
+  const guess = unit.guesses.find(({ decoder }) => decoder === id);
+  if (!guess && !isAwaited) return "";
+  return reading("of-decoder", [readsActivations ? "Guess by " : "Baseline ", element("code", "", name)], help, ...guessedWords(guess));
 }
 
 function drawRolloutSummary(drawn, futures) {
@@ -37,14 +43,14 @@ function drawRolloutSummary(drawn, futures) {
   return reading("of-rollouts", [count(drawn.n, "rollout")], title, outcome, ", probability ", element("b", "", withInterval({ ...share, value: share.probability })));
 }
 
-export function drawReadings(unit, futures) {
-  const guesses = unit.guesses.filter(({ decoder }) => chosenDecoders().includes(decoder));
+export function drawReadings(unit, futures, awaitsGuesses) {
+  const decoders = bench.offer.decoders.filter(({ id }) => chosenDecoders().includes(id));
   const drawn = futures.at(unit);
   return element(
     "div",
     "readings",
     element("div", "", ...unit.forecasts.map(drawForecast)),
-    element("div", "", ...guesses.map(drawGuess)),
+    element("div", "", ...decoders.map((decoder) => drawGuess(unit, decoder, awaitsGuesses))),
     drawn?.outcomes.length ? drawRolloutSummary(drawn, futures) : "",
   );
 }

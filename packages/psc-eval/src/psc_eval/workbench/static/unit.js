@@ -1,6 +1,6 @@
 // One unit as a row: its text, what was read at the boundary before it, and its bands.
 
-import { jobsUnderway } from "./activity.js";
+import { awaitsGuesses, awaitsRollouts } from "./activity.js";
 import { bench } from "./bench.js";
 import { isOpen, toggle } from "./boundary.js";
 import { button, tag } from "./controls.js";
@@ -51,10 +51,6 @@ function drawActions(branch, index) {
   );
 }
 
-function awaitsRollouts(branch, index) {
-  return jobsUnderway().some((job) => job.kind === "rollouts" && job.branch === branch.id && [null, index].includes(job.unit));
-}
-
 /** The cell of the bands. It draws the first rollouts, and from then on opens them. */
 function drawBandsButton(branch, index, futures) {
   const properties = { id: `bands-${branch.id}-${index}`, name: "bands", className: "bands" };
@@ -91,7 +87,7 @@ function drawRow(id, branch, index, futures) {
   const row = tag(
     "div",
     { id, className: "unit", role: "group", ariaLabel: unitName(index), tabIndex: -1 },
-    element("div", "beside-bands", text, drawReadings(unit, futures)),
+    element("div", "beside-bands", text, drawReadings(unit, futures, awaitsGuesses(branch))),
     drawBandsButton(branch, index, futures),
   );
   row.classList.toggle("forks", branch.fork === index);
@@ -102,7 +98,7 @@ function drawRow(id, branch, index, futures) {
 /** A long response has hundreds of rows, and a token or a key changes only one. */
 export function drawUnit(branch, index, futures) {
   const id = `unit-${branch.id}-${index}`;
-  const ofServer = [branch.units[index], branch.units[index + 1]?.futures, awaitsRollouts(branch, index)];
+  const ofServer = [branch.units[index], branch.units[index + 1]?.futures, awaitsGuesses(branch), awaitsRollouts(branch, index)];
   const ofTab = [futures.outcome, futures.bands, chosenDecoders(), rolloutCount(), isOpen(branch, index), draftsAt(branch, index)];
   return whenChanged(id, [ofServer, ofTab], () => drawRow(id, branch, index, futures));
 }
