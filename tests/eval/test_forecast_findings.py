@@ -316,5 +316,5 @@ def test_a_push_with_several_rollouts_changes_the_probability_of_a_class(
     kit.write_table(tmp_path / "steering.parquet", [rows], rows.schema, header)
     evaluate(tmp_path / "steering.parquet", db)
     assert "Yes. At 12 boundaries, with 4 rollouts for each push" in said(db)
-    assert "changes the probability that wrong is true by +0.50" in said(db)
+    assert "changes the probability that `wrong` is true by +0.50" in said(db)
     assert "Up to 25% of a push's rollouts were cut off" in said(db)
