@@ -8,6 +8,7 @@ from psc_core import internal, kit
 from psc_eval import Results, evaluate, query
 from psc_eval.findings.run_results import RunResults
 from psc_eval.report.chapters.decoders import DecodersChapter
+from psc_eval.report.chapters.runs import RunsChapter
 from support.contests import WINNING, write_contest
 
 EXAMPLES = 80
@@ -57,9 +58,10 @@ def finding(db):
 
 
 @pytest.mark.parametrize(
-    ("of_peer", "in_contest", "verdict"), [(0.4, 0.6, "yes"), (0.7, 0.5, "not_shown")]
+    ("of_peer", "in_contest", "verdict"),
+    [(0.4, 0.5, "yes"), (0.7, 0.5, "not_shown"), (0.4, 0.6, "withheld")],
 )
-def test_the_fit_on_a_peer_answers_in_place_of_the_contest(
+def test_the_fit_on_a_peer_answers_and_its_yes_needs_the_contests(
     db, tmp_path, decoded, of_peer, in_contest, verdict
 ):
     contest = write_contest(tmp_path / "contest.parquet", WINNING | {"text+peer": in_contest})
@@ -70,7 +72,8 @@ def test_the_fit_on_a_peer_answers_in_place_of_the_contest(
     assert (row["verdict"], row["method"], row["control"]) == (verdict, "oracle", "peer")
     assert row["difference"] == pytest.approx((ORACLE - scores).mean())
     chapter = DecodersChapter(RunResults(db, "default"))
-    assert chapter.verdicts()[-1].evidence.endswith("the same decoder trained on big-peer")
+    if verdict != "withheld":
+        assert chapter.verdicts()[-1].evidence.endswith("the same decoder trained on big-peer")
     headline, *_ = printed = repr(Results(db)).splitlines()
     assert "big-peer (7B parameters)" in headline
     assert any(
@@ -141,3 +144,13 @@ def test_smaller_fits_draw_a_curve_and_change_nothing_else(db, decoded):
         assert row.ci_low < row.difference < row.ci_high
     assert len(query(db, "FROM comparisons WHERE (decoder, other) = ('oracle', 'previous')")) == 1
     assert "`oracle` is clearly better than `previous`" in repr(Results(db))
+
+
+def test_runs_are_compared_on_their_gains_over_the_peer(db, tmp_path, decoded):
+    for run, of_peer in (("a", 0.5), ("b", 0.6)):
+        contest = write_contest(tmp_path / f"{run}.parquet", WINNING | {"text+peer": of_peer})
+        evaluate([decoded("oracle", trained(), ORACLE), contest], db, scorers=["stated"], run=run)
+    chapter = RunsChapter([RunResults(db, run) for run in "ab"])
+    [table] = [table for table in chapter.tables() if table.name == "gains-over-peer"]
+    assert [row[:2] for row in table.rows] == [["a", "yes"], ["b", "not shown"]]
+    assert any("`text+peer` is +0.10" in answer.text for answer in chapter.answers())

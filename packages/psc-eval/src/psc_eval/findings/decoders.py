@@ -130,10 +130,9 @@ class DecoderFindings:
 
     def published(self) -> list[Finding]:
         """Return the rows of the view `findings`: the three questions, asked in order."""
+        beyond_peer = self.contest.beyond_peer()
         if self.peer_fits:
-            beyond_peer = beyond_peer_fits(self.results)
-        else:
-            beyond_peer = self.contest.beyond_peer()
+            beyond_peer = beyond_peer_fits(self.results, beyond_peer)
         return in_order([self._readable(), self.contest.beyond_text(), beyond_peer])
 
     def finding(self, question: Question) -> Finding:

@@ -1,6 +1,6 @@
 """Whether trained decoders beat themselves, trained in the same way on a peer's activations."""
 
-from psc_eval.findings.finding import Finding, Question, judge, withhold
+from psc_eval.findings.finding import Finding, Question, Verdict, judge, withhold
 from psc_eval.findings.run_results import RunMethod, RunResults
 
 
@@ -9,8 +9,23 @@ def peer_fits(results: RunResults) -> list[RunMethod]:
     return [decoder for decoder in results.decoders.values() if decoder.role == "peer"]
 
 
-def beyond_peer_fits(results: RunResults) -> Finding:
-    """Answer `beyond_peer` for a run that has such decoders. Each original must beat its own."""
+def beyond_peer_fits(results: RunResults, of_contest: Finding) -> Finding:
+    """Answer `beyond_peer` for a run that has such decoders, given the contest's own answer.
+
+    A peer loses something in translation, so a yes must also hold in the contest, which has none.
+    """
+    finding = _against_peer_fits(results)
+    if finding.verdict != Verdict.YES or of_contest.verdict == Verdict.YES:
+        return finding
+    reason = of_contest.reason or (
+        f"{finding.method} beats {finding.control}, but that may be due to what the peer loses in "
+        "translation: the contest, which needs none, does not show a gain over the peer."
+    )
+    return withhold(Question.BEYOND_PEER, reason, finding.method, finding.evidence)
+
+
+def _against_peer_fits(results: RunResults) -> Finding:
+    """Judge each decoder against its fit on a peer. All must win, so none is picked by luck."""
     controls = [decoder.name for decoder in peer_fits(results)]
     pairs = [
         (name, control)

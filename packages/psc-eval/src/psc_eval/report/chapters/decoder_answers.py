@@ -181,11 +181,10 @@ def _against_peer_fit(findings: DecoderFindings, finding: Finding) -> str:
         f"trained on the activations of {peer}: {with_interval(contrast)} in {results.metric}.",
         could_have_shown(finding, results.metric),
     ]
+    if contrast.lead > 0:
+        parts.append("Some of that may be what the peer's activations lose in translation.")
     of_contest = findings.contest.beyond_peer()
-    linear = contest_evidence(findings.contest, of_contest, with_power=False)
-    if linear:
-        parts += [linear, "Where a decoder has been trained on the peer, it decides the question."]
-    return sentences(parts)
+    return sentences([*parts, contest_evidence(findings.contest, of_contest, with_power=False)])
 
 
 def _best_candidate(findings: DecoderFindings) -> str:
