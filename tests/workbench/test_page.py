@@ -1,6 +1,7 @@
 """The workbench's page in real browsers, against the real server on a tiny model."""
 
 import json
+import shutil
 import threading
 from pathlib import Path
 
@@ -13,6 +14,28 @@ from support.hostile import HOSTILE
 from support.workbench import running
 
 expect.set_options(timeout=30_000)
+
+SEED = 1
+PATTERN = "[a-m]"
+
+
+@pytest.fixture(scope="module")
+def brief_model(tmp_path_factory, llama):
+    """Many tokens end this model's response, so that its rollouts finish."""
+    model = shutil.copytree(llama, tmp_path_factory.mktemp("brief") / "model")
+    config = model / "generation_config.json"
+    endings = {"eos_token_id": list(range(1, 256, 8))}
+    config.write_text(json.dumps(json.loads(config.read_text()) | endings))
+    return model
+
+
+@pytest.fixture
+def brief(brief_model, tmp_path):
+    """A server of its own, because a fork's seed depends on how many branches came before."""
+    settings = {"unit": "tokens:3", "temperature": 1, "max_new_tokens": 20}
+    options = {"continuation.max_new_tokens": 3}
+    with running(model=brief_model, output=tmp_path, options=options, **settings) as client:
+        yield client
 
 
 @pytest.fixture
@@ -58,41 +81,40 @@ def settled(tab, workbench, branches):
 
 
 @everywhere
-def test_by_keyboard_a_response_is_written_edited_and_compared(workbench, tab):
+def test_by_keyboard_a_response_is_written_edited_and_compared(brief, tab):
     def press(selector):
         tab_to(tab, selector)
         tab.keyboard.press("Enter")
 
-    tab.goto(workbench.address)
+    tab.goto(brief.address)
     expect(tab.locator(".hint")).to_be_in_viewport()
     expect(tab.locator(".examples button").last).to_be_in_viewport()
     tab_to(tab, "textarea")
     tab.keyboard.type("Go")
     tab_to(tab, "[placeholder=any]")
-    tab.keyboard.type("5")
+    tab.keyboard.type(str(SEED))
     tab.keyboard.press("Enter")
-    [first] = settled(tab, workbench, 1)
-    assert first["seed"] == 5
+    [first] = settled(tab, brief, 1)
+    assert first["seed"] == SEED
     assert texts(tab, first) == [unit["text"] for unit in first["units"]]
-    expect(tab.locator(".unit").nth(1)).to_contain_text(first["units"][1]["forecasts"][0]["words"])
     guess = first["units"][1]["guesses"][0]["text"]
     expect(tab.locator(".unit").nth(1)).to_contain_text(f"Guess by continuation {guess}")
 
     tab_to(tab, "#tools select")
-    tab.keyboard.press("w")
-    expect(tab.get_by_label("The words")).to_be_visible()
+    tab.keyboard.press("p")
+    expect(tab.get_by_label("A regular expression")).to_be_visible()
     tab_to(tab, ".argument input")
-    tab.keyboard.type("et")
+    tab.keyboard.type(PATTERN)
     tab_to(tab, "[name=edit]")
     tab.keyboard.press("ArrowDown")
     tab.keyboard.press("Enter")
     expect(tab.locator(".editor textarea")).to_be_focused()
     tab.keyboard.press("Control+a")
-    tab.keyboard.type("salt rope")
+    tab.keyboard.type("salt")
     tab.keyboard.press("Control+Enter")
     expect(tab.locator(".forks")).to_be_focused()
-    _, edited = settled(tab, workbench, 2)
-    expect(tab.locator("ins")).to_have_text("salt rope")
+    _, edited = settled(tab, brief, 2)
+    expect(tab.locator("ins")).to_have_text("salt")
     assert texts(tab, edited) == [unit["text"] for unit in edited["units"]]
     left, right = (column.bounding_box() for column in tab.locator(".branch").all())
     assert left["y"] == right["y"]
@@ -100,27 +122,28 @@ def test_by_keyboard_a_response_is_written_edited_and_compared(workbench, tab):
 
     press("#comparison button")
     expect(tab.locator("#comparison tbody tr").first).to_contain_text(" to ")
-    branches = settled(tab, workbench, 2)
+    branches = settled(tab, brief, 2)
     row = tab.locator("#comparison tbody tr").filter(has_text="a match").locator("td")
     shares = [share_of("a match", branch["units"][2]) for branch in branches]
     expect(row).to_contain_text([*(f"{share['count']} of 16" for share in shares), " to "])
     shift = float(row.last.inner_text().split()[0].replace("\N{MINUS SIGN}", "-"))
+    assert shift != 0
     assert shift == pytest.approx((shares[1]["count"] - shares[0]["count"]) / 16, abs=0.006)
     assert not overflows(tab)
 
 
-@in_both
-def test_a_band_is_as_wide_as_its_probability_and_opens_its_rollouts(workbench, tab):
-    branch = workbench.result(workbench.ask("Go", seed=5, decoders=[]))
-    open_branch(tab, workbench, branch["id"])
-    tab.get_by_label("Outcome").select_option(label="words")
-    tab.get_by_label("The words").fill("et")
+def test_a_band_is_as_wide_as_its_probability_and_opens_its_rollouts(brief, tab):
+    branch = brief.result(brief.ask("Go", seed=SEED, decoders=[]))
+    open_branch(tab, brief, branch["id"])
+    tab.get_by_label("Outcome").select_option(label="pattern")
+    tab.get_by_label("A regular expression").fill(PATTERN)
     button(tab, "Draw at every boundary").click()
     expect(tab.locator(".of-rollouts .kind")).to_have_text(["16 rollouts"] * len(branch["units"]))
-    [branch] = settled(tab, workbench, 1)
+    [branch] = settled(tab, brief, 1)
 
     name = tab.locator(".of-rollouts .outcome").nth(1).inner_text()
     share = share_of(name, branch["units"][1])
+    assert 0 < share["count"] < 16
     cell = tab.locator(".bands").nth(1)
     for mark, key in ((".estimate", "probability"), (".interval", "low")):
         left = cell.locator(mark).evaluate("(mark) => parseFloat(mark.style.left)")
@@ -161,7 +184,7 @@ def test_streaming_moves_no_selection_and_can_be_stopped(workbench, tokens, tab)
     tokens.release(8)
     open_branch(tab, workbench, answer["branch"])
     tab.locator("[name=edit]").nth(1).focus()
-    select = "(text) => getSelection().setBaseAndExtent(text.firstChild, 0, text.firstChild, 2)"
+    select = "(text) => getSelection().setBaseAndExtent(text.lastChild, 0, text.lastChild, 2)"
     tab.locator(".written .text").first.evaluate(select)
     place = "[getSelection().toString(), document.activeElement.id, scrollY]"
     before = tab.evaluate(place)
@@ -201,6 +224,7 @@ def test_a_transcript_is_found_pushed_shortened_and_saved(workbench, tab):
     tab.locator(f"#transcript-{transcript['id']} button").click()
     tab.locator("[name=push]").nth(1).click()
     [stored] = settled(tab, workbench, 1)
+    expect(tab.locator(".unit").nth(1)).to_contain_text(stored["units"][1]["forecasts"][0]["words"])
     tab.get_by_label("Strength").fill("-3")
     button(tab, "Push and continue").click()
     expect(tab.locator(".forks")).to_contain_text("push of \N{MINUS SIGN}3")
