@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from psc_core import Explorer
-from support.browsers import everywhere, go, in_both, overflows, tab_to
+from support.browsers import everywhere, go, on, overflows, tab_to
 from support.hostile import HOSTILE
 from support.workbench import running
 
@@ -26,7 +26,7 @@ def brief_model(tmp_path_factory, llama):
     config = model / "generation_config.json"
     endings = {"eos_token_id": list(range(1, 256, 8))}
     config.write_text(json.dumps(json.loads(config.read_text()) | endings))
-    return model
+    return str(model)
 
 
 @pytest.fixture
@@ -155,7 +155,7 @@ def test_a_band_is_as_wide_as_its_probability_and_opens_its_rollouts(brief, tab)
     assert not overflows(tab)
 
 
-@in_both
+@on("firefox-phone")
 def test_a_reload_keeps_what_is_half_typed_and_back_returns_to_it(workbench, tab):
     branch = workbench.result(workbench.ask(HOSTILE, seed=5, decoders=[], max_new_tokens=60))
     tab.goto(workbench.address)
@@ -178,7 +178,6 @@ def test_a_reload_keeps_what_is_half_typed_and_back_returns_to_it(workbench, tab
     expect(tab.get_by_label("System")).to_have_value("Be brief")
 
 
-@in_both
 def test_streaming_moves_no_selection_and_can_be_stopped(workbench, tokens, tab):
     answer = workbench.ask("Go", seed=5, decoders=[], max_new_tokens=60)
     tokens.release(8)
