@@ -150,8 +150,8 @@ def test_a_mistake_in_a_study_is_found_before_anything_runs(psc, llama, text, me
 def test_every_preset_has_the_controls_and_a_dry_run_that_writes_nothing(psc, llama, preset):
     _, plan, notes = psc("run", preset, "--dry-run", *["-m", llama] * (preset != "scale"))
     assert re.search(r"The opponents .* take about [\d.]+ [kMG]B", notes)
-    controls = "-d previous", "--inputs context", "--inputs both"
-    controls += "--shuffle across", "psc contest"
+    controls = "-d previous", "--shuffle across", "psc contest"
+    controls += ("--peer",) if preset == "long" else ("--inputs context", "--inputs both")
     controls += ("--shuffle within",) * (preset != "scale")
     # A forecast brings its own.
     for control in controls if "psc decode" in plan else ["psc forecast"]:
