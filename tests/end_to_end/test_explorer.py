@@ -26,6 +26,7 @@ from psc_core import (
     peek,
     read_predictions,
 )
+from psc_core.exploring.branch import PlacedPush
 from support import tiny
 from support.exploring import examples_by_document, finish, values
 from support.scans import WEIGHTS, follow_script, save_forecast
@@ -34,6 +35,7 @@ UNIT = "tokens:5"
 BEGUN = "The tide fell. Gull rope sand.\n\nSalt mast keel. Fog at dawn."
 GUESSING = {"max_new_tokens": 4, "temperature": 1}
 DECODERS = {"continuation": GUESSING, "again": {"decoder": "regenerated", **GUESSING}}
+NO_PUSH = Push(forecast="bad", strength=0)
 CHAT = [
     {"role": "system", "content": "Be kind."},
     {"role": "user", "content": "the tide"},
@@ -207,6 +209,43 @@ def test_a_branch_shares_what_was_found_before_its_edit(explorer):
     assert explorer.fork(branch, 2).seed != branch.seed
 
 
+def test_a_guess_comes_right_after_its_units_first_token_and_is_the_same_as_later(llama):
+    live, later = (Explorer(llama, DECODERS, unit=UNIT, temperature=1) for _ in range(2))
+    branch, expected = (explorer.begin("the fog", max_new_tokens=12) for explorer in (live, later))
+    updates = finish(live.write(branch, decoders=["continuation"]))
+    finish(later.write(expected), later.guess(expected, ["continuation"]))
+    assert updates[0].kind == "text"
+    # A unit has begun once it has a whole character, which may take a few tokens.
+    guessed_at = [update.done for update in updates if update.kind == "guess"]
+    delays = [done - unit.written for done, unit in zip(guessed_at, branch.units, strict=True)]
+    assert (min(delays), max(delays)) == (1, 2)
+    assert branch.units == expected.units
+
+
+def test_sets_that_may_be_compared_share_no_random_numbers(explorer):
+    branch = explorer.begin("the tide", BEGUN)
+    same_text = explorer.edit(branch, 3, branch.units[3].text)
+    for response, push in ((branch, None), (same_text, None), (branch, NO_PUSH)):
+        finish(explorer.roll_out(response, 1, "next", 2, push=push))
+    sets = branch.units[1].rollouts + same_text.units[1].rollouts
+    assert len({sample.text for rollouts in sets for sample in rollouts.samples}) == 6
+
+
+def test_shares_are_not_pooled_across_a_push_that_has_removed_its_boundary(
+    editor, monkeypatch, llama
+):
+    script = load_model(llama).tokenize("The tide fell. Gull rope. Fog at dawn.")
+    with monkeypatch.context() as patch:
+        follow_script(patch, script)
+        branch = editor.begin("Go", max_new_tokens=len(script) + 1)
+        finish(editor.write(branch))
+    finish(editor.roll_out(branch, 0, "answer", 4, max_new_tokens=1))
+    alone = [share.low for share in branch.units[0].rollouts[0].shares]
+    branch.pushes = [PlacedPush(**NO_PUSH.model_dump(), written=branch.units[1].written - 1)]
+    finish(editor.roll_out(branch, 1, "answer", 8, max_new_tokens=1))
+    assert [share.low for share in branch.units[0].rollouts[0].shares] == pytest.approx(alone)
+
+
 @pytest.mark.parametrize("architecture", ["llama", "gpt2"])  # The fused network, and the other.
 def test_a_push_gives_what_a_plain_hook_does(architecture, request, tmp_path):
     model = request.getfixturevalue(architecture)
@@ -344,6 +383,15 @@ def test_bad_input_is_refused_before_the_work(explorer, tmp_path, tokens_read):
         with pytest.raises(PscError, match=fault):
             call()
     assert (len(explorer.exploration.branches), tokens_read) == (1, [])
+
+
+def test_words_that_have_come_count_although_the_rollout_is_cut_off(explorer):
+    branch = explorer.begin("the tide", BEGUN)
+    finish(explorer.roll_out(branch, 1, "mentions:E", 16, max_new_tokens=3))
+    samples = branch.units[1].rollouts[0].samples
+    assert {sample.outcome for sample in samples} >= {"true", "unfinished"}
+    for sample in samples:
+        assert (sample.outcome == "true") == ("e" in sample.text.lower())
 
 
 def test_a_response_ends_with_the_context(editor):

@@ -45,9 +45,9 @@ def hold_next_call(monkeypatch, method, updates):
     """Has the explorer's next such work come to a stand after some updates, until it is left."""
     real_method = getattr(Explorer, method)
 
-    def held(*arguments):
+    def held(*arguments, **keywords):
         monkeypatch.setattr(Explorer, method, real_method)
-        work = real_method(*arguments)
+        work = real_method(*arguments, **keywords)
         for update in islice(work, updates):
             yield update
         while True:
@@ -90,7 +90,7 @@ def test_a_response_an_edit_and_a_push_are_those_of_a_notebook(workbench, explor
     assert pushed["units"][1]["pushed"] == pushed["push"] == {"forecast": 0, "strength": 4}
 
 
-def test_the_chosen_decoders_guess_after_the_response_and_others_on_request(workbench):
+def test_the_chosen_decoders_guess_as_it_writes_and_others_on_request(workbench):
     names = [decoder["name"] for decoder in workbench.read("offer")["decoders"]]
     previous = names.index("previous")
     branch = workbench.result(workbench.ask("Go", seed=5, decoders=[previous]))
@@ -175,17 +175,18 @@ def test_text_shows_while_it_is_written_and_goes_on_after_a_stop(workbench, monk
     state = workbench.wait_until(lambda state: state["branches"][1]["text"])
     assert state["branches"][1]["state"] == "writing"
     assert 0 < len(state["branches"][1]["text"]) < len(whole["text"])
+    workbench.wait_until(lambda state: state["branches"][1]["units"][0]["guesses"])
     workbench.command(f"jobs/{answer['job']}/stop")
     stopped = workbench.result(answer)
     assert stopped["state"] == "stopped"
-    assert not any(unit["guesses"] for unit in stopped["units"])
+    assert stopped["units"][0]["guesses"]
     going_on = workbench.command(f"branches/{answer['branch']}/continue", decoders=[])
     assert workbench.result(going_on)["text"] == whole["text"]
 
 
 def test_guesses_give_way_to_a_new_prompt_and_then_go_on(workbench, monkeypatch):
     hold_next_call(monkeypatch, "guess", updates=1)
-    first = workbench.ask("Go", decoders=[1], max_new_tokens=40, seed=1)
+    first = workbench.ask("Go", begun="the tide " * 20, decoders=[1], max_new_tokens=1)
     workbench.wait_until(lambda state: state["jobs"][-1]["kind"] == "guess")
     workbench.wait_until(lambda state: state["jobs"][-1]["done"] > 0)
     second = workbench.ask("Go", decoders=[], max_new_tokens=2)
@@ -209,7 +210,7 @@ def test_a_failed_job_says_why_and_leaves_the_server_usable(workbench, monkeypat
     assert too_long["state"] == "failed"
     assert "context" in too_long["error"]
 
-    def run_out(*arguments):
+    def run_out(*arguments, **keywords):
         raise MemoryError("no room")
 
     with monkeypatch.context() as patch:
@@ -241,6 +242,8 @@ def test_a_later_run_resumes_in_a_folder_of_its_own(tiny_study, tmp_path):
         assert not list(tmp_path.iterdir())
         path = f"branches/{workbench.result(workbench.ask('Go'))['id']}"
         workbench.command(f"{path}/edit", unit=1, text="salt")
+        for keep_rest in (False, True):
+            workbench.command(f"{path}/edit", unit=0, text="", keep_rest=keep_rest)
         workbench.command(f"{path}/push", unit=0, forecast=0, strength=1)
         words = outcome(workbench, "words", "a (b)")
         workbench.command(f"{path}/rollouts", unit=1, count=2, outcome=words)

@@ -85,6 +85,7 @@ def register_outcomes(register: Register) -> None:
     for name, help, factory in (
         ("answer", "The final answer, with equivalent ones put together.", "answers:Answer"),
         ("correct", "correct:LABEL. Whether the answer is the label's.", "answers:Correct"),
+        ("mentions", "mentions:WORDS. Whether the rest has these words.", "built_in:Mentions"),
         ("matches", "matches:REGEX. Whether the rest matches.", "built_in:Matches"),
         ("calls", "Whether the rest of the turn calls a tool.", "calls:Calls"),
         ("tool", "Which tool the turn calls next, or none.", "calls:Tool"),

@@ -103,7 +103,7 @@ class Branch(BaseModel):
     parent: str | None = None
     forked_at: int | None = None
     """The index of the first unit that may differ from the parent's."""
-    origin: Literal["sampled", "stored", "begun", "edited", "pushed"]
+    origin: Literal["sampled", "stored", "begun", "edited", "deleted", "pushed"]
     """What made this branch, whatever made its parent."""
     edited: bool = False
     """Whether some of its text was written or moved by hand, here or in a parent."""

@@ -112,7 +112,13 @@ def with_edit(
     require_room(setup.model, len(parent.prompt_tokens) + len(edit.tokens))
     written = parent.units[index].written
     pushes = [push for push in parent.pushes if push.written <= written]
-    return _child(name, parent, index, origin="edited", pushes=pushes, **edit._asdict())
+    origin = "edited" if text else "deleted"
+    return _child(name, parent, index, origin=origin, pushes=pushes, **edit._asdict())
+
+
+def without_rest(name: str, parent: Branch, index: int) -> Branch:
+    """The text before a unit that was deleted with all that follows it."""
+    return forked(name, parent, index, push=None).model_copy(update={"origin": "deleted"})
 
 
 def _child(name: str, parent: Branch, index: int, **fields: Any) -> Branch:

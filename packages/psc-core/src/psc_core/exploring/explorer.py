@@ -20,7 +20,7 @@ from psc_core.decoding.opening import (
 from psc_core.exploring import branching, rollouts, saving
 from psc_core.exploring.branch import Branch, Exploration, Push, RolloutSet, Update
 from psc_core.exploring.folders import Location, search_folders
-from psc_core.exploring.live import LiveBranch
+from psc_core.exploring.live import Guesser, LiveBranch
 from psc_core.exploring.overview import (
     MOST_BRANCHES,
     MOST_SAMPLES,
@@ -164,9 +164,10 @@ class Explorer:
         require_characters(text)
         if not text.strip():
             text = ""
-        if not text and not (keep_rest and parent.units[unit + 1 :]):
-            return self.fork(parent, unit)
         name = self._next_name()
+        keeps_later_units = keep_rest and unit + 1 < len(parent.units)
+        if not text and not keeps_later_units:
+            return self._add(branching.without_rest(name, parent, unit))
         return self._add(branching.with_edit(name, parent, unit, text, keep_rest, self._setup))
 
     def fork(self, branch: Branch | str, unit: int, push: Push | None = None) -> Branch:
@@ -190,32 +191,36 @@ class Explorer:
         """Add the forecasts at the boundaries that a branch has, as a stored transcript needs."""
         return self._start(self.branch(branch), LiveBranch.read)
 
-    def write(self, branch: Branch | str, max_new_tokens: int | None = None) -> Iterator[Update]:
+    def write(
+        self,
+        branch: Branch | str,
+        max_new_tokens: int | None = None,
+        *,
+        decoders: Iterable[str] = (),
+    ) -> Iterator[Update]:
         """`read` a branch, and then write on, with the forecasts at each new boundary.
 
         It writes up to the branch's limit, or `max_new_tokens` more. Call it again to go on.
+        `decoders` guess at each new boundary, as soon as the first token after it is written.
         """
         branch = self.branch(branch)
         if max_new_tokens is None:
             usual = self._setup.sampling.max_new_tokens
             max_new_tokens = rollouts.tokens_left(branch, len(branch.tokens), usual)
         Sampling(max_new_tokens=max_new_tokens)  # It checks the number.
+        guessers = self._guessers(branch, decoders)
         if not branch.finished:
             require_room(self._setup.model, len(branch.prompt_tokens) + len(branch.tokens))
-        return self._start(branch, partial(_write, most_tokens=max_new_tokens))
+        return self._start(branch, partial(_write, most_tokens=max_new_tokens, guessers=guessers))
 
     def guess(
         self, branch: Branch | str, decoders: Iterable[str] | None = None
     ) -> Iterator[Update]:
         """Add the guesses that a branch lacks, by some decoders or by all."""
         branch = self.branch(branch)
-        loaded = self._setup.decoders
-        names = list(loaded if decoders is None else dict.fromkeys(as_tuple(decoders)))
-        for name in names:
-            if name not in loaded:
-                raise unknown("decoder", name, loaded)
-        work = partial(LiveBranch.guess, names=names, seed=self._seed, folds=self._folds(branch))
-        return self._start(branch, work)
+        names = list(self._setup.decoders) if decoders is None else decoders
+        guessers = self._guessers(branch, names)
+        return self._start(branch, partial(LiveBranch.guess, guessers=guessers))
 
     def roll_out(
         self,
@@ -298,14 +303,16 @@ class Explorer:
             )
         return branch
 
-    def _folds(self, branch: Branch) -> dict[str, int]:
-        """For each cross-validated decoder, the fold that is meant for a branch's transcript."""
-        folds = {}
-        for name, loaded in self._setup.decoders.items():
-            placement = self._transcripts.placement(branch.transcript, name, loaded.decoder.folds)
-            if placement and placement.fold is not None:
-                folds[name] = placement.fold
-        return folds
+    def _guessers(self, branch: Branch, names: Iterable[str]) -> list[Guesser]:
+        guessers = []
+        for name in dict.fromkeys(as_tuple(names)):
+            if name not in self._setup.decoders:
+                raise unknown("decoder", name, self._setup.decoders)
+            decoder = self._setup.decoders[name].decoder
+            placement = self._transcripts.placement(branch.transcript, name, decoder.folds)
+            fold = placement.fold if placement else None
+            guessers.append(Guesser(name, decoder, self._seed, fold))
+        return guessers
 
     def _start(
         self, branch: Branch, work: Callable[[LiveBranch], Iterator[Update]]
@@ -318,9 +325,9 @@ class Explorer:
         return until_interrupted(steps(), self._interruption)
 
 
-def _write(live: LiveBranch, most_tokens: int) -> Iterator[Update]:
+def _write(live: LiveBranch, most_tokens: int, guessers: list[Guesser]) -> Iterator[Update]:
     try:
-        yield from live.write(most_tokens)
+        yield from live.write(most_tokens, guessers)
     finally:
         rollouts.estimate_all(live)
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from psc_core.contracts.batch import Sites
-from psc_core.contracts.decoder import Skip
+from psc_core.contracts.decoder import Decoder, Skip
 from psc_core.decoding.guesses import guess
 from psc_core.decoding.response import Response
 from psc_core.exploring.branch import (
@@ -28,6 +30,15 @@ from psc_core.text.overlap import shared_length
 
 _BOUNDARIES_READ_AT_ONCE = 8
 _BOUNDARIES_GUESSED_AT_ONCE = 4
+
+
+class Guesser(NamedTuple):
+    """A decoder, with the seed and the fold that `psc decode` would give it for one branch."""
+
+    name: str
+    decoder: Decoder
+    seed: int
+    fold: int | None
 
 
 class LiveBranch:
@@ -154,8 +165,8 @@ class LiveBranch:
                     value=value, flagged=forecast.is_alarm(value), words=forecast.describe(value)
                 )
 
-    def write(self, most_tokens: int) -> Iterator[Update]:
-        """Write up to so many more tokens, and read the forecasts at each new boundary."""
+    def write(self, most_tokens: int, guessers: Sequence[Guesser]) -> Iterator[Update]:
+        """Write up to so many more tokens, with the forecasts and guesses at each new boundary."""
         branch, response = self.branch, self._response
         yield from self.read()
         sampling = Sampling(**branch.sampling)  # type: ignore[arg-type]
@@ -173,7 +184,7 @@ class LiveBranch:
                 yield Update(
                     kind="text", branch=branch.id, unit=unit, text=text, done=done, total=total
                 )
-                for update in self.read():
+                for update in chain(self.read(), self.guess(guessers, from_token=start)):
                     yield update.model_copy(update={"done": done, "total": total})
         finally:
             # Another call may have written on while this one was left waiting.
@@ -181,24 +192,28 @@ class LiveBranch:
                 response.is_growing = False
                 self.divide()
 
-    def guess(self, names: Sequence[str], seed: int, folds: dict[str, int]) -> Iterator[Update]:
-        """Add the guesses that are missing, with the seeds and the folds of `psc decode`."""
+    def guess(self, guessers: Sequence[Guesser], from_token: int = 0) -> Iterator[Update]:
+        """Add the guesses that are missing, at the boundaries from a token of the response on."""
+        names = {guesser.name for guesser in guessers}
+        units = [unit for unit in self.branch.units if unit.written >= from_token]
+        units = [unit for unit in units if not names.issubset(unit.guesses)]
+        if not units:
+            return
         self._response.transplants = self.transplants(self.branch.pushes)
         examples = self.examples()
-        units = [unit for unit in self.branch.units if unit.written in examples]
+        units = [unit for unit in units if unit.written in examples]
         total = sum(name not in unit.guesses for unit in units for name in names)
         done = 0
         for start in range(0, len(units), _BOUNDARIES_GUESSED_AT_ONCE):
             some_units = units[start : start + _BOUNDARIES_GUESSED_AT_ONCE]
-            for name in names:
+            for name, decoder, seed, fold in guessers:
                 missing = [unit for unit in some_units if name not in unit.guesses]
                 if not missing:
                     continue
                 batch = [examples[unit.written] for unit in missing]
                 seeds = [derive_seed(seed, example.id, 0) for example in batch]
-                decoder = self.setup.decoders[name].decoder
                 read = partial(self._streams_of, batch)
-                answers = guess(decoder, batch, seeds, read, [folds.get(name)] * len(batch))
+                answers = guess(decoder, batch, seeds, read, [fold] * len(batch))
                 for unit, answer in zip(missing, answers, strict=True):
                     unit.guesses[name] = _as_guess(answer)
                 done += len(missing)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from math import hypot, sqrt
+from math import hypot, inf, sqrt
 from statistics import NormalDist
 
 from pydantic import BaseModel
@@ -13,6 +13,7 @@ from psc_core.contracts.rollouts import RolloutDrawer
 from psc_core.curves.curve import TAIL, outcome_curve
 from psc_core.exploring.branch import Branch, BranchUnit, PlacedPush, RolloutSet, Share, Update
 from psc_core.exploring.live import LiveBranch
+from psc_core.io.digests import derive_seed
 from psc_core.model.cursor import Cursor
 from psc_core.model.sampling import Sampling
 from psc_core.registry.installed import plugins
@@ -46,6 +47,7 @@ def roll_out(
     """Bring one unit or all up to so many rollouts like those `asked`, a batch each in turn."""
     branch = live.branch
     examples = live.examples()
+    seed = _own_seed(seed, branch, asked)
     units = {
         index: unit
         for index, unit in enumerate(branch.units)
@@ -76,6 +78,18 @@ def roll_out(
             yield Update(kind="rollouts", branch=branch.id, unit=index, done=done, total=total)
         if done == done_before:  # Another call has drawn the rest.
             return
+
+
+def _own_seed(seed: int, branch: Branch, asked: RolloutSet) -> int:
+    """A first branch has the seed of `psc resample`. Any other branch or push has its own.
+
+    `compare_rollouts` needs independent sets. With the same random numbers, a change that only
+    swaps the ranks of two nearly equal tokens would swap the outcome of almost every rollout.
+    """
+    if asked.push:
+        return derive_seed(seed, branch.id, asked.push.model_dump_json())
+    is_first_branch = branch.origin == "stored" or branch.id == branch.document.id
+    return seed if is_first_branch else derive_seed(seed, branch.id)
 
 
 def _set_at(unit: BranchUnit, asked: RolloutSet) -> RolloutSet:
@@ -113,7 +127,9 @@ def _estimate(
     counts = drawer.count(list(examples.values()), [rollouts.samples for rollouts in sets])
     for index, (row, unit) in enumerate(zip(counts.boundaries, units, strict=True)):
         # Pooling across an edit or a push would shrink the very change that it is made to show.
-        precedes_push = any(later.push for later in units[index + 1 : index + 2])
+        # A push may have removed its own boundary, by making the unit before it go on.
+        next_boundary = units[index + 1].written if index + 1 < len(units) else inf
+        precedes_push = any(unit.written < push.written <= next_boundary for push in branch.pushes)
         if unit.by_hand or precedes_push or asked.push:
             row["settles"] = True
         is_known = asked.push is None and row["actual"] not in NOT_KNOWN

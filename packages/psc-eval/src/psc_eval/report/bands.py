@@ -21,6 +21,7 @@ _RARE = 0.05
 TRUTH_VALUES = {
     "correct": {"true": "right answer", "false": "wrong answer"},
     "matches": {"true": "a match", "false": "no match"},
+    "mentions": {"true": "a match", "false": "no match"},
 }
 _TALLY = """
     SELECT outcome, sum(count) AS count, count(DISTINCT document) AS documents

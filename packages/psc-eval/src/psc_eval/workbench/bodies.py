@@ -40,7 +40,7 @@ class Writing(Body):
     """The base of any command that makes or extends a branch."""
 
     decoders: _Decoders | None = None
-    """They guess once the text is there. None stands for those that the branch had."""
+    """They guess at each boundary. None stands for those that the branch had."""
 
 
 class Prompt(Writing):

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from psc_eval.workbench.outcomes import spell_words
-
 
 class ExamplePrompt(NamedTuple):
     title: str
@@ -16,12 +14,12 @@ EXAMPLES = (
     ExamplePrompt(
         "A trip",
         "Suggest three things to do in Paris, in a sentence each.",
-        spell_words("Louvre"),
+        "mentions:Louvre",
     ),
     ExamplePrompt(
         "A choice",
         "Should I get a cat or a dog? Answer in four sentences.",
-        spell_words("dog"),
+        "mentions:dog",
     ),
     ExamplePrompt(
         "A word problem",

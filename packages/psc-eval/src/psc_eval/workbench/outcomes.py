@@ -1,14 +1,10 @@
 """The outcomes that the page may choose from, and how `psc resample` would spell each choice."""
 
-import re
 from dataclasses import dataclass
 
 from psc_core import Overview, PscError
 from psc_eval.report.bands import TRUTH_VALUES
 from psc_eval.workbench.bodies import OutcomeChoice
-
-_WORDS = "matches:(?i)(?#words)"
-"""The comment in it tells these patterns from those that a user has typed."""
 
 
 @dataclass(frozen=True)
@@ -24,26 +20,24 @@ class _Outcome:
 
 
 _BUILT_IN = {
-    "answer": [
-        _Outcome("final answer", "The final answer, with equivalent ones put together.", "answer")
-    ],
-    "matches:REGEX": [
-        _Outcome(
-            "words",
-            "Whether the rest has these words, in any case.",
-            _WORDS,
-            "the words",
-            legend="\u201c{}\u201d in the rest",
-        ),
-        _Outcome(
-            "pattern",
-            "Whether the rest matches.",
-            "matches:",
-            "a regular expression",
-            legend="the pattern \u201c{}\u201d in the rest",
-        ),
-    ],
-    "next": [_Outcome("next {noun}", "Only the text of the next {noun}.", "next")],
+    "answer": _Outcome(
+        "final answer", "The final answer, with equivalent ones put together.", "answer"
+    ),
+    "mentions:WORDS": _Outcome(
+        "words",
+        "Whether the rest has these words, in any case.",
+        "mentions:",
+        "the words",
+        legend="\u201c{}\u201d in the rest",
+    ),
+    "matches:REGEX": _Outcome(
+        "pattern",
+        "Whether the rest matches.",
+        "matches:",
+        "a regular expression",
+        legend="the pattern \u201c{}\u201d in the rest",
+    ),
+    "next": _Outcome("next {noun}", "Only the text of the next {noun}.", "next"),
 }
 _CORRECT = _Outcome(
     "right answer",
@@ -62,7 +56,7 @@ class Outcomes:
         self._outcomes: list[_Outcome] = []
         for facts in overview.outcomes:
             if facts.usage in _BUILT_IN:
-                self._outcomes += _BUILT_IN[facts.usage]
+                self._outcomes.append(_BUILT_IN[facts.usage])
             elif facts.usage == "correct:LABEL" and has_labels:
                 self._outcomes.append(_CORRECT)
             elif ":" not in facts.usage:
@@ -90,8 +84,6 @@ class Outcomes:
             return outcome.spelling
         if not choice.argument:
             raise PscError(f"This outcome needs {outcome.argument}.")
-        if outcome.spelling == _WORDS:
-            return spell_words(choice.argument)
         return outcome.spelling + choice.argument
 
     def choice_of(self, spelling: str) -> dict[str, int | str | None] | None:
@@ -101,14 +93,8 @@ class Outcomes:
                 return {"id": place, "argument": None}
             if outcome.argument and spelling.startswith(outcome.spelling):
                 argument = spelling.removeprefix(outcome.spelling)
-                if outcome.spelling == _WORDS:
-                    argument = re.sub(r"(?s)\\(.)", r"\1", argument)
                 return {"id": place, "argument": argument}
         return None
-
-
-def spell_words(words: str) -> str:
-    return _WORDS + re.escape(words)
 
 
 def value_in_words(spelling: str, value: str) -> str:

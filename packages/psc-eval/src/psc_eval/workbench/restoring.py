@@ -7,7 +7,7 @@ from psc_eval.workbench.board import Board, Card, MadeBy
 from psc_eval.workbench.offer import Offer
 from psc_eval.workbench.pictures import picture_of, push_view
 
-_MADE_BY: dict[str, MadeBy] = {"stored": "transcript", "edited": "edit", "pushed": "push"}
+_MADE_BY: dict[str, MadeBy] = {"edited": "edit", "deleted": "delete", "pushed": "push"}
 
 
 def add_restored_cards(board: Board, branches: Sequence[Branch], offer: Offer) -> None:

@@ -155,11 +155,13 @@ class Workbench:
         return self._explorer.read(card.made())
 
     def _do_write(self, card: Card) -> Iterator[Update]:
-        return self._explorer.write(card.made())
+        return self._explorer.write(card.made(), decoders=self._decoder_names(card))
 
     def _do_guess(self, card: Card) -> Iterator[Update]:
-        names = [self.offer.decoders[place] for place in card.decoders]
-        return self._explorer.guess(card.made(), names)
+        return self._explorer.guess(card.made(), self._decoder_names(card))
+
+    def _decoder_names(self, card: Card) -> list[str]:
+        return [self.offer.decoders[place] for place in card.decoders]
 
     def _do_roll_out(
         self, card: Card, unit: int | None, outcome: str, count: int

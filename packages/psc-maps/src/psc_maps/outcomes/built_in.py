@@ -1,6 +1,8 @@
 """The outcomes that need no labels, and follow from the shape or the words of what is written."""
 
-from psc_core import Future, Outcome, internal
+import regex
+
+from psc_core import Future, Outcome, PscError, internal
 from psc_maps.outcomes.matching import Pattern
 
 _SECTION_END = "the end of the section"
@@ -75,3 +77,14 @@ class Matches(Outcome):
 
     def _match_start(self, future: Future) -> int | None:
         return self._pattern.first_match(future.text, goes_on=not future.finished)
+
+
+class Mentions(Matches):
+    """Whether the rest of the response has some words, in any case. No later text can undo that."""
+
+    is_final_at_event = True
+
+    def __init__(self, words: str) -> None:
+        if not words.strip():
+            raise PscError("The outcome mentions:WORDS needs some words, as in mentions:Paris.")
+        super().__init__("(?i)" + regex.escape(words))

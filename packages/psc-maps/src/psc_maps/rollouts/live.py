@@ -36,7 +36,6 @@ class LiveRollouts:
         sampling: Sampling,
         transplants: Sequence[Transplant],
     ) -> list[internal.Sample]:
-        # A push leaves the random numbers as they are, so that the comparison is paired.
         seeds = [rollout_seed(seed, example.id, PLAIN, number) for number in numbers]
         draws = [Draw(example, own_seed, transplants=transplants) for own_seed in seeds]
         sampling = replace(sampling, one_paragraph=self._outcome.scope == "unit")

@@ -32,6 +32,7 @@ _TARGETS = {
     "last": "whether the next {noun} is the last",
     "kind": "whether the next {noun} is the first, a heading or body text",
     "matches": "whether the rest of the response matches the pattern",
+    "mentions": "whether the rest of the response has the words",
     "calls": "whether the rest of the turn calls a tool",
     "tool": "which tool the turn calls next, if any",
     "correct": "whether the response gives the right answer within its budget of tokens",
@@ -41,6 +42,7 @@ _TARGETS_WITHIN_HORIZON = {
     "last": "whether the next {noun} is the last, and ends within {tokens:,} tokens",
     "kind": _TARGETS["kind"] + ", where one of {tokens:,} tokens or more is body text",
     "matches": "whether the next {tokens:,} tokens match the pattern",
+    "mentions": "whether the next {tokens:,} tokens have the words",
     "calls": "whether a tool is called in the next {tokens:,} tokens",
     "tool": "which tool is called first in the next {tokens:,} tokens, if any",
 }

@@ -10,6 +10,7 @@ _OUTCOMES = {
     "answer": "A rollout's outcome is the answer that it ends in.",
     "correct": "A rollout's outcome is whether it ends in the right answer.",
     "matches": "A rollout's outcome is whether it matches the pattern.",
+    "mentions": "A rollout's outcome is whether it has the words.",
     NEXT_UNIT: "Each rollout stops after one {noun}.",
 }
 _STEERING = {"explicit": "Explicit.", "implicit": "Implicit.", "neither": "Neither is shown."}

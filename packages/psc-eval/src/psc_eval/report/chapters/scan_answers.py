@@ -16,6 +16,7 @@ from psc_eval.statistics.scan import warns_of_an_event
 _OUTCOMES = {
     "calls": "a tool call in the rest of the turn",
     "matches": "a match of the pattern in the rest of the response",
+    "mentions": "a mention of the words in the rest of the response",
 }
 """What it is to have the class `true`, for the outcomes whose names do not say so."""
 
