@@ -44,8 +44,8 @@ def tokens(monkeypatch, workbench):
     allowed = threading.Semaphore(0)
     write = Explorer.write
 
-    def paced(*arguments):
-        for update in write(*arguments):
+    def paced(*arguments, **keywords):
+        for update in write(*arguments, **keywords):
             allowed.acquire()
             yield update
 
