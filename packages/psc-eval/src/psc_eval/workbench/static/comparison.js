@@ -41,7 +41,8 @@ function drawShifts(sides, futures) {
     return [drawOutcome(band), ...counts, shift ? withInterval(shift, "+") : "–"];
   });
   const columns = [outcomeName(futures.outcome), ...sides.map(({ branch }) => `branch ${branch.id}`), "shift (95% interval)"];
-  return element("div", "", drawTable(columns, rows), remark("The table counts the rollouts with each outcome. The shift is that of their share."));
+  const leftOut = futures.bands.some((band) => band.gathers) ? " The rarest outcomes are left out." : "";
+  return element("div", "", drawTable(columns, rows), remark("The table counts the rollouts with each outcome. The shift is that of their share.", leftOut));
 }
 
 function drawRollOutButton(sides) {

@@ -27,10 +27,10 @@ function drawText({ text, typed }) {
 }
 
 function drawMarks(branch, index) {
-  const { by_hand: byHand, pushed: push } = branch.units[index];
+  const { typed, pushed: push } = branch.units[index];
   const marks = [];
-  if (byHand && branch.made_by === "edit" && index === branch.fork) marks.push(element("p", "marks", "Edited by you. It was: ", element("del", "", branch.original)));
-  else if (byHand) marks.push(element("p", "marks", "You wrote the marked text."));
+  if (typed && branch.made_by === "edit" && index === branch.fork) marks.push(element("p", "marks", "Edited by you. It was: ", element("del", "", branch.original)));
+  else if (typed) marks.push(element("p", "marks", "You wrote the marked text."));
   if (push) {
     const { name } = bench.offer.forecasts.find(({ id }) => id === push.forecast);
     marks.push(element("p", "marks pushed", `Written after a push of ${signed(push.strength, Number.isInteger(push.strength) ? 0 : 2, "+")} along `, element("code", "", name)));

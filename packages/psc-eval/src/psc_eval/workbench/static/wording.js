@@ -30,7 +30,7 @@ export function promptOf(branch) {
 /** How a branch came about, such as "sentence 3 of branch 1 edited". */
 export function originOf(branch) {
   if (branch.made_by === "transcript") return "from the study";
-  if (branch.made_by === "prompt") return branch.units[0]?.by_hand ? "begun by you" : "as the model wrote it";
+  if (branch.made_by === "prompt") return branch.units[0]?.typed ? "begun by you" : "as the model wrote it";
   const isOfFirst = branch.parent === branch.root || branch.parent === null;
   const place = unitName(branch.fork) + (isOfFirst ? "" : ` of branch ${branch.parent}`);
   return { edit: `${place} edited`, delete: `${place} deleted`, push: `pushed before ${place}` }[branch.made_by] ?? `redrawn from ${place}`;
