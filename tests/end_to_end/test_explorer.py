@@ -194,6 +194,18 @@ def test_an_edit_has_the_tokens_of_running_text(smollm2, unit, text, keep_rest, 
     assert branch.text == BEGUN
 
 
+@pytest.mark.parametrize("deleted", [0, 1, 2])
+def test_the_unit_after_a_deletion_has_moved_but_was_not_typed(editor, llama, monkeypatch, deleted):
+    script = load_model(llama).tokenize(BEGUN)
+    follow_script(monkeypatch, script)
+    branch = editor.begin("Go", max_new_tokens=len(script) + 1)
+    finish(editor.write(branch))
+    shorter = editor.edit(branch, deleted, "", keep_rest=True)
+    assert (shorter.origin, shorter.edited) == ("deleted", True)
+    marks = [(unit.by_hand, unit.typed) for unit in shorter.units]
+    assert marks == [(index == deleted, "") for index in range(3)]
+
+
 def test_a_branch_shares_what_was_found_before_its_edit(explorer):
     branch = explorer.begin("the tide")
     finish(

@@ -126,7 +126,8 @@ class Branch(BaseModel):
     prompt_tokens: list[int] = Field(repr=False)
     tokens: list[int] = Field(repr=False)
     spans_by_hand: list[tuple[int, int]] = []
-    """The start and the end of each run of `tokens` that was written by hand."""
+    """The start and the end of each run of `tokens` that was written by hand. An empty run stands
+    where a unit was deleted."""
     sampling: dict[str, int | float]
     """The temperature, top-k and so on, for the response and for its rollouts."""
     limit: int

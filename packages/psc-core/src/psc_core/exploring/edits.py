@@ -41,7 +41,8 @@ def edited(
 
     kept = branch.tokens[: unit.written]
     new = tokens_after(tokenizer, branch.prompt_tokens + kept, new_text, division.markers)
-    spans = [*spans_before(branch, unit.written), (len(kept), len(kept) + len(new))]
+    typed_tokens = len(new) if text else 0
+    spans = [*spans_before(branch, unit.written), (len(kept), len(kept) + typed_tokens)]
     shift = len(kept) + len(new) - resumed
     for first, last in branch.spans_by_hand:
         if last > resumed:

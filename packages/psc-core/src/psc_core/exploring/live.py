@@ -22,6 +22,7 @@ from psc_core.exploring.branch import (
 )
 from psc_core.exploring.setup import Setup
 from psc_core.io.digests import derive_seed, digest
+from psc_core.model.boundaries import TokenizedDocument
 from psc_core.model.request import Floats, Request, Transplant
 from psc_core.model.sampling import Sampling
 from psc_core.store.example import Example, examples_of
@@ -78,16 +79,9 @@ class LiveBranch:
             unit.gap = text[end:start]
             unit.text = boundary.reference
             unit.section = boundary.section
-            unit_end = boundary.end - len(branch.prompt_tokens)
-            typed_ends = [to for at, to in branch.spans_by_hand if at < unit_end and written < to]
-            unit.by_hand = bool(typed_ends)
-            unit.typed = ""
-            if typed_ends:
-                last_typed = min(self.position_of(max(typed_ends)), boundary.end - 1)
-                characters = divided.token_ends[last_typed] - response.start - start
-                unit.typed = unit.text[: max(characters, 0)]
             units.append(unit)
             end = start + len(unit.text)
+        self._mark_by_hand(units, divided)
         branch.tokens, branch.finished = response.written, response.finished
         branch.text, branch.units, branch.tail = text, units, text[end:]
 
@@ -100,6 +94,29 @@ class LiveBranch:
         if (places, texts) == (places_before, texts_before):
             return None
         return min(same_places, shared_length(texts_before, texts))
+
+    def _mark_by_hand(self, units: Sequence[BranchUnit], divided: TokenizedDocument) -> None:
+        """Mark the units that hold typed text, and each that has moved up after a deletion."""
+        spans = self.branch.spans_by_hand
+        typed_spans = [(first, last) for first, last in spans if first < last]
+        deletions = [first for first, last in spans if first == last]
+        previous_end = 0
+        characters = self._response.start
+        for unit, boundary in zip(units, divided.begun_units, strict=True):
+            end = boundary.end - len(self.branch.prompt_tokens)
+            typed_ends = [
+                last for first, last in typed_spans if first < end and unit.written < last
+            ]
+            follows_deletion = any(previous_end <= deletion < end for deletion in deletions)
+            unit.by_hand = bool(typed_ends) or follows_deletion
+            unit.typed = ""
+            characters += len(unit.gap)
+            if typed_ends:
+                last_typed = min(self.position_of(max(typed_ends)), boundary.end - 1)
+                typed_length = divided.token_ends[last_typed] - characters
+                unit.typed = unit.text[: max(typed_length, 0)]
+            characters += len(unit.text)
+            previous_end = end
 
     def _new_unit(self, written: int) -> BranchUnit:
         branch, parent = self.branch, self._parent
