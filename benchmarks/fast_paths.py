@@ -15,7 +15,7 @@ import numpy as np
 
 from made_up import SMALL_MODEL
 from measuring import processor_seconds
-from psc_core import LanguageModel, Request, Sampling, internal, load_model
+from psc_core import LanguageModel, Request, Sampling, Transplant, internal, load_model
 from uneven import write_unevenly
 
 TEXTS = np.random.default_rng(0).integers(100, 1000, (64, 1000)).tolist()
@@ -28,6 +28,11 @@ def write(model: LanguageModel, prompts: list[list[int]], tokens: int, **setting
 
 def read(model: LanguageModel, texts: list[list[int]]) -> None:
     model.streams(texts, [[-1]] * len(texts))
+
+
+def learn(model: LanguageModel, texts: list[list[int]]) -> None:
+    embedding = Transplant(np.ones((1, model.info.d_model), np.float32), 0, ["embed"])
+    model.loss_gradient([Request(text, transplants=[embedding], written=32) for text in texts])
 
 
 SHORT_PROMPTS = [text[:4] for text in TEXTS]
@@ -96,6 +101,11 @@ FAST_PATHS = {
         "engine.attention._products_are_faster_in_bfloat16",
         lambda: False,
         partial(read, texts=[text[:500] for text in TEXTS[:4]]),
+    ),
+    "unfused attention for gradients, 8 texts of 48 tokens": FastPath(
+        "tracing.losses._MAX_UNFUSED_TOKENS",
+        0,
+        partial(learn, texts=[text[:48] for text in TEXTS[:8]]),
     ),
     "refilling, 48 uneven rows in 16 slots": FastPath(
         "engine.scheduler._REFILL_SHARE",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from psc_core import Store, decode, load_forecast, read_predictions
+from psc_core import PscError, Store, decode, fit_decoder, load_forecast, read_predictions
 from psc_eval import Results, evaluate, query, write_report
 
 FOLDERS = sorted(Path(__file__).parent.glob("[0-9]*/learned"))
@@ -53,3 +53,10 @@ def test_the_oracle_guesses_the_same(expected):
     for file in ("oracle.jsonl", "again.jsonl"):
         guesses = {prediction.example: prediction.text for prediction in read_predictions(file)}
         assert guesses == expected["guesses"]
+
+
+def test_an_oracle_from_before_hints_is_not_taken_for_one_with_them(expected):
+    options = {"encoder": "encoder", "epochs": 2, "rank": 2, "vectors": 2, "tokens": 8}
+    options["learning_rate"] = 0.01
+    with pytest.raises(PscError, match="hints was 0, now 6"):
+        fit_decoder("store", "oracle", "oracle.safetensors", options=options, model="model")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypedDict
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy
 
 from psc_capture.tracing.layout import Layout
@@ -14,6 +16,8 @@ from psc_capture.tracing.tensors import padded
 
 _IGNORED = -100
 """The target that `cross_entropy` skips."""
+_MAX_UNFUSED_TOKENS = 256
+"""Unfused attention keeps a weight for each pair of tokens, so it is only for short texts."""
 
 
 class Loss(TypedDict):
@@ -35,15 +39,31 @@ def summed_loss(
 
     patches = gather_patches([before_last_token(prompt) for prompt in prompts])
     inputs = {"input_ids": tokens[:, :-1], "use_cache": False}
-    with torch.set_grad_enabled(with_gradient):
+    attention = _attention_for_gradients(model, tokens) if with_gradient else nullcontext()
+    with torch.set_grad_enabled(with_gradient), attention:
         if with_gradient:
             patches[0]["values"].requires_grad_()
         logits = forward(model, layout, inputs, patches, last=targets.shape[1])
-        targets = targets.flatten().to(logits.device)
-        loss = cross_entropy(logits.flatten(0, 1).float(), targets, reduction="sum")
+        loss = _cross_entropy(logits, targets.to(logits.device))
         # A sandbox hands over copies, which have no history.
         if not (with_gradient and loss.requires_grad):
             return {"total": loss.item(), "gradient": None}
         loss.backward()
     gradient = patches[0]["values"].grad
     return {"total": loss.item(), "gradient": None if gradient is None else gradient.cpu()}
+
+
+def _attention_for_gradients(model: Any, tokens: torch.Tensor) -> AbstractContextManager[Any]:
+    """On a CPU, the fused attention's backward pass is many times slower than the unfused one's."""
+    if model.device.type == "cpu" and tokens.shape[1] <= _MAX_UNFUSED_TOKENS:
+        return sdpa_kernel(SDPBackend.MATH)
+    return nullcontext()
+
+
+def _cross_entropy(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """The sum over `[texts, tokens]`. One text at a time is small enough for a CPU's cache."""
+    losses = [
+        cross_entropy(logits_of_text.float(), targets_of_text, reduction="sum")
+        for logits_of_text, targets_of_text in zip(logits, targets, strict=True)
+    ]
+    return torch.stack(losses).sum()

@@ -1,6 +1,9 @@
-"""Keeps the predictions of earlier releases comparable with those that are added to them."""
+"""Keeps the predictions and checkpoints of earlier releases comparable with today's."""
 
 from psc_core.store.manifest import Manifest
+
+UNRECORDED_FIT_OPTIONS = {"oracle": {"hints": 0}}
+"""By decoder, what a checkpoint was fitted with if it is older than one of these options."""
 
 
 def limits_without_groups(manifest: Manifest) -> bool:

@@ -15,6 +15,7 @@ from psc_core.contracts.decoder import Subject, TrainedDecoder
 from psc_core.contracts.language_defaults import language_of_store, options_for_language
 from psc_core.contracts.lessons import Lessons, Split
 from psc_core.decoding.guesses import build_untrained
+from psc_core.decoding.old_formats import UNRECORDED_FIT_OPTIONS
 from psc_core.decoding.settings import FitDecoder
 from psc_core.io.digests import digest
 from psc_core.io.files import lock
@@ -196,4 +197,5 @@ def _provenance(stage: FitDecoder, store: Store, options: DividedOptions) -> Pro
         for key, parameter in fit_parameters(stage.decoder).items()
         if parameter.default is not Parameter.empty
     }
+    provenance.defaults["fit"] |= UNRECORDED_FIT_OPTIONS.get(stage.decoder, {})
     return provenance

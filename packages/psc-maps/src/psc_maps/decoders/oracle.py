@@ -1,7 +1,7 @@
 """`oracle`: the studied model, with an adapter that has learnt to write the next unit.
 
-It sees no text of the document. A soft prompt and a transplant hand it the activations. It writes
-several drafts, and a ridge map from the same activations helps to choose among them.
+It sees no text of the document. Hints, a soft prompt and a transplant hand it the activations. It
+writes several drafts, and a ridge map from the same activations helps to choose among them.
 """
 
 from collections.abc import Iterator, Mapping
@@ -36,7 +36,8 @@ from psc_maps.decoders.published_oracle import PublishedOracle
 from psc_maps.features.context import CONTEXT_VECTORS, TextEmbedder, VisibleText
 from psc_maps.features.sampling import subsample_evenly
 from psc_maps.fit.through_model import PromptTrainingConfig, train_prompt, unrepeated
-from psc_maps.map.soft_prompt import ContextPrompt, Prompt, SoftPrompt
+from psc_maps.map.hints import has_logit_lens
+from psc_maps.map.soft_prompt import ContextPrompt, HintedPrompt, Prompt, SoftPrompt
 from psc_maps.map.tensors import as_arrays, as_tensors, with_prefix, without_prefix
 from psc_maps.ridge.path import Block, ridge_path
 
@@ -100,19 +101,21 @@ class Oracle(TrainedDecoder):
         vectors: Annotated[int, Field(ge=1, le=64)] = 6,
         tokens: Annotated[int, Field(ge=1, le=100_000)] = 32,
         learning_rate: PositiveFloat = 5e-4,
+        hints: Annotated[int, Field(ge=0, le=64)] = 6,
     ) -> dict[str, np.ndarray]:
         if self._question is not None or self._layer is not None:
             raise PscError("question and layer are options of a published Activation Oracle.")
         self.provenance = {"encoder": self._encoder.encoder_revision}
         adapted = self._new_adapter(rank, lessons.seed) if rank else None
-        prompt = self._new_prompt(vectors, lessons.seed)
+        model = adapted or self.subject.model
+        prompt = self._new_prompt(model, vectors, hints, lessons.seed)
         config = PromptTrainingConfig(
             epochs=epochs,
             tokens=tokens,
             adapter_learning_rate=learning_rate if adapted else 0,
             round_size=_EXAMPLES_PER_ROUND,
         )
-        train_prompt(lessons, adapted or self.subject.model, prompt, config)
+        train_prompt(lessons, model, prompt, config)
         weights = as_arrays(with_prefix("prompt", prompt.state_dict()))
         if adapted:
             weights |= adapted.adapter_weights()
@@ -170,7 +173,8 @@ class Oracle(TrainedDecoder):
     @cached_property
     def _trained_prompt(self) -> Prompt:
         state = without_prefix("prompt", as_tensors(self._weights))
-        prompt = self._new_prompt(length=len(state["bias"]), seed=0)
+        hints = int(state.get("hints.count", 0))
+        prompt = self._new_prompt(self._trained_model, len(state["bias"]), hints, seed=0)
         prompt.load_state_dict(state)
         return prompt
 
@@ -179,9 +183,11 @@ class Oracle(TrainedDecoder):
             self.subject.model.with_adapter(rank, seed), self.subject.division
         )
 
-    def _new_prompt(self, length: int, seed: int) -> Prompt:
+    def _new_prompt(self, model: LanguageModel, length: int, hints: int, seed: int) -> Prompt:
         torch.manual_seed(seed)
         if "activations" in self.reads:
+            if hints and has_logit_lens(model):
+                return HintedPrompt(model, length, self._sites_per_layer, hints)
             return SoftPrompt(self.subject.info, length, self._sites_per_layer)
         embedding_width = self._embedder.embed(["."]).shape[1]
         width = len(CONTEXT_VECTORS) * embedding_width

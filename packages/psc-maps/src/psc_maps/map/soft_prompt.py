@@ -9,6 +9,7 @@ from torch.nn.functional import rms_norm
 
 from psc_core import Batch, LanguageModel, ModelInfo, Request, Transplant
 from psc_core.kit import Floats, build_carrier
+from psc_maps.map.hints import Hints
 
 LENGTH = 6
 """How many embeddings the soft prompt of a map has."""
@@ -70,8 +71,7 @@ class SoftPrompt(Prompt):
     def forward(self, activations: Floats) -> torch.Tensor:
         """Turn `[examples, all sites, d_model]` into `[examples, length, d_model]` embeddings."""
         width = activations.shape[2]
-        standardized = (self._contributions(activations) - self.mean) / self.spread
-        mixed = rms_norm(self.mix @ standardized, (width,))
+        mixed = rms_norm(self.mix @ self._standardized(activations), (width,))
         projected = torch.einsum("nkd,kde->nke", mixed, self.weight) / width**0.5
         return (mixed * self.gain + projected + self.bias) * self.size
 
@@ -80,16 +80,37 @@ class SoftPrompt(Prompt):
     ) -> tuple[torch.Tensor, list[Request]]:
         embeddings = self(batch.activations)
         block_streams = batch.activations[:, :: self._sites_per_layer]
-        examples = zip(embeddings.detach().numpy(), block_streams, following, strict=True)
-        requests = [
-            soft_request(model, prompt, stream, tokens) for prompt, stream, tokens in examples
-        ]
-        return embeddings, requests
+        hints = self.hint_tokens(batch.activations)
+        examples = zip(embeddings.detach().numpy(), block_streams, following, hints, strict=True)
+        return embeddings, [soft_request(model, *example) for example in examples]
+
+    def hint_tokens(self, activations: Floats) -> list[list[int]]:
+        """Return the real tokens that go before each example's embeddings."""
+        return [[] for _ in activations]
+
+    def _standardized(self, activations: Floats) -> torch.Tensor:
+        return (self._contributions(activations) - self.mean) / self.spread
 
     def _contributions(self, activations: Floats) -> torch.Tensor:
         """Return what each of the later sites adds to the stream."""
         sites = len(self.mean) + 1
         return torch.from_numpy(activations[:, -sites:]).diff(dim=1)
+
+
+class HintedPrompt(SoftPrompt):
+    """A prompt of activations that starts with `hints` words, which are read from them too."""
+
+    def __init__(self, model: LanguageModel, length: int, sites_per_layer: int, hints: int) -> None:
+        super().__init__(model.info, length, sites_per_layer)
+        self.hints = Hints(model, sites=len(self.mean), count=hints)
+
+    def calibrate(self, batch: Batch, embeddings: Floats) -> None:
+        super().calibrate(batch, embeddings)
+        units = [reference.tokens for reference in batch.references]
+        self.hints.fit(self._standardized(batch.activations), units)
+
+    def hint_tokens(self, activations: Floats) -> list[list[int]]:
+        return self.hints.forward(self._standardized(activations))
 
 
 class ContextPrompt(Prompt):
@@ -129,17 +150,21 @@ class ContextPrompt(Prompt):
 
 
 def soft_request(
-    model: LanguageModel, embeddings: Floats, stream: Floats | None, following: Sequence[int] = ()
+    model: LanguageModel,
+    embeddings: Floats,
+    stream: Floats | None,
+    following: Sequence[int] = (),
+    hints: Sequence[int] = (),
 ) -> Request:
-    """Build the blank carrier, with the embeddings before the break that takes the stream."""
+    """Build the blank carrier, with hints and embeddings before the break that takes the stream."""
     carrier, _ = build_carrier(model)
     start = min(1, len(carrier) - 1)
     # Which tokens hold the embeddings' places does not matter, since they are overwritten.
     placeholders = [carrier[-1]] * len(embeddings)
-    tokens = [*carrier[:start], *placeholders, *carrier[start:]]
+    tokens = [*carrier[:start], *hints, *placeholders, *carrier[start:]]
     transplants = [
         Transplant(embedding[None], position, ["embed"])
-        for position, embedding in enumerate(embeddings, start)
+        for position, embedding in enumerate(embeddings, start + len(hints))
     ]
     if stream is not None:
         transplants.append(Transplant(stream, len(tokens) - 1))
