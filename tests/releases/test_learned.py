@@ -58,5 +58,5 @@ def test_the_oracle_guesses_the_same(expected):
 def test_an_oracle_from_before_hints_is_not_taken_for_one_with_them(expected):
     options = {"encoder": "encoder", "epochs": 2, "rank": 2, "vectors": 2, "tokens": 8}
     options["learning_rate"] = 0.01
-    with pytest.raises(PscError, match="hints was 0, now 6"):
+    with pytest.raises(PscError, match="hints was 0, now 10"):
         fit_decoder("store", "oracle", "oracle.safetensors", options=options, model="model")

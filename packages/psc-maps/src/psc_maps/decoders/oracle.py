@@ -46,6 +46,7 @@ _EXAMPLES_PER_ROUND = 4096
 _MAX_TOPIC_WIDTH = 8192
 _MAX_TOPIC_VALIDATION = 4096
 _TOPIC_BATCH_SIZE = 512
+_WEIGHT_OF_HINTS = 0.5
 
 
 class Oracle(TrainedDecoder):
@@ -101,7 +102,7 @@ class Oracle(TrainedDecoder):
         vectors: Annotated[int, Field(ge=1, le=64)] = 6,
         tokens: Annotated[int, Field(ge=1, le=100_000)] = 32,
         learning_rate: PositiveFloat = 5e-4,
-        hints: Annotated[int, Field(ge=0, le=64)] = 6,
+        hints: Annotated[int, Field(ge=0, le=64)] = 10,
     ) -> dict[str, np.ndarray]:
         if self._question is not None or self._layer is not None:
             raise PscError("question and layer are options of a published Activation Oracle.")
@@ -149,9 +150,20 @@ class Oracle(TrainedDecoder):
         drafts = [generation.text for generation in model.generate(draft_requests, self.sampling)]
         if self.drafts == 1:
             return drafts
+        return best_drafts(drafts, self.drafts, self._encoder, self._topics(batch))
+
+    def _topics(self, batch: Batch) -> torch.Tensor:
+        """Return a unit vector of what each example's unit should mean."""
         features = self._features(batch)
-        topics = features @ self._weights["topic.weights"] + self._weights["topic.bias"]
-        return best_drafts(drafts, self.drafts, self._encoder, normalize(torch.from_numpy(topics)))
+        predicted = features @ self._weights["topic.weights"] + self._weights["topic.bias"]
+        topics = normalize(torch.from_numpy(predicted))
+        prompt = self._trained_prompt
+        if not isinstance(prompt, HintedPrompt):
+            return topics
+        # The map knows only the topics that it was fitted on, and hints name others too.
+        hints = [prompt.hints.spell(tokens) for tokens in prompt.hint_tokens(batch.activations)]
+        hint_vectors = normalize(torch.from_numpy(self._encoder.encode(hints)))
+        return normalize(topics + _WEIGHT_OF_HINTS * hint_vectors)
 
     @cached_property
     def _encoder(self) -> Autoencoder:
