@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch.nn.functional import normalize
 
 from psc_core import (
@@ -36,7 +36,7 @@ from psc_maps.decoders.published_oracle import PublishedOracle
 from psc_maps.features.context import CONTEXT_VECTORS, TextEmbedder, VisibleText
 from psc_maps.features.sampling import subsample_evenly
 from psc_maps.fit.through_model import PromptTrainingConfig, train_prompt, unrepeated
-from psc_maps.map.hints import has_logit_lens
+from psc_maps.map.hints import has_logit_lens, spell
 from psc_maps.map.soft_prompt import ContextPrompt, HintedPrompt, Prompt, SoftPrompt
 from psc_maps.map.tensors import as_arrays, as_tensors, with_prefix, without_prefix
 from psc_maps.ridge.path import Block, ridge_path
@@ -47,16 +47,18 @@ _MAX_TOPIC_WIDTH = 8192
 _MAX_TOPIC_VALIDATION = 4096
 _TOPIC_BATCH_SIZE = 512
 _WEIGHT_OF_HINTS = 0.5
+_BIASED_HINTS = 3
+"""So many of the strongest hints get the `bias` on their logits."""
 
 
 class Oracle(TrainedDecoder):
-    adjustable = ("drafts", "max_new_tokens", "temperature", "top_k", "top_p", "min_p")
+    adjustable = ("drafts", "max_new_tokens", "temperature", "top_k", "top_p", "min_p", "bias")
 
     def __init__(
         self,
         subject: Subject,
         inputs: Literal["activations", "context"] = "activations",
-        drafts: Annotated[int, Field(ge=1, le=1024)] = 6,
+        drafts: Annotated[int, Field(ge=1, le=1024)] = 8,
         encoder: str = DEFAULT_ENCODER,
         question: str | None = None,
         layer: NonNegativeInt | None = None,
@@ -65,10 +67,12 @@ class Oracle(TrainedDecoder):
         top_k: int = 50,
         top_p: float = 1.0,
         min_p: float = 0.0,
+        bias: NonNegativeFloat = 2.0,
     ) -> None:
         self.subject = subject
         self.reads = (inputs,)
         self.drafts = drafts
+        self.bias = bias
         self.label = "oracle-context" if inputs == "context" else None
         source = "the visible text" if inputs == "context" else "the activations"
         self.description = f"is the model itself, trained to write the {{noun}} from {source}"
@@ -142,27 +146,28 @@ class Oracle(TrainedDecoder):
         prompt = self._trained_prompt
         with torch.no_grad():
             _, requests = prompt.requests(model, batch, following=[()] * len(batch))
-        draft_requests = [
-            replace(request, seed=kit.derive_seed(seed, draft))
-            for request, seed in zip(requests, batch.seeds, strict=True)
-            for draft in range(self.drafts)
-        ]
+        hints = prompt.hint_tokens(batch)
+        draft_requests = []
+        for request, seed, tokens in zip(requests, batch.seeds, hints, strict=True):
+            bias = dict.fromkeys(tokens[:_BIASED_HINTS], self.bias)
+            for draft in range(self.drafts):
+                draft_seed = kit.derive_seed(seed, draft)
+                draft_requests.append(replace(request, seed=draft_seed, bias=bias))
         drafts = [generation.text for generation in model.generate(draft_requests, self.sampling)]
         if self.drafts == 1:
             return drafts
-        return best_drafts(drafts, self.drafts, self._encoder, self._topics(batch))
+        return best_drafts(drafts, self.drafts, self._encoder, self._topics(batch, hints))
 
-    def _topics(self, batch: Batch) -> torch.Tensor:
+    def _topics(self, batch: Batch, hints: list[list[int]]) -> torch.Tensor:
         """Return a unit vector of what each example's unit should mean."""
         features = self._features(batch)
         predicted = features @ self._weights["topic.weights"] + self._weights["topic.bias"]
         topics = normalize(torch.from_numpy(predicted))
-        prompt = self._trained_prompt
-        if not isinstance(prompt, HintedPrompt):
+        if not any(hints):
             return topics
         # The map knows only the topics that it was fitted on, and hints name others too.
-        hints = [prompt.hints.spell(tokens) for tokens in prompt.hint_tokens(batch.activations)]
-        hint_vectors = normalize(torch.from_numpy(self._encoder.encode(hints)))
+        words = [spell(self._trained_model, tokens) for tokens in hints]
+        hint_vectors = normalize(torch.from_numpy(self._encoder.encode(words)))
         return normalize(topics + _WEIGHT_OF_HINTS * hint_vectors)
 
     @cached_property

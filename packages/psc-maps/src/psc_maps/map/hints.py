@@ -33,6 +33,11 @@ def has_logit_lens(model: LanguageModel) -> bool:
     return True
 
 
+def spell(model: LanguageModel, tokens: Sequence[int]) -> str:
+    """Return the tokens as words with spaces between them."""
+    return " ".join(model.detokenize([token]).strip() for token in tokens)
+
+
 class Hints(torch.nn.Module):
     """Reads tokens from `[examples, sites, d_model]`: what each site adds, standardised."""
 
@@ -69,10 +74,6 @@ class Hints(torch.nn.Module):
         candidates = min(_CANDIDATES_PER_HINT * int(self.count), scores.shape[1])
         return [self._distinct_words(tokens) for tokens in scores.topk(candidates).indices.tolist()]
 
-    def spell(self, tokens: Sequence[int]) -> str:
-        """Return the tokens as words with spaces between them."""
-        return " ".join(self._model.detokenize([token]).strip() for token in tokens)
-
     def _fit_whitening(self, site: int, values: torch.Tensor) -> None:
         """Shrink each direction by the root of 1 plus its variance, where the mean one is 1."""
         _, singular_values, directions = torch.linalg.svd(values, full_matrices=False)
@@ -100,7 +101,7 @@ class Hints(torch.nn.Module):
         """Drop punctuation, special tokens, and second spellings such as "Gold" after " gold"."""
         token_of_word: dict[str, int] = {}
         for token in tokens:
-            word = self.spell([token]).lower()
+            word = spell(self._model, [token]).lower()
             if _WORD.fullmatch(word):
                 token_of_word.setdefault(word, token)
         return list(token_of_word.values())[: int(self.count)]

@@ -34,6 +34,10 @@ class Prompt(torch.nn.Module, ABC):
         Each request ends in the example's `following` tokens, if it has any.
         """
 
+    def hint_tokens(self, batch: Batch) -> list[list[int]]:
+        """Return the real tokens that go before each example's embeddings, the strongest first."""
+        return [[] for _ in range(len(batch))]
+
 
 class SoftPrompt(Prompt):
     """A prompt of activations: each embedding is affine in its own mix of the later layers.
@@ -80,13 +84,9 @@ class SoftPrompt(Prompt):
     ) -> tuple[torch.Tensor, list[Request]]:
         embeddings = self(batch.activations)
         block_streams = batch.activations[:, :: self._sites_per_layer]
-        hints = self.hint_tokens(batch.activations)
+        hints = self.hint_tokens(batch)
         examples = zip(embeddings.detach().numpy(), block_streams, following, hints, strict=True)
         return embeddings, [soft_request(model, *example) for example in examples]
-
-    def hint_tokens(self, activations: Floats) -> list[list[int]]:
-        """Return the real tokens that go before each example's embeddings."""
-        return [[] for _ in activations]
 
     def _standardized(self, activations: Floats) -> torch.Tensor:
         return (self._contributions(activations) - self.mean) / self.spread
@@ -109,8 +109,8 @@ class HintedPrompt(SoftPrompt):
         units = [reference.tokens for reference in batch.references]
         self.hints.fit(self._standardized(batch.activations), units)
 
-    def hint_tokens(self, activations: Floats) -> list[list[int]]:
-        return self.hints.forward(self._standardized(activations))
+    def hint_tokens(self, batch: Batch) -> list[list[int]]:
+        return self.hints.forward(self._standardized(batch.activations))
 
 
 class ContextPrompt(Prompt):
