@@ -146,25 +146,18 @@ def test_the_adapter_lowers_the_loss_further_than_the_soft_prompt_alone(store, t
             decode(store, "oracle", tmp_path / "p.jsonl", options=trained | {key: value})
 
 
-def test_a_strong_bias_has_the_oracle_write_its_hints_and_does_nothing_without_them(
-    store, tmp_path
-):
-    def guesses(hints):
-        checkpoint = tmp_path / f"{hints}.safetensors"
-        fit = {"rank": 0, "tokens": 2, "hints": hints, "drafts": 1, "max_new_tokens": 4}
-        fit_decoder(store, "oracle", checkpoint, options=fit)
-        for bias in (0, 1000):
-            output = tmp_path / f"{hints}-{bias}.jsonl"
-            options = {"checkpoint": checkpoint, "bias": bias}
-            decode(store, "oracle", output, options=options, limit=3)
-            yield [prediction.text for prediction in read_predictions(output)]
+@pytest.mark.parametrize("hints", [0, 1])
+def test_a_strong_bias_decides_the_first_word_only_if_there_is_a_hint(store, tmp_path, hints):
+    checkpoint = tmp_path / "oracle.safetensors"
+    fit = {"rank": 0, "tokens": 2, "hints": hints, "drafts": 1, "max_new_tokens": 1}
+    fit_decoder(store, "oracle", checkpoint, options=fit)
 
-    free, biased = guesses(hints=1)
-    one_word_four_times = re.compile(r"(\w+)( ?\1){3}")
-    assert all(map(one_word_four_times.fullmatch, biased))
-    assert free != biased
-    free, biased = guesses(hints=0)
-    assert free == biased
+    def guesses(seed):
+        options = {"checkpoint": checkpoint, "bias": 1000}
+        decode(store, "oracle", tmp_path / f"{seed}.jsonl", options=options, seed=seed)
+        return [prediction.text for prediction in read_predictions(tmp_path / f"{seed}.jsonl")]
+
+    assert (guesses(seed=0) == guesses(seed=1)) == bool(hints)
 
 
 def test_the_study_in_the_manual_trains_an_oracle_its_control_and_its_curve(psc, llama, corpus):

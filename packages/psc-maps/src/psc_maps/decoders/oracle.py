@@ -48,7 +48,7 @@ _MAX_TOPIC_VALIDATION = 4096
 _TOPIC_BATCH_SIZE = 512
 _WEIGHT_OF_HINTS = 0.5
 _BIASED_HINTS = 3
-"""So many of the strongest hints get the `bias` on their logits."""
+"""So many of the strongest hints get the `bias` on their logits, until they are written."""
 
 
 class Oracle(TrainedDecoder):
