@@ -60,6 +60,10 @@ def test_the_words_of_each_verdict_follow_its_interval(said, means, words):
     assert words in said(means)
 
 
+def test_a_copy_is_not_said_to_do_better_while_its_interval_includes_zero(said):
+    assert "does better" not in said({"map": 1, "previous": 1.1})
+
+
 @pytest.mark.parametrize(("n", "small"), [(12, True), (120, False)])
 def test_a_small_sample_is_said_to_be_small(said, n, small):
     assert ("small sample" in said({"map": 5, "blank": 0}, n)) == small

@@ -94,7 +94,7 @@ class ContestFindings:
 
 
 def least_lead(contrasts: list[Estimate]) -> Estimate | None:
-    """Return the narrowest of a method's contrasts, if it is ahead in all of them."""
-    if not contrasts or any(contrast.merit <= 0 for contrast in contrasts):
+    """Return the narrowest of a method's contrasts, if it is clearly ahead in all of them."""
+    if not contrasts or any(contrast.lead <= 0 for contrast in contrasts):
         return None
     return min(contrasts, key=lambda contrast: contrast.merit)
