@@ -1,24 +1,28 @@
 """What `psc fit` hands to a decoder."""
 
 import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas
 import pytest
+from scipy.linalg import sqrtm
 from sklearn.linear_model import Ridge
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, normalize
 
 from psc_core import Store, TrainedDecoder, hookimpl, load_model, plugins, read_predictions
 from psc_core.contracts.batch import Context, Reference
 from psc_core.contracts.lessons import Split
 from psc_core.io.table_writer import read_provenance
 from psc_core.io.tensors import read_tensors, write_tensors
-from psc_core.store import translator
+from psc_core.model.lens import Head
+from psc_core.store import translated_peer, translator
 from psc_core.store.opponent_cache import caches_for
-from psc_core.store.word_bridge import head_of, word_bridge
+from psc_core.store.peer_words import PeerWords
 from support import tiny
 
 
@@ -99,59 +103,59 @@ def test_a_translation_is_ridge_and_leaves_a_training_examples_group_out(monkeyp
     peer = generator.normal(3, 2, (80, width)).astype("f")
     studied = peer[:, :5] @ generator.normal(size=(5, 9)) + generator.normal(9, 1, (80, 9))
     train, held_out, groups = np.arange(60), np.arange(60, 80), np.arange(60) // 3
-    readers = peer[:, None].__getitem__, studied.astype("f")[:, None].__getitem__
-    fit = translator.Translator(*readers, np.zeros((width, 9), "f"), train, held_out)
+    fit = translator.Translator(peer.__getitem__, studied.astype("f").__getitem__, train, held_out)
 
     scaled = StandardScaler().fit(peer[train]).transform(peer).astype(float)
     expected = Ridge(fit.penalty).fit(scaled[train], studied[train]).predict(scaled[held_out])
-    np.testing.assert_allclose(fit.predict(held_out)[:, 0], expected, atol=2e-3)
-    translated = fit.predict_held_out(train, groups)[:, 0]
+    np.testing.assert_allclose(fit.predict(held_out), expected, atol=2e-3)
+    translated = fit.predict_held_out(train, groups)
     for group in (0, 11):
         others, own = train[groups != group], train[groups == group]
         expected = Ridge(fit.penalty).fit(scaled[others], studied[others]).predict(scaled[own])
         np.testing.assert_allclose(translated[own], expected, atol=2e-2)
 
 
-def test_words_that_training_never_met_cross_the_bridge():
-    generator = np.random.default_rng(0)
-    rows = generator.normal(size=(2000, 64)).astype("f")
-    rotation = np.linalg.qr(generator.normal(size=(80, 64)))[0].T.astype("f")
-    order = generator.permutation(2000)
-    ours = {str(word): word for word in range(2000)}, rows
-    theirs = {str(word): token for token, word in enumerate(order)}, rows[order] @ rotation
-    # Three examples share a word. It is at the peer's second site, among noise, and at our first.
-    words = np.arange(120) // 3
-    studied = np.stack([rows[words], generator.normal(size=(120, 64))], 1).astype("f")
-    peer = generator.normal(0, 0.3, (120, 3, 80)).astype("f")
-    peer[:, 1] += rows[words] @ rotation
-    train, validation, test = np.split(np.arange(120), [45, 75])
-
-    def words_found(bridge):
-        readers = peer.__getitem__, studied.__getitem__
-        fit = translator.Translator(*readers, bridge, train, validation)
-        translations = {
-            "train": fit.predict_held_out(train, words[train]),
-            "test": fit.predict(test),
-        }
-        return [
-            ((translated[:, 0] @ rows.T).argmax(1) == words[examples]).mean()
-            for translated, examples in zip(translations.values(), (train, test), strict=True)
-        ]
-
-    assert min(words_found(word_bridge(theirs, ours))) > 0.9
-    assert max(words_found(np.zeros((80, 64), "f"))) < 0.2
+def model_of_words(spellings, width, seed):
+    """A model with a random output head, whose tokens have these spellings."""
+    rows = np.random.default_rng(seed).normal(size=(len(spellings), width)).astype("f")
+    token_of = {spelling: token for token, spelling in enumerate(spellings)}
+    model = SimpleNamespace(
+        info=SimpleNamespace(d_model=width),
+        unembed=lambda vectors: vectors @ rows.T,
+        tokenize=lambda text: [token_of[piece] for piece in re.findall(r"\n| \w+", text)],
+        detokenize=lambda tokens: "".join(spellings[token] for token in tokens),
+    )
+    return model, rows
 
 
-def test_a_head_has_the_models_own_rows_under_their_spellings(llama):
-    tokens, rows = head_of(load_model(llama))
+def test_words_that_training_never_met_cross_between_unrelated_heads_in_their_order():
+    words = [f" w{number}" for number in range(1000)]
+    peer, their_rows = model_of_words([*words, "\n"], 160, seed=0)
+    studied, our_rows = model_of_words(["\n", *reversed(words)], 128, seed=1)
+    # The peer's second site holds an example's word strongly, and another one weakly.
+    contributions = np.random.default_rng(2).normal(0, 0.1, (500, 3, 160)).astype("f")
+    contributions[:, 1] += their_rows[:500] + 0.6 * their_rows[500:1000]
+    carrier = PeerWords(Head(peer), Head(studied), contributions[:450], words[:450], size=7)
+
+    carried = carrier.carry(contributions)
+    assert carried[:450].std() == pytest.approx(7, rel=1e-3)
+    top_two = np.argsort(-carried[450:] @ our_rows.T)[:, :2]
+    found = [studied.detokenize(tokens) for tokens in top_two]
+    expected = [words[example] + words[example + 500] for example in range(450, 500)]
+    assert np.mean(np.equal(found, expected)) > 0.9
+
+
+def test_a_head_has_the_models_own_rows_whitened(llama):
     plain, _ = tiny.plain(llama)
-    expected = (plain.lm_head.weight * plain.model.norm.weight).numpy()
-    np.testing.assert_allclose(rows / rows.std(), expected / expected.std(), atol=1e-3)
-    assert [tokens[" tide"]] == load_model(llama).tokenize(" tide")
+    rows = (plain.lm_head.weight * plain.model.norm.weight).numpy().astype(float)
+    covariance = np.cov(rows.T)
+    shrunk = covariance + 0.01 * covariance.diagonal().mean() * np.eye(len(covariance))
+    expected = normalize((rows - rows.mean(0)) @ np.linalg.inv(sqrtm(shrunk)))
+    np.testing.assert_allclose(Head(load_model(llama)).rows, expected, atol=1e-3)
 
 
 def test_a_fit_on_the_peer_is_handed_its_translation_and_nothing_of_the_test_split(
-    psc, store, gpt2
+    psc, store, gpt2, monkeypatch
 ):
     store = Store(shutil.copytree(store.path, "store", ignore=shutil.ignore_patterns("opponents")))
     streams = learnt(psc, store, "peer", "--peer")
@@ -181,6 +185,11 @@ def test_a_fit_on_the_peer_is_handed_its_translation_and_nothing_of_the_test_spl
     assert [guess.text for guess in read_predictions("q.jsonl")] == [
         guess.text for guess in read_predictions("p.jsonl")
     ]
+
+    # A control is never handed another kind of translation than it has learnt from.
+    shutil.rmtree(cache)
+    monkeypatch.setattr(translated_peer, "_RECIPE", 0)
+    assert "Fit again" in psc("decode", store, *flags, "-o", "r.jsonl", fails=True).err
 
     # The contest needs no second pass of the peer.
     [peer] = store.path.glob("opponents/peer-*[0-9a-f]")

@@ -29,9 +29,8 @@ from psc_core.store.checkpoints import (
     read_checkpoint,
     write_checkpoint,
 )
-from psc_core.store.opponents import describe_opponents
 from psc_core.store.reader import Store
-from psc_core.store.translated_peer import TranslatedPeer
+from psc_core.store.translated_peer import TranslatedPeer, describe_translation
 
 
 class DividedOptions(NamedTuple):
@@ -190,7 +189,7 @@ def _provenance(stage: FitDecoder, store: Store, options: DividedOptions) -> Pro
         "files": recipe.files | options.of_fit.files,
     }
     if stage.peer:
-        resolved["opponents"] = describe_opponents(store, stage.named_peer, stage.hide)
+        resolved["opponents"] = describe_translation(store, stage.named_peer, stage.hide)
     provenance = Provenance.of(stage, resolved, format="decoder")
     provenance.defaults["fit"] = {
         key: parameter.default

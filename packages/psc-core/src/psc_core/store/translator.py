@@ -1,7 +1,4 @@
-"""A linear map from a peer's stream to the studied model's, at every site.
-
-Ridge predicts what it can. What it leaves of the peer's activations goes over the word bridge, with
-one weight for each pair of a peer's site and a studied one.
+"""A linear map from a peer's stream to the studied model's, at every site. It is fitted by ridge.
 
 Rows are read a block at a time, so memory depends only on the two models' sizes.
 """
@@ -24,40 +21,29 @@ _BLOCK_ROWS = 512
 _BLOCK_COLUMNS = 8192
 
 Read = Callable[[np.ndarray], Floats]
-"""Gives `[rows, sites, d_model]` for some indices of examples."""
+"""Gives `[rows, columns]` for some indices of examples."""
 
 
 class Translator:
-    """Predicts the studied model's activations from the peer's."""
+    """Predicts the studied model's activations from the peer's, both flattened."""
 
     def __init__(
-        self,
-        read_peer: Read,
-        read_studied: Read,
-        bridge: Floats,
-        train: np.ndarray,
-        validation: np.ndarray,
+        self, read_peer: Read, read_studied: Read, train: np.ndarray, validation: np.ndarray
     ) -> None:
-        self._bridge = bridge
         self._read_peer = read_peer
         self._read_studied = read_studied
         self._train = train
         with progress("fitting the peer's translation", _PASSES * len(train)) as self._bar:
             self._peer_mean, self._peer_scale = _moments(map(read_peer, _blocks(train)))
-            self._mean, self._scale = _moments(map(self._targets, self._one_pass()))
+            self._mean, self._scale = _moments(map(read_studied, self._one_pass()))
             self._axes, self._variances = self._principal_axes()
             self._products = self._multiply()
-        sample = validation[:: ceil(len(validation) / _BLOCK_ROWS)]
-        self._sites = read_studied(sample[:1]).shape[1]
-        self.penalty = self._choose_penalty(sample)
-        self._bridge_weights = self._weigh_bridge(sample)
-        self.explained = self._share_explained(sample)
+        self.penalty, self.explained = self._choose_penalty(validation)
         """`explained` is the share of the variance that it predicts, on validation examples."""
 
     def predict(self, indices: np.ndarray) -> Floats:
         """Translate examples that the map has not learnt from."""
-        predicted = self._ridge(self._components(indices), self.penalty)
-        return self._with_bridge(predicted, indices)
+        return self._predict(self._components(indices), self.penalty) + self._mean
 
     def predict_held_out(self, indices: np.ndarray, groups: np.ndarray) -> Floats:
         """Translate training examples, each as the map would without those of its group here.
@@ -66,45 +52,29 @@ class Translator:
         predictions would trust them more than those of the test split deserve.
         """
         components = self._components(indices)
-        truth = self._targets(indices)
-        residuals = truth - self._ridge(components, self.penalty)
+        truth = self._read_studied(indices)
+        residuals = truth - self._mean - self._predict(components, self.penalty)
         for group in np.unique(groups):
             rows = groups == group
             own = components[rows].astype(float)
             leverage = own / (self._variances + self.penalty) @ own.T + 1 / len(self._train)
-            correction = np.linalg.inv(np.eye(len(own)) - leverage)
-            residuals[rows] = np.tensordot(correction, residuals[rows], 1)
-        return self._with_bridge(truth - residuals, indices)
-
-    def _with_bridge(self, predicted: Floats, indices: np.ndarray) -> Floats:
-        """Add to ridge's prediction of the stream what it misses of the bridged activations."""
-        missed = self._bridged(indices) - predicted[:, self._sites :]
-        return predicted[:, : self._sites] + self._bridge_weights @ missed
-
-    def _bridged(self, indices: np.ndarray) -> Floats:
-        return self._standardized(indices) @ self._bridge
-
-    def _targets(self, indices: np.ndarray) -> Floats:
-        """Return what ridge predicts: the studied sites, and after them the peer's, bridged."""
-        return np.concatenate([self._read_studied(indices), self._bridged(indices)], axis=1)
+            residuals[rows] = np.linalg.inv(np.eye(len(own)) - leverage) @ residuals[rows]
+        return truth - residuals
 
     def _one_pass(self) -> Iterator[np.ndarray]:
         for block in _blocks(self._train):
             yield block
             self._bar.advance(len(block))
 
-    def _standardized(self, indices: np.ndarray) -> Floats:
-        return (self._read_peer(indices) - self._peer_mean) / self._peer_scale
-
     def _inputs(self, indices: np.ndarray) -> Floats:
-        return self._standardized(indices).reshape(len(indices), -1)
+        return (self._read_peer(indices) - self._peer_mean) / self._peer_scale
 
     def _components(self, indices: np.ndarray) -> Floats:
         return self._inputs(indices) @ self._axes
 
     def _principal_axes(self) -> tuple[Floats, np.ndarray]:
         """Return `[width, components]` by subspace iteration, and each one's sum of squares."""
-        width = self._peer_mean.size
+        width = len(self._peer_mean)
         count = min(MAX_COMPONENTS, width, len(self._train))
         axes = np.random.default_rng(0).standard_normal((width, count), np.float32)
         for _ in range(_POWER_ITERATIONS):
@@ -121,45 +91,33 @@ class Translator:
 
     def _multiply(self) -> Floats:
         """Return `[components, outputs]`. Components are orthogonal, so ridge only scales it."""
-        products = np.zeros((self._axes.shape[1], self._mean.size), np.float32)
+        products = np.zeros((self._axes.shape[1], len(self._mean)), np.float32)
         for block in self._one_pass():
             components = self._components(block)
-            targets = (self._targets(block) - self._mean).reshape(len(block), -1)
+            targets = self._read_studied(block) - self._mean
             # In one step, the product would take as much memory again as the sum.
-            for start in range(0, self._mean.size, _BLOCK_COLUMNS):
+            for start in range(0, len(self._mean), _BLOCK_COLUMNS):
                 columns = slice(start, start + _BLOCK_COLUMNS)
                 products[:, columns] += components.T @ targets[:, columns]
         return products
 
-    def _ridge(self, components: Floats, penalty: float) -> Floats:
-        shrunk = (components / (self._variances + penalty)).astype(np.float32)
-        return (shrunk @ self._products).reshape(-1, *self._mean.shape) + self._mean
+    def _predict(self, components: Floats, penalty: float) -> Floats:
+        shrunk = components / (self._variances + penalty)
+        return shrunk.astype(np.float32) @ self._products
 
-    def _choose_penalty(self, sample: np.ndarray) -> float:
+    def _choose_penalty(self, validation: np.ndarray) -> tuple[float, float]:
+        """Return the best penalty, and the share of the standardised variance that it explains."""
+        sample = validation[:: ceil(len(validation) / _BLOCK_ROWS)]
         components = self._components(sample)
-        truth = self._read_studied(sample)
-        penalties = [relative * self._peer_mean.size for relative in _RELATIVE_PENALTIES]
-        return min(
-            penalties, key=lambda penalty: self._error(self._ridge(components, penalty), truth)
-        )
+        targets = self._read_studied(sample) - self._mean
 
-    def _weigh_bridge(self, sample: np.ndarray) -> Floats:
-        """Return `[studied sites, peer's sites]`, by least squares on what ridge misses of both."""
-        missed = self._targets(sample) - self._ridge(self._components(sample), self.penalty)
-        by_site = missed.transpose(1, 0, 2).reshape(missed.shape[1], -1).astype(float)
-        studied, bridged = by_site[: self._sites], by_site[self._sites :]
-        weights = np.linalg.lstsq(bridged @ bridged.T, bridged @ studied.T, rcond=1e-6)[0]
-        return weights.T.astype(np.float32)
+        def error_of(predicted: Floats | float) -> float:
+            return float(np.square((targets - predicted) / self._scale).sum(dtype=float))
 
-    def _share_explained(self, sample: np.ndarray) -> float:
-        truth = self._read_studied(sample)
-        of_mean = self._error(self._mean[None], truth)
-        return 1 - self._error(self.predict(sample), truth) / (of_mean or 1)
-
-    def _error(self, predicted: Floats, truth: Floats) -> float:
-        """Return the squared error at the studied sites, with each column standardised."""
-        errors = (predicted[:, : self._sites] - truth) / self._scale[: self._sites]
-        return float(np.square(errors).sum(dtype=float))
+        penalties = [relative * len(self._peer_mean) for relative in _RELATIVE_PENALTIES]
+        errors = {penalty: error_of(self._predict(components, penalty)) for penalty in penalties}
+        best = min(penalties, key=lambda penalty: errors[penalty])
+        return best, 1 - errors[best] / (error_of(0) or 1)
 
 
 def _blocks(indices: np.ndarray) -> list[np.ndarray]:
@@ -173,7 +131,7 @@ def _moments(blocks: Iterable[Floats]) -> tuple[Floats, Floats]:
     for block in blocks:
         count += len(block)
         sums = sums + block.sum(0, dtype=float)
-        squares = squares + np.einsum("nsd,nsd->sd", block, block, dtype=float)
+        squares = squares + np.einsum("nd,nd->d", block, block, dtype=float)
     mean = sums / count
     deviation = np.sqrt((squares / count - mean**2).clip(0))
     varies = deviation > 1e-5 * np.abs(mean) + 1e-12
