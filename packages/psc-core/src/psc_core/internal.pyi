@@ -42,6 +42,8 @@ from .io.hub import loading as loading
 
 # Other plugins
 from .registry.installed import KINDS as KINDS
+from .model.lens import Head as Head
+from .model.lens import Lens as Lens
 from .model.loading import unload_model as unload_model
 from .model.loading import load_recorded_model as load_recorded_model
 from .registry.recipes import fit_parameters as fit_parameters
