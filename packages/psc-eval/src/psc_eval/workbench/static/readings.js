@@ -1,7 +1,7 @@
 // What was read at a boundary: the forecasts, the guesses, and the rollouts' first outcome.
 
 import { bench } from "./bench.js";
-import { tag } from "./controls.js";
+import { remark, tag } from "./controls.js";
 import { chosenDecoders } from "./settings.js";
 
 function reading(className, kind, title, ...content) {
@@ -43,6 +43,12 @@ function drawRolloutSummary(drawn, futures) {
   return reading("of-rollouts", [count(drawn.n, "rollout")], title, outcome, ", probability ", element("b", "", withInterval({ ...share, value: share.probability })));
 }
 
+/** Says what to do where no rollout has an outcome, as with a study whose responses seldom end. */
+function drawAllCutOff(drawn) {
+  const isAllCutOff = drawn?.outcomes.some((share) => share.name === "unfinished" && share.count === drawn.n);
+  return isAllCutOff ? remark("All of them reached the token limit. The outcome “words” counts even a rollout that is cut off, once it has had them.") : "";
+}
+
 export function drawReadings(unit, futures, awaitsGuesses) {
   const decoders = bench.offer.decoders.filter(({ id }) => chosenDecoders().includes(id));
   const drawn = futures.at(unit);
@@ -52,5 +58,6 @@ export function drawReadings(unit, futures, awaitsGuesses) {
     element("div", "", ...unit.forecasts.map(drawForecast)),
     element("div", "", ...decoders.map((decoder) => drawGuess(unit, decoder, awaitsGuesses))),
     drawn?.outcomes.length ? drawRolloutSummary(drawn, futures) : "",
+    drawAllCutOff(drawn),
   );
 }
