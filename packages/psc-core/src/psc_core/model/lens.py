@@ -124,4 +124,5 @@ class Lens(NamedTuple):
 
 
 def unit_length(vectors: Floats) -> Floats:
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
+    return (vectors / lengths).astype(np.float32, copy=False)
