@@ -33,13 +33,13 @@ def corpus(tmp_path):
 @pytest.fixture
 def tokens_run(monkeypatch):
     """How many tokens each of the engine's passes has had."""
-    counts, real = [], Prefiller._run_pass
+    counts, real = [], Prefiller.run_pass
 
     def run_pass(prefiller, tokens, *others):
         counts.append(len(tokens))
         return real(prefiller, tokens, *others)
 
-    monkeypatch.setattr(Prefiller, "_run_pass", run_pass)
+    monkeypatch.setattr(Prefiller, "run_pass", run_pass)
     return counts
 
 

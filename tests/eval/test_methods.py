@@ -153,7 +153,7 @@ def test_pushes_are_paired_by_their_records_whatever_their_names(db, tmp_path):
     evaluate([forecasts, write_steering(tmp_path / "s.parquet", effects, methods)], db)
     words = repr(Results(db))
     assert "this direction? Yes." in words
-    assert "changes size by +40.00" in words
+    assert "changes `size` by +40.00" in words
     assert "For 2 random directions of that size, the typical change is 5.00" in words
     assert "There, 3 linear readers" in words
     drawn = Results(db).figure("size-steering").data

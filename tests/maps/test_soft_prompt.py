@@ -30,15 +30,18 @@ def test_training_lowers_the_soft_prompts_loss_and_map_info_shows_it(checkpoint,
 def test_an_interrupted_soft_prompt_fit_resumes_to_the_same_weights(
     checkpoint, store, tmp_path, monkeypatch
 ):
-    seeded, asked = through_model.derive_seed, []
+    run_epochs, asked = through_model.run_epochs, []
 
-    def stop_once(seed, epoch):
-        asked.append(epoch)
-        if asked == [0, 1]:
-            raise KeyboardInterrupt
-        return seeded(seed, epoch)
+    def stopping_once(network, optimizer, run_round, *others):
+        def watched_round(number):
+            asked.append(number)
+            if asked == [0, 1]:
+                raise KeyboardInterrupt
+            return run_round(number)
 
-    monkeypatch.setattr(through_model, "derive_seed", stop_once)
+        return run_epochs(network, optimizer, watched_round, *others)
+
+    monkeypatch.setattr(through_model, "run_epochs", stopping_once)
     with pytest.raises(KeyboardInterrupt):
         fit(store, tmp_path / "map.safetensors")
     resumed = fit(store, tmp_path / "map.safetensors").soft_prompt.state_dict()

@@ -34,8 +34,8 @@ _BUILT_IN = {
     "psc-capture": "prompts, generate, capture, intervene, nnsight, "
     "continuation, blank, cheat, regenerated, steered, previous",
     "psc-maps": "map, map fit, guided, auto-decoded, nearest-paragraph, keyword-writer, sonar, "
-    "oracle, forecast, resample, contest, activations, words, context, position, "
-    "answer, correct, matches, next, kind, last, remaining",
+    "oracle, forecast, scan, resample, contest, activations, words, context, position, "
+    "answer, correct, matches, mentions, calls, tool, next, kind, last, remaining",
     "psc-eval": "eval, report, sql, serve, "
     "cosine, bleu, rouge, bleurt, rubric, length, fluency, repetition",
 }

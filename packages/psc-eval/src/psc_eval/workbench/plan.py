@@ -16,7 +16,8 @@ class ServePlan(kit.Plan[Serve, Path | None]):
         for module in ("starlette", "uvicorn"):
             internal.require_extra(module, "psc serve", "psc-eval[serve]")
         is_usual_backend = ModelSpec.of(self.settings.model).backend == ModelSpec.backend
-        if is_usual_backend and not plugins().of_kind("model"):
+        backends = [entry.name for entry in plugins().of_kind("model")]
+        if is_usual_backend and ModelSpec.backend not in backends:
             raise internal.not_installed("psc serve", "psc-capture")
         super().check()
 
