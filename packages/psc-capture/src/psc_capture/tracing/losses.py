@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypedDict
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy
 
 from psc_capture.tracing.layout import Layout
@@ -56,7 +55,8 @@ def summed_loss(
 def _attention_for_gradients(model: Any, tokens: torch.Tensor) -> AbstractContextManager[Any]:
     """On a CPU, the fused attention's backward pass is many times slower than the unfused one's."""
     if model.device.type == "cpu" and tokens.shape[1] <= _MAX_UNFUSED_TOKENS:
-        return sdpa_kernel(SDPBackend.MATH)
+        # Imported by name, `SDPBackend` would have to be pickled for NDIF's host, and cannot be.
+        return torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)
     return nullcontext()
 
 

@@ -120,7 +120,8 @@ class Lens(NamedTuple):
         """Return `[sites, examples, d_model]`."""
         by_site = contributions.transpose(1, 0, 2)
         along = by_site @ self.directions.transpose(0, 2, 1)
-        return by_site - (along * self.damping[:, None]) @ self.directions
+        whitened = by_site - (along * self.damping[:, None]) @ self.directions
+        return whitened.astype(np.float32, copy=False)
 
 
 def unit_length(vectors: Floats) -> Floats:
