@@ -54,7 +54,9 @@ def summed_loss(
 
 def _attention_for_gradients(model: Any, tokens: torch.Tensor) -> AbstractContextManager[Any]:
     """On a CPU, the fused attention's backward pass is many times slower than the unfused one's."""
-    if model.device.type == "cpu" and tokens.shape[1] <= _MAX_UNFUSED_TOKENS:
+    # NDIF's sandbox has no weights, and so no device.
+    is_on_cpu = getattr(model, "device", None) == torch.device("cpu")
+    if is_on_cpu and tokens.shape[1] <= _MAX_UNFUSED_TOKENS:
         # Imported by name, `SDPBackend` would have to be pickled for NDIF's host, and cannot be.
         return torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)
     return nullcontext()
