@@ -68,7 +68,7 @@ class RunsFindings:
         """By decoder and run, the cheat tokens of the decoders that read only the activations."""
         by_decoder: dict[str, dict[str, Worth]] = {}
         for run in self.in_order:
-            findings = DecoderFindings(run)
+            findings = self._decoder_findings[run.run]
             for name in findings.candidates:
                 if name in findings.worth:
                     by_decoder.setdefault(name, {})[run.run] = findings.worth[name]
@@ -84,8 +84,12 @@ class RunsFindings:
         """By run, whether they add what the peer cannot read, if that was measured."""
         return self._measured(Question.BEYOND_PEER)
 
+    @cached_property
+    def _decoder_findings(self) -> dict[str, DecoderFindings]:
+        return {run.run: DecoderFindings(run) for run in self.in_order}
+
     def _measured(self, question: Question) -> dict[str, Finding]:
-        findings = {run.run: DecoderFindings(run).finding(question) for run in self.in_order}
+        findings = {run: of_run.finding(question) for run, of_run in self._decoder_findings.items()}
         return {run: finding for run, finding in findings.items() if finding.evidence}
 
     @property
