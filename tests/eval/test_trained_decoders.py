@@ -16,6 +16,7 @@ BODY = "The tide went out, and left salt on every rope."
 NUMBERS = np.arange(EXAMPLES)
 IS_BODY = NUMBERS % 4 > 1
 REPEATS = NUMBERS % 5 == 0
+AFTER_BODY = NUMBERS % 4 == 3
 
 
 def noisy(mean, seed):
@@ -35,13 +36,18 @@ def on_peer(**changes):
     return trained(**changes).of_peer("big-peer", 7_000_000_000)
 
 
+def guess(n, score):
+    """A guess states its score. After body text, it does so at too great a length for a heading."""
+    return f"{score:.130f}" if AFTER_BODY[n] else str(score)
+
+
 @pytest.fixture
 def decoded(tmp_path):
     def write(name, method, scores, reads="activations"):
         rows = pa.Table.from_pylist(
             [
                 {"example": str(n), "document": f"g{n // 4}", "paragraph": n % 4, "decoder": name}
-                | {"text": str(score), "reference": BODY if IS_BODY[n] else "# Tides"}
+                | {"text": guess(n, score), "reference": BODY if IS_BODY[n] else "# Tides"}
                 | {"reads": reads, "repeats": bool(REPEATS[n])}
                 for n, score in enumerate(scores)
             ]
@@ -131,11 +137,12 @@ def test_smaller_fits_draw_a_curve_and_change_nothing_else(db, decoded):
     parts = {
         "all": NUMBERS >= 0,
         "body": IS_BODY,
+        "body_after_body": AFTER_BODY,
         "not_repeated": ~REPEATS,
         "body_not_repeated": IS_BODY & ~REPEATS,
     }
     rows = query(db, "FROM breakdown_comparisons WHERE decoder = 'oracle'")
-    assert len(rows) == 8
+    assert len(rows) == 10
     for row in rows.itertuples():
         differences = (ORACLE - {"previous": previous, "cheat-10": cheat}[row.other])[
             parts[row.part]
@@ -144,6 +151,7 @@ def test_smaller_fits_draw_a_curve_and_change_nothing_else(db, decoded):
         assert row.ci_low < row.difference < row.ci_high
     assert len(query(db, "FROM comparisons WHERE (decoder, other) = ('oracle', 'previous')")) == 1
     assert "`oracle` is clearly better than `previous`" in repr(Results(db))
+    assert "that follow no heading, it is" in repr(Results(db))
 
 
 def test_runs_are_compared_on_their_gains_over_the_peer(db, tmp_path, decoded):

@@ -4,10 +4,11 @@ from functools import cached_property
 
 from psc_core.internal import Row
 from psc_eval.findings.run_results import RunResults
+from psc_eval.statistics.decoders import YARDSTICK_PARTS
 from psc_eval.statistics.estimate import Estimate
 from psc_eval.statistics.readers import COPY_READER
 
-PARTS = ("all", "body", "not_repeated", "body_not_repeated")
+PARTS = ("all", *YARDSTICK_PARTS)
 
 
 class Yardsticks:

@@ -12,7 +12,8 @@ from psc_eval.statistics.comparison import Comparison
 from psc_eval.statistics.estimate import Estimate
 from psc_eval.statistics.score_table import RunScores, ScoreTable, score_tables
 
-_PARTS_WITH_CONTRASTS = ("body", "not_repeated", "body_not_repeated", "training")
+YARDSTICK_PARTS = ("body", "body_after_body", "not_repeated", "body_not_repeated")
+"""The parts in which each decoder is held against the copy and the largest cheat."""
 
 
 @dataclass(frozen=True)
@@ -83,9 +84,14 @@ def _parts_by_kind(table: ScoreTable) -> Iterator[_Part]:
             listed = table.answered[members].mean(0) >= 0.5
             asked_of_all = table.asked[:, listed & ~table.is_aside].all(1)
             yield _Part(name, members, members & asked_of_all, listed)
-    members = (masks["body"] & masks["not_repeated"]).to_numpy(bool)
+    within_body = {
+        "body_after_body": table.examples.index.isin(table.run.copied_body),
+        "body_not_repeated": masks["not_repeated"],
+    }
     only_contrasts = np.zeros(len(table.decoders), bool)
-    yield _Part("body_not_repeated", members, members, listed=only_contrasts)
+    for name, mask in within_body.items():
+        members = (masks["body"] & mask).to_numpy(bool)
+        yield _Part(name, members, members, listed=only_contrasts)
 
 
 def _parts_of_training_curve(table: ScoreTable) -> Iterator[_Part]:
@@ -140,7 +146,7 @@ def _against_yardsticks(
     # A contrast is stored in one direction only.
     pairs = [*product(others, yardsticks), *combinations(yardsticks, 2)]
     for part in parts:
-        if part.name not in _PARTS_WITH_CONTRASTS:
+        if part.name not in (*YARDSTICK_PARTS, "training"):
             continue
         for decoder, yardstick in pairs:
             contrast = comparison.contrast(decoder, yardstick, among=part.members)

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from psc_core.internal import kind_of
 from psc_eval.database.connection import Connection
 from psc_eval.statistics.bootstrap import Bootstrap
 from psc_eval.statistics.comparison import Comparison, Metric
@@ -23,6 +24,10 @@ _ANSWERS = """
         NOT $against_rollouts OR example IN (SELECT example FROM _next_units WHERE run = $run)
     )
     GROUP BY condition, x, example, decoder"""
+
+_GUESSES = """
+    SELECT example, text FROM _predictions
+    WHERE run = $run AND decoder = $decoder AND skipped IS NULL AND text IS NOT NULL"""
 
 _SHUFFLES_OF_CANDIDATES = """
     WITH described AS (FROM _methods WHERE run = $run AND kind = 'decoder')
@@ -51,6 +56,8 @@ class RunScores:
     """Those, and their full fits."""
     copies: list[str]
     """The decoders that copy the previous unit."""
+    copied_body: set[str]
+    """The examples at which the first of those copies something other than a heading."""
     controls: dict[str, list[str]]
     """The controls of each decoder that has any."""
     shuffles_of_candidates: dict[str, dict[str, str]]
@@ -126,10 +133,11 @@ def fetch_scores(connection: Connection, run: str) -> RunScores:
         WHERE run = ? AND kind = 'decoder' GROUP BY method"""
     )
     on_training_curve = rows("SELECT name FROM _methods WHERE run = ? AND full_fit IS NOT NULL")
-    copies = rows(
+    copy_rows = rows(
         """SELECT name FROM _methods
         WHERE run = ? AND kind = 'decoder' AND coalesce(family, name) = 'previous' ORDER BY name"""
     )
+    copies = [name for (name,) in copy_rows]
     with_folds = rows(
         "SELECT DISTINCT decoder FROM _predictions WHERE run = ? AND fold IS NOT NULL"
     )
@@ -148,12 +156,18 @@ def fetch_scores(connection: Connection, run: str) -> RunScores:
         shuffled={name for name, role, _ in decoders if role == "shuffled"},
         smaller={name for name, role, _ in decoders if role == "smaller"},
         on_training_curve={name for (name,) in on_training_curve},
-        copies=[name for (name,) in copies],
+        copies=copies,
+        copied_body=_copied_body(connection, run, copies[0]) if copies else set(),
         controls=dict(controls),
         shuffles_of_candidates=shuffles,
         cross_validated={decoder for (decoder,) in with_folds},
         better=dict(rows("SELECT metric, better FROM metrics WHERE run = ?")),
     )
+
+
+def _copied_body(connection: Connection, run: str, copy: str) -> set[str]:
+    guesses = connection.execute(_GUESSES, {"run": run, "decoder": copy}).fetchall()
+    return {example for example, text in guesses if kind_of(text, None) == "body"}
 
 
 def score_tables(run: RunScores) -> Iterator[ScoreTable]:

@@ -229,7 +229,7 @@ SELECT method AS decoder, other, metric, n, value AS difference, ci_low, ci_high
 FROM _contrasts
 WHERE kind = 'decoder' AND other_run IS NULL AND part IS NULL;
 
--- `decoder` minus `other`, one of them `previous` or the largest cheat, in a `part`: `all`, `body`, `not_repeated` or `body_not_repeated`.
+-- `decoder` minus `other`, one of them `previous` or the largest cheat, in a `part`: `all`, `body`, `body_after_body`, `not_repeated` or `body_not_repeated`.
 CREATE OR REPLACE VIEW breakdown_comparisons AS
 WITH paired AS (
     FROM _contrasts

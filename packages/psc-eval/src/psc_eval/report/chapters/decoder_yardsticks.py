@@ -17,13 +17,16 @@ from psc_eval.report.wording import (
 _PARTS_IN_WORDS = {
     "all": "all {noun}s",
     "body": "body {noun}s",
+    "body_after_body": "body {noun}s that follow no heading",
     "not_repeated": "{noun}s that repeat no earlier one",
     "body_not_repeated": "body {noun}s that repeat no earlier one",
 }
+_WHOLES = {"body": "all", "body_after_body": "body", "body_not_repeated": "body"}
+"""The parts that get a sentence if they are smaller than their whole."""
 
 
 def against_the_copy(yardsticks: Yardsticks) -> str:
-    """Say whether the best decoder beats the copy: overall, and where the copy is not flattered."""
+    """Say whether the best decoder beats the copy: overall, and in the parts of the body."""
     noun = yardsticks.results.noun
     contrasts = yardsticks.contrasts(yardsticks.copy)
     if "all" not in contrasts:
@@ -33,14 +36,13 @@ def against_the_copy(yardsticks: Yardsticks) -> str:
         f"`{overall.method}` is {BETTER[overall.lead]} than `{overall.other}` "
         f"{evidence(overall, noun)}."
     ]
-    for part in ("body", "body_not_repeated"):
+    for part, whole in _WHOLES.items():
         contrast = contrasts.get(part)
-        if contrast and contrast.n < overall.n:
+        if contrast and contrast.n < contrasts[whole].n:
             among = _PARTS_IN_WORDS[part].format(noun=noun)
             parts.append(
                 f"Among {among}, it is {BETTER[contrast.lead]} {evidence(contrast, noun)}."
             )
-            overall = contrast
     ratio = yardsticks.perplexity_ratios.get(overall.method)
     if ratio and overall.method != "continuation":
         parts.append(f"Its median perplexity is {short(ratio)} times that of `continuation`.")
@@ -84,8 +86,9 @@ def yardstick_table(yardsticks: Yardsticks) -> Table:
         "yardsticks",
         f"{yardsticks.best} against its yardsticks",
         f"Paired differences in {metric_title(results)}. A body {noun} is neither a heading nor a "
-        f"response's first. One that repeats an earlier one flatters a copy. {INTERVALS} "
-        f"{NO_VERDICT} The view `breakdown_comparisons` has every decoder.",
+        "response's first. One that repeats an earlier one flatters a copy, and one that follows "
+        f"a heading leaves it only that to copy. {INTERVALS} {NO_VERDICT} "
+        "The view `breakdown_comparisons` has every decoder.",
         ["among", *columns],
         rows if len(rows) > 1 else [],
         descriptions(results),
