@@ -14,7 +14,6 @@ from psc_capture.model.generation_config import end_tokens
 from psc_capture.model.source import Source
 from psc_capture.tracing.layout import stream_of
 from psc_core import (
-    Document,
     Forecast,
     ModelSpec,
     PscError,
@@ -84,7 +83,7 @@ class Monitor:
             ModelSpec.of(name or _spec_of(model)).with_template(self.chat_template)
         )
         self._forecast.require_use(studied.info, header.division, stop_above)
-        self._rendering = studied.render(Document(prompt="."), header.division.markers)
+        self._rendering = studied.render_any_prompt(header.division.markers)
         blocks = find_blocks(model, header.model.layers)
         if blocks is None:
             raise PscError(f"This model does not have the forecast's {header.model.layers} layers.")

@@ -81,7 +81,7 @@ def tokenize_opening(
 
 def require_room(tokenizer: Tokenizer, length: int) -> None:
     """Refuse a text of so many tokens if the model could not write another after it."""
-    context = tokenizer.render(Document(prompt=".")).context
+    context = tokenizer.render_any_prompt().context
     if length >= context:
         raise PscError(
             f"The prompt and the response have {length:,} tokens, which leaves no room in the "

@@ -6,7 +6,6 @@ from functools import cache
 
 import numpy as np
 
-from psc_core.corpus.document import Document
 from psc_core.model.boundaries import Boundary, Rendering, TokenizedDocument, find_boundaries
 from psc_core.model.cursor import Cursor
 from psc_core.model.request import Floats, Request, Transplant
@@ -37,7 +36,7 @@ class Response:
         prompt_text = model.detokenize(prompt)
         self.start = len(prompt_text)
         """How many characters the prompt has."""
-        rendering = model.render(Document(prompt="."), division.markers)
+        rendering = model.render_any_prompt(division.markers)
         # A store finds the usual markers even where the template names none.
         markers = rendering.markers or Markers()
         everything = replace(division, section="all")

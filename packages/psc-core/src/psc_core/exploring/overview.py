@@ -56,6 +56,7 @@ class Overview(BaseModel):
 def overview_of(setup: Setup, transcripts: int) -> Overview:
     """Describe a setup. That loads its model and its decoders."""
     noun = setup.division.noun
+    rendering = setup.model.render_any_prompt(setup.division.markers)
     decoders = [
         DecoderFacts(
             name=name,
@@ -81,12 +82,12 @@ def overview_of(setup: Setup, transcripts: int) -> Overview:
         unit=setup.division.unit,
         noun=noun,
         section=setup.division.section,
-        context=setup.rendering.context,
+        context=rendering.context,
         max_new_tokens=setup.sampling.max_new_tokens,
         sampling=setup.sampling.distribution,
         decoders=decoders,
         forecasts=forecasts,
-        outcomes=_outcomes(has_calls=setup.rendering.call_format is not None),
+        outcomes=_outcomes(has_calls=rendering.call_format is not None),
         transcripts=transcripts,
         limits={
             "characters": MAX_CHARACTERS,

@@ -9,13 +9,11 @@ from psc_core.base.errors import PscError, unknown
 from psc_core.base.options import as_tuple
 from psc_core.contracts.decoder import Decoder, Subject
 from psc_core.contracts.learnt_prompts import collecting_learnt_prompts
-from psc_core.corpus.document import Document
 from psc_core.decoding.guesses import build_decoder, decoder_recipe
 from psc_core.decoding.roles import describe_decoder
 from psc_core.exploring.branch import Push
 from psc_core.exploring.folders import Found
 from psc_core.io.digests import digest
-from psc_core.model.boundaries import Rendering
 from psc_core.model.carriers import following
 from psc_core.model.cursor import Cursor
 from psc_core.model.loading import load_model, load_recorded_model
@@ -85,11 +83,6 @@ class Setup:
         if name in self._asked_for:
             raise error
         self.notes.append(f"The decoder {name} is left out. {error}")
-
-    @cached_property
-    def rendering(self) -> Rendering:
-        """That of any prompt, which shows the model's context, markers and calls."""
-        return self.model.render(Document(prompt="."), self.division.markers)
 
     @cached_property
     def cursor(self) -> Cursor:

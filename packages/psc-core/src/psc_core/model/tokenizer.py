@@ -38,6 +38,10 @@ class Tokenizer(ABC):
         """
         return self.tokenize(text)
 
+    def render_any_prompt(self, markers: str | None = None) -> Rendering:
+        """A rendering for what all documents share: the context's length, markers and calls."""
+        return self.render(Document(prompt="."), markers)
+
     def tokenize_document(
         self, document: Document, division: Division | None = None
     ) -> TokenizedDocument:

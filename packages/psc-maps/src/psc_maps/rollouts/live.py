@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from psc_core import Document, Example, Sampling, Transplant, internal
+from psc_core import Example, Sampling, Transplant, internal
 from psc_maps.outcomes.named import NamedOutcome
 from psc_maps.outcomes.stored_future import stored_futures
 from psc_maps.rollouts.document import ResampledDocument
@@ -21,7 +21,7 @@ class LiveRollouts:
 
     def check(self, examples: Sequence[Example]) -> None:
         outcome = self._outcome
-        call_format = self._cursor.model.render(Document(prompt=".")).call_format
+        call_format = self._cursor.model.render_any_prompt().call_format
         outcome.require_calls(call_format, "this model")
         outcome.check_label([examples[0].labels])
         # Within a horizon, even a response that was cut off has a value.
