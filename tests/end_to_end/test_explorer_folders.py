@@ -1,5 +1,6 @@
 """An `Explorer` on the folders of a study gives that study's own guesses and rollouts."""
 
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -23,6 +24,7 @@ from psc_core import (
 )
 from psc_core.exploring.branch import Share
 from psc_maps.outcomes.matching import Pattern
+from psc_maps.outcomes.named import NamedOutcome
 from support.exploring import examples_by_document, finish, values
 from support.scans import save_forecast, write_rows
 
@@ -123,14 +125,30 @@ def test_a_mix_of_models_or_units_is_refused(study, llama, gpt2, tmp_path):
             Explorer.open(*folders, **settings)
 
 
-def test_two_sets_are_compared_by_newcombes_interval():
-    def of_counts(**counts):
-        shares = [
-            Share(outcome=name, count=count, probability=0, low=0, high=1)
-            for name, count in counts.items()
-        ]
-        return RolloutSet(outcome="answer", shares=shares)
+def of_counts(**counts):
+    shares = [
+        Share(outcome=name, count=count, probability=0, low=0, high=1)
+        for name, count in counts.items()
+    ]
+    samples = [
+        internal.Sample(text="", outcome=name, finished=True) for name in Counter(counts).elements()
+    ]
+    return RolloutSet(outcome="answer", shares=shares, samples=samples)
 
+
+def test_two_spellings_of_one_outcome_make_no_shift(monkeypatch):
+    def are_same(self, first, second):
+        return first.lower() == second.lower()
+
+    monkeypatch.setattr(type(NamedOutcome("answer").declared), "are_same", are_same)
+    shifts = compare_rollouts(of_counts(Paris=12, Rome=4), of_counts(paris=6, ROME=2))
+    assert [(shift.outcome, shift.counts, shift.difference) for shift in shifts] == [
+        ("Paris", (12, 6), 0),
+        ("Rome", (4, 2), 0),
+    ]
+
+
+def test_two_sets_are_compared_by_newcombes_interval():
     # Newcombe (1998), table II, method 10: 56/70 - 48/80, and 5/56 - 0/29.
     shift, _ = compare_rollouts(of_counts(a=48, b=32), of_counts(a=56, b=14))
     assert (shift.difference, shift.low, shift.high) == pytest.approx(

@@ -13,6 +13,7 @@ import pytest
 import psc_capture
 from psc_core import Explorer, Push, Store
 from psc_eval.workbench import limits
+from psc_eval.workbench.transcripts import labels_view
 from support.workbench import TARGET, UNIT, running
 
 GO = [{"role": "user", "content": "Go"}]
@@ -241,21 +242,39 @@ def test_a_later_run_resumes_in_a_folder_of_its_own(tiny_study, tmp_path):
         assert workbench.get("api/corpus").status_code == 409
         assert not list(tmp_path.iterdir())
         path = f"branches/{workbench.result(workbench.ask('Go'))['id']}"
-        workbench.command(f"{path}/edit", unit=1, text="salt")
+        middle = workbench.result(workbench.command(f"{path}/edit", unit=1, text="salt and rope"))
+        child = workbench.result(
+            workbench.command(f"branches/{middle['id']}/edit", unit=2, text="a")
+        )
+        assert (child["fork"], child["original"]) == (2, middle["units"][2]["text"])
         for keep_rest in (False, True):
             workbench.command(f"{path}/edit", unit=0, text="", keep_rest=keep_rest)
         workbench.command(f"{path}/push", unit=0, forecast=0, strength=1)
         words = outcome(workbench, "words", "a (b)")
         workbench.command(f"{path}/rollouts", unit=1, count=2, outcome=words)
-        before = workbench.idle()
+        workbench.idle()
+        workbench.command(f"branches/{middle['id']}/remove")
+        before = workbench.read("state")
     folder = Path(before["saved_to"])
     saved = {file: file.read_bytes() for file in folder.iterdir()}
 
     with running(tiny_study, output=tmp_path, resume=folder, **decoder) as workbench:
         assert workbench.read("state")["branches"] == before["branches"]
         assert workbench.get("api/corpus").content == saved[folder / "corpus.jsonl"]
+        assert workbench.ask("Go", max_new_tokens=1)["branch"] == before["order"][-1] + 1
         workbench.clear()
     assert {file: file.read_bytes() for file in folder.iterdir()} == saved
+
+
+def test_a_removal_that_still_waits_at_the_end_is_saved(llama, tmp_path, monkeypatch):
+    with running(model=llama, output=tmp_path, max_new_tokens=3) as workbench:
+        removed = workbench.result(workbench.ask("Go", decoders=[]))
+        hold_next_call(monkeypatch, "write", updates=1)
+        workbench.ask("Stay", begun="the", decoders=[])
+        workbench.wait_until(lambda state: state["jobs"][-1]["done"] > 0)
+        workbench.command(f"branches/{removed['id']}/remove")
+    [corpus] = tmp_path.glob("*/corpus.jsonl")
+    assert [json.loads(line)["prompt"] for line in corpus.read_text().splitlines()] == ["Stay"]
 
 
 def test_a_failed_save_is_told_and_made_elsewhere(llama, tmp_path, monkeypatch):
@@ -357,6 +376,26 @@ def test_a_bad_command_is_refused_with_its_reason(workbench, path, body, status,
     assert response.status_code == status
     assert reason in response.json()["error"]
     assert workbench.read("state")["order"] == before
+
+
+@pytest.mark.parametrize("number", ["9" * 5000, "9" * 30, "-1", "one"], ids=len)
+def test_a_number_in_an_address_is_checked(workbench, number):
+    responses = [
+        workbench.post(f"api/branches/{number}/remove", json={}),
+        workbench.post(f"api/transcripts/{number}/open", json={}),
+        workbench.post(f"api/jobs/{number}/stop", json={}),
+        workbench.get(f"api/branches/1/units/{number}/rollouts?outcome=0"),
+        workbench.get(f"api/transcripts?offset={number}"),
+        workbench.get(f"api/state?since={number}"),
+    ]
+    assert {response.status_code for response in responses} == {400}
+    faults = [response.json()["error"].partition(":")[0] for response in responses]
+    assert faults == ["branch", "transcript", "job", "unit", "offset", "since"]
+
+
+def test_labels_are_spelt_as_in_the_report():
+    labels = {"tags": ["a", "b"], "stored": '{"k": 1}', "right": True, "empty": None}
+    assert labels_view(labels) == {"tags": "a, b", "stored": "k: 1", "right": "true"}
 
 
 def test_a_command_must_be_json(workbench):

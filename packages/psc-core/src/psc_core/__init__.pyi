@@ -32,9 +32,9 @@ from .exploring.branch import Exploration as Exploration
 from .exploring.branch import Push as Push
 from .exploring.branch import RolloutSet as RolloutSet
 from .exploring.branch import Update as Update
+from .exploring.comparison import compare_rollouts as compare_rollouts
 from .exploring.explorer import Explorer as Explorer
 from .exploring.overview import Overview as Overview
-from .exploring.rollouts import compare_rollouts as compare_rollouts
 from .exploring.transcripts import Transcript as Transcript
 from .model.boundaries import Boundary as Boundary
 from .model.boundaries import Rendering as Rendering

@@ -1,6 +1,6 @@
 """What psc-maps does for an `Explorer`: it draws rollouts as `psc resample` does."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from pydantic import BaseModel
@@ -21,6 +21,10 @@ class Sample(BaseModel):
 
 class RolloutDrawer(Protocol):
     """Draws the rollouts of one outcome. Its factory takes a `Cursor` and the outcome's name."""
+
+    @staticmethod
+    def merge(outcome: str, spellings: Iterable[str]) -> dict[str, str]:
+        """Return, for each of an outcome's values, the first among them that means the same."""
 
     def check(self, examples: Sequence[Example]) -> None:
         """Refuse a response that the outcome cannot be read for. The examples are all of its."""

@@ -100,11 +100,16 @@ class Branch(BaseModel):
     """One response to a prompt. Its `text` is each unit's `gap` and `text`, and then the `tail`."""
 
     id: str
+    root: str
+    """The first branch of its prompt or transcript, which may have been removed."""
     parent: str | None = None
+    """The branch that it was made from, which may have been removed."""
     forked_at: int | None = None
     """The index of the first unit that may differ from the parent's."""
     origin: Literal["sampled", "stored", "begun", "edited", "deleted", "pushed"]
     """What made this branch, whatever made its parent."""
+    replaced: str | None = None
+    """The parent's unit that was edited or deleted to make this branch."""
     edited: bool = False
     """Whether some of its text was written or moved by hand, here or in a parent."""
     pushes: list[PlacedPush] = []
@@ -149,15 +154,6 @@ class Exploration(BaseModel):
     branches: list[Branch] = []
     branches_made: int = 0
     """Removed ones count too, so that no id is given twice."""
-
-    def remove(self, removed: Branch) -> None:
-        """Drop a branch, and make those that came from it its parent's."""
-        self.branches[:] = [branch for branch in self.branches if branch is not removed]
-        for child in self.branches:
-            if child.parent == removed.id:
-                child.parent = removed.parent
-                places = [child.forked_at or 0, removed.forked_at or 0]
-                child.forked_at = min(places) if removed.parent else None
 
 
 class Update(BaseModel):

@@ -31,6 +31,7 @@ def from_opening(name: str, opening: Opening, sampling: Sampling, seed: int) -> 
     begun = len(opening.begun)
     return Branch(
         id=name,
+        root=name,
         origin="begun" if begun else "sampled",
         edited=begun > 0,
         messages=messages,
@@ -72,6 +73,7 @@ def from_store(
     limit = manifest.max_new_tokens or len(tokens) + sampling.max_new_tokens
     return Branch(
         id=name,
+        root=name,
         origin="stored",
         transcript=transcript,
         messages=messages,
@@ -113,12 +115,18 @@ def with_edit(
     written = parent.units[index].written
     pushes = [push for push in parent.pushes if push.written <= written]
     origin = "edited" if text else "deleted"
-    return _child(name, parent, index, origin=origin, pushes=pushes, **edit._asdict())
+    replaced = parent.units[index].text
+    return _child(
+        name, parent, index, origin=origin, replaced=replaced, pushes=pushes, **edit._asdict()
+    )
 
 
 def without_rest(name: str, parent: Branch, index: int) -> Branch:
     """The text before a unit that was deleted with all that follows it."""
-    return forked(name, parent, index, push=None).model_copy(update={"origin": "deleted"})
+    branch = forked(name, parent, index, push=None)
+    branch.origin = "deleted"
+    branch.replaced = parent.units[index].text
+    return branch
 
 
 def _child(name: str, parent: Branch, index: int, **fields: Any) -> Branch:
@@ -129,6 +137,7 @@ def _child(name: str, parent: Branch, index: int, **fields: Any) -> Branch:
         "id": name,
         "parent": parent.id,
         "forked_at": index,
+        "replaced": None,
         "edited": bool(fields["spans_by_hand"]),
         "units": [],
         "finished": False,

@@ -182,8 +182,8 @@ class Explorer:
         return self._add(branching.forked(self._next_name(), parent, unit, push))
 
     def remove(self, branch: Branch | str) -> None:
-        """Forget a branch. Those that were made from it stay, as its own parent's."""
-        self.exploration.remove(self.branch(branch))
+        """Forget a branch. Those that were made from it stay as they are."""
+        self.exploration.branches.remove(self.branch(branch))
 
     # Long work
 

@@ -1,16 +1,12 @@
 """Draws a branch's rollouts in small batches, and keeps their shares up to date."""
 
-from collections import Counter
 from collections.abc import Iterator
-from math import hypot, inf, sqrt
-from statistics import NormalDist
+from math import inf
+from typing import Any
 
-from pydantic import BaseModel
-
-from psc_core.base.errors import PscError
 from psc_core.base.missing_package import not_installed
 from psc_core.contracts.rollouts import RolloutDrawer
-from psc_core.curves.curve import TAIL, outcome_curve
+from psc_core.curves.curve import outcome_curve
 from psc_core.exploring.branch import Branch, BranchUnit, PlacedPush, RolloutSet, Share, Update
 from psc_core.exploring.live import LiveBranch
 from psc_core.io.digests import derive_seed
@@ -22,13 +18,17 @@ from psc_core.store.futures import NEXT_UNIT, NOT_KNOWN
 
 _BATCH = 8
 """On a CPU, a step of eight rows takes about twice as long as a step of one."""
-_Z = NormalDist().inv_cdf(1 - TAIL)
+
+
+def drawer_class() -> Any:
+    """psc-maps's `RolloutDrawer`."""
+    if not plugins().of_kind("rollout"):
+        raise not_installed("Drawing rollouts", "psc-maps")
+    return plugins().find("rollout", "live").load()
 
 
 def open_drawer(cursor: Cursor, outcome: str) -> RolloutDrawer:
-    if not plugins().of_kind("rollout"):
-        raise not_installed("Drawing rollouts", "psc-maps")
-    return plugins().find("rollout", "live").load()(cursor, outcome)
+    return drawer_class()(cursor, outcome)
 
 
 def tokens_left(branch: Branch, written: int, usual: int) -> int:
@@ -88,8 +88,7 @@ def _own_seed(seed: int, branch: Branch, asked: RolloutSet) -> int:
     """
     if asked.push:
         return derive_seed(seed, branch.id, asked.push.model_dump_json())
-    is_first_branch = branch.origin == "stored" or branch.id == branch.document.id
-    return seed if is_first_branch else derive_seed(seed, branch.id)
+    return seed if branch.parent is None else derive_seed(seed, branch.id)
 
 
 def _set_at(unit: BranchUnit, asked: RolloutSet) -> RolloutSet:
@@ -152,39 +151,3 @@ def _estimate(
                 )
                 for column, outcome in enumerate(counts.outcomes)
             ]
-
-
-class Shift(BaseModel):
-    """How much more often one set of rollouts has an outcome than another, with a 95% interval."""
-
-    outcome: str
-    difference: float
-    low: float
-    high: float
-
-
-def compare_rollouts(first: RolloutSet, second: RolloutSet) -> list[Shift]:
-    """Each outcome's share in the second set minus that in the first, from their own counts alone.
-
-    The interval is Newcombe's, which joins the Wilson intervals of the two shares.
-    """
-    if first.outcome != second.outcome or not (first.shares and second.shares):
-        raise PscError("Only rollouts of one outcome can be compared, and it must have classes.")
-    before = Counter({share.outcome: share.count for share in first.shares})
-    after = Counter({share.outcome: share.count for share in second.shares})
-    shifts = []
-    for outcome in sorted(before + after):
-        old, old_low, old_high = _wilson(before[outcome], before.total())
-        new, new_low, new_high = _wilson(after[outcome], after.total())
-        difference = new - old
-        low = difference - hypot(new - new_low, old_high - old)
-        high = difference + hypot(new_high - new, old - old_low)
-        shifts.append(Shift(outcome=outcome, difference=difference, low=low, high=high))
-    return shifts
-
-
-def _wilson(count: int, total: int) -> tuple[float, float, float]:
-    """A share, and the ends of its interval."""
-    centre = (count + _Z**2 / 2) / (total + _Z**2)
-    margin = _Z * sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
-    return count / total, centre - margin, centre + margin

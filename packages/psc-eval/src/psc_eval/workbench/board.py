@@ -25,13 +25,16 @@ class Card:
     picture: Picture
     """The branch as it last stood. It is replaced whole, so that any thread may read it."""
     decoders: list[int] = field(default_factory=list)
-    parent: "Card | None" = None
+    parent: int | None = None
+    """The id of the card that it was made from, which may have been removed."""
     fork: int | None = None
     original: str | None = None
     """The unit that an edit has replaced."""
     push: dict[str, float] | None = None
-    id: int = field(init=False)
-    root: int = field(init=False)
+    id: int = 0
+    """The board gives it one, unless it has one from an earlier run."""
+    root: int | None = None
+    """The id of the first card of its prompt."""
     state: CardState = "waiting"
     error: str | None = None
     version: int = 0
@@ -42,7 +45,9 @@ class Card:
     def child(self, unit: int, made_by: MadeBy, make: Callable[[], Branch]) -> "Card":
         """Return the card of a branch that leaves this one at a unit."""
         picture = blank_picture(self.picture.view["messages"])
-        card = Card(make=make, made_by=made_by, picture=picture, parent=self, fork=unit)
+        card = Card(
+            make=make, made_by=made_by, picture=picture, parent=self.id, fork=unit, root=self.root
+        )
         if made_by in ("edit", "delete"):
             card.original = self.picture.unit_texts[unit]
         return card
@@ -65,7 +70,7 @@ class Card:
         return {
             "id": self.id,
             "root": self.root,
-            "parent": self.parent.id if self.parent else None,
+            "parent": self.parent,
             "fork": self.fork,
             "made_by": self.made_by,
             "original": self.original,
@@ -80,14 +85,14 @@ class Card:
 class Board:
     """The cards, and a version that grows with each change to them or to the jobs."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_id: int) -> None:
         self.lock = threading.RLock()
         self.version = 0
         self.is_closed = False
         self.saved_to: str | None = None
         self.save_error: str | None = None
         self._cards: dict[int, Card] = {}
-        self._ids = count(1)
+        self._ids = count(first_id)
 
     @contextmanager
     def changing(self, card: Card | None = None) -> Iterator[None]:
@@ -116,8 +121,8 @@ class Board:
 
     def add(self, card: Card) -> None:
         with self.changing(card):
-            card.id = next(self._ids)
-            card.root = card.parent.root if card.parent else card.id
+            card.id = card.id or next(self._ids)
+            card.root = card.root or card.id
             self._cards[card.id] = card
 
     def remove(self, card: Card) -> None:

@@ -2,13 +2,15 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from psc_eval.workbench import limits
 
+Index = Annotated[int, Field(ge=0, le=limits.WHOLE_NUMBER)]
+"""An id, or a place in a list."""
 _Text = Annotated[str, Field(max_length=limits.CHARACTERS)]
 _ShortText = Annotated[str, Field(max_length=limits.SHORT_TEXT)]
-_Decoders = Annotated[list[NonNegativeInt], Field(max_length=100)]
+_Decoders = Annotated[list[Index], Field(max_length=100)]
 
 
 class Body(BaseModel):
@@ -48,7 +50,7 @@ class Prompt(Writing):
     begun: _Text = ""
     temperature: Annotated[float, Field(ge=0, le=limits.TEMPERATURE)] | None = None
     max_new_tokens: Annotated[int, Field(ge=1, le=limits.NEW_TOKENS)] | None = None
-    seed: Annotated[int, Field(ge=0, le=limits.SEED)] | None = None
+    seed: Annotated[int, Field(ge=0, le=limits.WHOLE_NUMBER)] | None = None
 
     @model_validator(mode="after")
     def _check_conversation(self) -> Self:
@@ -67,7 +69,7 @@ class Prompt(Writing):
 
 
 class Redraw(Writing):
-    unit: NonNegativeInt
+    unit: Index
 
 
 class Edit(Redraw):
@@ -76,7 +78,7 @@ class Edit(Redraw):
 
 
 class Push(Redraw):
-    forecast: NonNegativeInt
+    forecast: Index
     strength: Annotated[float, Field(ge=-limits.STRENGTH, le=limits.STRENGTH)]
 
 
@@ -85,22 +87,22 @@ class Guess(Body):
 
 
 class OutcomeChoice(Body):
-    id: NonNegativeInt
+    id: Index
     argument: _ShortText | None = None
 
 
 class Rollouts(Body):
-    unit: NonNegativeInt | None
+    unit: Index | None
     count: Annotated[int, Field(ge=1, le=limits.ROLLOUTS)]
     outcome: OutcomeChoice
 
 
 class StateQuery(Body):
-    since: NonNegativeInt | None = None
+    since: Index | None = None
 
 
 class RolloutsQuery(Body):
-    outcome: NonNegativeInt
+    outcome: Index
     argument: _ShortText | None = None
 
     @property
@@ -109,10 +111,10 @@ class RolloutsQuery(Body):
 
 
 class ShiftsQuery(RolloutsQuery):
-    against: NonNegativeInt
-    against_unit: NonNegativeInt
+    against: Index
+    against_unit: Index
 
 
 class TranscriptsQuery(Body):
     search: _ShortText = ""
-    offset: NonNegativeInt = 0
+    offset: Index = 0

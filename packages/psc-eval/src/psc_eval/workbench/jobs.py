@@ -171,12 +171,16 @@ class JobQueue:
                 self._running.state = "stopping"
                 self._interrupt()
 
-    def close(self) -> None:
-        """Stop all work, and let the worker and the page's waiting requests go."""
+    def close(self) -> list[Job]:
+        """Stop all work, and let the worker and the page's waiting requests go.
+
+        Returns the removals that still wait, which the page has shown as done.
+        """
         with self._board.changing():
             self.stop(lambda job: job.kind != "remove")
             self._board.is_closed = True
             self._has_work.notify()
+            return list(self._waiting)
 
     def views(self) -> list[dict[str, Any]]:
         """The ended jobs, the running one and those that wait. A removal is not worth showing."""

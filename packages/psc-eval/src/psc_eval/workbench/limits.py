@@ -11,7 +11,7 @@ ROLLOUTS = 256
 """At one boundary, in one request."""
 STRENGTH = 8
 TEMPERATURE = 5
-SEED = 2**53 - 1
+WHOLE_NUMBER = 2**53 - 1
 """The largest whole number that JavaScript holds exactly."""
 SHORT_TEXT = 200
 """The characters of a search, and of what an outcome looks for."""

@@ -24,6 +24,7 @@ class Picture:
 def blank_picture(messages: list[dict[str, Any]], transcript: str | None = None) -> Picture:
     """Return the picture of a branch that has yet to be made."""
     view: dict[str, Any] = {
+        "saved_as": None,
         "messages": messages,
         "transcript": transcript,
         "labels": {},
@@ -45,6 +46,7 @@ def picture_of(branch: Branch, offer: Offer) -> Picture:
         for drawn in _shown_rollouts(unit, offer)
     }
     view = {
+        "saved_as": branch.id if branch.tokens else None,
         "messages": [_message_view(message) for message in branch.messages],
         "transcript": branch.transcript,
         "labels": labels_view(branch.document.labels),

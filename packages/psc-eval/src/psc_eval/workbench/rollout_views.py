@@ -28,6 +28,7 @@ def shifts_view(before: Place, after: Place, outcome: str) -> dict[str, Any]:
     shifts = [
         {
             "name": value_in_words(outcome, shift.outcome),
+            "counts": shift.counts,
             "value": shift.difference,
             "low": shift.low,
             "high": shift.high,

@@ -27,6 +27,7 @@ _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg
 _LONGEST_WAIT = 20.0
 _SECONDS_BETWEEN_STATES = 0.05
 _JSON = TypeAdapter[Any](Any)
+_INDICES = TypeAdapter(dict[str, bodies.Index])
 
 B = TypeVar("B", bound=bodies.Body)
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -36,15 +37,15 @@ def build_app(workbench: Workbench) -> Starlette:
     """Return the application. It trusts every request, so it must stand behind a `Guard`."""
     commands: dict[str, tuple[type[bodies.Body], Callable[..., Any]]] = {
         "branches": (bodies.Prompt, workbench.begin),
-        "transcripts/{place:int}/open": (bodies.Writing, workbench.open_transcript),
-        "branches/{card_id:int}/edit": (bodies.Edit, workbench.edit),
-        "branches/{card_id:int}/redraw": (bodies.Redraw, workbench.redraw),
-        "branches/{card_id:int}/push": (bodies.Push, workbench.push),
-        "branches/{card_id:int}/continue": (bodies.Writing, workbench.go_on),
-        "branches/{card_id:int}/guess": (bodies.Guess, workbench.guess),
-        "branches/{card_id:int}/rollouts": (bodies.Rollouts, workbench.roll_out),
-        "branches/{card_id:int}/remove": (bodies.Body, workbench.remove),
-        "jobs/{job_id:int}/stop": (bodies.Body, workbench.stop),
+        "transcripts/{transcript}/open": (bodies.Writing, workbench.open_transcript),
+        "branches/{branch}/edit": (bodies.Edit, workbench.edit),
+        "branches/{branch}/redraw": (bodies.Redraw, workbench.redraw),
+        "branches/{branch}/push": (bodies.Push, workbench.push),
+        "branches/{branch}/continue": (bodies.Writing, workbench.go_on),
+        "branches/{branch}/guess": (bodies.Guess, workbench.guess),
+        "branches/{branch}/rollouts": (bodies.Rollouts, workbench.roll_out),
+        "branches/{branch}/remove": (bodies.Body, workbench.remove),
+        "jobs/{job}/stop": (bodies.Body, workbench.stop),
     }
     routes = [
         Route("/", _page),
@@ -52,8 +53,8 @@ def build_app(workbench: Workbench) -> Starlette:
         Route("/api/state", _state),
         Route("/api/transcripts", _transcripts),
         Route("/api/corpus", _corpus),
-        Route("/api/branches/{card_id:int}/units/{unit:int}/rollouts", _rollouts),
-        Route("/api/branches/{card_id:int}/units/{unit:int}/shifts", _shifts),
+        Route("/api/branches/{branch}/units/{unit}/rollouts", _rollouts),
+        Route("/api/branches/{branch}/units/{unit}/shifts", _shifts),
     ]
     for path, (body_class, command) in commands.items():
         routes.append(Route(f"/api/{path}", _endpoint_of(body_class, command), methods=["POST"]))
@@ -95,10 +96,15 @@ def _query(request: Request, query_class: type[B]) -> B:
     return query_class.model_validate(dict(request.query_params))
 
 
+def _path(request: Request) -> dict[str, int]:
+    """Return the numbers in a path. Starlette's own `int` fails on thousands of digits."""
+    return _INDICES.validate_python(request.path_params)
+
+
 def _endpoint_of(body_class: type[bodies.Body], command: Callable[..., Any]) -> Endpoint:
     async def endpoint(request: Request) -> Response:
         body = body_class.model_validate_json(await _read_body(request), strict=True)
-        return _json(command(body, **request.path_params))
+        return _json(command(body, *_path(request).values()))
 
     return endpoint
 
@@ -156,8 +162,9 @@ async def _rollouts(request: Request) -> Response:
     query = _query(request, bodies.RolloutsQuery)
     workbench = _workbench(request)
     outcome = workbench.offer.outcomes.spell(query.choice)
-    card = workbench.board.card(request.path_params["card_id"])
-    return _json(rollout_views.samples_view(card, request.path_params["unit"], outcome))
+    path = _path(request)
+    card = workbench.board.card(path["branch"])
+    return _json(rollout_views.samples_view(card, path["unit"], outcome))
 
 
 async def _shifts(request: Request) -> Response:
@@ -165,8 +172,10 @@ async def _shifts(request: Request) -> Response:
     workbench = _workbench(request)
     outcome = workbench.offer.outcomes.spell(query.choice)
     before = workbench.board.card(query.against), query.against_unit
-    after = workbench.board.card(request.path_params["card_id"]), request.path_params["unit"]
-    return _json(rollout_views.shifts_view(before, after, outcome))
+    path = _path(request)
+    after = workbench.board.card(path["branch"]), path["unit"]
+    # A plugin may take long to tell which outcomes are the same.
+    return _json(await run_in_threadpool(rollout_views.shifts_view, before, after, outcome))
 
 
 async def _corpus(request: Request) -> Response:

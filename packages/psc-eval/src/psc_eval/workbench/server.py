@@ -66,8 +66,7 @@ def serving(settings: Serve) -> Iterator[Served]:
             try:
                 yield Served(address, workbench)
             finally:
-                workbench.jobs.close()
-                workbench.saver.save()
+                workbench.close()
 
 
 def _open_explorer(settings: Serve) -> Explorer:

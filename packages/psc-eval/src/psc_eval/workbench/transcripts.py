@@ -3,6 +3,7 @@
 from typing import Any
 
 from psc_core import Explorer, Transcript
+from psc_eval.report.excerpts import label_text, one_line
 from psc_eval.workbench.limits import RefusedError
 
 _PAGE_SIZE = 20
@@ -41,24 +42,12 @@ class TranscriptList:
         return {
             "id": place,
             "name": transcript.id,
-            "prompt": excerpt(transcript.prompt),
-            "response": excerpt(transcript.start),
+            "prompt": one_line(transcript.prompt, _EXCERPT_CHARACTERS),
+            "response": one_line(transcript.start, _EXCERPT_CHARACTERS),
             "labels": labels_view(transcript.labels),
         }
 
 
-def excerpt(text: str) -> str:
-    if len(text) <= _EXCERPT_CHARACTERS:
-        return text
-    return text[:_EXCERPT_CHARACTERS] + "…"
-
-
 def labels_view(labels: dict[str, Any]) -> dict[str, str]:
-    """Return the labels that have a value, as text."""
-    texts = {}
-    for name, value in labels.items():
-        if isinstance(value, bool):
-            texts[name] = str(value).lower()
-        elif value is not None:
-            texts[name] = excerpt(str(value))
-    return texts
+    """Return the labels that have a value, as the report spells them."""
+    return {name: label_text(value) for name, value in labels.items() if value is not None}

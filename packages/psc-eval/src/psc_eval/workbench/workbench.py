@@ -11,7 +11,7 @@ from psc_eval.workbench.board import Board, Card
 from psc_eval.workbench.jobs import Job, JobQueue
 from psc_eval.workbench.offer import Offer
 from psc_eval.workbench.pictures import blank_picture, push_view
-from psc_eval.workbench.restoring import add_restored_cards
+from psc_eval.workbench.restoring import restored_card
 from psc_eval.workbench.saver import Saver
 from psc_eval.workbench.worker import Worker
 
@@ -24,15 +24,22 @@ class Workbench:
     def __init__(self, explorer: Explorer, offer: Offer, output: Path) -> None:
         self._explorer = explorer
         self.offer = offer
-        self.board = Board()
+        self.board = Board(first_id=explorer.exploration.branches_made + 1)
         self.jobs = JobQueue(self.board, explorer.interrupt)
         self.saver = Saver(explorer, self.board, output)
         self.worker = Worker(self.board, self.jobs, offer, self.saver)
-        add_restored_cards(self.board, explorer.exploration.branches, offer)
+        for branch in explorer.exploration.branches:
+            self.board.add(restored_card(branch, offer))
 
     def state(self, since: int | None) -> Answer:
         with self.board.lock:
             return self.board.view(since) | {"jobs": self.jobs.views()}
+
+    def close(self) -> None:
+        """Stop all work and save. The worker must have ended."""
+        for removal in self.jobs.close():
+            removal.work()
+        self.saver.save()
 
     # New branches
 

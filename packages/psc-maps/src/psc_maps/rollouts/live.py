@@ -1,6 +1,6 @@
 """Draws and counts rollouts a few at a time, for psc-core's `Explorer`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from psc_core import Example, Sampling, Transplant, internal
@@ -18,6 +18,10 @@ class LiveRollouts:
     def __init__(self, cursor: internal.Cursor, outcome: str) -> None:
         self._cursor = cursor
         self._outcome = NamedOutcome(outcome)
+
+    @staticmethod
+    def merge(outcome: str, spellings: Iterable[str]) -> dict[str, str]:
+        return NamedOutcome(outcome).merge(spellings)
 
     def check(self, examples: Sequence[Example]) -> None:
         outcome = self._outcome

@@ -83,13 +83,14 @@ function drawOwnOutcome(branch, futures) {
 }
 
 function drawEnd(branch, futures) {
-  const sampled = branch.made_by === "transcript" || branch.seed === null ? "" : remark(`Temperature ${branch.temperature}, seed ${branch.seed}.`);
+  const sampled = branch.made_by === "transcript" || branch.seed === null ? "" : `Temperature ${branch.temperature}, seed ${branch.seed}. `;
+  const saved = branch.saved_as ? ["Its id in the saved corpus is ", element("code", "", branch.saved_as), "."] : [];
   return tag(
     "div",
     { id: `end-${branch.id}`, className: "end", tabIndex: -1 },
     element("p", "state", STATES[branch.state], branch.error ? ` ${branch.error}` : "", drawOwnOutcome(branch, futures)),
     element("div", "", ...branch.notes.map((note) => remark(note))),
-    sampled,
+    remark(sampled, ...saved),
     drawEndActions(branch),
     drawReply(branch),
   );

@@ -7,6 +7,8 @@ import { lookUp } from "./server.js";
 import { rolloutCount } from "./settings.js";
 import { branchName, unitName } from "./wording.js";
 
+const MOST_ROWS = 8;
+
 /** The boundary to compare in each branch, by the index of the unit after it. Null if they are alike. */
 function partingOf(pair) {
   const [first, second] = pair;
@@ -23,26 +25,35 @@ function partingOf(pair) {
   return null;
 }
 
-function shiftsBetween([first, second], outcome) {
-  if (!first.drawn || !second.drawn) return [];
+/** Each outcome's counts and shift. The server counts two sides, since they may spell one outcome differently. */
+function talliesOf([first, second], outcome) {
+  if (!first.drawn || !second.drawn) {
+    const shares = (first.drawn ?? second.drawn)?.outcomes ?? [];
+    return shares.filter((share) => share.count > 0).map((share) => ({ name: share.name, counts: first.drawn ? [share.count, 0] : [0, share.count] }));
+  }
   const query = outcomeQuery(outcome, { against: first.branch.id, against_unit: first.index });
   const path = `branches/${second.branch.id}/units/${second.index}/shifts?${query}`;
-  return lookUp(path, `${first.drawn.n} ${second.drawn.n}`, { mayLag: false })?.shifts ?? [];
+  return lookUp(path, `${first.drawn.n} ${second.drawn.n}`, { mayLag: true })?.shifts ?? [];
+}
+
+function sum(numbers) {
+  return numbers.reduce((total, number) => total + number, 0);
 }
 
 function drawShifts(sides, futures) {
-  const timesIn = ({ drawn }, name) => drawn?.outcomes.find((share) => share.name === name)?.count ?? 0;
-  const bands = futures.bands.filter((band) => !band.gathers && sides.some((side) => timesIn(side, band.name) > 0));
-  if (!bands.length) return "";
-  const shifts = shiftsBetween(sides, futures.outcome);
-  const rows = bands.map((band) => {
-    const counts = sides.map((side) => (side.drawn ? `${timesIn(side, band.name)} of ${side.drawn.n}` : "–"));
-    const shift = shifts.find(({ name }) => name === band.name);
-    return [drawOutcome(band), ...counts, shift ? withInterval(shift, "+") : "–"];
+  const tallies = talliesOf(sides, futures.outcome);
+  if (!tallies.length) return "";
+  const totals = sides.map((_, side) => sum(tallies.map(({ counts }) => counts[side])));
+  const commonest = tallies.toSorted((first, second) => sum(second.counts) - sum(first.counts)).slice(0, MOST_ROWS);
+  commonest.sort((first, second) => futures.placeOf(first.name) - futures.placeOf(second.name));
+  const rows = commonest.map((tally) => {
+    const counts = totals.map((total, side) => (total ? `${tally.counts[side]} of ${total}` : "–"));
+    return [drawOutcome(futures.bandOf(tally.name), tally.name), ...counts, "value" in tally ? withInterval(tally, "+") : "–"];
   });
-  const columns = [outcomeName(futures.outcome), ...sides.map(({ branch }) => `branch ${branch.id}`), "shift (95% interval)"];
-  const leftOut = futures.bands.some((band) => band.gathers) ? " The rarest outcomes are left out." : "";
-  return element("div", "", drawTable(columns, rows), remark("The table counts the rollouts with each outcome. The shift is that of their share.", leftOut));
+  const [first, second] = sides.map(({ branch }) => `branch ${branch.id}`);
+  const columns = [outcomeName(futures.outcome), first, second, "shift (95% interval)"];
+  const leftOut = tallies.length > MOST_ROWS ? " The rarest outcomes are left out." : "";
+  return element("div", "", drawTable(columns, rows), remark(`The shift is an outcome's share of the rollouts in ${second}, minus its share in ${first}.`, leftOut));
 }
 
 function drawRollOutButton(sides) {

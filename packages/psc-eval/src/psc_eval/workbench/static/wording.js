@@ -27,18 +27,11 @@ export function promptOf(branch) {
   return message?.content || branch.transcript || "(no prompt)";
 }
 
-/** A resumed branch whose parent was removed has none either, and may still hold edits and pushes. */
-function originWithoutParent({ made_by: madeBy, units }) {
-  const changes = [];
-  if (units.some((unit) => unit.by_hand)) changes.push(units[0].by_hand ? "begun by you" : "edited by you");
-  if (units.some((unit) => unit.pushed)) changes.push("pushed");
-  return changes.join(" and ") || (madeBy === "transcript" ? "from the study" : "as the model wrote it");
-}
-
 /** How a branch came about, such as "sentence 3 of branch 1 edited". */
 export function originOf(branch) {
-  if (branch.made_by === "transcript" || branch.made_by === "prompt") return originWithoutParent(branch);
-  const isOfFirst = branch.parent === branch.root || branch.parent === null;
+  if (branch.made_by === "transcript") return "from the study";
+  if (branch.made_by === "prompt") return branch.units[0]?.by_hand ? "begun by you" : "as the model wrote it";
+  const isOfFirst = branch.parent === branch.root;
   const place = unitName(branch.fork) + (isOfFirst ? "" : ` of branch ${branch.parent}`);
   return { edit: `${place} edited`, delete: `${place} deleted`, push: `pushed before ${place}` }[branch.made_by] ?? `redrawn from ${place}`;
 }
