@@ -93,7 +93,7 @@ class Offer:
             {
                 "id": place,
                 "name": decoder.name,
-                "help": f"It {decoder.description}.",
+                "description": decoder.description,
                 "default": place in self.usual_decoders,
                 "reads_activations": "activations" in decoder.reads,
             }

@@ -25,14 +25,14 @@ _BUILT_IN = {
     ),
     "mentions:WORDS": _Outcome(
         "words",
-        "Whether the rest has these words, in any case.",
+        "Whether the rest of the response has these words, in capitals or not.",
         "mentions:",
-        "the words",
+        "words to look for",
         legend="\u201c{}\u201d in the rest",
     ),
     "matches:REGEX": _Outcome(
         "pattern",
-        "Whether the rest matches.",
+        "Whether the rest of the response matches.",
         "matches:",
         "a regular expression",
         legend="the pattern \u201c{}\u201d in the rest",

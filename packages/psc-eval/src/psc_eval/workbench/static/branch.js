@@ -33,7 +33,7 @@ async function remove(branch) {
 function drawHeading(branch, futures) {
   const name = element("h2", "", branchName(branch), " ", element("small", "", originOf(branch)));
   if (!futures.bands.length) {
-    const about = `Each guess is made at the boundary before its ${bench.offer.unit}. A rollout writes on from there.`;
+    const about = `Each guess is made at the boundary before its ${bench.offer.unit}. A rollout is one more way in which the model goes on from there.`;
     return element("div", "head", name, remark(about));
   }
   const key = drawKey({ bands: futures.bands });

@@ -59,7 +59,8 @@ function drawShifts(sides, futures) {
 function drawRollOutButton(sides) {
   if (!sides.length) return "";
   const isDrawing = sides.some(({ branch, index }) => awaitsRollouts(branch, index));
-  const words = `Draw ${count(rolloutCount(), "rollout")} in ${sides.length === 2 ? "each" : `branch ${sides[0].branch.id}`}`;
+  const amount = sides.every(({ drawn }) => drawn) ? `${rolloutCount()} more` : count(rolloutCount(), "rollout");
+  const words = `Draw ${amount} in ${sides.length === 2 ? "each" : `branch ${sides[0].branch.id}`}`;
   const draw = () => isDrawing || rollOut(...sides.map(({ branch, index }) => [branch, index]));
   return button(words, draw, { ariaDisabled: String(isDrawing) });
 }

@@ -7,10 +7,13 @@ const OTHER = "other";
 
 /** The rollouts' outcomes in the branches in view, which share their bands' colours and order. */
 export class Futures {
+  #firstAllCutOff;
+
   constructor(branches) {
     this.outcome = outcomeOf(branches[0]);
     this.branches = branches;
     this.bands = this.#bands();
+    this.#firstAllCutOff = new Map(branches.map((branch) => [branch, branch.units.findIndex((unit) => this.#isAllCutOff(unit))]));
   }
 
   /** The rollouts' count and shares at the boundary before a unit, or undefined. */
@@ -22,6 +25,16 @@ export class Futures {
   endingOf({ units }) {
     const index = units.findIndex((unit) => this.at(unit)?.actual);
     return index < 0 ? null : { index, name: this.at(units[index]).actual };
+  }
+
+  /** The index of the first boundary at which every rollout has reached the token limit, or -1. */
+  firstAllCutOff(branch) {
+    return this.#firstAllCutOff.get(branch);
+  }
+
+  #isAllCutOff(unit) {
+    const drawn = this.at(unit);
+    return drawn?.outcomes.some((share) => share.name === "unfinished" && share.count === drawn.n);
   }
 
   /** The place of the band that holds an outcome. */

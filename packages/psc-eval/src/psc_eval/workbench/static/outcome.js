@@ -3,7 +3,7 @@
 import { bench } from "./bench.js";
 import { button, form, input, labelled, remark, select, tag } from "./controls.js";
 import { command } from "./server.js";
-import { drawDecoders, numberField, rolloutCount } from "./settings.js";
+import { drawAboutDecoders, drawDecoders, numberField, rolloutCount } from "./settings.js";
 import { capitalised } from "./wording.js";
 
 export function isSameOutcome(first, second) {
@@ -80,5 +80,5 @@ function drawRolloutFields(branches) {
 /** The choices that hold for all branches in view: whose guesses are shown, and what rollouts are drawn. */
 export function drawTools(branches) {
   const fields = bench.offer.outcomes.length ? drawRolloutFields(branches) : remark("Rollouts need the package psc-maps.");
-  return form({ id: "tools", className: "settings", ariaLabel: "Guesses and rollouts" }, drawDecoders(branches), fields);
+  return form({ id: "tools", className: "settings", ariaLabel: "Guesses and rollouts" }, drawDecoders(branches), fields, drawAboutDecoders());
 }

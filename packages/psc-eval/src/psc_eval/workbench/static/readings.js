@@ -2,6 +2,7 @@
 
 import { bench } from "./bench.js";
 import { remark, tag } from "./controls.js";
+import { offered } from "./outcome.js";
 import { chosenDecoders } from "./settings.js";
 
 function reading(className, kind, title, ...content) {
@@ -30,10 +31,10 @@ function guessedWords(guess) {
   return [element("i", "", guess.skipped ? `skipped: ${guess.skipped}` : "an empty guess")];
 }
 
-function drawGuess(unit, { id, name, help, reads_activations: readsActivations }, isAwaited) {
+function drawGuess(unit, { id, name, description, reads_activations: readsActivations }, isAwaited) {
   const guess = unit.guesses.find(({ decoder }) => decoder === id);
   if (!guess && !isAwaited) return "";
-  return reading("of-decoder", [readsActivations ? "Guess by " : "Baseline ", element("code", "", name)], help, ...guessedWords(guess));
+  return reading("of-decoder", [readsActivations ? "Guess by " : "Baseline ", element("code", "", name)], `It ${description}.`, ...guessedWords(guess));
 }
 
 function drawRolloutSummary(drawn, futures) {
@@ -44,12 +45,13 @@ function drawRolloutSummary(drawn, futures) {
 }
 
 /** Says what to do where no rollout has an outcome, as with a study whose responses seldom end. */
-function drawAllCutOff(drawn) {
-  const isAllCutOff = drawn?.outcomes.some((share) => share.name === "unfinished" && share.count === drawn.n);
-  return isAllCutOff ? remark("All of them reached the token limit. The outcome “words” counts even a rollout that is cut off, once it has had them.") : "";
+function drawCutOffAdvice(outcome) {
+  const needsEnding = !["words", "pattern"].includes(offered(outcome).name);
+  const otherWay = needsEnding ? ", or choose the outcome “words”, which is known as soon as they come" : "";
+  return remark(`Every rollout reached the token limit before its outcome was known. Send the prompt again with a higher limit${otherWay}.`);
 }
 
-export function drawReadings(unit, futures, awaitsGuesses) {
+export function drawReadings(unit, futures, awaitsGuesses, advisesOnCutOff) {
   const decoders = bench.offer.decoders.filter(({ id }) => chosenDecoders().includes(id));
   const drawn = futures.at(unit);
   return element(
@@ -58,6 +60,6 @@ export function drawReadings(unit, futures, awaitsGuesses) {
     element("div", "", ...unit.forecasts.map(drawForecast)),
     element("div", "", ...decoders.map((decoder) => drawGuess(unit, decoder, awaitsGuesses))),
     drawn?.outcomes.length ? drawRolloutSummary(drawn, futures) : "",
-    drawAllCutOff(drawn),
+    advisesOnCutOff ? drawCutOffAdvice(futures.outcome) : "",
   );
 }

@@ -23,10 +23,17 @@ export function addGuesses(branch) {
 export function drawDecoders(branches) {
   const { decoders } = bench.offer;
   if (!decoders.length) return "";
-  const boxes = decoders.map(({ id, name, help }) =>
-    checkbox(name, chosenDecoders().includes(id), (isChosen) => chooseDecoder(id, isChosen, branches), help),
+  const boxes = decoders.map(({ id, name, description }) =>
+    checkbox(name, chosenDecoders().includes(id), (isChosen) => chooseDecoder(id, isChosen, branches), `It ${description}.`),
   );
   return element("fieldset", "", element("legend", "", "Guesses by"), ...boxes);
+}
+
+/** Says what each chosen decoder does, without which a poor guess looks like a fault. */
+export function drawAboutDecoders() {
+  const chosen = bench.offer.decoders.filter(({ id }) => chosenDecoders().includes(id));
+  const sentences = chosen.flatMap(({ name, description }) => [element("code", "", name), ` ${description}. `]);
+  return chosen.length ? element("p", "remark about-decoders", ...sentences) : "";
 }
 
 function typed(name) {

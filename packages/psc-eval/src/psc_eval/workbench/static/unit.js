@@ -46,7 +46,7 @@ function drawActions(branch, index) {
     "div",
     "actions",
     action("edit", "Edit", `Edit or delete ${name}`, openEditor),
-    action("redraw", "Redraw", `Redraw from ${name}`, redraw),
+    action("redraw", "Write again", `Write again from ${name}`, redraw),
     pushable().length ? action("push", "Push", `Push before ${name}`, openPushForm) : "",
   );
 }
@@ -87,7 +87,7 @@ function drawRow(id, branch, index, futures) {
   const row = tag(
     "div",
     { id, className: "unit", role: "group", ariaLabel: unitName(index), tabIndex: -1 },
-    element("div", "beside-bands", text, drawReadings(unit, futures, awaitsGuesses(branch))),
+    element("div", "beside-bands", text, drawReadings(unit, futures, awaitsGuesses(branch), index === futures.firstAllCutOff(branch))),
     drawBandsButton(branch, index, futures),
   );
   row.classList.toggle("forks", branch.fork === index);
@@ -98,7 +98,7 @@ function drawRow(id, branch, index, futures) {
 /** A long response has hundreds of rows, and a token or a key changes only one. */
 export function drawUnit(branch, index, futures) {
   const id = `unit-${branch.id}-${index}`;
-  const ofServer = [branch.units[index], branch.units[index + 1]?.futures, awaitsGuesses(branch), awaitsRollouts(branch, index)];
+  const ofServer = [branch.units[index], branch.units[index + 1]?.futures, awaitsGuesses(branch), awaitsRollouts(branch, index), index === futures.firstAllCutOff(branch)];
   const ofTab = [futures.outcome, futures.bands, chosenDecoders(), rolloutCount(), isOpen(branch, index), draftsAt(branch, index)];
   return whenChanged(id, [ofServer, ofTab], () => drawRow(id, branch, index, futures));
 }

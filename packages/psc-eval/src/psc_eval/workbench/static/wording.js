@@ -33,5 +33,5 @@ export function originOf(branch) {
   if (branch.made_by === "prompt") return branch.units[0]?.by_hand ? "begun by you" : "as the model wrote it";
   const isOfFirst = branch.parent === branch.root;
   const place = unitName(branch.fork) + (isOfFirst ? "" : ` of branch ${branch.parent}`);
-  return { edit: `${place} edited`, delete: `${place} deleted`, push: `pushed before ${place}` }[branch.made_by] ?? `redrawn from ${place}`;
+  return { edit: `${place} edited`, delete: `${place} deleted`, push: `pushed before ${place}` }[branch.made_by] ?? `written again from ${place}`;
 }
