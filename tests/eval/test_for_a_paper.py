@@ -61,3 +61,19 @@ def test_an_unknown_figure_or_table_is_refused_with_the_known_names(results, tmp
         results.figure("score")
     with pytest.raises(PscError, match="must end in"):
         results.figure().save(tmp_path / "figure.doc")
+
+
+def test_two_reports_that_share_a_folder_both_keep_their_tables(results, tmp_path, scored):
+    folder = tmp_path / "t"
+    write_report(results.db, tmp_path / "first.html", tables=folder)
+    first = (folder / "default-decoders.md").read_text()
+    scored([{"decoder": "later", "example": n, "text": str(n)} for n in range(9)])
+    write_report(results.db, tmp_path / "second.html", tables=folder)
+    second = (folder / "default-decoders.md").read_text()
+    assert "later" in second
+    assert "later" not in first
+    kept = {
+        path.parent.name.rpartition("-")[2]: path.read_text()
+        for path in folder.glob("*/default-decoders.md")
+    }
+    assert kept == {"first": first, "second": second}

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from psc_core import PscError
 from psc_core.internal import Row, write_text
-from psc_core.kit import atomic
 from psc_eval.database.connection import kept_open
 from psc_eval.findings.run_results import RunResults
 from psc_eval.findings.runs import find_runs
@@ -13,6 +12,7 @@ from psc_eval.report import recipe
 from psc_eval.report.chapters.chapter import Chapter
 from psc_eval.report.contents import chapters_of
 from psc_eval.report.environment import as_json, render
+from psc_eval.report.saved_files import save_files
 from psc_eval.report.titles import file_name, page_title, report_name, run_of
 from psc_eval.report.wording import model_name
 from psc_eval.settings import WriteReport
@@ -30,10 +30,11 @@ _MEDIA_TYPES = {
 
 
 class _Downloads:
-    """Names the files of figures or of tables, and saves them if a folder was asked for."""
+    """Names the files of figures or of tables, and gathers them if a folder was asked for."""
 
     def __init__(self, folder: Path | None, report_name: str) -> None:
         self.folder = folder
+        self.files: dict[str, bytes] = {}
         self._report_name = report_name
         self._taken: set[str] = set()
 
@@ -49,8 +50,7 @@ class _Downloads:
         download = {"name": f"{self._report_name}-{name.removeprefix('default-')}"}
         for form, content in contents.items():
             if self.folder:
-                with atomic(self.folder / f"{name}.{form}") as scratch:
-                    scratch.write_bytes(content)
+                self.files[f"{name}.{form}"] = content
             if form in _MEDIA_TYPES:
                 download[form] = f"data:{_MEDIA_TYPES[form]};base64,{b64encode(content).decode()}"
         return download
@@ -97,6 +97,9 @@ def write_page(settings: WriteReport) -> None:
         commands=commands,
         runs=[_how_it_was_made(run) for run in runs],
     )
+    for downloads in (figure_files, table_files):
+        if downloads.folder and downloads.files:
+            save_files(downloads.folder, downloads.files, db, output, name)
     write_text(output, page)
 
 
