@@ -94,12 +94,22 @@ def test_the_address_holds_two_viewers_and_a_longer_list_past_a_link_within_the_
     assert page.evaluate(VIEW) == view
 
 
-def test_a_link_to_another_report_shows_the_usual_view(pages, opened):
+def test_a_link_to_another_report_shows_the_usual_view_and_says_so(pages, opened):
     page = opened(pages["forecast"])
     usual = page.evaluate(VIEW)
+    expect(page.locator(".viewer .warning")).to_be_hidden()
     page.goto("about:blank")
     opened(pages["forecast"], "#transcripts-1?guesser=only+x&label=a&least=b&shown=c&open=d/%/e?")
     assert page.evaluate(VIEW) == usual
+    notice = page.locator(".viewer .warning")
+    expect(notice).to_be_in_viewport()
+    expect(notice).to_contain_text("Label \u201ca\u201d, At least \u201cb\u201d, \u201cd\u201d.")
+
+    # These were escaped on their way, and open an example that is far down the list.
+    for link in ("?order=wrong&amp;open=d00030:01", "%3Forder%3Dlow%26open%3Dd00030%253A01"):
+        opened(pages["forecast"], f"#transcripts-1{link}")
+        expect(page.locator("[data-open='d00030:01']")).to_be_in_viewport()
+        expect(notice).to_be_hidden()
 
 
 @everywhere
@@ -148,7 +158,7 @@ def test_a_wide_table_says_so_and_keeps_its_row_names_when_it_is_scrolled(pages,
         ("forecast", "", ["help", "im_start", "assistant", "answer"], ["59?", "gulls", "true"]),
         ("forecast", "?order=wrong", ["help", "im_end", ":01"], ["59?", "all.", "d00007"]),
         ("futures", "", ["d1:0"], ["so", "d3", "Task"]),
-        ("scan", "", ["help", "tool_call", "tool_response"], ["removed", "e11", "step"]),
+        ("scan", "", ["help", "tool_call", "tool_response"], ["removed", "e11", "step", "false"]),
     ],
 )
 def test_the_search_finds_only_what_is_shown_and_marks_it(
@@ -165,6 +175,22 @@ def test_the_search_finds_only_what_is_shown_and_marks_it(
                 .find((mark) => mark.checkVisibility())?.textContent.toLowerCase())"""
         )
         assert set(marks) == {word.lower()}
+
+
+def test_the_search_takes_signs_as_they_are_and_finds_other_spellings_of_a_letter(pages, opened):
+    text = "Caf\u00e9, cafe\u0301 or cafe? It\u2019s (a*b) <i>"
+    cases = {
+        "cafe": ["Caf\u00e9", "cafe\u0301", "cafe"],
+        "caf\u00e9": ["Caf\u00e9", "cafe\u0301"],
+        "it's": ["It\u2019s"],
+        "(a*b)": ["(a*b)"],
+        "<i>": ["<i>"],
+        ".*": [],
+    }
+    marks = """([text, word]) => [...markedText(text, [word]).querySelectorAll("mark")]
+        .map((mark) => mark.textContent)"""
+    page = opened(pages["study"])
+    assert {word: page.evaluate(marks, [text, word]) for word in cases} == cases
 
 
 def test_a_forecasts_page_reads_rightly_for_a_label_called_wrong(pages, opened):
@@ -215,5 +241,7 @@ def test_no_page_and_no_printout_has_a_signed_zero_a_list_or_json(pages, opened,
     assert Results(pages["scan"].parent).table().rows[0][-1] == "calls rm (file: notes.txt)"
     page = opened(pages["study"])
     expect(page.locator(".document .label").first).to_have_text("tags: sea, tide 0")
+    small = "[formatScore(0.00123, 0.004), formatScore(-0.000056, 0.0002)]"
+    assert page.evaluate(small) == ["0.0012", "\u22125.6e\u22125"]
     numbers = "[formatScore(-0.004), withInterval({ value: -0.2, low: -0.3, high: -0.001 }, '+')]"
     assert page.evaluate(numbers) == ["0.00", "\u22120.20 (\u22120.30 to 0.00)"]

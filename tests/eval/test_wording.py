@@ -3,7 +3,9 @@
 import pytest
 
 from psc_core.kit import print_table
-from psc_eval.report.spelling import spelt_label
+from psc_eval.report.environment import prose
+from psc_eval.report.excerpts import code, rounded
+from psc_eval.report.spelling import spelt_label, spelt_settings
 from psc_eval.report.wording import model_name, number, short, with_interval
 from psc_eval.statistics.estimate import Estimate
 
@@ -43,6 +45,9 @@ def test_a_number_that_is_rounded_to_zero_has_no_minus_sign(capsys):
         (True, "true"),
         (-0.0, "0"),
         (1234567.0, "1234567"),
+        (1234567.25, "1234567.25"),
+        (1234567890123.0, "1234567890123"),
+        ('{"a": null, "b": {"c": [1, 2]}}', "a: none; b.c: 1, 2"),
         ('["a", {"b": [1, null]}]', "a, (b: 1, none)"),
         ('{"tool": {"name": "rm"}, "safe": false}', "tool.name: rm; safe: false"),
         ("[1] is a footnote", "[1] is a footnote"),
@@ -55,3 +60,16 @@ def test_a_label_is_spelt_as_a_reader_would_write_it(value, words):
 def test_a_model_from_the_hubs_cache_goes_by_its_name_and_not_by_its_hash():
     path = f"/cache/models--openai-community--gpt2/snapshots/{'ab' * 20}"
     assert (model_name(path), model_name(path, brief=True)) == ("openai-community/gpt2", "gpt2")
+
+
+def test_settings_leave_out_what_is_empty_and_the_text_of_a_chat_template():
+    settings = {"seed": 0, "hide": None, "files": {}, "model": {"chat_template": "{{ a }}" * 200}}
+    assert spelt_settings(settings) == "seed: 0; model.chat_template: one of 1,400 characters"
+
+
+def test_a_name_with_a_backtick_is_set_apart_whole():
+    assert prose(f"{code('a`b')} is {code('c')}") == "<code>a\u02cbb</code> is <code>c</code>"
+
+
+def test_a_forecast_in_the_page_keeps_its_whole_part():
+    assert [rounded(1234567.4), rounded(0.00123456)] == [1234567, 0.001235]

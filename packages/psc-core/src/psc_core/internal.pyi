@@ -25,6 +25,7 @@ from .stages.flags import command_line as command_line
 from .stages.flags import parameters_of as parameters_of
 from .stages.flags import record_commands as record_commands
 from .base.notebook import Displayed as Displayed
+from .base.spelling import spelt as spelt
 from .base.terminal import Bar as Bar
 from .base.terminal import is_terminal as is_terminal
 from .base.terminal import live as live

@@ -24,6 +24,8 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
+from psc_core.base.spelling import spelt
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SECONDS_BETWEEN_LOG_LINES = 30.0
 _PROSE_WIDTH = 100
@@ -82,22 +84,13 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], title: st
 
 
 def _cell(value: Any) -> Text:
-    return Text(printable(_cell_text(value)))
+    return Text(printable(spelt(value, _scalar_text)))
 
 
-def _cell_text(value: Any) -> str:
+def _scalar_text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.3g}" if 0 < abs(value) < 0.001 else f"{value:z.3f}"
-    if isinstance(value, dict):
-        return "; ".join(f"{name}: {_cell_text(entry)}" for name, entry in value.items())
-    if isinstance(value, list | tuple):
-        return ", ".join(map(_item_text, value))
     return "" if value is None else str(value)
-
-
-def _item_text(item: Any) -> str:
-    is_nested = isinstance(item, dict | list | tuple)
-    return f"({_cell_text(item)})" if is_nested else _cell_text(item)
 
 
 class Bar:

@@ -112,7 +112,8 @@ def shorten(text: str, length: int) -> str:
 
 def code(name: str) -> str:
     """Set a user's name for something apart from the sentence in which it stands."""
-    return f"`{one_line(name, LABEL_LENGTH)}`"
+    # A backtick in the name would end it, so a sign that looks the same stands there.
+    return "`" + one_line(name, LABEL_LENGTH).replace("`", "\u02cb") + "`"
 
 
 def one_line(text: str, most: int) -> str:
@@ -122,4 +123,7 @@ def one_line(text: str, most: int) -> str:
 
 
 def rounded(value: float | None) -> float | None:
-    return None if value is None else float(f"{value:.4g}")
+    """Round a value to four digits to keep the page small, but keep all of its whole part."""
+    if value is None:
+        return None
+    return round(value, 0) if abs(value) >= 1000 else float(f"{value:.4g}")

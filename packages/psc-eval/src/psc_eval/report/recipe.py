@@ -10,7 +10,7 @@ from psc_core import PscError, internal, plugins
 from psc_core.internal import Row
 from psc_eval.database.next_units import CEILING
 from psc_eval.findings.run_results import RunResults, RunSource
-from psc_eval.report.spelling import spelt
+from psc_eval.report.spelling import spelt_settings
 from psc_eval.report.verdicts import opponent_in_words
 from psc_eval.report.wording import listed, model_name
 
@@ -56,7 +56,8 @@ def settings_in_words(run: RunResults) -> list[tuple[RunSource, str]]:
     """Return each source with its settings. Those of a forecast's later tables repeat its own."""
     entries: dict[tuple[str, str], RunSource] = {}
     for source in run.sources:
-        entries.setdefault((source.name, spelt(_shown_settings(source, run))), source)
+        words = spelt_settings(_shown_settings(source, run))
+        entries.setdefault((source.name, words), source)
     return [(source, words) for (_, words), source in entries.items()]
 
 

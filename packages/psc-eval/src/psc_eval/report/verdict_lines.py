@@ -36,13 +36,21 @@ class VerdictLine(NamedTuple):
 
 
 def headline_lines(
-    findings: Sequence[Finding], methods: Sequence[RunMethod], metric: str = ""
+    findings: Sequence[Finding], methods: Sequence[RunMethod], metric: str = "", first: str = ""
 ) -> list[VerdictLine]:
-    """Return the answer to the page's question, and then the three findings that it rests on."""
-    _, beyond_text, beyond_peer = findings
+    """Return the answer to the page's question, and then the three findings that it rests on.
+
+    `first` words the first question, for a page whose own does not say what "it" is.
+    """
+    readable, beyond_text, beyond_peer = findings
     deciding = verdict_line(deciding_finding(beyond_text, beyond_peer))
     headline = deciding._replace(question=_HEADLINE, evidence="", is_headline=True)
-    return [headline, *(verdict_line(finding, methods, metric) for finding in findings)]
+    return [
+        headline,
+        verdict_line(readable, methods, metric, first),
+        verdict_line(beyond_text, methods, metric),
+        verdict_line(beyond_peer, methods, metric),
+    ]
 
 
 def verdict_line(

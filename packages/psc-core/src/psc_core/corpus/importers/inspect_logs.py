@@ -19,7 +19,7 @@ _ERROR_LENGTH = 300
 _REMARKS_ON_SAMPLES = {
     "unanswered": "are left out, since the model wrote nothing in them",
     "invalidated": "are left out, since they have been invalidated",
-    "error": "ended in an error, which the label sample_error gives. They are read up to it",
+    "error": "ended in an error, which the label `sample_error` gives. They are read up to it",
     "limit": "were stopped by a limit, which the label `limit` names",
     "unparsed": "have a tool call that Inspect could not parse. It is read without its arguments",
 }

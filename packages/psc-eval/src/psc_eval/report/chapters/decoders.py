@@ -26,6 +26,8 @@ _NOT_IN_BRIEF = ("cheat", "shuffled", "smaller")
 _MOST_METRICS = 8
 _MOST_COLUMNS = 4
 
+_FIRST_QUESTION = "Do they hold what follows?"
+
 
 class DecodersChapter(Chapter):
     def __init__(self, results: RunResults) -> None:
@@ -45,7 +47,7 @@ class DecodersChapter(Chapter):
         if self.answers()[0].question != HEADLINE:
             return []
         methods = [*self.results.decoders.values(), *self.findings.contest.readers.values()]
-        return headline_lines(self.findings.published(), methods)
+        return headline_lines(self.findings.published(), methods, first=_FIRST_QUESTION)
 
     def answers(self) -> list[Answer]:
         return decoder_answers(self.findings)

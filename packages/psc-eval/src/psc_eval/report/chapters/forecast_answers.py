@@ -151,8 +151,8 @@ def by_tokens_written(findings: ForecastFindings) -> str:
     later = _later_stretches(findings, MAIN_READER)
     if not later:
         return ""
-    levels = [f"{level_of(value)} after {tokens_of(value)}" for value in later]
-    parts = [f"In {metric_name(later[0].metric)}, the activations reach {listed(levels)} tokens."]
+    levels = [f"{level_of(value)} after {tokens_of(value)} tokens" for value in later]
+    parts = [f"In {metric_name(later[0].metric)}, the activations reach {listed(levels)}."]
     texts = _later_stretches(findings, TEXT_READER)
     if texts:
         parts.append(f"The text alone reaches {listed([level_of(text) for text in texts])}.")

@@ -1,10 +1,11 @@
 // The viewer of where each response could have gone.
 
 const ALTERNATIVES_SHOWN = 3;
+const NEVER = 2; // `commitsAt` is a share of the response, so this is later than any.
 const RESPONSE_ORDERS = {
   effect: (transcript) => -transcript.largestEffect,
-  early: (transcript) => transcript.commitsAt ?? 2,
-  late: (transcript) => -(transcript.commitsAt ?? 2),
+  early: (transcript) => transcript.commitsAt ?? NEVER,
+  late: (transcript) => -(transcript.commitsAt ?? NEVER),
 };
 
 class FuturesViewer extends ResponseViewer {
@@ -34,6 +35,10 @@ class FuturesViewer extends ResponseViewer {
 
   describe(shown, total) {
     return `${count(total, "response")}.${shown < total ? ` The first ${shown} are shown.` : ""}`;
+  }
+
+  keysOf(transcript) {
+    return transcript.units.map((unit) => unit.key);
   }
 
   drawItem(transcript) {
@@ -73,7 +78,10 @@ class FuturesViewer extends ResponseViewer {
       this.showBoundary(unit, node, opens);
       this.setOpen(unit.key, opens);
     });
-    truth.addEventListener("click", () => getSelection().isCollapsed && button.click());
+    truth.addEventListener("click", () => {
+      const isSelectingText = !getSelection().isCollapsed;
+      if (!isSelectingText) button.click();
+    });
     return node;
   }
 

@@ -12,7 +12,7 @@ class GuessViewer extends ResponseViewer {
     this.largest = this.metrics.map(({ most }) => most ?? 0);
     for (const guess of this.units.flatMap((unit) => unit.guesses)) {
       guess.words = guess.skipped ? "" : searchable(guess.text);
-      guess.scores.forEach((score, place) => (this.largest[place] = Math.max(this.largest[place], score)));
+      guess.scores.forEach((score, place) => (this.largest[place] = Math.max(this.largest[place], Math.abs(score))));
     }
   }
 
@@ -22,18 +22,18 @@ class GuessViewer extends ResponseViewer {
     this.all = fields.guesser.value === "all";
     this.metric = Math.max(fields.metric.selectedIndex, 0);
     this.order = fields.order.value;
-    const least = fields.least.valueAsNumber;
-    const most = fields.most.valueAsNumber;
-    this.bounded = !(isNaN(least) && isNaN(most));
+    const least = fields.least.value ? fields.least.valueAsNumber : -Infinity;
+    const most = fields.most.value ? fields.most.valueAsNumber : Infinity;
+    this.bounded = Boolean(fields.least.value || fields.most.value);
+    const isInRange = (score) => score !== null && least <= score && score <= most;
 
     const searches = new Map(this.documents.map((transcript) => [transcript, this.search.beyond(transcript.words)]));
     const matching = this.units.filter((unit) => {
       const guesses = this.guessesOf(unit);
-      const score = this.scoreOf(unit);
       return (
         guesses.length > 0 &&
         hasLabel(unit) &&
-        (!this.bounded || (score !== null && !(score < least) && !(score > most))) &&
+        (!this.bounded || isInRange(this.scoreOf(unit))) &&
         searches.get(unit.document).findsAll(unit.words, ...guesses.map((guess) => guess.words))
       );
     });
@@ -49,8 +49,8 @@ class GuessViewer extends ResponseViewer {
       const name = this.order.slice("by ".length);
       return compareLabels(first.labels[name], second.labels[name]);
     }
-    const unscoredLast = (this.scoreOf(first) === null) - (this.scoreOf(second) === null);
-    if (unscoredLast) return unscoredLast;
+    if (this.scoreOf(first) === null) return this.scoreOf(second) === null ? 0 : 1;
+    if (this.scoreOf(second) === null) return -1;
     if (this.order === "wrong") return this.wrongness(second) - this.wrongness(first);
     return (this.order === "high" ? -1 : 1) * (this.scoreOf(first) - this.scoreOf(second));
   }
@@ -58,9 +58,11 @@ class GuessViewer extends ResponseViewer {
   /** A forecast's error. With many classes that is 0 or 1, so a sure mistake goes before an unsure one. */
   wrongness(unit) {
     const guess = this.leadingGuess(unit);
-    const [forecast, error] = guess?.scores ?? [];
-    if (!guess?.text) return error;
-    return error ? forecast : -forecast;
+    const [forecast, error] = guess.scores;
+    const hasManyClasses = Boolean(guess.text); // Only then does a forecast name its likeliest class.
+    if (!hasManyClasses) return error;
+    const isMistaken = error === 1;
+    return isMistaken ? forecast : -forecast;
   }
 
   /** The guess by which a unit is filtered and sorted. */
@@ -85,6 +87,10 @@ class GuessViewer extends ResponseViewer {
       parts.push(`They go by the ${this.metrics[this.metric]?.name} of ${scorer}.`);
     }
     return parts.join(" ");
+  }
+
+  keysOf(item) {
+    return this.order ? [item.key] : [];
   }
 
   drawItem(item) {
@@ -162,14 +168,15 @@ class GuessViewer extends ResponseViewer {
   }
 
   drawGuess(guess) {
-    const [{ name, does }, score] = [this.guessers[guess.by], guess.scores[this.metric]];
+    const { name, does } = this.guessers[guess.by];
+    const score = guess.scores[this.metric];
     const bar = element("i", "");
     bar.style.width = `${(100 * Math.max(0, score)) / (this.largest[this.metric] || 1)}%`;
     const alarm = guess.alarm ? [element("b", "alarm", guess.alarm === "first" ? "first alarm" : "alarm")] : [];
     return element(
       "div",
       "guess",
-      element("span", "score", formatScore(score), bar),
+      element("span", "score", formatScore(score, this.largest[this.metric]), bar),
       element("span", "", element("code", "", name), ...alarm, element("small", "", ` ${does}`)),
       ...this.drawGuessText(guess),
     );

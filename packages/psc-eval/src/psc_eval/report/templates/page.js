@@ -6,10 +6,10 @@ for (const viewer of viewers) viewer.start();
 
 /** Shows where the address leads, which a browser cannot find once the address also holds a state. */
 function showDestination() {
-  const id = [...addressParts().keys()].at(-1);
+  const id = [...addressParts().keys()].findLast((candidate) => document.getElementById(candidate));
+  if (!id) return;
   const viewer = viewers.find(({ section }) => section.id === id);
-  const destination = viewer?.destination ?? document.getElementById(id);
-  if (destination) showPlace(destination);
+  showPlace(viewer?.destination ?? document.getElementById(id));
 }
 
 function showPlace(node) {
@@ -19,7 +19,10 @@ function showPlace(node) {
 
 // After a reload or Back, the browser itself returns to where the reader was.
 if (performance.getEntriesByType("navigation")[0]?.type === "navigate") showDestination();
-addEventListener("hashchange", () => history.state || showDestination());
+addEventListener("hashchange", () => {
+  const isNewAddress = history.state === null; // The steps that this page has made have a state.
+  if (isNewAddress) showDestination();
+});
 
 for (const link of document.querySelectorAll("a[href^='#']")) {
   link.addEventListener("click", (event) => {
@@ -36,6 +39,7 @@ const overflowing = new ResizeObserver((entries) => {
 });
 for (const region of document.querySelectorAll(".table > .scroll")) overflowing.observe(region);
 
+// The link that saves a figure as SVG has no address of its own, so that the page holds the image once.
 for (const figure of document.querySelectorAll("figure")) {
   figure.querySelector("a:not([href])").href = figure.querySelector("img").src;
 }

@@ -7,12 +7,20 @@ const LABELS_AT_FIRST = { count: 4, length: 30 };
 class ScanViewer extends Viewer {
   pageSize = TRANSCRIPTS_AT_ONCE;
 
-  /** Prepares a transcript for searching. Its turns are what has labels. */
+  /** Gives a transcript its system message. Its turns are what has labels. */
   index(transcript) {
     for (const piece of transcript.pieces) piece.text ??= this.systemMessages[piece.shared];
-    const messages = transcript.pieces.filter((piece) => piece.role !== "unread");
-    transcript.words = searchablePieces([{ text: transcript.id }, ...messages]);
     return transcript.turns;
+  }
+
+  /** Also prepares the search, which must know the labels that are not shown. */
+  fillControls() {
+    super.fillControls();
+    for (const transcript of this.documents) {
+      const messages = transcript.pieces.filter((piece) => piece.role !== "unread");
+      const values = this.telling(Object.entries(transcript.labels)).map(([, text]) => ({ text }));
+      transcript.words = searchablePieces([{ text: transcript.id }, ...values, ...messages]);
+    }
   }
 
   choose(fields, hasLabel) {
@@ -27,6 +35,10 @@ class ScanViewer extends Viewer {
   describe(shown, total) {
     const matching = total < this.documents.length ? ` of the ${this.documents.length} on this page` : "";
     return `${count(total, "transcript")}${matching}.${shown < total ? ` The first ${shown} are shown.` : ""}`;
+  }
+
+  keysOf(transcript) {
+    return [transcript.id];
   }
 
   drawItem(transcript) {
@@ -65,8 +77,9 @@ class ScanViewer extends Viewer {
 
     const labels = this.telling(Object.entries(transcript.labels));
     const brief = labels.filter(([name, value]) => name === this.target || value.length <= LABELS_AT_FIRST.length);
-    const shown = isWhole ? labels : brief.slice(0, LABELS_AT_FIRST.count);
-    const list = element("p", "labels", ...this.drawLabels(shown, []));
+    const atFirst = brief.slice(0, LABELS_AT_FIRST.count);
+    const shown = labels.filter((label) => isWhole || atFirst.includes(label) || this.search.findsAny(label[1]));
+    const list = element("p", "labels", ...this.drawLabels(shown));
     return labels.length ? [heading, list] : [heading];
   }
 

@@ -1,6 +1,8 @@
 // Elements, numbers and text. Text enters the page only as text nodes, and never as markup.
 
 const TEMPLATE_TOKEN = /(<\|[^|<>\s]{1,30}\|>(?:system|user|assistant|tool)?|<\/?(?:think|tools|tool_call|tool_response)>)/;
+const LATIN = { first: 0xc0, last: 0x1eff }; // All accented Latin letters lie between these.
+const ALSO_FOUND = signsFoundBy();
 const natural = new Intl.Collator(undefined, { numeric: true }).compare;
 
 function element(tag, className, ...children) {
@@ -21,15 +23,21 @@ function signed(number, decimals, plus = "") {
   return `${number < 0 ? "−" : plus}${digits}`;
 }
 
-function formatScore(score) {
+/** A score as text. If even the `largest` of its kind is small, it gets more decimals. */
+function formatScore(score, largest = 1) {
   if (score == null) return "–";
+  if (largest > 0 && largest < 0.001) return score === 0 ? "0" : score.toExponential(1).replaceAll("-", "−");
+  if (largest > 0 && largest < 0.1) return signed(score, largest < 0.01 ? 4 : 3);
   if (Math.abs(score) >= 100) return signed(score, 0);
   return signed(score, Math.abs(score) >= 10 ? 1 : 2);
 }
 
-/** Compares two labels as numbers if they are, and else as text. */
-function compareLabels(first = "", second = "") {
-  return first - second || natural(first, second);
+/** Compares two labels as numbers if they are, and else as text. A missing one comes last. */
+function compareLabels(first, second) {
+  if (first === undefined) return second === undefined ? 0 : 1;
+  if (second === undefined) return -1;
+  const difference = Number(first) - Number(second);
+  return Number.isNaN(difference) ? natural(first, second) : difference;
 }
 
 /** Splits a text at a pattern with one group, and draws the matches and the rest each in their way. */
@@ -42,11 +50,36 @@ function prose(text) {
   return splitAt(/`([^`]+)`/, text, (name) => element("code", "", name));
 }
 
-/** The pattern that finds any of some words, in either case. */
+/** Returns for each plain letter or quotation mark the signs that a search for it also finds. */
+function signsFoundBy() {
+  const signs = new Map([
+    ["'", "‘’"],
+    ['"', "“”"],
+    ["’", "'"],
+  ]);
+  for (let code = LATIN.first; code <= LATIN.last; code++) {
+    const accented = String.fromCodePoint(code);
+    const plain = accented.normalize("NFD")[0].toLowerCase();
+    if (/[a-z]/.test(plain)) signs.set(plain, (signs.get(plain) ?? "") + accented);
+  }
+  return signs;
+}
+
+/** The pattern of one typed sign. Its accent may be stored apart from it, and a plain letter may have any. */
+function patternOfSign(sign) {
+  const escaped = (text) => [...text].map((character) => `\\u{${character.codePointAt(0).toString(16)}}`).join("");
+  const others = ALSO_FOUND.get(sign.toLowerCase());
+  if (others) return `[${escaped(sign)}${others}]\\p{Mn}*`;
+  const decomposed = sign.normalize("NFD");
+  return decomposed === sign ? escaped(sign) : `(?:${escaped(sign)}|${escaped(decomposed)})`;
+}
+
+/** The pattern that finds any of some words, in either case. Without words it finds nothing. */
 function patternOf(words) {
+  if (words.length === 0) return /((?!))/;
   const longestFirst = [...words].sort((first, second) => second.length - first.length);
-  const escaped = longestFirst.map((word) => word.replace(/[^\p{L}\p{N}]/gu, (sign) => `\\u{${sign.codePointAt(0).toString(16)}}`));
-  return new RegExp(`(${escaped.join("|") || "(?!)"})`, "iu");
+  const patterns = longestFirst.map((word) => [...word.normalize("NFC")].map(patternOfSign).join(""));
+  return new RegExp(`(${patterns.join("|")})`, "iu");
 }
 
 /** What a search can find of a text: all but the template's tokens, just as `marked` marks it. */

@@ -2,11 +2,12 @@
 
 const DOCUMENTS_AT_ONCE = 5;
 const MOST_VALUES = 60; // A label with more can still be searched and sorted by.
+const BUILT_IN_LABELS = ["section", "turn", "kind"];
 
 /**
  * A subclass has `index`, which prepares a document and returns its parts that have labels, `choose`,
- * which returns the items to list, `drawItem` and `describe`. What the reader has opened is in the set
- * `opened`, and its node has that key as `data-open`.
+ * which returns the items to list, `drawItem`, `describe`, and `keysOf`, which names what can be opened
+ * in an item. What the reader has opened is in the set `opened`, and its node has that key as `data-open`.
  */
 class Viewer {
   constructor(section) {
@@ -16,6 +17,8 @@ class Viewer {
     this.list = section.querySelector(".documents");
     this.controls = [...this.form.elements].filter((control) => control.name);
     this.pageSize = DOCUMENTS_AT_ONCE;
+    this.notice = element("p", "warning");
+    this.list.before(this.notice);
   }
 
   start() {
@@ -27,6 +30,8 @@ class Viewer {
 
     this.form.addEventListener("input", (event) => {
       this.select();
+      this.forgetUnlisted();
+      this.sayMissing([]);
       this.record(event.target.matches("input") ? `typing ${this.section.id} ${event.target.name}` : null);
     });
     this.form.addEventListener("submit", (event) => event.preventDefault());
@@ -44,23 +49,30 @@ class Viewer {
   fillControls() {
     const values = new Map();
     for (const [name, value] of this.units.flatMap((unit) => Object.entries(unit.labels))) {
-      values.set(name, (values.get(name) ?? new Set()).add(value));
+      if (!values.has(name)) values.set(name, new Set());
+      values.get(name).add(value);
     }
-    // What is the same in every transcript, such as the section of most studies, tells nothing.
-    const isEverywhere = (name) => values.get(name).size === 1 && this.units.every((unit) => name in unit.labels);
-    const candidates = [...values.keys()].filter((name) => this.documents.length > 1 || ["section", "turn", "kind"].includes(name));
-    this.constant = new Set(candidates.filter((name) => name !== this.target && isEverywhere(name)));
-    this.labelNames = [...values.keys()].filter((name) => !this.constant.has(name));
-    this.labelNames.sort((first, second) => (second === this.target) - (first === this.target));
+    const names = [...values.keys()];
+    this.constant = new Set(names.filter((name) => this.tellsNothing(name, values.get(name))));
+    // A label with few values is the likelier filter, so it does not come after a long list of ids.
+    const rank = (name) => (name === this.target ? 0 : values.get(name).size);
+    this.labelNames = names.filter((name) => !this.constant.has(name)).sort((first, second) => rank(first) - rank(second));
     this.labelChoices = new Map();
     for (const name of this.labelNames) {
       if (values.get(name).size > MOST_VALUES) continue;
       for (const value of [...values.get(name)].sort(compareLabels)) {
         const choice = `${name}: ${value}`;
-        this.labelChoices.set(choice, [name, value]);
+        this.labelChoices.set(choice, { name, value });
         this.form.elements.label.add(new Option(choice, choice));
       }
     }
+  }
+
+  /** Whether a label is the same in every transcript, as the section is in most studies. */
+  tellsNothing(name, values) {
+    if (name === this.target || values.size > 1) return false;
+    if (this.documents.length === 1 && !BUILT_IN_LABELS.includes(name)) return false;
+    return this.units.every((unit) => Object.hasOwn(unit.labels, name));
   }
 
   // The address
@@ -81,14 +93,32 @@ class Viewer {
   }
 
   restore(state) {
+    const missing = [];
     for (const control of this.controls) {
-      control.value = state.get(control.name) ?? usualValue(control);
-      if (control.selectedIndex === -1) control.selectedIndex = 0; // The link is of another report.
+      const wanted = state.get(control.name) ?? usualValue(control);
+      control.value = wanted;
+      if (control.value === wanted) continue;
+      control.value = usualValue(control);
+      missing.push(`${control.labels[0].firstChild.textContent.trim()} “${wanted}”`);
     }
     const folded = this.form.closest("details");
     if (folded && this.controls.some((control) => state.has(control.name))) folded.open = true;
-    this.opened = new Set(state.getAll("open"));
-    this.select(Number(state.get("shown")));
+
+    const toOpen = state.getAll("open");
+    this.opened = new Set(toOpen);
+    this.select();
+    this.showAtLeast(Number(state.get("shown")));
+    const lastOpen = this.items.findLastIndex((item) => this.keysOf(item).some((key) => this.opened.has(key)));
+    this.showAtLeast(lastOpen + 1);
+    this.forgetUnlisted();
+    missing.push(...toOpen.filter((key) => !this.opened.has(key)).map((key) => `“${key}”`));
+    this.sayMissing(missing);
+  }
+
+  /** Says what a link asks for in vain, so that another view is not taken for the sender's. */
+  sayMissing(missing) {
+    this.notice.hidden = missing.length === 0;
+    this.notice.textContent = missing.length ? `This report lacks part of what the link asks for: ${missing.join(", ")}.` : "";
   }
 
   /** Opens or folds something, as a step of Back. */
@@ -98,8 +128,9 @@ class Viewer {
     this.record();
   }
 
-  /** Where a link to this viewer leads: to what was opened last, if anything is. */
+  /** Where a link to this viewer leads: to a notice about it, or else to what was opened last. */
   get destination() {
+    if (!this.notice.hidden) return this.notice;
     const last = [...this.opened].at(-1);
     return this.openNodes().find((node) => node.dataset.open === last) ?? this.section;
   }
@@ -110,16 +141,24 @@ class Viewer {
 
   // The list
 
-  /** Applies the controls, and starts the list again with at `least` so many items. */
-  select(least = 0) {
+  /** Applies the controls, and starts the list again. */
+  select() {
     const fields = this.form.elements;
     const label = this.labelChoices.get(fields.label.value);
+    const hasLabel = ({ labels }) => !label || labels[label.name] === label.value;
     this.words = fields.words.value.split(/\s+/).filter(Boolean);
     this.search = new Search(this.words);
-    this.items = this.choose(fields, ({ labels }) => !label || labels[label[0]] === label[1]);
+    this.items = this.choose(fields, hasLabel);
     this.list.replaceChildren();
-    do this.showMore();
-    while (this.list.children.length < Math.min(least, this.items.length));
+    this.showMore();
+  }
+
+  showAtLeast(length) {
+    while (this.list.children.length < Math.min(length, this.items.length)) this.showMore();
+  }
+
+  /** Forgets that something was open if the list no longer has it. */
+  forgetUnlisted() {
     const listed = new Set(this.openNodes().map((node) => node.dataset.open));
     this.opened = new Set([...this.opened].filter((key) => listed.has(key)));
   }
@@ -135,14 +174,17 @@ class Viewer {
     return added[0];
   }
 
+  /** Leaves out the labels that are the same everywhere. */
   telling(labels) {
     return labels.filter(([name]) => !this.constant.has(name));
   }
 
   /** Draws labels with their names set apart, since a name may be any word, such as `wrong`. */
   drawLabels(labels, words = this.words) {
-    const targetFirst = [...labels].sort(([first], [second]) => (second === this.target) - (first === this.target));
-    return targetFirst.map(([name, value]) => element("span", "label", element("code", "", name), ": ", ...marked(value, words)));
+    const ofTarget = labels.filter(([name]) => name === this.target);
+    const others = labels.filter(([name]) => name !== this.target);
+    const draw = ([name, value]) => element("span", "label", element("code", "", name), ": ", ...marked(value, words));
+    return [...ofTarget, ...others].flatMap((label) => [" ", draw(label)]);
   }
 
   drawText(text) {
