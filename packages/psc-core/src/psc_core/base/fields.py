@@ -101,7 +101,7 @@ class Setting:
 
 def own_settings(settings_class: Any) -> list[Setting]:
     """Return the fields of a dataclass, in the order of its signature."""
-    hints = get_type_hints(settings_class, include_extras=True)
+    hints = _field_hints(settings_class)
     docstrings = _field_docstrings(settings_class)
     settings = []
     for field in sorted(fields(settings_class), key=lambda field: bool(field.kw_only)):
@@ -149,6 +149,11 @@ def _parts(hint: Any) -> Iterator[Any]:
     if origin not in (Mapping, tuple, PathLike):  # What these hold says nothing about the flag.
         for argument in get_args(hint):
             yield from _parts(argument)
+
+
+@cache
+def _field_hints(settings_class: type) -> dict[str, Any]:
+    return get_type_hints(settings_class, include_extras=True)
 
 
 @cache

@@ -1,6 +1,7 @@
 """Reads `-O key=value` options, and converts a value to the type that is declared for it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from psc_core.base.errors import PscError
@@ -8,16 +9,37 @@ from psc_core.base.errors import PscError
 
 def typed(value: Any, hint: Any, what: str) -> Any:
     """Return `value` converted to the type `hint`, or raise an error that starts with `what`."""
-    from pydantic import ConfigDict, TypeAdapter, ValidationError  # Too slow for `--help`.
+    from pydantic import ValidationError  # Too slow for `--help`.
 
-    # In a list, since pydantic takes no configuration for a bare dataclass.
-    adapter = TypeAdapter(list[hint], config=ConfigDict(coerce_numbers_to_str=True))
+    adapter = _list_adapter(_ByIdentity(hint))
     try:
         [converted] = adapter.validate_python([value])
     except ValidationError as error:
         fault = error.errors()[0]["msg"].replace("Input should be", "is not")
         raise PscError(f"{what}: {value!r:.80} {fault}.") from None
     return converted
+
+
+class _ByIdentity:
+    """A type as a cache's key. Equality will not do: `int | str` equals `str | int`."""
+
+    def __init__(self, hint: Any) -> None:
+        self.hint = hint
+
+    def __hash__(self) -> int:
+        return id(self.hint)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByIdentity) and other.hint is self.hint
+
+
+@lru_cache(maxsize=1024)
+def _list_adapter(key: _ByIdentity) -> Any:
+    """Return the validator of a list, since pydantic configures none for a bare dataclass."""
+    from pydantic import ConfigDict, TypeAdapter
+
+    hint = key.hint
+    return TypeAdapter(list[hint], config=ConfigDict(coerce_numbers_to_str=True))  # type: ignore[valid-type]
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:

@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from hashlib import blake2b
 from typing import Any
 
@@ -100,6 +100,7 @@ def _words_of(line: str) -> list[str]:
     return words
 
 
+@lru_cache(maxsize=4 * _SAMPLE_SIZE)  # Each stage of a study asks about the same texts.
 def _classify(passage: str) -> str:
     ranking = _identifier().rank(passage)
     language, probability = ranking[0]

@@ -16,6 +16,7 @@ def add_labelled_rows(
     connection: Connection, table: str, rows: str, run: str, labels: Sequence[str], path: Path
 ) -> None:
     """Append the registered `rows` to a table, which gains a column for each new label."""
+    earlier_columns = _columns(connection, table)
     try:
         # The union also widens the type of a label that the table has already.
         connection.execute(
@@ -28,10 +29,18 @@ def add_labelled_rows(
             f"A label in {path} has another type than the database holds under its name: "
             f"{kit.first_line(error)}\nRename the column, or use another --db."
         ) from error
-    for name, sql_type, *_ in connection.execute(f"DESCRIBE {table}").fetchall():
+    columns = _columns(connection, table)
+    for name, sql_type in columns:
         if name in labels and sql_type == "VARCHAR":
             _spell_classes_alike(connection, table, name)
-    create_views(connection)
+    if columns != earlier_columns:
+        create_views(connection)
+
+
+def _columns(connection: Connection, table: str) -> list[tuple[str, str]]:
+    """Return each column's name and type."""
+    described = connection.execute(f"DESCRIBE {table}").fetchall()
+    return [(name, sql_type) for name, sql_type, *_ in described]
 
 
 def _spell_classes_alike(connection: Connection, table: str, label: str) -> None:
