@@ -12,7 +12,7 @@ import psc_capture
 from psc_capture.opponents import peer
 from psc_cli.main import main
 from psc_core import Store, plugins
-from support import synthetic, tiny
+from support import shortcuts, synthetic, tiny
 from support.browsers import keep_screenshot, running_browsers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -93,12 +93,29 @@ def gpt2(tmp_path_factory):
     return tiny.save_model(tmp_path_factory.mktemp("gpt2"), "gpt2", seed=7, style="keep")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def tiny_peer(gpt2, llama):
-    """The usual peers are tiny models, in every test that runs psc in this process."""
+@pytest.fixture(scope="session")
+def session_patch():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(peer, "USUAL_PEER", gpt2)
-        patch.setattr(peer, "PEER_OF_GPT2", llama)
+        yield patch
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tiny_peer(session_patch, gpt2, llama):
+    """The usual peers are tiny models, in every test that runs psc in this process."""
+    session_patch.setattr(peer, "USUAL_PEER", gpt2)
+    session_patch.setattr(peer, "PEER_OF_GPT2", llama)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def remembered_embeddings(session_patch):
+    shortcuts.remember_embeddings(session_patch)
+
+
+@pytest.fixture(scope="module")
+def few_seeds():
+    """For a file whose tests do not depend on how strong the untrained opponent is."""
+    with pytest.MonkeyPatch.context() as patch:
+        shortcuts.use_few_seeds(patch)
         yield
 
 
@@ -120,13 +137,17 @@ def tiny_hub(tmp_path, monkeypatch, llama, gpt2, encoder, real_peer):
 
 
 @pytest.fixture(scope="session")
-def smollm2(tmp_path_factory):
-    return tiny.save_chat_model(tmp_path_factory.mktemp("smollm2"), tiny.SMOLLM2)
+def smollm2(tmp_path_factory, session_patch):
+    folder = tiny.save_chat_model(tmp_path_factory.mktemp("smollm2"), tiny.SMOLLM2)
+    shortcuts.remember_tokenizer(session_patch, folder)
+    return folder
 
 
 @pytest.fixture(scope="session")
-def smollm3(tmp_path_factory):
-    return tiny.save_chat_model(tmp_path_factory.mktemp("smollm3"), tiny.SMOLLM3)
+def smollm3(tmp_path_factory, session_patch):
+    folder = tiny.save_chat_model(tmp_path_factory.mktemp("smollm3"), tiny.SMOLLM3)
+    shortcuts.remember_tokenizer(session_patch, folder)
+    return folder
 
 
 @pytest.fixture(scope="session")

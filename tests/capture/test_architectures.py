@@ -17,6 +17,7 @@ from support import tiny
 from support.shrunk import save_shrunk
 from support.sweep import compare
 
+pytestmark = pytest.mark.usefixtures("few_seeds")
 TEXTS = [
     "A.\n\nB",
     "the tide gull rope salt.\n\nmast keel wind harbour anchor net dawn.\n\nfog oar",

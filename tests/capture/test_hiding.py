@@ -14,6 +14,7 @@ from psc_capture.text.tokenizer import Tokenization
 from psc_core import Division, Document, ModelSpec, PscError, Store, internal
 from support import real_templates, tiny
 
+pytestmark = pytest.mark.usefixtures("few_seeds")
 HERE = ModelSpec(name="")
 SECRETS = ("Zebra.", "Quokka and yak,\n\nthen a lemur!\nZebra")
 ANSWER = "The tide turned.\n\nThe gull left."

@@ -36,6 +36,7 @@ from support.chat_server import chat_server
 from support.scans import follow_script
 from support.tables import rows_of, write_jsonl
 
+pytestmark = pytest.mark.usefixtures("few_seeds")
 CHAT = [
     {"role": "system", "content": "Be brief."},
     {"role": "user", "content": "Add 2 and 3."},

@@ -15,6 +15,7 @@ from psc_eval import query
 from support import tiny
 from support.tables import rows_of
 
+pytestmark = pytest.mark.usefixtures("few_seeds")
 SMALL = """
 base = "quick"
 model = '{model}'

@@ -12,6 +12,7 @@ from psc_cli.runner.step import Step
 from psc_eval import evaluate, query
 from support.tables import rows_of, write_jsonl
 
+pytestmark = pytest.mark.usefixtures("few_seeds")
 STUDY = """model = '{model}'
 corpus = '{corpus}'
 capture.held_out = 0.2

@@ -12,6 +12,8 @@ from psc_core import PscError, Score, Scorer, Stage, hookimpl, plugins
 from psc_eval import query
 from support.tables import rows_of, write_jsonl
 
+pytestmark = pytest.mark.usefixtures("few_seeds")
+
 
 class Listed(Scorer):
     def __init__(self, rules: Path = Path(), words: str = "", topic: str = ""):

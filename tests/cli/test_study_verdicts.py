@@ -11,6 +11,8 @@ from psc_core import Store, internal, kit, plugins
 from psc_eval import query
 from support.tables import rows_of, write_jsonl
 
+pytestmark = pytest.mark.usefixtures("few_seeds")
+
 
 @pytest.fixture
 def plan(tmp_path, monkeypatch):

@@ -15,6 +15,7 @@ from psc_maps import Training, fit_map
 from support import second_device as device
 from support.tables import rows_of
 
+pytestmark = pytest.mark.usefixtures("few_seeds")
 STUDY = """
 base = "quick"
 capture.held_out = 0.2

@@ -13,6 +13,7 @@ from psc_eval import query
 from support.manual import ROOT, blocks, commands, pages
 from support.tables import rows_of
 
+pytestmark = pytest.mark.usefixtures("few_seeds")
 PAGES_IN_ORDER = [
     "commands",
     "evaluation",

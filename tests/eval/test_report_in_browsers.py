@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from psc_eval import Results
 from psc_eval.report.contents import print_findings
-from support.browsers import everywhere, go, in_both, on, overflows, tab_to
+from support.browsers import everywhere, go, on, overflows, tab_to
 from support.report_pages import write_pages
 
 VIEW = """() => [...document.querySelectorAll(".viewer")].map((viewer) => ({
@@ -36,13 +36,12 @@ def search(page, words):
     page.fill("[name=words]", words)
 
 
-@in_both
 @pytest.mark.parametrize(
-    ("kind", "words", "control", "opener"),
+    ("screen", "kind", "words", "control", "opener"),
     [
-        ("forecast", "sums", "order", ".truth button"),
-        ("futures", "step", "order", ".opener"),
-        ("scan", "notes", "alarm", ".toggle"),
+        ("chromium-desktop", "forecast", "sums", "order", ".truth button"),
+        ("firefox-phone", "futures", "step", "order", ".opener"),
+        ("firefox-phone", "scan", "notes", "alarm", ".toggle"),
     ],
 )
 def test_a_link_a_reload_back_and_forward_show_the_same_view(

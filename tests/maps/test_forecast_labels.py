@@ -15,6 +15,8 @@ from psc_maps.forecasts.settings import FitForecast
 from psc_maps.stages.forecast import ForecastPlan
 from support.labelled import labelled_store
 
+pytestmark = pytest.mark.usefixtures("few_seeds")
+
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):

@@ -19,6 +19,7 @@ from support.chats import prepare_notebook, write_chats
 from support.manual import ROOT, blocks, commands, pages
 from support.tables import write_jsonl
 
+pytestmark = pytest.mark.usefixtures("few_seeds")
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*/programs"))
 MANUALS = {folder.parent.name: folder for folder in RELEASES} | {"today": ROOT}
 
