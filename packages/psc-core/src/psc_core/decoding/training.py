@@ -108,7 +108,7 @@ def fit_status(stage: FitDecoder) -> str:
 def _train(stage: FitDecoder, store: Store, options: DividedOptions) -> None:
     provenance = _provenance(stage, store, options)
     recipe = Recipe.of("decoder", stage.decoder, options.of_decoder)
-    lessons_store = _within_limit(store, stage.limit)
+    lessons_store = within_limit(store, stage.limit)
     subject = Subject.of(lessons_store, stage.model)
     decoder = build_untrained(recipe, subject)
     _require_enough(lessons_store)
@@ -143,7 +143,7 @@ def _train(stage: FitDecoder, store: Store, options: DividedOptions) -> None:
     write_checkpoint(Path(stage.output), header, weights, store.training_prompts())
 
 
-def _within_limit(store: Store, limit: int | None) -> Store:
+def within_limit(store: Store, limit: int | None) -> Store:
     """The store with only as many of its training groups as the limit allows, in a fixed order."""
     if limit is None:
         return store
