@@ -22,6 +22,7 @@ def table_of(scores, x=None):
         smaller=set(),
         on_training_curve=set(),
         copies=[],
+        copied_body=set(),
         controls={name: [control] for name, control in pairs.items()},
         shuffles_of_candidates={"across": pairs},
         cross_validated=set(),

@@ -274,7 +274,8 @@ def test_a_removal_that_still_waits_at_the_end_is_saved(llama, tmp_path, monkeyp
         workbench.wait_until(lambda state: state["jobs"][-1]["done"] > 0)
         workbench.command(f"branches/{removed['id']}/remove")
     [corpus] = tmp_path.glob("*/corpus.jsonl")
-    assert [json.loads(line)["prompt"] for line in corpus.read_text().splitlines()] == ["Stay"]
+    [saved] = map(json.loads, corpus.read_text().splitlines())
+    assert saved["messages"] == [{"role": "user", "content": "Stay"}]
 
 
 def test_a_failed_save_is_told_and_made_elsewhere(llama, tmp_path, monkeypatch):
