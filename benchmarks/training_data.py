@@ -1,9 +1,9 @@
 """What an oracle gains from four times the training, by where the further examples come from.
 
-uv run python benchmarks/training_data.py runs/long
+uv run python benchmarks/training_data.py runs/long/activations
 
-It starts from that study's oracles of 500 and 2,000 examples, and trains three more on the
-documents of the smaller one. All are scored on body paragraphs of the validation split.
+The store needs 2,000 training examples. Each oracle is scored on body paragraphs of its validation
+split.
 """
 
 import re
@@ -16,7 +16,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from psc_core import Batch, Decoder, Example, Lessons, Request, Sampling, Store, Subject, kit
-from psc_core.decoding.guesses import build_decoder, decoder_recipe
 from psc_core.decoding.training import within_limit
 from psc_core.internal import Split
 from psc_core.store.checkpoints import Progress
@@ -38,6 +37,12 @@ Lesson = tuple[Example, kit.Floats]
 def examples_in(store: Store, split: str) -> list[Example]:
     examples = (example for shard in store.shards for example in store.examples(shard))
     return [example for example in examples if example.split == split]
+
+
+def paragraphs_within(store: Store, limit: int) -> list[Lesson]:
+    """Return what `psc fit --limit` learns from."""
+    examples = examples_in(within_limit(store, limit), "train")
+    return list(zip(examples, store.activations_of(examples), strict=True))
 
 
 def inner_sentences(subject: Subject, paragraph: Example) -> Iterator[Lesson]:
@@ -91,28 +96,28 @@ def trained(store: Store, subject: Subject, lessons: list[Lesson], epochs: int) 
     return oracle
 
 
-def oracles(study: Path, store: Store) -> Iterator[tuple[str, Decoder]]:
-    """Yield the smallest oracle, and then one for each way to train four times as long."""
+def oracles(store: Store) -> Iterator[tuple[str, Decoder]]:
+    """Yield the smallest oracle, one for each way to train four times as long, and one beyond."""
     subject = Subject.of(store, None)
-    for name, limit in (("once", FEW_EXAMPLES), ("new documents", TIMES * FEW_EXAMPLES)):
-        checkpoint = study / f"trained/oracle-from-{limit}.safetensors"
-        yield name, build_decoder(decoder_recipe("oracle", {"checkpoint": checkpoint}), subject)
+    few = paragraphs_within(store, FEW_EXAMPLES)
+    many = paragraphs_within(store, TIMES * FEW_EXAMPLES)
+    yield "once", trained(store, subject, few, epochs=1)
+    yield "new documents", trained(store, subject, many, epochs=1)
+    yield "more epochs", trained(store, subject, few, epochs=TIMES)
 
-    examples = examples_in(within_limit(store, FEW_EXAMPLES), "train")
-    paragraphs = list(zip(examples, store.activations_of(examples), strict=True))
-    yield "more epochs", trained(store, subject, paragraphs, TIMES)
-
-    lessons = [*paragraphs]
+    lessons = [*few]
     for seed in range(1, TIMES):
-        lessons += rollouts(subject, paragraphs, seed)
-    yield "rollouts", trained(store, subject, lessons, 1)
+        lessons += rollouts(subject, few, seed)
+    yield "rollouts", trained(store, subject, lessons, epochs=1)
 
-    lessons = [*paragraphs]
-    for example in examples:
+    lessons = [*few]
+    for example, _ in few:
         lessons += inner_sentences(subject, example)
-    epochs = round(TIMES * len(paragraphs) / len(lessons))
+    epochs = round(TIMES * len(few) / len(lessons))
     name = f"sentence boundaries ({len(lessons):,} examples, {epochs} epochs)"
     yield name, trained(store, subject, lessons, epochs)
+
+    yield "new documents, twice", trained(store, subject, many, epochs=2)
 
 
 def guesses_of(decoder: Decoder, store: Store, examples: list[Example]) -> list[str]:
@@ -124,8 +129,7 @@ def guesses_of(decoder: Decoder, store: Store, examples: list[Example]) -> list[
     return guesses
 
 
-def main(study: Path) -> None:
-    store = Store(study / "activations")
+def main(store: Store) -> None:
     validation = examples_in(store, "validation")
     body = [one for one in validation if kind_of(one.reference, one.paragraph) == "body"]
     scored = sorted(body, key=lambda example: kit.digest(example.id))[:SCORED_EXAMPLES]
@@ -136,7 +140,7 @@ def main(study: Path) -> None:
     references = scorer.encode([example.reference for example in scored], normalize_embeddings=True)
 
     cosines: dict[str, np.ndarray] = {}
-    for name, oracle in oracles(study, store):
+    for name, oracle in oracles(store):
         guesses = scorer.encode(guesses_of(oracle, store, scored), normalize_embeddings=True)
         cosines[name] = (guesses * references).sum(axis=1)
         print(f"{name}: cosine {cosines[name].mean():.3f}, n = {len(scored)}")
@@ -148,4 +152,4 @@ def main(study: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Store(Path(sys.argv[1])))
