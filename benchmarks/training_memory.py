@@ -29,7 +29,7 @@ def peak_gb_of_fit(folder: Path, documents: int) -> float:
     store = folder / str(documents)
     write_jsonl(corpus, corpus_rows(documents))
     psc("capture", corpus, "-m", folder / "model", "-o", store)
-    options = "-O", "tokens=1", "-O", "rank=0"
+    options = "-O", "epochs=1", "-O", "tokens=1", "-O", "rank=0"
     return psc("fit", store, "-d", "oracle", *options, "-o", f"{store}.safetensors").peak_gb
 
 

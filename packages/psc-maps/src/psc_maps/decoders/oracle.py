@@ -101,7 +101,7 @@ class Oracle(TrainedDecoder):
     def fit(
         self,
         lessons: Lessons,
-        epochs: Annotated[int, Field(ge=1, le=10_000)] = 1,
+        epochs: Annotated[int, Field(ge=1, le=10_000)] = 2,
         rank: Annotated[int, Field(ge=0, le=1024)] = 32,
         vectors: Annotated[int, Field(ge=1, le=64)] = 6,
         tokens: Annotated[int, Field(ge=1, le=100_000)] = 32,
