@@ -17,7 +17,7 @@ import numpy as np
 
 from psc_core import Batch, Decoder, Example, Lessons, Request, Sampling, Store, Subject, kit
 from psc_core.decoding.training import within_limit
-from psc_core.internal import Split
+from psc_core.internal import Split, chunked
 from psc_core.store.checkpoints import Progress
 from psc_core.text.kinds import kind_of
 from psc_eval.statistics.bootstrap import Bootstrap, interval
@@ -122,8 +122,7 @@ def oracles(store: Store) -> Iterator[tuple[str, Decoder]]:
 
 def guesses_of(decoder: Decoder, store: Store, examples: list[Example]) -> list[str]:
     guesses = []
-    for start in range(0, len(examples), BATCH_SIZE):
-        part = examples[start : start + BATCH_SIZE]
+    for part in chunked(examples, BATCH_SIZE):
         seeds = [kit.derive_seed(example.id) for example in part]
         guesses += decoder.decode(Batch(seeds, activations=store.activations_of(part)))
     return guesses

@@ -52,6 +52,7 @@ from .registry.recipes import first_option as first_option
 from .registry.recipes import usage_of as usage_of
 from .io.paths import is_input as is_input
 from .registry.recipes import is_trained as is_trained
+from .io.paths import new_folder as new_folder
 from .io.paths import remove_paths as remove_paths
 from .registry.recipes import option_parameters as option_parameters
 

@@ -1,4 +1,4 @@
-"""Finds the files that a setting's value names, and removes a stage's outputs."""
+"""Finds the files that a setting's value names, makes new folders, and removes outputs."""
 
 import os
 import shutil
@@ -24,6 +24,20 @@ def is_input(path: Path) -> bool:
     as `.` may be just text.
     """
     return os.path.exists(path) and not Path.cwd().is_relative_to(path.resolve())
+
+
+def new_folder(parent: Path, name: str) -> Path:
+    """Make a folder that did not exist, with a number after its name if that is taken."""
+    parent.mkdir(parents=True, exist_ok=True)
+    folder = parent / name
+    number = 1
+    while True:
+        try:
+            folder.mkdir()
+            return folder
+        except FileExistsError:
+            number += 1
+            folder = parent / f"{name}-{number}"
 
 
 def remove_paths(paths: Sequence[Path]) -> None:

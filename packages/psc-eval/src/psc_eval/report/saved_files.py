@@ -11,6 +11,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, StringConstraints, TypeAdapter
 
+from psc_core.internal import new_folder
 from psc_core.kit import atomic, note
 
 _RECORD = ".psc-reports.json"
@@ -50,7 +51,7 @@ def save_files(folder: Path, files: dict[str, bytes], db: Path, page: Path, name
         if files.keys() & other.files:
             _keep_in_subfolder(folder, other)
             other.files = [file for file in other.files if file not in files]
-            ours.subfolder = ours.subfolder or _new_subfolder(folder, ours.name)
+            ours.subfolder = ours.subfolder or new_folder(folder, ours.name).name
 
     ours.files = sorted({*ours.files, *files})
     _write(folder, {_RECORD: _REPORTS.dump_json([*others, ours], indent=2)})
@@ -63,7 +64,7 @@ def save_files(folder: Path, files: dict[str, bytes], db: Path, page: Path, name
 def _keep_in_subfolder(folder: Path, report: _Report) -> None:
     contents = _read(folder, report.files)
     if contents and not (report.subfolder and (folder / report.subfolder).is_dir()):
-        report.subfolder = _new_subfolder(folder, report.name)
+        report.subfolder = new_folder(folder, report.name).name
         _write(folder / report.subfolder, contents)
         note(f"The files of the report {report.name} are kept in {folder / report.subfolder}.")
 
@@ -72,19 +73,9 @@ def _keep_unrecorded(folder: Path, files: dict[str, bytes]) -> None:
     """Copy what these files would replace into a new subfolder, unless nothing would change."""
     contents = _read(folder, list(files))
     if any(content != files[file] for file, content in contents.items()):
-        subfolder = folder / _new_subfolder(folder, _OF_NO_REPORT)
+        subfolder = new_folder(folder, _OF_NO_REPORT)
         _write(subfolder, contents)
         note(f"{folder} had other files of the same names. They are kept in {subfolder}.")
-
-
-def _new_subfolder(folder: Path, name: str) -> str:
-    """Make a subfolder, with a number after its name if that is taken."""
-    subfolder, number = name, 1
-    while (folder / subfolder).exists():
-        number += 1
-        subfolder = f"{name}-{number}"
-    (folder / subfolder).mkdir()
-    return subfolder
 
 
 def _read_record(folder: Path) -> list[_Report]:

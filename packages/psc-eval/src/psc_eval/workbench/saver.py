@@ -3,7 +3,6 @@
 import os
 import tempfile
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 
 from psc_core import Explorer, PscError, internal, kit
@@ -78,15 +77,7 @@ class Saver:
     def _new_folder(self, parent: Path) -> Path:
         if parent != self._parent:  # Other users share it, so the folder is private.
             return Path(tempfile.mkdtemp(prefix=f"psc-workbench-{self._name}-", dir=parent))
-        parent.mkdir(parents=True, exist_ok=True)
-        folder = parent / self._name
-        numbers = count(2)
-        while True:
-            try:
-                folder.mkdir()
-                return folder
-            except FileExistsError:
-                folder = parent / f"{self._name}-{next(numbers)}"
+        return internal.new_folder(parent, self._name)
 
     def download(self) -> tuple[str, bytes]:
         """Return a name for the corpus, and its content as the last job left it."""
