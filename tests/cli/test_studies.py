@@ -161,6 +161,11 @@ def test_every_preset_has_the_controls_and_a_dry_run_that_writes_nothing(psc, ll
     assert not list(Path().iterdir())
 
 
+def test_the_help_names_every_preset(psc):
+    words = re.findall(r"\w+", psc("run", "--help").out)
+    assert set(presets()) <= set(words)
+
+
 def test_a_dry_run_gives_the_stores_size(psc, llama, corpus, store):
     size = re.search(
         r"([\d.]+) kB  psc capture", psc("run", "--dry-run", "-m", llama, "--corpus", corpus).out

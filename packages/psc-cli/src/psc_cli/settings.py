@@ -11,7 +11,8 @@ from psc_core.kit import Count, Input, Location, Options, Seed, Settings, StoreM
 @dataclass(frozen=True)
 class RunStudy(Settings):
     """Run a whole study, and say what it found. STUDY is your own TOML file or a preset: quick
-    (the default), laptop, long, scale, reasoning, arithmetic or post. Run it again to resume.
+    (the default), laptop, long, scale, reasoning, arithmetic, futures or post. Run it again to
+    resume.
 
     Returns the study's folder.
     """
