@@ -162,7 +162,8 @@ def test_a_strong_bias_decides_the_first_word_only_if_there_is_a_hint(store, tmp
 
 def test_the_study_in_the_manual_trains_an_oracle_its_control_and_its_curve(psc, llama, corpus):
     [study] = blocks("docs/oracle.md", "toml")
-    study = study.partition("oracle-shuffled")[0].replace("[500, 2000]", "[20]")
+    study = study.partition("oracle-shuffled")[0]
+    study = re.sub(r"each\.limit = \[.*\]", "each.limit = [20]", study)
     small = "maps = {}\ndecode.limit = 3\nsampling.max_new_tokens = 3\neval.scorers = ['bleu']\n"
     Path("s.toml").write_text("contest = false\n" + small + study)
     run = "run", "s.toml", "-m", llama, "--corpus", corpus
