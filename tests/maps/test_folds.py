@@ -350,14 +350,15 @@ def test_a_sweep_over_kinds_fits_them_all_on_the_single_split(planted):
     assert [header.folds for header in headers.values()] == [1, 1]
 
 
-def test_a_limit_in_decoding_spreads_over_the_groups(planted):
+def test_a_limit_in_decoding_gives_a_large_group_its_share(planted):
     def gather_half(example):
         return replace(example, group="large") if int(example.group[1:]) < 60 else example
 
     store = changed_store(planted, "s", gather_half)
     decode(store, "echo", "out.parquet", split="all", limit=100)
     sizes = Counter(row["group"] for row in rows_of(Path("out.parquet")))
-    assert (len(sizes), max(sizes.values())) == (61, 2)
+    assert sizes.total() == 100
+    assert 40 <= sizes["large"] <= 60
 
 
 def test_a_released_store_keeps_the_examples_that_a_limit_drew():

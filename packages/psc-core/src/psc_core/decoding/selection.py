@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psc_core.base.errors import PscError
-from psc_core.decoding.old_formats import limits_without_groups
 from psc_core.io.digests import derive_seed, digest
 from psc_core.store.folds import Folds, Placement, affords_folds
 from psc_core.store.leaks import find_leak
@@ -71,11 +70,10 @@ def select(
     generator = np.random.default_rng(derive_seed(seed, shuffle))
     donors = _draw_donors(table, in_split, placements, shuffle, generator)
 
-    ids = [table["example"][index] for index in in_split]
-    if limits_without_groups(store.manifest):
-        in_order_of_draw = sorted(set(ids), key=digest)
-    else:
-        in_order_of_draw = _spread_over_groups(ids, [table["group"][index] for index in in_split])
+    # Each example is as likely as any other, so a mean estimates that of the whole split. Taking
+    # the groups in turn would favour short responses, whose units are of other kinds.
+    ids = {table["example"][index] for index in in_split}
+    in_order_of_draw = sorted(ids, key=digest)
     kept_ids = set(in_order_of_draw[:limit])
 
     selected = []
@@ -109,17 +107,6 @@ def count_leaks(store: Store, selected: list[Selected], trained_on: Collection[s
         return leaks + sum(table["split"][index] == "train" for index in indices)
     prompt_keys = store.prompt_keys()
     return leaks + sum(prompt_keys[table["document"][index]] in trained_on for index in indices)
-
-
-def _spread_over_groups(ids: list[str], groups: list[str]) -> list[str]:
-    """Order the distinct ids so that no group has a second turn before each has had its first."""
-    turn_of_id = {}
-    for indices in _indices_by_key(groups):
-        ids_of_group = sorted({ids[index] for index in indices}, key=digest)
-        for turn, example_id in enumerate(ids_of_group):
-            # Going by the example's hash within a turn would favour the groups that have many.
-            turn_of_id[example_id] = (turn, digest("limit", groups[indices[0]]))
-    return sorted(turn_of_id, key=lambda example_id: turn_of_id[example_id])
 
 
 def _draw_donors(

@@ -95,7 +95,7 @@ class Decode(Serving, Settings):
     """Decode the examples of this split. With auto it is all for a store on which maps are
     cross-validated by default, and else test."""
     limit: Count | None = None
-    """Decode only this many examples, spread over the groups, and the same for every decoder."""
+    """Decode only this many examples, drawn at random, and the same for every decoder."""
     samples: Count = 1
     """Make this many guesses for each example."""
     shuffle: Annotated[str | None, Flag(choices=("within", "across"))] = None
