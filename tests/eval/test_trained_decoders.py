@@ -81,7 +81,12 @@ def test_the_fit_on_a_peer_answers_and_its_yes_needs_the_contests(
     if verdict != "withheld":
         assert chapter.verdicts()[-1].evidence.endswith("the same decoder trained on big-peer")
     headline, *_ = printed = repr(Results(db)).splitlines()
-    assert "big-peer (7B parameters)" in headline
+    if verdict == "yes":
+        # What is added to the text is the contest's gain, and not the decoder's larger one.
+        gain = WINNING["both"] - in_contest
+        assert f"The gain over the trained model is +{gain:.2f} " in headline
+    else:
+        assert "big-peer (7B parameters)" in headline
     assert any(
         "the same decoder trained on" in line and "In the contest" in line for line in printed
     )

@@ -31,12 +31,8 @@ from psc_eval.statistics.estimate import Estimate
 def decoder_answers(findings: DecoderFindings) -> list[Answer]:
     results, contest = findings.results, findings.contest
     noun = results.noun
-    readable, beyond_text, beyond_peer = published = findings.published()
-    # Of two methods in one role, the headline names the later.
-    opponents = [*contest.readers.values(), *findings.peer_fits]
-    by_decoders = findings.peer_fits and beyond_text.verdict == Verdict.YES
-    metric = results.metric if by_decoders else "cosine"
-    opening = headline(published, opponents, contest.settings.get("hide"), metric)
+    readable, beyond_text, beyond_peer = findings.published()
+    opening = _opening(findings)
     is_compared = bool(results.scores) and results.measures_closeness
     nearest = _nearest(findings) if is_compared and not findings.candidates else ""
 
@@ -76,6 +72,23 @@ def decoder_answers(findings: DecoderFindings) -> list[Answer]:
     place = len(answers) - 1 if contest.means else 0
     answers.insert(place, (f"Which decoder comes nearest to the next {noun}?", nearest))
     return answered(*answers)
+
+
+def _opening(findings: DecoderFindings) -> str:
+    """Return the headline's verdict, with the comparison that it rests on."""
+    contest = findings.contest
+    hide = contest.settings.get("hide")
+    readable, beyond_text, beyond_peer = published = findings.published()
+    if beyond_peer.verdict == Verdict.YES:
+        # A yes is about what they add to the text. A decoder's lead over its fit on a peer is no
+        # measure of that, since neither sees the text.
+        by_contest = [readable, beyond_text, contest.beyond_peer()]
+        return headline(by_contest, contest.readers.values(), hide, "cosine")
+    # Of two methods in one role, the headline names the later.
+    opponents = [*contest.readers.values(), *findings.peer_fits]
+    by_decoders = findings.peer_fits and beyond_text.verdict == Verdict.YES
+    metric = findings.results.metric if by_decoders else "cosine"
+    return headline(published, opponents, hide, metric)
 
 
 def _lead_of_the_copy(findings: DecoderFindings) -> str:
