@@ -31,8 +31,9 @@ from psc_eval.statistics.estimate import Estimate
 def decoder_answers(findings: DecoderFindings) -> list[Answer]:
     results, contest = findings.results, findings.contest
     noun = results.noun
-    readable, beyond_text, beyond_peer = findings.published()
-    opening = _opening(findings)
+    published = findings.published()
+    readable, beyond_text, beyond_peer = published
+    opening = _opening(findings, published)
     is_compared = bool(results.scores) and results.measures_closeness
     nearest = _nearest(findings) if is_compared and not findings.candidates else ""
 
@@ -74,11 +75,11 @@ def decoder_answers(findings: DecoderFindings) -> list[Answer]:
     return answered(*answers)
 
 
-def _opening(findings: DecoderFindings) -> str:
+def _opening(findings: DecoderFindings, published: list[Finding]) -> str:
     """Return the headline's verdict, with the comparison that it rests on."""
     contest = findings.contest
     hide = contest.settings.get("hide")
-    readable, beyond_text, beyond_peer = published = findings.published()
+    readable, beyond_text, beyond_peer = published
     if beyond_peer.verdict == Verdict.YES:
         # A yes is about what they add to the text. A decoder's lead over its fit on a peer is no
         # measure of that, since neither sees the text.
