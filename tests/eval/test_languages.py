@@ -82,6 +82,12 @@ def test_a_scorer_without_a_multilingual_model_gives_null_and_says_why(scored, d
     assert EvaluatePlan(Evaluate(files, db, scorers=[scorer, "length"])).status() == ""
 
 
+@pytest.mark.parametrize(("count", "guesses"), [(1, "1 guess."), (2, "2 guesses.")])
+def test_the_warning_counts_the_guesses_that_are_null(scored, count, guesses):
+    ask = scored(french_rows()[:count], "fluency")
+    assert ask("FROM warnings")["warning"][0].startswith(f"fluency is NULL for {guesses}")
+
+
 def test_the_language_is_that_of_the_whole_run(scored, db, tmp_path):
     ask = scored(french_rows(), "fluency")
     row = {"example": "9", "decoder": "late", "text": "a", "reference": ENGLISH[0]}

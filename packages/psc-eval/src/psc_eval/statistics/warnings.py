@@ -37,7 +37,8 @@ def _scores_without_values(connection: Connection, run: str) -> Iterator[str]:
         [run, NO_VALUE],
     )
     for scorer, error, count in reasons.fetchall():
-        yield f"{scorer} is NULL for {count:,} guesses. {error.removeprefix(NO_VALUE)}"
+        guesses = "1 guess" if count == 1 else f"{count:,} guesses"
+        yield f"{scorer} is NULL for {guesses}. {error.removeprefix(NO_VALUE)}"
 
 
 def _fitted_to_scorer(connection: Connection, run: str) -> Iterator[str]:
