@@ -1,6 +1,8 @@
 # isort: skip_file
 
 # Settings and stages
+from .base.allocator import keep_freed_memory as keep_freed_memory
+from .base.allocator import return_freed_memory as return_freed_memory
 from .base.options import as_options as as_options
 from .base.fields import find_setting as find_setting
 from .base.fields import flat_settings as flat_settings

@@ -20,11 +20,10 @@ from transformers import (
 )
 
 from psc_capture.model import placement
-from psc_capture.model.allocator import keep_freed_memory
 from psc_capture.model.files import ModelFiles
 from psc_capture.model.packed_weights import pack_weights
 from psc_core import PscError
-from psc_core.internal import loading
+from psc_core.internal import keep_freed_memory, loading, return_freed_memory
 from psc_core.kit import pretrained
 
 # nnsight takes any -v in argv as meant for itself.
@@ -82,6 +81,7 @@ def _open_remote(files: ModelFiles) -> OpenedModel:
 
 
 def _open_local(files: ModelFiles, prepare: Callable[[Any], None] | None) -> OpenedModel:
+    return_freed_memory()  # The model that was loaded before may still take up its room.
     adapter, limits = files.adapter, files.memory_limits
     offload_folder = None
     placing: dict[str, Any] = {"device_map": str(files.device)}

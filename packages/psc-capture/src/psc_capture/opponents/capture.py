@@ -1,6 +1,5 @@
 """Writes the stores under STORE/opponents, a shard at a time."""
 
-import gc
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -97,7 +96,7 @@ class OpponentCapture:
         untrained = build_untrained(self._store.model, config, vocabulary, self._spec)
         _write_opponent(cache, untrained, untrained.parameters, visible.examples)
         del untrained
-        gc.collect()  # nnsight's wrappers refer to each other, and would keep the weights.
+        internal.return_freed_memory()
 
     def write_peer(self, cache: internal.OpponentCache, visible: Store, peer: str | None) -> None:
         opened = self._open_peer(peer)
@@ -117,7 +116,7 @@ class OpponentCapture:
 
         _write_opponent(cache, opened, parameters, examples_of)
         del opened
-        gc.collect()
+        internal.return_freed_memory()
 
 
 def _unavailable(name: str, error: PscError) -> PscError:

@@ -1,12 +1,12 @@
 """Opens the studied model through the backend that its spec names."""
 
-import gc
 import os
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from psc_core.base.allocator import return_freed_memory
 from psc_core.model.chat_templates import is_template_text
 from psc_core.model.protocol import LanguageModel, ModelInfo
 from psc_core.model.spec import ModelSpec
@@ -64,4 +64,4 @@ def unload_model() -> None:
     """Let go of the model that `load_model` keeps for its next call."""
     if _load.cache_info().currsize:
         _load.cache_clear()
-        gc.collect()
+        return_freed_memory()
