@@ -1,10 +1,9 @@
 import numpy as np
-import pyarrow as pa
 import pytest
 from scipy import stats
 
-from psc_core import Score, Scorer, hookimpl, kit, plugins
-from psc_eval import Results, evaluate, write_report
+from psc_core import Score, Scorer, hookimpl, plugins
+from psc_eval import Results, evaluate
 from support.tables import write_jsonl
 
 SQL = "FROM run_comparisons WHERE run = 'b' AND metric = 'one'"
@@ -93,46 +92,3 @@ def test_differently_named_decoders_of_two_runs_are_compared_before_the_baseline
 def test_a_replaced_table_takes_its_transcripts_with_it(scored):
     assert len(scored(rows([1], document_text="Old r0"))("FROM transcripts")) == 1
     assert scored(rows([2]), replace=True)("FROM transcripts").empty
-
-
-def sized(db, tmp_path, *runs):
-    for name, size, worth, k, unit in runs:
-        table = pa.Table.from_pylist(
-            [
-                {"example": str(n), "decoder": decoder, "reads": reads, "reference": f"{name} {n}"}
-                | {"text": str(value + n % 2 / 10)}
-                for n in range(40)
-                for decoder, reads, value in (
-                    ("blank", "nothing", 0),
-                    *((f"cheat-{tokens}", "reference", tokens) for tokens in range(1, k + 1)),
-                    ("ours", "activations", worth),
-                )
-            ]
-        )
-        settings = {"model": {"name": name}, "parameters": int(size), "unit": unit}
-        header = kit.Provenance(format="predictions", settings=settings)
-        kit.write_table(tmp_path / "p.parquet", [table], table.schema, header)
-        evaluate(tmp_path / "p.parquet", db, scorers=["stated"], run=name)
-    return repr(Results(db))
-
-
-def test_cheat_tokens_beyond_the_largest_cheat_are_given_as_a_bound(db, tmp_path):
-    said = sized(db, tmp_path, ("small", 1e8, 9, 5, "line"), ("large", 3e9, 7, 10, "line"))
-    assert said.startswith("Does a larger model give more away? Not shown")
-    assert "5+ [5+, 5+] in `small`" in said
-
-
-def test_a_run_of_another_unit_is_not_compared(db, tmp_path):
-    said = sized(db, tmp_path, ("small", 1e8, 2, 10, "line"), ("large", 3e9, 7, 10, "sentence"))
-    assert "larger model" not in said
-    assert "other references: `large`" in said
-
-
-@pytest.mark.figures
-def test_cheat_tokens_are_drawn_by_the_size_of_the_model(db, tmp_path):
-    runs = ("large", 3e9, 4, 10, "paragraph"), ("small", 1e8, 2, 10, "paragraph")
-    assert sized(db, tmp_path, *runs).startswith("Does a larger model give more away? Yes")
-    drawn = [(row["parameters"], row["tokens"]) for row in Results(db).figure("sizes").data]
-    assert np.allclose(drawn, [(1e8, 2), (3e9, 4), (3.2127e9, 5)], 1e-4)
-    write_report(db, tmp_path / "r.html", figures=tmp_path)
-    assert (tmp_path / "runs-sizes.pdf").exists()

@@ -87,12 +87,15 @@ def judge(
             basis += f", since few of its {evidence.groups:,} can be compared with the other class"
         elif groups < evidence.groups and evidence.metric.startswith(("brier", "correlation")):
             basis += f", since nearly all of its {evidence.groups:,} have just one outcome"
-        reason = (
-            f"A verdict needs {MIN_GROUPS} independent groups, and this one would rest on "
-            f"{basis}. Use more prompts."
-        )
-        return withhold(question, reason, method, evidence)
+        return withhold(question, too_few_groups(basis), method, evidence)
     return Finding(question, Verdict.NOT_SHOWN if failed else Verdict.YES, method, evidence)
+
+
+def too_few_groups(basis: str) -> str:
+    return (
+        f"A verdict needs {MIN_GROUPS} independent groups, and this one would rest on "
+        f"{basis}. Use more prompts."
+    )
 
 
 def in_order(findings: Sequence[Finding]) -> list[Finding]:

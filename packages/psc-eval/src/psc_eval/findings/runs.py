@@ -6,8 +6,9 @@ from pathlib import Path
 from psc_core.kit import unknown
 from psc_eval.database.queries import fetch
 from psc_eval.findings.decoders import DecoderFindings, Worth
-from psc_eval.findings.finding import Finding, Question, Verdict, withhold
+from psc_eval.findings.finding import Finding, Question
 from psc_eval.findings.run_results import RunResults
+from psc_eval.findings.sizes import SizeFindings
 from psc_eval.findings.stored import catch_up
 from psc_eval.statistics.estimate import Estimate
 
@@ -98,8 +99,9 @@ class RunsFindings:
         findings = self.beyond_text.items()
         return {run: finding.evidence for run, finding in findings if finding.evidence}
 
-    def grows_with_size(self) -> Finding | None:
-        """Judge the decoder that is worth most over all the runs, by the two ends of the sizes.
+    @cached_property
+    def sizes(self) -> SizeFindings | None:
+        """What the sizes show of the decoder that is worth most over all the runs.
 
         It is chosen by a sum over the sizes, which says nothing of the difference that is tested.
         """
@@ -111,20 +113,7 @@ class RunsFindings:
         if not (self.differ_in_size and totals):
             return None
         best = max(totals, key=lambda name: totals[name])
-        smallest, *_, largest = self.worth[best].values()
-        flaws = [
-            f"In {run.run}: {flaw}"
-            for run in self.in_order
-            for flaw in run.flaws_of(
-                "decoder", best, *run.with_role("cheat"), *run.with_role("blank")
-            )
-        ]
-        if smallest.tokens.ci_low is None or largest.tokens.ci_low is None:
-            flaws.append("There are too few groups for an interval. Use more prompts.")
-        if flaws:
-            return withhold(Question.GROWS_WITH_SIZE, " ".join(flaws), best)
-        verdict = Verdict.YES if smallest.is_clearly_below(largest) else Verdict.NOT_SHOWN
-        return Finding(Question.GROWS_WITH_SIZE, verdict, best)
+        return SizeFindings(best, list(self._decoder_findings.values()))
 
 
 def _is_like(run: RunResults, other: RunResults) -> bool:

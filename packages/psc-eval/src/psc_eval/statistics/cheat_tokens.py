@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -12,18 +12,24 @@ from psc_eval.statistics.score_table import ScoreTable
 
 METRICS_OF_FORM = {"perplexity", "repetition", "rubric_coherence"}
 """Metrics that judge a guess by itself, and not by its closeness to the reference."""
+PLACED = "placed"
+"""The part of the examples that all cheats answered, on which a decoder is placed among them."""
 _STEPS_BETWEEN_CHEATS = 16
 _STEEPEST = 3
 """A monotone cubic is nowhere more than so many times as steep as the line between its ends."""
 
 
 def cheat_tokens(table: ScoreTable, comparison: Comparison, metric: str) -> Iterator[Estimate]:
-    """Yield the place of each decoder on the curve that `blank` and the cheats draw."""
+    """Yield the place of each decoder on the curve that `blank` and the cheats draw.
+
+    The decoders' contrasts on the same examples come with it.
+    """
     better = table.run.better[metric]
     cheats = {name: k for name, k in table.run.true_tokens.items() if name in table.decoders}
     ks = np.array(sorted(set(cheats.values())))
     if len(ks) < 2 or metric in METRICS_OF_FORM or better == "neither":
         return
+    yield from _contrasts_where_placed(table, comparison, list(cheats))
     for decoder in table.decoders:
         counted = comparison.answered_by(decoder, *cheats)
         if decoder in cheats or not counted.any():
@@ -50,6 +56,17 @@ def cheat_tokens(table: ScoreTable, comparison: Comparison, metric: str) -> Iter
             off_curve=_off_curve(scores[0], curves[0]),
         )
         yield _covering_its_gap(_on_the_scale(tokens, ks), ks)
+
+
+def _contrasts_where_placed(
+    table: ScoreTable, comparison: Comparison, cheats: list[str]
+) -> Iterator[Estimate]:
+    placed = comparison.answered_by(*cheats)
+    decoders = [name for name in table.decoders if name not in cheats]
+    for decoder, other in combinations(decoders, 2):
+        contrast = comparison.contrast(decoder, other, among=placed)
+        if contrast.n:
+            yield replace(contrast, part=PLACED)
 
 
 def _on_the_scale(tokens: Estimate, ks: np.ndarray) -> Estimate:

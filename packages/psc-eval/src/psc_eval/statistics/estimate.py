@@ -45,8 +45,8 @@ class Estimate:
 
     target: str | None = None
     part: str | None = None
-    """Which examples: a decoder's `all`, `shared`, a kind of unit or `training` (those of the
-    training curve), a map's split, or the `Part` of a forecast."""
+    """Which examples: a decoder's `all`, `shared`, a kind of unit, `placed` (those of its cheat
+    tokens) or `training` (those of the training curve), a map's split, or a forecast's `Part`."""
     condition: str | None = None
     x: float | None = None
     nearest: float | None = None

@@ -234,7 +234,7 @@ CREATE OR REPLACE VIEW breakdown_comparisons AS
 WITH paired AS (
     FROM _contrasts
     WHERE kind = 'decoder' AND other_run IS NULL AND x IS NULL AND condition IS NULL
-        AND part IS DISTINCT FROM 'training'
+        AND (part IS NULL OR part NOT IN ('training', 'placed'))
 )
 SELECT coalesce(part, 'all') AS part, method AS decoder, other, metric, n, value AS difference,
     ci_low, ci_high, groups, run

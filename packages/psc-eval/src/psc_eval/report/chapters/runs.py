@@ -1,8 +1,9 @@
 """The chapter that compares runs: two settings on the same examples, or models of several sizes."""
 
-from psc_eval.findings.finding import Finding
+from psc_eval.findings.finding import Finding, Verdict
 from psc_eval.findings.run_results import RunResults
 from psc_eval.findings.runs import RunsFindings
+from psc_eval.findings.sizes import SizeFindings
 from psc_eval.report.chapters.chapter import WHAT_WAS_TESTED, Answer, Chapter, answered
 from psc_eval.report.excerpts import code
 from psc_eval.report.names import (
@@ -60,8 +61,7 @@ class RunsChapter(Chapter):
         if not self.results.measures_closeness:
             return []
         findings = self.findings
-        trend = findings.grows_with_size()
-        lines = [verdict_line(trend)] if trend else []
+        lines = [verdict_line(findings.sizes.finding())] if findings.sizes else []
         for run, (contrast, *_) in list(findings.contrasts.items())[:_MOST_CONTRASTS]:
             question = f"{code(run)} against {code(str(contrast.other_run))}?"
             size = (
@@ -91,9 +91,8 @@ class RunsChapter(Chapter):
             ("Do the activations add to the visible text?", _verdicts(self.findings.beyond_text)),
             ("Do they add what another model cannot read?", _verdicts(self.findings.beyond_peer)),
         ]
-        trend = self._trend()
-        if trend:
-            by_size = "Does a larger model give more away?", trend
+        if self.findings.sizes:
+            by_size = "Does a larger model give more away?", self._trend(self.findings.sizes)
             return answered(by_size, tested, *added, (_HOW_THEY_DIFFER, self._contrasts()))
         return answered(
             (_HOW_THEY_DIFFER, self._contrasts() or self._best_scores()), tested, *added
@@ -139,19 +138,20 @@ class RunsChapter(Chapter):
             parts.append(f"In `{run.run}`, `{best}` scores {with_interval(run.scores[best])}.")
         return sentences(parts)
 
-    def _trend(self) -> str:
-        finding, noun = self.findings.grows_with_size(), self.results.noun
-        if finding is None or finding.method is None:
-            return ""
-        best = finding.method
+    def _trend(self, sizes: SizeFindings) -> str:
+        finding, best = sizes.finding(), sizes.decoder
         by_run = self.findings.worth[best]
         values = [f"{tokens_in_brackets(worth)} in `{run}`" for run, worth in by_run.items()]
-        return (
-            f"{verdict_in_words(finding)} Of the decoders that see only the activations, the "
-            f"best is `{best}`, which {descriptions(self.findings.in_order[0])[best]}. Its guess "
-            f"is worth so many of the {noun}'s first true tokens, with 95% intervals: "
-            f"{listed(values)}."
-        )
+        parts = [
+            verdict_in_words(finding),
+            f"Of the decoders that see only the activations, the best is `{best}`, which "
+            f"{descriptions(self.findings.in_order[0])[best]}.",
+            f"Its guess is worth so many of the {self.results.noun}'s first true tokens, with 95% "
+            f"intervals: {listed(values)}.",
+        ]
+        if finding.verdict != Verdict.WITHHELD:
+            parts += _growth_in_words(sizes)
+        return sentences(parts)
 
     def tables(self) -> list[Table]:
         explained: dict[str, str] = {}
@@ -233,6 +233,24 @@ class RunsChapter(Chapter):
             rows,
             explained,
         )
+
+
+def _growth_in_words(sizes: SizeFindings) -> list[str]:
+    ends = f"From `{sizes.smallest.results.run}` to `{sizes.largest.results.run}`"
+    if not sizes.worth_grows:
+        return [f"{ends}, that is no clear rise."]
+    parts = [
+        f"{ends}, that is a clear rise.",
+        "But weaker cheats or an easier text would give one too, so its lead over each control "
+        f"must grow as well, in {metric_title(sizes.largest.results)}.",
+    ]
+    for growth in sizes.leads:
+        change = "clearly grows" if growth.is_clear else "does not clearly grow"
+        parts.append(
+            f"The lead over `{growth.largest.other}` {change}: it is "
+            f"{in_brackets(growth.smallest)}, and then {in_brackets(growth.largest)}."
+        )
+    return parts
 
 
 def _verdicts(findings: dict[str, Finding]) -> str:
