@@ -1,8 +1,6 @@
 # isort: skip_file
 
 # Settings and stages
-from .base.allocator import keep_freed_memory as keep_freed_memory
-from .base.allocator import return_freed_memory as return_freed_memory
 from .base.options import as_options as as_options
 from .base.fields import find_setting as find_setting
 from .base.fields import flat_settings as flat_settings
@@ -205,6 +203,8 @@ from .curves.effects import significant_effects as significant_effects
 from .curves.effects import unit_effects as unit_effects
 
 # Devices and servers
+from .base.allocator import keep_freed_memory as keep_freed_memory
+from .base.allocator import return_freed_memory as return_freed_memory
 from .base.devices import has_bfloat16 as has_bfloat16
 from .base.devices import has_dtype as has_dtype
 from .base.devices import halve_until_it_fits as halve_until_it_fits
