@@ -1,6 +1,6 @@
-"""Generates, captures, decodes and resamples on two Ray workers, of which one dies mid-capture.
+"""Captures on two Ray workers, of which one dies. The other generates, decodes and resamples.
 
-It also has the workers ask a scripted server, and then asks that from this process alone.
+It also has that worker ask a scripted server, and then asks that from this process alone.
 
 Run as `python ray_run.py MODEL CORPUS`, in a network namespace that has only loopback.
 """
@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from threading import Thread
 
+import ray
 from completions_server import completions_server
 from ray.cluster_utils import Cluster
 from transformers import AutoTokenizer
@@ -50,14 +51,16 @@ def ask_server(address, place, workers):
 
 
 try:
-    workers = Workers(ray=cluster.address, part_size=8)
-    psc_capture.generate(corpus, model, "corpus.jsonl", max_new_tokens=8, workers=workers)
     killer = Thread(target=kill_a_worker, daemon=True)
     killer.start()
     psc_capture.capture(
         corpus, model, "store", held_out=0.2, workers=Workers(ray=cluster.address, part_size=1)
     )
     killer.join()
+    # The capture has connected by itself. The other stages share a connection, and so a worker.
+    ray.init(address=cluster.address)
+    workers = Workers(ray=cluster.address, part_size=8)
+    psc_capture.generate(corpus, model, "corpus.jsonl", max_new_tokens=8, workers=workers)
     decode(
         "store", "continuation", "predictions.jsonl", options={"max_new_tokens": 8}, workers=workers
     )
@@ -77,4 +80,5 @@ try:
         ask_server(address, "", workers)
         ask_server(address, "-here", Workers())
 finally:
+    ray.shutdown()
     cluster.shutdown()
