@@ -3,7 +3,8 @@
 The figures are imported where they are drawn, since matplotlib is slow to import.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -13,6 +14,7 @@ from psc_core import PscError
 from psc_core.kit import printable, unknown
 from psc_eval.database.queries import Parameters
 from psc_eval.findings.runs import find_runs
+from psc_eval.findings.stored import caught_up
 from psc_eval.report.chapters.chapter import Chapter
 from psc_eval.report.contents import chapters_of, featuring
 from psc_eval.report.environment import render
@@ -54,7 +56,8 @@ class Results:
         """Return a figure of the report, by default its first. It has `save`, `figure`, `data`."""
         from psc_eval.report.figures.by_chapter import figures_of
 
-        return _find("figure", name, chain.from_iterable(map(figures_of, self._chapters())))
+        with self._chapters() as chapters:
+            return _find("figure", name, chain.from_iterable(map(figures_of, chapters)))
 
     def picture(self, document: str | None = None) -> "ResponsePicture":
         """Return one response beside its outcomes' probabilities, as a figure that has `save`.
@@ -63,29 +66,35 @@ class Results:
         """
         from psc_eval.report.figures.picture import response_picture
 
-        chapters = chapters_of(find_runs(self.db, self.run), document)
-        return response_picture(featuring(chapters, document))
+        with self._chapters(document) as chapters:
+            return response_picture(featuring(chapters, document))
 
     def table(self, name: str | None = None) -> Table:
         """Return a table of the report, by default its first. It has `latex` and `markdown`."""
-        tables = (table for chapter in self._chapters() for table in chapter.tables())
-        return _find("table", name, tables)
+        with self._chapters() as chapters:
+            tables = (table for chapter in chapters for table in chapter.tables())
+            return _find("table", name, tables)
 
-    def _chapters(self) -> list[Chapter]:
-        return chapters_of(find_runs(self.db, self.run))
+    @contextmanager
+    def _chapters(self, document: str | None = None) -> Iterator[list[Chapter]]:
+        """Yield the chapters, with the database held open for their many small queries."""
+        with caught_up(self.db):
+            yield chapters_of(find_runs(self.db, self.run), document)
 
     def __repr__(self) -> str:
         lines = []
-        for chapter in self._chapters():
-            lines += [f"{question} {text}" for question, text in chapter.answers()]
-            lines += [f"Warning: {warning}" for warning in chapter.warnings]
+        with self._chapters() as chapters:
+            for chapter in chapters:
+                lines += [f"{question} {text}" for question, text in chapter.answers()]
+                lines += [f"Warning: {warning}" for warning in chapter.warnings]
         return printable("\n".join(lines))
 
     def _repr_html_(self) -> str:
         from psc_eval.report.figures.by_chapter import first_figure_of
 
-        chapters = [(chapter, first_figure_of(chapter)) for chapter in self._chapters()]
-        return render("notebook.html", chapters=chapters)
+        with self._chapters() as chapters:
+            with_figures = [(chapter, first_figure_of(chapter)) for chapter in chapters]
+        return render("notebook.html", chapters=with_figures)
 
 
 def _find(kind: str, name: str | None, candidates: Iterable[_Named]) -> _Named:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from psc_core.kit import note, print_table
 from psc_eval.database.connection import Connection
 from psc_eval.database.queries import Parameters, executed, fetch
-from psc_eval.findings.stored import catch_up
+from psc_eval.findings.stored import catch_up, caught_up
 from psc_eval.report.csv_export import as_csv
 
 if TYPE_CHECKING:
@@ -20,8 +20,7 @@ _ROWS_ON_SCREEN = 200
 
 def query(db: str | Path, sql: str, parameters: Parameters = ()) -> "pandas.DataFrame":
     """The result of a read-only query. The database is closed again when this returns."""
-    catch_up(Path(db))
-    with executed(Path(db), sql, parameters) as result:
+    with caught_up(Path(db)), executed(Path(db), sql, parameters) as result:
         return result.df()
 
 

@@ -48,6 +48,8 @@ def save_scores(db: Path, key: str, contents: list[str], scores: list[Score]) ->
 def collect_pending(db: Path, wait: float | None = None) -> None:
     """Move waiting scores into the cache, where they replace failures that got no further."""
     folder = _pending_folder(db)
+    if not folder.exists():
+        return
     with writing(db, wait) as connection:
         files = sorted(folder.glob("*.parquet"))
         for file in files:

@@ -9,19 +9,19 @@ from psc_eval.findings.decoders import DecoderFindings, Worth
 from psc_eval.findings.finding import Finding, Question
 from psc_eval.findings.run_results import RunResults
 from psc_eval.findings.sizes import SizeFindings
-from psc_eval.findings.stored import catch_up
+from psc_eval.findings.stored import caught_up
 from psc_eval.statistics.estimate import Estimate
 
 
 def find_runs(db: Path, run: str | None) -> list[RunResults]:
     """Return one run, or all in the order in which they came."""
-    catch_up(db)
-    names = [row["run"] for row in fetch(db, "SELECT run FROM runs ORDER BY created, run")]
-    if run is None:
-        return [RunResults(db, name) for name in names]
-    if run not in names:
-        raise unknown("run", run, names)
-    return [RunResults(db, run)]
+    with caught_up(db):
+        names = [row["run"] for row in fetch(db, "SELECT run FROM runs ORDER BY created, run")]
+        if run is None:
+            return [RunResults(db, name) for name in names]
+        if run not in names:
+            raise unknown("run", run, names)
+        return [RunResults(db, run)]
 
 
 class RunsFindings:

@@ -1,9 +1,11 @@
 """Writes a run's statistics and findings to the database, together or not at all."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from psc_core.internal import lock
-from psc_eval.database.connection import Connection, reading, writing
+from psc_eval.database.connection import Connection, kept_open, reading, writing
 from psc_eval.findings.decoders import DecoderFindings
 from psc_eval.findings.finding import Finding
 from psc_eval.findings.forecasts import ForecastFindings
@@ -13,10 +15,26 @@ from psc_eval.statistics.summary import compute_statistics, replace_statistics
 
 def catch_up(db: Path) -> None:
     """Summarise the runs that a migration has left without statistics and findings."""
-    with reading(db) as connection:
-        runs = connection.execute("SELECT run FROM _unfinished WHERE migrated").fetchall()
-    for (run,) in runs:
+    for run in _migrated_runs(db):
         summarize(db, run)
+
+
+@contextmanager
+def caught_up(db: Path) -> Iterator[None]:
+    """Catch up if need be, and then hold the database open as `kept_open` does."""
+    with kept_open(db):
+        if not _migrated_runs(db):
+            yield
+            return
+    catch_up(db)
+    with kept_open(db):
+        yield
+
+
+def _migrated_runs(db: Path) -> list[str]:
+    with reading(db) as connection:
+        rows = connection.execute("SELECT run FROM _unfinished WHERE migrated").fetchall()
+    return [run for (run,) in rows]
 
 
 def summarize(db: Path, run: str) -> None:
