@@ -48,8 +48,8 @@ _FILE_FAULTS = (
     duckdb.IOException,
     UnicodeError,
 )
-_transaction: ContextVar[tuple[Path, Connection] | None] = ContextVar("transaction", default=None)
-"""The database that this thread is writing, with the connection that does so."""
+_held: ContextVar[tuple[Path, Connection] | None] = ContextVar("held", default=None)
+"""The database that this thread is writing or keeping open, with the connection that does so."""
 
 
 class LockedError(PscError):
@@ -66,9 +66,9 @@ def reading(path: Path) -> Iterator[Connection]:
 
     Inside `writing`, it reads through that transaction, and so sees what is not yet committed.
     """
-    transaction = _transaction.get()
-    if transaction and transaction[0] == path:
-        yield transaction[1]
+    held = _held.get()
+    if held and held[0] == path:
+        yield held[1]
         return
     if not path.is_file():
         raise PscError(f"{path} does not exist. `psc eval` creates it.")
@@ -96,8 +96,18 @@ def kept_open(path: Path) -> Iterator[None]:
 
     Writers wait meanwhile, so put nothing inside that writes, or may take as long as `LOCK_WAIT`.
     """
-    with reading(path):
+    with reading(path) as connection, _holding(path, connection):
         yield
+
+
+@contextmanager
+def _holding(path: Path, connection: Connection) -> Iterator[None]:
+    """Let `reading` use this connection meanwhile."""
+    earlier = _held.set((path, connection))
+    try:
+        yield
+    finally:
+        _held.reset(earlier)
 
 
 def is_migrated(path: Path) -> bool:
@@ -139,11 +149,8 @@ def writing(path: Path, wait: float | None = None) -> Iterator[Connection]:
         ):
             connection.begin()
             _migrate(connection, path)
-            earlier = _transaction.set((path, connection))
-            try:
+            with _holding(path, connection):
                 yield connection
-            finally:
-                _transaction.reset(earlier)
             connection.commit()
     except (duckdb.Error, UnicodeError) as error:
         if is_damage(error):
