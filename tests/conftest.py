@@ -111,6 +111,14 @@ def remembered_embeddings(session_patch):
     shortcuts.remember_embeddings(session_patch)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def copied_databases(tmp_path_factory):
+    """A file that tests how a database is created overrides this."""
+    with pytest.MonkeyPatch.context() as patch:
+        shortcuts.copy_new_databases(patch, tmp_path_factory.getbasetemp() / "empty.duckdb")
+        yield
+
+
 @pytest.fixture(scope="module")
 def few_seeds():
     """For a file whose tests do not depend on how strong the untrained opponent is."""

@@ -325,7 +325,7 @@ def test_the_carrier_follows_the_unit(tmp_path, llama, corpus, unit, carrier):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("unit", ["line", "sentence", "turn", "tokens:3", "comma"])
+@pytest.mark.parametrize("unit", ["line", "sentence", "turn", "tokens:24", "comma"])
 def test_every_decoder_and_probe_takes_every_unit(psc, llama, unit):
     rows = [
         {

@@ -21,6 +21,11 @@ from support.tables import write_jsonl
 HOSTILE = "=cmd()|\x1b[2J[/bold] :smile: <script>document.title='run'</script>"
 
 
+@pytest.fixture(scope="module")
+def copied_databases():
+    """Here, each database is created as a user's is."""
+
+
 @pytest.fixture
 def seen(monkeypatch):
     """The guesses that the length scorer has been asked about."""

@@ -12,6 +12,7 @@ import signal
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import pyarrow as pa
 
@@ -22,7 +23,7 @@ from psc_core import PscError, Workers, decode, plugins
 from psc_core.io.provenance import Provenance
 from psc_core.io.table_writer import TableOutput
 from psc_core.stages.parts import run_parts
-from psc_core.text.languages import language_of
+from psc_core.text import languages
 from psc_maps.rollouts.settings import Resample
 from psc_maps.stages.resample import ResamplePlan
 from support import synthetic
@@ -31,14 +32,7 @@ CLEAR_ERROR = 3
 """The exit status of a child that has met a `PscError`."""
 _WORKERS = Workers(part_size=15)
 _children = multiprocessing.get_context("forkserver")
-_children.set_forkserver_preload(
-    [
-        "psc_capture.backends.nnsight_model",
-        "psc_eval.pipeline",
-        "transformers.models.llama.modeling_llama",
-        "scipy.stats",
-    ]
-)
+_children.set_forkserver_preload(["support.warm_start"])
 
 
 @dataclass(frozen=True)
@@ -87,7 +81,9 @@ def run_job(job, inputs, folder):
 def start(job, inputs, folder, disaster=None, point=0):
     """`point` counts the moments before and after each file lands. For a quota it is in bytes."""
     child = _children.Process(target=_child, args=(job, inputs, folder, disaster, point))
-    child.start()
+    # The process that forks the children starts with the first, and does not inherit `sys.path`.
+    with patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parents[1])):
+        child.start()
     return child
 
 
@@ -107,9 +103,8 @@ def _child(job, inputs, folder, disaster, point):
         replace(*paths)
         pass_point()
 
-    if disaster == "quota":
-        # The first use of this writes a temporary file, which must not be the write that fails.
-        language_of(["The tide went out and left salt on every rope."])
+    if disaster == "quota from the start":
+        languages._identifier.cache_clear()  # Loading it writes a temporary file.
     if disaster in ("quota", "quota from the start"):  # Writes fail part of the way through a file.
         sys.dont_write_bytecode = True  # Python would keep a .pyc that is cut short.
         resource.setrlimit(resource.RLIMIT_FSIZE, (point, point))

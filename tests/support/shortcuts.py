@@ -1,13 +1,16 @@
 """Spares the tests work that hundreds of them would repeat, with the same result each time."""
 
 import copy
+import shutil
 from pathlib import Path
 
 import torch
 from transformers import AutoTokenizer
 
 from psc_capture.model import files
+from psc_core.kit import atomic
 from psc_core.store import opponent_cache, opponent_shape
+from psc_eval.database import connection
 from psc_maps.autoencoders.sentence_encoder import DEFAULT_ENCODER, SentenceEncoder
 
 
@@ -39,6 +42,19 @@ def remember_tokenizer(patch, folder):
             return load(name, **options)
 
     patch.setattr(files, "AutoTokenizer", Remembering)
+
+
+def copy_new_databases(patch, template):
+    """A new database starts as a copy of an empty one, in place of running every migration."""
+    if not template.exists():
+        with connection.writing(template):
+            pass
+
+    def copy_template(path):
+        with atomic(path) as scratch:
+            shutil.copyfile(template, scratch)
+
+    patch.setattr(connection, "_create", copy_template)
 
 
 def use_few_seeds(patch):
