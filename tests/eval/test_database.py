@@ -124,6 +124,12 @@ def test_sql_cannot_change_the_results(scored):
         scored([{"text": "1"}])("DELETE FROM _predictions")
 
 
+@pytest.mark.parametrize("sql", ["SELECT checksum FROM scores", "SELECT 'corrupt'::INT"])
+def test_a_wrong_query_is_not_taken_for_damage(scored, sql):
+    with pytest.raises(PscError, match=r"^(Binder|Conversion) Error"):
+        scored([{"text": "1"}])(sql)
+
+
 def test_a_duckdb_file_without_results_is_refused(db):
     duckdb.connect(db).close()
     with pytest.raises(PscError, match="holds no results of psc"):

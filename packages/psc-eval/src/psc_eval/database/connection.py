@@ -46,7 +46,7 @@ _FILE_FAULTS = (
     duckdb.InternalException,
     duckdb.FatalException,
     duckdb.IOException,
-    UnicodeError,
+    UnicodeDecodeError,
 )
 _held: ContextVar[tuple[Path, Connection] | None] = ContextVar("held", default=None)
 """The database that this thread is writing or keeping open, with the connection that does so."""
@@ -204,7 +204,8 @@ def _create(path: Path) -> None:
 
 def is_damage(error: Exception) -> bool:
     """Return whether an error of DuckDB means that the file is damaged."""
-    if isinstance(error, duckdb.SerializationException | duckdb.InternalException | UnicodeError):
+    faults = duckdb.SerializationException, duckdb.InternalException, UnicodeDecodeError
+    if isinstance(error, faults):
         return True
     return any(sign in str(error) for sign in _SIGNS_OF_DAMAGE)
 

@@ -31,7 +31,9 @@ def executed(db: Path, sql: str, parameters: Parameters = ()) -> Iterator[Connec
                 raise PscError("The query is empty.")
             yield connection.execute(sql, parameters)
         except duckdb.Error as error:
-            if is_damage(error) or is_interruption(error):
+            # These quote the query, which may have a word such as `checksum` in it.
+            is_of_the_query = isinstance(error, duckdb.ProgrammingError | duckdb.DataError)
+            if is_interruption(error) or (is_damage(error) and not is_of_the_query):
                 raise
             first_paragraph = str(error).partition("\n\n")[0]
             raise PscError("\n".join(first_paragraph.splitlines()[:2])) from error
