@@ -10,7 +10,7 @@ class PscError(Exception):
 
 def unknown(what: str, name: str, known: Iterable[str]) -> PscError:
     """Return the error for a misspelt name, with the nearest right one."""
-    names = sorted(known)
+    names = sorted(set(known))
     close = get_close_matches(name, names, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return PscError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(names) or 'none'}.")
