@@ -35,17 +35,28 @@ def guesses(ours, cheats=10, per_token=1, previous=1, shuffled=0.5, examples=ran
 def compared(db, tmp_path):
     """Evaluates the guesses of a small and of a large model, and returns what psc says."""
 
-    def add(name, parameters, rows, unit):
-        rows = [row | {"reference": f"{name} {row['example']}"} for row in rows]
+    def write(file, rows, settings):
         table = pa.Table.from_pylist(rows)
-        settings = {"model": {"name": name}, "parameters": parameters, "unit": unit}
         header = kit.Provenance(format="predictions", settings=settings)
-        kit.write_table(tmp_path / "p.parquet", [table], table.schema, header)
-        evaluate(tmp_path / "p.parquet", db, scorers=["stated"], run=name)
+        kit.write_table(tmp_path / file, [table], table.schema, header)
+        return tmp_path / file
 
-    def run(small, large, unit_of_large="paragraph"):
-        add("large", 3 * 10**9, large, unit_of_large)
-        add("small", 10**8, small, "paragraph")
+    def add(name, parameters, rows, recipe=None, unit="paragraph"):
+        rows = [row | {"reference": f"{name} {row['example']}"} for row in rows]
+        ours = [row for row in rows if row["method"] == "ours"]
+        controls = [row for row in rows if row["method"] != "ours"]
+        settings = {"model": {"name": name}, "parameters": parameters, "unit": unit}
+        files = [
+            write("ours.parquet", ours, settings | (recipe or {})),
+            write("controls.parquet", controls, settings),
+        ]
+        evaluate(files, db, scorers=["stated"], run=name)
+
+    def run(small, large, middle=None, of_small=None, of_large=None, unit_of_large="paragraph"):
+        add("large", 3 * 10**9, large, of_large, unit_of_large)
+        add("small", 10**8, small, of_small)
+        if middle:
+            add("middle", 10**9, middle)
         return " ".join(repr(Results(db)).split())
 
     return run
@@ -73,7 +84,7 @@ def test_a_rise_in_worth_that_a_control_shares_is_no_yes(compared, large, contro
     said = compared(guesses(2), large)
     assert said.startswith(f"{QUESTION} Not shown")
     assert "that is a clear rise" in said
-    assert f"The lead over `{control}` does not clearly grow" in said
+    assert f"It does not clearly gain on `{control}`" in said
 
 
 def test_headings_that_are_too_short_for_the_cheats_do_not_count_as_growth(compared):
@@ -88,11 +99,12 @@ def test_headings_that_are_too_short_for_the_cheats_do_not_count_as_growth(compa
 @pytest.mark.parametrize(
     ("small", "advice"),
     [
-        (guesses(2, previous=None), "Add a decoder of the text"),
+        (guesses(2, previous=None), "Only one has previous"),
+        (guesses(2, cheats=5), "The runs have different cheats"),
         (guesses(2, shuffled=None), "Decode ours with --shuffle across"),
         (guesses(2, examples=range(9)), "this one would rest on 9"),
     ],
-    ids=["no text", "no shuffle", "few groups"],
+    ids=["no text", "other cheats", "no shuffle", "few groups"],
 )
 def test_growth_is_withheld_without_a_fair_comparison(compared, small, advice):
     said = compared(small, guesses(4))
@@ -100,8 +112,46 @@ def test_growth_is_withheld_without_a_fair_comparison(compared, small, advice):
     assert advice in said
 
 
+def test_a_decoder_that_loses_to_its_shuffle_reads_nothing_at_any_size(compared):
+    said = compared(guesses(2, shuffled=6), guesses(4, shuffled=6))
+    assert said.startswith(f"{QUESTION} Not shown")
+    assert "In `large`, it does not clearly beat its own shuffle." in said
+
+
+def test_a_clear_fall_on_the_way_is_no_growth(compared):
+    said = compared(guesses(2), guesses(4), middle=guesses(8))
+    assert said.startswith(f"{QUESTION} Not shown")
+    assert "It clearly falls from `middle` to `large`." in said
+
+
+def test_a_decoder_does_not_grow_by_leaving_the_hard_examples_out(compared):
+    easy, hard = guesses(4, examples=range(20)), guesses(0.5, examples=range(20, 40))
+    said = compared(easy + hard, easy + [row for row in hard if row["decoder"] != "ours"])
+    assert said.startswith(f"{QUESTION} Withheld")
+    assert "ours has a score for only 20 of 40 examples" in said
+
+
+@pytest.mark.parametrize(
+    ("temperature", "limit", "answer"),
+    [(1, 300, "Yes"), (0, 300, "temperature 1 against 0"), (1, 900, "map limit 300 against 900")],
+)
+def test_only_its_checkpoint_may_differ_between_the_models(compared, temperature, limit, answer):
+    def settings(checkpoint, temperature, limit):
+        return {
+            "decoder": {"checkpoint": checkpoint, "temperature": temperature},
+            "files": {"checkpoint": checkpoint},
+            "made_with": {"recipe": {"kind": "ridge", "limit": limit}},
+            "leaked": 0,
+        }
+
+    of_small, of_large = settings("a", 1, 300), settings("b", temperature, limit)
+    said = compared(guesses(2), guesses(4), of_small=of_small, of_large=of_large)
+    assert said.startswith(f"{QUESTION} Yes") == (answer == "Yes")
+    assert answer in said
+
+
 def test_cheat_tokens_beyond_the_largest_cheat_are_given_as_a_bound(compared):
-    said = compared(guesses(6, cheats=5), guesses(8))
+    said = compared(guesses(6, cheats=5), guesses(8, cheats=5))
     assert said.startswith(f"{QUESTION} Not shown")
     assert "5+ [5+, 5+] in `small`" in said
 

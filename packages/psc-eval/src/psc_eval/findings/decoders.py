@@ -50,9 +50,6 @@ class Worth:
         """Whether it may truly be higher than the scale can show."""
         return (self.tokens.ci_high or self.tokens.value or 0) >= self.most
 
-    def is_clearly_below(self, other: "Worth") -> bool:
-        return self.tokens.lies_below(other.tokens) and not self.reaches_the_end
-
 
 @dataclass(frozen=True)
 class Gain:

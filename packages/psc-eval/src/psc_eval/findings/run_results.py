@@ -14,10 +14,12 @@ from psc_eval.database.connection import reading
 from psc_eval.database.queries import fetch
 from psc_eval.statistics.cheat_tokens import METRICS_OF_FORM
 from psc_eval.statistics.estimate import Estimate
-from psc_eval.statistics.flaws import Flaw, find_flaws
+from psc_eval.statistics.flaws import Flaw, changes_between_runs, find_flaws
 
 OFF_CURVE = "x IS NULL AND condition IS NULL"
 """The SQL condition for rows that are no point of a probe's curve."""
+NEARLY_ALL = 0.9
+"""The share of the examples that a decoder must have answered to stand for all of them."""
 _PREFERRED_METRICS = (
     "cosine",
     "bleurt",
@@ -39,7 +41,6 @@ _INPUTS_IN_ORDER = (
     "rollout",
 )
 _INPUTS_OF_ROLE = {"blank": "nothing", "cheat": "reference", "ceiling": "rollout"}
-_NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
@@ -169,6 +170,11 @@ class RunResults:
     def flaws_of(self, kind: str, *names: str) -> list[str]:
         """Return why it is unfair to compare these sources of one kind. Mostly, nothing is."""
         return list(dict.fromkeys(flaw.reason for flaw in self._flaws if flaw.spoils(kind, names)))
+
+    def changes_of_recipe(self, decoder: str, other: "RunResults") -> list[str]:
+        """List how a decoder was fitted or run otherwise in another run."""
+        with reading(self.db) as connection:
+            return changes_between_runs(connection, decoder, self.run, other.run)
 
     @property
     def has_decoder_findings(self) -> bool:
@@ -340,7 +346,7 @@ class RunResults:
     def complete_decoders(self) -> list[str]:
         """The decoders that skipped next to nothing, so that their means can stand side by side."""
         most = max((mean.n for mean in self.scores.values()), default=0)
-        return [name for name, mean in self.scores.items() if mean.n >= _NEARLY_ALL * most]
+        return [name for name, mean in self.scores.items() if mean.n >= NEARLY_ALL * most]
 
     @cached_property
     def main_decoders(self) -> list[str]:

@@ -5,8 +5,10 @@ its own text. Weaker cheats raise the worth of every guess. So does a text that 
 or one that a decoder can imitate without reading anything.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 from psc_eval.findings.decoders import DecoderFindings
 from psc_eval.findings.finding import (
@@ -17,22 +19,24 @@ from psc_eval.findings.finding import (
     too_few_groups,
     withhold,
 )
+from psc_eval.findings.run_results import NEARLY_ALL
 from psc_eval.statistics.cheat_tokens import PLACED
 from psc_eval.statistics.estimate import Estimate
 
 
 @dataclass(frozen=True)
-class Growth:
-    """A decoder's lead over one control, in the runs of the smallest and of the largest model."""
+class Gap:
+    """A decoder minus one control, in the runs of the smallest and of the largest model."""
 
-    smallest: Estimate
-    largest: Estimate
+    in_smallest: Estimate
+    in_largest: Estimate
 
     @property
-    def is_clear(self) -> bool:
-        if self.largest.lower_is_better:
-            return self.largest.lies_below(self.smallest)
-        return self.smallest.lies_below(self.largest)
+    def improves(self) -> bool:
+        """Whether the decoder clearly gains on the control, even if it stays behind."""
+        if self.in_largest.lower_is_better:
+            return self.in_largest.lies_below(self.in_smallest)
+        return self.in_smallest.lies_below(self.in_largest)
 
 
 class SizeFindings:
@@ -44,74 +48,136 @@ class SizeFindings:
         self.largest = runs[-1]
 
     def finding(self) -> Finding:
-        """Say yes if the decoder's worth clearly grows, and so does its lead over each control."""
-        flaws = [*self._flaws(), *self._missing_controls()] or self._too_few_groups()
-        if flaws:
-            return withhold(Question.GROWS_WITH_SIZE, " ".join(flaws), self.decoder)
-        grows = self.worth_grows and all(growth.is_clear for growth in self.leads)
-        verdict = Verdict.YES if grows else Verdict.NOT_SHOWN
+        """Say yes if the worth clearly grows and never clearly falls, and the controls agree."""
+        reasons = self._reasons_to_withhold()
+        if reasons:
+            return withhold(Question.GROWS_WITH_SIZE, " ".join(reasons), self.decoder)
+        has_trend = self.worth_grows and not self.falls
+        controls_agree = self.beats_its_shuffle and all(gap.improves for gap in self.gaps)
+        verdict = Verdict.YES if has_trend and controls_agree else Verdict.NOT_SHOWN
         return Finding(Question.GROWS_WITH_SIZE, verdict, self.decoder)
+
+    # The evidence. It needs runs for which the verdict is not withheld.
 
     @property
     def worth_grows(self) -> bool:
-        return self.smallest.worth[self.decoder].is_clearly_below(self.largest.worth[self.decoder])
+        return self._tokens(self.smallest).lies_below(self._tokens(self.largest))
 
     @property
-    def leads(self) -> list[Growth]:
-        """The leads over the shuffle and the decoders of the text, on the examples of the worth."""
-        return [*self._over_shuffle, *self._over_text]
+    def falls(self) -> list[tuple[str, str]]:
+        """The pairs of runs in which the larger model's worth is clearly the lower."""
+        return [
+            (smaller.results.run, larger.results.run)
+            for smaller, larger in combinations(self.runs, 2)
+            if self._tokens(larger).lies_below(self._tokens(smaller))
+        ]
+
+    @property
+    def beats_its_shuffle(self) -> bool:
+        """Whether the decoder reads anything at all from the largest model."""
+        over_shuffle, *_ = self.gaps
+        return over_shuffle.in_largest.lead == 1
 
     @cached_property
-    def _over_shuffle(self) -> list[Growth]:
-        smallest, largest = (
-            self._lead(run, run.shuffles_of_candidates("across").get(self.decoder))
-            for run in (self.smallest, self.largest)
-        )
-        return [Growth(smallest, largest)] if smallest and largest else []
+    def gaps(self) -> list[Gap]:
+        """The gap to the shuffle, and then those to the decoders of the text."""
+        in_smallest = self._contrasts(self.smallest)
+        in_largest = self._contrasts(self.largest)
+        return [Gap(*pair) for pair in zip(in_smallest, in_largest, strict=True)]
 
-    @cached_property
-    def _over_text(self) -> list[Growth]:
-        leads = []
-        for control in self.largest.results.with_role("text"):
-            smallest = self._lead(self.smallest, control)
-            largest = self._lead(self.largest, control)
-            if smallest and largest:
-                leads.append(Growth(smallest, largest))
-        return leads
+    def _tokens(self, run: DecoderFindings) -> Estimate:
+        return run.worth[self.decoder].tokens
 
-    def _lead(self, run: DecoderFindings, control: str | None) -> Estimate | None:
-        contrasts = run.results.decoder_estimates(
-            "difference", method=self.decoder, other=control, part=PLACED
-        )
-        return contrasts[0] if contrasts else None
+    def _contrasts(self, run: DecoderFindings) -> list[Estimate]:
+        """Return the decoder minus each control, on the examples that the cheats answered too."""
+        contrasts = []
+        for control in self._controls(run):
+            contrasts += run.results.decoder_estimates(
+                "difference", method=self.decoder, other=control, part=PLACED
+            )
+        return contrasts
 
-    def _flaws(self) -> list[str]:
-        flaws = []
+    def _controls(self, run: DecoderFindings) -> list[str]:
+        shuffle = self._shuffle(run)
+        return [shuffle, *_text_decoders(run)] if shuffle else _text_decoders(run)
+
+    def _shuffle(self, run: DecoderFindings) -> str | None:
+        return run.shuffles_of_candidates("across").get(self.decoder)
+
+    # What makes the comparison unfair
+
+    def _reasons_to_withhold(self) -> list[str]:
+        reasons = [
+            *self._flaws_within_runs(),
+            *self._unlike_cheats(),
+            *self._unlike_recipes(),
+            *self._missing_controls(),
+            *self._missing_examples(),
+        ]
+        if reasons:
+            return reasons
+        contrasts = [*self._contrasts(self.smallest), *self._contrasts(self.largest)]
+        groups = min(contrast.effective_groups for contrast in contrasts)
+        return [too_few_groups(str(groups))] if groups < MIN_GROUPS else []
+
+    def _flaws_within_runs(self) -> Iterator[str]:
         for run in self.runs:
             results = run.results
-            shuffle = run.shuffles_of_candidates("across").get(self.decoder)
-            compared = [self.decoder, shuffle] if shuffle else [self.decoder]
-            for role in ("cheat", "blank", "text"):
-                compared += results.with_role(role)
-            flaws += [
-                f"In {results.run}: {flaw}" for flaw in results.flaws_of("decoder", *compared)
-            ]
-        return flaws
+            cheats = [*results.with_role("blank"), *results.with_role("cheat")]
+            for flaw in results.flaws_of("decoder", self.decoder, *self._controls(run), *cheats):
+                yield f"In {results.run}: {flaw}"
 
-    def _missing_controls(self) -> list[str]:
-        ends = f"{self.smallest.results.run} and {self.largest.results.run}"
-        missing = []
-        if not self._over_shuffle:
-            missing.append(f"Decode {self.decoder} with --shuffle across in both {ends}.")
-        if not self._over_text:
-            missing.append(f"Add a decoder of the text, such as previous, to both {ends}.")
-        if not missing:
-            return []
-        return ["A rise may come from the text that each model wrote.", *missing]
+    def _unlike_cheats(self) -> Iterator[str]:
+        scales = {run.worth[self.decoder].measured for run in self.runs}
+        if len(scales) > 1:
+            yield (
+                "The runs have different cheats, so their worths have other scales and other "
+                "examples. Give every run the same ones, and blank."
+            )
 
-    def _too_few_groups(self) -> list[str]:
-        leads = [lead for growth in self.leads for lead in (growth.smallest, growth.largest)]
-        groups = min(lead.effective_groups for lead in leads)
-        if groups >= MIN_GROUPS:
-            return []
-        return [too_few_groups(str(groups))]
+    def _unlike_recipes(self) -> Iterator[str]:
+        smallest, largest = self.smallest.results, self.largest.results
+        for name in (self.decoder, *_text_decoders(self.largest)):
+            changes = smallest.changes_of_recipe(name, largest)
+            if changes:
+                yield (
+                    f"{name} was made by different recipes in {smallest.run} and {largest.run} "
+                    f"({'; '.join(changes)}), so a rise need not be the model's."
+                )
+
+    def _missing_controls(self) -> Iterator[str]:
+        ends = self.smallest, self.largest
+        both = f"both {self.smallest.results.run} and {self.largest.results.run}"
+        advice = []
+        if not all(self._shuffle(run) for run in ends):
+            advice.append(f"Decode {self.decoder} with --shuffle across in {both}.")
+        of_smallest, of_largest = (set(_text_decoders(run)) for run in ends)
+        if of_smallest != of_largest:
+            unmatched = ", ".join(sorted(of_smallest ^ of_largest))
+            advice.append(f"Give {both} the same decoders of the text. Only one has {unmatched}.")
+        elif not of_largest:
+            advice.append(f"Add a decoder of the text, such as previous, to {both}.")
+        if advice:
+            yield " ".join(["A rise may come from the text that each model wrote.", *advice])
+
+    def _missing_examples(self) -> Iterator[str]:
+        for run in (self.smallest, self.largest):
+            name = run.results.run
+            scored = self._tokens(run).n
+            most = max(worth.tokens.n for worth in run.worth.values())
+            if scored < NEARLY_ALL * most:
+                yield (
+                    f"In {name}, {self.decoder} has a score for only {scored:,} of {most:,} "
+                    "examples that the cheats answered, and those may be the easier ones."
+                )
+            paired = {contrast.other for contrast in self._contrasts(run)}
+            for control in self._controls(run):
+                if control not in paired:
+                    yield (
+                        f"In {name}, {control} shares no example with {self.decoder} and the "
+                        "cheats. Decode them all on the same examples."
+                    )
+
+
+def _text_decoders(run: DecoderFindings) -> list[str]:
+    return sorted(run.results.with_role("text"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from psc_core.internal import Row
 from psc_eval.database.connection import Connection
-from psc_eval.statistics.peer_fits import unfair_peer_fits
+from psc_eval.statistics.peer_fits import training_recipe, unfair_peer_fits
 
 _SETTINGS_OF_ANY_FIT = ("kind", "loss", "encoder", "limit", "folds")
 _SETTINGS_OF_ADAM = ("epochs", "batch_size", "learning_rate", "decay", "weight_decay")
@@ -75,8 +75,7 @@ class _Source:
 
 def find_flaws(connection: Connection, run: str) -> list[Flaw]:
     """Return each reason for which some comparison in a run is unfair."""
-    rows = connection.execute(_SOURCES, [run]).fetchall()
-    sources = [_Source(kind, name, json.loads(text), *method) for kind, name, text, *method in rows]
+    sources = _sources(connection, run)
     controls = connection.execute(
         "SELECT kind, method, control, role FROM controls WHERE run = ? ORDER BY ALL", [run]
     ).fetchall()
@@ -97,6 +96,37 @@ def find_flaws(connection: Connection, run: str) -> list[Flaw]:
     flaws += [Flaw("decoder", (name,), why) for name, why in unfair_peer_fits(connection, run)]
     flaws += _contest_of_other_text(connection, run, decoders)
     return list(dict.fromkeys(flaws))
+
+
+def changes_between_runs(connection: Connection, decoder: str, run: str, other: str) -> list[str]:
+    """List how a decoder's recipe differs between the runs of two models, if both record it."""
+    first = _recipe_for_any_model(connection, run, decoder)
+    second = _recipe_for_any_model(connection, other, decoder)
+    return _changes(first, second, [key for key in first if key in second])
+
+
+def _recipe_for_any_model(connection: Connection, run: str, decoder: str) -> Row:
+    """Return its options and its training, without the files that each model has of its own."""
+    recipe: Row = {}
+    for source in _sources(connection, run):
+        if (source.kind, source.name) == ("decoder", decoder):
+            files = source.settings.get("files") or {}
+            recipe |= {key: value for key, value in source.options.items() if key not in files}
+            recipe |= _settings_of_its_map(source)
+    return recipe | training_recipe(connection, run, decoder)
+
+
+def _settings_of_its_map(decoder: _Source) -> Row:
+    fit = (decoder.settings.get("made_with") or {}).get("recipe")
+    if not isinstance(fit, dict):
+        return {}
+    keys = [*_SETTINGS_OF_ANY_FIT, *_SETTINGS_BY_KIND.get(fit.get("kind", ""), ())]
+    return {f"map {key}": fit.get(key) for key in keys}
+
+
+def _sources(connection: Connection, run: str) -> list[_Source]:
+    rows = connection.execute(_SOURCES, [run]).fetchall()
+    return [_Source(kind, name, json.loads(text), *method) for kind, name, text, *method in rows]
 
 
 def _flaws_of(source: _Source) -> Iterator[Flaw]:

@@ -48,6 +48,15 @@ def unfair_peer_fits(connection: Connection, run: str) -> Iterator[tuple[str, st
             yield control.name, reason
 
 
+def training_recipe(connection: Connection, run: str, decoder: str) -> Row:
+    """Return how a decoder was trained, apart from the store and the dtype of its model."""
+    for fit in _fits(connection, run):
+        if fit.name == decoder:
+            of_its_model = ("training store", "dtype")
+            return {key: value for key, value in fit.recipe.items() if key not in of_its_model}
+    return {}
+
+
 def _fits(connection: Connection, run: str) -> Iterator[_Fit]:
     rows = connection.execute(_TRAINED_DECODERS, [run]).fetchall()
     for name, role, family, methods, dtype in rows:

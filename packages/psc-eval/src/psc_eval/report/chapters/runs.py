@@ -236,20 +236,28 @@ class RunsChapter(Chapter):
 
 
 def _growth_in_words(sizes: SizeFindings) -> list[str]:
-    ends = f"From `{sizes.smallest.results.run}` to `{sizes.largest.results.run}`"
+    largest = sizes.largest.results
+    ends = f"From `{sizes.smallest.results.run}` to `{largest.run}`"
+    falls = [
+        f"It clearly falls from `{smaller}` to `{larger}`." for smaller, larger in sizes.falls[:1]
+    ]
     if not sizes.worth_grows:
-        return [f"{ends}, that is no clear rise."]
+        return falls or [f"{ends}, that is no clear rise."]
     parts = [
         f"{ends}, that is a clear rise.",
-        "But weaker cheats or an easier text would give one too, so its lead over each control "
-        f"must grow as well, in {metric_title(sizes.largest.results)}.",
+        *falls,
+        "Weaker cheats or an easier text would give a rise too, so the decoder must also gain on "
+        f"each control, in {metric_title(largest)}.",
     ]
-    for growth in sizes.leads:
-        change = "clearly grows" if growth.is_clear else "does not clearly grow"
+    for gap in sizes.gaps:
+        change = "clearly gains" if gap.improves else "does not clearly gain"
         parts.append(
-            f"The lead over `{growth.largest.other}` {change}: it is "
-            f"{in_brackets(growth.smallest)}, and then {in_brackets(growth.largest)}."
+            f"It {change} on `{gap.in_largest.other}`: their difference is "
+            f"{in_brackets(gap.in_smallest)}, and then {in_brackets(gap.in_largest)}."
         )
+    if not sizes.beats_its_shuffle:
+        parts.append(f"In `{largest.run}`, it does not clearly beat its own shuffle.")
+    parts.append("The models may differ in their training as well as in their size.")
     return parts
 
 
