@@ -112,6 +112,12 @@ def test_growth_is_withheld_without_a_fair_comparison(compared, small, advice):
     assert advice in said
 
 
+def test_growth_is_withheld_if_no_run_has_a_decoder_of_the_text(compared):
+    said = compared(guesses(2, previous=None), guesses(4, previous=None))
+    assert said.startswith(f"{QUESTION} Withheld")
+    assert "Add a decoder of the text" in said
+
+
 def test_a_decoder_that_loses_to_its_shuffle_reads_nothing_at_any_size(compared):
     said = compared(guesses(2, shuffled=6), guesses(4, shuffled=6))
     assert said.startswith(f"{QUESTION} Not shown")

@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from psc_core import PscError
 from psc_core.kit import printable, unknown
 from psc_eval.database.queries import Parameters
-from psc_eval.findings.runs import find_runs
-from psc_eval.findings.stored import caught_up
+from psc_eval.findings.runs import open_runs
 from psc_eval.report.chapters.chapter import Chapter
 from psc_eval.report.contents import chapters_of, featuring
 from psc_eval.report.environment import render
@@ -49,8 +48,9 @@ class Results:
     @property
     def findings(self) -> "pandas.DataFrame":
         """The rows of the view `findings`: each question, with its verdict and its evidence."""
-        runs = [results.run for results in find_runs(self.db, self.run)]
-        return self.query("FROM findings WHERE list_contains(?::TEXT[], run)", [runs])
+        with open_runs(self.db, self.run) as runs:
+            names = [results.run for results in runs]
+            return self.query("FROM findings WHERE list_contains(?::TEXT[], run)", [names])
 
     def figure(self, name: str | None = None) -> "ReportFigure":
         """Return a figure of the report, by default its first. It has `save`, `figure`, `data`."""
@@ -78,8 +78,8 @@ class Results:
     @contextmanager
     def _chapters(self, document: str | None = None) -> Iterator[list[Chapter]]:
         """Yield the chapters, with the database held open for their many small queries."""
-        with caught_up(self.db):
-            yield chapters_of(find_runs(self.db, self.run), document)
+        with open_runs(self.db, self.run) as runs:
+            yield chapters_of(runs, document)
 
     def __repr__(self) -> str:
         lines = []

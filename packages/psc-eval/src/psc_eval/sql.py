@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from psc_core.kit import note, print_table
 from psc_eval.database.connection import Connection
 from psc_eval.database.queries import Parameters, executed, fetch
-from psc_eval.findings.stored import catch_up, caught_up
+from psc_eval.findings.stored import caught_up
 from psc_eval.report.csv_export import as_csv
 
 if TYPE_CHECKING:
@@ -26,13 +26,14 @@ def query(db: str | Path, sql: str, parameters: Parameters = ()) -> "pandas.Data
 
 def print_query(db: Path, sql: str, form: str) -> None:
     """Print the result of a query as a `table`, as `csv` or as `json`."""
-    catch_up(db)
-    for row in fetch(db, "SELECT run FROM _unfinished"):
-        note(f"The evaluation of the run {row['run']!r} has not finished, so it has no statistics.")
-    with executed(db, sql) as result:
-        columns = [column[0] for column in result.description]
-        rows = result.fetchmany(_ROWS_ON_SCREEN) if form == "table" else result.fetchall()
-        total = len(rows) + _count_rest(result)
+    with caught_up(db):
+        for row in fetch(db, "SELECT run FROM _unfinished"):
+            run = row["run"]
+            note(f"The evaluation of the run {run!r} has not finished, so it has no statistics.")
+        with executed(db, sql) as result:
+            columns = [column[0] for column in result.description]
+            rows = result.fetchmany(_ROWS_ON_SCREEN) if form == "table" else result.fetchall()
+            total = len(rows) + _count_rest(result)
     if form == "csv":
         print(as_csv(columns, rows), end="")
     elif form == "json":

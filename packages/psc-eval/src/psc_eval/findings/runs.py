@@ -1,5 +1,7 @@
 """What a comparison of runs shows: of settings on the same examples, or of models by size."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -13,15 +15,14 @@ from psc_eval.findings.stored import caught_up
 from psc_eval.statistics.estimate import Estimate
 
 
-def find_runs(db: Path, run: str | None) -> list[RunResults]:
-    """Return one run, or all in the order in which they came."""
+@contextmanager
+def open_runs(db: Path, run: str | None) -> Iterator[list[RunResults]]:
+    """Yield one run, or all in the order in which they came, with the database held open."""
     with caught_up(db):
         names = [row["run"] for row in fetch(db, "SELECT run FROM runs ORDER BY created, run")]
-        if run is None:
-            return [RunResults(db, name) for name in names]
-        if run not in names:
+        if run is not None and run not in names:
             raise unknown("run", run, names)
-        return [RunResults(db, run)]
+        yield [RunResults(db, name) for name in names if run in (None, name)]
 
 
 class RunsFindings:

@@ -49,7 +49,7 @@ class SizeFindings:
 
     def finding(self) -> Finding:
         """Say yes if the worth clearly grows and never clearly falls, and the controls agree."""
-        reasons = self._reasons_to_withhold()
+        reasons = self._reasons_to_withhold
         if reasons:
             return withhold(Question.GROWS_WITH_SIZE, " ".join(reasons), self.decoder)
         has_trend = self.worth_grows and not self.falls
@@ -106,6 +106,7 @@ class SizeFindings:
 
     # What makes the comparison unfair
 
+    @cached_property
     def _reasons_to_withhold(self) -> list[str]:
         reasons = [
             *self._flaws_within_runs(),

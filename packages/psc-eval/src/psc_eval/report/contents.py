@@ -5,8 +5,7 @@ from pathlib import Path
 
 from psc_eval.findings.responses import no_such_response
 from psc_eval.findings.run_results import RunResults
-from psc_eval.findings.runs import find_runs
-from psc_eval.findings.stored import caught_up
+from psc_eval.findings.runs import open_runs
 from psc_eval.report.chapters.chapter import Chapter
 from psc_eval.report.chapters.decoders import DecodersChapter
 from psc_eval.report.chapters.forecast import ForecastChapter
@@ -68,8 +67,8 @@ def print_findings(db: Path, run: str | None, brief: bool) -> None:
 
     A forecast of futures is then also printed without its rollouts, as `psc resample` gave those.
     """
-    with caught_up(db):
-        chapters = chapters_of(find_runs(db, run))
+    with open_runs(db, run) as runs:
+        chapters = chapters_of(runs)
         if brief and chapters and isinstance(chapters[0], RunsChapter):
             chapters = chapters[:1]
         elif brief and any(isinstance(chapter, ForecastChapter) for chapter in chapters):

@@ -7,8 +7,7 @@ from psc_core import PscError
 from psc_core.internal import Row, write_text
 from psc_eval.database.connection import kept_open
 from psc_eval.findings.run_results import RunResults
-from psc_eval.findings.runs import find_runs
-from psc_eval.findings.stored import caught_up
+from psc_eval.findings.runs import open_runs
 from psc_eval.report import recipe
 from psc_eval.report.chapters.chapter import Chapter
 from psc_eval.report.contents import chapters_of
@@ -62,8 +61,7 @@ def write_page(settings: WriteReport) -> None:
     output = Path(settings.output)
     if output.suffix.lower() not in (".html", ".htm"):
         raise PscError(f"Cannot write {output}: the name must end in .html.")
-    with caught_up(db):
-        runs = find_runs(db, settings.run)
+    with open_runs(db, settings.run) as runs:
         chapters = chapters_of(runs, settings.document)
         commands = recipe.commands(db, runs)
     name = report_name(db, output, runs)

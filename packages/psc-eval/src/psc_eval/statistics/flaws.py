@@ -1,4 +1,4 @@
-"""The leaks and unlike recipes in a run, as far as the records of its sources show them."""
+"""The leaks and unlike recipes in a run or between two, as far as their records show them."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -63,9 +63,13 @@ class _Source:
         """How its map was fitted. It is empty if that is not recorded."""
         if self.kind == "map":
             return self.settings
-        if not self.is_map:
-            return {}
-        return (self.settings.get("made_with") or {}).get("recipe") or {}
+        return self.recipe_of_map_used if self.is_map else {}
+
+    @property
+    def recipe_of_map_used(self) -> Row:
+        """How the map was fitted that a decoder uses in any way, as `guided` does to steer."""
+        recipe = (self.settings.get("made_with") or {}).get("recipe")
+        return recipe if isinstance(recipe, dict) else {}
 
     @property
     def options(self) -> Row:
@@ -117,8 +121,8 @@ def _recipe_for_any_model(connection: Connection, run: str, decoder: str) -> Row
 
 
 def _settings_of_its_map(decoder: _Source) -> Row:
-    fit = (decoder.settings.get("made_with") or {}).get("recipe")
-    if not isinstance(fit, dict):
+    fit = decoder.recipe_of_map_used
+    if not fit:
         return {}
     keys = [*_SETTINGS_OF_ANY_FIT, *_SETTINGS_BY_KIND.get(fit.get("kind", ""), ())]
     return {f"map {key}": fit.get(key) for key in keys}
